@@ -1,0 +1,1 @@
+//! How a rank finds its job, and what it tells the launcher.

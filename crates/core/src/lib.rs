@@ -1,0 +1,5 @@
+//! What MPI means, a module a chapter.
+
+pub mod error;
+
+pub use error::{Class, Error, Result};

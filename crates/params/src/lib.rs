@@ -1,0 +1,1 @@
+//! Every run-time parameter of Ferry, declared once.

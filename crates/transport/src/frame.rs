@@ -1,0 +1,64 @@
+//! The contract between the core and every transport.
+
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+
+/// A process, as this process numbers them: its own job by world rank, then the jobs that it connects to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Peer(pub u32);
+
+/// What the core says about a frame. Transports carry it and never look inside.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Header {
+    /// Below 128.
+    pub kind: u8,
+    pub words: [u64; 2],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    pub from: Peer,
+    pub header: Header,
+    pub payload: &'a [u8],
+}
+
+/// Where a transport puts what arrives.
+pub trait Receiver {
+    /// Takes a frame, or returns false to have it offered again by a later poll, before any other from that peer.
+    fn accept(&mut self, frame: Frame) -> bool;
+
+    /// Where a payload of `len` bytes may be read to, to spare a copy. The transport that uses the place then calls
+    /// [`Self::landed`] in place of [`Self::accept`]. The place stays valid until then, or until the peer is lost.
+    fn landing(&mut self, _from: Peer, _header: Header, _len: usize) -> Option<NonNull<u8>> {
+        None
+    }
+
+    fn landed(&mut self, _from: Peer, _header: Header, _len: usize) {}
+
+    /// Nothing more will arrive from `peer`, which did not close in good order.
+    fn lost(&mut self, peer: Peer, why: &str);
+}
+
+/// A transport between hosts. No method blocks.
+pub trait Network: Send {
+    /// The largest payload of a frame.
+    fn max_payload(&self) -> usize;
+
+    /// Sends a frame whose payload `fill` writes, or returns false when full.
+    fn send_with(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool;
+
+    /// Sends a frame, or returns false when full. The payload is the caller's again on return.
+    fn send(&mut self, to: Peer, header: Header, payload: &[u8]) -> bool {
+        self.send_with(to, header, payload.len(), &mut |room| room.copy_from_slice(payload))
+    }
+
+    /// Moves whatever can move, in both directions, and says whether anything did.
+    fn poll(&mut self, receiver: &mut dyn Receiver) -> bool;
+
+    /// Whether frames already taken need further polls to reach their peers.
+    fn has_unsent(&self) -> bool;
+
+    /// Prepares for a sleep: returns a descriptor, the same each time, that is readable when a poll has work to do.
+    /// `None` means that there is work now.
+    fn before_sleep(&mut self) -> Option<BorrowedFd<'_>>;
+}
