@@ -1,1 +1,35 @@
 //! How a rank finds its job, and what it tells the launcher.
+
+mod cpus;
+mod job;
+mod launcher;
+mod layout;
+pub mod protocol;
+pub mod wire;
+
+pub use cpus::Cpus;
+pub use job::{Job, host_name};
+pub use layout::Layout;
+pub use protocol::{App, Spawned};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "this process has already joined its job through another copy of Ferry; \
+         build all of its parts against the same MPI library"
+    )]
+    SecondCopy,
+    #[error("lost contact with the launcher: {0}")]
+    Contact(#[from] std::io::Error),
+    /// The launcher understood the request, and says why it cannot be met.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl From<rustix::io::Errno> for Error {
+    fn from(errno: rustix::io::Errno) -> Self {
+        Self::Contact(errno.into())
+    }
+}

@@ -1,1 +1,70 @@
 //! Every run-time parameter of Ferry, declared once.
+//!
+//! A line in the table below gives a typed field of [`Params`] and an entry of [`REGISTRY`], from which come
+//! `--mca`, the variables, the parameter files, `ferry info`, the manual and MPI_T's control variables.
+
+mod load;
+mod registry;
+pub mod text;
+mod value;
+
+pub use load::{Error, Loaded, Setting, Source};
+pub use registry::Parameter;
+pub use value::{Algorithm, Transports, Value};
+
+registry::parameters! {
+    /// The transports to use (`shm`, `tcp`, `ofi`), or after `^` the ones to avoid.
+    btl: Transports = Transports::default();
+    /// The only interfaces or subnets (`eth0,10.1.0.0/16`) that TCP may use.
+    btl_tcp_if_include: Vec<String> = Vec::new(), also "oob_tcp_if_include";
+    /// Interfaces or subnets that TCP must not use.
+    btl_tcp_if_exclude: Vec<String> = Vec::new(), also "oob_tcp_if_exclude";
+    /// The lowest port that a rank may listen on; 0 leaves the choice to the kernel.
+    btl_tcp_port_min: u16 = 0, also "btl_tcp_port_min_v4", "btl_tcp_port_min_v6";
+    /// How many ports, from the lowest, a rank may try.
+    btl_tcp_port_range: u16 = u16::MAX, also "btl_tcp_port_range_v4", "btl_tcp_port_range_v6";
+
+    /// The bytes that a rank keeps of messages that no receive has matched; past this, senders wait.
+    unexpected_limit: usize = 512 << 20;
+    /// Whether the kernel may copy large messages straight between the ranks of a host.
+    single_copy: bool = true;
+    /// The smallest message, in bytes, that the kernel copies.
+    single_copy_min: usize = 256 << 10;
+
+    /// The family of algorithms that collectives use.
+    coll_algorithm: Algorithm = Algorithm::Auto;
+
+    /// Whether one-sided calls always travel as messages, even where memory is shared.
+    rma_messages: bool = false;
+
+    /// The command that `mpirun` starts other hosts with; by default `srun` in a Slurm allocation, else `ssh`.
+    plm_rsh_agent: String = String::new(), also "plm_ssh_agent", "orte_rsh_agent";
+    /// More arguments for that command.
+    plm_rsh_args: String = String::new(), also "plm_ssh_args";
+    /// How many hosts each host starts; further hosts are started by those.
+    routed_radix: u32 = 32;
+    /// The seconds that a host may take to start, or stay silent, before it counts as dead.
+    host_timeout: u32 = 30;
+}
+
+impl Params {
+    pub fn allows_shm(&self) -> bool {
+        self.btl.shm
+    }
+
+    pub fn allows_tcp(&self) -> bool {
+        self.btl.tcp
+    }
+
+    pub fn allows_ofi(&self) -> bool {
+        self.btl.ofi
+    }
+
+    /// The ports that a rank may listen on; `0..=0` is any.
+    pub fn tcp_ports(&self) -> std::ops::RangeInclusive<u16> {
+        match self.btl_tcp_port_min {
+            0 => 0..=0,
+            lowest => lowest..=lowest.saturating_add(self.btl_tcp_port_range.saturating_sub(1)),
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! A rank's view of its job.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::sync::{Mutex, PoisonError};
+use std::{env, process, ptr};
+
+use ferry_params::Params;
+use rustix::process::{PTracer, Pid, set_ptracer};
+
+use crate::launcher::Launcher;
+use crate::protocol::{ADDRESS_VARIABLE, CLAIM_VARIABLE, Description, Identity, Reply, Request, abort_status};
+use crate::{App, Error, Layout, Result, Spawned, wire};
+
+pub struct Job {
+    me: Identity,
+    host_name: String,
+    /// The ranks on this host, in rising order.
+    neighbours: Vec<u32>,
+    memory: Option<OwnedFd>,
+    starter: Starter,
+}
+
+/// Whatever started this process.
+enum Starter {
+    Ferry(Launcher),
+    /// Nothing did, so the process keeps what it publishes.
+    Nobody(Mutex<HashMap<String, Vec<u8>>>),
+}
+
+impl Job {
+    /// Finds this process's job. A process that no launcher started, or that a rank started, is a job of one rank.
+    pub fn join(_params: &Params) -> Result<Self> {
+        let process = process::id().to_string();
+        let claimant = env::var(CLAIM_VARIABLE).ok();
+        if claimant.as_ref() == Some(&process) {
+            return Err(Error::SecondCopy);
+        }
+        let launched = if claimant.is_none() { Self::launched()? } else { None };
+        let job = launched.map_or_else(Self::alone, Ok)?;
+        // SAFETY: this races only with C code that reads the environment while MPI starts, which no MPI allows.
+        unsafe { env::set_var(CLAIM_VARIABLE, process) };
+        Ok(job)
+    }
+
+    /// One rank of a job that exists only in this process's memory.
+    pub fn simulated(rank: u32, size: u32, ranks_per_host: u32) -> Self {
+        let layout = Layout::uniform(size, ranks_per_host);
+        let host_name = format!("host{}", layout.host_of(rank));
+        let job = Description { id: 1, secret: [0; 32], layout, universe_size: size, parent: None };
+        let me = Identity { job, rank, app_number: 0, crowded: false, ancestor: None };
+        Self::new(me, host_name, None, Starter::Nobody(Mutex::default()))
+    }
+
+    pub fn rank(&self) -> u32 {
+        self.me.rank
+    }
+
+    pub fn size(&self) -> u32 {
+        self.me.job.layout.size()
+    }
+
+    /// Which of the job's programs this rank runs.
+    pub fn app_number(&self) -> u32 {
+        self.me.app_number
+    }
+
+    pub fn universe_size(&self) -> u32 {
+        self.me.job.universe_size
+    }
+
+    /// Tells this job from every other.
+    pub fn id(&self) -> u64 {
+        self.me.job.id
+    }
+
+    /// Known only to this job, the jobs that it spawns and the job that spawned it.
+    pub fn secret(&self) -> [u8; 32] {
+        self.me.job.secret
+    }
+
+    /// What the job that spawned this one passed to [`spawn`](Self::spawn).
+    pub fn parent(&self) -> Option<&[u8]> {
+        self.me.job.parent.as_deref()
+    }
+
+    pub fn host_name(&self) -> &str {
+        &self.host_name
+    }
+
+    /// A number below [`host_count`](Self::host_count).
+    pub fn host_of(&self, rank: u32) -> u32 {
+        self.me.job.layout.host_of(rank)
+    }
+
+    pub fn host_count(&self) -> u32 {
+        self.me.job.layout.host_count()
+    }
+
+    /// The number of ranks on this host.
+    pub fn local_size(&self) -> u32 {
+        self.neighbours.len() as u32
+    }
+
+    /// A rank's place among those on this host, if it is here.
+    pub fn local_index(&self, rank: u32) -> Option<u32> {
+        self.neighbours.binary_search(&rank).ok().map(|index| index as u32)
+    }
+
+    pub fn local_rank(&self, index: u32) -> u32 {
+        self.neighbours[index as usize]
+    }
+
+    /// Whether this host's ranks outnumber the CPUs that the job may use.
+    pub fn is_crowded(&self) -> bool {
+        self.me.crowded
+    }
+
+    /// The same memory, empty at first, for all of the job's ranks on this host. It also lets them copy to and from
+    /// this process where Yama would forbid it.
+    pub fn shared_memory(&self) -> Result<OwnedFd> {
+        if let Some(ancestor) = self.me.ancestor.and_then(Pid::from_raw) {
+            // This fails where there is no Yama, and then nothing needs allowing.
+            let _ = set_ptracer(PTracer::ProcessID(ancestor));
+        }
+        Ok(self.memory.as_ref().map_or_else(wire::new_shared_memory, OwnedFd::try_clone)?)
+    }
+
+    /// Makes a value known to the job. If the job has several ranks, all publish the same keys in the same order,
+    /// because other launchers exchange values only collectively.
+    pub fn publish(&self, key: &str, value: &[u8]) -> Result<()> {
+        match &self.starter {
+            Starter::Ferry(launcher) => launcher.tell(&Request::Publish { key: key.into(), value: value.into() }),
+            Starter::Nobody(values) => {
+                values.lock().unwrap_or_else(PoisonError::into_inner).insert(key.into(), value.into());
+                Ok(())
+            }
+        }
+    }
+
+    /// Waits until the rank has published a value under this key.
+    pub fn lookup(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        match &self.starter {
+            Starter::Ferry(launcher) => match launcher.ask(&Request::Lookup { rank, key: key.into() })? {
+                Reply::Value(value) => Ok(value),
+                other => Err(other.into()),
+            },
+            Starter::Nobody(values) => {
+                let value = values.lock().unwrap_or_else(PoisonError::into_inner).get(key).cloned();
+                value.ok_or_else(|| Error::Refused(format!("rank {rank} has published no {key:?}")))
+            }
+        }
+    }
+
+    /// Starts a new job, whose ranks find `parent` in [`parent`](Self::parent). One rank calls this.
+    pub fn spawn(&self, apps: &[App], parent: &[u8]) -> Result<Spawned> {
+        let here = env::current_dir()?;
+        let mut apps = apps.to_vec();
+        for app in &mut apps {
+            app.directory = Some(app.directory.as_ref().map_or_else(|| here.clone(), |directory| here.join(directory)));
+        }
+        match self.launcher()?.ask(&Request::Spawn { apps, parent: parent.into() })? {
+            Reply::Spawned(spawned) => Ok(spawned),
+            other => Err(other.into()),
+        }
+    }
+
+    /// Makes a port known to this job and its relatives. Refused if the service already has one.
+    pub fn publish_name(&self, service: &str, port: &str) -> Result<()> {
+        self.have_done(&Request::PublishName { service: service.into(), port: port.into() })
+    }
+
+    /// Refused at once if the service is not published.
+    pub fn lookup_name(&self, service: &str) -> Result<String> {
+        match self.launcher()?.ask(&Request::LookupName { service: service.into() })? {
+            Reply::Value(port) => Ok(String::from_utf8_lossy(&port).into()),
+            other => Err(other.into()),
+        }
+    }
+
+    /// Refused if the service is not published.
+    pub fn unpublish_name(&self, service: &str) -> Result<()> {
+        self.have_done(&Request::UnpublishName { service: service.into() })
+    }
+
+    /// Tells the launcher that this rank may now exit.
+    pub fn finalized(&self) {
+        self.notify(&Request::Finalized);
+    }
+
+    /// Takes [`finalized`](Self::finalized) back, for a new session.
+    pub fn resumed(&self) {
+        self.notify(&Request::Resumed);
+    }
+
+    /// Ends the whole job. The message is printed as it is; if several ranks abort, only the first one's is.
+    pub fn abort(&self, code: i32, message: &str) -> ! {
+        // SAFETY: a null stream means all of them.
+        unsafe { libc::fflush(ptr::null_mut()) };
+        let request = Request::Abort { code, message: message.into() };
+        if !matches!(&self.starter, Starter::Ferry(launcher) if launcher.tell(&request).is_ok()) {
+            let _ = writeln!(std::io::stderr(), "{}", message.trim_end());
+        }
+        // SAFETY: always safe. The program's exit handlers are skipped because they may call MPI.
+        unsafe { libc::_exit(abort_status(code).into()) }
+    }
+
+    fn launched() -> Result<Option<Self>> {
+        let Ok(address) = env::var(ADDRESS_VARIABLE) else { return Ok(None) };
+        let Some((launcher, me, memory)) = Launcher::join(&address)? else { return Ok(None) };
+        buffer_output_by_lines();
+        Ok(Some(Self::new(me, host_name(), Some(memory), Starter::Ferry(launcher))))
+    }
+
+    fn alone() -> Result<Self> {
+        let job = Description::new(Layout::uniform(1, 1))?;
+        let me = Identity { job, rank: 0, app_number: 0, crowded: false, ancestor: None };
+        Ok(Self::new(me, host_name(), Some(wire::new_shared_memory()?), Starter::Nobody(Mutex::default())))
+    }
+
+    fn new(me: Identity, host_name: String, memory: Option<OwnedFd>, starter: Starter) -> Self {
+        let neighbours = me.job.layout.ranks_on(me.job.layout.host_of(me.rank));
+        Self { me, host_name, neighbours, memory, starter }
+    }
+
+    fn launcher(&self) -> Result<&Launcher> {
+        match &self.starter {
+            Starter::Ferry(launcher) => Ok(launcher),
+            Starter::Nobody(_) => Err(Error::Refused("this needs a job that mpirun started".into())),
+        }
+    }
+
+    fn have_done(&self, request: &Request) -> Result<()> {
+        match self.launcher()?.ask(request)? {
+            Reply::Done => Ok(()),
+            other => Err(other.into()),
+        }
+    }
+
+    /// A launcher that cannot be told is gone, and this process is about to follow it.
+    fn notify(&self, request: &Request) {
+        if let Starter::Ferry(launcher) = &self.starter {
+            let _ = launcher.tell(request);
+        }
+    }
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// C holds back what it prints to a pipe, and would lose it when another rank's failure ends the job.
+fn buffer_output_by_lines() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: with no new buffer this changes only the stream's mode, which glibc allows at any time.
+    unsafe { libc::setvbuf(stdout, ptr::null_mut(), libc::_IOLBF, 0) };
+}

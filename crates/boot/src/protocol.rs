@@ -1,0 +1,142 @@
+//! What a rank and its launcher say to each other.
+//!
+//! The rank connects to the abstract Unix socket that [`ADDRESS_VARIABLE`] names, and says [`Request::Hello`]. After
+//! that it sends requests, and the launcher answers those that have an answer. To add a message, add a variant at the
+//! end of its enum and raise [`VERSION`]. `Hello` and `Refused` stay first and unchanged, so that any two versions can
+//! tell that they differ.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Layout;
+
+pub const VERSION: u32 = 1;
+
+/// Holds `SOCKET/SEAT`: where the host's launcher listens, and which of the processes that it started this is.
+pub const ADDRESS_VARIABLE: &str = "FERRY_LAUNCHER";
+/// Holds the id of the process that took the rank, which keeps its children and other copies of Ferry from doing so.
+pub const CLAIM_VARIABLE: &str = "FERRY_RANK_TAKEN_BY";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered by `Welcome` or `Taken`.
+    Hello {
+        version: u32,
+        seat: u32,
+    },
+    Publish {
+        key: String,
+        value: Vec<u8>,
+    },
+    /// Answered by `Value`, once there is one.
+    Lookup {
+        rank: u32,
+        key: String,
+    },
+    Finalized,
+    Resumed,
+    Abort {
+        code: i32,
+        message: String,
+    },
+    /// Answered by `Spawned`, once every process has started.
+    Spawn {
+        apps: Vec<App>,
+        parent: Vec<u8>,
+    },
+    /// Answered by `Done`.
+    PublishName {
+        service: String,
+        port: String,
+    },
+    /// Answered by `Value`.
+    LookupName {
+        service: String,
+    },
+    /// Answered by `Done`.
+    UnpublishName {
+        service: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Refused(String),
+    /// Comes with the host's shared memory, and maybe with a descriptor that the process must keep open.
+    Welcome(Identity),
+    /// A living process already has this rank.
+    Taken,
+    Value(Vec<u8>),
+    Spawned(Spawned),
+    Done,
+}
+
+/// A rank's place in its job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    pub job: Description,
+    pub rank: u32,
+    pub app_number: u32,
+    pub crowded: bool,
+    /// A process from which all of this host's ranks descend.
+    pub ancestor: Option<i32>,
+}
+
+/// What is the same for every rank of a job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Description {
+    pub id: u64,
+    pub secret: [u8; 32],
+    pub layout: Layout,
+    pub universe_size: u32,
+    /// What the job that spawned this one left for it.
+    pub parent: Option<Vec<u8>>,
+}
+
+/// One program of a job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct App {
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    pub ranks: u32,
+    /// Added to the launcher's environment.
+    pub environment: Vec<(OsString, OsString)>,
+    /// Where it runs; by default, where its parent does.
+    pub directory: Option<PathBuf>,
+    /// Searched for the program before `PATH`.
+    pub path: Option<OsString>,
+    /// As for `mpirun --host`; by default, wherever slots are free.
+    pub hosts: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spawned {
+    pub id: u64,
+    pub size: u32,
+}
+
+impl Description {
+    /// A job with a new id and secret.
+    pub fn new(layout: Layout) -> std::io::Result<Self> {
+        Ok(Self {
+            id: u64::from_ne_bytes(random()?),
+            secret: random()?,
+            universe_size: layout.size(),
+            layout,
+            parent: None,
+        })
+    }
+}
+
+pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(bytes)
+}
+
+/// The exit status that stands for the code of an abort. A code that is not 0 never reads as success.
+pub fn abort_status(code: i32) -> u8 {
+    if code != 0 && code as u8 == 0 { 1 } else { code as u8 }
+}

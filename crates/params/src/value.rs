@@ -1,0 +1,188 @@
+//! The types that a parameter can have, and how each is written.
+
+pub trait Value: Sized {
+    /// What a value must be, to follow "expected".
+    const ALLOWED: &str;
+
+    fn parse(text: &str) -> Option<Self>;
+
+    /// Text that parses back to this value.
+    fn show(&self) -> String;
+}
+
+/// Declares an enum whose values are written as words.
+macro_rules! choice {
+    ($(#[$meta:meta])* $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $first,
+            $($variant,)+
+        }
+
+        impl Value for $name {
+            const ALLOWED: &str = concat!("one of ", $first_word $(, ", ", $word)+);
+
+            fn parse(text: &str) -> Option<Self> {
+                match text.to_lowercase().as_str() {
+                    $first_word => Some(Self::$first),
+                    $($word => Some(Self::$variant),)+
+                    _ => None,
+                }
+            }
+
+            fn show(&self) -> String {
+                match self {
+                    Self::$first => $first_word.into(),
+                    $(Self::$variant => $word.into(),)+
+                }
+            }
+        }
+    };
+}
+
+choice! {
+    /// A family of collective algorithms.
+    Algorithm { Auto = "auto", Direct = "direct", Tree = "tree", Pipeline = "pipeline" }
+}
+
+/// The transports that a job may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transports {
+    pub shm: bool,
+    pub tcp: bool,
+    pub ofi: bool,
+}
+
+impl Default for Transports {
+    fn default() -> Self {
+        Self { shm: true, tcp: true, ofi: true }
+    }
+}
+
+impl Value for Transports {
+    const ALLOWED: &str = "a list of self, shm (or sm, vader), tcp and ofi; with a leading ^, the ones to avoid";
+
+    fn parse(text: &str) -> Option<Self> {
+        let avoid = text.is_empty() || text.starts_with('^');
+        let mut allowed = Self { shm: avoid, tcp: avoid, ofi: avoid };
+        for name in <Vec<String>>::parse(text.trim_start_matches('^'))? {
+            match name.as_str() {
+                "shm" | "sm" | "vader" => allowed.shm = !avoid,
+                "tcp" => allowed.tcp = !avoid,
+                "ofi" => allowed.ofi = !avoid,
+                // Asking for one of Open MPI's other drivers asks for its hardware; avoiding one avoids only its bugs.
+                "openib" | "uct" | "usnic" | "ugni" | "portals4" => allowed.ofi |= !avoid,
+                "smcuda" => allowed.shm |= !avoid,
+                "self" => {}
+                _ => return None,
+            }
+        }
+        Some(allowed)
+    }
+
+    fn show(&self) -> String {
+        let all = [("self", true), ("shm", self.shm), ("tcp", self.tcp), ("ofi", self.ofi)];
+        all.iter().filter_map(|&(name, allowed)| allowed.then_some(name)).collect::<Vec<_>>().join(",")
+    }
+}
+
+impl Value for bool {
+    const ALLOWED: &str = "true or false (or 1, 0, yes, no)";
+
+    fn parse(text: &str) -> Option<Self> {
+        match text.to_lowercase().as_str() {
+            "1" | "t" | "true" | "y" | "yes" | "on" | "enabled" => Some(true),
+            "0" | "f" | "false" | "n" | "no" | "off" | "disabled" => Some(false),
+            _ => None,
+        }
+    }
+
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
+
+/// A size.
+impl Value for usize {
+    const ALLOWED: &str = "a whole number, which may end in K, M or G";
+
+    fn parse(text: &str) -> Option<Self> {
+        let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+        let shift = match unit.trim().to_lowercase().as_str() {
+            "" => 0,
+            "k" | "kb" | "kib" => 10,
+            "m" | "mb" | "mib" => 20,
+            "g" | "gb" | "gib" => 30,
+            _ => return None,
+        };
+        digits.parse::<Self>().ok()?.checked_mul(1 << shift)
+    }
+
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl Value for Vec<String> {
+    const ALLOWED: &str = "a list with commas";
+
+    fn parse(text: &str) -> Option<Self> {
+        Some(text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(String::from).collect())
+    }
+
+    fn show(&self) -> String {
+        self.join(",")
+    }
+}
+
+macro_rules! plain {
+    ($($type:ty: $allowed:literal),+) => {$(
+        impl Value for $type {
+            const ALLOWED: &str = $allowed;
+
+            fn parse(text: &str) -> Option<Self> {
+                text.parse().ok()
+            }
+
+            fn show(&self) -> String {
+                self.to_string()
+            }
+        }
+    )+};
+}
+
+plain!(u16: "a whole number up to 65535", u32: "a whole number", String: "text");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Params, REGISTRY};
+
+    #[test]
+    fn every_default_parses_back() {
+        let mut params = Params::default();
+        for parameter in REGISTRY {
+            let text = (parameter.get)(&params);
+            assert_eq!((parameter.set)(&mut params, &text), Some(()), "{}", parameter.name);
+        }
+        assert_eq!(params, Params::default());
+    }
+
+    #[test]
+    fn transports_follow_open_mpis_syntax() {
+        let shown = |text| Transports::parse(text).map(|transports| transports.show());
+        assert_eq!(shown("tcp, self").unwrap(), "self,tcp");
+        assert_eq!(shown("^openib,tcp").unwrap(), "self,shm,ofi");
+        assert_eq!(shown("openib,vader").unwrap(), "self,shm,ofi");
+        assert_eq!(shown("tcp,^ofi"), None);
+    }
+
+    #[test]
+    fn sizes_take_units_and_refuse_overflow() {
+        assert_eq!(<usize as Value>::parse("64 KiB"), Some(65536));
+        for bad in ["", "-1", "1.5M", "99999999999999G"] {
+            assert_eq!(<usize as Value>::parse(bad), None, "{bad}");
+        }
+    }
+}
