@@ -1,5 +1,8 @@
 //! What MPI means, a module a chapter.
 
 pub mod error;
+pub mod group;
+pub mod info;
+pub mod topology;
 
 pub use error::{Class, Error, Result};

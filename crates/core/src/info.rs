@@ -1,0 +1,87 @@
+//! Info objects: keys and values, in the order that the keys were first set.
+
+use std::str::FromStr;
+
+use crate::{Result, ensure, error};
+
+/// The longest key, in bytes: one less than the standard ABI's `MPI_MAX_INFO_KEY`.
+pub const MAX_KEY: usize = 255;
+/// The longest value, in bytes.
+pub const MAX_VALUE: usize = 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Info(Vec<(String, String)>);
+
+impl Info {
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    /// Sets a user's key, within the standard's limits.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        check_key(key)?;
+        let len = value.len();
+        ensure!(len <= MAX_VALUE, InfoValue, "the value of \"{key}\" has {len} bytes; the limit is {MAX_VALUE}");
+        self.insert(key, value);
+        Ok(())
+    }
+
+    /// Sets a key of the library's own.
+    pub fn insert(&mut self, key: &str, value: impl ToString) {
+        match self.position(key) {
+            Some(index) => self.0[index].1 = value.to_string(),
+            None => self.0.push((key.to_owned(), value.to_string())),
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.position(key).map(|index| self.0[index].1.as_str())
+    }
+
+    /// A hint's value. One that does not parse is ignored, as any hint may be.
+    pub fn hint<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.get(key)?.trim().parse().ok()
+    }
+
+    pub fn delete(&mut self, key: &str) -> Result<()> {
+        check_key(key)?;
+        let index = self.position(key).ok_or_else(|| error!(InfoNokey, "the info object has no key \"{key}\""))?;
+        self.0.remove(index);
+        Ok(())
+    }
+
+    pub fn nth_key(&self, n: i32) -> Result<&str> {
+        let entry = self.0.get(n as usize);
+        Ok(&entry.ok_or_else(|| error!(Arg, "there is no key {n} in an info object of {}", self.len()))?.0)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    fn position(&self, key: &str) -> Option<usize> {
+        self.0.iter().position(|(known, _)| known == key)
+    }
+}
+
+impl<K: AsRef<str>, V: ToString> FromIterator<(K, V)> for Info {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut info = Self::new();
+        pairs.into_iter().for_each(|(key, value)| info.insert(key.as_ref(), value));
+        info
+    }
+}
+
+pub fn check_key(key: &str) -> Result<()> {
+    let len = key.len();
+    ensure!((1..=MAX_KEY).contains(&len), InfoKey, "the key has {len} bytes; a key has from 1 to {MAX_KEY}");
+    Ok(())
+}

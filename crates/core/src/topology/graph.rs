@@ -1,0 +1,90 @@
+//! Graphs, held whole by every process or each process's own edges only.
+
+use crate::{Result, ensure, error};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Graph {
+    /// Where each node's neighbours end in `edges`.
+    index: Vec<i32>,
+    edges: Vec<i32>,
+}
+
+/// The edges that end and start at one process.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DistGraph {
+    pub incoming: Edges,
+    pub outgoing: Edges,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Edges {
+    pub ranks: Vec<i32>,
+    pub weights: Option<Vec<i32>>,
+}
+
+impl Graph {
+    /// A graph of at most `available` nodes.
+    pub fn new(index: &[i32], edges: &[i32], available: usize) -> Result<Self> {
+        let nodes = index.len();
+        ensure!(
+            nodes <= available,
+            Arg,
+            "a graph of {nodes} nodes needs more than the communicator's {available} ranks"
+        );
+        let count = Self::edge_count(index)?;
+        let edges =
+            edges.get(..count).ok_or_else(|| error!(Arg, "the index counts {count} edges of {}", edges.len()))?;
+        check_ranks(edges, nodes)?;
+        Ok(Self { index: index.to_vec(), edges: edges.to_vec() })
+    }
+
+    /// How many edges go with an index.
+    pub fn edge_count(index: &[i32]) -> Result<usize> {
+        let count = index.iter().enumerate().try_fold(0, |start, (node, &end)| {
+            ensure!(end >= start, Arg, "the index falls from {start} to {end} at node {node}");
+            Ok(end)
+        });
+        count.map(|count| count as usize)
+    }
+
+    pub fn index(&self) -> &[i32] {
+        &self.index
+    }
+
+    pub fn edges(&self) -> &[i32] {
+        &self.edges
+    }
+
+    pub fn neighbours(&self, node: usize) -> &[i32] {
+        let start = node.checked_sub(1).map_or(0, |before| self.index[before]);
+        &self.edges[start as usize..self.index[node] as usize]
+    }
+}
+
+impl DistGraph {
+    pub fn is_weighted(&self) -> bool {
+        self.incoming.weights.is_some() || self.outgoing.weights.is_some()
+    }
+}
+
+impl Edges {
+    /// Edges to or from ranks below `size`.
+    pub fn new(ranks: &[i32], weights: Option<&[i32]>, size: usize) -> Result<Self> {
+        check_ranks(ranks, size)?;
+        if let Some(weights) = weights {
+            ensure!(weights.len() == ranks.len(), Arg, "{} edges have {} weights", ranks.len(), weights.len());
+            weights
+                .iter()
+                .find(|&&weight| weight < 0)
+                .map_or(Ok(()), |weight| Err(error!(Arg, "an edge weighs {weight}")))?;
+        }
+        Ok(Self { ranks: ranks.to_vec(), weights: weights.map(<[i32]>::to_vec) })
+    }
+}
+
+fn check_ranks(ranks: &[i32], size: usize) -> Result<()> {
+    match ranks.iter().find(|&&rank| rank as usize >= size) {
+        Some(rank) => Err(error!(Rank, "an edge names rank {rank} in a graph of {size}")),
+        None => Ok(()),
+    }
+}
