@@ -39,8 +39,13 @@ pub trait Receiver {
     fn lost(&mut self, peer: Peer, why: &str);
 }
 
-/// A transport between hosts. No method blocks.
+/// A transport between hosts. No method blocks but [`Self::close`].
+///
+/// Frames for a peer that is lost, or has closed, are taken and dropped.
 pub trait Network: Send {
+    /// What peers need to reach this process, for it to publish.
+    fn address(&self) -> String;
+
     /// The largest payload of a frame.
     fn max_payload(&self) -> usize;
 
@@ -52,6 +57,19 @@ pub trait Network: Send {
         self.send_with(to, header, payload.len(), &mut |room| room.copy_from_slice(payload))
     }
 
+    /// Like [`Self::send`], but may go on reading the payload in later polls rather than copy it.
+    ///
+    /// # Safety
+    /// The payload must stay valid and unchanged until [`Self::borrows`] is false for this peer.
+    unsafe fn lend(&mut self, to: Peer, header: Header, payload: &[u8]) -> bool {
+        self.send(to, header, payload)
+    }
+
+    /// Whether a payload lent for this peer is still in use.
+    fn borrows(&self, _to: Peer) -> bool {
+        false
+    }
+
     /// Moves whatever can move, in both directions, and says whether anything did.
     fn poll(&mut self, receiver: &mut dyn Receiver) -> bool;
 
@@ -61,4 +79,19 @@ pub trait Network: Send {
     /// Prepares for a sleep: returns a descriptor, the same each time, that is readable when a poll has work to do.
     /// `None` means that there is work now.
     fn before_sleep(&mut self) -> Option<BorrowedFd<'_>>;
+
+    /// Sees every frame taken safely to its peer, and takes leave so that peers do not count this process as lost.
+    /// Drops whatever arrives meanwhile. No other call may follow.
+    fn close(&mut self);
+}
+
+/// The receiver of a network that is closing.
+pub(crate) struct Discard;
+
+impl Receiver for Discard {
+    fn accept(&mut self, _: Frame) -> bool {
+        true
+    }
+
+    fn lost(&mut self, _: Peer, _: &str) {}
 }

@@ -2,6 +2,14 @@
 //!
 //! A transport sends a frame or says that it is full, and delivers frames from one peer in the order sent.
 
+mod background;
+#[cfg(test)]
+mod conformance;
+mod directory;
 mod frame;
+pub mod sim;
+pub mod tcp;
+mod wire;
 
+pub use directory::{Contact, Directory, Key, Lookup, Name};
 pub use frame::{Frame, Header, Network, Peer, Receiver};

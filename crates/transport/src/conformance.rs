@@ -1,0 +1,273 @@
+//! What every transport promises, checked on each of them.
+
+use std::collections::HashMap;
+use std::ptr::NonNull;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+
+use crate::sim::{Model, Simulator};
+use crate::tcp::{Settings, Tcp};
+use crate::{Directory, Frame, Header, Name, Network, Peer, Receiver, background};
+
+/// Reached only by a test that has failed.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+macro_rules! suite {
+    ($transport:ident: $($check:ident),+) => {
+        mod $transport {
+            $(#[test]
+            fn $check() {
+                super::$check(super::Cluster::$transport);
+            })+
+        }
+    };
+    ($transport:ident $(+ $extra:ident)*) => {
+        suite!($transport: frames_arrive_whole_and_in_order, refused_frames_come_again, a_full_transport_says_so $(, $extra)*);
+    };
+}
+
+suite!(tcp + a_sleeper_is_woken + closing_loses_nothing + a_crash_is_reported);
+suite!(sim + closing_loses_nothing + a_crash_is_reported);
+
+type Make = fn(u32) -> Cluster;
+
+fn frames_arrive_whole_and_in_order(make: Make) {
+    for seed in 0..3 {
+        exchange(make(7), seed, 0);
+    }
+}
+
+fn refused_frames_come_again(make: Make) {
+    exchange(make(3), 9, 40);
+}
+
+fn a_full_transport_says_so(make: Make) {
+    let mut cluster = make(2);
+    cluster.greet(0, 1);
+    let mut sent = 1;
+    while cluster.ranks[0].send(1, 1000) {
+        sent += 1;
+        cluster.ranks[0].poll();
+        assert!(sent < 200_000, "it takes frames without bound while the peer reads none");
+    }
+    cluster.run_until(|ranks| ranks[1].tally.count(0) == sent && ranks[0].send(1, 1000));
+}
+
+fn a_sleeper_is_woken(make: Make) {
+    let sleepers = make(2).ranks.into_iter().map(|mut rank| {
+        thread::spawn(move || {
+            let other = 1 - rank.me;
+            for round in 0..40 {
+                rank.sleep_until(|rank| rank.tally.count(other) >= round + u64::from(rank.me));
+                let len = [0, 100, rank.network.max_payload()][round as usize % 3];
+                rank.sleep_until(|rank| rank.send(other, len));
+            }
+            rank.sleep_until(|rank| rank.tally.count(other) == 40 && !rank.network.has_unsent());
+            rank
+        })
+    });
+    let finished: Vec<_> = sleepers.collect::<Vec<_>>().into_iter().map(|rank| rank.join().unwrap()).collect();
+    assert!(finished.iter().all(|rank| rank.tally.lost.is_empty()));
+}
+
+fn closing_loses_nothing(make: Make) {
+    let mut cluster = make(2);
+    let mut leaver = cluster.ranks.pop().unwrap();
+    let sent = (0..12).take_while(|_| leaver.send(0, 3000)).count() as u64;
+    assert!(sent > 0);
+    // The leaver reads none of what it is sent, which must do its own frames no harm.
+    cluster.ranks[0].send(1, 10);
+    let closing = thread::spawn(move || leaver.network.close());
+    cluster.run_until(|ranks| ranks[0].tally.count(1) == sent && closing.is_finished());
+    for _ in 0..100 {
+        cluster.run_until(|ranks| ranks[0].send(1, 1000));
+    }
+    assert_eq!(cluster.ranks[0].tally.lost, []);
+}
+
+fn a_crash_is_reported(make: Make) {
+    let mut cluster = make(3);
+    cluster.greet(2, 0);
+    cluster.ranks.pop();
+    cluster.run_until(|ranks| !ranks[0].tally.lost.is_empty());
+    assert_eq!(cluster.ranks[0].tally.lost[0].0, Peer(2));
+    cluster.greet(0, 1);
+}
+
+/// Every rank sends to every other from the first moment, in all three ways and in sizes of every magnitude.
+fn exchange(mut cluster: Cluster, seed: u64, refusal_percent: u8) {
+    const FRAMES: u64 = 40;
+    let mut random = fastrand::Rng::with_seed(seed);
+    let size = cluster.ranks.len() as u32;
+    cluster.ranks.iter_mut().for_each(|rank| rank.tally.refusal_percent = refusal_percent);
+    cluster.run_until(|ranks| {
+        let mut done = true;
+        for rank in ranks {
+            let me = rank.me;
+            for other in (0..size).filter(|&other| other != me) {
+                while rank.sent.get(&other) < Some(&FRAMES) && random.u8(..8) > 0 {
+                    let most = rank.network.max_payload();
+                    let len = (most >> random.u32(..=most.ilog2() + 1)).saturating_sub(random.usize(..50));
+                    rank.send(other, if random.u8(..4) > 0 { len % 20_000 } else { len });
+                }
+                done &= rank.tally.count(other) == FRAMES && !rank.network.has_unsent();
+            }
+            assert_eq!(rank.tally.lost, []);
+        }
+        done
+    });
+}
+
+pub struct Cluster {
+    pub ranks: Vec<Rank>,
+    simulator: Option<Simulator>,
+}
+
+impl Cluster {
+    pub fn tcp(size: u32) -> Self {
+        Self::published(size, |directory| Box::new(Tcp::open(directory, &loopback()).unwrap()))
+    }
+
+    fn sim(size: u32) -> Self {
+        let simulator = Simulator::new(size, Model::default());
+        let ranks = (0..size).map(|rank| Rank::new(rank, simulator.network(rank))).collect();
+        Self { ranks, simulator: Some(simulator) }
+    }
+
+    /// Ranks that find each other's addresses as they would through a launcher.
+    pub fn published(size: u32, open: impl Fn(Arc<Directory>) -> Box<dyn Network>) -> Self {
+        let addresses: Arc<Vec<OnceLock<String>>> = Arc::new((0..size).map(|_| OnceLock::new()).collect());
+        let ranks = (0..size).map(|rank| {
+            let board = addresses.clone();
+            let lookup = Box::new(move |rank| Ok(board[rank as usize].wait().clone()));
+            let network = open(Arc::new(Directory::new(Name { job: 1, rank }, size, b"secret", lookup)));
+            addresses[rank as usize].set(network.address()).unwrap();
+            Rank::new(rank, network)
+        });
+        Self { ranks: ranks.collect(), simulator: None }
+    }
+
+    pub fn greet(&mut self, from: usize, to: usize) {
+        let before = self.ranks[to].tally.count(from as u32);
+        self.run_until(|ranks| ranks[from].send(to as u32, 8));
+        self.run_until(|ranks| ranks[to].tally.count(from as u32) > before);
+    }
+
+    pub fn run_until(&mut self, mut done: impl FnMut(&mut [Rank]) -> bool) {
+        let start = Instant::now();
+        while !done(&mut self.ranks) {
+            assert!(start.elapsed() < PATIENCE, "stuck");
+            self.simulator.iter().for_each(|simulator| _ = simulator.advance());
+            if self.ranks.iter_mut().map(Rank::poll).filter(|&moved| moved).count() == 0 {
+                thread::yield_now();
+            }
+        }
+    }
+}
+
+pub fn loopback() -> Settings {
+    Settings { include: vec!["lo".into()], ..Settings::default() }
+}
+
+pub struct Rank {
+    me: u32,
+    pub network: Box<dyn Network>,
+    pub tally: Tally,
+    sent: HashMap<u32, u64>,
+}
+
+impl Rank {
+    pub fn new(me: u32, network: Box<dyn Network>) -> Self {
+        Self { me, network, tally: Tally::default(), sent: HashMap::new() }
+    }
+
+    pub fn send(&mut self, to: u32, len: usize) -> bool {
+        let number = self.sent.entry(to).or_default();
+        let header = Header { kind: (*number % 128) as u8, words: [*number, !(len as u64)] };
+        let payload = pattern(*number, len);
+        let taken = match *number % 3 {
+            // A copy that is freed at once shows up a transport that keeps the pointer.
+            0 => self.network.send(Peer(to), header, &Vec::from(payload)),
+            1 => self.network.send_with(Peer(to), header, len, &mut |room| room.copy_from_slice(payload)),
+            // SAFETY: the pattern is never changed or freed.
+            _ => unsafe { self.network.lend(Peer(to), header, payload) },
+        };
+        *number += u64::from(taken);
+        taken
+    }
+
+    pub fn poll(&mut self) -> bool {
+        self.network.poll(&mut self.tally)
+    }
+
+    pub fn sleep_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
+        while !done(self) {
+            let start = Instant::now();
+            if !self.poll()
+                && let Some(fd) = self.network.before_sleep()
+            {
+                background::wait(&mut [PollFd::new(&fd, PollFlags::IN)], PATIENCE);
+            }
+            assert!(start.elapsed() < PATIENCE, "rank {} was never woken", self.me);
+        }
+    }
+}
+
+/// Checks each frame against what [`Rank::send`] must have sent next.
+#[derive(Default)]
+pub struct Tally {
+    pub lost: Vec<(Peer, String)>,
+    counts: HashMap<Peer, u64>,
+    landings: HashMap<Peer, Vec<u8>>,
+    refusal_percent: u8,
+}
+
+impl Tally {
+    pub fn count(&self, from: u32) -> u64 {
+        self.counts.get(&Peer(from)).copied().unwrap_or(0)
+    }
+
+    fn check(&mut self, Frame { from, header, payload }: Frame) {
+        let number = self.counts.entry(from).or_default();
+        assert_eq!(header, Header { kind: (*number % 128) as u8, words: [*number, !(payload.len() as u64)] });
+        assert!(payload == pattern(*number, payload.len()), "frame {number} from {from:?} is damaged");
+        *number += 1;
+    }
+}
+
+impl Receiver for Tally {
+    fn accept(&mut self, frame: Frame) -> bool {
+        let taken = fastrand::u8(..100) >= self.refusal_percent;
+        if taken {
+            self.check(frame);
+        }
+        taken
+    }
+
+    fn landing(&mut self, from: Peer, header: Header, len: usize) -> Option<NonNull<u8>> {
+        let offered = header.words[0].is_multiple_of(2).then(|| self.landings.entry(from).insert_entry(vec![0; len]));
+        NonNull::new(offered?.into_mut().as_mut_ptr())
+    }
+
+    fn landed(&mut self, from: Peer, header: Header, len: usize) {
+        let payload = self.landings.remove(&from).unwrap();
+        self.check(Frame { from, header, payload: &payload[..len] });
+    }
+
+    fn lost(&mut self, peer: Peer, why: &str) {
+        self.lost.push((peer, why.into()));
+    }
+}
+
+fn pattern(number: u64, len: usize) -> &'static [u8] {
+    static NOISE: OnceLock<Vec<u8>> = OnceLock::new();
+    let noise = NOISE.get_or_init(|| {
+        let mut noise = vec![0; 5 << 20];
+        fastrand::Rng::with_seed(1).fill(&mut noise);
+        noise
+    });
+    &noise[number as usize % 1000..][..len]
+}

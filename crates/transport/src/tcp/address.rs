@@ -1,0 +1,162 @@
+//! Where a process listens, and which of its addresses a caller tries first.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::ops::RangeInclusive;
+use std::os::unix::fs::MetadataExt;
+use std::str::FromStr;
+use std::time::Duration;
+use std::{fmt, fs, io};
+
+use if_addrs::{IfAddr, Interface};
+use ipnet::IpNet;
+use rustix::net::{self, SocketFlags, SocketType, sockopt};
+
+use crate::Key;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The interfaces to offer to other hosts, each by name or subnet. Empty means all.
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    /// The ports to listen on, or any.
+    pub ports: Option<RangeInclusive<u16>>,
+    /// How long a host may stay silent before it counts as lost.
+    pub timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { include: Vec::new(), exclude: Vec::new(), ports: None, timeout: Duration::from_secs(30) }
+    }
+}
+
+/// Written as `host/stack/port/ip,ip`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub host: String,
+    /// Equal for two processes that share a loopback interface.
+    pub stack: u64,
+    pub port: u16,
+    pub ips: Vec<IpAddr>,
+}
+
+impl Address {
+    /// The places to call, the most promising first.
+    pub(super) fn routes(&self) -> io::Result<Vec<SocketAddr>> {
+        if self.stack == this_stack()? {
+            return Ok(vec![(Ipv4Addr::LOCALHOST, self.port).into()]);
+        }
+        let own: Vec<IpNet> = if_addrs::get_if_addrs()?.iter().map(subnet).collect();
+        let mut ips = self.ips.clone();
+        // An address that this host has too, such as docker0's, leads back here.
+        ips.sort_by_key(|ip| {
+            (own.iter().any(|net| net.addr() == *ip), !own.iter().any(|net| net.contains(ip)), ip.is_ipv6())
+        });
+        Ok(ips.into_iter().map(|ip| (ip, self.port).into()).collect())
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let ips: Vec<String> = self.ips.iter().map(IpAddr::to_string).collect();
+        write!(f, "{}/{:x}/{}/{}", self.host, self.stack, self.port, ips.join(","))
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let [ips, port, stack, host] = text.rsplitn(4, '/').collect::<Vec<_>>()[..] else { return None };
+            let ips = ips.split_terminator(',').map(|ip| ip.parse().ok()).collect::<Option<_>>()?;
+            Some(Self { host: host.into(), stack: u64::from_str_radix(stack, 16).ok()?, port: port.parse().ok()?, ips })
+        };
+        parse().ok_or_else(|| format!("{text:?} is not a TCP address"))
+    }
+}
+
+/// Opens a nonblocking listener as the settings ask.
+pub(super) fn listen(settings: &Settings) -> io::Result<(TcpListener, Address)> {
+    let ips = offered_ips(settings)?;
+    let scope: IpAddr = match &ips[..] {
+        [] => Ipv4Addr::LOCALHOST.into(),
+        ips if ips.iter().any(IpAddr::is_ipv6) => Ipv6Addr::UNSPECIFIED.into(),
+        _ => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    let ports = settings.ports.clone().unwrap_or(0..=0);
+    let mut refusal = io::Error::from(io::ErrorKind::AddrNotAvailable);
+    for port in ports.clone() {
+        match bind((scope, port).into()) {
+            Ok(listener) => {
+                let address =
+                    Address { host: this_host(), stack: this_stack()?, port: listener.local_addr()?.port(), ips };
+                return Ok((listener, address));
+            }
+            Err(error) => refusal = error,
+        }
+    }
+    Err(match settings.ports {
+        Some(_) => io::Error::other(format!("no port from {} to {} is free: {refusal}", ports.start(), ports.end())),
+        None => refusal,
+    })
+}
+
+pub(crate) fn this_host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub(super) fn socket_for(place: SocketAddr) -> io::Result<std::os::fd::OwnedFd> {
+    let family = if place.is_ipv6() { net::AddressFamily::INET6 } else { net::AddressFamily::INET };
+    let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    Ok(socket)
+}
+
+fn bind(place: SocketAddr) -> io::Result<TcpListener> {
+    let socket = socket_for(place)?;
+    if place.is_ipv6() {
+        sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    sockopt::set_socket_reuseaddr(&socket, place.port() != 0)?;
+    // A caller speaks first, so the kernel can keep silent strangers to itself.
+    super::socket::set_option(&socket, libc::TCP_DEFER_ACCEPT, 30)?;
+    net::bind(&socket, &place)?;
+    net::listen(&socket, i32::MAX)?;
+    Ok(socket.into())
+}
+
+fn offered_ips(settings: &Settings) -> io::Result<Vec<IpAddr>> {
+    let all = if_addrs::get_if_addrs()?;
+    let listed = |list: &[String], interface: &Interface| {
+        let names = |entry: &String| entry.parse().is_ok_and(|net: IpNet| net.contains(&interface.ip()));
+        list.iter().any(|entry| *entry == interface.name || names(entry))
+    };
+    let chosen: Vec<&Interface> = all
+        .iter()
+        .filter(|interface| settings.include.is_empty() || listed(&settings.include, interface))
+        .filter(|interface| !listed(&settings.exclude, interface))
+        .collect();
+    if chosen.is_empty() && !settings.include.is_empty() {
+        let present: Vec<String> = all.iter().map(|it| format!("{} ({})", it.name, subnet(it))).collect();
+        let (wanted, present) = (settings.include.join(","), present.join(", "));
+        return Err(io::Error::other(format!("no interface matches {wanted:?}; this host has {present}")));
+    }
+    let routable = |interface: &&Interface| !interface.is_loopback() && !interface.is_link_local();
+    Ok(chosen.into_iter().filter(routable).map(Interface::ip).collect())
+}
+
+fn subnet(interface: &Interface) -> IpNet {
+    let prefix = match &interface.addr {
+        IfAddr::V4(address) => address.prefixlen,
+        IfAddr::V6(address) => address.prefixlen,
+    };
+    IpNet::new_assert(interface.ip(), prefix)
+}
+
+/// A digest of this boot of the kernel and this network namespace.
+fn this_stack() -> io::Result<u64> {
+    let boot = fs::read("/proc/sys/kernel/random/boot_id")?;
+    let namespace = fs::metadata("/proc/thread-self/ns/net")?.ino();
+    Ok(u128::from_le_bytes(Key::derive(&boot, &namespace.to_le_bytes()).0) as u64)
+}

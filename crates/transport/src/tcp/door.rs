@@ -1,0 +1,145 @@
+//! The listening side. A thread of its own answers callers, so that a rank that computes can still be reached and
+//! strangers never cost it a turn.
+
+use std::io;
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+
+use super::address::{self, Address, Settings};
+use super::handshake::{Handshake, OFFER};
+use crate::background::{self, Bell};
+use crate::{Key, Name};
+
+/// The most descriptors that callers who have proved nothing may hold. The oldest makes way.
+const STRANGERS: usize = 32;
+
+/// Whoever lives behind a door. Its methods run on the door's thread.
+pub trait Resident: Send + Sync + 'static {
+    /// Whether to keep a proved connection from `caller`.
+    fn wants(&self, _caller: Name) -> bool {
+        true
+    }
+
+    fn welcome(&self, caller: Name, host: &str, stream: TcpStream);
+
+    /// Called ten times in each timeout.
+    fn tick(&self) {}
+}
+
+/// Listens until dropped.
+pub struct Door {
+    address: Address,
+    stop: Arc<Bell>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Door {
+    pub fn open(settings: &Settings, key: Key, resident: Arc<dyn Resident>) -> io::Result<Self> {
+        let (listener, address) = address::listen(settings)?;
+        let stop = Arc::new(Bell::new()?);
+        let porter = Porter { listener, key, resident, timeout: settings.timeout, callers: Vec::new() };
+        let bell = stop.clone();
+        let thread = Some(background::spawn("ferry-door", move || porter.serve(&bell))?);
+        Ok(Self { address, stop, thread })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Returns once the resident has been given every connection that it will get.
+    pub fn shut(&mut self) {
+        self.stop.ring();
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        self.shut();
+    }
+}
+
+struct Porter {
+    listener: TcpListener,
+    key: Key,
+    resident: Arc<dyn Resident>,
+    timeout: Duration,
+    callers: Vec<Caller>,
+}
+
+struct Caller {
+    handshake: Handshake,
+    /// With its host's, known once its hello is proved.
+    name: Option<(Name, String)>,
+    since: Instant,
+}
+
+impl Porter {
+    fn serve(mut self, stop: &Bell) {
+        let tick = self.timeout / 10;
+        let mut ticked = Instant::now();
+        loop {
+            let mut fds = vec![PollFd::new(stop, PollFlags::IN), PollFd::new(&self.listener, PollFlags::IN)];
+            fds.extend(self.callers.iter().map(|caller| PollFd::new(&caller.handshake.stream, PollFlags::IN)));
+            let ready = background::wait(&mut fds, tick.saturating_sub(ticked.elapsed()));
+            if ready[0] {
+                return;
+            }
+            for (caller, &ready) in std::mem::take(&mut self.callers).into_iter().zip(&ready[2..]) {
+                if ready {
+                    self.attend(caller);
+                } else if caller.since.elapsed() < self.timeout {
+                    self.callers.push(caller);
+                }
+            }
+            if ready[1] {
+                self.admit();
+            }
+            if ticked.elapsed() >= tick {
+                self.resident.tick();
+                ticked = Instant::now();
+            }
+        }
+    }
+
+    fn admit(&mut self) {
+        match self.listener.accept().and_then(|(stream, _)| stream.set_nonblocking(true).map(|()| stream)) {
+            Ok(stream) => {
+                self.attend(Caller { handshake: Handshake::new(stream, self.key), name: None, since: Instant::now() });
+            }
+            // Out of descriptors, most likely. The caller stays in the queue, and reports it if this lasts.
+            Err(_) => thread::sleep(Duration::from_millis(10)),
+        }
+        let mut strangers = (0..self.callers.len()).filter(|&at| self.callers[at].name.is_none());
+        if let (Some(oldest), Some(_)) = (strangers.next(), strangers.nth(STRANGERS - 1)) {
+            self.callers.remove(oldest);
+        }
+    }
+
+    /// Takes a caller's handshake one step on. A caller that fails it is dropped without a word.
+    fn attend(&mut self, mut caller: Caller) {
+        let Some((name, host)) = &caller.name else {
+            if let Ok(name) = caller.handshake.answer_hello() {
+                self.callers.push(Caller { name, ..caller });
+            }
+            return;
+        };
+        match caller.handshake.hear::<OFFER>() {
+            Ok(Some([offered])) => {
+                let stands = offered == 1 && self.resident.wants(*name);
+                // If the caller has just died, the resident learns that from the stream.
+                _ = caller.handshake.say(&[stands.into()]);
+                if stands {
+                    self.resident.welcome(*name, host, caller.handshake.stream);
+                }
+            }
+            Ok(None) => self.callers.push(caller),
+            Err(_) => {}
+        }
+    }
+}

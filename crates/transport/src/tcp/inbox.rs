@@ -1,0 +1,156 @@
+//! The receiving half of a connection: cuts the stream into frames, and reads large payloads straight to their place.
+
+use std::io::IoSliceMut;
+use std::net::TcpStream;
+use std::ptr::NonNull;
+
+use rustix::io::Errno;
+use rustix::net::{self, RecvAncillaryBuffer, RecvFlags};
+
+use super::MAX_PAYLOAD;
+use crate::{Frame, Header, Peer, Receiver, wire};
+
+/// How much is read on the chance that it holds whole frames. Of a large payload, this much at most is copied.
+const READ_AHEAD: usize = 8 << 10;
+
+/// How many reads a peer gets in one poll, so that it cannot starve the others.
+const READS: usize = 8;
+
+#[derive(Default)]
+pub struct Inbox {
+    /// `bytes[start..end]` has been read and not delivered.
+    bytes: Vec<u8>,
+    start: usize,
+    end: usize,
+    landing: Option<Landing>,
+    /// Whether the receiver has refused the frame at `start`.
+    refused: bool,
+}
+
+/// Why nothing more will come.
+pub enum End {
+    Farewell,
+    Fault(String),
+}
+
+struct Landing {
+    header: Header,
+    len: usize,
+    unfilled: NonNull<[u8]>,
+}
+
+// SAFETY: the receiver keeps a landing valid for whichever thread polls.
+unsafe impl Send for Inbox {}
+
+impl Inbox {
+    /// Reads what has come and delivers it. Says whether anything moved.
+    pub fn poll(&mut self, stream: &TcpStream, from: Peer, receiver: &mut dyn Receiver) -> Result<bool, End> {
+        if self.refused {
+            return self.deliver(from, receiver);
+        }
+        for turn in 0..READS {
+            let Some(more) = self.read(stream)? else { return Ok(turn > 0) };
+            self.deliver(from, receiver)?;
+            if !more || self.refused {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Stops using the receiver's memory. The rest of the payload will be read and dropped.
+    pub fn leave_landing(&mut self) {
+        if let Some(Landing { header, unfilled, .. }) = self.landing.take() {
+            self.bytes = wire::encode(header, unfilled.len()).into();
+            (self.start, self.end) = (0, wire::PREFIX);
+        }
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.refused
+    }
+
+    /// Gives back the memory of an inbox that is not in use.
+    pub fn shrink(&mut self) {
+        if self.start == self.end {
+            *self = Self { landing: self.landing.take(), ..Self::default() };
+        }
+    }
+
+    /// Returns `None` if there was nothing to read, or else whether there may be more.
+    fn read(&mut self, stream: &TcpStream) -> Result<Option<bool>, End> {
+        if self.start > 0 {
+            self.bytes.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+        }
+        let wanted = self.next_frame().map_or(0, |(_, len)| wire::PREFIX + len).max(READ_AHEAD);
+        if self.bytes.len() < wanted {
+            self.bytes.resize(wanted, 0);
+        }
+        let own = &mut self.bytes[self.end..wanted];
+        // SAFETY: the receiver keeps the place valid, and ours alone, until it hears that the payload has landed.
+        let place = self.landing.as_mut().map_or(&mut [][..], |landing| unsafe { landing.unfilled.as_mut() });
+        let room = place.len() + own.len();
+        let outcome = if place.is_empty() {
+            net::recv(stream, own, RecvFlags::DONTWAIT).map(|(read, _)| read)
+        } else {
+            let parts = &mut [IoSliceMut::new(place), IoSliceMut::new(own)];
+            net::recvmsg(stream, parts, &mut RecvAncillaryBuffer::default(), RecvFlags::DONTWAIT).map(|got| got.bytes)
+        };
+        let read = match outcome {
+            Ok(0) => return Err(End::Fault("was closed before the process finalized".into())),
+            Ok(read) => read,
+            Err(Errno::AGAIN | Errno::INTR) => return Ok(None),
+            Err(error) => return Err(End::Fault(format!("failed: {error}"))),
+        };
+        let landed = read.min(place.len());
+        if let Some(landing) = &mut self.landing {
+            landing.unfilled = (&mut place[landed..]).into();
+        }
+        self.end += read - landed;
+        Ok(Some(read == room))
+    }
+
+    /// Delivers every whole frame, and says whether there was one.
+    fn deliver(&mut self, from: Peer, receiver: &mut dyn Receiver) -> Result<bool, End> {
+        let mut delivered = false;
+        if let Some(Landing { header, len, .. }) = self.landing.take_if(|landing| landing.unfilled.is_empty()) {
+            receiver.landed(from, header, len);
+            delivered = true;
+        }
+        while let Some((header, len)) = self.next_frame() {
+            if header == wire::FAREWELL {
+                return Err(End::Farewell);
+            }
+            if len > MAX_PAYLOAD || header.kind >= wire::FAREWELL.kind {
+                let kind = header.kind;
+                return Err(End::Fault(format!("carried a frame of kind {kind} and {len} bytes, which cannot be")));
+            }
+            let arrived = &self.bytes[self.start + wire::PREFIX..self.end];
+            let Some(payload) = arrived.get(..len) else {
+                if len - arrived.len() >= READ_AHEAD
+                    && let Some(place) = receiver.landing(from, header, len)
+                {
+                    // SAFETY: the receiver has given `len` bytes there.
+                    let place = unsafe { NonNull::slice_from_raw_parts(place, len).as_mut() };
+                    let (filled, unfilled) = place.split_at_mut(arrived.len());
+                    filled.copy_from_slice(arrived);
+                    self.landing = Some(Landing { header, len, unfilled: unfilled.into() });
+                    self.start = self.end;
+                }
+                break;
+            };
+            self.refused = !receiver.accept(Frame { from, header, payload });
+            if self.refused {
+                break;
+            }
+            self.start += wire::PREFIX + len;
+            delivered = true;
+        }
+        Ok(delivered)
+    }
+
+    fn next_frame(&self) -> Option<(Header, usize)> {
+        self.bytes[self.start..self.end].first_chunk().map(wire::decode)
+    }
+}

@@ -1,0 +1,310 @@
+//! Frames over TCP, one connection to a peer, made on first use.
+//!
+//! The few peers heard from lately are *hot*: each poll reads their sockets directly, which is one system call less
+//! than asking epoll first. Epoll watches the rest, and all of them while the rank sleeps.
+
+mod address;
+mod dial;
+mod door;
+mod handshake;
+mod inbox;
+mod link;
+mod outbox;
+mod socket;
+mod switchboard;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use rustix::event::{PollFd, PollFlags, Timespec, epoll};
+
+pub use self::address::{Address, Settings};
+pub use self::dial::dial;
+pub use self::door::{Door, Resident};
+use self::inbox::End;
+use self::link::{Link, State};
+use self::outbox::Outbox;
+use self::switchboard::{News, Reception, Switchboard};
+use crate::frame::Discard;
+use crate::{Directory, Header, Network, Peer, Receiver, background, wire};
+
+const MAX_PAYLOAD: usize = 1 << 20;
+
+/// A payload this large goes to the kernel from where it lies.
+const UNCOPIED: usize = 8 << 10;
+
+const HOT_PEERS: usize = 4;
+
+/// A peer stays hot through this many polls without traffic.
+const HOT_POLLS: u64 = 1024;
+
+/// While the hot peers are few, epoll is asked about the others once in this many polls.
+const COLD_POLLS: u64 = 8;
+
+/// What epoll calls the switchboard's bell.
+const BELL: u64 = u64::MAX;
+
+pub struct Tcp {
+    door: Door,
+    switchboard: Arc<Switchboard>,
+    epoll: OwnedFd,
+    links: FxHashMap<Peer, Link>,
+    hot: Vec<Peer>,
+    /// The peers with frames in their outbox.
+    unsent: Vec<Peer>,
+    /// How many links are open.
+    open: usize,
+    /// How many polls there have been.
+    turn: u64,
+}
+
+impl Tcp {
+    /// Starts to listen. Peers find this process once its [address](Network::address) is published.
+    pub fn open(directory: Arc<Directory>, settings: &Settings) -> io::Result<Self> {
+        let key = directory.key(directory.me().rank);
+        let switchboard = Switchboard::new(directory, settings.timeout)?;
+        let door = Door::open(settings, key, Arc::new(Reception(switchboard.clone())))?;
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(&epoll, &switchboard.news.bell, epoll::EventData::new_u64(BELL), epoll::EventFlags::IN)?;
+        let (links, hot, unsent) = Default::default();
+        Ok(Self { door, switchboard, epoll, links, hot, unsent, open: 0, turn: 0 })
+    }
+}
+
+impl Network for Tcp {
+    fn address(&self) -> String {
+        self.door.address().to_string()
+    }
+
+    fn max_payload(&self) -> usize {
+        MAX_PAYLOAD
+    }
+
+    fn send_with(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+        self.take(to, |outbox| fill(outbox.push(header, len)))
+    }
+
+    fn send(&mut self, to: Peer, header: Header, payload: &[u8]) -> bool {
+        // SAFETY: whatever the kernel leaves is copied before this returns.
+        let taken = unsafe { self.lend(to, header, payload) };
+        if taken && payload.len() >= UNCOPIED {
+            self.links.entry(to).and_modify(|link| link.outbox.repay());
+        }
+        taken
+    }
+
+    unsafe fn lend(&mut self, to: Peer, header: Header, payload: &[u8]) -> bool {
+        self.take(to, |outbox| match payload.len() {
+            len @ ..UNCOPIED => outbox.push(header, len).copy_from_slice(payload),
+            // SAFETY: the caller makes the same promise.
+            _ => unsafe { outbox.push_loan(header, payload) },
+        })
+    }
+
+    fn borrows(&self, to: Peer) -> bool {
+        self.links.get(&to).is_some_and(|link| link.outbox.borrows())
+    }
+
+    fn poll(&mut self, receiver: &mut dyn Receiver) -> bool {
+        self.turn += 1;
+        let mut moved = self.switchboard.news.has_mail() && self.read_news(receiver);
+        if !self.unsent.is_empty() {
+            moved |= self.flush();
+        }
+        let crowded = !(1..HOT_PEERS).contains(&self.hot.len());
+        for at in (0..self.hot.len()).rev() {
+            moved |= self.attend(self.hot[at], receiver);
+        }
+        if self.open > self.hot.len() && (crowded || self.turn.is_multiple_of(COLD_POLLS)) {
+            moved |= self.attend_cold(receiver);
+        }
+        moved
+    }
+
+    fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    fn before_sleep(&mut self) -> Option<BorrowedFd<'_>> {
+        if self.flush() || self.hot.iter().any(|peer| self.links[peer].inbox.is_refused()) {
+            return None;
+        }
+        for peer in self.hot.drain(..).chain(self.unsent.iter().copied()) {
+            watch(self.links.get_mut(&peer)?, true, &self.epoll, &self.switchboard);
+        }
+        Some(self.epoll.as_fd())
+    }
+
+    fn close(&mut self) {
+        self.links.values_mut().for_each(|link| link.inbox.leave_landing());
+        // The door stays open meanwhile, since the connection that these frames await may come through it.
+        while !self.unsent.is_empty() {
+            self.nap();
+            self.poll(&mut Discard);
+        }
+        self.door.shut();
+        self.switchboard.finish_calls();
+        self.poll(&mut Discard);
+        for link in self.links.values_mut().filter(|link| matches!(link.state, State::Open(..))) {
+            link.outbox.push(wire::FAREWELL, 0);
+            self.unsent.push(link.peer);
+        }
+        // Closing a socket with unread input resets it, and throws away whatever its peer has not acknowledged.
+        loop {
+            self.poll(&mut Discard);
+            let mut settled = self.unsent.is_empty();
+            for link in self.links.values().filter(|link| link.outbox.is_empty()) {
+                if let State::Open(stream, _) = &link.state {
+                    _ = stream.shutdown(Shutdown::Write);
+                    // The last byte counted is the end of the stream itself, whose acknowledgement may be slow.
+                    settled &= socket::unacknowledged(stream) <= 1;
+                }
+            }
+            if settled {
+                break;
+            }
+            self.nap();
+        }
+        self.links.keys().copied().collect::<Vec<_>>().into_iter().for_each(|peer| self.end(peer));
+    }
+}
+
+impl Tcp {
+    /// Has `push` add a frame to the peer's outbox, unless that is full.
+    #[inline]
+    fn take(&mut self, to: Peer, push: impl FnOnce(&mut Outbox)) -> bool {
+        let link = self.links.entry(to).or_insert_with(|| {
+            self.switchboard.call(to);
+            Link::new(to)
+        });
+        if matches!(link.state, State::Ended) {
+            // The core has been told of a loss, or the peer has finalized and wants nothing more.
+            push(&mut Outbox::default());
+            return true;
+        }
+        if link.outbox.is_full() {
+            return false;
+        }
+        let listed = !link.outbox.is_empty();
+        push(&mut link.outbox);
+        link.flush_or_hold(self.turn);
+        match (listed, link.outbox.is_empty()) {
+            (false, false) => self.unsent.push(to),
+            (true, true) => self.unsent.retain(|&peer| peer != to),
+            _ => {}
+        }
+        true
+    }
+
+    /// Writes what was held back. A jammed link that is cold waits for epoll to say that it has room.
+    fn flush(&mut self) -> bool {
+        let mut moved = false;
+        self.unsent.retain(|peer| {
+            let Some(link) = self.links.get_mut(peer) else { return false };
+            let hot = self.hot.contains(peer);
+            if (hot || !link.jammed) && link.flush() {
+                (moved, link.last_active) = (true, self.turn);
+            }
+            watch(link, !hot, &self.epoll, &self.switchboard);
+            !link.outbox.is_empty()
+        });
+        moved
+    }
+
+    fn attend_cold(&mut self, receiver: &mut dyn Receiver) -> bool {
+        let mut events = [MaybeUninit::uninit(); 64];
+        let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default())) else { return false };
+        let mut moved = false;
+        for event in events.iter().filter(|event| event.data.u64() != BELL) {
+            let peer = Peer(event.data.u64() as u32);
+            if self.links.get_mut(&peer).is_some_and(Link::flush) {
+                moved = true;
+                self.unsent.retain(|other| *other != peer || self.links[other].jammed);
+            }
+            moved |= self.attend(peer, receiver);
+        }
+        moved
+    }
+
+    /// Reads from one peer, and settles whether it is hot.
+    fn attend(&mut self, peer: Peer, receiver: &mut dyn Receiver) -> bool {
+        let Some(link) = self.links.get_mut(&peer) else { return false };
+        let State::Open(stream, place) = &link.state else { return false };
+        let moved = match link.inbox.poll(stream, peer, receiver) {
+            Ok(moved) => moved,
+            Err(end) => {
+                if let End::Fault(what) = end {
+                    receiver.lost(peer, &format!("the connection to {place} {what}"));
+                }
+                self.end(peer);
+                return true;
+            }
+        };
+        if moved {
+            link.last_active = self.turn;
+        }
+        let was_hot = self.hot.contains(&peer);
+        let lively = self.turn - link.last_active < HOT_POLLS && (was_hot || self.hot.len() < HOT_PEERS);
+        // Epoll knows nothing of a refused frame, so only a hot peer has it offered again.
+        let hot = lively || link.inbox.is_refused();
+        if hot && !was_hot {
+            self.hot.push(peer);
+        } else if !hot {
+            self.hot.retain(|&other| other != peer);
+            link.inbox.shrink();
+            link.outbox.shrink();
+        }
+        watch(link, !hot, &self.epoll, &self.switchboard);
+        moved
+    }
+
+    #[cold]
+    fn read_news(&mut self, receiver: &mut dyn Receiver) -> bool {
+        for news in self.switchboard.news.collect() {
+            match news {
+                News::Connected(peer, stream, place) => {
+                    let link = self.links.entry(peer).or_insert_with(|| Link::new(peer));
+                    if matches!(link.state, State::Connecting) {
+                        (link.state, link.last_active) = (State::Open(stream, place), self.turn);
+                        self.open += 1;
+                        self.attend(peer, receiver);
+                    }
+                }
+                News::Lost(peer, why) => {
+                    self.end(peer);
+                    receiver.lost(peer, &why);
+                }
+            }
+        }
+        true
+    }
+
+    fn end(&mut self, peer: Peer) {
+        let link = self.links.entry(peer).or_insert_with(|| Link::new(peer));
+        self.open -= usize::from(matches!(link.state, State::Open(..)));
+        link.end(&self.epoll);
+        self.hot.retain(|&other| other != peer);
+        self.unsent.retain(|&other| other != peer);
+    }
+
+    /// Sleeps until there is work, or for a moment: an acknowledgement wakes nobody.
+    fn nap(&mut self) {
+        if let Some(fd) = self.before_sleep() {
+            background::wait(&mut [PollFd::new(&fd, PollFlags::IN)], Duration::from_millis(1));
+        }
+    }
+}
+
+#[inline]
+fn watch(link: &mut Link, on: bool, epoll: &OwnedFd, switchboard: &Switchboard) {
+    if let Err(error) = link.watch(epoll, on) {
+        switchboard.news.post(News::Lost(link.peer, format!("epoll cannot watch its connection: {error}")));
+    }
+}

@@ -1,0 +1,143 @@
+//! Makes exactly one connection to each peer, and watches over it, off the rank's own thread.
+
+use std::collections::HashSet;
+use std::io;
+use std::net::TcpStream;
+use std::sync::{Arc, Condvar, Mutex, RwLock, Weak};
+use std::time::Duration;
+
+use super::door::Resident;
+use super::{Address, dial, socket};
+use crate::background::{Errands, Mailbox};
+use crate::directory::locked;
+use crate::{Directory, Name, Peer};
+
+pub enum News {
+    /// With the peer's host and IP address, for messages.
+    Connected(Peer, Arc<TcpStream>, String),
+    Lost(Peer, String),
+}
+
+pub struct Switchboard {
+    pub news: Mailbox<News>,
+    directory: Arc<Directory>,
+    timeout: Duration,
+    errands: Errands,
+    /// The peers whose connection is settled.
+    claimed: Mutex<HashSet<Peer>>,
+    claim_made: Condvar,
+    /// Held for reading by a call from when it makes its offer until it has posted its news.
+    concluding: RwLock<()>,
+    watched: Mutex<Vec<(Peer, Weak<TcpStream>, String)>>,
+}
+
+impl Switchboard {
+    pub fn new(directory: Arc<Directory>, timeout: Duration) -> io::Result<Arc<Self>> {
+        let (errands, claimed, claim_made, concluding, watched) = Default::default();
+        Ok(Arc::new(Self {
+            news: Mailbox::new()?,
+            directory,
+            timeout,
+            errands,
+            claimed,
+            claim_made,
+            concluding,
+            watched,
+        }))
+    }
+
+    /// Starts to connect to `peer`. The outcome arrives as news.
+    pub fn call(self: &Arc<Self>, peer: Peer) {
+        let this = self.clone();
+        let errand = move || this.connect(peer).unwrap_or_else(|why| this.news.post(News::Lost(peer, why)));
+        if let Err(error) = self.errands.run(errand) {
+            self.news.post(News::Lost(peer, format!("cannot start a thread to connect: {error}")));
+        }
+    }
+
+    /// Waits for the calls that are in their last step, so that each peer that has a connection hears a farewell.
+    pub fn finish_calls(&self) {
+        drop(self.concluding.write());
+    }
+
+    /// When both ends call at once, the one with the lower name decides: it keeps the first connection proved to it.
+    fn connect(&self, peer: Peer) -> Result<(), String> {
+        if locked(&self.claimed).contains(&peer) {
+            return Ok(());
+        }
+        let contact = self.directory.contact(peer).map_err(|why| format!("its address is unknown: {why}"))?;
+        let (me, address) = (self.directory.me(), contact.address.parse::<Address>()?);
+        let (mut chosen, mut offer) = (false, None);
+        let outcome = dial(me, &address, contact.key, self.timeout, || {
+            offer = Some(self.concluding.read());
+            let decides = me < self.directory.name(peer);
+            chosen = decides && self.claim(peer);
+            chosen || !decides
+        });
+        match outcome {
+            Ok(Some(stream)) => {
+                self.claim(peer);
+                self.hand_over(peer, &address.host, stream);
+                Ok(())
+            }
+            Err(_) if !chosen && locked(&self.claimed).contains(&peer) => Ok(()),
+            Err(why) => Err(why),
+            Ok(None) => {
+                drop(offer);
+                let settled = !chosen && self.await_claim(peer);
+                settled
+                    .then_some(())
+                    .ok_or_else(|| format!("host {} declined a connection and made none", address.host))
+            }
+        }
+    }
+
+    fn claim(&self, peer: Peer) -> bool {
+        let first = locked(&self.claimed).insert(peer);
+        self.claim_made.notify_all();
+        first
+    }
+
+    fn await_claim(&self, peer: Peer) -> bool {
+        let waited =
+            self.claim_made.wait_timeout_while(locked(&self.claimed), self.timeout, |set| !set.contains(&peer));
+        waited.is_ok_and(|(claimed, _)| claimed.contains(&peer))
+    }
+
+    fn hand_over(&self, peer: Peer, host: &str, stream: TcpStream) {
+        // Only a connection that is already broken can refuse, and its first read will say how.
+        _ = socket::tune(&stream, self.timeout);
+        let ip = stream.peer_addr().map_or_else(|error| error.to_string(), |it| it.ip().to_canonical().to_string());
+        let (stream, place) = (Arc::new(stream), format!("host {host} ({ip})"));
+        locked(&self.watched).push((peer, Arc::downgrade(&stream), place.clone()));
+        self.news.post(News::Connected(peer, stream, place));
+    }
+}
+
+/// The switchboard as its door sees it.
+pub struct Reception(pub Arc<Switchboard>);
+
+impl Resident for Reception {
+    fn wants(&self, caller: Name) -> bool {
+        self.0.directory.peer(caller).is_some_and(|peer| self.0.claim(peer))
+    }
+
+    fn welcome(&self, caller: Name, host: &str, stream: TcpStream) {
+        if let Some(peer) = self.0.directory.peer(caller) {
+            self.0.hand_over(peer, host, stream);
+        }
+    }
+
+    fn tick(&self) {
+        let timeout = self.0.timeout;
+        locked(&self.0.watched).retain(|(peer, stream, place)| {
+            let Some(stream) = stream.upgrade() else { return false };
+            let alive = socket::silence(&stream) < timeout;
+            if !alive {
+                let what = format!("{place} has been silent for {timeout:?}: it is down, or the link is cut");
+                self.0.news.post(News::Lost(*peer, what));
+            }
+            alive
+        });
+    }
+}
