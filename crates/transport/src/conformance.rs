@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 
+use crate::ofi::{Choice, Ofi};
 use crate::sim::{Model, Simulator};
 use crate::tcp::{Settings, Tcp};
 use crate::{Directory, Frame, Header, Name, Network, Peer, Receiver, background};
@@ -30,6 +31,7 @@ macro_rules! suite {
 }
 
 suite!(tcp + a_sleeper_is_woken + closing_loses_nothing + a_crash_is_reported);
+suite!(ofi + a_sleeper_is_woken + closing_loses_nothing);
 suite!(sim + closing_loses_nothing + a_crash_is_reported);
 
 type Make = fn(u32) -> Cluster;
@@ -129,6 +131,11 @@ pub struct Cluster {
 impl Cluster {
     pub fn tcp(size: u32) -> Self {
         Self::published(size, |directory| Box::new(Tcp::open(directory, &loopback()).unwrap()))
+    }
+
+    fn ofi(size: u32) -> Self {
+        let choice = Choice { fast_only: false, domains: vec!["lo".into()] };
+        Self::published(size, |directory| Box::new(Ofi::open(directory, &choice, PATIENCE).unwrap()))
     }
 
     fn sim(size: u32) -> Self {

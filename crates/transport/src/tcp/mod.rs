@@ -25,6 +25,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, epoll};
 
+pub(crate) use self::address::this_host;
 pub use self::address::{Address, Settings};
 pub use self::dial::dial;
 pub use self::door::{Door, Resident};

@@ -1,0 +1,162 @@
+//! Loads libfabric and finds a provider with reliable datagrams and remote reads.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
+
+use super::sys;
+
+/// The providers that drive hardware made for the purpose, as their names begin.
+const FAST: [&str; 7] = ["cxi", "efa", "verbs;ofi_rxm", "opx", "psm2", "psm3", "gni"];
+
+/// Which provider will do. `FI_PROVIDER` narrows the field first.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    /// Whether to refuse one that only wraps sockets.
+    pub fast_only: bool,
+    /// The domains (interfaces or adapters) to prefer, by name.
+    pub domains: Vec<String>,
+}
+
+/// One entry of the list that libfabric offers.
+pub struct Provider {
+    list: NonNull<sys::Info>,
+    pub info: *mut sys::Info,
+    pub library: &'static Library,
+}
+
+impl Provider {
+    pub fn find(choice: &Choice) -> Result<Self, String> {
+        let library = Library::load()?;
+        let mut list = ptr::null_mut();
+        // SAFETY: a copy of no information is a zeroed one, with every attribute structure allocated.
+        let code = unsafe {
+            let hints = (library.dupinfo)(ptr::null()).as_mut().ok_or("libfabric is out of memory")?;
+            hints.caps = sys::MSG | sys::RMA | sys::SEND | sys::RECV | sys::READ | sys::REMOTE_READ | sys::REMOTE_COMM;
+            hints.mode = sys::MODE_CONTEXT | sys::MODE_CONTEXT2;
+            (*hints.ep_attr).kind = sys::EP_RDM;
+            let domain = &mut *hints.domain_attr;
+            domain.threading = sys::THREAD_DOMAIN;
+            domain.resource_mgmt = sys::RM_ENABLED;
+            domain.mr_mode =
+                sys::MR_LOCAL | sys::MR_VIRT_ADDR | sys::MR_ALLOCATED | sys::MR_PROV_KEY | sys::MR_ENDPOINT;
+            let code = (library.getinfo)(sys::API_VERSION, ptr::null(), ptr::null(), 0, hints, &mut list);
+            (library.freeinfo)(hints);
+            code
+        };
+        let list = NonNull::new(list).ok_or_else(|| {
+            let asked =
+                std::env::var("FI_PROVIDER").map_or(String::new(), |name| format!(" (FI_PROVIDER is {name:?})"));
+            format!("no provider has reliable datagrams and remote reads{asked}: {}", library.explain(code as isize))
+        })?;
+        let mut provider = Self { list, info: list.as_ptr(), library };
+        let mut offers = Vec::new();
+        while !provider.info.is_null() {
+            let fast = FAST.iter().any(|name| provider.name().starts_with(name));
+            if fast || !choice.fast_only {
+                offers.push(((!fast, !choice.domains.contains(&provider.domain())), provider.info));
+            }
+            // SAFETY: the entry is part of the list.
+            provider.info = unsafe { (*provider.info).next };
+        }
+        provider.info = offers.into_iter().min_by_key(|offer| offer.0).ok_or("no fast provider is present")?.1;
+        Ok(provider)
+    }
+
+    pub fn name(&self) -> String {
+        // SAFETY: every entry has these attributes, and the list lives as long as `self`.
+        unsafe { text((*(*self.info).fabric_attr).prov_name) }
+    }
+
+    pub fn domain_attr(&self) -> &sys::DomainAttr {
+        // SAFETY: as above.
+        unsafe { &*(*self.info).domain_attr }
+    }
+
+    pub fn max_message(&self) -> usize {
+        // SAFETY: as above.
+        unsafe { (*(*self.info).ep_attr).max_msg_size }
+    }
+
+    pub fn max_receives(&self) -> usize {
+        // SAFETY: as above.
+        unsafe { (*(*self.info).rx_attr).size }
+    }
+
+    pub fn needs(&self, registration_mode: c_int) -> bool {
+        self.domain_attr().mr_mode & registration_mode != 0
+    }
+
+    fn domain(&self) -> String {
+        // SAFETY: the name is null or a string.
+        unsafe { text(self.domain_attr().name) }
+    }
+}
+
+impl Drop for Provider {
+    fn drop(&mut self) {
+        // SAFETY: the list came from `fi_getinfo`.
+        unsafe { (self.library.freeinfo)(self.list.as_ptr()) }
+    }
+}
+
+/// The few functions that libfabric exports. It stays loaded, since providers leave exit handlers behind.
+pub struct Library {
+    getinfo: sys::GetInfo,
+    dupinfo: sys::DupInfo,
+    freeinfo: sys::FreeInfo,
+    pub fabric: sys::OpenFabric,
+    strerror: sys::StrError,
+    _handle: libloading::Library,
+}
+
+impl Library {
+    /// The meaning of an error number of either sign.
+    pub fn explain(&self, code: isize) -> String {
+        // SAFETY: it returns a static string for any number.
+        unsafe { text((self.strerror)(code.unsigned_abs() as c_int)) }
+    }
+
+    fn load() -> Result<&'static Self, String> {
+        static LIBRARY: OnceLock<Result<Library, libloading::Error>> = OnceLock::new();
+        // SAFETY: the types are those of libfabric's header, and the handle is kept with the functions.
+        let loaded = LIBRARY.get_or_init(|| unsafe {
+            let handle = keeping_signal_handlers(|| libloading::Library::new("libfabric.so.1"))?;
+            Ok(Self {
+                getinfo: *handle.get(b"fi_getinfo")?,
+                dupinfo: *handle.get(b"fi_dupinfo")?,
+                freeinfo: *handle.get(b"fi_freeinfo")?,
+                fabric: *handle.get(b"fi_fabric")?,
+                strerror: *handle.get(b"fi_strerror")?,
+                _handle: handle,
+            })
+        });
+        loaded.as_ref().map_err(ToString::to_string)
+    }
+}
+
+/// The PSM libraries, which libfabric may depend on, take over these signals as they load.
+fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
+    let handlers =
+        [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGABRT, libc::SIGINT, libc::SIGTERM].map(|signal| {
+            // SAFETY: the structure is plain data, which the call fills.
+            unsafe {
+                let mut action = std::mem::zeroed();
+                libc::sigaction(signal, ptr::null(), &mut action);
+                (signal, action)
+            }
+        });
+    let loaded = load();
+    for (signal, action) in handlers {
+        // SAFETY: this puts back what was there.
+        unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
+    }
+    loaded
+}
+
+/// # Safety
+/// The pointer must be null or point to a C string.
+unsafe fn text(string: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    if string.is_null() { String::new() } else { unsafe { CStr::from_ptr(string) }.to_string_lossy().into() }
+}
