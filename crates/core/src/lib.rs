@@ -3,6 +3,7 @@
 pub mod error;
 pub mod group;
 pub mod info;
+pub mod network;
 pub mod topology;
 
 pub use error::{Class, Error, Result};

@@ -1,0 +1,72 @@
+//! Chooses the network that a job needs, opens it, and publishes this rank's address.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferry_boot::Job;
+use ferry_params::Params;
+use ferry_transport::ofi::{self, Ofi};
+use ferry_transport::tcp::{self, Tcp};
+use ferry_transport::{Directory, Name, Network};
+
+use crate::{Result, ensure, error};
+
+const ADDRESS_KEY: &str = "network";
+
+/// Opens the network, unless shared memory reaches every rank.
+///
+/// libfabric is used when it is the only one allowed, or when a job spans hosts and a fast provider is there.
+pub fn open(job: &Arc<Job>, params: &Params) -> Result<Option<Box<dyn Network>>> {
+    let spans_hosts = job.host_count() > 1;
+    if job.size() == 1 || (!spans_hosts && params.allows_shm()) {
+        return Ok(None);
+    }
+    let (tcp, ofi) = (params.allows_tcp(), params.allows_ofi());
+    ensure!(tcp || ofi, Other, "the {} ranks cannot all reach each other: btl allows neither tcp nor ofi", job.size());
+
+    let fabric = (ofi && (!tcp || (spans_hosts && ofi::has_adapter()))).then(|| open_ofi(job, params));
+    let (kind, network) = match fabric {
+        Some(Ok(network)) => ("ofi", network),
+        Some(Err(error)) if !tcp => return Err(error),
+        _ => ("tcp", open_tcp(directory(job, "tcp"), params)?),
+    };
+    let published = job.publish(ADDRESS_KEY, format!("{kind} {}", network.address()).as_bytes());
+    published.map_err(|cause| error!(Other, "cannot publish this rank's address: {cause}"))?;
+    Ok(Some(network))
+}
+
+pub(crate) fn open_tcp(directory: Arc<Directory>, params: &Params) -> Result<Box<dyn Network>> {
+    let tcp = Tcp::open(directory, &tcp_settings(params));
+    Ok(Box::new(tcp.map_err(|cause| error!(Other, "cannot listen for TCP connections: {cause}"))?))
+}
+
+pub(crate) fn tcp_settings(params: &Params) -> tcp::Settings {
+    tcp::Settings {
+        include: params.btl_tcp_if_include.clone(),
+        exclude: params.btl_tcp_if_exclude.clone(),
+        ports: Some(params.tcp_ports()).filter(|ports| *ports.start() != 0),
+        timeout: Duration::from_secs(params.host_timeout.max(1).into()),
+    }
+}
+
+fn open_ofi(job: &Arc<Job>, params: &Params) -> Result<Box<dyn Network>> {
+    let tcp::Settings { include: mut domains, timeout, .. } = tcp_settings(params);
+    if domains.is_empty() && job.host_count() == 1 {
+        domains.push("lo".into());
+    }
+    let ofi = Ofi::open(directory(job, "ofi"), &ofi::Choice { fast_only: params.allows_tcp(), domains }, timeout);
+    Ok(Box::new(ofi.map_err(|cause| error!(Other, "cannot use libfabric: {cause}"))?))
+}
+
+/// The job's ranks, as a network of this kind finds them.
+fn directory(job: &Arc<Job>, kind: &'static str) -> Arc<Directory> {
+    let board = job.clone();
+    let lookup = move |rank| {
+        let published = board.lookup(rank, ADDRESS_KEY).map_err(|cause| cause.to_string())?;
+        match String::from_utf8_lossy(&published).split_once(' ').unwrap_or_default() {
+            (theirs, address) if theirs == kind => Ok(address.into()),
+            (theirs, _) => Err(format!("its host uses {theirs} and this one uses {kind}; run with --mca btl ^ofi")),
+        }
+    };
+    Arc::new(Directory::new(Name { job: job.id(), rank: job.rank() }, job.size(), &job.secret(), Box::new(lookup)))
+}
