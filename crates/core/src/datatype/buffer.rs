@@ -1,0 +1,189 @@
+//! The user's memory, seen as a stream of packed bytes.
+
+use std::mem::MaybeUninit;
+use std::ptr::with_exposed_provenance_mut;
+use std::sync::Arc;
+
+use super::strided::{self, Runs};
+use super::{Datatype, Layout, Strip};
+use crate::{Result, ensure, error};
+
+/// `count` elements of a datatype at an address. Any range of its packed bytes can be read or written, in any order.
+#[derive(Clone, Debug, Default)]
+pub struct Buffer {
+    /// An address rather than a pointer, since displacements from `MPI_BOTTOM` reach into many allocations.
+    base: usize,
+    len: usize,
+    /// `None` when the bytes are contiguous from `base`.
+    layout: Option<Arc<Layout>>,
+}
+
+/// No data lies this close to address zero, so a displacement below it from `MPI_BOTTOM` means a null pointer.
+const FIRST_PAGE: isize = 4096;
+
+impl Buffer {
+    pub const EMPTY: Self = Self { base: 0, len: 0, layout: None };
+
+    /// # Safety
+    /// For as long as the buffer or a clone of it is used, the memory described stays valid for that use, and
+    /// nothing else writes to it, or reads what is being unpacked.
+    #[inline]
+    pub unsafe fn new(address: *const u8, count: usize, datatype: &Datatype) -> Result<Self> {
+        // The limit on the count keeps the largest predefined type, of 32 bytes, from overflowing.
+        if let Some(named) = datatype.as_named()
+            && named.size() == named.extent()
+            && count <= isize::MAX as usize / 32
+            && !address.is_null()
+        {
+            return Ok(Self { base: address.expose_provenance(), len: count * named.size(), layout: None });
+        }
+        // SAFETY: the caller's promise.
+        unsafe { Self::of_any_type(address, count, datatype) }
+    }
+
+    /// # Safety
+    /// As for [`Buffer::new`].
+    #[inline]
+    pub unsafe fn from_raw(address: *mut u8, len: usize) -> Self {
+        Self { base: address.expose_provenance(), len, layout: None }
+    }
+
+    /// # Safety
+    /// As for [`Buffer::new`].
+    pub unsafe fn with_layout(address: *const u8, count: usize, layout: &Arc<Layout>) -> Result<Self> {
+        let len = layout.size().checked_mul(count).filter(|&len| len <= isize::MAX as usize);
+        let (Some(len), Some(span)) = (len, layout.span(count)) else {
+            let (size, extent) = (layout.size(), layout.extent());
+            return Err(error!(Count, "{count} elements of size {size} and extent {extent} overflow an address"));
+        };
+        let is_absolute = len == 0 || layout.bounds.start >= FIRST_PAGE;
+        ensure!(!address.is_null() || is_absolute, Buffer, "the buffer for {len} bytes is a null pointer");
+        let base = address.expose_provenance();
+        Ok(if layout.is_contiguous(count) {
+            Self { base: base.wrapping_add_signed(span.start), len, layout: None }
+        } else {
+            Self { base, len, layout: Some(layout.clone()) }
+        })
+    }
+
+    /// The number of packed bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Where the bytes start, if they are all in a row. An empty buffer's address may be null.
+    #[inline]
+    pub fn contiguous(&self) -> Option<*mut u8> {
+        self.layout.is_none().then(|| self.at(0))
+    }
+
+    /// Fills `into` with the packed bytes from `offset` on.
+    #[inline]
+    pub fn pack(&self, offset: usize, into: &mut [u8]) {
+        // SAFETY: the slice is writable.
+        unsafe { self.transfer::<true>(offset, into.as_mut_ptr(), into.len()) }
+    }
+
+    /// Stores `from` as the packed bytes from `offset` on.
+    #[inline]
+    pub fn unpack(&self, offset: usize, from: &[u8]) {
+        // SAFETY: the slice is readable, and unpacking does not write to it.
+        unsafe { self.transfer::<false>(offset, from.as_ptr().cast_mut(), from.len()) }
+    }
+
+    /// All of the packed bytes.
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.len];
+        self.pack(0, &mut bytes);
+        bytes
+    }
+
+    /// Copies as many packed bytes as both buffers have.
+    #[inline]
+    pub fn copy_from(&self, source: &Self) {
+        let len = self.len.min(source.len);
+        // SAFETY: a contiguous buffer has `len` valid bytes, by the promise that made it.
+        unsafe {
+            match (source.contiguous(), self.contiguous()) {
+                (Some(from), Some(to)) => to.copy_from(from, len),
+                (Some(from), None) => self.transfer::<false>(0, from, len),
+                (None, Some(to)) => source.transfer::<true>(0, to, len),
+                (None, None) => self.copy_in_pieces(source, len),
+            }
+        }
+    }
+
+    /// Visits, in order, the address and length of each run that holds a part of `offset..offset + len`.
+    pub fn runs(&self, offset: usize, len: usize, mut visit: impl FnMut(*mut u8, usize)) {
+        self.check_range(offset, len);
+        match &self.layout {
+            Some(layout) => layout.runs(offset, len, |displacement, len| visit(self.at(displacement), len)),
+            None if len > 0 => visit(self.at(offset as isize), len),
+            None => {}
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn of_any_type(address: *const u8, count: usize, datatype: &Datatype) -> Result<Self> {
+        if count == 0 && datatype.is_committed() {
+            return Ok(Self::EMPTY);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { Self::with_layout(address, count, datatype.layout()?) }
+    }
+
+    #[inline]
+    fn at(&self, displacement: isize) -> *mut u8 {
+        with_exposed_provenance_mut(self.base.wrapping_add_signed(displacement))
+    }
+
+    #[inline]
+    fn check_range(&self, offset: usize, len: usize) {
+        assert!(len <= self.len && offset <= self.len - len, "a transfer reaches past the end of its buffer");
+    }
+
+    /// Moves `len` bytes to `packed` if `PACK`, and from it otherwise.
+    #[inline]
+    unsafe fn transfer<const PACK: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
+        self.check_range(offset, len);
+        // SAFETY: the range lies in the buffer, and the caller vouches for `packed`.
+        unsafe {
+            match &self.layout {
+                None if PACK => packed.copy_from_nonoverlapping(self.at(offset as isize), len),
+                None => packed.copy_to_nonoverlapping(self.at(offset as isize), len),
+                Some(layout) => self.transfer_strips::<PACK>(layout, offset, packed, len),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn transfer_strips<const PACK: bool>(&self, layout: &Layout, offset: usize, packed: *mut u8, len: usize) {
+        layout.walk::<true>(offset, len, |strip: Strip| {
+            let memory = Runs { first: self.at(strip.displacement), stride: strip.stride };
+            let stream = Runs { first: packed.wrapping_add(strip.packed), stride: strip.packed_stride as isize };
+            let (from, to) = if PACK { (memory, stream) } else { (stream, memory) };
+            // SAFETY: the walk keeps to the buffer's own bytes and to the `len` bytes at `packed`.
+            unsafe { strided::copy(from, to, strip.len, strip.count) }
+        });
+    }
+
+    #[inline(never)]
+    fn copy_in_pieces(&self, source: &Self, len: usize) {
+        const PIECE: usize = 8 << 10;
+        let mut piece = MaybeUninit::<[u8; PIECE]>::uninit();
+        for offset in (0..len).step_by(PIECE) {
+            let (piece, len) = (piece.as_mut_ptr().cast(), PIECE.min(len - offset));
+            // SAFETY: the piece holds `len` bytes, which are written before they are read.
+            unsafe {
+                source.transfer::<true>(offset, piece, len);
+                self.transfer::<false>(offset, piece, len);
+            }
+        }
+    }
+}
