@@ -1,0 +1,6 @@
+//! Datatypes and operations, held to naive versions of themselves.
+
+mod examples;
+mod naive;
+mod operations;
+mod properties;
