@@ -59,6 +59,11 @@ pub enum Request {
     UnpublishName {
         service: String,
     },
+    /// In place of `Hello`, to a launcher that this process started in order to spawn. Answered by `Done`.
+    Adopt {
+        version: u32,
+        secret: [u8; 32],
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,0 +1,31 @@
+//! The libraries that Ferry stands in for. The auditor and `mpirun` both compile this file.
+
+/// Tells the auditor where the prefix's `lib` directory is.
+pub const DIRECTORY_VARIABLE: &str = "FERRY_LIBRARY_DIRECTORY";
+
+/// For each ABI, its directory below `lib` and its libraries.
+pub const STAND_INS: &[(&str, &[&str])] = &[
+    ("", &["libmpi_abi.so", "libmpi_abi.so.0", "libmpi_abi.so.1"]),
+    (
+        "/ferry/openmpi",
+        &[
+            "libmpi.so",
+            "libmpi.so.40",
+            "libmpi_cxx.so.40",
+            "libmpi_mpifh.so.40",
+            "libmpi_usempi_ignore_tkr.so.40",
+            "libmpi_usempif08.so.40",
+        ],
+    ),
+    (
+        "/ferry/mpich",
+        &[
+            "libmpi.so.12",
+            "libmpich.so.12",
+            "libmpichcxx.so.12",
+            "libmpichfort.so.12",
+            "libmpicxx.so.12",
+            "libmpifort.so.12",
+        ],
+    ),
+];

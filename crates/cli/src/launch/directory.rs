@@ -1,0 +1,58 @@
+//! What ranks publish for each other: their addresses, and the names of services.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use ferry_boot::protocol::Reply;
+
+use crate::node::RankId;
+
+/// Who published, in which of its runs, and under what name.
+pub type Key = (RankId, u32, String);
+
+#[derive(Default)]
+pub struct Directory {
+    values: HashMap<Key, Vec<u8>>,
+    waiters: HashMap<Key, Vec<RankId>>,
+    ports: HashMap<String, String>,
+}
+
+impl Directory {
+    /// Returns the ranks that were waiting for the value.
+    pub fn publish(&mut self, key: Key, value: Vec<u8>) -> Vec<RankId> {
+        let waiters = self.waiters.remove(&key).unwrap_or_default();
+        self.values.insert(key, value);
+        waiters
+    }
+
+    /// If there is no value yet, the asker waits for it.
+    pub fn lookup(&mut self, key: Key, asker: RankId) -> Option<Vec<u8>> {
+        let value = self.values.get(&key).cloned();
+        if value.is_none() {
+            self.waiters.entry(key).or_default().push(asker);
+        }
+        value
+    }
+
+    pub fn publish_name(&mut self, service: String, port: String) -> Reply {
+        match self.ports.entry(service) {
+            Entry::Occupied(taken) => Reply::Refused(format!("the service {:?} is already published", taken.key())),
+            Entry::Vacant(free) => {
+                free.insert(port);
+                Reply::Done
+            }
+        }
+    }
+
+    pub fn lookup_name(&self, service: &str) -> Reply {
+        self.ports.get(service).map_or_else(|| unknown(service), |port| Reply::Value(port.clone().into()))
+    }
+
+    pub fn unpublish_name(&mut self, service: &str) -> Reply {
+        self.ports.remove(service).map_or_else(|| unknown(service), |_| Reply::Done)
+    }
+}
+
+fn unknown(service: &str) -> Reply {
+    Reply::Refused(format!("no job of this mpirun has published the service {service:?}"))
+}

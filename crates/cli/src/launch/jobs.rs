@@ -1,0 +1,230 @@
+//! The launcher's jobs, the first and those spawned: starting them, and the state of each rank.
+
+use std::collections::HashMap;
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::ops::{Index, IndexMut};
+
+use anyhow::{Context, Result, ensure};
+use ferry_boot::protocol::Description;
+use ferry_boot::{App, Layout, Spawned};
+
+use super::input::Forwarder;
+use super::tree::Tree;
+use crate::mpirun::{Hosts, Mapping, Options, Program, Spot, place};
+use crate::node::{Assignment, Binding, Input, Launch, RankId, RankOrder};
+
+/// How the names of variables start that describe a host or a login, and so are not passed to other hosts.
+const LOCAL_VARIABLES: [&str; 8] =
+    ["HOSTNAME", "SSH_", "XDG_RUNTIME_DIR", "XDG_SESSION_", "SLURMD_", "SLURM_NODEID", "SLURM_STEP", "SLURM_TOPOLOGY"];
+
+pub struct Jobs {
+    options: Options,
+    secret: [u8; 32],
+    universe_size: u32,
+    all: Vec<Job>,
+    running: usize,
+}
+
+pub struct Rank {
+    pub host: usize,
+    pub phase: Phase,
+    /// Which of the MPI programs that it has run is the latest.
+    pub run: u32,
+    running: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Started,
+    Joined,
+    Finalized,
+}
+
+#[derive(Default)]
+struct Job {
+    id: u64,
+    ranks: Vec<Rank>,
+    /// The rank that waits to hear that this job has started.
+    spawner: Option<RankId>,
+    hosts_starting: usize,
+    /// It could not be started in full, so how its ranks end is of no interest.
+    cancelled: bool,
+    any_joined: bool,
+    /// A rank that ended without ever joining.
+    absentee: Option<u32>,
+}
+
+impl Jobs {
+    pub fn new(options: Options, secret: [u8; 32]) -> Self {
+        Self { options, secret, universe_size: 1, all: Vec::new(), running: 0 }
+    }
+
+    /// Returns a forwarder if standard input needs one.
+    pub fn start_first(&mut self, tree: &mut Tree) -> Result<Option<Forwarder>> {
+        let Options { programs, mapping, binding, reader, universe_size, .. } = &self.options;
+        let (spots, slots) = place(programs, &mut tree.hosts, mapping, binding)?;
+        self.universe_size = universe_size.unwrap_or(slots).max(spots.len() as u32);
+        if self.options.display_map {
+            spots
+                .iter()
+                .enumerate()
+                .for_each(|(rank, spot)| println!("rank {rank} on {}", tree.hosts.all[spot.host].name));
+        }
+        let (mut input, mut forwarder) = (None, None);
+        if let Some(rank) = *reader {
+            let host = spots.get(rank as usize).with_context(|| format!("--stdin: the job has no rank {rank}"))?.host;
+            forwarder = (host != Hosts::HERE || io::stdin().is_terminal()).then(|| Forwarder::to(host));
+            input = Some((rank, if forwarder.is_some() { Input::Forwarded } else { Input::Inherited }));
+        }
+        let apps = programs.iter().map(|program| program.app.clone()).collect();
+        let launch = self.plan(apps, &spots, binding.clone(), None)?;
+        self.start(launch, spots, input, None, tree)?;
+        Ok(forwarder)
+    }
+
+    /// A spawned job takes the free slots of the first job's hosts, unless it names its own, and is not bound.
+    pub fn spawn(&mut self, spawner: RankId, apps: Vec<App>, parent: Vec<u8>, tree: &mut Tree) -> Result<()> {
+        ensure!(!apps.is_empty() && apps.iter().all(|app| app.ranks > 0), "each program needs at least one process");
+        let first = self.options.programs.first().cloned().unwrap_or_default();
+        let with_hosts = |app: &App| match app.hosts {
+            Some(_) => Program { app: app.clone(), host_file: None },
+            None => Program {
+                app: App { hosts: first.app.hosts.clone(), ..app.clone() },
+                host_file: first.host_file.clone(),
+            },
+        };
+        let binding = Binding { off: true, only_cores: self.options.binding.only_cores.clone(), ..Binding::default() };
+        let programs: Vec<_> = apps.iter().map(with_hosts).collect();
+        let mapping = Mapping { avoid_this_host: self.options.mapping.avoid_this_host, ..Mapping::default() };
+        let (spots, _) = place(&programs, &mut tree.hosts, &mapping, &binding)?;
+        let launch = self.plan(apps, &spots, binding, Some(parent))?;
+        self.start(launch, spots, None, Some(spawner), tree)
+    }
+
+    /// Counts a process that is already running here as the first job.
+    pub fn adopt(&mut self, tree: &mut Tree) -> RankId {
+        let id = RankId { job: self.all.len() as u32, rank: 0 };
+        self.record(Job::default(), [Hosts::HERE].into_iter(), tree);
+        self.joined(id, 0);
+        id
+    }
+
+    pub fn any_running(&self) -> bool {
+        self.running > 0
+    }
+
+    /// One host has reported. Returns the spawner once its answer is known.
+    pub fn started(&mut self, job: u32, failed: bool) -> Option<(RankId, Spawned)> {
+        let job = &mut self.all[job as usize];
+        job.hosts_starting -= 1;
+        job.cancelled |= failed;
+        let spawner = job.spawner.take_if(|_| failed || job.hosts_starting == 0)?;
+        Some((spawner, Spawned { id: job.id, size: job.ranks.len() as u32 }))
+    }
+
+    pub fn joined(&mut self, id: RankId, run: u32) {
+        (self[id].phase, self[id].run) = (Phase::Joined, run);
+        self.all[id.job as usize].any_joined = true;
+    }
+
+    /// Returns whether the manner of its exit matters.
+    pub fn exited(&mut self, id: RankId, tree: &mut Tree) -> bool {
+        tree.hosts.all[self[id].host].ranks -= 1;
+        self.running -= usize::from(std::mem::take(&mut self[id].running));
+        let never_joined = self[id].phase == Phase::Started;
+        let job = &mut self.all[id.job as usize];
+        job.absentee = job.absentee.or(never_joined.then_some(id.rank));
+        !job.cancelled
+    }
+
+    /// A rank that will never join a job that others have joined.
+    pub fn absentee(&self, job: u32) -> Option<RankId> {
+        let state = &self.all[job as usize];
+        state.absentee.filter(|_| state.any_joined && !state.cancelled).map(|rank| RankId { job, rank })
+    }
+
+    /// Stops waiting for the ranks of these hosts.
+    pub fn write_off(&mut self, hosts: &[usize]) {
+        for rank in self.all.iter_mut().flat_map(|job| &mut job.ranks).filter(|rank| hosts.contains(&rank.host)) {
+            self.running -= usize::from(std::mem::take(&mut rank.running));
+        }
+    }
+
+    /// What every host is told of a new job.
+    fn plan(&self, apps: Vec<App>, spots: &[Spot], binding: Binding, parent: Option<Vec<u8>>) -> Result<Launch> {
+        let mut numbers = HashMap::new();
+        let number_in_job = |spot: &Spot| {
+            let next = numbers.len() as u32;
+            *numbers.entry(spot.host).or_insert(next)
+        };
+        let fresh = Description::new(Layout::from_hosts(&spots.iter().map(number_in_job).collect::<Vec<_>>()))?;
+        let universe_size = self.universe_size.max(fresh.universe_size);
+        Ok(Launch {
+            job: self.all.len() as u32,
+            description: Description { secret: self.secret, universe_size, parent, ..fresh },
+            apps,
+            ranks: Vec::new(),
+            directory: env::current_dir().context("the working directory is gone")?,
+            environment: self.options.environment.clone(),
+            binding,
+            terminal: io::stdout().is_terminal(),
+        })
+    }
+
+    fn start(
+        &mut self,
+        common: Launch,
+        spots: Vec<Spot>,
+        input: Option<(u32, Input)>,
+        spawner: Option<RankId>,
+        tree: &mut Tree,
+    ) -> Result<()> {
+        let layout = &common.description.layout;
+        let mut parts = vec![(Hosts::HERE, Vec::new()); layout.host_count() as usize];
+        for (rank, Spot { host, app, pin }) in (0..).zip(spots.iter().cloned()) {
+            tree.reach(host)?;
+            let input = input.filter(|&(reader, _)| reader == rank).map_or(Input::Nothing, |(_, input)| input);
+            let part = &mut parts[layout.host_of(rank) as usize];
+            part.0 = host;
+            part.1.push(Assignment { rank, app, pin, input });
+        }
+        let job = Job { id: common.description.id, spawner, hosts_starting: parts.len(), ..Job::default() };
+        self.record(job, spots.iter().map(|spot| spot.host), tree);
+        for (host, ranks) in parts {
+            let mut launch = Launch { ranks, ..common.clone() };
+            if host != Hosts::HERE {
+                launch.environment.splice(..0, portable_environment());
+            }
+            tree.send(host, RankOrder::Start(launch.into()));
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, job: Job, hosts: impl Iterator<Item = usize>, tree: &mut Tree) {
+        let ranks: Vec<_> = hosts.map(|host| Rank { host, phase: Phase::Started, run: 0, running: true }).collect();
+        ranks.iter().for_each(|rank| tree.hosts.all[rank.host].ranks += 1);
+        self.running += ranks.len();
+        self.all.push(Job { ranks, ..job });
+    }
+}
+
+impl Index<RankId> for Jobs {
+    type Output = Rank;
+
+    fn index(&self, id: RankId) -> &Rank {
+        &self.all[id.job as usize].ranks[id.rank as usize]
+    }
+}
+
+impl IndexMut<RankId> for Jobs {
+    fn index_mut(&mut self, id: RankId) -> &mut Rank {
+        &mut self.all[id.job as usize].ranks[id.rank as usize]
+    }
+}
+
+fn portable_environment() -> impl Iterator<Item = (OsString, OsString)> {
+    env::vars_os()
+        .filter(|(name, _)| !LOCAL_VARIABLES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())))
+}

@@ -1,0 +1,249 @@
+//! The head of a launch: it hears from every node, keeps the account of every rank, and decides how the job ends.
+
+mod directory;
+mod ending;
+mod input;
+mod jobs;
+mod output;
+mod tree;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use ferry_boot::protocol::{self, Reply, Request, abort_status};
+use ferry_boot::wire;
+use ferry_params::Params;
+use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGUSR1, SIGUSR2};
+
+use self::directory::Directory;
+use self::ending::{Cause, Ending};
+use self::input::Forwarder;
+use self::jobs::{Jobs, Phase};
+use self::output::Output;
+pub use self::output::Style;
+use self::tree::Tree;
+use crate::mpirun::Options;
+use crate::node::{Event, Exit, Failure, RankId, RankOrder, describe_signal};
+
+/// As Open MPI's.
+const TIMEOUT_STATUS: u8 = libc::ETIMEDOUT as u8;
+
+pub fn run(options: Options, params: Params) -> Result<ExitCode> {
+    let mut head = Head::new(options, params, protocol::random()?)?;
+    head.input = head.jobs.start_first(&mut head.tree)?;
+    head.supervise()
+}
+
+/// Becomes the launcher of a process that was started without one and now wants to spawn.
+pub fn adopt() -> Result<ExitCode> {
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let Request::Adopt { version: protocol::VERSION, secret } = wire::read(&mut &socket)? else {
+        bail!("this command and the MPI library are of different versions");
+    };
+    let mut head = Head::new(Options::default(), Params::load()?, secret)?;
+    wire::send(&socket, &Reply::Done, &[])?;
+    let id = head.jobs.adopt(&mut head.tree);
+    head.tree.node.ranks.adopt(id, socket)?;
+    head.supervise()
+}
+
+struct Head {
+    tree: Tree,
+    jobs: Jobs,
+    directory: Directory,
+    output: Output,
+    input: Option<Forwarder>,
+    ending: Ending,
+    time_limit: Option<(Instant, Duration)>,
+}
+
+impl Head {
+    fn new(mut options: Options, params: Params, secret: [u8; 32]) -> Result<Self> {
+        Ok(Self {
+            ending: Ending::new(Duration::from_secs(params.kill_delay.into())),
+            tree: Tree::new(params, options.prefix.take())?,
+            directory: Directory::default(),
+            output: Output::new(options.style.clone()),
+            input: None,
+            time_limit: options.timeout.map(|limit| (Instant::now() + limit, limit)),
+            jobs: Jobs::new(options, secret),
+        })
+    }
+
+    fn supervise(mut self) -> Result<ExitCode> {
+        let stdin = io::stdin();
+        while self.jobs.any_running() && !self.ending.has_given_up() {
+            let (wants_input, retry) = self.input.as_ref().map_or((false, None), Forwarder::interest);
+            let deadline =
+                [self.ending.deadline(), self.time_limit.map(|(end, _)| end), retry].into_iter().flatten().min();
+            let turn = self.tree.node.turn(deadline, wants_input.then(|| stdin.as_fd()))?;
+            turn.signals.into_iter().for_each(|signal| self.on_signal(signal));
+            turn.events.into_iter().for_each(|event| self.on_event(event));
+            if let Some(input) = self.input.as_mut().filter(|_| turn.input_ready) {
+                input.forward(&mut self.tree);
+            }
+            if let Some((_, limit)) = self.time_limit.take_if(|(end, _)| *end <= Instant::now()) {
+                self.fail(
+                    TIMEOUT_STATUS,
+                    format!("the job has run out of its time limit of {} s", limit.as_secs_f64()),
+                );
+            }
+            if let Some(signal) = self.ending.signal_due() {
+                self.tree.signal(None, signal);
+            }
+        }
+        let (status, messages) = self.ending.verdict();
+        messages.iter().for_each(|message| self.output.say(message));
+        self.tree.node.close();
+        Ok(status.into())
+    }
+
+    fn on_signal(&mut self, signal: i32) {
+        match signal {
+            SIGCHLD => {}
+            SIGUSR1 | SIGUSR2 | SIGCONT => self.tree.signal(None, signal),
+            SIGTSTP => {
+                self.tree.signal(None, SIGSTOP);
+                // The order has to leave before the threads that write it stop with us.
+                std::thread::sleep(Duration::from_millis(100));
+                let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);
+            }
+            _ => self.ending.interrupt(signal),
+        }
+    }
+
+    fn on_event(&mut self, event: Event) {
+        match event {
+            Event::Started { job, failure } => self.on_started(job, failure),
+            Event::Joined { id, run } => {
+                self.require_finalized(id);
+                self.jobs.joined(id, run);
+                self.require_all_to_join(id.job);
+            }
+            Event::Request(id, request) => self.on_request(id, request),
+            Event::Output(id, stream, bytes) => {
+                let host = &self.tree.hosts.all[self.jobs[id].host].name;
+                match self.output.write(id, host, stream, &bytes) {
+                    Ok(()) => {}
+                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.ending.lose_reader(),
+                    Err(error) => self.fail(1, format!("cannot write the job's output: {error}")),
+                }
+            }
+            Event::InputTaken => self.input.iter_mut().for_each(Forwarder::taken),
+            Event::Left(id) => self.require_finalized(id),
+            Event::Exited(id, exit) => self.on_exit(id, exit),
+            Event::HostLost { name, reason } => {
+                self.ending.fail(Cause::Crash, 1, format!("ferry: lost the host {name}: {reason}"));
+                let lost = self.tree.cut_off(&name);
+                self.jobs.write_off(&lost);
+            }
+            Event::Notice(text) => self.output.say(&format!("ferry: {text}")),
+        }
+    }
+
+    fn on_started(&mut self, job: u32, failure: Option<Failure>) {
+        match (self.jobs.started(job, failure.is_some()), failure) {
+            (Some((spawner, _)), Some(failure)) => {
+                self.tree.signal(Some(job), SIGKILL);
+                self.reply(spawner, Reply::Refused(failure.message));
+            }
+            (Some((spawner, spawned)), None) => self.reply(spawner, Reply::Spawned(spawned)),
+            (None, Some(Failure { status, message })) if job == 0 => self.fail(status, message),
+            (None, _) => {}
+        }
+    }
+
+    fn on_request(&mut self, id: RankId, request: Request) {
+        let run = self.jobs[id].run;
+        match request {
+            Request::Finalized => self.jobs[id].phase = Phase::Finalized,
+            Request::Resumed => self.jobs[id].phase = Phase::Joined,
+            Request::Abort { code, message } => self.ending.fail(Cause::Abort, abort_status(code), message),
+            Request::Publish { key, value } => {
+                for waiter in self.directory.publish((id, run, key), value.clone()) {
+                    self.reply(waiter, Reply::Value(value.clone()));
+                }
+            }
+            Request::Lookup { rank, key } => {
+                if let Some(value) = self.directory.lookup((RankId { rank, ..id }, run, key), id) {
+                    self.reply(id, Reply::Value(value));
+                }
+            }
+            Request::Spawn { apps, parent } => {
+                let started = match self.ending.has_begun() {
+                    true => Err(anyhow::anyhow!("the job is ending")),
+                    false => self.jobs.spawn(id, apps, parent, &mut self.tree),
+                };
+                if let Err(error) = started {
+                    self.reply(id, Reply::Refused(format!("{error:#}")));
+                }
+            }
+            Request::PublishName { service, port } => {
+                let reply = self.directory.publish_name(service, port);
+                self.reply(id, reply);
+            }
+            Request::LookupName { service } => self.reply(id, self.directory.lookup_name(&service)),
+            Request::UnpublishName { service } => {
+                let reply = self.directory.unpublish_name(&service);
+                self.reply(id, reply);
+            }
+            Request::Hello { .. } | Request::Adopt { .. } => self.reply(id, Reply::Refused("already joined".into())),
+        }
+    }
+
+    /// Once a rank has finalized, nobody waits for it, so the others may finish whatever becomes of it.
+    fn on_exit(&mut self, id: RankId, exit: Exit) {
+        if !self.jobs.exited(id, &mut self.tree) {
+            return;
+        }
+        let (who, phase) = (self.describe(id), self.jobs[id].phase);
+        let (cause, status, what) = match exit {
+            Exit::NeverStarted => return,
+            Exit::Status(0) => {
+                self.require_finalized(id);
+                return self.require_all_to_join(id.job);
+            }
+            Exit::Signal(signal) => {
+                (Cause::Crash, 128 + signal as u8, format!("was killed by {}", describe_signal(signal)))
+            }
+            Exit::Status(status) if phase == Phase::Joined => {
+                (Cause::Other, status, format!("exited with status {status} without calling MPI_Finalize"))
+            }
+            Exit::Status(status) => (Cause::Other, status, format!("exited with status {status}")),
+        };
+        match phase {
+            Phase::Finalized => self.ending.remark(status, format!("ferry: {who} {what}")),
+            _ => self.ending.fail(cause, status, format!("ferry: {who} {what}")),
+        }
+    }
+
+    fn require_finalized(&mut self, id: RankId) {
+        if self.jobs[id].phase == Phase::Joined {
+            self.fail(1, format!("{} ended without calling MPI_Finalize", self.describe(id)));
+        }
+    }
+
+    /// Programs without MPI may be launched, but not beside ranks that would wait for them.
+    fn require_all_to_join(&mut self, job: u32) {
+        if let Some(id) = self.jobs.absentee(job) {
+            self.fail(1, format!("{} ended without calling MPI_Init, which other ranks did call", self.describe(id)));
+        }
+    }
+
+    fn fail(&mut self, status: u8, message: String) {
+        self.ending.fail(Cause::Other, status, format!("ferry: {message}"));
+    }
+
+    fn reply(&mut self, id: RankId, reply: Reply) {
+        self.tree.send(self.jobs[id].host, RankOrder::Reply(id, reply));
+    }
+
+    fn describe(&self, id: RankId) -> String {
+        let job = if id.job == 0 { String::new() } else { format!(" of spawned job {}", id.job) };
+        format!("rank {}{job} on {}", id.rank, self.tree.hosts.all[self.jobs[id].host].name)
+    }
+}

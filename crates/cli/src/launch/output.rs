@@ -1,0 +1,129 @@
+//! Where the ranks' output goes, and how it is labelled.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+use crate::node::{RankId, Stream};
+
+/// In a pattern `%r` is the rank, `%h` its host, `%j` its job counted from 1, and `%s` the stream.
+#[derive(Clone, Default)]
+pub struct Style {
+    /// The pattern that starts each line.
+    pub label: String,
+    pub timestamps: bool,
+    /// Standard error is treated as standard output.
+    pub merged: bool,
+    /// For each stream, the pattern of the file that takes it.
+    pub files: [Option<String>; 2],
+    /// What goes to a file is also shown.
+    copied: bool,
+}
+
+pub struct Output {
+    style: Style,
+    files: HashMap<PathBuf, File>,
+    /// For each stream, the rank whose line is unfinished there.
+    open_line: [Option<RankId>; 2],
+}
+
+impl Style {
+    pub fn copy_to(&mut self, directory: &str) {
+        let pattern = format!("{}/%j/rank.%r/%s", directory.replace('%', "%%"));
+        (self.files, self.copied) = ([Some(pattern.clone()), Some(pattern)], true);
+    }
+}
+
+impl Output {
+    pub fn new(style: Style) -> Self {
+        Self { style, files: HashMap::new(), open_line: [None; 2] }
+    }
+
+    pub fn write(&mut self, id: RankId, host: &str, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        let stream = if self.style.merged { Stream::Out } else { stream };
+        if let Some(pattern) = &self.style.files[stream as usize] {
+            let path = PathBuf::from(expand(pattern, id, host, stream));
+            let named = |error: io::Error| io::Error::other(format!("{}: {error}", path.display()));
+            self.file(path.clone()).and_then(|file| file.write_all(bytes)).map_err(named)?;
+            if !self.style.copied {
+                return Ok(());
+            }
+        }
+        let open_line =
+            std::mem::replace(&mut self.open_line[stream as usize], (!bytes.ends_with(b"\n")).then_some(id));
+        let label =
+            self.style.timestamps.then(timestamp).unwrap_or_default() + &expand(&self.style.label, id, host, stream);
+        if label.is_empty() {
+            return show(stream, bytes);
+        }
+        let mut labelled = if open_line.is_some_and(|owner| owner != id) { b"\n".to_vec() } else { Vec::new() };
+        for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
+            if index > 0 || open_line != Some(id) {
+                labelled.extend(label.bytes());
+            }
+            labelled.extend(line);
+        }
+        show(stream, &labelled)
+    }
+
+    /// The launcher's own words, on a line of their own. If they cannot be shown, there is no one to tell.
+    pub fn say(&mut self, message: &str) {
+        let start = if self.open_line[Stream::Err as usize].take().is_some() { "\n" } else { "" };
+        let _ = show(Stream::Err, format!("{start}{}\n", message.trim_end()).as_bytes());
+    }
+
+    fn file(&mut self, path: PathBuf) -> io::Result<&mut File> {
+        match self.files.entry(path) {
+            Entry::Occupied(open) => Ok(open.into_mut()),
+            Entry::Vacant(new) => {
+                new.key().parent().map_or(Ok(()), fs::create_dir_all)?;
+                let file = File::create(new.key())?;
+                Ok(new.insert(file))
+            }
+        }
+    }
+}
+
+/// Waits for room even if another program has left the stream nonblocking.
+fn show(stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
+    let descriptor = if stream == Stream::Out { rustix::stdio::stdout() } else { rustix::stdio::stderr() };
+    while !bytes.is_empty() {
+        match rustix::io::write(descriptor, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::AGAIN | Errno::INTR) => _ = poll(&mut [PollFd::new(&descriptor, PollFlags::OUT)], None),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+fn expand(pattern: &str, id: RankId, host: &str, stream: Stream) -> String {
+    let (mut text, mut characters) = (String::new(), pattern.chars());
+    while let Some(character) = characters.next() {
+        if character != '%' {
+            text.push(character);
+            continue;
+        }
+        match characters.next() {
+            Some('r') => text += &id.rank.to_string(),
+            Some('j') => text += &(id.job + 1).to_string(),
+            Some('h') => text += host,
+            Some('s') => text += if stream == Stream::Out { "stdout" } else { "stderr" },
+            Some('%') | None => text.push('%'),
+            Some(other) => text.extend(['%', other]),
+        }
+    }
+    text
+}
+
+/// The time of day in UTC.
+fn timestamp() -> String {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let seconds = now.as_secs();
+    format!("[{:02}:{:02}:{:02}.{:03}Z]", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60, now.subsec_millis())
+}

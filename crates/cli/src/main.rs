@@ -1,0 +1,64 @@
+//! Every command of Ferry, in one binary that acts by the name it was called with.
+
+mod info;
+mod launch;
+mod mpirun;
+mod node;
+mod prefix;
+mod wrapper;
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Ferry, an implementation of MPI
+#[derive(Parser)]
+#[command(name = "ferry", version)]
+enum Command {
+    /// Start a job, as mpirun does
+    #[command(disable_help_flag = true)]
+    Run {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// List the parameters, each with its value, source and meaning
+    Info(info::Query),
+    /// Serve an mpirun on another host, over standard input and output
+    #[command(hide = true)]
+    Agent,
+    /// Be the launcher of the process at the other end of standard input, so that it can spawn
+    #[command(hide = true)]
+    Adopt,
+}
+
+fn main() -> ExitCode {
+    let mut arguments = env::args_os();
+    let path = arguments.next().unwrap_or_default();
+    let name = Path::new(&path).file_name().unwrap_or_default().to_string_lossy();
+    let outcome = match (&*name, wrapper::Language::of_wrapper(&name)) {
+        ("mpirun" | "mpiexec", _) => mpirun::main(arguments.collect()),
+        ("ompi_info", _) => info::Query::parse().answer(),
+        (_, Some(language)) => wrapper::main(&name, language, arguments.collect()),
+        _ => match Command::parse() {
+            Command::Run { arguments } => mpirun::main(arguments),
+            Command::Info(query) => query.answer(),
+            Command::Agent => node::serve_as_agent(),
+            Command::Adopt => launch::adopt(),
+        },
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("{name}: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+/// The one of these names that a mistyped name was most likely meant to be.
+fn near_miss<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let distances = names.map(|name| (strsim::osa_distance(typed, name), name));
+    distances.filter(|&(distance, name)| distance <= (name.len() / 5).min(2)).min().map(|(_, name)| name)
+}

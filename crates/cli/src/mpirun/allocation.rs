@@ -1,0 +1,111 @@
+//! The hosts that a batch system has given this job.
+
+use std::env;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::host_list::{COUNT_LIMIT, Entry, count};
+use super::options::for_each_line;
+
+pub const SLURM_HOSTS: &str = "SLURM_JOB_NODELIST";
+
+/// Each batch system's variable, and how to read it.
+type Reader = fn(&str) -> Result<Vec<Entry>>;
+const SYSTEMS: [(&str, Reader); 4] =
+    [(SLURM_HOSTS, slurm), ("PBS_NODEFILE", table), ("LSB_MCPU_HOSTS", lsf), ("PE_HOSTFILE", table)];
+
+/// Empty outside a batch job.
+pub fn find() -> Result<Vec<Entry>> {
+    for (variable, read) in SYSTEMS {
+        if let Ok(value) = env::var(variable) {
+            return read(&value).with_context(|| format!("cannot read the allocation in {variable}"));
+        }
+    }
+    Ok(Vec::new())
+}
+
+fn slurm(list: &str) -> Result<Vec<Entry>> {
+    let counts = env::var("SLURM_TASKS_PER_NODE").or_else(|_| env::var("SLURM_JOB_CPUS_PER_NODE"));
+    let (names, slots) = (slurm_names(list)?, slurm_counts(&counts.context("SLURM_TASKS_PER_NODE is not set")?)?);
+    // Inside a job step the counts describe only the step; the allocation's other hosts then get a slot each.
+    names
+        .iter()
+        .zip(slots.into_iter().chain(std::iter::repeat(1)))
+        .map(|(name, slots)| Entry::new(name, slots))
+        .collect()
+}
+
+/// Expands `a[01-03,7]x[1-2],b`.
+fn slurm_names(mut list: &str) -> Result<Vec<String>> {
+    let (mut names, mut stems) = (Vec::new(), vec![String::new()]);
+    loop {
+        let (plain, rest) = list.split_at(list.find([',', '[']).unwrap_or(list.len()));
+        stems.iter_mut().for_each(|stem| stem.push_str(plain));
+        if let Some(bracketed) = rest.strip_prefix('[') {
+            let (ranges, after) = bracketed.split_once(']').context("a bracket is not closed")?;
+            let numbers = slurm_numbers(ranges, (COUNT_LIMIT as usize).saturating_sub(names.len()) / stems.len())?;
+            stems = stems.iter().flat_map(|stem| numbers.iter().map(move |number| format!("{stem}{number}"))).collect();
+            list = after;
+        } else {
+            names.extend(std::mem::replace(&mut stems, vec![String::new()]));
+            let Some(after) = rest.strip_prefix(',') else { return Ok(names) };
+            list = after;
+        }
+    }
+}
+
+/// Expands `01-03,7`, keeping the leading zeros.
+fn slurm_numbers(ranges: &str, limit: usize) -> Result<Vec<String>> {
+    let mut numbers = Vec::new();
+    for range in ranges.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (Ok(low), Ok(high)) = (first.parse::<u32>(), last.parse::<u32>()) else { bail!("bad range {range:?}") };
+        ensure!(low <= high, "the range {range} runs backwards");
+        ensure!(numbers.len() + ((high - low) as usize) < limit, "it has more than {COUNT_LIMIT} hosts");
+        numbers.extend((low..=high).map(|number| format!("{number:0width$}", width = first.len())));
+    }
+    Ok(numbers)
+}
+
+/// Expands `4(x2),1`.
+fn slurm_counts(text: &str) -> Result<Vec<u32>> {
+    let mut counts = Vec::new();
+    for item in text.split(',') {
+        let (slots, hosts) = item.trim_end_matches(')').split_once("(x").unwrap_or((item, "1"));
+        counts.extend(std::iter::repeat_n(count(slots)?, count(hosts)? as usize));
+    }
+    Ok(counts)
+}
+
+/// PBS writes a line for each slot. SGE writes one for each host, with its slots in the second column.
+fn table(path: &str) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for_each_line(Path::new(path), |line, _| {
+        let mut columns = line.split_whitespace();
+        entries.push(Entry::new(columns.next().unwrap_or_default(), columns.next().map_or(Ok(1), count)?)?);
+        Ok(())
+    })?;
+    Ok(entries)
+}
+
+/// LSF alternates hosts and their slots.
+fn lsf(text: &str) -> Result<Vec<Entry>> {
+    let words: Vec<_> = text.split_whitespace().collect();
+    words.chunks(2).map(|pair| Entry::new(pair[0], count(pair.get(1).unwrap_or(&""))?)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slurms_lists_expand() {
+        let names = slurm_names("a[08-10,3],b,r[1-2]n[1-2]x").unwrap();
+        assert_eq!(names.join(" "), "a08 a09 a10 a3 b r1n1x r1n2x r2n1x r2n2x");
+        assert_eq!(slurm_counts("4(x2),1").unwrap(), [4, 4, 1]);
+        for bad in ["a[1", "a[2-1]", "a[x]", "a[1-99999]b[1-99999]"] {
+            assert!(slurm_names(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Every host that the launcher knows of, and which of them a program may use.
+
+use std::collections::HashMap;
+use std::env;
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use ferry_params::Params;
+
+use super::host_list::{self, Entry};
+use super::{Program, allocation};
+
+pub struct Hosts {
+    /// The first is the one that `mpirun` runs on.
+    pub all: Vec<Host>,
+    by_name: HashMap<String, usize>,
+    allocation: Vec<Share>,
+}
+
+#[derive(Default)]
+pub struct Host {
+    pub name: String,
+    /// The ranks that are running there.
+    pub ranks: u32,
+    user: Option<String>,
+    port: Option<u16>,
+}
+
+/// Slots of one host.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    pub host: usize,
+    /// By default, a slot for each core.
+    pub slots: Option<u32>,
+    pub max_slots: Option<u32>,
+}
+
+impl Hosts {
+    pub const HERE: usize = 0;
+
+    pub fn new() -> Result<Self> {
+        let name = env::var("SLURMD_NODENAME").unwrap_or_else(|_| ferry_boot::host_name());
+        let mut hosts = Self::only(name);
+        hosts.allocation = allocation::find()?.into_iter().map(|entry| hosts.add(entry)).collect();
+        Ok(hosts)
+    }
+
+    pub fn only(name: String) -> Self {
+        Self { all: vec![Host { name, ..Host::default() }], by_name: HashMap::new(), allocation: Vec::new() }
+    }
+
+    /// Each of the allocation, the host file and `--host` chooses among the hosts of the one before.
+    pub fn for_program(&mut self, program: &Program) -> Result<Vec<Share>> {
+        let mut shares = self.allocation.clone();
+        if let Some(path) = &program.host_file {
+            shares = self.choose(&shares, host_list::read_host_file(path)?, None)?;
+        }
+        if let Some(list) = &program.app.hosts {
+            let entries = host_list::parse_list(list).with_context(|| format!("bad host list {list:?}"))?;
+            shares = self.choose(&shares, entries, Some(1))?;
+        }
+        if shares.is_empty() {
+            shares.push(Share { host: Self::HERE, slots: None, max_slots: None });
+        }
+        Ok(shares)
+    }
+
+    /// Finds the host of an entry, which may be written `+nK` for the Kth of these shares.
+    pub fn resolve(&mut self, among: &[Share], mut entry: Entry) -> Result<Share> {
+        if let Some(relative) = entry.name.strip_prefix('+') {
+            let shares = merged(among);
+            let share = relative.strip_prefix('n').and_then(|index| shares.get(index.parse::<usize>().ok()?));
+            let share = share.with_context(|| format!("+{relative} is not one of the {} hosts given", shares.len()))?;
+            entry.name = self.all[share.host].name.clone();
+        }
+        Ok(self.add(entry))
+    }
+
+    fn choose(&mut self, among: &[Share], entries: Vec<Entry>, default_slots: Option<u32>) -> Result<Vec<Share>> {
+        let offered: HashMap<_, _> = merged(among).into_iter().map(|share| (share.host, share)).collect();
+        let mut chosen = entries.into_iter().map(|entry| self.resolve(among, entry)).collect::<Result<Vec<_>>>()?;
+        let mut mentions = HashMap::<_, u32>::new();
+        chosen.iter().for_each(|share| *mentions.entry(share.host).or_default() += 1);
+        for share in &mut chosen {
+            let (slots, max_slots) = match offered.get(&share.host) {
+                Some(offer) => (offer.slots, offer.max_slots),
+                None if among.is_empty() => (default_slots, None),
+                None => bail!("the host {} is not in the allocation or host file", self.all[share.host].name),
+            };
+            // A host that is named several times has a slot for each mention.
+            share.slots = share.slots.or(if mentions[&share.host] > 1 { Some(1) } else { slots });
+            share.max_slots = share.max_slots.or(max_slots);
+        }
+        Ok(chosen)
+    }
+
+    fn add(&mut self, entry: Entry) -> Share {
+        let Entry { name, slots, max_slots, user, port } = entry;
+        let host = if name == self.all[Self::HERE].name || is_this_host(&name) {
+            Self::HERE
+        } else {
+            *self.by_name.entry(name.clone()).or_insert_with(|| {
+                self.all.push(Host { name, ..Host::default() });
+                self.all.len() - 1
+            })
+        };
+        let known = &mut self.all[host];
+        (known.user, known.port) = (user.or(known.user.take()), port.or(known.port));
+        Share { host, slots, max_slots }
+    }
+}
+
+impl Host {
+    /// The command that runs `ferry agent` on this host.
+    pub fn agent_command(&self, ferry: &Path, params: &Params) -> Result<Vec<OsString>> {
+        let agent = match params.plm_rsh_agent.as_str() {
+            "" if env::var_os(allocation::SLURM_HOSTS).is_some() => "srun",
+            "" => "ssh",
+            "slurm" => "srun",
+            // Open MPI's value may list alternatives, as in "ssh : rsh".
+            agents => agents.split(" : ").next().unwrap_or(agents),
+        };
+        let words = shlex::split(&format!("{agent} {}", params.plm_rsh_args)).filter(|words| !words.is_empty());
+        let mut words = words.with_context(|| format!("cannot split the remote start command {agent:?} into words"))?;
+        let program = words[0].rsplit('/').next().unwrap_or_default().to_owned();
+        let ferry = if program == "srun" {
+            let flags = "--nodes=1 --ntasks=1 --ntasks-per-node=1 --overlap --whole --mpi=none --cpu-bind=none --quiet";
+            words.extend(flags.split(' ').map(String::from).chain([format!("--nodelist={}", self.name)]));
+            ferry.into()
+        } else {
+            if program == "ssh" {
+                words.extend(["-x", "-T", "-oBatchMode=yes"].map(String::from));
+            }
+            words.extend(self.user.iter().flat_map(|user| ["-l".into(), user.clone()]));
+            words.extend(self.port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
+            words.push(self.name.clone());
+            ensure!(ferry.is_absolute(), "--prefix must be an absolute path");
+            OsString::from_vec(shlex::bytes::try_quote(ferry.as_os_str().as_bytes())?.into())
+        };
+        Ok(words.into_iter().map(Into::into).chain([ferry, "agent".into()]).collect())
+    }
+}
+
+/// One share for each host, in order of first mention.
+pub fn merged(shares: &[Share]) -> Vec<Share> {
+    let (mut merged, mut places) = (Vec::<Share>::new(), HashMap::new());
+    for &share in shares {
+        let place = *places.entry(share.host).or_insert(merged.len());
+        match merged.get_mut(place) {
+            Some(first) => first.slots = Some(first.slots.unwrap_or(1).saturating_add(share.slots.unwrap_or(1))),
+            None => merged.push(share),
+        }
+    }
+    merged
+}
+
+/// Judged by the name alone: asking DNS could take longer than the job.
+fn is_this_host(name: &str) -> bool {
+    let own = ferry_boot::host_name();
+    let extends = |long: &str, short: &str| long.split_once('.').is_some_and(|(first, _)| first == short);
+    match name.parse::<IpAddr>() {
+        Ok(address) => address.is_loopback(),
+        Err(_) => name == "localhost" || name == own || extends(name, &own) || extends(&own, name),
+    }
+}

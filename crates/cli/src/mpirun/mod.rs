@@ -1,0 +1,41 @@
+//! `mpirun`: from a command line to a plan of what runs where.
+
+mod allocation;
+mod flags;
+mod host_list;
+mod hosts;
+mod options;
+mod placement;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use ferry_params::{Loaded, REGISTRY, Source};
+
+pub use self::hosts::Hosts;
+pub use self::options::{Options, Program};
+pub use self::placement::{Mapping, Spot, place};
+use crate::{VERSION, info, launch};
+
+pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
+    let mut options = Options::parse(arguments)?;
+    if options.help {
+        print!("{}", flags::help());
+    } else if options.version {
+        println!("mpirun (Ferry) {VERSION}");
+    } else {
+        let loaded = Loaded::new(options.parameters.clone(), options.tuned.clone())?;
+        info::warn_of_near_misses(&loaded);
+        options.environment.extend(exported(&loaded));
+        return launch::run(options, loaded.params);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Ranks get as variables what they could not find for themselves, so that hosts with different files agree.
+fn exported(loaded: &Loaded) -> impl Iterator<Item = (OsString, OsString)> {
+    let sources = REGISTRY.iter().zip(&loaded.sources);
+    let unseen = sources.filter(|(_, source)| matches!(source, Source::CommandLine | Source::File { .. }));
+    unseen.map(|(parameter, _)| (parameter.variable().into(), (parameter.get)(&loaded.params).into()))
+}

@@ -1,0 +1,201 @@
+//! Which host each rank runs on.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::host_list::{COUNT_LIMIT, read_rank_file};
+use super::hosts::{Share, merged};
+use super::{Hosts, Program};
+use crate::node::{Binding, Pin};
+
+#[derive(Clone, Default)]
+pub struct Mapping {
+    /// How ranks are shared out among the hosts.
+    pub order: Order,
+    /// How they are then numbered, if not in the same order.
+    pub numbering: Option<Order>,
+    pub per_host: Option<u32>,
+    pub rank_file: Option<PathBuf>,
+    pub avoid_this_host: bool,
+    pub within_slots: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Order {
+    /// Fill a host, then the next.
+    #[default]
+    Slot,
+    /// Deal one rank to each host in turn.
+    Node,
+    /// One rank for each line of the host file.
+    Lines,
+}
+
+/// Where one rank runs, and what.
+#[derive(Clone, Debug)]
+pub struct Spot {
+    pub host: usize,
+    pub app: u32,
+    pub pin: Option<Pin>,
+}
+
+/// The spot of each rank, and the number of slots on the hosts that the job was offered.
+pub fn place(
+    programs: &[Program],
+    hosts: &mut Hosts,
+    mapping: &Mapping,
+    binding: &Binding,
+) -> Result<(Vec<Spot>, u32)> {
+    let asked: u64 = programs.iter().map(|program| u64::from(program.app.ranks)).sum();
+    ensure!(asked <= COUNT_LIMIT.into(), "a job cannot have more than {COUNT_LIMIT} ranks");
+    if let Some(path) = &mapping.rank_file {
+        return by_rank_file(programs, hosts, path).map(|spots| (spots, 0));
+    }
+    let (mut spots, mut offered) = (Vec::<Spot>::new(), Vec::new());
+    for (app, program) in (0..).zip(programs) {
+        let mut shares = hosts.for_program(program)?;
+        shares.retain(|share| !(mapping.avoid_this_host && share.host == Hosts::HERE));
+        ensure!(!shares.is_empty(), "--nolocal leaves no host to run on");
+        let mut loads: Vec<u32> = hosts.all.iter().map(|host| host.ranks).collect();
+        spots.iter().for_each(|spot| loads[spot.host] += 1);
+        let mut rooms = rooms(&shares, &loads, mapping, binding)?;
+        offered.extend(rooms.iter().map(|room| (room.host, room.slots)));
+
+        let wanted = (program.app.ranks > 0).then_some(program.app.ranks);
+        let chosen = if mapping.order == Order::Lines {
+            shares.iter().map(|share| share.host).cycle().take(wanted.map_or(shares.len(), |n| n as usize)).collect()
+        } else {
+            share_out(&mut rooms, wanted, mapping.order)?;
+            number(rooms, mapping.numbering.unwrap_or(mapping.order))
+        };
+        spots.extend(chosen.into_iter().map(|host| Spot { host, app, pin: None }));
+    }
+    offered.sort_unstable();
+    offered.dedup_by_key(|(host, _)| *host);
+    Ok((spots, offered.iter().fold(0, |sum, (_, slots)| slots.saturating_add(sum))))
+}
+
+/// What one host can take of one program.
+#[derive(Clone, Debug)]
+struct Room {
+    host: usize,
+    slots: u32,
+    /// Ranks that fit without crowding.
+    free: u32,
+    /// Ranks that are allowed at all.
+    limit: u32,
+    taken: u32,
+}
+
+/// Every host is taken to have the cores and packages of this one.
+fn rooms(shares: &[Share], loads: &[u32], mapping: &Mapping, binding: &Binding) -> Result<Vec<Room>> {
+    let per_host = mapping.per_host.or(binding.ranks_per_host()?);
+    let cores = if shares.iter().any(|share| share.slots.is_none()) { binding.core_count()? } else { 0 };
+    let room = |share: Share| {
+        let (slots, load) = (share.slots.unwrap_or(cores), loads[share.host]);
+        let fitting = (slots / binding.cores_each.unwrap_or(1)).max(1);
+        let limit = if mapping.within_slots { fitting } else { share.max_slots.unwrap_or(u32::MAX) };
+        let limit = limit.saturating_sub(load);
+        Room {
+            host: share.host,
+            slots,
+            free: per_host.unwrap_or(fitting).saturating_sub(load).min(limit),
+            limit,
+            taken: 0,
+        }
+    };
+    Ok(merged(shares).into_iter().map(room).collect())
+}
+
+/// Takes the free slots first, and spreads whatever is left evenly.
+fn share_out(rooms: &mut [Room], wanted: Option<u32>, order: Order) -> Result<()> {
+    let free = rooms.iter().fold(0, |sum, room| room.free.saturating_add(sum));
+    let wanted = wanted.unwrap_or(free.clamp(1, COUNT_LIMIT));
+    let mut left = wanted;
+    if order == Order::Slot {
+        for room in rooms.iter_mut() {
+            room.taken = room.free.min(left);
+            left -= room.taken;
+        }
+    }
+    for ceiling in [|room: &Room| room.free, |room: &Room| room.limit] {
+        while left > 0 && rooms.iter().any(|room| room.taken < ceiling(room)) {
+            for room in rooms.iter_mut().filter(|room| room.taken < ceiling(room)).take(left as usize) {
+                room.taken += 1;
+                left -= 1;
+            }
+        }
+    }
+    ensure!(left == 0, "{wanted} ranks do not fit: max_slots or NOOVERSUBSCRIBE allows only {}", wanted - left);
+    Ok(())
+}
+
+/// The host of each rank.
+fn number(rooms: Vec<Room>, order: Order) -> Vec<usize> {
+    let mut places: Vec<_> = rooms.iter().flat_map(|room| (0..room.taken).map(|turn| (turn, room.host))).collect();
+    if order == Order::Node {
+        places.sort_by_key(|&(turn, _)| turn);
+    }
+    places.into_iter().map(|(_, host)| host).collect()
+}
+
+fn by_rank_file(programs: &[Program], hosts: &mut Hosts, path: &Path) -> Result<Vec<Spot>> {
+    let (mut lines, mut spots) = (read_rank_file(path)?.into_iter(), Vec::new());
+    for (app, program) in (0..).zip(programs) {
+        let shares = hosts.for_program(program)?;
+        let wanted = if program.app.ranks > 0 { program.app.ranks as usize } else { lines.len().max(1) };
+        ensure!(
+            wanted <= lines.len(),
+            "the rank file {} does not place rank {}",
+            path.display(),
+            spots.len() + lines.len()
+        );
+        for (entry, pin) in lines.by_ref().take(wanted) {
+            spots.push(Spot { host: hosts.resolve(&shares, entry)?.host, app, pin });
+        }
+    }
+    Ok(spots)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mpirun::Options;
+
+    fn hosts_of(command: &str) -> Result<String> {
+        let options = Options::parse(command.split(' ').map(Into::into).collect())?;
+        let mut hosts = Hosts::only("here".into());
+        let (spots, _) = place(&options.programs, &mut hosts, &options.mapping, &options.binding)?;
+        Ok(spots.iter().map(|spot| hosts.all[spot.host].name.as_str()).collect())
+    }
+
+    #[test]
+    fn ranks_go_where_the_flags_say() {
+        for (command, expected) in [
+            ("-H a:2,b:3 x", "aabbb"),
+            ("-H a,b,a x", "aab"),
+            ("-H a:2,b:3 -n 3 x", "aab"),
+            ("-H a:2,b:1 -n 6 x", "aaaabb"),
+            ("-H a:1,b:3 --map-by node x", "abbb"),
+            ("-H a:4,b:4 -n 5 --map-by node x", "ababa"),
+            ("-H a:4,b:4 -n 5 --map-by node --rank-by slot x", "aaabb"),
+            ("-H a:4,b:4 -n 6 --rank-by node x", "ababaa"),
+            ("-hosts a,b -ppn 2 x", "aabb"),
+            ("-H a:4,b:4 --map-by ppr:1:node x", "ab"),
+            ("-H a:4,b:4 --map-by slot:PE=2 x", "aabb"),
+            ("-H b,a,b --map-by seq x", "bab"),
+            ("-H a:2,b:2 -n 1 x : -n 2 y", "aab"),
+            ("-H a -n 2 x : -H b -n 1 y", "aab"),
+            ("-H localhost,b --nolocal -n 2 x", "bb"),
+        ] {
+            assert_eq!(hosts_of(command).unwrap(), expected, "{command}");
+        }
+    }
+
+    #[test]
+    fn a_stated_limit_is_kept() {
+        let error = hosts_of("-H a:2 -n 3 --map-by :NOOVERSUBSCRIBE x").unwrap_err();
+        assert!(error.to_string().contains("allows only 2"), "{error}");
+    }
+}

@@ -1,0 +1,159 @@
+//! What travels between `mpirun` and its nodes. Both ends are of the same version, which the agent states first.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ferry_boot::App;
+use ferry_boot::protocol::{Description, Reply, Request};
+use rustix::process::WaitStatus;
+use serde::{Deserialize, Serialize};
+
+use super::{Binding, Pin};
+
+/// A rank of one of the launcher's jobs. Job 0 is the first; the others were spawned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RankId {
+    pub job: u32,
+    pub rank: u32,
+}
+
+/// A node's place in the tree, whose nodes are numbered level by level.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Station {
+    pub node: u32,
+    pub name: String,
+    pub radix: u32,
+    /// How long a neighbour may be silent.
+    pub patience: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Address {
+    Node(u32),
+    All,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Start a node below you with this command.
+    Connect {
+        station: Station,
+        command: Vec<OsString>,
+    },
+    Ranks(RankOrder),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RankOrder {
+    /// Answered by `Started`, and in the end by an `Exited` for every rank, whether it started or not.
+    Start(Box<Launch>),
+    Reply(RankId, Reply),
+    /// Standard input, or its end if empty. Answered by `InputTaken`.
+    Input(Vec<u8>),
+    /// For the ranks of one job, or of all.
+    Signal {
+        job: Option<u32>,
+        signal: i32,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Started {
+        job: u32,
+        failure: Option<Failure>,
+    },
+    /// A script may run several MPI programs in turn; `run` counts those before this one.
+    Joined {
+        id: RankId,
+        run: u32,
+    },
+    Request(RankId, Request),
+    /// Whole lines, unless the rank paused in the middle of one.
+    Output(RankId, Stream, Vec<u8>),
+    InputTaken,
+    /// The MPI program below a script is gone, and the script carries on.
+    Left(RankId),
+    /// The last event of a rank.
+    Exited(RankId, Exit),
+    HostLost {
+        name: String,
+        reason: String,
+    },
+    /// A line for the user.
+    Notice(String),
+}
+
+/// One host's part of a job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub job: u32,
+    pub description: Description,
+    pub apps: Vec<App>,
+    pub ranks: Vec<Assignment>,
+    /// Where `mpirun` was started.
+    pub directory: PathBuf,
+    /// Added to the node's own.
+    pub environment: Vec<(OsString, OsString)>,
+    pub binding: Binding,
+    /// Whether standard output ends up on a terminal.
+    pub terminal: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub rank: u32,
+    pub app: u32,
+    pub pin: Option<Pin>,
+    pub input: Input,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Input {
+    Nothing,
+    /// The node's own standard input.
+    Inherited,
+    /// What [`RankOrder::Input`] brings.
+    Forwarded,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exit {
+    Status(u8),
+    Signal(i32),
+    NeverStarted,
+}
+
+/// Why a job ends early, and the exit status that tells it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub status: u8,
+    pub message: String,
+}
+
+impl Station {
+    pub fn parent_of(&self, node: u32) -> u32 {
+        (node - 1) / self.radix
+    }
+
+    /// The child through which a node below this one is reached; none if it is this one.
+    pub fn next_hop(&self, mut node: u32) -> Option<u32> {
+        while node > self.node && self.parent_of(node) != self.node {
+            node = self.parent_of(node);
+        }
+        (node > self.node).then_some(node)
+    }
+}
+
+impl From<WaitStatus> for Exit {
+    fn from(status: WaitStatus) -> Self {
+        status.terminating_signal().map_or_else(|| Self::Status(status.exit_status().unwrap_or(1) as u8), Self::Signal)
+    }
+}

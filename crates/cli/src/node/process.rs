@@ -1,0 +1,155 @@
+//! Starting processes quickly, and making sure that they end.
+
+use std::ffi::{CString, OsStr, c_char, c_int, c_void};
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::{mem, ptr};
+
+use rustix::process::{Pid, WaitOptions, getpid, getppid, waitpid};
+use rustix::thread::CpuSet;
+
+pub struct Command<'a> {
+    /// Looked for in `PATH` if it has no slash.
+    pub program: &'a OsStr,
+    /// From the program's name on.
+    pub arguments: &'a [CString],
+    pub environment: &'a [&'a CString],
+    pub directory: Option<&'a Path>,
+    pub stdio: [BorrowedFd<'a>; 3],
+    pub cpus: Option<CpuSet>,
+}
+
+/// The leader of a process group, all of which dies when this is dropped or the launcher dies.
+pub struct Group {
+    pub leader: Pid,
+    _lifeline: Lifeline,
+}
+
+/// A pipe that is never written. When this end closes, for whatever reason, the kernel signals the owner of the
+/// other end, and the signal is `SIGKILL`. That reaches further than `PR_SET_PDEATHSIG`, which children do not inherit.
+pub struct Lifeline(#[expect(dead_code, reason = "held only to be closed")] PipeWriter);
+
+impl Command<'_> {
+    /// Borrows this process's memory until the `exec`, as `posix_spawn` does; that cannot bind or tie a child.
+    pub fn spawn(&self) -> io::Result<Group> {
+        let (victims_end, our_end) = io::pipe()?;
+        let mut child = Child {
+            command: self,
+            program: c_string(self.program)?,
+            directory: self.directory.map(|path| c_string(path.as_os_str())).transpose()?,
+            arguments: pointers(self.arguments.iter()),
+            environment: pointers(self.environment.iter().copied()),
+            lifeline: victims_end.as_raw_fd(),
+            parent: getpid(),
+            error: None,
+        };
+        // `execvpe` copies the argument list to the stack to run a script that names no interpreter.
+        let mut stack = Vec::<u128>::with_capacity(4096 + self.arguments.len());
+        let (top, flags) = (stack.spare_capacity_mut().as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_VFORK);
+        // SAFETY: this thread sleeps until the child has left its stack and `child`; no signal has a handler to run.
+        let pid = unsafe { libc::clone(Child::main, top.cast(), flags | libc::SIGCHLD, (&raw mut child).cast()) };
+        let leader = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
+        if let Some(error) = child.error {
+            let _ = waitpid(Some(leader), WaitOptions::empty());
+            return Err(error);
+        }
+        Ok(Group { leader, _lifeline: Lifeline::tie(our_end, &victims_end, -pid) })
+    }
+}
+
+impl Group {
+    pub fn signal(&self, signal: i32) {
+        send_signal(-self.leader.as_raw_pid(), signal);
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(libc::SIGKILL);
+    }
+}
+
+impl Lifeline {
+    /// Also returns the end that the process must be given, and keep open.
+    pub fn to(process: Pid) -> io::Result<(Self, PipeReader)> {
+        let (victims_end, our_end) = io::pipe()?;
+        Ok((Self::tie(our_end, &victims_end, process.as_raw_pid()), victims_end))
+    }
+
+    /// A negative owner is a process group.
+    fn tie(our_end: PipeWriter, victims_end: &PipeReader, owner: i32) -> Self {
+        const F_SETSIG: c_int = 10;
+        for (request, value) in [(libc::F_SETOWN, owner), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)] {
+            // SAFETY: each request takes an integer.
+            unsafe { libc::fcntl(victims_end.as_raw_fd(), request, value) };
+        }
+        Self(our_end)
+    }
+}
+
+/// A negative target is a process group. One that is already gone needs no signal.
+pub fn send_signal(target: i32, signal: i32) {
+    // SAFETY: no memory is involved.
+    unsafe { libc::kill(target, signal) };
+}
+
+pub fn c_string(text: &OsStr) -> io::Result<CString> {
+    Ok(CString::new(text.as_bytes())?)
+}
+
+/// `NAME=value`, as `exec` takes it.
+pub fn variable(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> io::Result<CString> {
+    Ok(CString::new([name.as_ref().as_bytes(), b"=", value.as_ref().as_bytes()].concat())?)
+}
+
+/// Everything that the child needs, made beforehand because it may not allocate.
+struct Child<'a> {
+    command: &'a Command<'a>,
+    program: CString,
+    directory: Option<CString>,
+    arguments: Vec<*const c_char>,
+    environment: Vec<*const c_char>,
+    lifeline: c_int,
+    parent: Pid,
+    error: Option<io::Error>,
+}
+
+impl Child<'_> {
+    extern "C" fn main(this: *mut c_void) -> c_int {
+        // SAFETY: `spawn` passed its `Child`, and does not touch it until we are gone.
+        let this = unsafe { &mut *this.cast::<Self>() };
+        this.error = this.exec().err();
+        127
+    }
+
+    fn exec(&self) -> io::Result<()> {
+        let check = |result| if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) };
+        if let Some(cpus) = &self.command.cpus {
+            rustix::thread::sched_setaffinity(None, cpus)?;
+        }
+        // SAFETY: plain system calls, on strings and null-ended lists that outlive them; a zeroed set is empty.
+        unsafe {
+            check(libc::setpgid(0, 0))?;
+            check(libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))?;
+            if getppid() != Some(self.parent) {
+                return Ok(());
+            }
+            for (number, stream) in (0..).zip(self.command.stdio) {
+                check(libc::dup2(stream.as_raw_fd(), number))?;
+            }
+            check(libc::fcntl(self.lifeline, libc::F_SETFD, 0))?;
+            if let Some(directory) = &self.directory {
+                check(libc::chdir(directory.as_ptr()))?;
+            }
+            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+            libc::sigprocmask(libc::SIG_SETMASK, &mem::zeroed(), ptr::null_mut());
+            check(libc::execvpe(self.program.as_ptr(), self.arguments.as_ptr(), self.environment.as_ptr()))
+        }
+    }
+}
+
+fn pointers<'a>(strings: impl Iterator<Item = &'a CString>) -> Vec<*const c_char> {
+    strings.map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+}

@@ -1,0 +1,183 @@
+//! A program made ready to run on this host: found, and given an environment in which it loads Ferry.
+
+#[path = "../../../audit/src/names.rs"]
+mod names;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{CString, OsStr, OsString};
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use elf::ElfStream;
+use elf::abi::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
+use elf::endian::NativeEndian;
+use ferry_boot::App;
+use ferry_boot::protocol::{ADDRESS_VARIABLE, CLAIM_VARIABLE};
+use rustix::fs::{Access, access};
+
+use super::Launch;
+use super::process::{c_string, variable};
+use crate::prefix::Prefix;
+
+/// The variables that differ from rank to rank: Open MPI's, Hydra's and ours.
+pub const RANK_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "FERRY_RANK"];
+pub const LOCAL_RANK_VARIABLES: [&str; 3] =
+    ["OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK", "MPI_LOCALRANKID"];
+
+/// How the names of MPI libraries start, whether we have them or not.
+const MPI_LIBRARIES: [&str; 8] = [
+    "libmpi.so",
+    "libmpich.so",
+    "libmpi_abi.so",
+    "libmpich_",
+    "libmpi_cray",
+    "libmpi_gnu",
+    "libmpi_ibm",
+    "libmpi_intel",
+];
+
+pub struct Program {
+    pub path: PathBuf,
+    pub arguments: Vec<CString>,
+    pub directory: PathBuf,
+    /// All but the variables that differ from rank to rank.
+    pub environment: Vec<CString>,
+    /// The threads that each rank is expected to run.
+    pub threads: usize,
+}
+
+struct Environment(BTreeMap<OsString, OsString>);
+
+impl Program {
+    pub fn prepare(app: &App, launch: &Launch, prefix: &Prefix) -> Result<Self> {
+        let directory = app.directory.as_ref().map_or_else(|| launch.directory.clone(), |to| launch.directory.join(to));
+        ensure!(directory.is_dir(), "the working directory {} does not exist", directory.display());
+        let mut environment = Environment::of(app, launch);
+        environment.set("PWD", &directory);
+        let path = find(app, &[&directory, &launch.directory], environment.get("PATH"))?;
+        environment.redirect(&Linkage::of(&path).unwrap_or_default(), prefix)?;
+        let threads =
+            environment.get("OMP_NUM_THREADS").and_then(|text| text.to_str()?.split(',').next()?.parse().ok());
+        Ok(Self {
+            path,
+            arguments: [&app.program]
+                .into_iter()
+                .chain(&app.arguments)
+                .map(|word| c_string(word))
+                .collect::<Result<_, _>>()?,
+            directory,
+            environment: environment.0.iter().map(|(name, value)| variable(name, value)).collect::<Result<_, _>>()?,
+            threads: threads.unwrap_or(1),
+        })
+    }
+}
+
+impl Environment {
+    fn of(app: &App, launch: &Launch) -> Self {
+        let added = launch.environment.iter().chain(&app.environment).cloned();
+        let mut environment = Self(env::vars_os().chain(added).collect());
+        for name in [ADDRESS_VARIABLE, CLAIM_VARIABLE].into_iter().chain(RANK_VARIABLES).chain(LOCAL_RANK_VARIABLES) {
+            environment.0.remove(OsStr::new(name));
+        }
+        let (job, local_size) = (&launch.description, launch.ranks.len() as u32);
+        for (names, count) in [
+            (&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "FERRY_SIZE"][..], job.layout.size()),
+            (&["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"], local_size),
+            (&["OMPI_UNIVERSE_SIZE"], job.universe_size),
+        ] {
+            names.iter().for_each(|name| environment.set(name, count.to_string()));
+        }
+        environment
+    }
+
+    /// `LD_LIBRARY_PATH` serves a program that names its MPI library and has no search path that could lead to
+    /// another. Everything else, such as a script or an interpreter, gets the auditor.
+    fn redirect(&mut self, linkage: &Linkage, prefix: &Prefix) -> Result<()> {
+        let mut directory = None;
+        for name in linkage.needed.iter().filter(|name| MPI_LIBRARIES.iter().any(|start| name.starts_with(start))) {
+            match names::STAND_INS.iter().find(|(_, libraries)| libraries.contains(&name.as_str())) {
+                Some((ours, _)) if !name.ends_with(".so") => directory = Some(*ours),
+                _ => {
+                    bail!("it needs {name}, an MPI library that Ferry cannot stand in for; build it with Ferry's mpicc")
+                }
+            }
+        }
+        let mut lib = prefix.lib().into_os_string();
+        ensure!(!lib.as_encoded_bytes().contains(&b':'), "the loader cannot use {lib:?}, which has a colon in it");
+        match directory {
+            // A vendor's DT_RUNPATH may lead to libraries that have a DT_RPATH of their own.
+            Some(directory) if !linkage.has_rpath && (directory.is_empty() || !linkage.has_runpath) => {
+                lib.push(directory);
+                self.prepend("LD_LIBRARY_PATH", lib);
+            }
+            _ => {
+                self.set(names::DIRECTORY_VARIABLE, lib);
+                self.prepend("LD_AUDIT", prefix.lib().join("ferry/libferry_audit.so").into());
+                // With an auditor, glibc sizes static TLS before it has seen the libraries (jemalloc) that need it.
+                self.prepend("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=16384".into());
+            }
+        }
+        Ok(())
+    }
+
+    fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    fn prepend(&mut self, name: &str, mut item: OsString) {
+        match self.get(name) {
+            Some(list) if env::split_paths(list).next().is_some_and(|first| first == item) => return,
+            Some(list) => item.extend([OsStr::new(":"), list]),
+            None => {}
+        }
+        self.set(name, item);
+    }
+}
+
+/// What an executable tells the dynamic loader.
+#[derive(Default)]
+struct Linkage {
+    needed: Vec<String>,
+    has_rpath: bool,
+    has_runpath: bool,
+}
+
+impl Linkage {
+    fn of(path: &Path) -> Option<Self> {
+        let mut file = ElfStream::<NativeEndian, _>::open_stream(File::open(path).ok()?).ok()?;
+        let entries: Vec<_> = file.dynamic().ok()??.iter().collect();
+        let section = *file.section_header_by_name(".dynstr").ok()??;
+        let strings = file.section_data_as_strtab(&section).ok()?;
+        let tagged = |tag| entries.iter().filter(move |entry| entry.d_tag == tag);
+        Some(Self {
+            needed: tagged(DT_NEEDED)
+                .filter_map(|entry| strings.get(entry.d_val() as usize).ok())
+                .map(Into::into)
+                .collect(),
+            has_rpath: tagged(DT_RPATH).next().is_some(),
+            has_runpath: tagged(DT_RUNPATH).next().is_some(),
+        })
+    }
+}
+
+/// Looks in the app's own path, then in `PATH` as a shell would, then in the working directories.
+fn find(app: &App, directories: &[&Path], path: Option<&OsStr>) -> io::Result<PathBuf> {
+    let path = path.filter(|_| !app.program.as_encoded_bytes().contains(&b'/'));
+    let searched = app.path.as_deref().into_iter().chain(path).flat_map(env::split_paths);
+    let places = searched.map(|place| directories[0].join(place)).chain(directories.iter().map(Into::into));
+    let mut failure = io::Error::new(ErrorKind::NotFound, "there is no such program");
+    for candidate in places.map(|place| place.join(&app.program)).filter(|candidate| candidate.is_file()) {
+        if access(&candidate, Access::EXEC_OK).is_ok() {
+            return Ok(candidate);
+        }
+        failure = io::Error::new(ErrorKind::PermissionDenied, format!("{} is not executable", candidate.display()));
+    }
+    Err(failure)
+}

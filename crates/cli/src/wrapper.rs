@@ -1,0 +1,148 @@
+//! `mpicc` and its kin: a compiler, with the flags that find Ferry.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail};
+
+use crate::VERSION;
+use crate::prefix::Prefix;
+
+pub struct Language {
+    name: &'static str,
+    wrappers: &'static [&'static str],
+    compiler: &'static str,
+    /// As in `OMPI_CC` and `-cc=`.
+    compiler_key: &'static str,
+    /// As in `OMPI_CFLAGS`.
+    flags_key: &'static str,
+    libraries: &'static [&'static str],
+}
+
+const LANGUAGES: &[Language] = &[
+    Language {
+        name: "C",
+        wrappers: &["mpicc", "mpicc_abi"],
+        compiler: "cc",
+        compiler_key: "CC",
+        flags_key: "CFLAGS",
+        libraries: &["mpi_abi"],
+    },
+    Language {
+        name: "C++",
+        wrappers: &["mpicxx", "mpic++", "mpiCC", "mpicxx_abi"],
+        compiler: "c++",
+        compiler_key: "CXX",
+        flags_key: "CXXFLAGS",
+        libraries: &["mpi_abi"],
+    },
+];
+
+const STOPS_BEFORE_LINKING: &[&str] = &["-c", "-E", "-M", "-MM", "-S", "-fsyntax-only"];
+
+impl Language {
+    pub fn of_wrapper(name: &str) -> Option<&'static Self> {
+        LANGUAGES.iter().find(|language| language.wrappers.contains(&name))
+    }
+}
+
+pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result<ExitCode> {
+    let compiler_flag = format!("-{}=", language.compiler_key.to_lowercase());
+    let (mut query, mut compiler, mut passed) = (None, None, Vec::new());
+    for argument in arguments {
+        let text = argument.to_str().unwrap_or_default();
+        if let Some(asked) = as_query(text) {
+            query = Some(asked);
+        } else if let Some(command) = text.strip_prefix(&compiler_flag) {
+            compiler = Some(command.to_owned());
+        } else if text != "-mpi-abi" {
+            passed.push(argument);
+        }
+    }
+
+    let prefix = Prefix::of_this_program()?;
+    let compiler = words(&compiler.or_else(|| setting(language.compiler_key)).unwrap_or(language.compiler.into()))?;
+    let compile = [vec![joined("-I", &prefix.include())], extra(&["CPPFLAGS", language.flags_key])?].concat();
+    let link = link_flags(language, &prefix)?;
+    let has_input = passed.iter().any(|argument| !argument.as_encoded_bytes().starts_with(b"-"));
+    let stops_early = passed.iter().any(|argument| STOPS_BEFORE_LINKING.iter().any(|flag| argument == flag));
+    let command = |links: bool| [&compiler[..], &compile, &passed, if links { &link } else { &[] }].concat();
+
+    let answer = match query.as_deref() {
+        None => {
+            let command = command(has_input && !stops_early);
+            let error = Command::new(&command[0]).args(&command[1..]).exec();
+            let key = language.compiler_key;
+            bail!("cannot run the compiler {:?}: {error}. Install it, or name another in FERRY_{key}", command[0]);
+        }
+        Some("show" | "showme" | "link-info") => command(!stops_early),
+        Some("compile-info") => command(false),
+        Some("showme:compile" | "show-compile-info") => compile,
+        Some("showme:link" | "show-link-info") => link,
+        Some("showme:command") => compiler,
+        Some("showme:incdirs") => vec![prefix.include().into()],
+        Some("showme:libdirs") => vec![prefix.lib().into()],
+        Some("showme:libs") => language.libraries.iter().map(Into::into).collect(),
+        Some("showme:version") => {
+            println!("{name}: Ferry {VERSION} (Language: {})", language.name);
+            return Ok(ExitCode::SUCCESS);
+        }
+        Some(other) => bail!(
+            "-{other} is not a query that this wrapper knows; \
+             it has -show and -showme:{{compile,link,command,incdirs,libdirs,libs,version}}"
+        ),
+    };
+    println!("{}", answer.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" "));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Open MPI's and MPICH's queries, with their dashes and underscores evened out.
+fn as_query(argument: &str) -> Option<String> {
+    let query = argument.strip_prefix('-')?.trim_start_matches('-').replace('_', "-");
+    let is_mpichs = ["show", "compile-info", "link-info", "show-compile-info", "show-link-info"].contains(&&*query);
+    (is_mpichs || query.starts_with("showme")).then_some(query)
+}
+
+/// The path is recorded as `DT_RUNPATH`, which leaves `LD_LIBRARY_PATH` free to choose another library.
+fn link_flags(language: &Language, prefix: &Prefix) -> Result<Vec<OsString>> {
+    let mut flags = vec![joined("-L", &prefix.lib()), joined("-Wl,-rpath,", &prefix.lib())];
+    flags.push("-Wl,--enable-new-dtags".into());
+    flags.extend(extra(&["LDFLAGS"])?);
+    flags.extend(language.libraries.iter().map(|library| format!("-l{library}").into()));
+    flags.extend(extra(&["LIBS"])?);
+    Ok(flags)
+}
+
+fn setting(key: &str) -> Option<String> {
+    let values = ["FERRY_", "OMPI_", "OMPI_MPI", "MPICH_"].map(|family| env::var(format!("{family}{key}")));
+    values.into_iter().flatten().find(|value| !value.trim().is_empty())
+}
+
+fn extra(keys: &[&str]) -> Result<Vec<OsString>> {
+    let text = keys.iter().filter_map(|key| setting(key)).collect::<Vec<_>>().join(" ");
+    if text.is_empty() { Ok(Vec::new()) } else { words(&text) }
+}
+
+fn words(text: &str) -> Result<Vec<OsString>> {
+    let words = shlex::split(text).filter(|words| !words.is_empty());
+    Ok(words.with_context(|| format!("cannot split {text:?} into words"))?.into_iter().map(Into::into).collect())
+}
+
+fn joined(flag: &str, path: &Path) -> OsString {
+    [flag.as_ref(), path.as_os_str()].join(OsStr::new(""))
+}
+
+/// Quotes as `-I"/a b"`, the one form that both shells and CMake read.
+fn quoted(word: &OsStr) -> String {
+    let word = word.to_string_lossy();
+    if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "+,-./:=@_".contains(c)) {
+        return word.into();
+    }
+    let flag = ["-I", "-L", "-Wl,"].into_iter().find(|flag| word.starts_with(flag)).unwrap_or_default();
+    let rest =
+        ['\\', '"', '$', '`'].iter().fold(word[flag.len()..].to_owned(), |text, &c| text.replace(c, &format!("\\{c}")));
+    format!("{flag}\"{rest}\"")
+}
