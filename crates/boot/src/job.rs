@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::io::Write;
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::{env, process, ptr};
 
 use ferry_params::Params;
 use rustix::process::{PTracer, Pid, set_ptracer};
 
+use crate::foreign::Foreign;
 use crate::launcher::Launcher;
 use crate::protocol::{ADDRESS_VARIABLE, CLAIM_VARIABLE, Description, Identity, Reply, Request, abort_status};
 use crate::{App, Error, Layout, Result, Spawned, wire};
@@ -20,24 +22,27 @@ pub struct Job {
     neighbours: Vec<u32>,
     memory: Option<OwnedFd>,
     starter: Starter,
+    /// The launcher that spawns for a job that ours did not start.
+    hired: OnceLock<Launcher>,
 }
 
 /// Whatever started this process.
 enum Starter {
     Ferry(Launcher),
+    Foreign(Arc<Foreign>),
     /// Nothing did, so the process keeps what it publishes.
     Nobody(Mutex<HashMap<String, Vec<u8>>>),
 }
 
 impl Job {
     /// Finds this process's job. A process that no launcher started, or that a rank started, is a job of one rank.
-    pub fn join(_params: &Params) -> Result<Self> {
+    pub fn join(params: &Params) -> Result<Self> {
         let process = process::id().to_string();
         let claimant = env::var(CLAIM_VARIABLE).ok();
         if claimant.as_ref() == Some(&process) {
             return Err(Error::SecondCopy);
         }
-        let launched = if claimant.is_none() { Self::launched()? } else { None };
+        let launched = if claimant.is_none() && !params.singleton { Self::launched(params)? } else { None };
         let job = launched.map_or_else(Self::alone, Ok)?;
         // SAFETY: this races only with C code that reads the environment while MPI starts, which no MPI allows.
         unsafe { env::set_var(CLAIM_VARIABLE, process) };
@@ -132,6 +137,7 @@ impl Job {
     pub fn publish(&self, key: &str, value: &[u8]) -> Result<()> {
         match &self.starter {
             Starter::Ferry(launcher) => launcher.tell(&Request::Publish { key: key.into(), value: value.into() }),
+            Starter::Foreign(foreign) => foreign.server.put(key, value).and_then(|()| foreign.server.fence()),
             Starter::Nobody(values) => {
                 values.lock().unwrap_or_else(PoisonError::into_inner).insert(key.into(), value.into());
                 Ok(())
@@ -142,10 +148,8 @@ impl Job {
     /// Waits until the rank has published a value under this key.
     pub fn lookup(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
         match &self.starter {
-            Starter::Ferry(launcher) => match launcher.ask(&Request::Lookup { rank, key: key.into() })? {
-                Reply::Value(value) => Ok(value),
-                other => Err(other.into()),
-            },
+            Starter::Ferry(launcher) => launcher.fetch(&Request::Lookup { rank, key: key.into() }),
+            Starter::Foreign(foreign) => foreign.server.get(rank, key),
             Starter::Nobody(values) => {
                 let value = values.lock().unwrap_or_else(PoisonError::into_inner).get(key).cloned();
                 value.ok_or_else(|| Error::Refused(format!("rank {rank} has published no {key:?}")))
@@ -168,49 +172,68 @@ impl Job {
 
     /// Makes a port known to this job and its relatives. Refused if the service already has one.
     pub fn publish_name(&self, service: &str, port: &str) -> Result<()> {
-        self.have_done(&Request::PublishName { service: service.into(), port: port.into() })
+        match &self.starter {
+            Starter::Foreign(foreign) => foreign.server.publish_name(service, port),
+            _ => self.launcher()?.have_done(&Request::PublishName { service: service.into(), port: port.into() }),
+        }
     }
 
     /// Refused at once if the service is not published.
     pub fn lookup_name(&self, service: &str) -> Result<String> {
-        match self.launcher()?.ask(&Request::LookupName { service: service.into() })? {
-            Reply::Value(port) => Ok(String::from_utf8_lossy(&port).into()),
-            other => Err(other.into()),
+        match &self.starter {
+            Starter::Foreign(foreign) => foreign.server.lookup_name(service),
+            _ => {
+                let port = self.launcher()?.fetch(&Request::LookupName { service: service.into() })?;
+                Ok(String::from_utf8_lossy(&port).into())
+            }
         }
     }
 
     /// Refused if the service is not published.
     pub fn unpublish_name(&self, service: &str) -> Result<()> {
-        self.have_done(&Request::UnpublishName { service: service.into() })
+        match &self.starter {
+            Starter::Foreign(foreign) => foreign.server.unpublish_name(service),
+            _ => self.launcher()?.have_done(&Request::UnpublishName { service: service.into() }),
+        }
     }
 
     /// Tells the launcher that this rank may now exit.
     pub fn finalized(&self) {
-        self.notify(&Request::Finalized);
+        self.set_finalized(true);
     }
 
     /// Takes [`finalized`](Self::finalized) back, for a new session.
     pub fn resumed(&self) {
-        self.notify(&Request::Resumed);
+        self.set_finalized(false);
     }
 
     /// Ends the whole job. The message is printed as it is; if several ranks abort, only the first one's is.
     pub fn abort(&self, code: i32, message: &str) -> ! {
         // SAFETY: a null stream means all of them.
         unsafe { libc::fflush(ptr::null_mut()) };
+        if let Some(hired) = self.hired.get() {
+            // It ends what this process spawned, but may come to speak only after the shell has.
+            let _ = hired.tell(&Request::Abort { code, message: String::new() });
+        }
         let request = Request::Abort { code, message: message.into() };
         if !matches!(&self.starter, Starter::Ferry(launcher) if launcher.tell(&request).is_ok()) {
-            let _ = writeln!(std::io::stderr(), "{}", message.trim_end());
+            let _ = std::io::stderr().write_all(format!("{}\n", message.trim_end()).as_bytes());
+        }
+        if let Starter::Foreign(foreign) = &self.starter {
+            foreign.server.abort(abort_status(code));
         }
         // SAFETY: always safe. The program's exit handlers are skipped because they may call MPI.
         unsafe { libc::_exit(abort_status(code).into()) }
     }
 
-    fn launched() -> Result<Option<Self>> {
-        let Ok(address) = env::var(ADDRESS_VARIABLE) else { return Ok(None) };
-        let Some((launcher, me, memory)) = Launcher::join(&address)? else { return Ok(None) };
+    fn launched(params: &Params) -> Result<Option<Self>> {
+        let joined = match env::var(ADDRESS_VARIABLE) {
+            Ok(address) => Launcher::join(&address)?.map(|(ours, me, memory)| (Starter::Ferry(ours), me, memory)),
+            Err(_) => Foreign::join(params)?.map(|(theirs, me, memory)| (Starter::Foreign(theirs), me, memory)),
+        };
+        let Some((starter, me, memory)) = joined else { return Ok(None) };
         buffer_output_by_lines();
-        Ok(Some(Self::new(me, host_name(), Some(memory), Starter::Ferry(launcher))))
+        Ok(Some(Self::new(me, host_name(), Some(memory), starter)))
     }
 
     fn alone() -> Result<Self> {
@@ -221,27 +244,35 @@ impl Job {
 
     fn new(me: Identity, host_name: String, memory: Option<OwnedFd>, starter: Starter) -> Self {
         let neighbours = me.job.layout.ranks_on(me.job.layout.host_of(me.rank));
-        Self { me, host_name, neighbours, memory, starter }
+        Self { me, host_name, neighbours, memory, starter, hired: OnceLock::new() }
     }
 
+    /// Ferry's launcher, started now if need be.
     fn launcher(&self) -> Result<&Launcher> {
+        if let Some(launcher) = self.present_launcher() {
+            return Ok(launcher);
+        }
+        let hired = Launcher::hire(self.secret())?;
+        if let Err(spare) = self.hired.set(hired) {
+            spare.tell(&Request::Finalized)?;
+        }
+        Ok(self.hired.wait())
+    }
+
+    fn present_launcher(&self) -> Option<&Launcher> {
         match &self.starter {
-            Starter::Ferry(launcher) => Ok(launcher),
-            Starter::Nobody(_) => Err(Error::Refused("this needs a job that mpirun started".into())),
+            Starter::Ferry(launcher) => Some(launcher),
+            _ => self.hired.get(),
         }
     }
 
-    fn have_done(&self, request: &Request) -> Result<()> {
-        match self.launcher()?.ask(request)? {
-            Reply::Done => Ok(()),
-            other => Err(other.into()),
+    fn set_finalized(&self, finalized: bool) {
+        if let Starter::Foreign(foreign) = &self.starter {
+            foreign.finalized.store(finalized, Ordering::Relaxed);
         }
-    }
-
-    /// A launcher that cannot be told is gone, and this process is about to follow it.
-    fn notify(&self, request: &Request) {
-        if let Starter::Ferry(launcher) = &self.starter {
-            let _ = launcher.tell(request);
+        if let Some(launcher) = self.present_launcher() {
+            // A launcher that cannot be told is gone, and this process is about to follow it.
+            let _ = launcher.tell(if finalized { &Request::Finalized } else { &Request::Resumed });
         }
     }
 }

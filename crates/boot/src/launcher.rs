@@ -1,7 +1,11 @@
 //! A rank's connection to Ferry's launcher.
 
+use std::ffi::{CStr, OsStr};
 use std::os::fd::{IntoRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Mutex;
 
 use crate::protocol::{ADDRESS_VARIABLE, Identity, Reply, Request, VERSION};
@@ -41,6 +45,30 @@ impl Launcher {
         }
     }
 
+    /// Starts a launcher for a process that has none of ours. It ends when this process and its offspring have.
+    pub fn hire(secret: [u8; 32]) -> Result<Self> {
+        let ((ours, theirs), program) = (UnixStream::pair()?, ferry_command());
+        let started = Command::new(&program).arg("adopt").stdin(OwnedFd::from(theirs)).spawn();
+        started.map_err(|cause| Error::Refused(format!("cannot run {}: {cause}", program.display())))?;
+        let launcher = Self::new(ours);
+        launcher.have_done(&Request::Adopt { version: VERSION, secret })?;
+        Ok(launcher)
+    }
+
+    pub fn have_done(&self, request: &Request) -> Result<()> {
+        match self.ask(request)? {
+            Reply::Done => Ok(()),
+            other => Err(other.into()),
+        }
+    }
+
+    pub fn fetch(&self, request: &Request) -> Result<Vec<u8>> {
+        match self.ask(request)? {
+            Reply::Value(value) => Ok(value),
+            other => Err(other.into()),
+        }
+    }
+
     pub fn tell(&self, request: &Request) -> Result<()> {
         let _turn = self.speaking.lock();
         Ok(wire::send(&self.socket, request, &[])?)
@@ -65,4 +93,16 @@ impl From<Reply> for Error {
             _ => Self::Contact(std::io::Error::other("its answer does not fit the question")),
         }
     }
+}
+
+/// The `ferry` of the prefix that this library lies in, or else the one in `PATH`.
+fn ferry_command() -> PathBuf {
+    // SAFETY: the structure is plain data, and on success names the file that holds this function.
+    let library = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(ferry_command as *const _, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))
+    };
+    let library = library.and_then(|name| Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok());
+    let mut candidates = library.iter().flat_map(|path| path.ancestors()).map(|prefix| prefix.join("bin/ferry"));
+    candidates.find(|path| path.exists()).unwrap_or_else(|| "ferry".into())
 }

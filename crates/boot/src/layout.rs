@@ -1,5 +1,8 @@
 //! Which host each rank is on.
 
+use std::collections::HashMap;
+use std::hash::Hash;
+
 use serde::{Deserialize, Serialize};
 
 /// A pattern of blocks that repeats until every rank is placed. Filling hosts in turn and dealing ranks round the
@@ -30,8 +33,18 @@ impl Layout {
         Self { size, host_count: hosts, period: size, blocks }
     }
 
+    /// From anything that tells the host of each rank. Hosts are numbered in the order of their first ranks.
+    pub fn from_names<T: Hash + Eq>(names: impl IntoIterator<Item = T>) -> Self {
+        let mut numbers = HashMap::new();
+        let number = |name| {
+            let next = numbers.len() as u32;
+            *numbers.entry(name).or_insert(next)
+        };
+        Self::from_hosts(&names.into_iter().map(number).collect::<Vec<_>>())
+    }
+
     /// From the host of each rank. Hosts are numbered from 0, with no gaps.
-    pub fn from_hosts(hosts: &[u32]) -> Self {
+    fn from_hosts(hosts: &[u32]) -> Self {
         let back_at_first = (1..hosts.len()).find(|&rank| hosts[rank] == hosts[0] && hosts[rank - 1] != hosts[0]);
         let period = back_at_first.filter(|&period| hosts.starts_with(&hosts[period..])).unwrap_or(hosts.len());
         let (mut blocks, mut first_rank) = (Vec::<Block>::new(), 0);
@@ -83,7 +96,7 @@ mod tests {
 
     #[test]
     fn regular_maps_take_one_block() {
-        for host_of in [|rank| rank / 8, |rank| rank % 100, |rank| rank / 4 % 10] {
+        for host_of in [|rank: u32| rank / 8, |rank: u32| rank % 100, |rank: u32| rank / 4 % 10] {
             assert_eq!(Layout::from_hosts(&(0..8000).map(host_of).collect::<Vec<u32>>()).blocks.len(), 1);
         }
         assert_eq!(Layout::uniform(7, 3).ranks_on(2), [6]);

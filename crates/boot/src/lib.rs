@@ -1,6 +1,7 @@
 //! How a rank finds its job, and what it tells the launcher.
 
 mod cpus;
+mod foreign;
 mod job;
 mod launcher;
 mod layout;

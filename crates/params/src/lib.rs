@@ -47,6 +47,10 @@ registry::parameters! {
     host_timeout: u32 = 30;
     /// The seconds that ranks get between `SIGTERM` and `SIGKILL` when a job is ended.
     kill_delay: u32 = 1, also "odls_base_sigkill_timeout";
+    /// Whether each process is a job of its own, whatever launcher started it.
+    singleton: bool = false;
+    /// The client library through which ranks join a PMIx launcher.
+    pmix_library: String = "libpmix.so.2".into();
 }
 
 impl Params {

@@ -1,6 +1,5 @@
 //! The launcher's jobs, the first and those spawned: starting them, and the state of each rank.
 
-use std::collections::HashMap;
 use std::env;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -154,12 +153,7 @@ impl Jobs {
 
     /// What every host is told of a new job.
     fn plan(&self, apps: Vec<App>, spots: &[Spot], binding: Binding, parent: Option<Vec<u8>>) -> Result<Launch> {
-        let mut numbers = HashMap::new();
-        let number_in_job = |spot: &Spot| {
-            let next = numbers.len() as u32;
-            *numbers.entry(spot.host).or_insert(next)
-        };
-        let fresh = Description::new(Layout::from_hosts(&spots.iter().map(number_in_job).collect::<Vec<_>>()))?;
+        let fresh = Description::new(Layout::from_names(spots.iter().map(|spot| spot.host)))?;
         let universe_size = self.universe_size.max(fresh.universe_size);
         Ok(Launch {
             job: self.all.len() as u32,

@@ -1,0 +1,120 @@
+//! Joining a job that another launcher started: `srun`, Hydra or Open MPI's `mpirun`.
+
+mod meeting;
+mod pmi;
+mod pmix;
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, process};
+
+use ferry_params::Params;
+
+use crate::protocol::{Description, Identity, random};
+use crate::{Error, Layout, Result, host_name};
+
+/// Where launchers say how many processes they started, whether or not they offer a way to join them.
+const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "MV2_COMM_WORLD_SIZE"];
+
+pub struct Foreign {
+    pub server: Box<dyn Server>,
+    /// The server is told only at exit, since it cannot be joined a second time for a new session.
+    pub finalized: AtomicBool,
+    process: u32,
+}
+
+/// What PMI and PMIx have in common.
+pub trait Server: Send + Sync {
+    fn put(&self, key: &str, value: &[u8]) -> Result<()>;
+    /// Waits for every rank, and makes what they have put visible.
+    fn fence(&self) -> Result<()>;
+    fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>>;
+    /// A number for each rank's host, if the server knows.
+    fn hosts(&self) -> Option<Vec<u32>>;
+    fn publish_name(&self, service: &str, port: &str) -> Result<()>;
+    fn lookup_name(&self, service: &str) -> Result<String>;
+    fn unpublish_name(&self, service: &str) -> Result<()>;
+    fn abort(&self, status: u8);
+    fn finalize(&self);
+}
+
+/// What a server says of a rank as it connects.
+struct Standing {
+    rank: u32,
+    size: u32,
+    app_number: u32,
+    universe_size: u32,
+}
+
+impl Foreign {
+    /// Gives nothing if no launcher started this process. Collective.
+    pub fn join(params: &Params) -> Result<Option<(Arc<Self>, Identity, OwnedFd)>> {
+        let Some((server, standing)) = connect(params)? else { return Ok(None) };
+        if standing.rank == 0 {
+            server.put("ferry-job", &random::<40>()?)?;
+        }
+        let layout = layout(&*server, standing.size)?;
+        server.fence()?;
+        let drawn = server.get(0, "ferry-job")?;
+        let parts = drawn.split_first_chunk().and_then(|(id, secret)| Some((*id, secret.try_into().ok()?)));
+        let (id, secret) = parts.ok_or_else(|| Error::Refused("the launcher has damaged the job's secret".into()))?;
+        let (id, universe_size) = (u64::from_le_bytes(id), standing.universe_size.max(standing.size));
+        let job = Description { id, secret, layout, universe_size, parent: None };
+
+        let (memory, crowded) = meeting::attend(&job, standing.rank, || server.fence())?;
+        let ancestor = Some(meeting::launching_ancestor());
+        let identity = Identity { job, rank: standing.rank, app_number: standing.app_number, crowded, ancestor };
+        let foreign = Arc::new(Self { server, finalized: AtomicBool::new(false), process: process::id() });
+        foreign.clone().finalize_at_exit();
+        Ok(Some((foreign, identity, memory)))
+    }
+
+    fn finalize_at_exit(self: Arc<Self>) {
+        unsafe extern "C" {
+            fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+        }
+        extern "C" fn handler(_status: c_int, foreign: *mut c_void) {
+            // SAFETY: the reference that was leaked below.
+            let foreign = unsafe { &*foreign.cast::<Foreign>() };
+            if foreign.finalized.load(Ordering::Relaxed) && foreign.process == process::id() {
+                foreign.server.finalize();
+            }
+        }
+        // SAFETY: the argument is never freed, and neither is this library once it has joined a job.
+        unsafe { on_exit(handler, Arc::into_raw(self).cast_mut().cast()) };
+    }
+}
+
+fn connect(params: &Params) -> Result<Option<(Box<dyn Server>, Standing)>> {
+    if let Some(descriptor) = number("PMI_FD") {
+        return pmi::Pmi::connect(descriptor as i32).map(|(server, standing)| Some((Box::new(server) as _, standing)));
+    }
+    if env::var_os("PMIX_NAMESPACE").is_some() {
+        return pmix::Pmix::connect(&params.pmix_library)
+            .map(|(server, standing)| Some((Box::new(server) as _, standing)));
+    }
+    let crowd = SIZE_VARIABLES.into_iter().find(|name| number(name).is_some_and(|size| size > 1));
+    match crowd.or(env::var_os("PMI_PORT").map(|_| "PMI_PORT")) {
+        None => Ok(None),
+        Some(variable) => Err(Error::Refused(format!(
+            "{variable} shows that a launcher started this process as one of several, but it offers neither PMI_FD \
+             nor PMIx to join them by. Use Ferry's mpirun, `srun --mpi=pmi2` or `srun --mpi=pmix`; or, to make \
+             each process a job of its own, set FERRY_SINGLETON=1"
+        ))),
+    }
+}
+
+fn layout(server: &dyn Server, size: u32) -> Result<Layout> {
+    if let Some(hosts) = server.hosts() {
+        return Ok(Layout::from_names(hosts));
+    }
+    server.put("ferry-host", host_name().as_bytes())?;
+    server.fence()?;
+    Ok(Layout::from_names((0..size).map(|rank| server.get(rank, "ferry-host")).collect::<Result<Vec<_>>>()?))
+}
+
+fn number(variable: &str) -> Option<u32> {
+    env::var(variable).ok()?.parse().ok()
+}

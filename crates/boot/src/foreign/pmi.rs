@@ -1,0 +1,158 @@
+//! Version 1 of PMI's wire protocol, which Hydra and `srun --mpi=pmi2` both speak: lines of `key=value` words.
+
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::os::fd::{BorrowedFd, FromRawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Mutex, PoisonError};
+
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use super::{Server, Standing, number};
+use crate::{Error, Result, wire};
+
+/// A value travels in hexadecimal, in pieces of this many bytes; each but the last ends in [`MORE`].
+const PIECE: usize = 120;
+const MORE: &str = "+";
+
+pub struct Pmi {
+    socket: UnixStream,
+    /// Held from a command to its answer.
+    turn: Mutex<()>,
+    space: String,
+    rank: u32,
+    size: u32,
+}
+
+struct Answer(String);
+
+impl Pmi {
+    pub fn connect(descriptor: i32) -> Result<(Self, Standing)> {
+        // SAFETY: the launcher opened this descriptor for the MPI library; it is owned only once it proves a socket.
+        let socket = unsafe {
+            rustix::net::sockopt::socket_type(BorrowedFd::borrow_raw(descriptor)).map_err(|cause| {
+                Error::Refused(format!(
+                    "PMI_FD={descriptor} is not the launcher's socket ({cause}); has a script closed it?"
+                ))
+            })?;
+            UnixStream::from_raw_fd(descriptor)
+        };
+        fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
+        let place = number("PMI_RANK").zip(number("PMI_SIZE")).filter(|(rank, size)| rank < size);
+        let (rank, size) =
+            place.ok_or_else(|| Error::Refused("PMI_FD comes without a valid PMI_RANK and PMI_SIZE".into()))?;
+        let mut pmi = Self { socket, turn: Mutex::new(()), space: String::new(), rank, size };
+        pmi.call("init pmi_version=1 pmi_subversion=1")?;
+        pmi.space = pmi.call("get_my_kvsname")?.field("kvsname")?.into();
+        let app_number = pmi.call("get_appnum")?.field("appnum")?.parse().unwrap_or(0);
+        let universe_size = pmi.call("get_universe_size")?.field("size")?.parse().unwrap_or(size);
+        Ok((pmi, Standing { rank, size, app_number, universe_size }))
+    }
+
+    fn call(&self, command: &str) -> Result<Answer> {
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        wire::send_bytes(&self.socket, format!("cmd={command}\n").as_bytes())?;
+        let mut line = String::new();
+        if BufReader::new(&self.socket).read_line(&mut line)? == 0 {
+            return Err(Error::Contact(ErrorKind::UnexpectedEof.into()));
+        }
+        let answer = Answer(line.trim_end().into());
+        if answer.field("rc").is_ok_and(|code| code != "0") || answer.field("info").is_ok_and(|info| info != "ok") {
+            return Err(answer.refusal());
+        }
+        Ok(answer)
+    }
+
+    fn get_text(&self, key: &str) -> Result<String> {
+        Ok(self.call(&format!("get kvsname={} key={key}", self.space))?.field("value")?.into())
+    }
+}
+
+impl Server for Pmi {
+    fn put(&self, key: &str, value: &[u8]) -> Result<()> {
+        let mut pieces = value.chunks(PIECE);
+        for index in 0..pieces.len().max(1) {
+            let piece = hex::encode(pieces.next().unwrap_or_default());
+            let end = if pieces.len() > 0 { MORE } else { "." };
+            self.call(&format!("put kvsname={} key={key}-{}-{index} value={piece}{end}", self.space, self.rank))?;
+        }
+        Ok(())
+    }
+
+    fn fence(&self) -> Result<()> {
+        self.call("barrier_in").map(drop)
+    }
+
+    fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        let mut text = String::new();
+        for index in 0.. {
+            text += &self.get_text(&format!("{key}-{rank}-{index}"))?;
+            if !text.pop().is_some_and(|end| MORE.contains(end)) {
+                break;
+            }
+        }
+        decode(&text)
+    }
+
+    fn hosts(&self) -> Option<Vec<u32>> {
+        parse_mapping(&self.get_text("PMI_process_mapping").ok()?, self.size)
+    }
+
+    fn publish_name(&self, service: &str, port: &str) -> Result<()> {
+        self.call(&format!("publish_name service={} port={}", hex::encode(service), hex::encode(port))).map(drop)
+    }
+
+    fn lookup_name(&self, service: &str) -> Result<String> {
+        let answer = self.call(&format!("lookup_name service={}", hex::encode(service)))?;
+        Ok(String::from_utf8_lossy(&decode(answer.field("port")?)?).into())
+    }
+
+    fn unpublish_name(&self, service: &str) -> Result<()> {
+        self.call(&format!("unpublish_name service={}", hex::encode(service))).map(drop)
+    }
+
+    fn abort(&self, status: u8) {
+        let _ = wire::send_bytes(&self.socket, format!("cmd=abort exitcode={status}\n").as_bytes());
+    }
+
+    fn finalize(&self) {
+        let _ = self.call("finalize");
+    }
+}
+
+impl Answer {
+    fn field(&self, name: &str) -> Result<&str> {
+        self.0.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('=')).ok_or_else(|| self.refusal())
+    }
+
+    fn refusal(&self) -> Error {
+        Error::Refused(format!("the launcher answered {:?}", self.0))
+    }
+}
+
+fn decode(text: &str) -> Result<Vec<u8>> {
+    hex::decode(text).map_err(|_| Error::Refused(format!("the launcher has damaged a value: {text:?}")))
+}
+
+/// Reads `(vector,(0,2,4),...)`: blocks of a first host, a number of hosts and the ranks on each, repeated as needed.
+fn parse_mapping(text: &str, size: u32) -> Option<Vec<u32>> {
+    let words = text.strip_prefix("(vector,")?.split(['(', ')', ',']).filter(|word| !word.is_empty());
+    let numbers = words.map(|word| word.parse::<u32>().ok()).collect::<Option<Vec<_>>>()?;
+    let (blocks, []) = numbers.as_chunks() else { return None };
+    let round = blocks.iter().flat_map(|&[first, hosts, each]| {
+        (first..first.saturating_add(hosts)).flat_map(move |host| std::iter::repeat_n(host, each as usize))
+    });
+    Some(round.cycle().take(size as usize).collect()).filter(|hosts: &Vec<_>| !hosts.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_mapping;
+
+    #[test]
+    fn mappings_are_expanded_and_repeated() {
+        assert_eq!(parse_mapping("(vector,(0,2,2),(2,1,1))", 7).unwrap(), [0, 0, 1, 1, 2, 0, 0]);
+        for bad in ["", "(vector,)", "(vector,(0,2))", "(vector,(0,0,4))", "(vector,(a,1,1))"] {
+            assert_eq!(parse_mapping(bad, 4), None, "{bad}");
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Compiling a test program against each MPI's own header and library.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::{Run, repository, tool};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Abi {
+    Standard,
+    OpenMpi,
+    Mpich,
+}
+
+impl Abi {
+    pub const ALL: [Self; 3] = [Self::Standard, Self::OpenMpi, Self::Mpich];
+
+    /// This ABI's `mpicc` or `mpifort`: ours, or Debian's.
+    pub fn wrapper(self, name: &str) -> Run {
+        match self {
+            Self::Standard => tool(name),
+            Self::OpenMpi => Run::new(format!("{name}.openmpi")),
+            Self::Mpich => Run::new(format!("{name}.mpich")),
+        }
+    }
+}
+
+/// Compiles `programs/NAME.c`, once in a run of the tests. The program refuses to start on any MPI but Ferry.
+pub fn build(name: &str, abi: Abi) -> PathBuf {
+    build_with(name, abi, &[])
+}
+
+/// The same, with more arguments for the compiler.
+pub fn build_with(name: &str, abi: Abi, flags: &[&str]) -> PathBuf {
+    let guard = compile("is_ferry", abi, &["-c", "-fPIC"]);
+    compile(name, abi, &[&[guard.to_str().unwrap()], flags, &["-lm", "-pthread"]].concat())
+}
+
+fn compile(name: &str, abi: Abi, flags: &[&str]) -> PathBuf {
+    static BUILT: Mutex<BTreeMap<PathBuf, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
+    let variant = BuildHasherDefault::<DefaultHasher>::new().hash_one(flags) as u32;
+    let output = repository().join(format!("target/test-programs/{abi:?}-{variant:08x}/{name}"));
+    let once = BUILT.lock().unwrap().entry(output.clone()).or_default().clone();
+    once.get_or_init(|| {
+        fs::create_dir_all(output.parent().unwrap()).unwrap();
+        let programs = repository().join("tests/programs");
+        let compiler = abi.wrapper("mpicc").words("-g -Werror=implicit-function-declaration -I").arg(&programs);
+        compiler.arg(programs.join(format!("{name}.c"))).args(flags).arg("-o").arg(&output).run().succeeds();
+    });
+    output
+}
