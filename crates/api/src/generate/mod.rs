@@ -1,0 +1,21 @@
+//! The text that is made from the table.
+
+pub mod entries;
+pub mod exports;
+pub mod header;
+pub mod values;
+
+/// `lock_type` becomes `LockType`.
+pub(crate) fn camel(name: &str) -> String {
+    name.split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
+}
+
+/// Concatenates what `text` makes of each item.
+fn each<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String) -> String {
+    items.into_iter().map(text).collect()
+}
+
+/// The same, with commas between.
+fn list<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String) -> String {
+    items.into_iter().map(text).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,80 @@
+//! The constants and predefined handles, as Rust for the bindings.
+
+use std::collections::BTreeSet;
+
+use super::{camel, each, list};
+use crate::{Abi, Api, Family, Handle, HandleKind};
+
+/// `mod constants`: the standard ABI's values, which are the ones that glue sees.
+pub fn constants(api: &Api) -> String {
+    let numbers = each(api.families.iter().flat_map(|family| &family.constants), |constant| {
+        format!("pub const {}: i32 = {};\n", short(constant.name), constant.standard())
+    });
+    let handles = each(all_handles(api).filter(|(kind, _)| !matches!(kind.name, "datatype" | "op")), |(_, handle)| {
+        format!("pub const {}: u32 = {:#x};\n", short(handle.name), handle.standard)
+    });
+    numbers + &handles
+}
+
+/// The tables behind `Family` and the predefined handles.
+pub fn tables(api: &Api) -> String {
+    let families = list(&api.families, |family| camel(family.name));
+    let values = each(&api.families, |family| format!("Self::{} => &[{}],\n", camel(family.name), rows(family)));
+    let kinds = list(&api.handles, |kind| camel(kind.name));
+    let nulls =
+        each(&api.handles, |kind| format!("Self::{} => {},\n", camel(kind.name), predefined(kind, &kind.handles[0])));
+    let all = each(all_handles(api), |(kind, handle)| predefined(kind, handle) + ",\n");
+    let objects = each(open_mpi_objects(api), |(object, size)| {
+        format!("#[unsafe(no_mangle)] static mut {object}: [u64; {}] = [0; _];\n", size / 8)
+    });
+    format!(
+        "#[derive(Clone, Copy, Debug, PartialEq, Eq)] pub enum Family {{ {families} }}
+        impl Family {{
+            /// The value of each constant in each ABI.
+            #[inline(always)] pub const fn values(self) -> &'static [[i32; 3]] {{ match self {{ {values} }} }}
+        }}
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)] pub enum Kind {{ {kinds} }}
+        impl Kind {{
+            #[inline(always)] pub fn null(self) -> Predefined {{ match self {{ {nulls} }} }}
+        }}
+        pub static PREDEFINED: &[Predefined] = &[{all}];
+        {objects}"
+    )
+}
+
+/// The objects that Open MPI exports, with their sizes, which executables that copy them depend on.
+pub fn open_mpi_objects(api: &Api) -> BTreeSet<(&'static str, usize)> {
+    let size = |kind: &HandleKind| match kind.name {
+        "request" | "message" | "group" | "info" => 256,
+        "errhandler" => 1024,
+        "file" => 1536,
+        "op" => 2048,
+        _ => 512,
+    };
+    all_handles(api).filter_map(|(kind, handle)| Some((handle.open_mpi_object?, size(kind)))).collect()
+}
+
+fn all_handles(api: &Api) -> impl Iterator<Item = (&HandleKind, &Handle)> {
+    api.handles.iter().flat_map(|kind| kind.handles.iter().map(move |handle| (kind, handle)))
+}
+
+fn rows(family: &Family) -> String {
+    let value = |value: Option<i64>| value.map_or("ABSENT".into(), |value| value.to_string());
+    list(&family.constants, |constant| format!("[{}]", list(Abi::ALL, |abi| value(constant.value(abi)))))
+}
+
+fn predefined(kind: &HandleKind, handle: &Handle) -> String {
+    format!(
+        "Predefined {{ name: {:?}, kind: Kind::{}, id: {:#x}, open_mpi: {}, open_mpi_fortran: {}, mpich: {} }}",
+        handle.name,
+        camel(kind.name),
+        handle.standard,
+        handle.open_mpi_object.map_or("std::ptr::null()".into(), |object| format!("(&raw const {object}).cast()")),
+        handle.open_mpi_fortran.unwrap_or(-1),
+        handle.mpich,
+    )
+}
+
+fn short(name: &str) -> &str {
+    name.split_once('_').map_or(name, |(_, rest)| rest)
+}

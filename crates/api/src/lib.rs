@@ -1,0 +1,78 @@
+//! The one description of MPI's interface, and everything that is generated from it.
+//!
+//! The files under `table/` list the procedures (a file a chapter), the [kinds](Kind) of parameter, and the constants
+//! and predefined handles with their values in each ABI. An entry looks like this:
+//!
+//! ```text
+//! Irecv | hot
+//!     out buf: buffer(count, datatype), count, datatype, source: rank, tag, comm, out request
+//! ```
+//!
+//! The first line names one or more procedures that share their parameters; flags follow the bar.
+//!
+//! | Flag | Meaning |
+//! |---|---|
+//! | `collective` | also has a nonblocking and a persistent form |
+//! | `hot` | compiled once for each ABI, with every conversion inline |
+//! | `c`, `fortran` | exists in that language only |
+//! | `deprecated` | not in `mpi_f08` |
+//! | `removed` | from MPI-1: not in `mpi_f08`, and no `_c` form |
+//! | `extension` | named `MPIX_` |
+//! | `always_large` | the count is an `MPI_Count` everywhere but in the standard ABI's plain C form |
+//! | `file_errors`, `returns_errors` | errors go to `MPI_FILE_NULL`'s handler, or to none |
+//! | `= Name` | served by the Rust function `name` |
+//!
+//! A parameter is `[out | inout | returns] name: kind`, or just the kind where that is its name too. Then may come, in
+//! this order: the parameters or constants that it depends on, in parentheses; `[length]` or `[]` for an array; `?` if
+//! its address may be null; `!` if only the `_c` form has it.
+
+mod constants;
+pub mod generate;
+mod procedures;
+
+pub use constants::{Constant, Family, Handle, HandleKind};
+pub use procedures::{Direction, Form, Kind, Param, Procedure};
+
+/// A binary interface that we stand in for. The order is that of the columns in the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abi {
+    Standard,
+    OpenMpi,
+    Mpich,
+}
+
+impl Abi {
+    pub const ALL: [Self; 3] = [Self::Standard, Self::OpenMpi, Self::Mpich];
+
+    /// Its part in the names of symbols and directories.
+    pub fn name(self) -> &'static str {
+        ["standard", "openmpi", "mpich"][self as usize]
+    }
+}
+
+/// The whole table.
+pub struct Api {
+    pub procedures: Vec<Procedure>,
+    pub families: Vec<Family>,
+    pub handles: Vec<HandleKind>,
+}
+
+impl Api {
+    /// Reads the table, which is compiled in.
+    ///
+    /// # Panics
+    /// If the table is malformed, naming the entry.
+    pub fn load() -> Self {
+        Self { procedures: procedures::load(), families: constants::families(), handles: constants::handles() }
+    }
+
+    pub fn constant(&self, name: &str) -> &Constant {
+        let mut constants = self.families.iter().flat_map(|family| &family.constants);
+        constants.find(|constant| constant.name == name).unwrap_or_else(|| panic!("the table has no constant {name}"))
+    }
+}
+
+/// The lines of a table file, without blank ones and comments.
+fn lines(text: &'static str) -> impl Iterator<Item = &'static str> {
+    text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#'))
+}

@@ -1,0 +1,12 @@
+/* Programs written for Open MPI look here for the MPIX_ extensions. Ferry declares them in mpi.h. */
+
+#ifndef FERRY_MPI_EXT_H
+#define FERRY_MPI_EXT_H
+
+#include "mpi.h"
+
+#define OMPI_HAVE_MPI_EXT_FTMPI 1
+#define MPIX_CUDA_AWARE_SUPPORT 0
+#define MPIX_ROCM_AWARE_SUPPORT 0
+
+#endif

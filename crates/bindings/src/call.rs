@@ -1,0 +1,300 @@
+//! One call of a procedure: its arguments as machine words, and how to read them.
+
+use ferry_core::{Class, Error, Result, error};
+
+use crate::abi::{Binding, Caller, Family, Kind};
+use crate::convert::{FromArg, ToArg};
+use crate::generated::NAMES;
+use crate::{Outcome, handlers, watch};
+
+/// An argument as it was passed. On the 64-bit little-endian systems that we run on, an `int` takes a whole register or
+/// stack slot, whose upper half is garbage.
+pub type Word = usize;
+
+const _: () = assert!(size_of::<Word>() == 8 && cfg!(target_endian = "little"));
+
+/// Stands for no parameter in [`Param::links`].
+pub const NONE: u8 = u8::MAX;
+
+pub struct Procedure {
+    pub name: &'static str,
+    pub params: &'static [Param],
+    /// A bit for each parameter whose address must not be null.
+    pub required: u32,
+    pub errors: Errors,
+    pub body: fn(&Call) -> Outcome,
+}
+
+/// Where a procedure's errors go.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Errors {
+    /// To the handler of the object that it was called on.
+    Raised,
+    /// To the handler of `MPI_FILE_NULL`.
+    OnFiles,
+    Returned,
+}
+
+#[derive(Clone, Copy)]
+pub struct Param {
+    /// Which word of `NAMES` is its name.
+    pub name: u16,
+    pub width: Width,
+    pub rule: Rule,
+    /// Whether C passes it by value, if it is a number or a handle.
+    pub by_value: bool,
+    /// Whether it is a single result, which has no value before the call.
+    pub result: bool,
+    /// The positions of an array's length; a buffer's count and datatype; a text's capacity and length.
+    pub links: [u8; 2],
+    /// Where Fortran passes a text's length.
+    pub hidden: u8,
+}
+
+/// Whether a value has 32 or 64 bits.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Width {
+    Int,
+    Wide,
+    /// Wide in the `_c` form.
+    Growing,
+    IntInFortran,
+    Handle,
+}
+
+/// How a value is checked and translated.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rule {
+    Plain,
+    NonNegative(Class),
+    /// Non-negative; a result that does not fit is `MPI_UNDEFINED`.
+    Size(Class),
+    Flag,
+    /// An index into an array, which Fortran counts from 1.
+    Position,
+    /// Non-negative, or one of the family.
+    Special(Family),
+    Root,
+    /// One of the family, or any other number.
+    Open(Family),
+    /// One of the family, or `MPI_UNDEFINED`.
+    OneOf(Family),
+    Bits(Family),
+    Weight,
+    Errcode,
+    Handle(Kind),
+    Hints,
+    /// A handle as Fortran writes it, in a call from C.
+    Fint(Kind),
+    Buffer,
+    Attached,
+    Status,
+    /// The capacity in each ABI, where a constant gives it.
+    Text([u16; 3]),
+}
+
+/// That a `Call` exists says that its words fit its parameters, and that the pointers among them are null or valid as
+/// the standard requires. The conversions rest on this.
+#[derive(Clone, Copy)]
+pub struct Call {
+    words: *const Word,
+    params: &'static [Param],
+    pub caller: Caller,
+}
+
+/// One argument of a call.
+#[derive(Clone, Copy)]
+pub struct Arg {
+    pub call: Call,
+    index: u8,
+}
+
+/// Runs a procedure and returns its error code.
+///
+/// # Safety
+/// `words` are the arguments of a call of this procedure through this binding.
+#[inline(never)]
+pub unsafe fn enter(procedure: &'static Procedure, binding: Binding, words: *const Word) -> i32 {
+    let body = |call: &Call| {
+        call.require(procedure.required)?;
+        (procedure.body)(call)
+    };
+    // SAFETY: the caller's promise.
+    unsafe { enter_inline(procedure, procedure.params, Caller::new(binding), words, body) }
+}
+
+/// The same, for where all but the words are constants: the compiler then boils each conversion down to a test or two.
+///
+/// # Safety
+/// As for [`enter`].
+#[inline(always)]
+pub unsafe fn enter_inline(
+    procedure: &'static Procedure,
+    params: &'static [Param],
+    caller: Caller,
+    words: *const Word,
+    body: impl FnOnce(&Call) -> Outcome,
+) -> i32 {
+    let visit = watch::enter(procedure);
+    let outcome = body(&Call { words, params, caller });
+    visit.leave();
+    match outcome {
+        Ok(()) => 0,
+        Err(failure) => handlers::raise(procedure, Call { words, params, caller }, failure),
+    }
+}
+
+impl Call {
+    #[inline(never)]
+    pub fn get<T: FromArg>(&self, index: u8) -> Result<T> {
+        self.get_inline(index)
+    }
+
+    #[inline(always)]
+    pub fn get_inline<T: FromArg>(&self, index: u8) -> Result<T> {
+        T::from_arg(self.arg(index))
+    }
+
+    #[inline(never)]
+    pub fn put<T: ToArg>(&self, index: u8, value: T) -> Result<()> {
+        self.put_inline(index, value)
+    }
+
+    #[inline(always)]
+    pub fn put_inline<T: ToArg>(&self, index: u8, value: T) -> Result<()> {
+        value.to_arg(self.arg(index))
+    }
+
+    /// Refuses null addresses for results before anything is done.
+    #[inline(always)]
+    pub fn require(&self, mut positions: u32) -> Result<()> {
+        while positions != 0 {
+            let arg = self.arg(positions.trailing_zeros() as u8);
+            if arg.word() == 0 {
+                return Err(arg.null_pointer());
+            }
+            positions &= positions - 1;
+        }
+        Ok(())
+    }
+
+    pub fn unsupported(&self) -> Outcome {
+        Err(error!(UnsupportedOperation, "Ferry does not implement {}", watch::current().unwrap_or("this call")).into())
+    }
+
+    pub fn args(self) -> impl Iterator<Item = Arg> + Clone {
+        (0..self.params.len() as u8).map(move |index| self.arg(index))
+    }
+
+    #[inline(always)]
+    fn arg(self, index: u8) -> Arg {
+        Arg { call: self, index }
+    }
+}
+
+impl Arg {
+    #[inline(always)]
+    pub fn param(self) -> Param {
+        self.call.params[usize::from(self.index)]
+    }
+
+    #[inline(always)]
+    pub fn caller(self) -> Caller {
+        self.call.caller
+    }
+
+    #[inline(always)]
+    pub fn word(self) -> Word {
+        // SAFETY: there is a word for each parameter.
+        unsafe { *self.call.words.add(self.index.into()) }
+    }
+
+    /// The length of a Fortran text.
+    pub fn hidden_length(self) -> usize {
+        debug_assert!(self.caller().fortran);
+        // SAFETY: Fortran's entries append a word for each text. Older compilers set only its lower half.
+        unsafe { *self.call.words.add(self.param().hidden.into()) as u32 as usize }
+    }
+
+    /// An argument that this one depends on.
+    #[inline(always)]
+    pub fn link(self, which: usize) -> Option<Self> {
+        let index = self.param().links[which];
+        if index == NONE { None } else { Some(self.call.arg(index)) }
+    }
+
+    /// The number or handle that was passed, by value or by address.
+    #[inline(always)]
+    pub fn value(self) -> i64 {
+        match self.word() {
+            word if self.caller().fortran || !self.param().by_value => {
+                // An absent `_c` argument has no address.
+                if word == 0 { 0 } else { self.read(word, 0) }
+            }
+            word if self.is_wide() => word as i64,
+            word => (word as i32).into(),
+        }
+    }
+
+    /// An element of the array at `base`, which is this argument's address.
+    #[inline(always)]
+    pub fn read(self, base: Word, index: usize) -> i64 {
+        // SAFETY: the call's pointers are valid, and `Array` keeps within the length.
+        unsafe {
+            if self.is_wide() {
+                (base as *const i64).add(index).read_unaligned()
+            } else {
+                (base as *const i32).add(index).read_unaligned().into()
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn write(self, base: Word, index: usize, value: i64) {
+        // SAFETY: as in `read`.
+        unsafe {
+            if self.is_wide() {
+                (base as *mut i64).add(index).write_unaligned(value);
+            } else {
+                (base as *mut i32).add(index).write_unaligned(value as i32);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_wide(self) -> bool {
+        match self.param().width {
+            Width::Int => false,
+            Width::Wide => true,
+            Width::Growing => self.caller().large,
+            Width::IntInFortran => !self.caller().fortran,
+            Width::Handle => self.caller().has_wide_handle(self.kind()),
+        }
+    }
+
+    /// What this is a handle of.
+    #[inline(always)]
+    pub fn kind(self) -> Kind {
+        match self.param().rule {
+            Rule::Handle(kind) | Rule::Fint(kind) => kind,
+            Rule::Hints => Kind::Info,
+            _ => unreachable!("the glue asks for a handle where the table has none"),
+        }
+    }
+
+    /// An error that names this argument: `count` followed by "is -1, which is negative".
+    #[inline(always)]
+    pub fn refuse(self, class: Class, complaint: impl std::fmt::Display) -> Error {
+        #[cold]
+        #[inline(never)]
+        fn refuse(name: u16, class: Class, complaint: &dyn std::fmt::Display) -> Error {
+            Error::new(class, format_args!("{} {complaint}", NAMES.split(' ').nth(name.into()).unwrap_or_default()))
+        }
+        refuse(self.param().name, class, &complaint)
+    }
+
+    #[inline(always)]
+    pub fn null_pointer(self) -> Error {
+        self.refuse(Class::Arg, "is a null pointer")
+    }
+}

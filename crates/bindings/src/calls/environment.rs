@@ -1,0 +1,165 @@
+//! Starting and ending, sessions, and what a program can ask about its surroundings.
+
+use std::sync::LazyLock;
+use std::thread;
+use std::time::Instant;
+
+use ferry_core::group::Group;
+use ferry_core::info::Info;
+use ferry_core::{Process, Result, ensure, error};
+
+use crate::abi::Kind;
+use crate::constants::{THREAD_FUNNELED, THREAD_MULTIPLE, THREAD_SERIALIZED, THREAD_SINGLE};
+use crate::handlers::Errhandler;
+use crate::world::{self, Session, Stage};
+use crate::{Abi, Address, Caller, Freed, Outcome};
+
+const THREAD_LEVELS: [(&str, i32); 4] = [
+    ("MPI_THREAD_SINGLE", THREAD_SINGLE),
+    ("MPI_THREAD_FUNNELED", THREAD_FUNNELED),
+    ("MPI_THREAD_SERIALIZED", THREAD_SERIALIZED),
+    ("MPI_THREAD_MULTIPLE", THREAD_MULTIPLE),
+];
+
+const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
+
+pub fn init() -> Result<()> {
+    world::init(THREAD_SINGLE)
+}
+
+pub fn init_thread(required: i32) -> Result<i32> {
+    world::init(required).map(|()| required)
+}
+
+pub fn finalize() -> Outcome {
+    world::finalize()
+}
+
+pub fn initialized() -> Result<bool> {
+    Ok(world::stage() > Stage::Unborn)
+}
+
+pub fn finalized() -> Result<bool> {
+    Ok(world::stage() == Stage::Finalized)
+}
+
+pub fn query_thread() -> Result<i32> {
+    Ok(world::world_session().map_or(THREAD_SINGLE, |session| session.thread_level))
+}
+
+pub fn is_thread_main() -> Result<bool> {
+    Ok(world::world_session().is_some_and(|session| session.main_thread == thread::current().id()))
+}
+
+/// Ends the whole job, as the standard allows, whichever communicator is given.
+pub fn abort(errorcode: i32) -> Result<()> {
+    world::abort(errorcode, &format!("MPI_Abort was called with the error code {errorcode}"))
+}
+
+pub fn session_init(info: Info, errhandler: Option<&Errhandler>) -> Result<Session> {
+    errhandler.map_or(Ok(()), |handler| handler.check_kind(Kind::Session))?;
+    let wanted = info.get("thread_level").unwrap_or("MPI_THREAD_SINGLE");
+    let level = THREAD_LEVELS.iter().find(|(name, _)| *name == wanted);
+    Session::open(
+        level.ok_or_else(|| error!(InfoValue, "thread_level is {wanted}, which is no level of thread support"))?.1,
+    )
+}
+
+pub fn session_finalize(session: Freed<Session>) -> Outcome {
+    Session::close()?;
+    session.release().map(drop)
+}
+
+pub fn session_get_info(session: &Session) -> Result<Info> {
+    let mut info = Info::new();
+    for (name, _) in THREAD_LEVELS.iter().filter(|(_, level)| *level == session.thread_level) {
+        info.insert("thread_level", name);
+    }
+    info.insert("mpi_memory_alloc_kinds", "mpi,system");
+    Ok(info)
+}
+
+pub fn session_get_num_psets(_session: &Session, _info: Info) -> Result<usize> {
+    Ok(PROCESS_SETS.len())
+}
+
+pub fn session_get_nth_pset(_session: &Session, _info: Info, n: usize) -> Result<&'static str> {
+    PROCESS_SETS
+        .get(n)
+        .copied()
+        .ok_or_else(|| error!(Arg, "n is {n}, but there are {} process sets", PROCESS_SETS.len()))
+}
+
+pub fn session_get_pset_info(process: &Process, _session: &Session, pset_name: &str) -> Result<Info> {
+    let mut info = Info::new();
+    info.insert("mpi_size", process_set(process, pset_name)?.size());
+    Ok(info)
+}
+
+pub fn group_from_session_pset(process: &Process, _session: &Session, pset_name: &str) -> Result<Group> {
+    process_set(process, pset_name)
+}
+
+/// The version of the standard that the ABI's header declares.
+pub fn get_version(caller: Caller) -> Result<(i32, i32)> {
+    Ok(if caller.abi == Abi::OpenMpi { (3, 1) } else { (5, 0) })
+}
+
+pub fn get_library_version(caller: Caller) -> Result<String> {
+    let abi = ["standard", "Open MPI", "MPICH"][caller.abi as usize];
+    Ok(format!("Ferry {} (MPI 5.0, {abi} ABI)", env!("CARGO_PKG_VERSION")))
+}
+
+pub fn get_processor_name() -> Result<String> {
+    Ok(world::process().map_or_else(|_| ferry_boot::host_name(), |process| process.job().host_name().into()))
+}
+
+/// Says, for each kind of resource that `MPI_Comm_split_type` knows, whether the process is confined to one of them.
+pub fn get_hw_resource_info() -> Result<Info> {
+    let mut info = Info::new();
+    info.insert("mpi_shared_memory", true);
+    Ok(info)
+}
+
+pub fn wtime() -> Result<f64> {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    Ok(ORIGIN.elapsed().as_secs_f64())
+}
+
+pub fn wtick() -> Result<f64> {
+    Ok(1e-9)
+}
+
+/// Only a profiling library gives it a meaning.
+pub fn pcontrol() -> Result<()> {
+    Ok(())
+}
+
+pub fn alloc_mem(size: usize, info: Info) -> Result<Address> {
+    const CACHE_LINE: usize = 64;
+    let alignment = info.hint("mpi_minimum_memory_alignment").unwrap_or(CACHE_LINE);
+    ensure!(alignment.is_power_of_two(), InfoValue, "mpi_minimum_memory_alignment is {alignment}, no power of two");
+    let mut memory = std::ptr::null_mut();
+    // SAFETY: the alignment is a power of two, and a multiple of a pointer's size.
+    let failed = unsafe { libc::posix_memalign(&mut memory, alignment.max(CACHE_LINE), size) } != 0;
+    ensure!(!failed, NoMem, "{size} bytes could not be allocated");
+    Ok(memory.cast())
+}
+
+pub fn free_mem(base: Address) -> Result<()> {
+    // SAFETY: the standard requires that it came from `MPI_Alloc_mem`.
+    unsafe { libc::free(base.cast()) };
+    Ok(())
+}
+
+pub fn query_gpu_support() -> Result<bool> {
+    Ok(false)
+}
+
+fn process_set(process: &Process, name: &str) -> Result<Group> {
+    match PROCESS_SETS.iter().position(|known| known.eq_ignore_ascii_case(name)) {
+        Some(0) => Ok(process.world().group().clone()),
+        Some(_) => Ok(process.alone().group().clone()),
+        None => Err(error!(Arg, "there is no process set {name}; there are {}", PROCESS_SETS.join(" and "))),
+    }
+}

@@ -1,0 +1,153 @@
+//! Error handlers, classes, codes and strings. Codes here are the caller's ABI's own.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use ferry_core::{Class, Result, ensure, error};
+
+use crate::abi::{Abi, Family, Kind};
+use crate::constants::{ERR_LASTCODE, ERRHANDLER_NULL, SUCCESS};
+use crate::convert::AnyHandle;
+use crate::handlers::{self, Errhandler, HandlerSlot};
+use crate::handles::lock;
+use crate::{Callback, Entry, Handle, Object, Out};
+
+pub fn comm_create_errhandler(first: Callback) -> Result<Errhandler> {
+    Ok(Errhandler::new(first, Kind::Comm))
+}
+
+pub fn win_create_errhandler(first: Callback) -> Result<Errhandler> {
+    Ok(Errhandler::new(first, Kind::Win))
+}
+
+pub fn file_create_errhandler(first: Callback) -> Result<Errhandler> {
+    Ok(Errhandler::new(first, Kind::File))
+}
+
+pub fn session_create_errhandler(first: Callback) -> Result<Errhandler> {
+    Ok(Errhandler::new(first, Kind::Session))
+}
+
+pub fn set_errhandler(first: &Object, errhandler: &Entry<Errhandler>) -> Result<()> {
+    errhandler.check_kind(first.kind).map(|()| first.handler.replace(errhandler.object.id))
+}
+
+pub fn get_errhandler(first: &Object) -> Result<Handle<Errhandler>> {
+    Ok(first.handler.share())
+}
+
+pub fn file_set_errhandler(file: Option<&Object>, errhandler: &Entry<Errhandler>) -> Result<()> {
+    errhandler.check_kind(Kind::File).map(|()| handler_of_file(file).replace(errhandler.object.id))
+}
+
+pub fn file_get_errhandler(file: Option<&Object>) -> Result<Handle<Errhandler>> {
+    Ok(handler_of_file(file).share())
+}
+
+pub fn call_errhandler(first: &Object, errorcode: i32) -> Result<()> {
+    call(&first.handler, first.kind, first.id, errorcode)
+}
+
+pub fn file_call_errhandler(fh: Option<&Object>, errorcode: i32) -> Result<()> {
+    call(handler_of_file(fh), Kind::File, fh.map_or(Kind::File.null().id, |file| file.id), errorcode)
+}
+
+pub fn errhandler_free(errhandler: &Entry<Errhandler>, _errhandler: Out<AnyHandle>) -> Result<()> {
+    Errhandler::release(errhandler.object.id);
+    _errhandler.set(AnyHandle(ERRHANDLER_NULL))
+}
+
+pub fn error_class(errorcode: i32) -> Result<i32> {
+    if is_predefined(errorcode) { Ok(errorcode) } else { with_added(errorcode, |added| added.class) }
+}
+
+pub fn error_string(errorcode: i32) -> Result<String> {
+    if !is_predefined(errorcode) {
+        return with_added(errorcode, |added| added.string.clone().unwrap_or_default());
+    }
+    let constant = Family::Error.decode(Abi::linked(), errorcode.into());
+    Ok(match constant.and_then(Class::from_value) {
+        Some(class) => format!("{}: {}", class.name(), class.meaning()),
+        None if errorcode == SUCCESS => "MPI_SUCCESS: no error".into(),
+        None if constant.is_some() => format!("error {errorcode} of the tool information interface"),
+        None => "unknown error".into(),
+    })
+}
+
+pub fn add_error_class() -> Result<i32> {
+    Ok(add(None))
+}
+
+pub fn add_error_code(errorclass: i32) -> Result<i32> {
+    ensure!(error_class(errorclass)? == errorclass, Arg, "errorclass is {errorclass}, which is a code and no class");
+    Ok(add(Some(errorclass)))
+}
+
+pub fn add_error_string(errorcode: i32, string: String) -> Result<()> {
+    with_added(errorcode, |added| added.string = Some(string))
+}
+
+pub fn remove_error_string(errorcode: i32) -> Result<()> {
+    let removed = with_added(errorcode, |added| added.string.take())?;
+    removed.map(drop).ok_or_else(|| error!(Arg, "the error code {errorcode} has no string"))
+}
+
+pub fn remove_error_code(errorcode: i32) -> Result<()> {
+    ensure!(error_class(errorcode)? != errorcode, Arg, "errorcode is {errorcode}, which is a class");
+    remove(errorcode)
+}
+
+pub fn remove_error_class(errorclass: i32) -> Result<()> {
+    let members = lock(&ADDED).values().filter(|added| added.class == errorclass).count();
+    ensure!(error_class(errorclass)? == errorclass, Arg, "errorclass is {errorclass}, which is a code and no class");
+    ensure!(members <= 1, Arg, "the error class {errorclass} still has codes");
+    remove(errorclass)
+}
+
+/// For `MPI_LASTUSEDCODE`.
+pub(crate) fn last_used_code() -> i32 {
+    lock(&ADDED).last_key_value().map_or_else(last_predefined, |(code, _)| *code)
+}
+
+/// A class or code of the user's. A class is its own class.
+struct Added {
+    class: i32,
+    string: Option<String>,
+}
+
+static ADDED: Mutex<BTreeMap<i32, Added>> = Mutex::new(BTreeMap::new());
+
+fn handler_of_file(file: Option<&Object>) -> &HandlerSlot {
+    file.map_or(&handlers::FOR_FILES, |file| &file.handler)
+}
+
+fn call(handler: &HandlerSlot, kind: Kind, id: u32, code: i32) -> Result<()> {
+    let report = || format!("the program raised the error code {code}\n  {}", error_string(code).unwrap_or_default());
+    handlers::invoke(handler.id(), kind, id, code, &report);
+    Ok(())
+}
+
+fn last_predefined() -> i32 {
+    Family::Limit.encode(Abi::linked(), ERR_LASTCODE.into()).unwrap_or(ERR_LASTCODE)
+}
+
+fn is_predefined(code: i32) -> bool {
+    code == last_predefined() || Family::Error.decode(Abi::linked(), code.into()).is_some()
+}
+
+fn add(class: Option<i32>) -> i32 {
+    let mut added = lock(&ADDED);
+    let code = added.last_key_value().map_or_else(last_predefined, |(code, _)| *code) + 1;
+    added.insert(code, Added { class: class.unwrap_or(code), string: None });
+    code
+}
+
+fn remove(code: i32) -> Result<()> {
+    ensure!(with_added(code, |added| added.string.is_none())?, Arg, "the error code {code} still has a string");
+    lock(&ADDED).remove(&code);
+    Ok(())
+}
+
+fn with_added<T>(code: i32, action: impl FnOnce(&mut Added) -> T) -> Result<T> {
+    lock(&ADDED).get_mut(&code).map(action).ok_or_else(|| error!(Arg, "{code} is no error code that the program added"))
+}

@@ -1,0 +1,71 @@
+//! Between C and Fortran, and questions about the ABI.
+
+use ferry_core::info::Info;
+use ferry_core::{Result, ensure, error};
+
+use crate::convert::{AnyHandle, RawStatus};
+use crate::{Abi, Address, Caller};
+
+/// Serves `c2f`, `f2c`, `toint` and `fromint`: the table says how each side numbers its handles.
+pub fn same_handle(first: AnyHandle) -> Result<AnyHandle> {
+    Ok(first)
+}
+
+pub fn same_status(first: RawStatus, second: RawStatus) -> Result<()> {
+    first.copy_to(second);
+    Ok(())
+}
+
+/// Being called is all that it is for: the compiler must assume that the buffer changed.
+pub fn f_sync_reg() -> Result<()> {
+    Ok(())
+}
+
+pub fn abi_get_version(caller: Caller) -> Result<(i32, i32)> {
+    Ok(if caller.abi == Abi::Standard { (1, 0) } else { (-1, -1) })
+}
+
+pub fn abi_get_info() -> Result<Info> {
+    Ok(info_of(["mpi_aint_size", "mpi_count_size", "mpi_offset_size"].map(|key| (key.into(), "8"))))
+}
+
+/// Fortran's default kinds, as every compiler on our platforms has them.
+pub fn abi_get_fortran_info() -> Result<Info> {
+    let sizes = [("logical", "4"), ("integer", "4"), ("real", "4"), ("double_precision", "8")];
+    let supported = "logical1 logical2 logical4 logical8 logical16 integer1 integer2 integer4 integer8 integer16 \
+        real2 real4 real8 real16 complex4 complex8 complex16 complex32 double_complex";
+    let sizes = sizes.map(|(name, size)| (format!("mpi_{name}_size"), size));
+    Ok(info_of(sizes.into_iter().chain(supported.split(' ').map(|name| (format!("mpi_{name}_supported"), "true")))))
+}
+
+/// The standard has this fail where the library already knows.
+pub fn abi_set_fortran_info(_info: Info) -> Result<()> {
+    Err(error!(Abi, "the sizes of Fortran's types are built in"))
+}
+
+pub fn abi_get_fortran_booleans(logical_size: usize, logical_true: Address, logical_false: Address) -> Result<bool> {
+    check_logicals(logical_size, [logical_true, logical_false])?;
+    // SAFETY: each points to a logical of that size.
+    unsafe {
+        logical_true.copy_from(1_u128.to_le_bytes().as_ptr(), logical_size);
+        logical_false.write_bytes(0, logical_size);
+    }
+    Ok(true)
+}
+
+pub fn abi_set_fortran_booleans(logical_size: usize, logical_true: Address, logical_false: Address) -> Result<()> {
+    check_logicals(logical_size, [logical_true, logical_false])?;
+    Err(error!(Abi, "the values of Fortran's logicals are built in: 1 and 0"))
+}
+
+fn check_logicals(size: usize, addresses: [Address; 2]) -> Result<()> {
+    ensure!(size.is_power_of_two() && size <= 16, Arg, "there is no logical of {size} bytes");
+    ensure!(!addresses.contains(&Address::default()), Arg, "logical_true or logical_false is a null pointer");
+    Ok(())
+}
+
+fn info_of(pairs: impl IntoIterator<Item = (String, &'static str)>) -> Info {
+    let mut info = Info::new();
+    pairs.into_iter().for_each(|(key, value)| info.insert(&key, value));
+    info
+}

@@ -1,0 +1,53 @@
+//! The glue: one plain function for each procedure, in a file for each chapter.
+//!
+//! A `pub fn` in this folder serves the procedure of the same name, in lower case and without `MPI_`, in its plain and
+//! `_c` forms, for every ABI and for Fortran. The build script finds it; helpers are therefore private or `pub(crate)`.
+//! A procedure without one raises `MPI_ERR_UNSUPPORTED_OPERATION`.
+//!
+//! ```ignore
+//! // Comm_split
+//! //     comm, color: int, key: int, out newcomm: comm
+//! pub fn comm_split(comm: &Arc<Comm>, color: i32, key: i32) -> Result<Option<Arc<Comm>>> { ... }
+//! ```
+//!
+//! **Parameters are chosen by their names** in the table (`crates/api/table`), in any order. Leave out what you do not
+//! need; begin a name with `_` to have it only checked. **The outputs that you do not name are what you return**, as a
+//! tuple in the table's order if there are several. Return a `Result`, or an [`Outcome`](crate::Outcome) to choose
+//! the handler or the code. Constants have the standard ABI's values ([`crate::constants`]) in both directions.
+//!
+//! | Kind in the table | Take | Return |
+//! |---|---|---|
+//! | numbers, ranks, constants | any integer type; negative counts are already refused | the same, or an `Option` for `MPI_UNDEFINED` |
+//! | `flag` | `bool` | `bool` |
+//! | `comm`, `datatype`, ... | `&Comm`, `&Arc<Comm>`, `&Datatype`, ...; `Option<&_>` if it may be null; `&Entry<_>` for its id and attributes | the value, which gets a handle and inherits an error handler; an `Option` for null; a `Handle<_>` that exists |
+//! | `inout` handle that is freed | [`Freed<T>`](crate::Freed) | |
+//! | `info`, `hints` | `Info`, a copy | `Info` |
+//! | `request` | `Request`; `Option<Request>` if it may be null | the same |
+//! | `message` | `Option<Message>`, nothing for `MPI_MESSAGE_NO_PROC`; to null it, name it again as `_message: Out<AnyHandle>` | the same |
+//! | `buffer(count, datatype)` | `Buffer` or `&Buffer`; `Option<Buffer>`, nothing for `MPI_IN_PLACE` | never returned |
+//! | any `buffer`, `attached` | `Address`; `Option<Address>`, nothing for `MPI_IN_PLACE` or `MPI_BUFFER_AUTOMATIC` | |
+//! | `memory`, `detached` | | `Address`; `Option<Address>` |
+//! | `pointer` | `isize` | `isize` |
+//! | `kind[length]` | `&[T]`, `Vec<T>`, or [`Array<T>`](crate::Array) in place | `Vec<T>`, cut to the length |
+//! | `kind[]` | `Array<T>`, then `.take(n)`; `Option<Array<T>>`, nothing for `MPI_UNWEIGHTED` | `Vec<T>` |
+//! | `status` | [`Statuses`](crate::Statuses), for one or an array; `RawStatus` if it must be there | `Status`, whose error is then raised; an `Option` to leave it |
+//! | `text` | `&str`, `String`, `OsString`, `PathBuf` | `String`, an `Option` to leave it; its `text_length` is set for you |
+//! | `argv`, `commands`, `argvs` | `Vec<_>`, `Vec<Vec<_>>` of those | |
+//! | `callback` | [`Callback`](crate::Callback), or an `Option` | |
+//!
+//! Three wrappers go around any of these: [`Lazy<T>`](crate::Lazy) for an argument that may be garbage on this rank,
+//! [`InOut<T>`](crate::InOut), and [`Out<T>`](crate::Out) for a result that you store yourself.
+//!
+//! More parameters can be asked for: `process: &Arc<Process>`; `caller: Caller`; `first` and `second`, which are the
+//! procedure's by position; and `form: Form`, with which one function serves a collective's three forms and returns
+//! `Option<Request>`. Mark the glue of a procedure that the table calls `hot` with `#[inline]`.
+//!
+//! A new kind of object takes one line in `objects.rs`. To duplicate an object with its attributes, return what
+//! [`crate::attributes::duplicate`] gives.
+
+pub mod attributes;
+pub mod environment;
+pub mod errors;
+pub mod info;
+pub mod language;
+pub mod status;

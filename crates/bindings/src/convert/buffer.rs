@@ -1,0 +1,76 @@
+//! The user's memory.
+
+use ferry_core::datatype::{Buffer, Datatype};
+use ferry_core::{Class, Result};
+
+use super::sentinels::Sentinel;
+use super::{FromArg, ToArg};
+use crate::call::{Arg, Rule};
+
+/// An address as C would have it: `MPI_BOTTOM` is null.
+pub type Address = *mut u8;
+
+/// Nothing for `MPI_IN_PLACE`; for a buffer to attach, nothing for `MPI_BUFFER_AUTOMATIC`.
+impl FromArg for Option<Address> {
+    #[inline(always)]
+    fn from_arg(arg: Arg) -> Result<Self> {
+        let (word, caller) = (arg.word(), arg.caller());
+        let absent = match arg.param().rule {
+            Rule::Buffer => Sentinel::InPlace,
+            Rule::Attached => Sentinel::BufferAutomatic,
+            _ => return Ok(Some(arg.value() as Address)),
+        };
+        Ok(match word {
+            _ if absent.is(word, caller) => None,
+            _ if caller.fortran && Sentinel::Bottom.is(word, caller) => Some(Address::default()),
+            _ => Some(word as Address),
+        })
+    }
+}
+
+impl FromArg for Address {
+    #[inline(always)]
+    fn from_arg(arg: Arg) -> Result<Self> {
+        Option::from_arg(arg)?.ok_or_else(|| misplaced(arg))
+    }
+}
+
+/// Nothing for `MPI_IN_PLACE`, and then the count and datatype are not looked at.
+impl FromArg for Option<Buffer> {
+    #[inline(always)]
+    fn from_arg(arg: Arg) -> Result<Self> {
+        let Some(address) = Option::<Address>::from_arg(arg)? else { return Ok(None) };
+        let (Some(count), Some(datatype)) = (arg.link(0), arg.link(1)) else {
+            unreachable!("the table gives this buffer no count and datatype, so the glue must take an Address")
+        };
+        let (count, datatype) = (usize::from_arg(count)?, <&Datatype>::from_arg(datatype)?);
+        // SAFETY: the standard has the user keep this memory valid for as long as the operation lasts.
+        Ok(Some(unsafe { Buffer::new(address, count, datatype) }?))
+    }
+}
+
+impl FromArg for Buffer {
+    #[inline(always)]
+    fn from_arg(arg: Arg) -> Result<Self> {
+        Option::from_arg(arg)?.ok_or_else(|| misplaced(arg))
+    }
+}
+
+impl ToArg for Address {
+    fn to_arg(self, arg: Arg) -> Result<()> {
+        (self as isize).to_arg(arg)
+    }
+}
+
+/// A detached buffer, where nothing is `MPI_BUFFER_AUTOMATIC`.
+impl ToArg for Option<Address> {
+    fn to_arg(self, arg: Arg) -> Result<()> {
+        let automatic = Sentinel::BufferAutomatic.in_c(arg.caller().abi).unwrap_or(0);
+        self.unwrap_or(automatic as Address).to_arg(arg)
+    }
+}
+
+#[inline(always)]
+fn misplaced(arg: Arg) -> ferry_core::Error {
+    arg.refuse(Class::Buffer, "cannot be MPI_IN_PLACE here")
+}

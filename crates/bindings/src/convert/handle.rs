@@ -1,0 +1,219 @@
+//! Handles, and the objects behind them.
+
+use std::ops::Deref;
+
+use ferry_core::{Class, Error, Message, Request, Result};
+
+use super::{Decode, Encode, FromArg};
+use crate::abi::{Kind, Predefined};
+use crate::call::{Arg, Rule};
+use crate::handles::{self, Entry, Handle, Object, PREDEFINED_SLOTS, Stored, USER_BITS};
+use crate::{Caller, Outcome, constants, handlers, objects};
+
+/// The id of a handle of any kind, unchecked.
+#[derive(Clone, Copy)]
+pub struct AnyHandle(pub u32);
+
+/// An object that the call frees. It dereferences to its entry until it is [released](Self::release).
+pub struct Freed<T: 'static> {
+    entry: &'static Entry<T>,
+    arg: Arg,
+}
+
+impl<T: Stored> Freed<T> {
+    /// Deletes the object's attributes. Callbacks may still use the object, so this comes before taking it apart.
+    pub fn delete_attributes(&self) -> Outcome {
+        self.entry.object.delete_attributes()
+    }
+
+    /// Deletes what attributes are left, ends the handle's life and makes the user's copy null.
+    pub fn release(self) -> Outcome<T> {
+        self.delete_attributes()?;
+        let value = handles::remove(self.entry.object.id).ok_or_else(|| invalid(self.arg, self.arg.value()))?;
+        self.arg.write(self.arg.word(), 0, null(self.arg));
+        Ok(value)
+    }
+}
+
+impl<T> Deref for Freed<T> {
+    type Target = Entry<T>;
+
+    fn deref(&self) -> &Entry<T> {
+        self.entry
+    }
+}
+
+impl<T: Stored> FromArg for Freed<T> {
+    fn from_arg(arg: Arg) -> Result<Self> {
+        let entry = <&Entry<T>>::from_arg(arg)?;
+        if let Some(predefined) = Predefined::with_id(entry.object.id) {
+            return Err(arg.refuse(class(T::KIND), format_args!("is {}, which cannot be freed", predefined.name)));
+        }
+        Ok(Self { entry, arg })
+    }
+}
+
+impl Decode for AnyHandle {
+    #[inline(always)]
+    fn decode(value: i64, arg: Arg) -> Result<Self> {
+        Ok(Self(numbering(arg).handle_id(arg.kind(), value)))
+    }
+}
+
+impl Encode for AnyHandle {
+    #[inline(always)]
+    fn encode(self, arg: Arg) -> Result<i64> {
+        Ok(numbering(arg).handle_value(arg.kind(), self.0))
+    }
+}
+
+impl Decode for &Object {
+    #[inline(always)]
+    fn decode(value: i64, arg: Arg) -> Result<Self> {
+        let id = arg.caller().handle_id(arg.kind(), value);
+        match handles::find(arg.kind(), id) {
+            Some(object) => Ok(object),
+            None => objects::define(arg.kind(), id)?.ok_or_else(|| invalid(arg, value)),
+        }
+    }
+}
+
+impl<T: Stored> Decode for &Entry<T> {
+    #[inline(always)]
+    fn decode(value: i64, arg: Arg) -> Result<Self> {
+        assert!(arg.kind() == T::KIND, "the glue asks for another kind of handle than the table has");
+        let id = arg.caller().handle_id(T::KIND, value);
+        match Entry::find(id) {
+            Some(entry) => Ok(entry),
+            None => objects::define(T::KIND, id)?.and_then(|_| Entry::find(id)).ok_or_else(|| invalid(arg, value)),
+        }
+    }
+}
+
+/// Nothing for the null handle.
+impl<'a, T> Decode for Option<&'a T>
+where
+    &'a T: Decode,
+{
+    #[inline(always)]
+    fn decode(value: i64, arg: Arg) -> Result<Self> {
+        if value == null(arg) { Ok(None) } else { <&T>::decode(value, arg).map(Some) }
+    }
+}
+
+impl<T> Encode for Handle<T> {
+    fn encode(self, arg: Arg) -> Result<i64> {
+        AnyHandle(self.id).encode(arg)
+    }
+}
+
+impl<T> Encode for Option<Handle<T>> {
+    fn encode(self, arg: Arg) -> Result<i64> {
+        self.map_or(Ok(null(arg)), |handle| handle.encode(arg))
+    }
+}
+
+/// Gives a new object its handle, and the error handler that it inherits from the call's other arguments.
+pub fn encode_new<T: Stored>(value: T, arg: Arg) -> Result<i64> {
+    let entry = handles::insert(value)?;
+    handlers::inherit(&entry.object, arg.call);
+    entry.handle().encode(arg)
+}
+
+#[inline(always)]
+pub fn null(arg: Arg) -> i64 {
+    arg.caller().handle_value(arg.kind(), arg.kind().null().id)
+}
+
+/// Nothing for `MPI_REQUEST_NULL`. The core checks the rest.
+impl Decode for Option<Request> {
+    #[inline(always)]
+    fn decode(value: i64, arg: Arg) -> Result<Self> {
+        match arg.caller().handle_id(Kind::Request, value) {
+            constants::REQUEST_NULL => Ok(None),
+            id => core_bits(id).map(|bits| Some(Request::from_bits(bits))).ok_or_else(|| invalid(arg, value)),
+        }
+    }
+}
+
+impl Decode for Request {
+    #[inline(always)]
+    fn decode(value: i64, arg: Arg) -> Result<Self> {
+        Option::decode(value, arg)?.ok_or_else(|| invalid(arg, value))
+    }
+}
+
+impl Encode for Request {
+    #[inline(always)]
+    fn encode(self, _: Arg) -> Result<i64> {
+        Ok(((self.to_bits() | USER_BITS) as i32).into())
+    }
+}
+
+impl Encode for Option<Request> {
+    #[inline(always)]
+    fn encode(self, arg: Arg) -> Result<i64> {
+        self.map_or(Ok(null(arg)), |request| request.encode(arg))
+    }
+}
+
+/// Nothing for `MPI_MESSAGE_NO_PROC`. `MPI_MESSAGE_NULL` is refused; to store it, write [`AnyHandle`].
+impl Decode for Option<Message> {
+    fn decode(value: i64, arg: Arg) -> Result<Self> {
+        match arg.caller().handle_id(Kind::Message, value) {
+            constants::MESSAGE_NO_PROC => Ok(None),
+            id => core_bits(id).map(|bits| Some(Message::from_bits(bits))).ok_or_else(|| invalid(arg, value)),
+        }
+    }
+}
+
+impl Encode for Option<Message> {
+    fn encode(self, arg: Arg) -> Result<i64> {
+        AnyHandle(self.map_or(constants::MESSAGE_NO_PROC, |message| message.to_bits() | USER_BITS)).encode(arg)
+    }
+}
+
+#[inline(always)]
+fn core_bits(id: u32) -> Option<u32> {
+    (id > USER_BITS).then_some(id & !USER_BITS)
+}
+
+/// `MPI_Comm_c2f` and its kin take or return Fortran's numbers.
+#[inline(always)]
+fn numbering(arg: Arg) -> Caller {
+    Caller { fortran: arg.caller().fortran || matches!(arg.param().rule, Rule::Fint(_)), ..arg.caller() }
+}
+
+fn class(kind: Kind) -> Class {
+    match kind {
+        Kind::Comm => Class::Comm,
+        Kind::Datatype => Class::Type,
+        Kind::Errhandler => Class::Errhandler,
+        Kind::File => Class::File,
+        Kind::Group => Class::Group,
+        Kind::Info => Class::Info,
+        Kind::Message | Kind::Request => Class::Request,
+        Kind::Op => Class::Op,
+        Kind::Session => Class::Session,
+        Kind::Win => Class::Win,
+    }
+}
+
+#[inline(always)]
+fn invalid(arg: Arg, value: i64) -> Error {
+    #[cold]
+    #[inline(never)]
+    fn complaint(caller: Caller, kind: Kind, value: i64) -> (Class, String) {
+        let shown = if caller.has_wide_handle(kind) { value as u64 } else { (value as u32).into() };
+        let complaint = match caller.handle_id(kind, value) {
+            id if id >= PREDEFINED_SLOTS => format!("is {shown:#x}, which was freed or never was an MPI_{kind:?}"),
+            id => match Predefined::with_id(id) {
+                Some(predefined) => format!("is {}, which cannot be used here", predefined.name),
+                None => format!("is {shown:#x}, which is not an MPI_{kind:?}"),
+            },
+        };
+        (class(kind), complaint)
+    }
+    let (class, complaint) = complaint(arg.caller(), arg.kind(), value);
+    arg.refuse(class, complaint)
+}

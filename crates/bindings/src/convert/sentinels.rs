@@ -1,0 +1,123 @@
+//! The addresses that stand for something else, such as `MPI_IN_PLACE`.
+//!
+//! In C they are small numbers. In Fortran they are the addresses of variables, which the program may have defined
+//! itself, as common blocks; the dynamic linker then makes ours the same.
+
+use crate::abi::{Abi, Family};
+use crate::call::{Arg, Rule, Word};
+use crate::{Caller, constants};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sentinel {
+    Bottom,
+    InPlace,
+    BufferAutomatic,
+    StatusIgnore,
+    ErrcodesIgnore,
+    Unweighted,
+    WeightsEmpty,
+    ArgvNull,
+}
+
+impl Sentinel {
+    /// Whether the caller means this by that address.
+    #[inline(always)]
+    pub fn is(self, address: Word, caller: Caller) -> bool {
+        if caller.fortran { self.is_in_fortran(address, caller.abi) } else { self.in_c(caller.abi) == Some(address) }
+    }
+
+    #[inline(always)]
+    pub fn in_c(self, abi: Abi) -> Option<Word> {
+        let (family, constant) = match self {
+            Self::Bottom => (Family::Buffer, constants::BOTTOM),
+            Self::InPlace => (Family::Buffer, constants::IN_PLACE),
+            Self::BufferAutomatic => (Family::Buffer, constants::BUFFER_AUTOMATIC),
+            Self::StatusIgnore => (Family::NoStatus, constants::STATUS_IGNORE),
+            Self::ErrcodesIgnore => (Family::NoIntegers, constants::ERRCODES_IGNORE),
+            Self::Unweighted => (Family::NoIntegers, constants::UNWEIGHTED),
+            Self::WeightsEmpty => (Family::NoIntegers, constants::WEIGHTS_EMPTY),
+            Self::ArgvNull => (Family::NoArgv, constants::ARGV_NULL),
+        };
+        family.encode(abi, constant.into()).map(|value| value as Word)
+    }
+
+    #[inline(always)]
+    fn is_in_fortran(self, address: Word, abi: Abi) -> bool {
+        let is = |variable: *const u8, offset| variable as Word + offset == address;
+        macro_rules! any {
+            ($($variable:ident $(+ $offset:literal)?),+) => { $(is((&raw const $variable).cast(), 0 $(+ $offset)?))||+ };
+        }
+        match (self, abi == Abi::Mpich) {
+            (Self::Bottom, false) => any!(mpi_fortran_bottom_),
+            (Self::InPlace, false) => any!(mpi_fortran_in_place_),
+            (Self::BufferAutomatic, false) => any!(mpi_fortran_buffer_automatic_),
+            (Self::StatusIgnore, false) => any!(mpi_fortran_status_ignore_, mpi_fortran_statuses_ignore_),
+            (Self::ErrcodesIgnore, false) => any!(mpi_fortran_errcodes_ignore_),
+            (Self::Unweighted, false) => any!(mpi_fortran_unweighted_),
+            (Self::WeightsEmpty, false) => any!(mpi_fortran_weights_empty_),
+            (Self::ArgvNull, false) => any!(mpi_fortran_argv_null_, mpi_fortran_argvs_null_),
+            (Self::Bottom, true) => any!(mpipriv1_, MPIR_F08_MPI_BOTTOM),
+            (Self::InPlace, true) => any!(mpipriv1_ + 4, MPIR_F08_MPI_IN_PLACE),
+            (Self::BufferAutomatic, true) => any!(mpifcmba_),
+            (Self::StatusIgnore, true) => {
+                any!(mpipriv1_ + 8, mpipriv2_, MPIR_F08_MPI_STATUS_IGNORE_OBJ, MPIR_F08_MPI_STATUSES_IGNORE_OBJ)
+            }
+            (Self::ErrcodesIgnore, true) => any!(mpipriv2_ + 20),
+            (Self::Unweighted, true) => any!(mpifcmb5_),
+            (Self::WeightsEmpty, true) => any!(mpifcmb9_),
+            (Self::ArgvNull, true) => any!(mpiprivc_, mpiprivc_ + 1),
+        }
+    }
+}
+
+/// What stands in the place of an array, if anything.
+#[inline(always)]
+pub fn of_array(arg: Arg) -> Option<Sentinel> {
+    let possible: &[Sentinel] = match arg.param().rule {
+        Rule::Weight => &[Sentinel::Unweighted, Sentinel::WeightsEmpty],
+        Rule::Errcode => &[Sentinel::ErrcodesIgnore],
+        _ => return None,
+    };
+    possible.iter().copied().find(|sentinel| sentinel.is(arg.word(), arg.caller()))
+}
+
+macro_rules! variables {
+    ($($name:ident: $type:ty = $value:expr;)+) => {$(
+        #[unsafe(no_mangle)]
+        static mut $name: $type = $value;
+    )+};
+}
+
+variables! {
+    mpi_fortran_bottom_: i32 = 0;
+    mpi_fortran_in_place_: i32 = 0;
+    mpi_fortran_buffer_automatic_: i32 = 0;
+    mpi_fortran_errcodes_ignore_: i32 = 0;
+    mpi_fortran_unweighted_: i32 = 0;
+    mpi_fortran_weights_empty_: i32 = 0;
+    mpi_fortran_status_ignore_: [i32; 6] = [0; _];
+    mpi_fortran_statuses_ignore_: [i32; 6] = [0; _];
+    mpi_fortran_argv_null_: u8 = 0;
+    mpi_fortran_argvs_null_: u8 = 0;
+
+    mpipriv1_: [i32; 7] = [0; _];
+    mpipriv2_: [i32; 6] = [0; _];
+    mpiprivc_: [u8; 2] = [0; _];
+    mpifcmb5_: i32 = 0;
+    mpifcmb9_: i32 = 0;
+    mpifcmba_: i32 = 0;
+    MPIR_F08_MPI_BOTTOM: i32 = 0;
+    MPIR_F08_MPI_IN_PLACE: i32 = 0;
+    MPIR_F08_MPI_STATUS_IGNORE_OBJ: [i32; 5] = [0; _];
+    MPIR_F08_MPI_STATUSES_IGNORE_OBJ: [i32; 5] = [0; _];
+
+    MPI_F_STATUS_IGNORE: *mut i32 = (&raw mut mpi_fortran_status_ignore_).cast();
+    MPI_F_STATUSES_IGNORE: *mut i32 = (&raw mut mpi_fortran_statuses_ignore_).cast();
+    MPI_F08_STATUS_IGNORE: *mut i32 = (&raw mut mpi_fortran_status_ignore_).cast();
+    MPI_F08_STATUSES_IGNORE: *mut i32 = (&raw mut mpi_fortran_statuses_ignore_).cast();
+
+    // Variables in MPICH, with the values that the table gives them.
+    MPI_UNWEIGHTED: isize = Family::NoIntegers.values()[1][Abi::Mpich as usize] as isize;
+    MPI_WEIGHTS_EMPTY: isize = Family::NoIntegers.values()[2][Abi::Mpich as usize] as isize;
+    MPI_T_PVAR_ALL_HANDLES: isize = Family::Pvar.values()[1][Abi::Mpich as usize] as isize;
+}

@@ -1,0 +1,196 @@
+//! Statuses, in each ABI's layout. An ABI's Fortran statuses have the layout of its C ones.
+
+use ferry_core::{Class, Error, Result, Status};
+
+use super::sentinels::Sentinel;
+use super::{FromArg, ToArg};
+use crate::abi::{Abi, Family};
+use crate::call::{Arg, Word};
+use crate::failure;
+
+/// Where to store one status or an array of them. Storing does nothing if the caller ignores them.
+#[derive(Clone, Copy)]
+pub struct Statuses {
+    base: Word,
+    abi: Abi,
+}
+
+/// One status in the user's memory.
+#[derive(Clone, Copy)]
+pub struct RawStatus {
+    ints: *mut i32,
+    abi: Abi,
+}
+
+impl Statuses {
+    #[inline(always)]
+    pub fn are_ignored(&self) -> bool {
+        self.base == 0
+    }
+
+    /// Stores all but the error field, which only the procedures that complete several requests may touch.
+    #[inline(always)]
+    pub fn set(&self, index: usize, status: &Status) {
+        if let Some(raw) = self.at(index) {
+            raw.store(status);
+        }
+    }
+
+    /// Stores a class, or `MPI_SUCCESS`, in the error field.
+    pub fn set_error(&self, index: usize, class: Option<Class>) {
+        if let Some(raw) = self.at(index) {
+            raw.set_error(class.map_or(0, |class| failure::code_of(class as i32)));
+        }
+    }
+
+    #[inline(always)]
+    pub fn at(&self, index: usize) -> Option<RawStatus> {
+        let ints = (self.base as *mut i32).wrapping_add(index * RawStatus::ints(self.abi));
+        (!self.are_ignored()).then_some(RawStatus { ints, abi: self.abi })
+    }
+}
+
+impl RawStatus {
+    /// Room for a status of any ABI.
+    pub const ROOM: [i32; 8] = [0; _];
+
+    /// A status of our own, to hand to a callback. It must not outlive `room`.
+    pub fn within(room: &mut [i32; 8]) -> Self {
+        Self { ints: room.as_mut_ptr(), abi: Abi::linked() }
+    }
+
+    pub fn address(self) -> Word {
+        self.ints as Word
+    }
+
+    #[inline(always)]
+    pub fn store(self, status: &Status) {
+        self.set_source(status.source);
+        self.set_tag(status.tag);
+        self.set_hidden(status.bytes, status.cancelled);
+    }
+
+    /// All but the error field.
+    pub fn load(self) -> Status {
+        let (bytes, cancelled) = self.hidden();
+        Status { source: self.source(), tag: self.tag(), bytes, cancelled, error: None }
+    }
+
+    pub fn copy_to(self, other: Self) {
+        (0..Self::ints(self.abi)).for_each(|index| other.set(index, self.get(index)));
+    }
+
+    pub fn source(self) -> i32 {
+        self.decode(Family::Rank, self.get(self.public()))
+    }
+
+    pub fn tag(self) -> i32 {
+        self.decode(Family::Tag, self.get(self.public() + 1))
+    }
+
+    pub fn error(self) -> i32 {
+        self.get(self.public() + 2)
+    }
+
+    #[inline(always)]
+    pub fn set_source(self, source: i32) {
+        self.set(self.public(), self.encode(Family::Rank, source));
+    }
+
+    #[inline(always)]
+    pub fn set_tag(self, tag: i32) {
+        self.set(self.public() + 1, self.encode(Family::Tag, tag));
+    }
+
+    pub fn set_error(self, code: i32) {
+        self.set(self.public() + 2, code);
+    }
+
+    /// The number of bytes, and whether the operation was cancelled.
+    pub fn hidden(self) -> (u64, bool) {
+        let part = |index| u64::from(self.get(index) as u32);
+        match self.abi {
+            Abi::Mpich => (part(0) | part(1) >> 1 << 32, part(1) & 1 != 0),
+            Abi::Standard | Abi::OpenMpi => (part(4) | part(5) << 32, part(3) != 0),
+        }
+    }
+
+    #[inline(always)]
+    pub fn set_hidden(self, bytes: u64, cancelled: bool) {
+        let (low, high) = (bytes as i32, (bytes >> 32) as i32);
+        if self.abi == Abi::Mpich {
+            self.set(0, low);
+            self.set(1, high << 1 | i32::from(cancelled));
+        } else {
+            self.set(3, cancelled.into());
+            self.set(4, low);
+            self.set(5, high);
+        }
+    }
+
+    #[inline(always)]
+    fn ints(abi: Abi) -> usize {
+        Family::Status.values()[0][abi as usize] as usize
+    }
+
+    /// Where source, tag and error begin.
+    #[inline(always)]
+    fn public(self) -> usize {
+        Family::Status.values()[1][self.abi as usize] as usize
+    }
+
+    fn decode(self, family: Family, value: i32) -> i32 {
+        family.decode(self.abi, value.into()).unwrap_or(value)
+    }
+
+    #[inline(always)]
+    fn encode(self, family: Family, value: i32) -> i32 {
+        if value >= 0 { value } else { family.encode(self.abi, value.into()).unwrap_or(value) }
+    }
+
+    fn get(self, index: usize) -> i32 {
+        // SAFETY: the pointer is to a whole status, and callers index within one.
+        unsafe { *self.ints.add(index) }
+    }
+
+    #[inline(always)]
+    fn set(self, index: usize, value: i32) {
+        // SAFETY: as in `get`.
+        unsafe { *self.ints.add(index) = value }
+    }
+}
+
+impl FromArg for Statuses {
+    #[inline(always)]
+    fn from_arg(arg: Arg) -> Result<Self> {
+        let ignored = Sentinel::StatusIgnore.is(arg.word(), arg.caller());
+        Ok(Self { base: if ignored { 0 } else { arg.word() }, abi: arg.caller().abi })
+    }
+}
+
+impl FromArg for RawStatus {
+    fn from_arg(arg: Arg) -> Result<Self> {
+        Statuses::from_arg(arg)?.at(0).ok_or_else(|| no_status(arg))
+    }
+}
+
+/// Stores the status, and then fails with its error if it has one.
+impl ToArg for Status {
+    #[inline(always)]
+    fn to_arg(self, arg: Arg) -> Result<()> {
+        Statuses::from_arg(arg)?.set(0, &self);
+        self.error.map_or(Ok(()), Err)
+    }
+}
+
+/// Nothing leaves the user's status as it is.
+impl ToArg for Option<Status> {
+    #[inline(always)]
+    fn to_arg(self, arg: Arg) -> Result<()> {
+        self.map_or(Ok(()), |status| status.to_arg(arg))
+    }
+}
+
+fn no_status(arg: Arg) -> Error {
+    arg.refuse(Class::Arg, "is MPI_STATUS_IGNORE or a null pointer")
+}

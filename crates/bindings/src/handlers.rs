@@ -1,0 +1,178 @@
+//! Error handlers: which one an error goes to, and what it does.
+
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+
+use ferry_core::{Result, ensure};
+
+use crate::abi::Kind;
+use crate::call::{Arg, Call, Errors, Procedure, Rule};
+use crate::constants::{COMM_SELF, COMM_WORLD, ERRORS_ABORT, ERRORS_ARE_FATAL, ERRORS_RETURN, FILE_NULL};
+use crate::convert::handle;
+use crate::handles::{self, Entry, Handle, Object, PREDEFINED_SLOTS};
+use crate::{Callback, Failure, world};
+
+pub enum Errhandler {
+    Fatal,
+    Return,
+    User {
+        function: Callback,
+        /// The kind of object that it was made for.
+        kind: Kind,
+        /// The user's handles to it and the objects that have it. Its handle stays the same for as long as there are any.
+        holders: AtomicUsize,
+    },
+}
+
+/// The id of an object's error handler, or 0 if it has the default.
+#[derive(Default)]
+pub struct HandlerSlot(AtomicU32);
+
+/// The handler of `MPI_FILE_NULL`, which new files inherit.
+pub static FOR_FILES: HandlerSlot = HandlerSlot(AtomicU32::new(ERRORS_RETURN));
+
+/// Hands a failure to its handler, and returns the error code if that returns.
+#[cold]
+#[inline(never)]
+pub fn raise(procedure: &Procedure, call: Call, failure: Failure) -> i32 {
+    if procedure.errors == Errors::Returned {
+        return failure.code();
+    }
+    let is_object =
+        |arg: &Arg| matches!(arg.param().rule, Rule::Handle(Kind::Comm | Kind::Datatype | Kind::Win | Kind::File));
+    for arg in call.args().filter(|arg| arg.param().result && arg.word() != 0).filter(is_object) {
+        arg.write(arg.word(), 0, handle::null(arg));
+    }
+    let about_files = procedure.errors == Errors::OnFiles || inputs(call).any(|(kind, _)| kind == Kind::File);
+    let subject = || inputs(call).filter(|_| procedure.errors == Errors::Raised).find_map(subject);
+    let (handler, kind, id) = match failure.owner().and_then(handles::find_any).or_else(subject) {
+        Some(object) => (object.handler.id(), object.kind, object.id),
+        None if about_files => (FOR_FILES.id(), Kind::File, FILE_NULL),
+        None => given_handler(call).unwrap_or_else(homeless),
+    };
+    let report =
+        || format!("{} failed with {}\n  {}", procedure.name, failure.error().class().name(), failure.error().detail());
+    invoke(handler, kind, id, failure.code(), &report);
+    failure.code()
+}
+
+/// Runs a handler for the object with that kind and id.
+pub fn invoke(handler: u32, kind: Kind, id: u32, code: i32, report: &dyn Fn() -> String) {
+    match Entry::<Errhandler>::find(handler).map(|entry| &entry.value).or(Errhandler::predefined(handler).as_ref()) {
+        Some(Errhandler::Return) => {}
+        Some(&Errhandler::User { function, .. }) => function.handle_error(kind, id, code),
+        Some(Errhandler::Fatal) | None => world::abort(code, &report()),
+    }
+}
+
+/// A new communicator or session has the handler that the call names, or else its parent's; a file has the default's.
+pub fn inherit(object: &Object, call: Call) {
+    let parent = || inputs(call).find_map(subject).map(|parent| parent.handler.id());
+    let handler = match object.kind {
+        Kind::Comm | Kind::Session => given_handler(call).map(|(handler, ..)| handler).or_else(parent),
+        Kind::File => Some(FOR_FILES.id()),
+        _ => None,
+    };
+    if let Some(handler) = handler {
+        object.handler.replace(handler);
+    }
+}
+
+impl Errhandler {
+    pub fn new(function: Callback, kind: Kind) -> Self {
+        Self::User { function, kind, holders: AtomicUsize::new(1) }
+    }
+
+    /// `MPI_ERRORS_ABORT` may end more processes than the communicator's, and ours ends all.
+    pub fn predefined(id: u32) -> Option<Self> {
+        match id {
+            ERRORS_ARE_FATAL | ERRORS_ABORT => Some(Self::Fatal),
+            ERRORS_RETURN => Some(Self::Return),
+            _ => None,
+        }
+    }
+
+    pub fn check_kind(&self, wanted: Kind) -> Result<()> {
+        if let Self::User { kind, .. } = self {
+            ensure!(*kind == wanted, Arg, "the error handler was made for an MPI_{kind:?}, not an MPI_{wanted:?}");
+        }
+        Ok(())
+    }
+
+    pub fn release(id: u32) {
+        if holders(id).is_some_and(|holders| holders.fetch_sub(1, Ordering::AcqRel) == 1) {
+            handles::remove::<Self>(id);
+        }
+    }
+
+    fn retain(id: u32) {
+        if let Some(holders) = holders(id) {
+            holders.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
+
+impl HandlerSlot {
+    pub fn id(&self) -> u32 {
+        self.chosen().unwrap_or(ERRORS_ARE_FATAL)
+    }
+
+    /// A handle for the user, who will free it.
+    pub fn share(&self) -> Handle<Errhandler> {
+        Errhandler::retain(self.id());
+        Handle::new(self.id())
+    }
+
+    pub fn replace(&self, id: u32) {
+        Errhandler::retain(id);
+        Errhandler::release(self.0.swap(id, Ordering::AcqRel));
+    }
+
+    fn chosen(&self) -> Option<u32> {
+        Some(self.0.load(Ordering::Acquire)).filter(|id| *id != 0)
+    }
+}
+
+impl Drop for HandlerSlot {
+    fn drop(&mut self) {
+        Errhandler::release(*self.0.get_mut());
+    }
+}
+
+fn holders(id: u32) -> Option<&'static AtomicUsize> {
+    match &Entry::<Errhandler>::find(id).filter(|_| id >= PREDEFINED_SLOTS)?.value {
+        Errhandler::User { holders, .. } => Some(holders),
+        _ => None,
+    }
+}
+
+/// The kinds and ids of the single handles that the call was given.
+fn inputs(call: Call) -> impl Iterator<Item = (Kind, u32)> {
+    let is_input = |arg: &Arg| !arg.param().result && arg.link(0).is_none();
+    call.args().filter(is_input).filter_map(|arg| match arg.param().rule {
+        Rule::Handle(kind @ (Kind::Comm | Kind::Win | Kind::File | Kind::Session | Kind::Errhandler)) => {
+            Some((kind, arg.caller().handle_id(kind, arg.value())))
+        }
+        _ => None,
+    })
+}
+
+/// An object that has an error handler. A predefined one may not have been used yet.
+fn subject((kind, id): (Kind, u32)) -> Option<&'static Object> {
+    let object = || handles::find(kind, id).or_else(|| crate::objects::define(kind, id).ok()?);
+    (kind != Kind::Errhandler).then(object)?
+}
+
+/// The handler that a constructor was given for the object that it makes, with the null handle of that kind.
+fn given_handler(call: Call) -> Option<(u32, Kind, u32)> {
+    let (_, handler) = inputs(call).find(|(kind, _)| *kind == Kind::Errhandler)?;
+    let kind = call.args().last().filter(|arg| arg.param().result)?.kind();
+    let exists = Errhandler::predefined(handler).is_some() || holders(handler).is_some();
+    exists.then_some((handler, kind, kind.null().id))
+}
+
+/// An error that belongs to no object goes to `MPI_COMM_SELF`. Programs from before MPI 4 expect `MPI_COMM_WORLD`, so
+/// that is next.
+fn homeless() -> (u32, Kind, u32) {
+    let chosen = |id| Some((handles::find(Kind::Comm, id)?.handler.chosen()?, Kind::Comm, id));
+    chosen(COMM_SELF).or_else(|| chosen(COMM_WORLD)).unwrap_or((ERRORS_ARE_FATAL, Kind::Comm, COMM_SELF))
+}

@@ -1,0 +1,116 @@
+//! The kinds of object that have handles, and the predefined ones.
+
+use std::sync::{Arc, Mutex};
+
+use ferry_core::datatype::{Datatype, Named};
+use ferry_core::group::Group;
+use ferry_core::info::Info;
+use ferry_core::op::{Builtin, Op};
+use ferry_core::{Comm, Result};
+
+use crate::abi::Kind;
+use crate::call::{Arg, Rule};
+use crate::convert::{Decode, Encode, handle};
+use crate::handlers::Errhandler;
+use crate::handles::{self, Entry, Object, PREDEFINED_SLOTS, Stored, lock};
+use crate::world::{self, Session};
+use crate::{calls, constants};
+
+/// Lets glue take `&T` and return `T` or `Option<T>`, which get a new handle or the null one.
+macro_rules! object {
+    ($type:ty, $kind:ident $(, as $target:ty)? $(, predefined $id_of:expr)? $(, adopt $adopt:expr)?) => {
+        impl Stored for $type {
+            const KIND: Kind = Kind::$kind;
+
+            $(fn adopt(&self, object: &Object) {
+                $adopt(self, object)
+            })?
+        }
+
+        impl Decode for &$type {
+            #[inline(always)]
+            fn decode(value: i64, arg: Arg) -> Result<Self> {
+                Ok(&<&Entry<$type>>::decode(value, arg)?.value)
+            }
+        }
+
+        $(impl Decode for &$target {
+            #[inline(always)]
+            fn decode(value: i64, arg: Arg) -> Result<Self> {
+                Ok(<&$type>::decode(value, arg)?)
+            }
+        })?
+
+        impl Encode for $type {
+            fn encode(self, arg: Arg) -> Result<i64> {
+                $(if let Some(id) = $id_of(&self) {
+                    return handle::AnyHandle(id).encode(arg);
+                })?
+                handle::encode_new(self, arg)
+            }
+        }
+
+        impl Encode for Option<$type> {
+            fn encode(self, arg: Arg) -> Result<i64> {
+                self.map_or(Ok(handle::null(arg)), |value| value.encode(arg))
+            }
+        }
+    };
+}
+
+object!(Arc<Comm>, Comm, as Comm, adopt |comm: &Comm, object: &Object| comm.set_owner(object.id));
+object!(Datatype, Datatype, predefined |datatype: &Datatype| datatype.as_named().map(|named| named as u32));
+object!(Group, Group, predefined |group: &Group| group.is_empty().then_some(constants::GROUP_EMPTY));
+object!(Op, Op);
+object!(Mutex<Info>, Info);
+object!(Errhandler, Errhandler);
+object!(Session, Session);
+
+/// Makes a predefined object on its first use, so that starting costs nothing.
+#[cold]
+#[inline(never)]
+pub fn define(kind: Kind, id: u32) -> Result<Option<&'static Object>> {
+    fn object<T: Stored>(id: u32, value: Option<T>) -> Option<&'static Object> {
+        value.map(|value| &handles::define(id, value).object)
+    }
+    Ok(match (kind, id) {
+        (_, PREDEFINED_SLOTS..) => None,
+        (Kind::Comm, constants::COMM_WORLD) => object(id, Some(world::world_model()?.world())),
+        (Kind::Comm, constants::COMM_SELF) => object(id, Some(world::world_model()?.alone())),
+        (Kind::Datatype, _) => object(id, Named::from_value(id).map(Datatype::named)),
+        (Kind::Op, _) => object(id, Builtin::from_value(id).map(Op::Builtin)),
+        (Kind::Group, constants::GROUP_EMPTY) => object(id, Some(Group::EMPTY)),
+        (Kind::Info, constants::INFO_ENV) => object(id, Some(Mutex::new(calls::info::environment()))),
+        (Kind::Errhandler, _) => object(id, Errhandler::predefined(id)),
+        _ => None,
+    })
+}
+
+/// For arrays of datatypes.
+impl Decode for Datatype {
+    fn decode(value: i64, arg: Arg) -> Result<Self> {
+        <&Self>::decode(value, arg).cloned()
+    }
+}
+
+/// A copy of the object. Hints that are `MPI_INFO_NULL` are empty.
+impl Decode for Info {
+    fn decode(value: i64, arg: Arg) -> Result<Self> {
+        if arg.param().rule == Rule::Hints && value == handle::null(arg) {
+            return Ok(Self::new());
+        }
+        Ok(lock(<&Mutex<Self>>::decode(value, arg)?).clone())
+    }
+}
+
+impl Encode for Info {
+    fn encode(self, arg: Arg) -> Result<i64> {
+        Mutex::new(self).encode(arg)
+    }
+}
+
+impl Encode for Option<Info> {
+    fn encode(self, arg: Arg) -> Result<i64> {
+        self.map(Mutex::new).encode(arg)
+    }
+}

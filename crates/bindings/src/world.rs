@@ -1,0 +1,127 @@
+//! The process's one instance of the core, which the world model and all sessions share.
+
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::{self, ThreadId};
+
+use ferry_boot::Job;
+use ferry_core::{Comm, Process, Result, ensure, error};
+use ferry_params::Params;
+
+use crate::constants::{COMM_SELF, COMM_WORLD, THREAD_MULTIPLE};
+use crate::handles::{self, Entry, lock};
+use crate::{Outcome, watch};
+
+/// How far the world model has come.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Stage {
+    Unborn,
+    Running,
+    Finalized,
+}
+
+/// A claim on the process: an `MPI_Session`, or the world model's.
+pub struct Session {
+    pub thread_level: i32,
+    pub main_thread: ThreadId,
+}
+
+pub fn stage() -> Stage {
+    [Stage::Unborn, Stage::Running, Stage::Finalized][usize::from(STAGE.load(Ordering::Acquire))]
+}
+
+#[inline(always)]
+pub fn process() -> Result<&'static Arc<Process>> {
+    PROCESS.get().ok_or_else(|| error!(Other, "neither MPI_Init nor MPI_Session_init has been called"))
+}
+
+/// The process, between `MPI_Init` and `MPI_Finalize`.
+pub fn world_model() -> Result<&'static Arc<Process>> {
+    ensure!(stage() != Stage::Unborn, Other, "MPI_Init has not been called");
+    ensure!(stage() != Stage::Finalized, Other, "MPI_Finalize has already been called");
+    process()
+}
+
+/// The world model's session, once there is one.
+pub fn world_session() -> Option<&'static Session> {
+    WORLD_SESSION.get()
+}
+
+pub fn init(thread_level: i32) -> Result<()> {
+    ensure!(stage() != Stage::Finalized, Other, "MPI cannot be initialised again after MPI_Finalize; use a session");
+    ensure!(stage() != Stage::Running, Other, "MPI_Init has already been called");
+    let session = Session::open(thread_level)?;
+    WORLD_SESSION.get_or_init(|| session);
+    STAGE.store(Stage::Running as u8, Ordering::Release);
+    Ok(())
+}
+
+pub fn finalize() -> Outcome {
+    world_model()?;
+    // Their delete functions may still use all of MPI.
+    for comm in [COMM_SELF, COMM_WORLD].into_iter().filter_map(Entry::<Arc<Comm>>::find) {
+        comm.object.delete_attributes()?;
+    }
+    Session::close()?;
+    STAGE.store(Stage::Finalized as u8, Ordering::Release);
+    for id in [COMM_SELF, COMM_WORLD] {
+        handles::remove::<Arc<Comm>>(id);
+    }
+    Ok(())
+}
+
+/// Ends the job, with a report that says who and where we are.
+pub fn abort(code: i32, report: &str) -> ! {
+    let say =
+        |job: &Job| -> ! { job.abort(code, &format!("ferry: rank {} on {}: {report}", job.rank(), job.host_name())) };
+    if let Some(process) = PROCESS.get() {
+        say(process.job())
+    }
+    eprintln!("ferry: {report}");
+    std::process::exit(code.clamp(1, 255))
+}
+
+impl Session {
+    pub fn open(thread_level: i32) -> Result<Self> {
+        let mut open = lock(&OPEN_SESSIONS);
+        let threads = thread_level == THREAD_MULTIPLE;
+        if threads {
+            watch::closely();
+        }
+        match PROCESS.get() {
+            None => drop(PROCESS.set(start(threads)?)),
+            Some(process) => {
+                if *open == 0 {
+                    process.job().resumed();
+                }
+                if threads {
+                    process.allow_threads();
+                }
+            }
+        }
+        *open += 1;
+        Ok(Self { thread_level, main_thread: thread::current().id() })
+    }
+
+    /// The last to close lets the process exit.
+    pub fn close() -> Result<()> {
+        let mut open = lock(&OPEN_SESSIONS);
+        *open -= 1;
+        if *open == 0 { process()?.finalize() } else { Ok(()) }
+    }
+}
+
+static PROCESS: OnceLock<Arc<Process>> = OnceLock::new();
+static STAGE: AtomicU8 = AtomicU8::new(Stage::Unborn as u8);
+static WORLD_SESSION: OnceLock<Session> = OnceLock::new();
+static OPEN_SESSIONS: Mutex<usize> = Mutex::new(0);
+
+fn start(threads: bool) -> Result<Arc<Process>> {
+    std::panic::set_hook(Box::new(|panic| {
+        let call = watch::current().unwrap_or("the background");
+        abort(1, &format!("a bug in Ferry, in {call}\n  {}", panic.to_string().replace('\n', " ")))
+    }));
+    let params = Params::load().map_err(|cause| error!(Other, "{cause}"))?;
+    let job = Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?;
+    Process::start(job, params, threads)
+}

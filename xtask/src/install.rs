@@ -1,0 +1,110 @@
+//! Fills a prefix. Every file is replaced by a rename, so jobs that are running from it carry on.
+
+use std::ffi::OsString;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+use anyhow::{Context, Result};
+use ferry_api::generate::{exports, header};
+use ferry_api::{Abi, Api};
+
+use crate::{cargo, run, workspace};
+
+const COMMANDS: &[&str] = &["mpirun", "mpiexec", "mpicc", "mpicxx", "mpic++", "ompi_info"];
+
+struct Library {
+    abi: Abi,
+    directory: &'static str,
+    soname: &'static str,
+    /// Other names that programs ask for. The loader sees that they are one file, and loads it once.
+    aliases: &'static [&'static str],
+}
+
+const LIBRARIES: [Library; 3] = [
+    Library {
+        abi: Abi::Standard,
+        directory: "lib",
+        soname: "libmpi_abi.so.1",
+        aliases: &["libmpi_abi.so", "libmpi_abi.so.0"],
+    },
+    Library { abi: Abi::OpenMpi, directory: "lib/ferry/openmpi", soname: "libmpi.so.40", aliases: &["libmpi.so"] },
+    Library {
+        abi: Abi::Mpich,
+        directory: "lib/ferry/mpich",
+        soname: "libmpi.so.12",
+        aliases: &["libmpi.so", "libmpich.so.12", "libmpich.so"],
+    },
+];
+
+pub fn install(prefix: &Path, quick: bool) -> Result<()> {
+    let built = build(quick)?;
+    let api = Api::load();
+
+    for library in &LIBRARIES {
+        let directory = prefix.join(library.directory);
+        copy(&link(&api, library, &built)?, &directory.join(library.soname))?;
+        library.aliases.iter().try_for_each(|alias| alias_of(library.soname, &directory.join(alias)))?;
+    }
+    copy(&built.join("libferry_audit.so"), &prefix.join("lib/ferry/libferry_audit.so"))?;
+
+    write(&header::mpi_h(&api), &prefix.join("include/mpi.h"))?;
+    write(header::MPI_EXT_H, &prefix.join("include/mpi-ext.h"))?;
+
+    copy(&built.join("ferry"), &prefix.join("bin/ferry"))?;
+    COMMANDS.iter().try_for_each(|command| alias_of("ferry", &prefix.join("bin").join(command)))
+}
+
+/// Returns the directory of what was built.
+fn build(quick: bool) -> Result<PathBuf> {
+    let (profile, directory) = if quick { ("dev", "debug") } else { ("release", "release") };
+    let packages = ["ferry-bindings", "ferry-mpi", "ferry-audit"].map(|package| format!("--package={package}"));
+    run(cargo().args(["build", "--profile", profile]).args(packages))?;
+    Ok(workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into())).join(directory))
+}
+
+/// Makes one ABI's shared library from the static one, if that has changed.
+fn link(api: &Api, library: &Library, built: &Path) -> Result<PathBuf> {
+    let file = |extension| built.join(library.abi.name()).with_extension(extension);
+    let (archive, names, versions, shared) = (built.join("libferry_bindings.a"), file("ld"), file("map"), file("so"));
+    let exports = exports::exports(api, library.abi);
+    write(&exports::linker_script(&exports, library.abi), &names)?;
+    write(&exports::version_script(&exports), &versions)?;
+    let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
+    if [&archive, &names, &versions].iter().all(|input| modified(input) < modified(&shared)) {
+        return Ok(shared);
+    }
+    let mut cc = Command::new(env::var_os("CC").unwrap_or("cc".into()));
+    cc.arg("-shared").arg("-o").args([&shared, &names, &archive]).args(["-Xlinker", "--version-script", "-Xlinker"]);
+    // Only functions may bind locally: an executable can have its own copy of our variables.
+    cc.arg(versions).arg("-Wl,--gc-sections,--as-needed,--no-undefined,--strip-debug,-Bsymbolic-functions,-z,now");
+    // Threads and exit handlers may outlive a dlclose.
+    cc.arg(format!("-Wl,-z,nodelete,-soname,{}", library.soname)).args(["-lpthread", "-ldl", "-lm"]);
+    run(&mut cc)?;
+    Ok(shared)
+}
+
+/// Leaves a file alone that would not change, so that what was compiled against it stays up to date.
+fn write(text: &str, path: &Path) -> Result<()> {
+    if fs::read_to_string(path).is_ok_and(|old| old == text) {
+        return Ok(());
+    }
+    replace(path, |new| fs::write(new, text))
+}
+
+fn copy(source: &Path, path: &Path) -> Result<()> {
+    replace(path, |new| fs::copy(source, new).map(drop))
+}
+
+fn alias_of(target: &str, path: &Path) -> Result<()> {
+    replace(path, |new| symlink(target, new))
+}
+
+fn replace(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    let mut new = OsString::from(path);
+    new.push(format!(".new{}", std::process::id()));
+    let directory = path.parent().map_or(Ok(()), fs::create_dir_all);
+    let replaced = directory.and_then(|()| create(new.as_ref())).and_then(|()| fs::rename(&new, path));
+    replaced.with_context(|| format!("cannot write {}", path.display()))
+}
