@@ -184,7 +184,7 @@ impl Part {
     }
 
     #[inline]
-    fn at(&self, item: usize) -> isize {
+    pub fn at(&self, item: usize) -> isize {
         self.displacement.wrapping_add(self.stride.wrapping_mul(item as isize))
     }
 }

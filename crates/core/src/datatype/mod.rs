@@ -12,10 +12,11 @@ pub mod external32;
 mod fortran;
 mod layout;
 mod named;
+mod pattern;
 mod recipe;
 mod shape;
 mod signature;
-mod strided;
+pub(crate) mod strided;
 
 use std::fmt;
 use std::mem::take;
@@ -27,6 +28,7 @@ pub use buffer::Buffer;
 pub use fortran::TypeClass;
 pub use layout::{Layout, Strip};
 pub use named::{Family, Named, Scalar};
+pub use pattern::{Pattern, Succession};
 pub use recipe::{Combiner, Contents, Recipe, Width};
 
 use crate::{Result, error};

@@ -2,7 +2,7 @@
 
 /// One side of a copy: the first run, and the distance to the next.
 #[derive(Clone, Copy)]
-pub(super) struct Runs {
+pub(crate) struct Runs {
     pub first: *mut u8,
     pub stride: isize,
 }
@@ -11,7 +11,7 @@ pub(super) struct Runs {
 ///
 /// # Safety
 /// Every run of `from` is readable, every run of `to` is writable, and the two sides do not overlap.
-pub(super) unsafe fn copy(from: Runs, to: Runs, len: usize, count: usize) {
+pub(crate) unsafe fn copy(from: Runs, to: Runs, len: usize, count: usize) {
     // SAFETY: the caller's promise; and each arm's moves are no wider than `len`, which two of them cover.
     unsafe {
         match len {

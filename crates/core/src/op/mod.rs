@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub use kernel::Kernel;
 pub use user::{UserFunction, UserOp};
 
-use crate::datatype::Datatype;
+use crate::datatype::{Buffer, Datatype};
 use crate::{Error, Result, error};
 use user::BoundOp;
 
@@ -83,6 +83,17 @@ impl Op {
             Self::User(user) => user.commutative,
         }
     }
+
+    /// Refuses the operations that only the one-sided calls may use.
+    #[inline]
+    pub fn check_is_reduction(&self) -> Result<()> {
+        match self {
+            Self::Builtin(builtin) if builtin.is_one_sided() => {
+                Err(error!(Op, "{} is only for one-sided calls", builtin.name()))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// An operation, ready to apply to one datatype.
@@ -141,6 +152,27 @@ impl Reducer {
                 Method::Builtin(kernel) => kernel.apply(left, right, out, bytes),
                 Method::User(user) => user.combine(left, right, out, bytes),
             }
+        }
+    }
+
+    /// `MPI_Reduce_local`: sets `inout[i]` to `input[i] op inout[i]`. The buffers hold whole elements, and are apart.
+    pub fn accumulate(&self, input: &Buffer, inout: &Buffer) {
+        const PIECE: usize = 16 << 10;
+        let len = input.len().min(inout.len());
+        if let (Some(left), Some(right)) = (input.contiguous(), inout.contiguous()) {
+            // SAFETY: both buffers have `len` bytes.
+            return unsafe { self.combine(left, right, right, len) };
+        }
+        let piece = PIECE.next_multiple_of(self.unit());
+        let (mut left, mut right) = (vec![0; piece.min(len)], vec![0; piece.min(len)]);
+        for offset in (0..len).step_by(piece) {
+            let len = piece.min(len - offset);
+            input.pack(offset, &mut left[..len]);
+            inout.pack(offset, &mut right[..len]);
+            let out = right.as_mut_ptr();
+            // SAFETY: both vectors have `len` bytes.
+            unsafe { self.combine(left.as_ptr(), out, out, len) };
+            inout.unpack(offset, &right[..len]);
         }
     }
 
