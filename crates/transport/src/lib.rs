@@ -7,6 +7,7 @@ mod background;
 mod conformance;
 mod directory;
 mod frame;
+pub mod shm;
 pub mod ofi;
 pub mod sim;
 mod split;

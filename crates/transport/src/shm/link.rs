@@ -1,0 +1,177 @@
+//! A channel to one rank on this host, with the flags that say when that rank must be roused.
+
+use std::cell::OnceCell;
+use std::num::NonZeroU32;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, compiler_fence};
+
+use super::channel::{Apart, Channel, Common};
+use super::segment::Mapping;
+use super::{RemoteMemory, Segment};
+use crate::{Frame, Header, Peer};
+
+const TICKETS: usize = 32;
+
+pub struct Link {
+    channel: Channel,
+    mine: NonNull<Flags>,
+    theirs: NonNull<Flags>,
+    peer: Peer,
+    rank: usize,
+    lane: usize,
+    last_ticket: u32,
+    was_full: bool,
+    remote_memory: OnceCell<Option<RemoteMemory>>,
+    segment: Arc<Segment>,
+    _mapping: Mapping,
+}
+
+/// The right to do a piece of work that either end could do. It goes to whichever redeems it first.
+#[derive(Clone, Copy)]
+pub struct Ticket(pub NonZeroU32);
+
+#[repr(C)]
+struct PairHeader {
+    common: Common,
+    flags: [Flags; 2],
+}
+
+/// What one end says to the other.
+#[repr(C)]
+struct Flags {
+    /// "I poll this channel, so you need not knock."
+    watching: AtomicBool,
+    /// "I am going to sleep with more to send."
+    wants_room: AtomicBool,
+    tickets: Apart<[AtomicU32; TICKETS]>,
+}
+
+// SAFETY: the pointers lead into the link's own mapping.
+unsafe impl Send for Link {}
+
+impl Link {
+    pub(super) fn open(segment: &Arc<Segment>, lane: usize, rank: usize, peer: Peer) -> std::io::Result<Self> {
+        let (mapping, header, rings) = segment.map_pair::<PairHeader>(rank, lane)?;
+        let side = usize::from(segment.me() > rank);
+        // SAFETY: the area starts zeroed, is ours and `rank`'s alone, and stays mapped as long as the link.
+        let (header, channel) = unsafe { (header.as_ref(), Channel::new(header.cast(), rings, side)) };
+        Ok(Self {
+            channel,
+            mine: NonNull::from(&header.flags[side]),
+            theirs: NonNull::from(&header.flags[side ^ 1]),
+            peer,
+            rank,
+            lane,
+            last_ticket: 0,
+            was_full: false,
+            remote_memory: OnceCell::new(),
+            segment: segment.clone(),
+            _mapping: mapping,
+        })
+    }
+
+    /// Sends a frame whose payload `fill` writes, or returns false when full.
+    #[inline(always)]
+    pub fn send(&mut self, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        if !self.channel.send(header, len, fill) {
+            self.was_full = true;
+            return false;
+        }
+        // A real fence here would stall every send. Without one, this may miss a peer that stops watching at this very
+        // moment, so that peer looks again a little later: see `Shm::before_sleep`.
+        compiler_fence(Ordering::SeqCst);
+        if !self.theirs().watching.load(Ordering::Relaxed) {
+            self.knock();
+        }
+        true
+    }
+
+    /// Offers the next frame to `take`, and passes it if `take` returns true. `None` means that there is no frame.
+    #[inline(always)]
+    pub fn receive(&mut self, take: impl FnOnce(Frame) -> bool) -> Option<bool> {
+        let from = self.peer;
+        let taken = self.channel.receive(|header, payload| take(Frame { from, header, payload }))?;
+        if taken && self.theirs().wants_room.load(Ordering::Relaxed) {
+            self.report_room();
+        }
+        Some(taken)
+    }
+
+    /// Valid once a frame has come from the peer.
+    pub fn remote_memory(&self) -> Option<RemoteMemory> {
+        *self.remote_memory.get_or_init(|| self.segment.remote_memory(self.rank))
+    }
+
+    pub fn forget_remote_memory(&mut self) {
+        self.remote_memory = OnceCell::from(None);
+    }
+
+    /// `None` when too many are outstanding.
+    pub fn issue_ticket(&mut self) -> Option<Ticket> {
+        self.last_ticket = self.last_ticket.wrapping_add(1);
+        let ticket = Ticket(NonZeroU32::new(self.last_ticket)?);
+        let word = self.mine().ticket(ticket);
+        (word.load(Ordering::Relaxed) == 0).then(|| word.store(ticket.0.get(), Ordering::Relaxed))?;
+        Some(ticket)
+    }
+
+    /// Redeems a ticket that this end issued.
+    pub fn take_back(&self, ticket: Ticket) -> bool {
+        self.mine().redeem(ticket)
+    }
+
+    /// Redeems a ticket that the peer issued.
+    pub fn redeem(&self, ticket: Ticket) -> bool {
+        self.theirs().redeem(ticket)
+    }
+
+    pub(super) fn is_watched(&self) -> bool {
+        self.mine().watching.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_watched(&self, watching: bool) {
+        self.mine().watching.store(watching, Ordering::Relaxed);
+    }
+
+    pub(super) fn ask_for_room_if_full(&mut self) {
+        if std::mem::take(&mut self.was_full) {
+            self.mine().wants_room.store(true, Ordering::Relaxed);
+        }
+    }
+
+    #[cold]
+    fn knock(&self) {
+        // Release: whoever sees the knock sees the frame.
+        self.segment.knocks(self.rank, self.lane)[self.segment.me()].store(1, Ordering::Release);
+        self.segment.desk(self.rank).bell.ring();
+    }
+
+    #[cold]
+    fn report_room(&self) {
+        self.theirs().wants_room.store(false, Ordering::Relaxed);
+        self.segment.desk(self.rank).bell.ring();
+    }
+
+    #[inline(always)]
+    fn mine(&self) -> &Flags {
+        // SAFETY: it lies in our mapping, and holds only atomics.
+        unsafe { self.mine.as_ref() }
+    }
+
+    #[inline(always)]
+    fn theirs(&self) -> &Flags {
+        // SAFETY: as for `mine`.
+        unsafe { self.theirs.as_ref() }
+    }
+}
+
+impl Flags {
+    fn ticket(&self, ticket: Ticket) -> &AtomicU32 {
+        &self.tickets.0[ticket.0.get() as usize % TICKETS]
+    }
+
+    fn redeem(&self, ticket: Ticket) -> bool {
+        self.ticket(ticket).compare_exchange(ticket.0.get(), 0, Ordering::Relaxed, Ordering::Relaxed).is_ok()
+    }
+}

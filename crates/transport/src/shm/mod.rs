@@ -1,0 +1,213 @@
+//! The transport between ranks on one host.
+//!
+//! Each pair of ranks gets a [`Link`] when it first talks. A rank polls only a few links, which it *watches*; a sender
+//! on any other link *knocks*, by setting its flag on the receiver's desk. So a poll stays cheap on a host of any size.
+
+mod bell;
+mod channel;
+mod link;
+mod remote;
+mod segment;
+mod sync;
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+pub use bell::{Bell, Listening};
+pub use link::{Link, Ticket};
+pub use remote::RemoteMemory;
+pub use segment::{Region, Segment};
+
+use crate::{Peer, Receiver};
+
+/// Independent sets of links, so that threads need not share one.
+pub const LANES: usize = 4;
+
+const MOST_WATCHED: usize = 16;
+/// Polls between two reviews of which links deserve watching.
+const REVIEW_PERIOD: u32 = 4096;
+/// Frames taken from one link before the others get their turn.
+const BURST: usize = 64;
+
+/// One rank's end of one lane.
+pub struct Shm {
+    segment: Arc<Segment>,
+    lane: usize,
+    /// This host's ranks, in ascending order.
+    peers: Arc<[Peer]>,
+    first_peer: u32,
+    /// Those of `links` that can be indexed by `peer - first_peer`: all of them, where ranks are placed in blocks.
+    consecutive: usize,
+    links: Box<[Option<Box<Link>>]>,
+    watched: Vec<usize>,
+    knocks: NonNull<[AtomicU8]>,
+    polls_to_review: u32,
+}
+
+// SAFETY: `knocks` points into `segment`.
+unsafe impl Send for Shm {}
+
+impl Shm {
+    pub fn new(segment: Arc<Segment>, lane: usize, peers: Arc<[Peer]>) -> Self {
+        assert!(peers.len() == segment.ranks() && peers.is_sorted() && lane < LANES);
+        let first_peer = peers[0].0;
+        Self {
+            knocks: NonNull::from(&segment.knocks(segment.me(), lane)[..peers.len().next_multiple_of(8)]),
+            consecutive: peers.iter().zip(first_peer..).take_while(|(peer, number)| peer.0 == *number).count(),
+            links: peers.iter().map(|_| None).collect(),
+            watched: Vec::new(),
+            polls_to_review: REVIEW_PERIOD,
+            segment,
+            lane,
+            peers,
+            first_peer,
+        }
+    }
+
+    pub fn max_payload(&self) -> usize {
+        self.segment.ring_bytes() / 4
+    }
+
+    /// `None` for this rank itself and for ranks on other hosts.
+    #[inline(always)]
+    pub fn link(&mut self, peer: Peer) -> Option<&mut Link> {
+        let mut rank = peer.0.wrapping_sub(self.first_peer) as usize;
+        if rank >= self.consecutive || self.links[rank].is_none() {
+            rank = self.find(peer)?;
+        }
+        self.links[rank].as_deref_mut()
+    }
+
+    /// Delivers what has arrived, and says whether anything had.
+    #[inline]
+    pub fn poll(&mut self, receiver: &mut impl Receiver) -> bool {
+        let mut moved = false;
+        for &rank in &self.watched {
+            if let Some(link) = &mut self.links[rank] {
+                moved |= drain(link, receiver).any;
+            }
+        }
+        if self.anyone_knocked() {
+            moved |= self.answer_knocks(receiver);
+        }
+        moved
+    }
+
+    /// Makes senders knock, which rings this rank's bell. Poll once more afterwards.
+    ///
+    /// A frame sent at this very moment may come without a knock. Its link is still polled, so it is enough that the
+    /// first sleep after this call is short.
+    pub fn before_sleep(&mut self) {
+        self.links.iter_mut().flatten().for_each(|link| link.ask_for_room_if_full());
+        self.stop_watching();
+    }
+
+    #[inline]
+    fn anyone_knocked(&self) -> bool {
+        self.knocks().chunks_exact(8).any(|flags| load_eight(flags) != 0)
+    }
+
+    #[inline(never)]
+    fn answer_knocks(&mut self, receiver: &mut impl Receiver) -> bool {
+        let mut moved = false;
+        for first in (0..self.knocks().len()).step_by(8) {
+            if load_eight(&self.knocks()[first..first + 8]) == 0 {
+                continue;
+            }
+            for rank in first..first + 8 {
+                // Acquire: pairs with `Link::knock`.
+                if self.knocks()[rank].load(Ordering::Relaxed) != 0 && self.knocks()[rank].swap(0, Ordering::Acquire) != 0 {
+                    moved |= self.answer(rank, receiver);
+                }
+            }
+        }
+        moved
+    }
+
+    fn answer(&mut self, rank: usize, receiver: &mut impl Receiver) -> bool {
+        let watched = self.try_to_watch(rank);
+        let link = self.open(rank);
+        link.set_watched(watched);
+        let drained = drain(link, receiver);
+        if !watched && !drained.all {
+            self.knocks()[rank].store(1, Ordering::Relaxed);
+        }
+        drained.any
+    }
+
+    fn try_to_watch(&mut self, rank: usize) -> bool {
+        if self.watched.contains(&rank) {
+            return true;
+        }
+        if self.watched.len() < MOST_WATCHED {
+            self.watched.push(rank);
+            return true;
+        }
+        self.polls_to_review -= 1;
+        if self.polls_to_review == 0 {
+            self.review();
+        }
+        false
+    }
+
+    /// Drops the links that have not knocked since the last review, and puts the rest to the same test.
+    fn review(&mut self) {
+        self.polls_to_review = REVIEW_PERIOD;
+        for rank in std::mem::take(&mut self.watched) {
+            match self.open(rank).is_watched() {
+                true => self.watched.push(rank),
+                false => self.knocks()[rank].store(1, Ordering::Relaxed), // for a last look
+            }
+        }
+        self.stop_watching();
+    }
+
+    fn stop_watching(&self) {
+        self.watched.iter().filter_map(|&rank| self.links[rank].as_ref()).for_each(|link| link.set_watched(false));
+    }
+
+    #[inline(never)]
+    fn find(&mut self, peer: Peer) -> Option<usize> {
+        let rank = self.peers.binary_search(&peer).ok().filter(|&rank| rank != self.segment.me())?;
+        self.open(rank);
+        Some(rank)
+    }
+
+    fn open(&mut self, rank: usize) -> &mut Link {
+        self.links[rank].get_or_insert_with(|| {
+            let peer = self.peers[rank];
+            let link = Link::open(&self.segment, self.lane, rank, peer);
+            Box::new(link.unwrap_or_else(|error| panic!("cannot map the memory shared with rank {}: {error}", peer.0)))
+        })
+    }
+
+    #[inline(always)]
+    fn knocks(&self) -> &[AtomicU8] {
+        // SAFETY: `self.segment` keeps them mapped.
+        unsafe { self.knocks.as_ref() }
+    }
+}
+
+struct Drained {
+    any: bool,
+    all: bool,
+}
+
+#[inline(always)]
+fn drain(link: &mut Link, receiver: &mut impl Receiver) -> Drained {
+    for taken in 0..BURST {
+        match link.receive(|frame| receiver.accept(frame)) {
+            Some(true) => {}
+            outcome => return Drained { any: taken > 0, all: outcome.is_none() },
+        }
+    }
+    Drained { any: true, all: false }
+}
+
+/// A hint whether any of eight flags is set, in one load.
+#[inline(always)]
+fn load_eight(flags: &[AtomicU8]) -> u64 {
+    // SAFETY: the flags come in aligned groups of eight, and a torn value is as good a hint as any.
+    unsafe { flags.as_ptr().cast::<u64>().read_volatile() }
+}
