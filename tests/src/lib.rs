@@ -9,6 +9,7 @@
 //! The prefix is the one that `FERRY_TEST_PREFIX` names, or else `target/prefix`, where `cargo xtask test` installs.
 
 mod build;
+mod cluster;
 mod run;
 
 use std::env;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 pub use build::{Abi, build, build_with};
+pub use cluster::Cluster;
 pub use run::{Checked, Outcome, Run, Running, eventually, is_alive};
 pub use tempfile::TempDir;
 

@@ -1,6 +1,9 @@
 //! `cargo xtask`: what cargo cannot do alone.
 
+mod demo;
+mod docs;
 mod install;
+mod test;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -19,11 +22,24 @@ enum Task {
         #[arg(long)]
         quick: bool,
     },
+    /// Install Ferry in target/demo and run an example on it
+    Demo,
+    /// Install what the tests need, and run them on a Ferry in target/prefix
+    Test {
+        /// For the test binaries; a name picks the tests that contain it
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Bring the manual's table of parameters up to date
+    Docs,
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Install { prefix, quick } => install::install(&prefix, quick),
+        Task::Demo => demo::demo(),
+        Task::Test { arguments } => test::test(&arguments),
+        Task::Docs => docs::docs(),
     }
 }
 

@@ -26,6 +26,12 @@ enum Command {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<OsString>,
     },
+    /// Run a program that was built for another MPI on Ferry, alone or under another launcher
+    Exec {
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
     /// List the parameters, each with its value, source and meaning
     Info(info::Query),
     /// Serve an mpirun on another host, over standard input and output
@@ -46,6 +52,7 @@ fn main() -> ExitCode {
         (_, Some(language)) => wrapper::main(&name, language, arguments.collect()),
         _ => match Command::parse() {
             Command::Run { arguments } => mpirun::main(arguments),
+            Command::Exec { mut command } => node::exec(command.remove(0), command),
             Command::Info(query) => query.answer(),
             Command::Agent => node::serve_as_agent(),
             Command::Adopt => launch::adopt(),

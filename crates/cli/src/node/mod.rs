@@ -26,6 +26,7 @@ pub use self::agent::serve_as_agent;
 pub use self::binding::{Binding, Pin};
 use self::link::{Link, Mail, Mailbox};
 pub use self::messages::*;
+pub use self::program::exec;
 pub use self::ranks::Ranks;
 use self::signals::Signals;
 pub use self::signals::describe as describe_signal;

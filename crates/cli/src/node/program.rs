@@ -8,9 +8,11 @@ use std::env;
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use elf::ElfStream;
 use elf::abi::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 use elf::endian::NativeEndian;
@@ -58,7 +60,7 @@ impl Program {
         let mut environment = Environment::of(app, launch);
         environment.set("PWD", &directory);
         let path = find(app, &[&directory, &launch.directory], environment.get("PATH"))?;
-        environment.redirect(&Linkage::of(&path).unwrap_or_default(), prefix)?;
+        environment.redirect(&path, prefix)?;
         let threads =
             environment.get("OMP_NUM_THREADS").and_then(|text| text.to_str()?.split(',').next()?.parse().ok());
         Ok(Self {
@@ -73,6 +75,15 @@ impl Program {
             threads: threads.unwrap_or(1),
         })
     }
+}
+
+/// Becomes a program, with Ferry's libraries in place of its own MPI's.
+pub fn exec(name: OsString, arguments: Vec<OsString>) -> Result<ExitCode> {
+    let (mut environment, app) = (Environment(env::vars_os().collect()), App { program: name, ..App::default() });
+    let cannot_run = || format!("cannot run {}", app.program.display());
+    let path = find(&app, &[".".as_ref()], environment.get("PATH")).with_context(cannot_run)?;
+    environment.redirect(&path, &Prefix::of_this_program()?).with_context(cannot_run)?;
+    Err(Command::new(path).arg0(&app.program).args(arguments).envs(environment.0).exec()).with_context(cannot_run)
 }
 
 impl Environment {
@@ -95,8 +106,8 @@ impl Environment {
 
     /// `LD_LIBRARY_PATH` serves a program that names its MPI library and has no search path that could lead to
     /// another. Everything else, such as a script or an interpreter, gets the auditor.
-    fn redirect(&mut self, linkage: &Linkage, prefix: &Prefix) -> Result<()> {
-        let mut directory = None;
+    fn redirect(&mut self, program: &Path, prefix: &Prefix) -> Result<()> {
+        let (linkage, mut directory) = (Linkage::of(program).unwrap_or_default(), None);
         for name in linkage.needed.iter().filter(|name| MPI_LIBRARIES.iter().any(|start| name.starts_with(start))) {
             match names::STAND_INS.iter().find(|(_, libraries)| libraries.contains(&name.as_str())) {
                 Some((ours, _)) if !name.ends_with(".so") => directory = Some(*ours),

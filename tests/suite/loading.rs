@@ -1,0 +1,101 @@
+//! How programs come to load Ferry: built by its wrappers, or built for another MPI.
+
+use std::fs;
+
+use ferry_tests::{Abi, Run, build, build_with, check_with, mpirun, prefix, repository, scratch, tool};
+
+const CENSUS: &str = "launch/census";
+
+#[test]
+fn the_example_checks_its_answer() {
+    let heat = build("../../examples/heat", Abi::Standard);
+    assert!(mpirun("-n 6").arg(heat).words("50 200").run().succeeds().ends_with("correct\n"));
+}
+
+#[test]
+fn ranks_by_the_hundred_all_meet() {
+    assert_eq!(check_with(CENSUS, Abi::Standard, 256, "").matches("/256").count(), 256);
+}
+
+#[test]
+fn a_recorded_search_path_is_overruled() {
+    // Each program's own path leads to a library of the right name that is not Ferry.
+    let decoys = repository().join("target/test-programs/decoys");
+    fs::create_dir_all(&decoys).unwrap();
+    for name in ["libmpi_abi.so.1", "libmpi.so.40", "libmpich.so.12"] {
+        Run::new("cc").words("-shared -x c /dev/null -o").arg(decoys.join(name)).run().succeeds();
+    }
+    let rpath = format!("-Wl,-rpath,{},--disable-new-dtags", decoys.display());
+    for abi in Abi::ALL {
+        let program = build_with(CENSUS, abi, &[&rpath]);
+        assert!(Run::new("readelf").arg("-d").arg(&program).run().succeeds().contains("(RPATH)"));
+        Run::new(&program).run().fails(127, &["undefined symbol"]);
+        assert_eq!(mpirun("-n 3").arg(program).run().succeeds().matches("/3").count(), 3);
+    }
+}
+
+#[test]
+fn scripts_and_interpreters_need_no_flag() {
+    let closes_descriptors = "import subprocess, sys; subprocess.run(sys.argv[1:], check=True)";
+    for (abi, library) in Abi::ALL.into_iter().zip(["libmpi_abi.so.1", "libmpi.so.40", "libmpich.so.12"]) {
+        let wrapped = mpirun("-n 3 python3 -c").arg(closes_descriptors).arg(build(CENSUS, abi));
+        assert_eq!(wrapped.run().succeeds().matches("/3").count(), 3);
+        let interpreter = mpirun("-n 1 python3").arg(repository().join("tests/programs/launch/interpreter.py"));
+        assert_eq!(interpreter.arg(library).run().succeeds(), "Ferry\n");
+    }
+}
+
+#[test]
+fn a_second_copy_in_one_process_is_refused() {
+    let script = "import ctypes\nfor name in 'libmpi.so.40', 'libmpi.so.12': ctypes.CDLL(name).MPI_Init(None, None)";
+    mpirun("-n 1 python3 -c").arg(script).run().fails_saying(&["another copy of Ferry"]);
+}
+
+#[test]
+fn a_profiling_tool_sees_the_calls() {
+    let source = repository().join("tests/programs/launch/tool.c");
+    for abi in Abi::ALL {
+        let linked = mpirun("-n 3").arg(build_with(CENSUS, abi, &[source.to_str().unwrap()]));
+        let preload = format!("LD_PRELOAD={}", build_with("launch/tool", abi, &["-shared", "-fPIC"]).display());
+        let preloaded = mpirun("-n 3 -x").arg(preload).arg(build(CENSUS, abi));
+        for job in [linked, preloaded] {
+            assert_eq!(job.run().succeeds().matches("the tool saw 3 calls").count(), 3, "{abi:?}");
+        }
+    }
+}
+
+#[test]
+fn an_unknown_mpi_library_is_refused_by_name() {
+    let directory = scratch();
+    let script = "cc -shared -x c /dev/null -o libmpi.so.20 -Wl,-soname,libmpi.so.20 && \
+        echo 'int main() {}' | cc -x c - -x none -Wl,--no-as-needed libmpi.so.20";
+    Run::new("env").shell(script).directory(&directory).run().succeeds();
+    mpirun("-n 2 ./a.out").directory(&directory).run().fails(1, &["libmpi.so.20", "cannot stand in"]);
+}
+
+#[test]
+fn a_copied_prefix_builds_and_runs_with_its_own_files() {
+    let directory = scratch();
+    let copy = directory.path().join("my ferry");
+    Run::new("cp").arg("-a").arg(prefix()).arg(&copy).run().succeeds();
+    let loaded = Run::new(copy.join("bin/mpirun")).words("-n 1 -x LD_DEBUG=libs").arg(build(CENSUS, Abi::Standard));
+    loaded.run().fails(0, &[&format!("calling init: {}/lib/libmpi_abi.so.1", copy.display())]);
+
+    fs::write(directory.path().join("a.cc"), "#include <mpi.h>\nint main() { MPI_Init(0, 0); return MPI_Finalize(); }")
+        .unwrap();
+    let command = Run::new(copy.join("bin/mpic++")).words("-show a.cc").run().succeeds();
+    assert!(command.contains(&format!("-I\"{}/include\"", copy.display())), "{command}");
+    Run::new("env").shell(&format!("{command} ./a.out")).directory(&directory).run().succeeds();
+}
+
+#[test]
+fn the_wrappers_answer_build_systems() {
+    let answer = |query| tool("mpicc").words(query).env("OMPI_CC", "ccache gcc").run().succeeds();
+    assert_eq!(answer("--showme:compile"), format!("-I{}/include\n", prefix().display()));
+    assert_eq!(answer("-showme:libs"), "mpi_abi\n");
+    assert!(answer("-show").starts_with("ccache gcc -I") && answer("-link_info").ends_with("-lmpi_abi\n"));
+    assert!(answer("-cc=clang -show -c a.c").starts_with("clang") && !answer("-show -c a.c").contains("-lmpi"));
+    assert!(answer("--showme:version").starts_with("mpicc: Ferry "));
+    tool("mpicc").arg("-v").run().succeeds();
+    tool("mpicc").arg("-showme:nonsense").run().fails(1, &["showme:nonsense"]);
+}

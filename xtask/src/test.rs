@@ -1,0 +1,79 @@
+//! Runs every test, after installing what the tests need.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::install::install;
+use crate::{cargo, run, workspace};
+
+/// Debian's names.
+const PACKAGES: &[&str] = &[
+    // The other MPIs: their headers and libraries to build against, and their launchers.
+    "libmpich-dev",
+    "libopenmpi-dev",
+    "mpich",
+    "openmpi-bin",
+    // Other users of the library.
+    "g++",
+    "python3",
+    // A cluster on one machine.
+    "iproute2",
+    "libfabric1",
+    "libpmix-dev",
+    "munge",
+    "openssh-client",
+    "openssh-server",
+    "procps",
+    "slurm-client",
+    "slurmctld",
+    "slurmd",
+    // Linters.
+    "shellcheck",
+];
+
+/// The arguments go to the test binaries: a name picks the tests that contain it.
+pub fn test(arguments: &[String]) -> Result<()> {
+    install_packages()?;
+    let mut test = cargo();
+    test.args(["test", "--workspace", "--no-fail-fast", "--"])
+        .args(arguments)
+        .env("FERRY_TEST_PREFIX", quick_prefix()?);
+    if !is_root() {
+        eprintln!("Leaving out the tests of clusters, which only root can set up.");
+        test.args(["--skip", "clusters::"]);
+    }
+    run(&mut test)
+}
+
+fn install_packages() -> Result<()> {
+    let Ok(listing) = Command::new("dpkg-query").args(["-W", "-f=${db:Status-Status} ${Package}\n"]).output() else {
+        eprintln!("This is not Debian, so see to it yourself that these are installed: {}", PACKAGES.join(" "));
+        return Ok(());
+    };
+    let listing = String::from_utf8_lossy(&listing.stdout);
+    let installed: Vec<_> = listing.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
+    let missing: Vec<_> = PACKAGES.iter().filter(|package| !installed.contains(package)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let apt = || {
+        let mut apt = Command::new(if is_root() { "env" } else { "sudo" });
+        apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+        apt
+    };
+    run(apt().arg("update"))?;
+    run(apt().args(["install", "-y", "--no-install-recommends"]).args(missing))
+}
+
+fn quick_prefix() -> Result<PathBuf> {
+    let prefix = workspace().join("target/prefix");
+    install(&prefix, true)?;
+    Ok(prefix)
+}
+
+fn is_root() -> bool {
+    fs::metadata("/proc/self").is_ok_and(|process| std::os::unix::fs::MetadataExt::uid(&process) == 0)
+}
