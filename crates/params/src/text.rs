@@ -12,8 +12,9 @@ pub fn read_lines(path: &Path) -> io::Result<Vec<(usize, String)>> {
     if File::open(path)?.take((LIMIT_MIB << 20) + 1).read_to_end(&mut bytes)? as u64 > LIMIT_MIB << 20 {
         return Err(io::Error::other(format!("it is larger than the limit of {LIMIT_MIB} MiB")));
     }
-    let text = String::from_utf8_lossy(&bytes);
-    let lines = text.trim_start_matches('\u{feff}').lines().map(|line| without_comment(line).trim().to_owned());
+    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
+    let lines =
+        text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(|line| without_comment(line).trim().to_owned());
     Ok((1..).zip(lines).filter(|(_, line)| !line.is_empty()).collect())
 }
 

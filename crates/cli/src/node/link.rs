@@ -106,6 +106,8 @@ impl Link {
     }
 
     pub fn obituary(self, reason: &str) -> Event {
+        // The command's last words may come just after the end of its output.
+        thread::sleep(Duration::from_millis(50));
         let mut said = vec![0; 4096];
         let length = rustix::io::pread(&self.complaints, &mut said[..], 0).unwrap_or(0);
         let lines =

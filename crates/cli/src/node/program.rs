@@ -127,8 +127,11 @@ impl Environment {
             _ => {
                 self.set(names::DIRECTORY_VARIABLE, lib);
                 self.prepend("LD_AUDIT", prefix.lib().join("ferry/libferry_audit.so").into());
-                // With an auditor, glibc sizes static TLS before it has seen the libraries (jemalloc) that need it.
-                self.prepend("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=16384".into());
+                // With an auditor, glibc sizes static TLS before it has seen the libraries that need it. This is
+                // room for jemalloc's, or for a sanitizer's, which is far larger.
+                let sanitized = linkage.needed.iter().any(|name| name.contains("san.so"));
+                let room = if sanitized { 1 << 20 } else { 16 << 10 };
+                self.prepend("GLIBC_TUNABLES", format!("glibc.rtld.optional_static_tls={room}").into());
             }
         }
         Ok(())

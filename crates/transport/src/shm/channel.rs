@@ -232,7 +232,9 @@ impl<const PAYLOAD: usize> Slot<PAYLOAD> {
     fn read(&self, sequence: u16, toggle: bool) -> Option<(Stamp, [u64; 2], *const u8)> {
         let stamp = Stamp(self.stamp.load(Ordering::Acquire));
         // SAFETY: the stamp shows that the sender has finished with the body.
-        stamp.announces(sequence, toggle).then(|| self.body.with(|body| unsafe { (stamp, (*body).0, (*body).1.as_ptr()) }))
+        stamp
+            .announces(sequence, toggle)
+            .then(|| self.body.with(|body| unsafe { (stamp, (*body).0, (*body).1.as_ptr()) }))
     }
 }
 

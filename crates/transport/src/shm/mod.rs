@@ -117,7 +117,9 @@ impl Shm {
             }
             for rank in first..first + 8 {
                 // Acquire: pairs with `Link::knock`.
-                if self.knocks()[rank].load(Ordering::Relaxed) != 0 && self.knocks()[rank].swap(0, Ordering::Acquire) != 0 {
+                if self.knocks()[rank].load(Ordering::Relaxed) != 0
+                    && self.knocks()[rank].swap(0, Ordering::Acquire) != 0
+                {
                     moved |= self.answer(rank, receiver);
                 }
             }
