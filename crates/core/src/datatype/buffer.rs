@@ -83,6 +83,22 @@ impl Buffer {
         self.layout.is_none().then(|| self.at(0))
     }
 
+    /// Some of the bytes of a contiguous buffer.
+    #[inline]
+    pub fn part(&self, range: std::ops::Range<usize>) -> Self {
+        assert!(self.layout.is_none() && range.start <= range.end && range.end <= self.len);
+        Self { base: self.base + range.start, len: range.end - range.start, layout: None }
+    }
+
+    /// The same elements at another address.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`].
+    #[inline]
+    pub unsafe fn shifted(&self, distance: isize) -> Self {
+        Self { base: self.base.wrapping_add_signed(distance), ..self.clone() }
+    }
+
     /// Fills `into` with the packed bytes from `offset` on.
     #[inline]
     pub fn pack(&self, offset: usize, into: &mut [u8]) {

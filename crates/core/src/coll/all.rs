@@ -1,0 +1,111 @@
+//! The collectives without a root that only move data: barrier, allgather and alltoall.
+
+use super::Blocks;
+use super::scratch::Scratch;
+use super::team::{Method, Team};
+use crate::datatype::Buffer;
+
+/// Pairs of messages that an exchange with every rank has in flight at once.
+const WINDOW: usize = 32;
+/// The longest block that an alltoall forwards, to save messages.
+const FORWARDED: usize = 256;
+
+#[inline]
+pub async fn barrier(team: &mut Team<'_>) {
+    if team.method(0) == Method::Direct {
+        team.post_to_all(|_| Buffer::EMPTY);
+        return team.receive_from_all(&Blocks::unused(true)).await;
+    }
+    for distance in doublings(team.size()) {
+        team.post_send(team.after(distance), &Buffer::EMPTY);
+        team.receive(team.before(distance), Buffer::EMPTY).await;
+    }
+}
+
+#[inline]
+pub async fn allgather(team: &mut Team<'_>, input: Option<&Buffer>, output: &Blocks) {
+    let place = output.get(team.rank());
+    let total = || (0..team.size()).map(|rank| output.get(rank).len()).sum();
+    if team.method(output.common_len().map_or_else(total, |len| len * team.size())) == Method::Tree {
+        input.inspect(|input| team.copy(input, &place));
+        return Box::pin(allgather_by_doubling(team, output)).await;
+    }
+    exchange(team, |_| input.unwrap_or(&place).clone(), output, input.is_some()).await;
+}
+
+#[inline]
+pub async fn alltoall(team: &mut Team<'_>, input: Option<&Blocks>, output: &Blocks) {
+    let forwards = |&len: &usize| team.is_forced_to(Method::Tree).unwrap_or(team.size() > WINDOW && len <= FORWARDED);
+    match (output.common_len().filter(forwards), input) {
+        (Some(len), _) => Box::pin(alltoall_by_doubling(team, input.unwrap_or(output), output, len)).await,
+        (None, Some(input)) => exchange(team, |rank| input.get(rank), output, true).await,
+        (None, None) => Box::pin(alltoall_in_place(team, output)).await,
+    }
+}
+
+/// Sends every other rank its block, and receives one from each.
+#[inline]
+pub async fn exchange(team: &mut Team<'_>, block_for: impl Fn(usize) -> Buffer, output: &Blocks, to_self: bool) {
+    let mut own = to_self.then(|| team.rank());
+    for first in (0..team.size()).step_by(WINDOW) {
+        let distances = first.max(1)..team.size().min(first + WINDOW);
+        for distance in distances.clone() {
+            team.post_send(team.after(distance), &block_for(team.after(distance)));
+        }
+        if let Some(me) = own.take() {
+            team.copy(&block_for(me), &output.get(me));
+        }
+        team.receive_from(distances, output).await;
+    }
+}
+
+/// Bruck's algorithm: each round doubles the run of blocks that a rank holds, counted from its own.
+async fn allgather_by_doubling(team: &mut Team<'_>, output: &Blocks) {
+    let size = team.size();
+    let mut starts = vec![0];
+    (0..size).for_each(|distance| starts.push(starts[distance] + output.get(team.after(distance)).len()));
+    let rotated = Scratch::new(starts[size]);
+    let run = |from: usize, to: usize| rotated.part(starts[from]..starts[to]);
+    run(0, 1).copy_from(&output.get(team.rank()));
+    for held in doublings(size) {
+        let wanted = held.min(size - held);
+        team.post_send(team.before(held), &run(0, wanted));
+        team.receive(team.after(held), run(held, held + wanted)).await;
+    }
+    (1..size).for_each(|distance| output.get(team.after(distance)).copy_from(&run(distance, distance + 1)));
+}
+
+/// Bruck's algorithm: a block that has to go some distance makes one hop for each bit of that distance.
+async fn alltoall_by_doubling(team: &mut Team<'_>, input: &Blocks, output: &Blocks, len: usize) {
+    let size = team.size();
+    let [by_distance, outgoing, incoming] = [size, size / 2, size / 2].map(|blocks| Scratch::new(blocks * len));
+    let block = |scratch: &Scratch, index: usize| scratch.part(index * len..(index + 1) * len);
+    (0..size).for_each(|distance| team.copy(&input.get(team.after(distance)), &block(&by_distance, distance)));
+    for hop in doublings(size) {
+        let hopping = (0..size).filter(|distance| distance & hop != 0).enumerate();
+        hopping.clone().for_each(|(index, distance)| block(&outgoing, index).copy_from(&block(&by_distance, distance)));
+        let used = 0..hopping.clone().count() * len;
+        team.post_send(team.after(hop), &outgoing.part(used.clone()));
+        team.receive(team.before(hop), incoming.part(used)).await;
+        hopping.for_each(|(index, distance)| block(&by_distance, distance).copy_from(&block(&incoming, index)));
+    }
+    (0..size).for_each(|distance| output.get(team.before(distance)).copy_from(&block(&by_distance, distance)));
+}
+
+/// Ranks swap in pairs, so that only one block at a time needs a copy.
+async fn alltoall_in_place(team: &mut Team<'_>, blocks: &Blocks) {
+    for round in 0..team.size() {
+        let partner = (round + team.size() - team.rank()) % team.size();
+        if partner != team.rank() {
+            let copy = Scratch::copy_of(&blocks.get(partner));
+            team.post_send(partner, &copy);
+            team.receive(partner, blocks.get(partner)).await;
+        }
+    }
+}
+
+/// 1, 2, 4 and so on, below `limit`.
+#[inline]
+pub fn doublings(limit: usize) -> impl Iterator<Item = usize> {
+    (0..limit.next_power_of_two().ilog2()).map(|level| 1 << level)
+}

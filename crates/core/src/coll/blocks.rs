@@ -1,0 +1,63 @@
+//! A buffer for each rank.
+
+use crate::datatype::{Buffer, Datatype};
+use crate::{Result, ensure};
+
+pub enum Blocks {
+    /// Equally long, on every rank too, and `stride` apart.
+    Regular { first: Buffer, stride: isize },
+    /// Those of a `v` or `w` form.
+    Listed(Vec<Buffer>),
+}
+
+impl Blocks {
+    /// `blocks` blocks of `count` elements, one after the other.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`], for all of them.
+    #[inline]
+    pub unsafe fn regular(address: *const u8, count: usize, datatype: &Datatype, blocks: usize) -> Result<Self> {
+        let stride = datatype.extent().checked_mul(count as isize);
+        let fits = stride.is_some_and(|stride| stride.checked_mul(blocks as isize).is_some());
+        ensure!(fits, Count, "{blocks} blocks of {count} elements overflow an address");
+        // SAFETY: the caller's promise.
+        Ok(Self::Regular { first: unsafe { Buffer::new(address, count, datatype) }?, stride: stride.unwrap_or(0) })
+    }
+
+    /// Cuts a contiguous buffer into blocks of `len` bytes.
+    pub fn within(whole: &Buffer, len: usize) -> Self {
+        Self::Regular { first: whole.part(0..len.min(whole.len())), stride: len as isize }
+    }
+
+    /// Cuts a contiguous buffer into blocks of these lengths.
+    pub fn cut(whole: &Buffer, lens: &[usize]) -> Self {
+        let ends = lens.iter().scan(0, |end, len| {
+            *end += len;
+            Some(*end)
+        });
+        Self::Listed(ends.zip(lens).map(|(end, len)| whole.part(end - len..end)).collect())
+    }
+
+    /// For a rank where the argument does not matter.
+    pub fn unused(regular: bool) -> Self {
+        if regular { Self::within(&Buffer::EMPTY, 0) } else { Self::Listed(Vec::new()) }
+    }
+
+    #[inline]
+    pub fn get(&self, rank: usize) -> Buffer {
+        match self {
+            // SAFETY: whoever made the blocks vouched for each of them.
+            Self::Regular { first, stride } => unsafe { first.shifted(stride * rank as isize) },
+            Self::Listed(buffers) => buffers[rank].clone(),
+        }
+    }
+
+    /// The length of every block, if all ranks know it to be the same.
+    #[inline]
+    pub fn common_len(&self) -> Option<usize> {
+        match self {
+            Self::Regular { first, .. } => Some(first.len()),
+            Self::Listed(_) => None,
+        }
+    }
+}

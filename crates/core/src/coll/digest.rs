@@ -1,0 +1,69 @@
+//! What every message of a collective says about its call, so that ranks which disagree find out.
+
+use std::fmt;
+
+use crate::op::Builtin;
+
+const ROOT_BITS: u32 = 20;
+
+/// The call, the operation and the root, in one word.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Digest(pub u32);
+
+#[derive(Clone, Copy)]
+pub enum Call {
+    Barrier,
+    Bcast,
+    Gather,
+    Scatter,
+    Reduce,
+    Allgather,
+    Alltoall,
+    Allreduce,
+    ReduceScatter,
+    Scan,
+    Exscan,
+    Neighbours,
+}
+
+const NAMES: [&str; 12] = [
+    "MPI_Barrier",
+    "MPI_Bcast",
+    "MPI_Gather",
+    "MPI_Scatter",
+    "MPI_Reduce",
+    "MPI_Allgather",
+    "MPI_Alltoall",
+    "MPI_Allreduce",
+    "MPI_Reduce_scatter",
+    "MPI_Scan",
+    "MPI_Exscan",
+    "a neighbourhood collective",
+];
+
+impl Digest {
+    #[inline]
+    pub fn new(call: Call, operation: u8, root: i32) -> Self {
+        Self((call as u32) << 28 | u32::from(operation) << ROOT_BITS | root as u32 % (1 << ROOT_BITS))
+    }
+
+    /// The two sides of an inter-communicator name the root differently.
+    #[inline]
+    pub fn without_root(self) -> Self {
+        Self(self.0 >> ROOT_BITS << ROOT_BITS)
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (call, operation) = (self.0 >> 28, (self.0 >> ROOT_BITS) as u8);
+        f.write_str(NAMES.get(call as usize).unwrap_or(&"an unknown call"))?;
+        if operation != 0 {
+            write!(f, " of {}", Builtin::from_value(operation.into()).map_or("a user's operation", Builtin::name))?;
+        }
+        if (Call::Bcast as u32..=Call::Reduce as u32).contains(&call) {
+            write!(f, " with root {}", self.0 % (1 << ROOT_BITS))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,242 @@
+//! Collective communication.
+//!
+//! Each algorithm is one `async fn` over a [`Team`]. The blocking form polls it on the stack, and the nonblocking and
+//! persistent forms run it as a task. Algorithms see only packed bytes, and are chosen by what all ranks agree on.
+
+mod all;
+mod blocks;
+mod digest;
+mod inter;
+mod neighbours;
+mod reduce;
+mod rooted;
+mod scan;
+mod scratch;
+mod team;
+mod values;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub use self::blocks::Blocks;
+pub use self::digest::{Call, Digest};
+use self::team::Team;
+use crate::datatype::Buffer;
+use crate::op::Reducer;
+use crate::process::Runner;
+use crate::{Comm, PROC_NULL, ROOT, Request, Result, Status, ensure};
+
+/// A collective call with its arguments. An input of `None` is `MPI_IN_PLACE`. Buffers that do not matter on this
+/// rank are empty.
+pub enum Collective {
+    Barrier,
+    Broadcast {
+        buffer: Buffer,
+        root: i32,
+    },
+    Gather {
+        input: Option<Buffer>,
+        output: Blocks,
+        root: i32,
+    },
+    /// An output of `None` is `MPI_IN_PLACE`.
+    Scatter {
+        input: Blocks,
+        output: Option<Buffer>,
+        root: i32,
+    },
+    Allgather {
+        input: Option<Buffer>,
+        output: Blocks,
+    },
+    Alltoall {
+        input: Option<Blocks>,
+        output: Blocks,
+    },
+    Reduce {
+        reduction: Reduction,
+        root: i32,
+    },
+    Allreduce(Reduction),
+    /// `lens` has the bytes for each rank. In place, the output is the whole vector.
+    ReduceScatter {
+        reduction: Reduction,
+        lens: Vec<usize>,
+    },
+    Scan {
+        reduction: Reduction,
+        inclusive: bool,
+    },
+    /// A block for each destination, and one for each source.
+    Neighbours {
+        input: Blocks,
+        output: Blocks,
+    },
+}
+
+pub struct Reduction {
+    pub input: Option<Buffer>,
+    pub output: Buffer,
+    pub reducer: Reducer,
+}
+
+/// A collective call's place in the order of its communicator's.
+#[derive(Clone, Copy)]
+pub struct Turn(i32);
+
+impl Comm {
+    /// The blocking form.
+    pub fn run(&self, collective: &Collective) -> Result<()> {
+        self.check(collective)?;
+        let mut team = Team::new(self, self.next_turn(), collective.digest(), self.process().spins());
+        self.process().block_on(self.lane(), collective.perform(&mut team));
+        team.outcome()
+    }
+
+    /// The nonblocking form.
+    pub fn start(self: &Arc<Self>, collective: Collective) -> Result<Request> {
+        self.check(&collective)?;
+        Ok(self.spawn_collective(collective, self.next_turn()))
+    }
+
+    /// The persistent form. All rounds share one turn, since messages between two ranks stay in order.
+    pub fn prepare(self: &Arc<Self>, collective: Collective) -> Result<Request> {
+        self.check(&collective)?;
+        let (comm, turn, collective) = (self.clone(), self.next_turn(), Arc::new(collective));
+        let start = move || Ok(comm.spawn_collective(collective.clone(), turn));
+        self.process().persistent(self.lane(), self.owner(), Box::new(start))
+    }
+
+    /// Every rank takes its turns in the same order, at the call.
+    #[inline]
+    pub fn next_turn(&self) -> Turn {
+        let turn = self.collectives.load(Relaxed);
+        self.collectives.store(turn.wrapping_add(1), Relaxed);
+        Turn(turn as i32 & i32::MAX)
+    }
+
+    /// The form for use within a task. One turn may serve several collectives, one after the other.
+    pub async fn perform(&self, collective: &Collective, turn: Turn) -> Result<()> {
+        let mut team = Team::new(self, turn, collective.digest(), 0);
+        collective.perform(&mut team).await;
+        team.outcome()
+    }
+
+    pub fn barrier(&self) -> Result<()> {
+        self.run(&Collective::Barrier)
+    }
+
+    /// Whether this rank is the root. It also tells which arguments matter here.
+    #[inline]
+    pub fn is_root(&self, root: i32) -> Result<bool> {
+        let (size, special) = (self.partners().size(), self.is_inter() && (root == ROOT || root == PROC_NULL));
+        ensure!(special || (root as usize) < size, Root, "the root is {root}; {} has {size} ranks", self.describe());
+        Ok(root == if self.is_inter() { ROOT } else { self.rank() as i32 })
+    }
+
+    fn spawn_collective(
+        self: &Arc<Self>,
+        collective: impl std::borrow::Borrow<Collective> + Send + 'static,
+        turn: Turn,
+    ) -> Request {
+        let has_user_op = collective.borrow().reduction().is_some_and(|it| it.reducer.kernel().is_none());
+        let (comm, runner) = (self.clone(), if has_user_op { Runner::User } else { Runner::Helper });
+        self.process().spawn(self.lane(), self.owner(), runner, async move {
+            let collective = collective.borrow();
+            comm.perform(collective, turn).await.map(|()| Status::EMPTY)
+        })
+    }
+
+    #[inline]
+    fn check(&self, collective: &Collective) -> Result<()> {
+        if self.is_inter() {
+            ensure!(!matches!(collective, Collective::Scan { .. }), Comm, "a scan needs an intra-communicator");
+            ensure!(!collective.is_in_place(), Buffer, "MPI_IN_PLACE has no meaning on an inter-communicator");
+        }
+        if let Some(root) = collective.root() {
+            ensure!(self.is_root(root)? || !collective.is_in_place(), Buffer, "only the root may pass MPI_IN_PLACE");
+        }
+        Ok(())
+    }
+}
+
+impl Collective {
+    async fn perform(&self, team: &mut Team<'_>) {
+        if team.comm.is_inter() {
+            return Box::pin(inter::perform(team, self)).await;
+        }
+        match self {
+            Self::Barrier => all::barrier(team).await,
+            Self::Broadcast { buffer, root } => rooted::broadcast(team, buffer, *root as usize).await,
+            Self::Gather { input, output, root } => rooted::gather(team, input.as_ref(), output, *root as usize).await,
+            Self::Scatter { input, output, root } => {
+                rooted::scatter(team, input, output.as_ref(), *root as usize).await
+            }
+            Self::Allgather { input, output } => all::allgather(team, input.as_ref(), output).await,
+            Self::Alltoall { input, output } => all::alltoall(team, input.as_ref(), output).await,
+            Self::Reduce { reduction, root } => reduce::reduce(team, reduction, *root as usize).await,
+            Self::Allreduce(reduction) => reduce::allreduce(team, reduction).await,
+            Self::ReduceScatter { reduction, lens } => reduce::reduce_scatter(team, reduction, lens).await,
+            Self::Scan { reduction, inclusive } => scan::scan(team, reduction, *inclusive).await,
+            Self::Neighbours { input, output } => neighbours::exchange(team, input, output).await,
+        }
+    }
+
+    #[inline]
+    fn digest(&self) -> Digest {
+        let call = match self {
+            Self::Barrier => Call::Barrier,
+            Self::Broadcast { .. } => Call::Bcast,
+            Self::Gather { .. } => Call::Gather,
+            Self::Scatter { .. } => Call::Scatter,
+            Self::Allgather { .. } => Call::Allgather,
+            Self::Alltoall { .. } => Call::Alltoall,
+            Self::Reduce { .. } => Call::Reduce,
+            Self::Allreduce(_) => Call::Allreduce,
+            Self::ReduceScatter { .. } => Call::ReduceScatter,
+            Self::Scan { inclusive: true, .. } => Call::Scan,
+            Self::Scan { inclusive: false, .. } => Call::Exscan,
+            Self::Neighbours { .. } => Call::Neighbours,
+        };
+        Digest::new(call, self.reduction().map_or(0, |it| it.reducer.code()), self.root().unwrap_or(0))
+    }
+
+    #[inline]
+    fn root(&self) -> Option<i32> {
+        match self {
+            Self::Broadcast { root, .. }
+            | Self::Gather { root, .. }
+            | Self::Scatter { root, .. }
+            | Self::Reduce { root, .. } => Some(*root),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn reduction(&self) -> Option<&Reduction> {
+        match self {
+            Self::Allreduce(reduction)
+            | Self::Reduce { reduction, .. }
+            | Self::ReduceScatter { reduction, .. }
+            | Self::Scan { reduction, .. } => Some(reduction),
+            _ => None,
+        }
+    }
+
+    fn is_in_place(&self) -> bool {
+        match self {
+            Self::Gather { input: own, .. }
+            | Self::Allgather { input: own, .. }
+            | Self::Scatter { output: own, .. } => own.is_none(),
+            Self::Alltoall { input, .. } => input.is_none(),
+            _ => self.reduction().is_some_and(|it| it.input.is_none()),
+        }
+    }
+}
+
+impl Reduction {
+    #[inline]
+    fn operand(&self) -> &Buffer {
+        self.input.as_ref().unwrap_or(&self.output)
+    }
+}

@@ -1,0 +1,190 @@
+//! Reduce, allreduce and reduce-scatter.
+//!
+//! Whatever the route that the data takes, operands are combined along the aligned binary tree over ranks:
+//! `((0 1) (2 3)) ((4 5) 6)`. So a result's bits depend on the number of ranks and on nothing else.
+
+use std::ops::Range;
+
+use super::all::{doublings, exchange};
+use super::rooted::{Edge, broadcast_by_tree, edges, slice_of};
+use super::scratch::Scratch;
+use super::team::{Method, Team};
+use super::{Blocks, Reduction};
+use crate::datatype::Buffer;
+use crate::op::Reducer;
+
+/// The most that goes from one rank to another in one step, so that it is still in the cache when it is combined.
+const SEGMENT: usize = 128 << 10;
+
+#[inline]
+pub async fn reduce(team: &mut Team<'_>, reduction: &Reduction, root: usize) {
+    let (reducer, is_root) = (&reduction.reducer, team.rank() == root);
+    let input = Scratch::reading(reduction.operand());
+    let output = Scratch::writing(if is_root { &reduction.output } else { &Buffer::EMPTY });
+    let method = team.method(input.len());
+    for range in segments(input.len(), reducer, if method == Method::Sliced { team.size() } else { 1 }) {
+        let (input, output) = (input.part(range.clone()), is_root.then(|| output.part(range)));
+        match method {
+            Method::Sliced => Box::pin(reduce_in_slices(team, reducer, &input, output.as_ref(), Some(root))).await,
+            Method::Direct | Method::Tree => reduce_by_tree(team, reducer, &input, output.as_ref(), root).await,
+        }
+    }
+    output.store_in(&reduction.output);
+}
+
+#[inline]
+pub async fn allreduce(team: &mut Team<'_>, reduction: &Reduction) {
+    let reducer = &reduction.reducer;
+    let (input, output) = (Scratch::reading(reduction.operand()), Scratch::writing(&reduction.output));
+    let method = team.method(input.len());
+    for range in segments(input.len(), reducer, if method == Method::Sliced { team.size() } else { 1 }) {
+        let (input, output) = (input.part(range.clone()), output.part(range));
+        match method {
+            Method::Direct if team.size() == 2 => allreduce_by_doubling(team, reducer, &input, &output).await,
+            Method::Direct => allreduce_directly(team, reducer, &input, &output).await,
+            Method::Tree => Box::pin(allreduce_by_tree(team, reducer, &input, &output)).await,
+            Method::Sliced => Box::pin(reduce_in_slices(team, reducer, &input, Some(&output), None)).await,
+        }
+    }
+    output.store_in(&reduction.output);
+}
+
+pub async fn reduce_scatter(team: &mut Team<'_>, reduction: &Reduction, lens: &[usize]) {
+    let (reducer, input) = (&reduction.reducer, Scratch::reading(reduction.operand()));
+    let own_len = lens[team.rank()];
+    let output = if reduction.input.is_some() { Scratch::writing(&reduction.output) } else { Scratch::new(own_len) };
+    let blocks = Blocks::cut(&input, lens);
+    if team.method(input.len()) == Method::Tree {
+        let whole = Scratch::new(input.len());
+        Box::pin(allreduce_by_tree(team, reducer, &input, &whole)).await;
+        output.copy_from(&Blocks::cut(&whole, lens).get(team.rank()));
+    } else {
+        for range in segments(lens.iter().copied().max().unwrap_or(0), reducer, 1) {
+            let within = |block: &Buffer| block.part(range.start.min(block.len())..range.end.min(block.len()));
+            team.post_to_all(|rank| within(&blocks.get(rank)));
+            combine_all(team, reducer, &within(&blocks.get(team.rank())), &within(&output)).await;
+        }
+    }
+    output.store_in(&reduction.output);
+}
+
+/// `output` is there on the root only.
+#[inline]
+pub async fn reduce_by_tree(
+    team: &mut Team<'_>,
+    reducer: &Reducer,
+    input: &Buffer,
+    output: Option<&Buffer>,
+    root: usize,
+) {
+    let mut partial: Option<Scratch> = None;
+    for edge in edges(team.rank(), team.size(), root) {
+        let own = partial.as_deref().unwrap_or(input).clone();
+        match edge {
+            Edge::Parent(parent) => return team.send(parent, &own).await,
+            Edge::Child(child, _) => {
+                let out =
+                    partial.get_or_insert_with(|| output.map_or_else(|| Scratch::new(input.len()), Scratch::writing));
+                team.receive_combined(child, reducer, &own, out).await;
+            }
+        }
+    }
+    output.filter(|_| partial.is_none()).inspect(|output| team.copy(input, output));
+}
+
+/// For a power of two of ranks.
+#[inline]
+async fn allreduce_by_doubling(team: &mut Team<'_>, reducer: &Reducer, input: &Buffer, output: &Buffer) {
+    let mut own = input;
+    for distance in doublings(team.size()) {
+        team.post_send(team.rank() ^ distance, own);
+        team.receive_combined(team.rank() ^ distance, reducer, own, output).await;
+        own = output;
+    }
+    team.copy(own, output);
+}
+
+async fn allreduce_directly(team: &mut Team<'_>, reducer: &Reducer, input: &Buffer, output: &Buffer) {
+    team.post_to_all(|_| input.clone());
+    combine_all(team, reducer, input, output).await;
+}
+
+/// Each host reduces its own blocks of ranks first, so that only their leaders use the network.
+async fn allreduce_by_tree(team: &mut Team<'_>, reducer: &Reducer, input: &Buffer, output: &Buffer) {
+    let (everyone, size) = (team.view, team.size());
+    let mut block = team.comm.ranks_in_a_host_block();
+    if !size.div_ceil(block).is_power_of_two() {
+        block = size.next_power_of_two();
+    }
+    team.view = everyone.block(block);
+    let leads = team.rank() == 0;
+    reduce_by_tree(team, reducer, input, leads.then_some(output), 0).await;
+    if leads {
+        team.view = everyone.leaders(block);
+        allreduce_by_doubling(team, reducer, output, output).await;
+        team.view = everyone.block(block);
+    }
+    broadcast_by_tree(team, output, 0).await;
+    team.view = everyone;
+}
+
+/// Each rank reduces one slice, and hands it to the root, or else to everyone.
+async fn reduce_in_slices(
+    team: &mut Team<'_>,
+    reducer: &Reducer,
+    input: &Buffer,
+    output: Option<&Buffer>,
+    root: Option<usize>,
+) {
+    let (me, size) = (team.rank(), team.size());
+    let slices = |whole: &Buffer| {
+        let unit = reducer.unit().max(1);
+        let unit = if unit.is_power_of_two() { unit.max(64) } else { unit };
+        Blocks::Listed((0..size).map(|rank| whole.part(slice_of(whole.len(), unit, size, rank))).collect())
+    };
+    let (inputs, outputs) = (slices(input), output.map(slices));
+    let reduced =
+        outputs.as_ref().map_or_else(|| Scratch::new(inputs.get(me).len()), |all| Scratch::writing(&all.get(me)));
+    team.post_to_all(|rank| inputs.get(rank));
+    combine_all(team, reducer, &inputs.get(me), &reduced).await;
+    match (root, &outputs) {
+        (Some(root), None) => team.send(root, &reduced).await,
+        (Some(_), Some(outputs)) => team.receive_from_all(outputs).await,
+        (None, outputs) => exchange(team, |_| reduced.clone(), outputs.as_ref().unwrap_or(&inputs), false).await,
+    }
+}
+
+/// Combines `own` with an operand that every other rank has posted to this one, and settles.
+async fn combine_all(team: &mut Team<'_>, reducer: &Reducer, own: &Buffer, output: &Buffer) {
+    let (me, size, len) = (team.rank(), team.size(), own.len());
+    match size {
+        1 => return team.copy(own, output),
+        2 => return team.receive_combined(1 - me, reducer, own, output).await,
+        _ => {}
+    }
+    let scratch = Scratch::new(size * len);
+    let operands = Blocks::within(&scratch, len);
+    team.receive_from_all(&operands).await;
+    // Each partial result replaces the first operand of its block. Ours is read where it is until then.
+    let mut own_is_replaced = false;
+    for half in doublings(size) {
+        for left in (0..size - half).step_by(2 * half) {
+            let operand = |rank| if rank == me && !own_is_replaced { own.clone() } else { operands.get(rank) };
+            let out = if 2 * half >= size { output.clone() } else { operands.get(left) };
+            team.combine(reducer, &operand(left), &operand(left + half), &out);
+            own_is_replaced |= left == me;
+        }
+    }
+}
+
+/// Cuts `len` bytes into steps of a segment for each of `ranks`. There is always at least one.
+#[inline]
+pub fn segments(len: usize, reducer: &Reducer, ranks: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    let step = if len <= SEGMENT {
+        SEGMENT
+    } else {
+        (SEGMENT * ranks.min(8)).max(ranks << 13).next_multiple_of(reducer.unit())
+    };
+    std::iter::successors(Some(0), move |start| Some(start + step).filter(|&next| next < len))
+        .map(move |start| start..len.min(start + step))
+}

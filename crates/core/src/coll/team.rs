@@ -1,0 +1,303 @@
+//! The ranks of one collective call, and the sends and receives that algorithms are written in.
+//!
+//! These never fail. The first error is kept for the end, and the algorithm runs on, so that no other rank is stranded
+//! and no buffer is let go while a peer may still copy into it.
+
+use ferry_params::Algorithm;
+use smallvec::SmallVec;
+
+use super::scratch::Scratch;
+use super::{Blocks, Digest, Turn};
+use crate::comm::Traffic;
+use crate::datatype::Buffer;
+use crate::engine::{Delivery, Envelope, Key, Role, Sink, State};
+use crate::group::Group;
+use crate::op::Reducer;
+use crate::{Comm, Error, Request, Result, error};
+
+/// Up to this many ranks, everyone may as well talk to everyone.
+const FEW: usize = 4;
+/// The same where ranks take turns on processors, and a round of messages costs a turn of each.
+const FEW_IF_CROWDED: usize = 16;
+/// A message this long is worth its own latency.
+const WORTHWHILE: usize = 8 << 10;
+
+pub struct Team<'a> {
+    pub comm: &'a Comm,
+    pub view: View<'a>,
+    turn: Turn,
+    digest: Digest,
+    spins: u32,
+    /// With the rank that each receive is from.
+    pending: SmallVec<[(Request, u32); 8]>,
+    error: Option<Error>,
+}
+
+/// The ranks that an algorithm sees: `size` members of a group, `stride` apart.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    group: &'a Group,
+    first: usize,
+    stride: usize,
+    size: usize,
+    rank: usize,
+}
+
+/// The three families of algorithms.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Method {
+    /// Every message goes straight to the rank that needs it.
+    Direct,
+    /// A logarithmic number of rounds.
+    Tree,
+    /// The data is cut up so that every rank carries an equal share.
+    Sliced,
+}
+
+impl<'a> Team<'a> {
+    #[inline]
+    pub fn new(comm: &'a Comm, turn: Turn, digest: Digest, spins: u32) -> Self {
+        let digest = if comm.is_inter() { digest.without_root() } else { digest };
+        let view = View::of(comm.group(), comm.rank());
+        Self { comm, view, turn, digest, spins, pending: SmallVec::new(), error: None }
+    }
+
+    #[inline]
+    pub fn outcome(&mut self) -> Result<()> {
+        self.error.take().map_or(Ok(()), Err)
+    }
+
+    #[inline(always)]
+    pub fn rank(&self) -> usize {
+        self.view.rank
+    }
+
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.view.size
+    }
+
+    /// The rank `distance` after this one, around the ring.
+    #[inline(always)]
+    pub fn after(&self, distance: usize) -> usize {
+        let rank = self.rank() + distance;
+        if rank >= self.size() { rank - self.size() } else { rank }
+    }
+
+    #[inline(always)]
+    pub fn before(&self, distance: usize) -> usize {
+        self.after(self.size() - distance)
+    }
+
+    /// Chooses for a vector of `len` bytes that every rank needs or contributes to.
+    #[inline]
+    pub fn method(&self, len: usize) -> Method {
+        self.forced().unwrap_or_else(|| match self.size() {
+            // Two ranks have nobody to share the work with.
+            ..=2 => Method::Direct,
+            size if len >= size * WORTHWHILE => Method::Sliced,
+            size if size <= FEW || (size <= FEW_IF_CROWDED && self.is_crowded()) => Method::Direct,
+            _ => Method::Tree,
+        })
+    }
+
+    /// `None` if the choice is ours.
+    #[inline]
+    pub fn is_forced_to(&self, method: Method) -> Option<bool> {
+        self.forced().map(|forced| forced == method)
+    }
+
+    /// The same on every rank.
+    pub fn is_crowded(&self) -> bool {
+        self.comm.process().job().is_crowded() && self.comm.shares_memory()
+    }
+
+    /// Starts a send, which [`Self::settle`] waits for.
+    #[inline(always)]
+    pub fn post_send(&mut self, to: usize, buffer: &Buffer) {
+        let envelope = Envelope { key: self.key(to), source: self.digest.0 };
+        match self.comm.process().send_on(self.comm.lane(), envelope, buffer) {
+            Request::DONE => {}
+            send => self.pending.push((send, 0)),
+        }
+    }
+
+    /// Starts a receive, which [`Self::settle`] waits for.
+    #[inline]
+    pub fn post_receive(&mut self, from: usize, sink: impl Into<Sink>) {
+        self.post_receive_within(from, sink.into(), 0);
+    }
+
+    /// Starts a send to every other rank.
+    #[inline(always)]
+    pub fn post_to_all(&mut self, block_for: impl Fn(usize) -> Buffer) {
+        for distance in 1..self.size() {
+            self.post_send(self.after(distance), &block_for(self.after(distance)));
+        }
+    }
+
+    /// Receives a block from every other rank, and settles.
+    #[inline(always)]
+    pub fn receive_from_all(&mut self, blocks: &Blocks) -> impl Future<Output = ()> {
+        self.receive_from(1..self.size(), blocks)
+    }
+
+    /// Receives a block from the ranks at these distances before this one, and settles.
+    #[inline(always)]
+    pub async fn receive_from(&mut self, distances: std::ops::Range<usize>, blocks: &Blocks) {
+        for distance in distances {
+            let from = self.before(distance);
+            self.post_receive_within(from, blocks.get(from).into(), self.spins);
+        }
+        self.settle().await;
+    }
+
+    /// Waits for everything posted.
+    #[inline(always)]
+    pub async fn settle(&mut self) {
+        while let Some(&(request, from)) = self.pending.last() {
+            self.comm.process().until_complete(request).await;
+            self.pending.pop();
+            self.collect(request, from as usize);
+        }
+    }
+
+    /// Sends, and settles.
+    #[inline(always)]
+    pub async fn send(&mut self, to: usize, buffer: &Buffer) {
+        self.post_send(to, buffer);
+        self.settle().await;
+    }
+
+    /// Receives, and settles.
+    #[inline(always)]
+    pub async fn receive(&mut self, from: usize, sink: impl Into<Sink>) {
+        self.post_receive_within(from, sink.into(), self.spins);
+        self.settle().await;
+    }
+
+    /// Combines what `from` sends with `own` into `out`, the lower rank's on the left, and settles.
+    /// Both buffers are contiguous. They may be the same, and may be what a posted send reads.
+    #[inline(always)]
+    pub async fn receive_combined(&mut self, from: usize, reducer: &Reducer, own: &Buffer, out: &Buffer) {
+        let on_left = from < self.rank();
+        let fold = reducer.kernel().and_then(|kernel| Sink::folding(kernel, own, out, on_left));
+        if let Some(sink) = fold.filter(|_| own.contiguous() != out.contiguous() || self.all_done()) {
+            return self.receive(from, sink).await;
+        }
+        let theirs = Scratch::new(own.len());
+        self.receive(from, theirs.clone()).await;
+        let (left, right) = if on_left { (&*theirs, own) } else { (own, &*theirs) };
+        self.combine(reducer, left, right, out);
+    }
+
+    /// `out = left op right`, all contiguous.
+    #[inline]
+    pub fn combine(&self, reducer: &Reducer, left: &Buffer, right: &Buffer, out: &Buffer) {
+        let [Some(left_at), Some(right_at), Some(out_at)] = [left, right, out].map(Buffer::contiguous) else {
+            unreachable!("reductions work on packed bytes")
+        };
+        assert!(left.len() == out.len() && right.len() == out.len());
+        if self.error.is_none() && !out.is_empty() {
+            // SAFETY: all three hold that many bytes.
+            unsafe { reducer.combine(left_at, right_at, out_at, out.len()) }
+        }
+    }
+
+    /// This rank's message to itself.
+    #[inline]
+    pub fn copy(&mut self, from: &Buffer, to: &Buffer) {
+        if from.len() > to.len() {
+            self.disagree(self.rank(), self.digest, from.len(), to.len());
+        }
+        if from.contiguous().is_none() || from.contiguous() != to.contiguous() {
+            to.copy_from(from);
+        }
+    }
+
+    #[inline(always)]
+    fn post_receive_within(&mut self, from: usize, sink: Sink, spins: u32) {
+        let (process, key, expected) = (self.comm.process(), self.key(from), sink.buffer.len());
+        let received = process.engine(self.comm.lane()).receive_now(key, &sink, spins);
+        match received {
+            Some(delivery) => self.check(from, delivery, expected),
+            None => self.pending.push((process.receive_on(self.comm.lane(), key, sink), from as u32)),
+        }
+    }
+
+    #[inline(always)]
+    fn forced(&self) -> Option<Method> {
+        match self.comm.process().params().coll_algorithm {
+            Algorithm::Auto => None,
+            Algorithm::Direct => Some(Method::Direct),
+            Algorithm::Tree => Some(Method::Tree),
+            Algorithm::Pipeline => Some(Method::Sliced),
+        }
+    }
+
+    fn all_done(&self) -> bool {
+        self.pending
+            .iter()
+            .all(|(request, _)| self.comm.process().engine(request.lane()).slots()[*request].state == State::Complete)
+    }
+
+    fn collect(&mut self, request: Request, from: usize) {
+        let mut engine = self.comm.process().engine(request.lane());
+        let slot = &engine.slots()[request];
+        let (delivery, expected) = (slot.delivery(), slot.sink.buffer.len());
+        let role = engine.slots().release(request);
+        drop(engine);
+        match role {
+            Role::Receive => self.check(from, delivery, expected),
+            Role::Finished(status) => self.error = self.error.take().or(status.error),
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn check(&mut self, from: usize, delivery: Delivery, expected: usize) {
+        if delivery.source != self.digest.0 || delivery.len != expected {
+            self.disagree(from, Digest(delivery.source), delivery.len, expected);
+        }
+    }
+
+    #[cold]
+    fn disagree(&mut self, from: usize, theirs: Digest, sent: usize, expected: usize) {
+        let (me, other, ours) = (self.comm.rank(), self.view.member(from), self.digest);
+        let sizes = format_args!("in {ours}, rank {other} sends {sent} bytes where rank {me} expects {expected}");
+        self.error.get_or_insert(match sent.cmp(&expected) {
+            _ if theirs != ours => error!(NotSame, "rank {me} called {ours} where rank {other} called {theirs}"),
+            std::cmp::Ordering::Greater => error!(Truncate, "{sizes}"),
+            _ => error!(NotSame, "{sizes}"),
+        });
+    }
+
+    #[inline(always)]
+    fn key(&self, rank: usize) -> Key {
+        let peer = self.view.group.peer(self.view.member(rank));
+        Key { context: self.comm.context().of(Traffic::Collective), peer, tag: self.turn.0 }
+    }
+}
+
+impl<'a> View<'a> {
+    #[inline]
+    pub fn of(group: &'a Group, rank: usize) -> Self {
+        Self { group, first: 0, stride: 1, size: group.size(), rank }
+    }
+
+    /// This rank's aligned block of `len` ranks.
+    pub fn block(self, len: usize) -> Self {
+        let start = self.rank / len * len;
+        Self { first: self.member(start), size: len.min(self.size - start), rank: self.rank - start, ..self }
+    }
+
+    /// The first rank of each such block, as one of them sees it.
+    pub fn leaders(self, len: usize) -> Self {
+        Self { stride: self.stride * len, size: self.size.div_ceil(len), rank: self.rank / len, ..self }
+    }
+
+    #[inline(always)]
+    fn member(&self, rank: usize) -> usize {
+        self.first + rank * self.stride
+    }
+}

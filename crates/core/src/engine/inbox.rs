@@ -1,0 +1,265 @@
+//! What happens to a frame that arrives: matching, and the messages that nobody has asked for yet.
+
+use std::ptr::NonNull;
+
+use bytemuck::pod_read_unaligned;
+use ferry_transport::{Frame, Header, Peer, Receiver};
+use rustc_hash::FxHashMap;
+
+use super::queue::Queue;
+use super::slots::{Request, Role, Slots, State};
+use super::transfer::Chore;
+use super::wire::{Envelope, Key, Kind, OPENED, Offer};
+use crate::Status;
+
+const SHORT_BODY: usize = 16;
+
+/// All of the engine that a frame can touch. It cannot send, so it leaves its answers as [`Chore`]s.
+pub struct Inbox {
+    pub slots: Slots,
+    pub posted: Queue<Request>,
+    pub unexpected: Queue<Arrival>,
+    pub chores: Vec<Chore>,
+    /// `slots.completed` when this poll began.
+    pub completed_before: u32,
+    /// The first peer lost, and why.
+    pub lost: Option<(Peer, String)>,
+    /// Where each peer's pushed message is going.
+    opened: FxHashMap<Peer, Request>,
+    unexpected_bytes: usize,
+    unexpected_limit: usize,
+}
+
+/// A message that came before its receive.
+pub struct Arrival {
+    pub source: u32,
+    pub len: usize,
+    pub body: Body,
+}
+
+pub enum Body {
+    Short([u8; SHORT_BODY]),
+    Stored(Box<[u8]>),
+    /// Collected by a request whose role is [`Role::Early`].
+    Pushed(Request),
+    /// The payload of the offer's frame.
+    Offered(Box<[u8]>),
+}
+
+impl Inbox {
+    pub fn new(lane: usize, unexpected_limit: usize) -> Self {
+        Self {
+            slots: Slots::new(lane),
+            posted: Queue::default(),
+            unexpected: Queue::default(),
+            chores: Vec::new(),
+            completed_before: 0,
+            lost: None,
+            opened: FxHashMap::default(),
+            unexpected_bytes: 0,
+            unexpected_limit,
+        }
+    }
+
+    /// Removes the unexpected message at a position.
+    #[inline]
+    pub fn withdraw(&mut self, position: usize) -> (Envelope, usize, Body) {
+        let (key, arrival) = self.unexpected.remove(position);
+        self.unexpected_bytes -= arrival.footprint();
+        (Envelope { key, source: arrival.source }, arrival.len, arrival.body)
+    }
+
+    /// Gives a withdrawn message to a receive.
+    pub fn deliver(&mut self, receive: Request, envelope: Envelope, len: usize, body: Body) {
+        match body {
+            Body::Short(bytes) => self.deliver_whole(receive, envelope, &bytes[..len]),
+            Body::Stored(bytes) => self.deliver_whole(receive, envelope, &bytes),
+            Body::Offered(payload) => self.deliver_offer(receive, envelope, &payload),
+            Body::Pushed(early) => {
+                let Role::Early(bytes) = self.slots.release(early) else {
+                    unreachable!("a pushed message's collector")
+                };
+                self.begin(receive, envelope, len);
+                if bytes.len() < len {
+                    self.opened.insert(envelope.key.peer, receive);
+                }
+                self.deliver_piece(receive, 0, &bytes);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn take_posted(&mut self, message: Key) -> Option<Request> {
+        let position = self.posted.find_receive(message)?;
+        Some(self.posted.remove(position).1)
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, receive: Request, envelope: Envelope, len: usize) {
+        let slot = &mut self.slots[receive];
+        (slot.envelope, slot.len, slot.remaining) = (envelope, len, len);
+    }
+
+    #[inline(always)]
+    fn deliver_whole(&mut self, receive: Request, envelope: Envelope, bytes: &[u8]) {
+        let slot = &mut self.slots[receive];
+        (slot.envelope, slot.len) = (envelope, bytes.len());
+        slot.sink.put(0, bytes);
+        self.slots.complete(receive);
+    }
+
+    fn deliver_piece(&mut self, receive: Request, offset: usize, bytes: &[u8]) {
+        let slot = &mut self.slots[receive];
+        match &mut slot.role {
+            Role::Early(collected) => collected.extend_from_slice(bytes),
+            _ => slot.sink.put(offset, bytes),
+        }
+        self.slots.advance(receive, bytes.len());
+    }
+
+    fn deliver_offer(&mut self, receive: Request, envelope: Envelope, payload: &[u8]) {
+        let (offer, bytes) = split_offer(payload);
+        let peer = envelope.key.peer;
+        if bytes.len() as u64 == offer.len {
+            self.chores.push(Chore::Tell(peer, Kind::Taken.header(offer.send, offer.len)));
+            return self.deliver_whole(receive, envelope, bytes);
+        }
+        self.begin(receive, envelope, offer.len as usize);
+        self.chores.push(Chore::Obtain { receive, offer });
+    }
+
+    /// Keeps a message for a later receive, or returns false to leave it with the transport.
+    #[inline(never)]
+    fn keep(&mut self, envelope: Envelope, kind: Kind, payload: &[u8]) -> bool {
+        // Whoever waits may be content already, and about to post the receive that spares this copy.
+        if self.slots.completed != self.completed_before || self.unexpected_bytes > self.unexpected_limit {
+            return false;
+        }
+        let (len, body) = match kind {
+            Kind::Offer => (split_offer(payload).0.len as usize, Body::Offered(payload.into())),
+            Kind::Opening => {
+                let len = pod_read_unaligned::<u64>(payload) as usize;
+                let (early, slot) = self.slots.allocate(0);
+                slot.role = Role::Early(Vec::with_capacity(len));
+                self.open(early, envelope, len);
+                (len, Body::Pushed(early))
+            }
+            _ if payload.len() <= SHORT_BODY => {
+                let mut bytes = [0; SHORT_BODY];
+                bytes[..payload.len()].copy_from_slice(payload);
+                (payload.len(), Body::Short(bytes))
+            }
+            _ => (payload.len(), Body::Stored(payload.into())),
+        };
+        let arrival = Arrival { source: envelope.source, len, body };
+        self.unexpected_bytes += arrival.footprint();
+        self.unexpected.push(envelope.key, arrival);
+        true
+    }
+
+    fn open(&mut self, receive: Request, envelope: Envelope, len: usize) {
+        self.begin(receive, envelope, len);
+        self.opened.insert(envelope.key.peer, receive);
+    }
+
+    #[inline(never)]
+    fn accept_other(&mut self, Frame { from, header, payload }: Frame) -> Option<bool> {
+        let [first, second] = header.words;
+        match Kind::of(header)? {
+            kind @ (Kind::Whole | Kind::Opening | Kind::Offer) => {
+                let envelope = Envelope::read(from, header);
+                match self.take_posted(envelope.key) {
+                    None => return Some(self.keep(envelope, kind, payload)),
+                    Some(receive) if kind == Kind::Offer => self.deliver_offer(receive, envelope, payload),
+                    Some(receive) => self.open(receive, envelope, pod_read_unaligned::<u64>(payload) as usize),
+                }
+            }
+            Kind::Data => {
+                let receive = self.target(from, first, payload.len())?;
+                self.deliver_piece(receive, second as usize, payload);
+            }
+            Kind::Placed | Kind::Taken => {
+                let request = self.target(from, first, second as usize)?;
+                self.slots.advance(request, second as usize);
+            }
+            Kind::Fetch => {
+                let (send, fetch) = (Request::from_bits(first as u32), pod_read_unaligned(payload));
+                self.chores.push(Chore::Serve { peer: from, send, receive: second, fetch });
+            }
+            Kind::Retract => self.retract(from, first),
+            Kind::Retracted => {
+                let send = self.target(from, first, 0)?;
+                self.slots.finish(send, Status::CANCELLED);
+            }
+        }
+        Some(true)
+    }
+
+    /// The request that a frame names, if it still expects `len` bytes to or from that peer.
+    fn target(&mut self, peer: Peer, word: u64, len: usize) -> Option<Request> {
+        let request = if word == OPENED { *self.opened.get(&peer)? } else { Request::from_bits(word as u32) };
+        let slot = self.slots.find(request)?;
+        (slot.state != State::Complete && slot.envelope.key.peer == peer && len <= slot.remaining).then_some(request)
+    }
+
+    fn retract(&mut self, from: Peer, send: u64) {
+        let is_it = |body: &Body| matches!(body, Body::Offered(payload) if split_offer(payload).0.send == send);
+        if let Some(position) = self.unexpected.position(|key, arrival| key.peer == from && is_it(&arrival.body)) {
+            self.withdraw(position);
+            self.chores.push(Chore::Tell(from, Kind::Retracted.header(send, 0)));
+        }
+    }
+}
+
+impl Receiver for Inbox {
+    #[inline(always)]
+    fn accept(&mut self, frame: Frame) -> bool {
+        if frame.header.kind != Kind::Whole as u8 {
+            return self.accept_other(frame).unwrap_or_else(|| {
+                self.lost(frame.from, "it sent a frame that makes no sense");
+                true
+            });
+        }
+        let envelope = Envelope::read(frame.from, frame.header);
+        match self.take_posted(envelope.key) {
+            Some(receive) => self.deliver_whole(receive, envelope, frame.payload),
+            None => return self.keep(envelope, Kind::Whole, frame.payload),
+        }
+        true
+    }
+
+    fn landing(&mut self, from: Peer, header: Header, len: usize) -> Option<NonNull<u8>> {
+        let [target, offset] = header.words;
+        let receive = (Kind::of(header)? == Kind::Data).then(|| self.target(from, target, len))??;
+        let sink = &self.slots[receive].sink;
+        let fits = (offset as usize).checked_add(len)? <= sink.buffer.len();
+        NonNull::new(sink.address().filter(|_| fits)?.wrapping_add(offset as usize))
+    }
+
+    fn landed(&mut self, from: Peer, header: Header, len: usize) {
+        if let Some(receive) = self.target(from, header.words[0], len) {
+            self.slots.advance(receive, len);
+        }
+    }
+
+    #[cold]
+    fn lost(&mut self, peer: Peer, why: &str) {
+        self.lost.get_or_insert_with(|| (peer, why.into()));
+    }
+}
+
+impl Arrival {
+    fn footprint(&self) -> usize {
+        size_of::<(Key, Self)>()
+            + match &self.body {
+                Body::Short(_) => 0,
+                Body::Stored(bytes) | Body::Offered(bytes) => bytes.len(),
+                Body::Pushed(_) => self.len,
+            }
+    }
+}
+
+fn split_offer(payload: &[u8]) -> (Offer, &[u8]) {
+    let (offer, bytes) = payload.split_at(size_of::<Offer>());
+    (pod_read_unaligned(offer), bytes)
+}

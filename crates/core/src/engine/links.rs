@@ -1,0 +1,138 @@
+//! Picks the transport that reaches a peer.
+
+use std::collections::VecDeque;
+use std::os::fd::BorrowedFd;
+
+use ferry_transport::shm::{Link, Shm};
+use ferry_transport::{Frame, Header, Network, Peer, Receiver};
+
+use super::sink::PIECE_ALIGNMENT;
+use crate::datatype::Buffer;
+
+/// The largest message that goes whole on any transport.
+pub const SHORT: usize = 1 << 10;
+/// Frames that a process may have waiting for itself.
+const LOOPBACK_FRAMES: usize = 16;
+
+pub struct Links {
+    pub shm: Option<Shm>,
+    pub network: Option<Box<dyn Network>>,
+    me: Peer,
+    loopback: VecDeque<(Header, Vec<u8>)>,
+}
+
+/// The sizes at which the ways to send a message take over from each other.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub whole: usize,
+    pub pushed: usize,
+    pub piece: usize,
+}
+
+impl Links {
+    pub fn new(me: Peer, shm: Option<Shm>, network: Option<Box<dyn Network>>) -> Self {
+        Self { shm, network, me, loopback: VecDeque::new() }
+    }
+
+    #[inline(always)]
+    pub fn on_host(&mut self, peer: Peer) -> Option<&mut Link> {
+        self.shm.as_mut()?.link(peer)
+    }
+
+    /// `len` is that of the message, which is cut finer when short so that the two sides' copies overlap.
+    pub fn limits(&mut self, peer: Peer, len: usize) -> Limits {
+        if self.on_host(peer).is_some()
+            && let Some(shm) = &self.shm
+        {
+            let piece = (len / 8).next_power_of_two().clamp(4 << 10, shm.max_payload() / 2);
+            return Limits { whole: 4 << 10, pushed: 4 * shm.max_payload(), piece };
+        }
+        let network = self.network.as_ref().filter(|_| peer != self.me);
+        let piece = network.map_or(64 << 10, |network| network.max_payload()) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;
+        Limits { whole: piece.min(16 << 10), pushed: 256 << 10, piece }
+    }
+
+    /// Sends a frame whose payload `fill` writes, or returns false when full.
+    #[inline(always)]
+    pub fn send(&mut self, to: Peer, header: Header, len: usize, mut fill: impl FnMut(&mut [u8])) -> bool {
+        match self.on_host(to) {
+            Some(link) => link.send(header, len, fill),
+            None => self.send_elsewhere(to, header, len, &mut fill),
+        }
+    }
+
+    /// Sends `len` bytes of `buffer` from `offset` on, which must stay as they are while [`Self::borrows`].
+    pub fn lend(&mut self, to: Peer, header: Header, buffer: &Buffer, offset: usize, len: usize) -> bool {
+        if to != self.me
+            && self.on_host(to).is_none()
+            && let (Some(network), Some(start)) = (&mut self.network, buffer.contiguous())
+        {
+            // SAFETY: the range lies in the buffer, whose send stays pending until the network is done with it.
+            return unsafe { network.lend(to, header, std::slice::from_raw_parts(start.add(offset), len)) };
+        }
+        self.send(to, header, len, |room| buffer.pack(offset, room))
+    }
+
+    pub fn borrows(&mut self, peer: Peer) -> bool {
+        peer != self.me && self.on_host(peer).is_none() && self.network.as_ref().is_some_and(|net| net.borrows(peer))
+    }
+
+    #[inline(always)]
+    pub fn poll(&mut self, receiver: &mut impl Receiver) -> bool {
+        let moved = self.shm.as_mut().is_some_and(|shm| shm.poll(receiver));
+        moved | (!self.is_host_only() && self.poll_elsewhere(receiver))
+    }
+
+    /// Whether nothing can arrive but through shared memory.
+    #[inline(always)]
+    pub fn is_host_only(&self) -> bool {
+        self.network.is_none() && self.loopback.is_empty()
+    }
+
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        self.network.as_ref().is_some_and(|network| network.has_unsent())
+    }
+
+    /// Arranges that news from this host rings the bell. `Err` means that the network has work now; otherwise its news
+    /// makes the descriptor readable.
+    pub fn before_sleep(&mut self) -> Result<Option<BorrowedFd<'_>>, ()> {
+        if let Some(shm) = &mut self.shm {
+            shm.before_sleep();
+        }
+        self.network.as_mut().map(|network| network.before_sleep().ok_or(())).transpose()
+    }
+
+    pub fn close(&mut self) {
+        if let Some(mut network) = self.network.take() {
+            network.close();
+        }
+    }
+
+    #[inline(never)]
+    fn send_elsewhere(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+        if to != self.me {
+            return self.network.as_mut().expect("a network reaches other hosts").send_with(to, header, len, fill);
+        }
+        if self.loopback.len() == LOOPBACK_FRAMES {
+            return false;
+        }
+        let mut payload = vec![0; len];
+        fill(&mut payload);
+        self.loopback.push_back((header, payload));
+        true
+    }
+
+    #[inline(never)]
+    fn poll_elsewhere(&mut self, receiver: &mut dyn Receiver) -> bool {
+        let (mut moved, from) = (false, self.me);
+        while self
+            .loopback
+            .pop_front_if(|(header, payload)| receiver.accept(Frame { from, header: *header, payload }))
+            .is_some()
+        {
+            moved = true;
+        }
+        moved | self.network.as_mut().is_some_and(|network| network.poll(receiver))
+    }
+}

@@ -1,0 +1,244 @@
+//! Messages over frames: matching, the protocols, and the requests that track them.
+//!
+//! An engine never blocks, reads no clock and runs none of the user's code. A process has one for each lane.
+
+mod inbox;
+mod links;
+mod outbox;
+mod queue;
+mod sink;
+mod slots;
+mod transfer;
+mod wire;
+
+use ferry_params::Params;
+use ferry_transport::Peer;
+use ferry_transport::shm::Ticket;
+
+use self::inbox::{Body, Inbox};
+pub use self::links::Links;
+use self::links::SHORT;
+use self::outbox::{Outbox, Parcel};
+pub use self::sink::Sink;
+pub use self::slots::{Request, Role, Slot, Slots, State, no_such_request};
+use self::transfer::Share;
+use self::wire::Kind;
+pub use self::wire::{ANY_PEER, Envelope, Key};
+use crate::datatype::Buffer;
+use crate::{Result, Status, error};
+
+/// Fruitless polls after which a receiver stops counting on its senders.
+const PATIENCE: u32 = 2048;
+
+pub struct Engine {
+    pub links: Links,
+    pub inbox: Inbox,
+    outbox: Outbox,
+    /// Shares that senders have been asked for, and may not have started on.
+    delegated: Vec<(Ticket, Share)>,
+    /// `None` if kernel copies are not to be used.
+    single_copy_min: Option<usize>,
+    /// Polls since anything last moved.
+    pub idle_polls: u32,
+}
+
+/// A message that has been received, or found by a probe.
+#[derive(Clone, Copy)]
+pub struct Delivery {
+    pub source: u32,
+    pub tag: i32,
+    /// As sent, which may be more than the buffer holds.
+    pub len: usize,
+}
+
+impl Engine {
+    pub fn new(lane: usize, links: Links, params: &Params) -> Self {
+        Self {
+            links,
+            inbox: Inbox::new(lane, params.unexpected_limit),
+            outbox: Outbox::default(),
+            delegated: Vec::new(),
+            single_copy_min: params.single_copy.then_some(params.single_copy_min),
+            idle_polls: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn slots(&mut self) -> &mut Slots {
+        &mut self.inbox.slots
+    }
+
+    /// Sends a short message on the spot, with no request, if there is room for it.
+    #[inline(always)]
+    pub fn send_now(&mut self, envelope: Envelope, buffer: &Buffer) -> bool {
+        let (to, len) = (envelope.key.peer, buffer.len());
+        (len <= SHORT || len <= self.links.limits(to, len).whole)
+            && !self.outbox.holds_for(to)
+            && self.links.send(to, envelope.header(Kind::Whole), len, |room| buffer.pack(0, room))
+    }
+
+    /// A synchronous send completes only once a receive has matched it.
+    pub fn send(&mut self, envelope: Envelope, buffer: &Buffer, synchronous: bool, owner: u32) -> Request {
+        let (send, slot) = self.inbox.slots.allocate(owner);
+        (slot.role, slot.envelope, slot.sink) = (Role::Send { synchronous }, envelope, buffer.clone().into());
+        (slot.len, slot.remaining) = (buffer.len(), buffer.len());
+        self.inbox.slots.sending += 1;
+        self.post(envelope.key.peer, Parcel::Message(send));
+        send
+    }
+
+    /// Receives a short message with no request, if it is the very next thing to happen within `spins` looks.
+    #[inline(always)]
+    pub fn receive_now(&mut self, key: Key, sink: &Sink, spins: u32) -> Option<Delivery> {
+        if !self.inbox.unexpected.is_empty() {
+            return self.receive_stored(key, sink);
+        }
+        let spins = if self.outbox.is_empty() && self.links.is_host_only() { spins } else { 0 };
+        let link = self.links.on_host(key.peer).filter(|_| self.inbox.posted.is_empty())?;
+        let mut delivery = None;
+        for _ in 0..=spins {
+            let outcome = link.receive(|frame| {
+                let envelope = Envelope::read(frame.from, frame.header);
+                if frame.header.kind == Kind::Whole as u8 && key.matches(envelope.key) {
+                    sink.put(0, frame.payload);
+                    delivery = Some(Delivery::new(envelope, frame.payload.len()));
+                }
+                delivery.is_some()
+            });
+            if outcome.is_some() {
+                break;
+            }
+            std::hint::spin_loop();
+        }
+        delivery
+    }
+
+    #[inline(always)]
+    pub fn receive(&mut self, key: Key, sink: Sink, owner: u32) -> Request {
+        let (receive, slot) = self.inbox.slots.allocate(owner);
+        (slot.envelope.key, slot.sink) = (key, sink);
+        match self.inbox.unexpected.find_message(key) {
+            None => self.inbox.posted.push(key, receive),
+            Some(position) => self.receive_unexpected(receive, position),
+        }
+        receive
+    }
+
+    #[inline]
+    pub fn probe(&mut self, key: Key) -> Option<Delivery> {
+        let position = self.inbox.unexpected.find_message(key)?;
+        let (key, arrival) = self.inbox.unexpected.get(position);
+        Some(Delivery { source: arrival.source, tag: key.tag, len: arrival.len })
+    }
+
+    /// Takes a message out of matching, for [`Self::receive_set_aside`].
+    pub fn set_aside(&mut self, key: Key, owner: u32) -> Option<(Request, Delivery)> {
+        let position = self.inbox.unexpected.find_message(key)?;
+        let (envelope, len, body) = self.inbox.withdraw(position);
+        let (message, slot) = self.inbox.slots.allocate(owner);
+        (slot.role, slot.envelope, slot.len) = (Role::Message(body), envelope, len);
+        Some((message, slot.delivery()))
+    }
+
+    /// Turns the message into a receive.
+    pub fn receive_set_aside(&mut self, message: Request, sink: Sink) -> Result<()> {
+        let slot = self.inbox.slots.find(message).filter(|slot| matches!(slot.role, Role::Message(_)));
+        let slot = slot.ok_or_else(|| error!(Request, "the message is not one that a matched probe has set aside"))?;
+        slot.sink = sink;
+        let (envelope, len) = (slot.envelope, slot.len);
+        if let Role::Message(body) = std::mem::replace(&mut slot.role, Role::Receive) {
+            self.deliver(message, envelope, len, body);
+        }
+        Ok(())
+    }
+
+    /// Cancels a pending send or receive, unless it has matched.
+    pub fn cancel(&mut self, request: Request) {
+        let slot = &self.inbox.slots[request];
+        let (peer, is_send) = (slot.envelope.key.peer, matches!(slot.role, Role::Send { .. }));
+        if let Some(position) = self.inbox.posted.position(|_, posted| *posted == request) {
+            self.inbox.posted.remove(position);
+        } else if !self.outbox.recall(request) {
+            return if is_send {
+                self.tell(peer, Kind::Retract.header(request.word(), 0))
+            };
+        }
+        self.inbox.slots.finish(request, Status::CANCELLED);
+    }
+
+    /// Moves whatever can move, and says whether anything did.
+    #[inline(always)]
+    pub fn poll(&mut self) -> bool {
+        self.inbox.completed_before = self.inbox.slots.completed;
+        let mut moved = self.links.poll(&mut self.inbox);
+        if !self.inbox.chores.is_empty() {
+            self.do_chores();
+        }
+        if !self.outbox.is_empty() {
+            moved |= self.outbox.flush(&mut self.links, &mut self.inbox.slots);
+        }
+        self.idle_polls = if moved { 0 } else { self.idle_polls.wrapping_add(1) };
+        moved || (!self.delegated.is_empty() && self.idle_polls > PATIENCE && self.take_over())
+    }
+
+    /// Does what would otherwise be left to peers, before the thread gives up its processor.
+    #[inline]
+    pub fn lose_patience(&mut self) -> bool {
+        !self.delegated.is_empty() && self.take_over()
+    }
+
+    /// Whether all that this process has sent has left it.
+    pub fn is_drained(&self) -> bool {
+        self.inbox.slots.sending == 0 && self.outbox.is_empty() && !self.links.has_unsent()
+    }
+
+    /// Whether a peer could come to wait for this engine to be polled.
+    pub fn is_needed(&self) -> bool {
+        let is_active = |slot: &Slot| matches!(slot.role, Role::Receive | Role::Task(_));
+        !self.is_drained() || self.inbox.slots.pending().any(|(_, slot)| is_active(slot))
+    }
+
+    #[inline(never)]
+    fn receive_stored(&mut self, key: Key, sink: &Sink) -> Option<Delivery> {
+        let position = self.inbox.unexpected.find_message(key)?;
+        let arrival = &self.inbox.unexpected.get(position).1;
+        match &arrival.body {
+            Body::Short(bytes) => sink.put(0, &bytes[..arrival.len]),
+            Body::Stored(bytes) => sink.put(0, bytes),
+            Body::Pushed(_) | Body::Offered(_) => return None,
+        }
+        let (envelope, len, _) = self.inbox.withdraw(position);
+        Some(Delivery::new(envelope, len))
+    }
+
+    #[inline(never)]
+    fn receive_unexpected(&mut self, receive: Request, position: usize) {
+        let (envelope, len, body) = self.inbox.withdraw(position);
+        self.deliver(receive, envelope, len, body);
+    }
+
+    fn deliver(&mut self, receive: Request, envelope: Envelope, len: usize, body: Body) {
+        self.inbox.deliver(receive, envelope, len, body);
+        if !self.inbox.chores.is_empty() {
+            self.do_chores();
+        }
+    }
+
+    fn post(&mut self, to: Peer, parcel: Parcel) {
+        self.outbox.post(to, parcel, &mut self.links, &mut self.inbox.slots);
+    }
+}
+
+impl Delivery {
+    #[inline(always)]
+    fn new(envelope: Envelope, len: usize) -> Self {
+        Self { source: envelope.source, tag: envelope.key.tag, len }
+    }
+}
+
+impl Slot {
+    #[inline(always)]
+    pub fn delivery(&self) -> Delivery {
+        Delivery::new(self.envelope, self.len)
+    }
+}

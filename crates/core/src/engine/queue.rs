@@ -1,0 +1,224 @@
+//! The queue behind matching: in order of arrival, searched from its head while short and by hash once long.
+
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
+use super::wire::{ANY_PEER, Key};
+use crate::ANY_TAG;
+
+/// Entries tried in order before a search turns to an index.
+const SCAN: usize = 8;
+/// Removed entries that may stay as gaps, beyond one for each live entry.
+const SPARE_GAPS: usize = 4096;
+const END: u32 = u32::MAX;
+
+pub struct Queue<T> {
+    entries: Vec<Option<(Key, T)>>,
+    /// Everything before this position is a gap.
+    head: usize,
+    live: usize,
+    /// One for each [`Wildcards`], brought up to date only when a search needs it.
+    indexes: [Index; 4],
+    indexed: bool,
+    /// A bit for each [`Wildcards`] among the keys that `indexes[0]` has seen.
+    wildcards_seen: u8,
+}
+
+/// Which parts of a key are wild: bit 0 for the peer, bit 1 for the tag.
+#[derive(Clone, Copy)]
+struct Wildcards(usize);
+
+/// Chains the positions of the entries whose keys are equal once masked.
+#[derive(Default)]
+struct Index {
+    chains: FxHashMap<Key, (u32, u32)>,
+    next: Vec<u32>,
+}
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self { entries: Vec::new(), head: 0, live: 0, indexes: Default::default(), indexed: false, wildcards_seen: 0 }
+    }
+}
+
+impl<T> Queue<T> {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.live == 0
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, key: Key, value: T) {
+        self.entries.push(Some((key, value)));
+        self.live += 1;
+    }
+
+    /// In a queue of messages, the position of the first that a receive with this key takes.
+    #[inline(always)]
+    pub fn find_message(&mut self, receive: Key) -> Option<usize> {
+        self.scan(|message| receive.matches(message)).unwrap_or_else(|| self.look_up_message(receive))
+    }
+
+    /// In a queue of receives, the position of the first that takes a message with this key.
+    #[inline(always)]
+    pub fn find_receive(&mut self, message: Key) -> Option<usize> {
+        self.scan(|receive| receive.matches(message)).unwrap_or_else(|| self.look_up_receive(message))
+    }
+
+    /// Searches the whole queue.
+    pub fn position(&self, mut wanted: impl FnMut(Key, &T) -> bool) -> Option<usize> {
+        (self.head..self.entries.len())
+            .find(|&at| self.entries[at].as_ref().is_some_and(|(key, value)| wanted(*key, value)))
+    }
+
+    #[inline(always)]
+    pub fn get(&self, position: usize) -> &(Key, T) {
+        self.entries[position].as_ref().expect("a position from a search")
+    }
+
+    /// Other positions are stale afterwards.
+    #[inline(always)]
+    pub fn remove(&mut self, position: usize) -> (Key, T) {
+        let entry = self.entries[position].take().expect("a position from a search");
+        self.live -= 1;
+        if self.live == 0 {
+            // SAFETY: only gaps are left, and they need no dropping.
+            unsafe { self.entries.set_len(0) };
+            self.restart();
+        } else if self.entries.len() > 2 * self.live + SPARE_GAPS {
+            self.close_gaps();
+        } else if position == self.head {
+            self.head += self.entries[position..].iter().take_while(|entry| entry.is_none()).count();
+        }
+        entry
+    }
+
+    /// `None` if the first few entries do not settle the search.
+    #[inline(always)]
+    fn scan(&self, wanted: impl Fn(Key) -> bool) -> Option<Option<usize>> {
+        let rest = &self.entries[self.head..];
+        match rest.iter().take(SCAN).position(|entry| entry.as_ref().is_some_and(|(key, _)| wanted(*key))) {
+            Some(found) => Some(Some(self.head + found)),
+            None => (rest.len() <= SCAN).then_some(None),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up_message(&mut self, receive: Key) -> Option<usize> {
+        let wildcards = Wildcards::of(receive);
+        self.update_index(wildcards);
+        self.indexes[wildcards.0].first(receive, &self.entries)
+    }
+
+    #[inline(never)]
+    fn look_up_receive(&mut self, message: Key) -> Option<usize> {
+        self.update_index(Wildcards(0));
+        let patterns = (0..4).filter(|bits| self.wildcards_seen >> bits & 1 == 1);
+        patterns.filter_map(|bits| self.indexes[0].first(Wildcards(bits).mask(message), &self.entries)).min()
+    }
+
+    fn update_index(&mut self, wildcards: Wildcards) {
+        self.indexed = true;
+        let index = &mut self.indexes[wildcards.0];
+        for (position, entry) in self.entries.iter().enumerate().skip(index.next.len()) {
+            index.next.push(END);
+            let Some((key, _)) = entry else { continue };
+            self.wildcards_seen |= 1 << Wildcards::of(*key).0;
+            match index.chains.entry(wildcards.mask(*key)) {
+                Entry::Vacant(chain) => drop(chain.insert((position as u32, position as u32))),
+                Entry::Occupied(chain) => {
+                    let (first, last) = chain.into_mut();
+                    let link = if *first == END { first } else { &mut index.next[*last as usize] };
+                    (*link, *last) = (position as u32, position as u32);
+                }
+            }
+        }
+    }
+
+    #[cold]
+    fn close_gaps(&mut self) {
+        self.entries.retain(Option::is_some);
+        self.entries.shrink_to(2 * self.live + 2 * SPARE_GAPS);
+        self.restart();
+    }
+
+    #[inline(always)]
+    fn restart(&mut self) {
+        self.head = 0;
+        if self.indexed {
+            self.clear_indexes();
+        }
+    }
+
+    #[cold]
+    fn clear_indexes(&mut self) {
+        (self.indexed, self.wildcards_seen) = (false, 0);
+        for index in &mut self.indexes {
+            // Clearing costs a table's capacity, which must therefore follow its use.
+            let used = index.chains.len();
+            index.chains.clear();
+            index.chains.shrink_to(2 * used);
+            index.next.clear();
+        }
+    }
+}
+
+impl Index {
+    /// Skips the gaps at the start of a chain, for good.
+    #[inline]
+    fn first<T>(&mut self, key: Key, entries: &[Option<T>]) -> Option<usize> {
+        let (first, _) = self.chains.get_mut(&key)?;
+        while entries.get(*first as usize)?.is_none() {
+            *first = self.next[*first as usize];
+        }
+        Some(*first as usize)
+    }
+}
+
+impl Wildcards {
+    fn of(key: Key) -> Self {
+        Self(usize::from(key.peer == ANY_PEER) | usize::from(key.tag == ANY_TAG) << 1)
+    }
+
+    fn mask(self, key: Key) -> Key {
+        let peer = if self.0 & 1 == 1 { ANY_PEER } else { key.peer };
+        Key { peer, tag: if self.0 & 2 == 2 { ANY_TAG } else { key.tag }, ..key }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferry_transport::Peer;
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), cases: 64, ..Config::default() })]
+
+        #[test]
+        fn searches_agree_with_a_plain_list(
+            holds_receives: bool,
+            steps in prop::collection::vec((0..5_u8, 0..2_u64, 0..3_u32, 0..6_i32, 0..4_usize), 0..20_000),
+        ) {
+            let (mut queue, mut list) = (Queue::default(), Vec::<(Key, usize)>::new());
+            for (step, (action, context, peer, tag, wildcards)) in steps.into_iter().enumerate() {
+                let message = Key { context, peer: Peer(peer), tag };
+                let receive = Wildcards(wildcards).mask(message);
+                if action < 2 + u8::from(list.len() < 40) {
+                    let key = if holds_receives { receive } else { message };
+                    queue.push(key, step);
+                    list.push((key, step));
+                    continue;
+                }
+                let (found, expected) = match holds_receives {
+                    true => (queue.find_receive(message), list.iter().position(|(key, _)| key.matches(message))),
+                    false => (queue.find_message(receive), list.iter().position(|(key, _)| receive.matches(*key))),
+                };
+                prop_assert_eq!(found.map(|at| queue.remove(at)), expected.map(|at| list.remove(at)));
+            }
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! The table of a lane's requests.
+
+use std::collections::VecDeque;
+use std::num::NonZeroU32;
+use std::ops::{Index, IndexMut};
+
+use super::inbox::Body;
+use super::sink::Sink;
+use super::wire::{ANY_PEER, Envelope, Key};
+use crate::process::Task;
+use crate::request::{Generalized, Persistent};
+use crate::{Error, Result, Status, ensure, error};
+
+const INDEX_BITS: u32 = 22;
+const LANE_BITS: u32 = ferry_transport::shm::LANES.ilog2();
+const GENERATION: u32 = 1 << (INDEX_BITS + LANE_BITS);
+const ID_MASK: u32 = (1 << 30) - 1;
+/// The most requests that the user may hold; the rest of the table is for the engine's own.
+const USER_LIMIT: usize = 4_000_000;
+
+/// An operation under way: 30 bits of generation, lane and slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request(NonZeroU32);
+
+pub struct Slots {
+    slots: Vec<Slot>,
+    free: Vec<u32>,
+    lane: u32,
+    /// Tasks to poll, since a request that they await has completed.
+    pub woken: VecDeque<Request>,
+    /// Counts completions.
+    pub completed: u32,
+    /// Sends that have not completed.
+    pub sending: usize,
+}
+
+pub struct Slot {
+    id: Request,
+    pub state: State,
+    pub role: Role,
+    /// What the bindings know the request's communicator, window or file by.
+    pub owner: u32,
+    pub awaited_by: Option<Request>,
+    /// A receive's is its pattern until it matches.
+    pub envelope: Envelope,
+    /// For a send, just its buffer.
+    pub sink: Sink,
+    /// The length of the message.
+    pub len: usize,
+    /// Bytes still to move.
+    pub remaining: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    Free,
+    Pending,
+    /// Pending, and nobody will ask for the outcome.
+    Abandoned,
+    Complete,
+}
+
+pub enum Role {
+    Receive,
+    Send {
+        synchronous: bool,
+    },
+    /// Collects a pushed message that no receive has matched.
+    Early(Vec<u8>),
+    /// A message that a matched probe has set aside.
+    Message(Body),
+    Task(Task),
+    Generalized(std::sync::Arc<dyn Generalized>),
+    Persistent(Persistent),
+    /// Ended with this outcome.
+    Finished(Box<Status>),
+}
+
+impl Request {
+    /// An operation that completed as it started, and needs no slot.
+    pub const DONE: Self = Self(NonZeroU32::new(GENERATION).unwrap());
+
+    #[inline(always)]
+    pub fn to_bits(self) -> u32 {
+        self.0.get()
+    }
+
+    #[inline(always)]
+    pub fn from_bits(bits: u32) -> Self {
+        // No slot has index 0, so a look-up refuses the stand-in.
+        Self(NonZeroU32::new(bits).unwrap_or(NonZeroU32::new(2 * GENERATION).unwrap()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn lane(self) -> usize {
+        (self.0.get() >> INDEX_BITS) as usize % (1 << LANE_BITS)
+    }
+
+    #[inline(always)]
+    pub(crate) fn word(self) -> u64 {
+        self.0.get().into()
+    }
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        self.0.get() as usize % (1 << INDEX_BITS)
+    }
+}
+
+impl Slots {
+    pub fn new(lane: usize) -> Self {
+        let lane = lane as u32;
+        let mut slots =
+            Self { slots: Vec::new(), free: Vec::new(), lane, woken: VecDeque::new(), completed: 0, sending: 0 };
+        // The first slot is that of `Request::DONE`: complete for ever, and found by no look-up.
+        slots.grow();
+        let done = &mut slots.slots[0];
+        (done.id, done.state, done.role) =
+            (Request(NonZeroU32::MAX), State::Complete, Role::Send { synchronous: false });
+        slots
+    }
+
+    #[inline(always)]
+    pub fn check_room(&self) -> Result<()> {
+        ensure!(!self.free.is_empty() || self.slots.len() < USER_LIMIT, NoMem, "{USER_LIMIT} requests are outstanding");
+        Ok(())
+    }
+
+    /// Returns a pending slot whose role is `Receive` and whose sink is empty.
+    #[inline(always)]
+    pub fn allocate(&mut self, owner: u32) -> (Request, &mut Slot) {
+        let index = self.free.pop().unwrap_or_else(|| self.grow());
+        let slot = &mut self.slots[index as usize];
+        (slot.state, slot.owner, slot.awaited_by) = (State::Pending, owner, None);
+        (slot.id, slot)
+    }
+
+    /// Checks a request that comes from the user or from the wire.
+    #[inline(always)]
+    pub fn find(&mut self, request: Request) -> Option<&mut Slot> {
+        self.slots.get_mut(request.index()).filter(|slot| slot.id == request && slot.state != State::Free)
+    }
+
+    #[inline(always)]
+    pub fn complete(&mut self, request: Request) {
+        self.completed = self.completed.wrapping_add(1);
+        let slot = &mut self.slots[request.index()];
+        self.sending -= usize::from(matches!(slot.role, Role::Send { .. }));
+        if let Some(task) = slot.awaited_by {
+            self.woken.push_back(task);
+        }
+        if std::mem::replace(&mut slot.state, State::Complete) == State::Abandoned {
+            self.release(request);
+        }
+    }
+
+    /// Completes a request with an outcome other than a delivered message.
+    pub fn finish(&mut self, request: Request, status: Status) {
+        let role = std::mem::replace(&mut self[request].role, Role::Finished(Box::new(status)));
+        self.sending -= usize::from(matches!(role, Role::Send { .. }));
+        self.complete(request);
+    }
+
+    /// Counts `len` more bytes as moved.
+    #[inline]
+    pub fn advance(&mut self, request: Request, len: usize) {
+        let slot = &mut self[request];
+        slot.remaining -= len;
+        if slot.remaining == 0 {
+            self.complete(request);
+        }
+    }
+
+    /// Frees the slot. Drop the role that it had outside the lock, if that may run the user's code.
+    #[inline(always)]
+    pub fn release(&mut self, request: Request) -> Role {
+        self.free.push(request.index() as u32);
+        let slot = &mut self[request];
+        slot.id = Request::from_bits((request.to_bits() + GENERATION) & ID_MASK);
+        (slot.state, slot.sink) = (State::Free, Sink::default());
+        std::mem::replace(&mut slot.role, Role::Receive)
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = (Request, &Slot)> {
+        self.slots
+            .iter()
+            .filter(|slot| matches!(slot.state, State::Pending | State::Abandoned))
+            .map(|slot| (slot.id, slot))
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        let index = self.slots.len() as u32;
+        assert!(index < 1 << INDEX_BITS, "the table of requests is full");
+        self.slots.push(Slot {
+            id: Request::from_bits(self.lane << INDEX_BITS | index),
+            state: State::Free,
+            role: Role::Receive,
+            owner: 0,
+            awaited_by: None,
+            envelope: Envelope { key: Key { context: 0, peer: ANY_PEER, tag: 0 }, source: 0 },
+            sink: Sink::default(),
+            len: 0,
+            remaining: 0,
+        });
+        index
+    }
+}
+
+#[cold]
+pub fn no_such_request(request: Request) -> Error {
+    error!(Request, "{:#x} is not a request, or one that has been freed", request.to_bits())
+}
+
+impl Index<Request> for Slots {
+    type Output = Slot;
+
+    #[inline(always)]
+    fn index(&self, request: Request) -> &Slot {
+        &self.slots[request.index()]
+    }
+}
+
+impl IndexMut<Request> for Slots {
+    #[inline(always)]
+    fn index_mut(&mut self, request: Request) -> &mut Slot {
+        &mut self.slots[request.index()]
+    }
+}

@@ -1,0 +1,154 @@
+//! Moves an offered message once it has matched.
+//!
+//! On a host both sides work at once: the sender streams through the ring while the receiver drains it, or each has the
+//! kernel copy one half. A sender that is away computing holds nothing up, since its share comes with a ticket, and the
+//! receiver takes the ticket back and reads that share too. Whatever the kernel refuses to copy is streamed.
+
+use std::num::NonZeroU32;
+use std::ops::Range;
+
+use ferry_transport::shm::Ticket;
+use ferry_transport::{Header, Peer};
+
+use super::Engine;
+use super::outbox::Parcel;
+use super::slots::Request;
+use super::wire::{Fetch, Kind, Offer};
+
+const PAGE: usize = 4096;
+
+/// Work that a frame calls for, and that needs the transports.
+pub enum Chore {
+    Tell(Peer, Header),
+    Obtain { receive: Request, offer: Offer },
+    Serve { peer: Peer, send: Request, receive: u64, fetch: Fetch },
+}
+
+/// A range of a matched message.
+#[derive(Clone)]
+pub struct Share {
+    peer: Peer,
+    receive: Request,
+    offer: Offer,
+    range: Range<usize>,
+}
+
+impl Engine {
+    #[inline(never)]
+    pub(super) fn do_chores(&mut self) {
+        let mut chores = std::mem::take(&mut self.inbox.chores);
+        for chore in chores.drain(..) {
+            match chore {
+                Chore::Tell(peer, header) => self.tell(peer, header),
+                Chore::Obtain { receive, offer } => self.obtain(receive, offer),
+                Chore::Serve { peer, send, receive, fetch } => self.serve(peer, send, receive, fetch),
+            }
+        }
+        self.inbox.chores = chores;
+    }
+
+    /// Reads a share whose sender has not started on it, and says whether there was one.
+    #[cold]
+    pub(super) fn take_over(&mut self) -> bool {
+        while let Some((ticket, share)) = self.delegated.pop() {
+            if self.links.on_host(share.peer).is_some_and(|link| link.take_back(ticket)) {
+                self.read(share);
+                return true;
+            }
+        }
+        false
+    }
+
+    pub(super) fn tell(&mut self, peer: Peer, header: Header) {
+        self.post(peer, Parcel::Control(header, None));
+    }
+
+    fn obtain(&mut self, receive: Request, offer: Offer) {
+        let slot = &self.inbox.slots[receive];
+        let (peer, len, place) = (slot.envelope.key.peer, slot.len.min(slot.sink.buffer.len()), slot.sink.address());
+        let share = |range| Share { peer, receive, offer, range };
+        if len < slot.len {
+            self.count_as_taken(&share(len..slot.len));
+        }
+        let direct = self.single_copy_min.filter(|_| offer.address != 0).zip(place);
+        match direct.filter(|_| self.links.on_host(peer).is_some_and(|link| link.remote_memory().is_some())) {
+            _ if len == 0 => {}
+            Some((least, place)) if len >= least.max(2 * PAGE) => {
+                let middle = len / 2 / PAGE * PAGE;
+                self.delegate(share(middle..len), place.expose_provenance() as u64);
+                self.read(share(0..middle));
+            }
+            Some(_) => self.delegate(share(0..len), 0),
+            None => self.fetch(&share(0..len), 0, None),
+        }
+    }
+
+    /// Asks the sender for a share that this side could also read.
+    fn delegate(&mut self, share: Share, address: u64) {
+        let ticket = self.links.on_host(share.peer).and_then(|link| link.issue_ticket());
+        self.fetch(&share, address, ticket);
+        let slots = &mut self.inbox.slots;
+        self.delegated.retain(|(_, share)| slots.find(share.receive).is_some_and(|slot| slot.remaining > 0));
+        self.delegated.extend(ticket.map(|ticket| (ticket, share)));
+    }
+
+    fn fetch(&mut self, share: &Share, address: u64, ticket: Option<Ticket>) {
+        let ticket = ticket.map_or(0, |ticket| ticket.0.get().into());
+        let fetch = Fetch { start: share.range.start as u64, end: share.range.end as u64, address, ticket };
+        self.post(share.peer, Parcel::Control(Kind::Fetch.header(share.offer.send, share.receive.word()), Some(fetch)));
+    }
+
+    fn read(&mut self, share: Share) {
+        let (start, len) = (share.range.start, share.range.len());
+        let place = self.inbox.slots[share.receive].sink.address().expect("only contiguous shares are read");
+        // SAFETY: the share lies within the receive's buffer.
+        if self.copy(share.peer, |memory| unsafe {
+            memory.read(share.offer.address + start as u64, place.add(start), len)
+        }) {
+            self.count_as_taken(&share);
+        } else {
+            self.fetch(&share, 0, None);
+        }
+    }
+
+    fn count_as_taken(&mut self, share: &Share) {
+        self.tell(share.peer, Kind::Taken.header(share.offer.send, share.range.len() as u64));
+        self.inbox.slots.advance(share.receive, share.range.len());
+    }
+
+    fn serve(&mut self, peer: Peer, send: Request, receive: u64, fetch: Fetch) {
+        // First, because once the receiver has taken the ticket back the send may be long gone.
+        if let Some(ticket) = NonZeroU32::new(fetch.ticket as u32).map(Ticket)
+            && !self.links.on_host(peer).is_some_and(|link| link.redeem(ticket))
+        {
+            return;
+        }
+        let unsent = fetch.start as usize..fetch.end as usize;
+        let (start, len) = (unsent.start, unsent.len());
+        let buffer = &self.inbox.slots.find(send).expect("a fetch names a pending send").sink.buffer;
+        assert!(unsent.end <= buffer.len(), "a fetch stays within its message");
+        if let Some(from) = buffer.contiguous().filter(|_| fetch.address != 0)
+            // SAFETY: the range lies within the send's buffer, and the receiver has offered its own.
+            && self.copy(peer, |memory| unsafe { memory.write(fetch.address + fetch.start, from.add(start), len) })
+        {
+            self.tell(peer, Kind::Placed.header(receive, len as u64));
+            self.inbox.slots.advance(send, len);
+        } else {
+            self.post(peer, Parcel::Stream { send, target: receive, unsent, len });
+        }
+    }
+
+    /// Tries a kernel copy. After one refusal no more are tried with that peer.
+    fn copy(
+        &mut self,
+        peer: Peer,
+        copy: impl FnOnce(ferry_transport::shm::RemoteMemory) -> std::io::Result<()>,
+    ) -> bool {
+        let Some(link) = self.links.on_host(peer) else { return false };
+        let copied = link.remote_memory().is_some_and(|memory| copy(memory).is_ok());
+        if !copied {
+            link.forget_remote_memory();
+        }
+        copied
+    }
+}

@@ -1,0 +1,269 @@
+//! Point-to-point communication.
+
+mod buffered;
+
+use std::sync::Arc;
+
+use ferry_transport::Peer;
+
+pub use self::buffered::{Attachment, SendBuffer};
+use crate::comm::Traffic;
+use crate::datatype::Buffer;
+use crate::engine::{ANY_PEER, Envelope, Key, Sink};
+use crate::process::Runner;
+use crate::{ANY_SOURCE, ANY_TAG, Comm, Error, PROC_NULL, Process, Request, Result, Status, error};
+
+pub const TAG_UB: i32 = i32::MAX;
+
+/// A receive up to this size is worth no thread: its sender never waits for it.
+const SELF_SUFFICIENT: usize = 4 << 10;
+
+/// A ready send is a standard one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Standard,
+    Synchronous,
+    Buffered,
+}
+
+/// A message that a matched probe has taken out of matching.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Message(Request);
+
+impl Comm {
+    #[inline(always)]
+    pub fn send(&self, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<()> {
+        match self.isend(buffer, dest, tag, mode)? {
+            Request::DONE => Ok(()),
+            send => self.process().wait(send).into_result().map(drop),
+        }
+    }
+
+    #[inline(always)]
+    pub fn isend(&self, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
+        match self.envelope(dest, tag)? {
+            Some(envelope) => self.start_send(envelope, buffer, mode),
+            None => Ok(Request::DONE),
+        }
+    }
+
+    pub fn send_init(self: &Arc<Self>, buffer: Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
+        let (comm, envelope) = (self.clone(), self.envelope(dest, tag)?);
+        let start = move || envelope.map_or(Ok(Request::DONE), |envelope| comm.start_send(envelope, &buffer, mode));
+        self.process().persistent(self.lane(), self.owner(), Box::new(start))
+    }
+
+    /// A truncated message is an error in the status.
+    #[inline(always)]
+    pub fn recv(&self, buffer: Buffer, source: i32, tag: i32) -> Result<Status> {
+        let Some(key) = self.key(source, tag)? else { return Ok(Status::FROM_NOBODY) };
+        let (process, sink) = (self.process(), Sink::from(buffer));
+        let mut engine = process.engine(self.lane());
+        if let Some(delivery) = engine.receive_now(key, &sink, process.spins()) {
+            return Ok(Status::received(delivery, sink.buffer.len()));
+        }
+        drop(engine);
+        Ok(self.receive_slowly(key, sink))
+    }
+
+    #[inline(always)]
+    pub fn irecv(&self, buffer: Buffer, source: i32, tag: i32) -> Result<Request> {
+        self.start_receive(self.key(source, tag)?, buffer)
+    }
+
+    pub fn recv_init(self: &Arc<Self>, buffer: Buffer, source: i32, tag: i32) -> Result<Request> {
+        let (comm, key) = (self.clone(), self.key(source, tag)?);
+        self.process().persistent(self.lane(), self.owner(), Box::new(move || comm.start_receive(key, buffer.clone())))
+    }
+
+    #[inline]
+    pub fn sendrecv(&self, outgoing: &Buffer, to: (i32, i32), incoming: Buffer, from: (i32, i32)) -> Result<Status> {
+        self.key(from.0, from.1)?;
+        let send = self.isend(outgoing, to.0, to.1, Mode::Standard)?;
+        let status = self.recv(incoming, from.0, from.1);
+        self.process().wait(send).into_result().and(status)
+    }
+
+    /// `outgoing` is `None` to send the present contents of `incoming`.
+    pub fn isendrecv(
+        &self,
+        outgoing: Option<Buffer>,
+        to: (i32, i32),
+        incoming: Buffer,
+        from: (i32, i32),
+    ) -> Result<Request> {
+        let key = self.key(from.0, from.1)?;
+        let mut copy = if outgoing.is_none() { incoming.to_vec() } else { Vec::new() };
+        // SAFETY: the task below keeps the copy until the send is over.
+        let outgoing = outgoing.unwrap_or_else(|| unsafe { Buffer::from_raw(copy.as_mut_ptr(), copy.len()) });
+        let send = self.isend(&outgoing, to.0, to.1, Mode::Standard)?;
+        let (receive, process) = (self.start_receive(key, incoming), self.process().clone());
+        Ok(self.process().spawn(self.lane(), self.owner(), Runner::Helper, async move {
+            let sent = process.completion(send).await.into_result();
+            drop(copy);
+            sent.and(Ok(process.completion(receive?).await))
+        }))
+    }
+
+    /// With `block` false, gives up after one turn of progress.
+    pub fn probe(&self, source: i32, tag: i32, block: bool) -> Result<Option<Status>> {
+        let Some(key) = self.key(source, tag)? else { return Ok(Some(Status::FROM_NOBODY)) };
+        let found = self.look(block, || self.process().engine(self.lane()).probe(key));
+        Ok(found.map(|delivery| Status::received(delivery, usize::MAX)))
+    }
+
+    /// Like [`Self::probe`]. There is no message when the source is `PROC_NULL`.
+    pub fn matched_probe(&self, source: i32, tag: i32, block: bool) -> Result<Option<(Option<Message>, Status)>> {
+        let Some(key) = self.key(source, tag)? else { return Ok(Some((None, Status::FROM_NOBODY))) };
+        let found = self.look(block, || self.process().engine(self.lane()).set_aside(key, self.owner()));
+        Ok(found.map(|(message, delivery)| (Some(Message(message)), Status::received(delivery, usize::MAX))))
+    }
+
+    #[inline(always)]
+    fn start_send(&self, envelope: Envelope, buffer: &Buffer, mode: Mode) -> Result<Request> {
+        if mode == Mode::Buffered {
+            return self.send_buffered(envelope, buffer).map(|()| Request::DONE);
+        }
+        if mode == Mode::Standard && self.process().send_now(self.lane(), envelope, buffer) {
+            return Ok(Request::DONE);
+        }
+        self.send_slowly(envelope, buffer, mode == Mode::Synchronous)
+    }
+
+    #[inline(never)]
+    fn send_slowly(&self, envelope: Envelope, buffer: &Buffer, synchronous: bool) -> Result<Request> {
+        let mut engine = self.process().engine(self.lane());
+        engine.slots().check_room()?;
+        let send = engine.send(envelope, buffer, synchronous, self.owner());
+        drop(engine);
+        self.process().after_sending();
+        Ok(send)
+    }
+
+    #[inline(always)]
+    fn start_receive(&self, key: Option<Key>, buffer: Buffer) -> Result<Request> {
+        let process = self.process();
+        let Some(key) = key else { return Ok(process.finished(self.lane(), self.owner(), Status::FROM_NOBODY)) };
+        let large = buffer.len() > SELF_SUFFICIENT;
+        let mut engine = process.engine(self.lane());
+        engine.slots().check_room()?;
+        let receive = engine.receive(key, buffer.into(), self.owner());
+        drop(engine);
+        if large {
+            process.attend();
+        }
+        process.notify();
+        Ok(receive)
+    }
+
+    #[inline(never)]
+    fn receive_slowly(&self, key: Key, sink: Sink) -> Status {
+        let receive = self.process().engine(self.lane()).receive(key, sink, self.owner());
+        self.process().wait(receive)
+    }
+
+    #[inline]
+    fn look<T>(&self, block: bool, mut find: impl FnMut() -> Option<T>) -> Option<T> {
+        if block {
+            return Some(self.process().wait_until(self.lane(), find));
+        }
+        find().or_else(|| self.process().progress(self.lane()).then(find)?)
+    }
+
+    /// `None` for `PROC_NULL`.
+    #[inline(always)]
+    fn envelope(&self, dest: i32, tag: i32) -> Result<Option<Envelope>> {
+        if tag < 0 {
+            return Err(bad_tag(tag));
+        }
+        let (context, source) = (self.context().of(Traffic::PointToPoint), self.rank() as u32);
+        Ok(self.partner(dest)?.map(|peer| Envelope { key: Key { context, peer, tag }, source }))
+    }
+
+    /// `None` for `PROC_NULL`.
+    #[inline(always)]
+    fn key(&self, source: i32, tag: i32) -> Result<Option<Key>> {
+        if tag < 0 && tag != ANY_TAG {
+            return Err(bad_tag(tag));
+        }
+        let peer = if source == ANY_SOURCE { Some(ANY_PEER) } else { self.partner(source)? };
+        Ok(peer.map(|peer| Key { context: self.context().of(Traffic::PointToPoint), peer, tag }))
+    }
+
+    #[inline(always)]
+    fn partner(&self, rank: i32) -> Result<Option<Peer>> {
+        match rank {
+            _ if (rank as usize) < self.partners().size() => Ok(Some(self.partners().peer(rank as usize))),
+            PROC_NULL => Ok(None),
+            _ => Err(self.bad_rank(rank)),
+        }
+    }
+
+    #[cold]
+    fn bad_rank(&self, rank: i32) -> Error {
+        let (side, last) = (if self.is_inter() { "remote " } else { "" }, self.partners().size() - 1);
+        error!(Rank, "there is no rank {rank}: {} has {side}ranks 0 to {last}", self.describe())
+    }
+}
+
+impl Process {
+    /// Starts to receive a message from a matched probe.
+    pub fn receive_message(&self, Message(receive): Message, buffer: Buffer) -> Result<Request> {
+        let large = buffer.len() > SELF_SUFFICIENT;
+        self.engine(receive.lane()).receive_set_aside(receive, buffer.into())?;
+        if large {
+            self.attend();
+        }
+        Ok(receive)
+    }
+
+    /// Starts a send outside any communicator's point-to-point traffic.
+    pub fn send_on(&self, lane: usize, envelope: Envelope, buffer: &Buffer) -> Request {
+        if self.send_now(lane, envelope, buffer) {
+            return Request::DONE;
+        }
+        let send = self.engine(lane).send(envelope, buffer, false, 0);
+        self.after_sending();
+        send
+    }
+
+    /// Starts a receive outside any communicator's point-to-point traffic.
+    pub fn receive_on(&self, lane: usize, key: Key, sink: impl Into<Sink>) -> Request {
+        let receive = self.engine(lane).receive(key, sink.into(), 0);
+        self.notify();
+        receive
+    }
+
+    #[inline(always)]
+    pub(crate) fn send_now(&self, lane: usize, envelope: Envelope, buffer: &Buffer) -> bool {
+        let mut engine = self.engine(lane);
+        let sent = engine.send_now(envelope, buffer);
+        if !engine.links.is_host_only() {
+            drop(engine);
+            self.after_sending();
+        }
+        sent
+    }
+
+    /// What was sent may still need polls to leave, or be meant for another thread of this process.
+    #[inline(never)]
+    fn after_sending(&self) {
+        self.attend();
+        self.notify();
+    }
+}
+
+impl Message {
+    pub fn to_bits(self) -> u32 {
+        self.0.to_bits()
+    }
+
+    pub fn from_bits(bits: u32) -> Self {
+        Self(Request::from_bits(bits))
+    }
+}
+
+#[cold]
+fn bad_tag(tag: i32) -> Error {
+    error!(Tag, "the tag is {tag}; tags run from 0 to {TAG_UB}")
+}

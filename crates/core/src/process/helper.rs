@@ -1,0 +1,138 @@
+//! The thread that drives the engines while the user computes.
+//!
+//! It starts when an operation first outlives its call, and then looks in now and again. It enters only when the user
+//! has not polled since its last look, and leaves as soon as the user is back.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, OnceLock, Weak};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use rustix::thread::{MembarrierCommand, membarrier};
+
+use super::wait::Lull;
+use super::{Process, Runner};
+
+/// The time between looks, which doubles while they find the user at work.
+const INTERVAL: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(16);
+/// How long the helper polls for the next frame of a transfer before it sleeps.
+const SPIN_TIME: Duration = Duration::from_micros(50);
+
+#[derive(Default)]
+pub struct Helper {
+    /// Whether the helper will look in without being called.
+    on_duty: AtomicBool,
+    visited: AtomicBool,
+    /// Held while the helper is inside the engines.
+    turn: Mutex<()>,
+    /// `None` if there can be no helper.
+    thread: OnceLock<Option<Thread>>,
+}
+
+impl Helper {
+    #[inline(always)]
+    pub fn note_visit(&self) {
+        if !self.visited.load(Relaxed) {
+            self.visited.store(true, Relaxed);
+        }
+    }
+
+    pub fn turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().unwrap()
+    }
+
+    pub fn dismiss(&self) {
+        self.thread.get_or_init(|| None);
+    }
+}
+
+impl Process {
+    /// Makes sure that an operation advances even if the user stays out of MPI. Call it after releasing the engine.
+    #[inline(always)]
+    pub(crate) fn attend(&self) {
+        if !self.helper.on_duty.load(Relaxed) {
+            self.call_helper();
+        }
+    }
+
+    #[cold]
+    fn call_helper(&self) {
+        self.helper.on_duty.store(true, Relaxed);
+        let thread = self.helper.thread.get_or_init(|| {
+            // Registering is instant while the process has one thread, and takes milliseconds afterwards.
+            if membarrier(MembarrierCommand::RegisterPrivateExpedited).is_err() {
+                self.allow_threads();
+            }
+            let process = self.this.clone();
+            spawn_quietly("ferry-progress", move || serve(&process)).ok()
+        });
+        thread.iter().for_each(Thread::unpark);
+    }
+
+    /// Drives the engines until the user is back or nothing is left to do.
+    fn stand_in(&self) {
+        let _turn = self.helper.turn();
+        if !self.is_threaded() {
+            self.first_lane.share(|| membarrier(MembarrierCommand::PrivateExpedited).expect("it is registered"));
+        }
+        let (mut lull, mut last_moved) = (Lull::default(), Instant::now());
+        while !self.helper.visited.load(Relaxed) {
+            if self.poll_all(Runner::Helper) {
+                self.host.bell().ring();
+                (lull, last_moved) = (Lull::default(), Instant::now());
+            } else if last_moved.elapsed() < SPIN_TIME {
+                std::hint::spin_loop();
+            } else if self.go_off_duty() {
+                break;
+            } else {
+                self.doze(&mut lull, Runner::Helper);
+            }
+        }
+        if !self.is_threaded() {
+            // SAFETY: we leave the engine to the user's thread.
+            unsafe { self.first_lane.make_private() };
+        }
+    }
+
+    /// The flag falls first: an operation that starts later than our look at its engine then calls us back.
+    fn go_off_duty(&self) -> bool {
+        self.helper.on_duty.store(false, Relaxed);
+        let needed = self.lanes().any(|lane| self.engine(lane).is_needed());
+        if needed {
+            self.helper.on_duty.store(true, Relaxed);
+        }
+        !needed
+    }
+}
+
+/// Starts a thread that takes none of the user's signals.
+pub(super) fn spawn_quietly(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Thread> {
+    // SAFETY: the sets are initialised by the calls that fill them, and the mask is put back.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let spawned = thread::Builder::new().name(name.into()).spawn(work);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        Ok(spawned?.thread().clone())
+    }
+}
+
+fn serve(process: &Weak<Process>) {
+    let mut interval = *INTERVAL.start();
+    loop {
+        thread::sleep(interval);
+        let Some(process) = process.upgrade() else { return };
+        if process.helper.visited.swap(false, Relaxed) {
+            interval = (2 * interval).min(*INTERVAL.end());
+            continue;
+        }
+        process.stand_in();
+        interval = *INTERVAL.start();
+        if !process.helper.on_duty.load(Relaxed) {
+            drop(process);
+            thread::park();
+        }
+    }
+}

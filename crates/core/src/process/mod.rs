@@ -1,0 +1,154 @@
+//! One rank's instance of MPI: its engines, and the threads that drive them.
+
+mod helper;
+mod host;
+mod lock;
+mod task;
+mod wait;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use ferry_boot::Job;
+use ferry_params::Params;
+use ferry_transport::shm::LANES;
+use ferry_transport::{Network, Peer};
+
+use self::helper::Helper;
+use self::host::Host;
+pub use self::host::SharedRegion;
+use self::lock::{Guard, Lock};
+pub use self::task::Runner;
+pub(crate) use self::task::Task;
+use self::wait::Waiting;
+use crate::engine::{Engine, Links};
+use crate::p2p::SendBuffer;
+use crate::{Comm, Result, network};
+
+/// Below `MPI_THREAD_MULTIPLE`, only one thread at a time may call into a process and the objects made from it.
+pub struct Process {
+    first_lane: Lock<Engine>,
+    /// Opened by the first communicator that uses each.
+    other_lanes: [OnceLock<Box<Lock<Engine>>>; LANES - 1],
+    threaded: AtomicBool,
+    waiting: Waiting,
+    helper: Helper,
+    host: Host,
+    job: Arc<Job>,
+    params: Params,
+    send_buffer: SendBuffer,
+    /// The world and this rank alone. They refer back to the process, so `finalize` lets go of them.
+    predefined: Mutex<Option<[Arc<Comm>; 2]>>,
+    this: Weak<Self>,
+}
+
+impl Process {
+    pub fn start(job: Job, params: Params, threaded: bool) -> Result<Arc<Self>> {
+        let job = Arc::new(job);
+        let host = Host::join(&job, &params, threaded)?;
+        let network = network::open(&job, &params)?;
+        Ok(Self::assemble(job, params, threaded, host, network))
+    }
+
+    /// A process that reaches every other through `network`, and never starts a thread.
+    pub fn over(network: Box<dyn Network>, job: Job, params: Params) -> Arc<Self> {
+        let process = Self::assemble(Arc::new(job), params, false, Host::default(), Some(network));
+        process.helper.dismiss();
+        process
+    }
+
+    pub fn job(&self) -> &Arc<Job> {
+        &self.job
+    }
+
+    pub fn params(&self) -> &Params {
+        &self.params
+    }
+
+    pub fn send_buffer(&self) -> &SendBuffer {
+        &self.send_buffer
+    }
+
+    pub fn me(&self) -> Peer {
+        Peer(self.job.rank())
+    }
+
+    pub fn world(&self) -> Arc<Comm> {
+        self.predefined(0)
+    }
+
+    /// `MPI_COMM_SELF`.
+    pub fn alone(&self) -> Arc<Comm> {
+        self.predefined(1)
+    }
+
+    /// Raises the level to `MPI_THREAD_MULTIPLE`.
+    pub fn allow_threads(&self) {
+        let _helper_stays_out = self.helper.turn();
+        if !self.threaded.swap(true, Ordering::Relaxed) {
+            self.first_lane.share(|| ());
+        }
+    }
+
+    /// Sees all that was sent on its way, and lets the process exit.
+    pub fn finalize(&self) -> Result<()> {
+        self.wait_until(0, || self.lanes().all(|lane| self.engine(lane).is_drained()).then_some(()));
+        self.predefined.lock().unwrap().take();
+        self.engine(0).links.close();
+        self.job.finalized();
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_threaded(&self) -> bool {
+        self.threaded.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn engine(&self, lane: usize) -> Guard<'_, Engine> {
+        if lane == 0 { &self.first_lane } else { self.other_lane(lane) }.lock()
+    }
+
+    /// The lanes in use.
+    pub(crate) fn lanes(&self) -> impl Iterator<Item = usize> {
+        (0..LANES).filter(|&lane| lane == 0 || self.other_lanes[lane - 1].get().is_some())
+    }
+
+    #[inline(never)]
+    fn other_lane(&self, lane: usize) -> &Lock<Engine> {
+        self.other_lanes[lane - 1].get_or_init(|| {
+            let engine = Engine::new(lane, Links::new(self.me(), self.host.open_lane(lane), None), &self.params);
+            // SAFETY: the lock is never private.
+            Box::new(unsafe { Lock::new(engine, true) })
+        })
+    }
+
+    fn assemble(
+        job: Arc<Job>,
+        params: Params,
+        threaded: bool,
+        host: Host,
+        network: Option<Box<dyn Network>>,
+    ) -> Arc<Self> {
+        let engine = Engine::new(0, Links::new(Peer(job.rank()), host.open_lane(0), network), &params);
+        Arc::new_cyclic(|this| Self {
+            // SAFETY: the thread level is the user's promise, and the helper shares the lock before it enters.
+            first_lane: unsafe { Lock::new(engine, threaded) },
+            other_lanes: Default::default(),
+            threaded: threaded.into(),
+            waiting: Waiting::new(job.is_crowded()),
+            helper: Helper::default(),
+            host,
+            job,
+            params,
+            send_buffer: SendBuffer::default(),
+            predefined: Mutex::default(),
+            this: this.clone(),
+        })
+    }
+
+    fn predefined(&self, index: usize) -> Arc<Comm> {
+        let this = || self.this.upgrade().expect("a process lives in an Arc");
+        self.predefined.lock().unwrap().get_or_insert_with(|| Comm::predefined(&this()))[index].clone()
+    }
+}

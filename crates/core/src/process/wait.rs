@@ -1,0 +1,207 @@
+//! The one wait loop: poll, spin for about the cost of a wake-up, yield, and then sleep.
+
+use std::os::fd::BorrowedFd;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use ferry_transport::shm::Listening;
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::{Process, Runner};
+
+/// Looks at a channel, or polls, before a wait first reads the clock.
+const SPINS: u32 = 64;
+const SPIN_TIME: Duration = Duration::from_micros(20);
+const YIELD_TIME: Duration = Duration::from_millis(1);
+/// A yield that takes longer than this has let another thread run.
+const CONTEXT_SWITCH: Duration = Duration::from_nanos(1500);
+/// One that takes longer than this has lost a whole time slice to a thread that does not yield back.
+const TIME_SLICE: Duration = Duration::from_millis(1);
+/// Long waits that go straight to sleep after that.
+const YIELDS_SKIPPED: u32 = 64;
+/// The first sleep is short for the reason given at `Shm::before_sleep`.
+const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(250)];
+
+/// What this process has learnt about who else wants its processor.
+pub struct Waiting {
+    crowded: bool,
+    /// 0 while other threads are ready to run here.
+    spins: AtomicU32,
+    yields_to_skip: AtomicU32,
+    network_watcher: OnceLock<Thread>,
+}
+
+/// How long one wait has gone without anything moving.
+#[derive(Default)]
+pub(super) struct Lull {
+    polls: u32,
+    since: Option<Instant>,
+    listening: Option<Listening>,
+    naps: usize,
+}
+
+impl Waiting {
+    pub fn new(crowded: bool) -> Self {
+        let spins = if crowded { 0 } else { SPINS };
+        Self { crowded, spins: spins.into(), yields_to_skip: 0.into(), network_watcher: OnceLock::new() }
+    }
+
+    fn yield_processor(&self, now: Instant) {
+        thread::yield_now();
+        let away = now.elapsed();
+        if away > TIME_SLICE {
+            self.yields_to_skip.store(YIELDS_SKIPPED, Relaxed);
+        }
+        let contested = self.crowded || (CONTEXT_SWITCH..TIME_SLICE).contains(&away);
+        self.spins.store(if contested { 0 } else { SPINS }, Relaxed);
+    }
+}
+
+impl Process {
+    /// Drives the engines, that of `lane` most of all, until `ready` gives a value.
+    #[inline(always)]
+    pub fn wait_until<T>(&self, lane: usize, mut ready: impl FnMut() -> Option<T>) -> T {
+        let mut lull = Lull::default();
+        loop {
+            if let Some(value) = ready() {
+                return value;
+            }
+            self.await_news(lane, &mut lull);
+        }
+    }
+
+    /// One turn of progress, for a call that does not block. Says whether anything moved.
+    pub fn progress(&self, lane: usize) -> bool {
+        if self.poll_lane(lane, Runner::User) {
+            return true;
+        }
+        // A loop of such calls is a wait too, and must not starve other lanes or other ranks.
+        let idle_polls = self.engine(lane).idle_polls;
+        let period = if self.spins() == 0 { 4 } else { 1024 };
+        if idle_polls.is_multiple_of(period) && self.waiting.yields_to_skip.load(Relaxed) == 0 {
+            self.waiting.yield_processor(Instant::now());
+        }
+        self.is_threaded() && idle_polls.is_multiple_of(4) && self.poll_all(Runner::User)
+    }
+
+    /// How often it is worth looking for a message before doing anything slower.
+    #[inline(always)]
+    pub(crate) fn spins(&self) -> u32 {
+        self.waiting.spins.load(Relaxed)
+    }
+
+    /// Wakes this process's other threads, after something that one of them may be waiting for.
+    #[inline(always)]
+    pub(crate) fn notify(&self) {
+        if self.is_threaded() {
+            self.host.bell().ring_unfenced();
+        }
+    }
+
+    pub(super) fn poll_all(&self, runner: Runner) -> bool {
+        self.lanes().fold(false, |moved, lane| moved | self.poll_lane(lane, runner))
+    }
+
+    /// Goes to sleep in two calls, so that the caller looks for news once more between them.
+    pub(super) fn doze(&self, lull: &mut Lull, runner: Runner) {
+        let bell = self.host.bell();
+        if let Some(listening) = lull.listening.take() {
+            bell.sleep(listening, NAPS[lull.naps.min(1)]);
+            lull.naps += 1;
+            return;
+        }
+        for lane in self.lanes() {
+            match self.engine(lane).links.before_sleep() {
+                Ok(None) => {}
+                Ok(Some(network)) => {
+                    lull.listening = Some(bell.listen());
+                    self.watch(network);
+                }
+                Err(()) => return,
+            }
+        }
+        lull.listening.get_or_insert_with(|| bell.listen());
+        if self.poll_all(runner) {
+            *lull = Lull::default();
+        }
+    }
+
+    #[inline(always)]
+    fn poll_lane(&self, lane: usize, runner: Runner) -> bool {
+        let mut engine = self.engine(lane);
+        let mut moved = engine.poll();
+        if runner == Runner::User {
+            self.helper.note_visit();
+        }
+        if let Some((peer, why)) = &engine.inbox.lost {
+            self.abandon_job(peer.0, why);
+        }
+        let woken = engine.slots().woken.len();
+        drop(engine);
+        if woken > 0 {
+            moved |= self.run_woken(lane, woken, runner);
+        }
+        if moved {
+            self.notify();
+        }
+        moved
+    }
+
+    /// Returns when something has moved, or it is time to look at the condition again anyway.
+    #[inline(never)]
+    fn await_news(&self, lane: usize, lull: &mut Lull) {
+        if self.poll_lane(lane, Runner::User) {
+            *lull = Lull::default();
+        } else if lull.polls < self.spins() {
+            lull.polls += 1;
+            std::hint::spin_loop();
+        } else {
+            self.linger(lane, lull);
+        }
+    }
+
+    #[inline(never)]
+    fn linger(&self, lane: usize, lull: &mut Lull) {
+        let now = Instant::now();
+        let waited = now - *lull.since.get_or_insert(now);
+        let spinning = waited < SPIN_TIME && self.spins() > 0;
+        if (self.is_threaded() && self.poll_all(Runner::User)) || (!spinning && self.engine(lane).lose_patience()) {
+            *lull = Lull::default();
+            self.notify();
+        } else if spinning {
+            lull.polls = SPINS * 3 / 4;
+        } else if waited > YIELD_TIME || lull.naps > 0 || lull.listening.is_some() {
+            self.doze(lull, Runner::User);
+        } else if let Some(left) = self.waiting.yields_to_skip.load(Relaxed).checked_sub(1) {
+            self.waiting.yields_to_skip.store(left, Relaxed);
+            self.doze(lull, Runner::User);
+        } else {
+            self.waiting.yield_processor(now);
+        }
+    }
+
+    /// Has a thread ring the bell once the network has news, since no system call waits for a futex and a socket.
+    fn watch(&self, network: BorrowedFd) {
+        let watcher = self.waiting.network_watcher.get_or_init(|| {
+            let (network, process) = (network.try_clone_to_owned().expect("a spare descriptor"), self.this.clone());
+            super::helper::spawn_quietly("ferry-network", move || {
+                loop {
+                    thread::park();
+                    let _ = poll(&mut [PollFd::new(&network, PollFlags::IN)], None);
+                    let Some(process) = process.upgrade() else { return };
+                    process.host.bell().ring();
+                }
+            })
+            .expect("a thread to watch the network")
+        });
+        watcher.unpark();
+    }
+
+    #[cold]
+    fn abandon_job(&self, lost: u32, why: &str) -> ! {
+        let (me, host) = (self.job.rank(), self.job.host_name());
+        self.job.abort(1, &format!("ferry: rank {me} on {host} has lost rank {lost}\n  {why}"))
+    }
+}

@@ -1,0 +1,246 @@
+//! Testing, waiting for, cancelling and freeing requests of every kind.
+
+use std::sync::Arc;
+
+use crate::engine::{Role, Slot, Slots, State, no_such_request};
+use crate::{Process, Request, Result, Status, ensure, error};
+
+/// The user's side of a generalized request.
+pub trait Generalized: Send + Sync {
+    fn query(&self) -> Status;
+    fn free(&self) -> Result<()>;
+    fn cancel(&self, complete: bool) -> Result<()>;
+}
+
+/// Starts one round of a persistent operation.
+pub type Starter = Box<dyn FnMut() -> Result<Request> + Send>;
+
+pub(crate) struct Persistent {
+    /// Taken while it runs.
+    start: Option<Starter>,
+    /// The round under way: an ordinary request of the same lane.
+    round: Option<Request>,
+}
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Progress {
+    /// A persistent request that has not been started.
+    Inactive,
+    Pending,
+    Complete,
+}
+
+impl Process {
+    /// Looks at a request without driving anything.
+    #[inline(always)]
+    pub fn progress_of(&self, request: Request) -> Result<Progress> {
+        if request == Request::DONE {
+            return Ok(Progress::Complete);
+        }
+        Ok(match active_round(self.engine(request.lane()).slots(), request)? {
+            None => Progress::Inactive,
+            Some((_, slot)) if slot.state == State::Complete => Progress::Complete,
+            Some(_) => Progress::Pending,
+        })
+    }
+
+    /// Drives the request's engine once, unless there is no need. Says whether the request is other than pending.
+    pub fn test(&self, request: Request) -> Result<bool> {
+        if self.progress_of(request)? == Progress::Pending {
+            self.progress(request.lane());
+        }
+        Ok(self.progress_of(request)? != Progress::Pending)
+    }
+
+    /// Returns once the request is other than pending.
+    #[inline(always)]
+    pub fn block_for(&self, request: Request) -> Result<()> {
+        self.wait_until(request.lane(), || match self.progress_of(request) {
+            Ok(Progress::Pending) => None,
+            settled => Some(settled.map(drop)),
+        })
+    }
+
+    /// Waits for a request that is not persistent, and frees it.
+    #[inline]
+    pub fn wait(&self, request: Request) -> Status {
+        self.block_for(request).map_or_else(Status::failed, |()| self.collect(request).0)
+    }
+
+    /// Ends a request that is not pending. Returns its status, and the request itself if it is persistent.
+    #[inline(always)]
+    pub fn collect(&self, request: Request) -> (Status, Option<Request>) {
+        if request == Request::DONE {
+            return (Status::EMPTY, None);
+        }
+        let mut engine = self.engine(request.lane());
+        let slots = engine.slots();
+        let Some(slot) = slots.find(request) else { return (Status::failed(no_such_request(request)), None) };
+        if matches!(slot.role, Role::Receive) {
+            let status = Status::received(slot.delivery(), slot.sink.buffer.len());
+            std::mem::forget(slots.release(request));
+            return (status, None);
+        }
+        drop(engine);
+        self.collect_other(request)
+    }
+
+    /// The status of a request that is not pending, which stays as it is.
+    pub fn status_of(&self, request: Request) -> Status {
+        let mut engine = self.engine(request.lane());
+        let Ok(Some((_, slot))) = active_round(engine.slots(), request) else { return Status::EMPTY };
+        match &slot.role {
+            Role::Receive => Status::received(slot.delivery(), slot.sink.buffer.len()),
+            Role::Finished(status) => Status::clone(status),
+            Role::Generalized(user) => {
+                let user = user.clone();
+                drop(engine);
+                user.query()
+            }
+            _ => Status::EMPTY,
+        }
+    }
+
+    /// What was given to [`Comm::set_owner`](crate::Comm::set_owner), or 0.
+    pub fn owner_of(&self, request: Request) -> u32 {
+        self.engine(request.lane()).slots().find(request).map_or(0, |slot| slot.owner)
+    }
+
+    /// The lane to drive for a request.
+    #[inline]
+    pub fn lane_of(&self, request: Request) -> usize {
+        request.lane()
+    }
+
+    /// A request that has already ended this way.
+    pub fn finished(&self, lane: usize, owner: u32, status: Status) -> Request {
+        let mut engine = self.engine(lane);
+        let (request, _) = engine.slots().allocate(owner);
+        engine.slots().finish(request, status);
+        request
+    }
+
+    /// An inactive persistent request. `start` must return requests of the same lane.
+    pub fn persistent(&self, lane: usize, owner: u32, start: Starter) -> Result<Request> {
+        self.new_request(lane, owner, Role::Persistent(Persistent { start: Some(start), round: None }))
+    }
+
+    pub fn start_request(&self, request: Request) -> Result<()> {
+        let idle = |it: &mut Persistent| it.start.take_if(|_| it.round.is_none());
+        let mut start =
+            self.with_persistent(request, idle)?.ok_or_else(|| error!(Request, "the request is already active"))?;
+        let round = start();
+        self.with_persistent(request, |it| {
+            *it = Persistent { start: Some(start), round: round.as_ref().ok().copied() }
+        })?;
+        round.map(drop)
+    }
+
+    pub fn start_generalized(&self, user: Arc<dyn Generalized>) -> Result<Request> {
+        self.new_request(0, 0, Role::Generalized(user))
+    }
+
+    pub fn complete_generalized(&self, request: Request) -> Result<()> {
+        let mut engine = self.engine(request.lane());
+        let slot = engine.slots().find(request).ok_or_else(|| no_such_request(request))?;
+        let Role::Generalized(user) = &slot.role else { return Err(error!(Request, "the request is not generalized")) };
+        ensure!(slot.state != State::Complete, Request, "the request is already complete");
+        let abandoned = (slot.state == State::Abandoned).then(|| user.clone());
+        engine.slots().complete(request);
+        drop(engine);
+        self.notify();
+        abandoned.map_or(Ok(()), |user| user.free())
+    }
+
+    pub fn cancel(&self, request: Request) -> Result<()> {
+        if request == Request::DONE {
+            return Ok(());
+        }
+        let mut engine = self.engine(request.lane());
+        let Some((round, slot)) = active_round(engine.slots(), request)? else { return Ok(()) };
+        let complete = slot.state == State::Complete;
+        match &slot.role {
+            Role::Generalized(user) => {
+                let user = user.clone();
+                drop(engine);
+                return user.cancel(complete);
+            }
+            Role::Receive | Role::Send { .. } if !complete => engine.cancel(round),
+            _ => {}
+        }
+        drop(engine);
+        self.notify();
+        Ok(())
+    }
+
+    /// Lets the operation finish unobserved.
+    pub fn free_request(&self, request: Request) -> Result<()> {
+        if request == Request::DONE {
+            return Ok(());
+        }
+        let mut engine = self.engine(request.lane());
+        let slot = engine.slots().find(request).filter(|slot| slot.state != State::Abandoned);
+        let slot = slot.ok_or_else(|| no_such_request(request))?;
+        if slot.state == State::Pending && !matches!(slot.role, Role::Persistent(_)) {
+            slot.state = State::Abandoned;
+            return Ok(());
+        }
+        let role = engine.slots().release(request);
+        drop(engine);
+        match role {
+            Role::Generalized(user) => user.free(),
+            Role::Persistent(Persistent { round: Some(round), .. }) => self.free_request(round),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline(never)]
+    fn collect_other(&self, request: Request) -> (Status, Option<Request>) {
+        let mut engine = self.engine(request.lane());
+        if let Role::Persistent(persistent) = &mut engine.slots()[request].role {
+            let round = persistent.round.take();
+            drop(engine);
+            return (round.map_or(Status::EMPTY, |round| self.collect(round).0), Some(request));
+        }
+        let role = engine.slots().release(request);
+        drop(engine);
+        let status = match role {
+            Role::Finished(status) => *status,
+            Role::Generalized(user) => {
+                let status = user.query();
+                Status { error: user.free().err().or(status.error), ..status }
+            }
+            _ => Status::EMPTY,
+        };
+        (status, None)
+    }
+
+    fn new_request(&self, lane: usize, owner: u32, role: Role) -> Result<Request> {
+        let mut engine = self.engine(lane);
+        engine.slots().check_room()?;
+        let (request, slot) = engine.slots().allocate(owner);
+        slot.role = role;
+        Ok(request)
+    }
+
+    #[inline]
+    fn with_persistent<T>(&self, request: Request, change: impl FnOnce(&mut Persistent) -> T) -> Result<T> {
+        match self.engine(request.lane()).slots().find(request).map(|slot| &mut slot.role) {
+            Some(Role::Persistent(persistent)) => Ok(change(persistent)),
+            _ => Err(error!(Request, "{:#x} is not a persistent request", request.to_bits())),
+        }
+    }
+}
+
+/// The request itself, or the round of a persistent one.
+#[inline(always)]
+fn active_round(slots: &mut Slots, request: Request) -> Result<Option<(Request, &Slot)>> {
+    let slot =
+        slots.find(request).filter(|slot| slot.state != State::Abandoned).ok_or_else(|| no_such_request(request))?;
+    let round = match slot.role {
+        Role::Persistent(Persistent { round: None, .. }) => return Ok(None),
+        Role::Persistent(Persistent { round: Some(round), .. }) => round,
+        _ => request,
+    };
+    Ok(Some((round, &slots[round])))
+}
