@@ -7,12 +7,13 @@ use std::process::Command;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result};
-use ferry_api::generate::{exports, header};
+use ferry_api::generate::fortran::Choice;
+use ferry_api::generate::{exports, fortran, header};
 use ferry_api::{Abi, Api};
 
 use crate::{cargo, run, workspace};
 
-const COMMANDS: &[&str] = &["mpirun", "mpiexec", "mpicc", "mpicxx", "mpic++", "ompi_info"];
+const COMMANDS: &[&str] = &["mpirun", "mpiexec", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77", "ompi_info"];
 
 struct Library {
     abi: Abi,
@@ -29,12 +30,12 @@ const LIBRARIES: [Library; 3] = [
         soname: "libmpi_abi.so.1",
         aliases: &["libmpi_abi.so", "libmpi_abi.so.0"],
     },
-    Library { abi: Abi::OpenMpi, directory: "lib/ferry/openmpi", soname: "libmpi.so.40", aliases: &["libmpi.so"] },
+    Library { abi: Abi::OpenMpi, directory: "lib/ferry/openmpi", soname: "libmpi.so.40", aliases: &["libmpi.so", "libmpi_cxx.so.40", "libmpi_mpifh.so.40", "libmpi_usempi_ignore_tkr.so.40", "libmpi_usempif08.so.40"] },
     Library {
         abi: Abi::Mpich,
         directory: "lib/ferry/mpich",
         soname: "libmpi.so.12",
-        aliases: &["libmpi.so", "libmpich.so.12", "libmpich.so"],
+        aliases: &["libmpi.so", "libmpich.so.12", "libmpich.so", "libmpifort.so.12", "libmpichfort.so.12", "libmpicxx.so.12", "libmpichcxx.so.12"],
     },
 ];
 
@@ -51,6 +52,10 @@ pub fn install(prefix: &Path, quick: bool) -> Result<()> {
 
     write(&header::mpi_h(&api), &prefix.join("include/mpi.h"))?;
     write(header::MPI_EXT_H, &prefix.join("include/mpi-ext.h"))?;
+    write(&fortran::mpif_h(&api), &prefix.join("include/mpif.h"))?;
+    for (choice, file) in [(Choice::Descriptors, "mpi_gfortran.f90"), (Choice::Addresses, "mpi.f90")] {
+        write(&fortran::modules(&api, choice), &prefix.join("share/ferry").join(file))?;
+    }
 
     copy(&built.join("ferry"), &prefix.join("bin/ferry"))?;
     COMMANDS.iter().try_for_each(|command| alias_of("ferry", &prefix.join("bin").join(command)))

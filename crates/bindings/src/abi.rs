@@ -19,15 +19,9 @@ pub enum Abi {
 
 /// How a procedure was reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Binding {
-    C {
-        large: bool,
-    },
-    Fortran {
-        large: bool,
-        /// Choice buffers come as array descriptors, not addresses.
-        descriptors: bool,
-    },
+pub struct Binding {
+    fortran: bool,
+    large: bool,
 }
 
 /// The conventions of whoever called.
@@ -37,7 +31,6 @@ pub struct Caller {
     pub fortran: bool,
     /// The `_c` form was called.
     pub large: bool,
-    pub descriptors: bool,
 }
 
 /// A predefined handle. Its `id`, by which the handle table knows it, is its value in the standard ABI.
@@ -104,18 +97,26 @@ impl Predefined {
     }
 }
 
-impl Caller {
-    pub const fn c(abi: Abi) -> Self {
-        Self { abi, fortran: false, large: false, descriptors: false }
+impl Binding {
+    #[inline(always)]
+    pub const fn c(large: bool) -> Self {
+        Self { fortran: false, large }
     }
 
     #[inline(always)]
-    pub fn new(binding: Binding) -> Self {
-        let plain = Self::c(Abi::linked());
-        match binding {
-            Binding::C { large } => Self { large, ..plain },
-            Binding::Fortran { large, descriptors } => Self { fortran: true, large, descriptors, ..plain },
-        }
+    pub const fn fortran(large: bool) -> Self {
+        Self { fortran: true, large }
+    }
+}
+
+impl Caller {
+    pub const fn c(abi: Abi) -> Self {
+        Self { abi, fortran: false, large: false }
+    }
+
+    #[inline(always)]
+    pub fn new(Binding { fortran, large }: Binding) -> Self {
+        Self { abi: Abi::linked(), fortran, large }
     }
 
     /// Whether a handle is as wide as a pointer, and not an `int`.

@@ -41,10 +41,12 @@ pub struct Param {
     pub name: u16,
     pub width: Width,
     pub rule: Rule,
-    /// Whether C passes it by value, if it is a number or a handle.
+    /// Whether it is a single input, which C passes by value if it is a number or a handle.
     pub by_value: bool,
     /// Whether it is a single result, which has no value before the call.
     pub result: bool,
+    /// Whether Fortran lets it have any type.
+    pub choice: bool,
     /// The positions of an array's length; a buffer's count and datatype; a text's capacity and length.
     pub links: [u8; 2],
     /// Where Fortran passes a text's length.
@@ -145,6 +147,12 @@ pub unsafe fn enter_inline(
 }
 
 impl Call {
+    /// # Safety
+    /// As for [`enter`].
+    pub unsafe fn new(words: *const Word, params: &'static [Param], caller: Caller) -> Self {
+        Self { words, params, caller }
+    }
+
     #[inline(never)]
     pub fn get<T: FromArg>(&self, index: u8) -> Result<T> {
         self.get_inline(index)
@@ -193,6 +201,10 @@ impl Call {
 }
 
 impl Arg {
+    pub fn position(self) -> usize {
+        self.index.into()
+    }
+
     #[inline(always)]
     pub fn param(self) -> Param {
         self.call.params[usize::from(self.index)]

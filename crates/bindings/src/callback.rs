@@ -126,7 +126,8 @@ impl Callback {
 /// Nothing for a null pointer, and for the functions that stand for one, such as Fortran's `MPI_CONVERSION_FN_NULL`.
 impl FromArg for Option<Callback> {
     fn from_arg(arg: Arg) -> Result<Self> {
-        Ok((arg.word() != 0).then(|| Callback { address: arg.word(), caller: arg.caller() }))
+        let is_null = [0, crate::fortran::ferry_no_conversion_f as *const () as Word].contains(&arg.word());
+        Ok((!is_null).then(|| Callback { address: arg.word(), caller: arg.caller() }))
     }
 }
 

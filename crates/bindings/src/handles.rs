@@ -76,6 +76,14 @@ pub fn define<T: Stored>(id: u32, value: T) -> &'static Entry<T> {
     Entry::find(id).unwrap_or_else(|| fill(id, value))
 }
 
+/// Gives a handle another value, before its first use.
+pub fn replace<T: Stored>(id: u32, value: T) {
+    if Entry::<T>::find(id).is_some() {
+        // SAFETY: `fill` boxed an `Entry<T>`, and nothing refers to it yet.
+        unsafe { (*slot(id).object.load(Ordering::Relaxed).cast::<Entry<T>>()).value = value };
+    }
+}
+
 /// Ends a handle's life. References to its entry must not be used again.
 pub fn remove<T: Stored>(id: u32) -> Option<T> {
     let slot = slot(id);

@@ -10,7 +10,9 @@ pub mod call;
 pub mod callback;
 pub mod calls;
 pub mod convert;
+mod cxx;
 pub mod failure;
+pub mod fortran;
 pub mod handlers;
 pub mod handles;
 pub mod objects;
@@ -41,6 +43,8 @@ mod generated {
 
     use crate::abi::{Abi, Binding, Caller, Family, Kind};
     use crate::call::{Call, Errors, NONE, Param, Procedure, Rule, Width, Word, enter, enter_inline};
+    use crate::fortran::report;
+    use crate::fortran::sections::{self, Gaps};
     use crate::{Outcome, calls};
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));

@@ -5,6 +5,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
 use crate::call::Procedure;
+use crate::fortran::sections;
 
 /// A call in progress.
 #[must_use]
@@ -55,10 +56,12 @@ thread_local! {
 #[inline(never)]
 fn enter_closely(procedure: &'static Procedure) {
     CURRENT.set(Some(procedure));
+    sections::before_call(procedure);
 }
 
 #[cold]
 #[inline(never)]
 fn leave_closely() {
+    sections::after_call();
     CURRENT.set(None);
 }

@@ -121,6 +121,7 @@ fn start(threads: bool) -> Result<Arc<Process>> {
         let call = watch::current().unwrap_or("the background");
         abort(1, &format!("a bug in Ferry, in {call}\n  {}", panic.to_string().replace('\n', " ")))
     }));
+    crate::convert::sentinels::publish();
     let params = Params::load().map_err(|cause| error!(Other, "{cause}"))?;
     let job = Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?;
     Process::start(job, params, threads)

@@ -2,6 +2,7 @@
 
 mod info;
 mod launch;
+mod modules;
 mod mpirun;
 mod node;
 mod prefix;

@@ -3,12 +3,13 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail};
 
 use crate::VERSION;
+use crate::modules::{self, Modules};
 use crate::prefix::Prefix;
 
 pub struct Language {
@@ -39,6 +40,14 @@ const LANGUAGES: &[Language] = &[
         flags_key: "CXXFLAGS",
         libraries: &["mpi_abi"],
     },
+    Language {
+        name: "Fortran",
+        wrappers: &["mpifort", "mpif90", "mpif77"],
+        compiler: "gfortran",
+        compiler_key: "FC",
+        flags_key: "FCFLAGS",
+        libraries: &[modules::LIBRARY, "mpi_abi"],
+    },
 ];
 
 const STOPS_BEFORE_LINKING: &[&str] = &["-c", "-E", "-M", "-MM", "-S", "-fsyntax-only"];
@@ -65,8 +74,14 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
 
     let prefix = Prefix::of_this_program()?;
     let compiler = words(&compiler.or_else(|| setting(language.compiler_key)).unwrap_or(language.compiler.into()))?;
-    let compile = [vec![joined("-I", &prefix.include())], extra(&["CPPFLAGS", language.flags_key])?].concat();
-    let link = link_flags(language, &prefix)?;
+    let needs_modules = language.name == "Fortran" && !matches!(query.as_deref(), Some("showme:version" | "showme:command"));
+    let modules = needs_modules.then(|| Modules::for_compiler(&compiler, &prefix)).transpose()?;
+    let with_modules = |own: PathBuf| [own].into_iter().chain(modules.as_ref().map(|modules| modules.directory.clone()));
+    let (includes, libraries): (Vec<_>, Vec<_>) = (with_modules(prefix.include()).collect(), with_modules(prefix.lib()).collect());
+    let mut compile: Vec<_> = includes.iter().map(|directory| joined("-I", directory)).collect();
+    compile.extend(modules.iter().flat_map(|modules| modules.flags).map(Into::into));
+    compile.extend(extra(&["CPPFLAGS", language.flags_key])?);
+    let link = link_flags(language, &prefix, &libraries)?;
     let has_input = passed.iter().any(|argument| !argument.as_encoded_bytes().starts_with(b"-"));
     let stops_early = passed.iter().any(|argument| STOPS_BEFORE_LINKING.iter().any(|flag| argument == flag));
     let command = |links: bool| [&compiler[..], &compile, &passed, if links { &link } else { &[] }].concat();
@@ -83,8 +98,8 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
         Some("showme:compile" | "show-compile-info") => compile,
         Some("showme:link" | "show-link-info") => link,
         Some("showme:command") => compiler,
-        Some("showme:incdirs") => vec![prefix.include().into()],
-        Some("showme:libdirs") => vec![prefix.lib().into()],
+        Some("showme:incdirs") => includes.into_iter().map(Into::into).collect(),
+        Some("showme:libdirs") => libraries.into_iter().map(Into::into).collect(),
         Some("showme:libs") => language.libraries.iter().map(Into::into).collect(),
         Some("showme:version") => {
             println!("{name}: Ferry {VERSION} (Language: {})", language.name);
@@ -107,8 +122,9 @@ fn as_query(argument: &str) -> Option<String> {
 }
 
 /// The path is recorded as `DT_RUNPATH`, which leaves `LD_LIBRARY_PATH` free to choose another library.
-fn link_flags(language: &Language, prefix: &Prefix) -> Result<Vec<OsString>> {
-    let mut flags = vec![joined("-L", &prefix.lib()), joined("-Wl,-rpath,", &prefix.lib())];
+fn link_flags(language: &Language, prefix: &Prefix, directories: &[PathBuf]) -> Result<Vec<OsString>> {
+    let mut flags: Vec<_> = directories.iter().map(|directory| joined("-L", directory)).collect();
+    flags.push(joined("-Wl,-rpath,", &prefix.lib()));
     flags.push("-Wl,--enable-new-dtags".into());
     flags.extend(extra(&["LDFLAGS"])?);
     flags.extend(language.libraries.iter().map(|library| format!("-l{library}").into()));

@@ -25,6 +25,15 @@ pub enum Entry {
     },
     /// The plain C form for one ABI, with the body inline.
     Hot(Abi),
+    Fortran {
+        large: bool,
+    },
+    /// For `mpif.h` and `use mpi`, where they differ from `mpi_f08`: they are not told a detached buffer's address.
+    Legacy,
+    /// For `mpi_f08`, with array descriptors for the choice buffers.
+    Sections {
+        large: bool,
+    },
 }
 
 impl Entry {
@@ -33,8 +42,19 @@ impl Entry {
             Self::C { large: false } => "c",
             Self::C { large: true } => "c_large",
             Self::Hot(abi) => abi.name(),
+            Self::Fortran { large: false } => "f",
+            Self::Fortran { large: true } => "f_large",
+            Self::Legacy => "f_legacy",
+            Self::Sections { large: false } => "f_sections",
+            Self::Sections { large: true } => "f_sections_large",
         };
         format!("ferry_{}_{suffix}", procedure.name.to_lowercase())
+    }
+
+    /// The entry for `mpif.h` and `use mpi`.
+    pub fn legacy(procedure: &Procedure) -> Self {
+        let detaches = procedure.params.iter().any(|param| param.kind.name == "detached");
+        if detaches { Self::Legacy } else { Self::Fortran { large: procedure.is("always_large") } }
     }
 
     fn all(procedure: &Procedure) -> Vec<Self> {
@@ -44,6 +64,11 @@ impl Entry {
             _ => vec![Self::C { large: false }],
         };
         entries.extend(procedure.has_large_form().then_some(Self::C { large: true }));
+        for &large in procedure.sizes().iter().filter(|_| procedure.in_fortran()) {
+            entries.push(Self::Fortran { large });
+            entries.extend((procedure.in_f08() && procedure.takes_choice_buffer()).then_some(Self::Sections { large }));
+        }
+        entries.extend(Some(Self::legacy(procedure)).filter(|entry| matches!(entry, Self::Legacy)));
         entries
     }
 }
@@ -132,11 +157,12 @@ fn describe_param(api: &Api, procedure: &Procedure, param: &Param, names: &[&str
     let texts_before = procedure.params.iter().take_while(|other| other.name != param.name);
     let hidden = procedure.params.len() + texts_before.filter(|other| other.kind.is_text()).count();
     format!(
-        "Param {{ name: {}, width: Width::{width}, rule: Rule::{rule}, by_value: {}, result: {}, \
+        "Param {{ name: {}, width: Width::{width}, rule: Rule::{rule}, by_value: {}, result: {}, choice: {}, \
             links: [{}, {}], hidden: {hidden} }}",
         names.binary_search(&param.name).expect("all names are listed"),
         param.direction == Direction::In && param.length.is_none(),
         param.direction == Direction::Out && param.length.is_none(),
+        kind.fortran == "choice",
         link(0),
         link(1),
     )
@@ -188,32 +214,68 @@ fn body(procedure: &Procedure, glue: &Glue, inline: &str) -> String {
 }
 
 fn entry(procedure: &Procedure, entry: Entry) -> String {
-    let id = procedure.name.to_uppercase();
-    let large = matches!(entry, Entry::C { large: true });
-    let passed: Vec<_> = procedure.arguments(large).filter(|param| param.kind.name != "varargs").collect();
+    let (id, function) = (procedure.name.to_uppercase(), procedure.name.to_lowercase());
+    let passed: Vec<_> = match entry {
+        Entry::Hot(_) => procedure.arguments(false).collect(),
+        Entry::C { large } => procedure.arguments(large).filter(|param| param.kind.name != "varargs").collect(),
+        Entry::Legacy => procedure.fortran_arguments(false).collect(),
+        Entry::Fortran { large } | Entry::Sections { large } => procedure.fortran_arguments(large).collect(),
+    };
+    let in_fortran = !matches!(entry, Entry::C { .. } | Entry::Hot(_));
+    let has_ierror = in_fortran && procedure.has_ierror();
+    let texts = passed.iter().filter(|param| in_fortran && param.kind.is_text()).count();
+    let arguments = (0..passed.len()).map(|index| format!("a{index}"));
+    let hidden: Vec<_> = (0..texts).map(|index| format!("length{index}")).collect();
+    let arguments: Vec<_> = arguments.chain(has_ierror.then(|| "ierror".into())).chain(hidden.clone()).collect();
+
     let word = |param: &Param| match passed.iter().position(|passed| passed.name == param.name) {
         _ if param.direction == Direction::Returned => "&raw mut result as Word".into(),
+        _ if param.kind.name == "detached" && matches!(entry, Entry::Legacy) => "&mut 0_usize as *mut _ as Word".into(),
         Some(index) => format!("a{index}"),
         None => "0".into(),
     };
-    let words = list(&procedure.params, word);
+    let words = format!("[{}]", list(procedure.params.iter().map(word).chain(hidden), |word| word));
+    let inline = |caller| format!("enter_inline(&{id}, {id}_PARAMS, {caller}, {words}.as_ptr(), {function}_inline)");
     let call = match entry {
-        Entry::C { large } => format!("enter(&{id}, Binding::C {{ large: {large} }}, [{words}].as_ptr())"),
-        Entry::Hot(abi) => format!(
-            "enter_inline(&{id}, {id}_PARAMS, Caller::c(Abi::{abi:?}), [{words}].as_ptr(), {}_inline)",
-            procedure.name.to_lowercase()
-        ),
+        Entry::Hot(abi) => inline(format!("Caller::c(Abi::{abi:?})")),
+        Entry::Fortran { large: false } if procedure.is("hot") => inline("Caller::new(Binding::fortran(false))".into()),
+        Entry::C { large } => format!("enter(&{id}, Binding::c({large}), {words}.as_ptr())"),
+        Entry::Legacy => format!("enter(&{id}, Binding::fortran(false), {words}.as_ptr())"),
+        Entry::Fortran { large } => format!("enter(&{id}, Binding::fortran({large}), {words}.as_ptr())"),
+        Entry::Sections { large } => format!("sections::enter(&{id}, {large}, &mut {words}, {})", gaps(procedure)),
     };
-    let (result, statements) = match procedure.returned() {
-        None => ("i32", call),
+    let (result, mut statements) = match procedure.returned() {
         Some(param) => {
             let result = if param.kind.name == "seconds" { "f64" } else { "Word" };
             (result, format!("let mut result = {result}::default(); {call}; result"))
         }
+        None if has_ierror => ("()", format!("report({call}, ierror)")),
+        None => ("i32", call),
     };
-    let declared = list(0..passed.len(), |index| format!("a{index}: Word"));
+    if let (Entry::Sections { large }, true) = (entry, procedure.is("hot")) {
+        // Whole arrays, which are the usual case, go straight to the entry that takes addresses.
+        let choices = (0..passed.len()).filter(|index| passed[*index].kind.fortran == "choice");
+        let choices: Vec<_> = choices.map(|index| format!("let Some(a{index}) = sections::whole(a{index})")).collect();
+        let (plain, arguments) = (Entry::Fortran { large }.symbol(procedure), arguments.join(", "));
+        statements = format!("if {} {{ return {plain}({arguments}); }} {statements}", choices.join(" && "));
+    }
     format!(
-        "#[unsafe(no_mangle)] unsafe extern \"C\" fn {}({declared}) -> {result} {{ {statements} }}\n",
-        entry.symbol(procedure)
+        "#[unsafe(no_mangle)] #[inline(never)] unsafe extern \"C\" fn {}({}) -> {result} {{ {statements} }}\n",
+        entry.symbol(procedure),
+        list(&arguments, |argument| format!("{argument}: Word")),
     )
+}
+
+/// How a procedure takes an array section that has gaps.
+fn gaps(procedure: &Procedure) -> &'static str {
+    let choices = procedure.params.iter().filter(|param| param.kind.fortran == "choice");
+    let are_described = choices.clone().all(|param| !param.links.is_empty());
+    let name = procedure.name.as_str();
+    match procedure.chapter {
+        _ if matches!(name, "Get_address" | "F_sync_reg") || name.ends_with("_end") => "Gaps::Ignored",
+        "p2p" | "rma" | "io" if are_described => "Gaps::Described",
+        "collectives" if procedure.glue == "bcast" => "Gaps::Described",
+        "collectives" | "datatypes" | "ops" => "Gaps::Copied",
+        _ => "Gaps::Refused",
+    }
 }

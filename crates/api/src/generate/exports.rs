@@ -19,9 +19,15 @@ pub fn exports(api: &Api, abi: Abi) -> Vec<Export> {
             export(&name, &symbol);
             export(&format!("P{name}"), &symbol);
         }
+        for (name, entry) in fortran_names(procedure, abi) {
+            export(&name, &entry.symbol(procedure));
+        }
     }
     if abi == Abi::OpenMpi {
         values::open_mpi_objects(api).into_iter().for_each(|(object, _)| export(object, object));
+    }
+    for (name, _) in values::module_constants(api, abi) {
+        export(&name, &name);
     }
     for line in crate::lines(include_str!("../../table/symbols.txt")) {
         let mut words = line.split_whitespace();
@@ -31,7 +37,7 @@ pub fn exports(api: &Api, abi: Abi) -> Vec<Export> {
             if names.is_empty() {
                 export(symbol, symbol);
             }
-            names.into_iter().for_each(|name| export(name, symbol));
+            names.into_iter().flat_map(expand).for_each(|name| export(&name, symbol));
         }
     }
     exports
@@ -69,4 +75,63 @@ fn c_names(procedure: &Procedure, abi: Abi) -> Vec<(String, Entry)> {
         names.push((name.replace("MPI_", "MPIX_"), plain));
     }
     names
+}
+
+fn fortran_names(procedure: &Procedure, abi: Abi) -> Vec<(String, Entry)> {
+    let mut stems = vec![procedure.c_name().to_lowercase()];
+    if procedure.params.iter().any(|param| param.kind.name == "memory") {
+        stems.push(format!("{}_cptr", stems[0]));
+    }
+    if abi == Abi::OpenMpi && procedure.form == Form::Persistent {
+        stems.push(stems[0].replace("mpi_", "mpix_"));
+    }
+    let mut names = Vec::new();
+    for stem in stems.iter().filter(|_| procedure.in_fortran()) {
+        let spellings = [stem.clone(), format!("p{stem}")].into_iter().flat_map(|name| manglings(&name));
+        names.extend(spellings.map(|name| (name, Entry::legacy(procedure))));
+        for &large in procedure.sizes().iter().filter(|_| procedure.in_f08()) {
+            let suffixed = f08_suffixes(procedure, abi, large).into_iter();
+            for (name, entry) in suffixed.map(|(suffix, entry)| (format!("{stem}{suffix}"), entry)) {
+                let profiling = if abi == Abi::Mpich { name.replacen("mpi", "pmpir", 1) } else { format!("p{name}") };
+                names.extend([(name, entry), (profiling, entry)]);
+            }
+        }
+    }
+    names
+}
+
+/// Open MPI's `mpi_f08` passes addresses, MPICH's passes descriptors, and ours does either, as the compiler allows.
+fn f08_suffixes(procedure: &Procedure, abi: Abi, named_large: bool) -> Vec<(String, Entry)> {
+    let large = named_large || procedure.is("always_large");
+    let (addresses, descriptors) = (("f08", Entry::Fortran { large }), ("f08ts", Entry::Sections { large }));
+    let styles = match abi {
+        Abi::Standard if procedure.takes_choice_buffer() => vec![addresses, descriptors],
+        Abi::Mpich if procedure.takes_choice_buffer() => vec![descriptors],
+        _ => vec![addresses],
+    };
+    let spell = |(style, entry)| match (named_large, abi) {
+        (false, _) => vec![(format!("_{style}_"), entry)],
+        // MPICH 4 and 5 differ.
+        (true, Abi::Mpich) => vec![(format!("_{style}_large_"), entry), (format!("_c_{style}_"), entry)],
+        (true, _) => vec![(format!("_c_{style}_"), entry)],
+    };
+    styles.into_iter().flat_map(spell).collect()
+}
+
+fn manglings(name: &str) -> [String; 4] {
+    [name.into(), format!("{name}_"), format!("{name}__"), name.to_uppercase()]
+}
+
+/// The names that a pattern in `symbols.txt` stands for.
+fn expand(pattern: &str) -> Vec<String> {
+    let braces = pattern.split_once('{').and_then(|(before, rest)| Some((before, rest.split_once('}')?)));
+    match (braces, pattern.strip_suffix('*')) {
+        (Some((before, (choices, after))), _) => {
+            let choices = choices.replace("HANDLE", "comm,datatype,errhandler,file,group,info,message,op,request,session,win");
+            let choices = choices.replace("RANK", &format!("scalar{}", each(1..=15, |rank| format!(",r{rank}"))));
+            choices.split(',').flat_map(|choice| expand(&format!("{before}{choice}{after}"))).collect()
+        }
+        (None, Some(name)) => manglings(name).into(),
+        (None, None) => vec![pattern.into()],
+    }
 }

@@ -2,6 +2,7 @@
 
 pub mod entries;
 pub mod exports;
+pub mod fortran;
 pub mod header;
 pub mod values;
 

@@ -27,6 +27,9 @@ pub fn tables(api: &Api) -> String {
     let objects = each(open_mpi_objects(api), |(object, size)| {
         format!("#[unsafe(no_mangle)] static mut {object}: [u64; {}] = [0; _];\n", size / 8)
     });
+    let constants = each(Abi::ALL.into_iter().flat_map(|abi| module_constants(api, abi)), |(name, value)| {
+        format!("#[unsafe(no_mangle)] static {name}: i32 = {value};\n")
+    });
     format!(
         "#[derive(Clone, Copy, Debug, PartialEq, Eq)] pub enum Family {{ {families} }}
         impl Family {{
@@ -38,7 +41,7 @@ pub fn tables(api: &Api) -> String {
             #[inline(always)] pub fn null(self) -> Predefined {{ match self {{ {nulls} }} }}
         }}
         pub static PREDEFINED: &[Predefined] = &[{all}];
-        {objects}"
+        {objects}{constants}"
     )
 }
 
@@ -52,6 +55,19 @@ pub fn open_mpi_objects(api: &Api) -> BTreeSet<(&'static str, usize)> {
         _ => 512,
     };
     all_handles(api).filter_map(|(kind, handle)| Some((handle.open_mpi_object?, size(kind)))).collect()
+}
+
+/// The variables that the vendors' `mpi_f08` modules have for the predefined handles.
+pub fn module_constants(api: &Api, abi: Abi) -> Vec<(String, i64)> {
+    let variables = |(_, handle): (_, &Handle)| {
+        let named = |prefix, value| Some((format!("{prefix}{}", handle.name.to_lowercase()), value?));
+        match abi {
+            Abi::Standard => [None, None],
+            Abi::OpenMpi => ["__mpi_f08_types_MOD_", "ompi_f08_"].map(|prefix| named(prefix, handle.open_mpi_fortran)),
+            Abi::Mpich => [named("__mpi_f08_compile_constants_MOD_", Some(handle.mpich)), None],
+        }
+    };
+    all_handles(api).flat_map(variables).flatten().collect()
 }
 
 fn all_handles(api: &Api) -> impl Iterator<Item = (&HandleKind, &Handle)> {

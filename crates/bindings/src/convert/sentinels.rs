@@ -47,25 +47,32 @@ impl Sentinel {
         macro_rules! any {
             ($($variable:ident $(+ $offset:literal)?),+) => { $(is((&raw const $variable).cast(), 0 $(+ $offset)?))||+ };
         }
-        match (self, abi == Abi::Mpich) {
-            (Self::Bottom, false) => any!(mpi_fortran_bottom_),
-            (Self::InPlace, false) => any!(mpi_fortran_in_place_),
-            (Self::BufferAutomatic, false) => any!(mpi_fortran_buffer_automatic_),
-            (Self::StatusIgnore, false) => any!(mpi_fortran_status_ignore_, mpi_fortran_statuses_ignore_),
-            (Self::ErrcodesIgnore, false) => any!(mpi_fortran_errcodes_ignore_),
-            (Self::Unweighted, false) => any!(mpi_fortran_unweighted_),
-            (Self::WeightsEmpty, false) => any!(mpi_fortran_weights_empty_),
-            (Self::ArgvNull, false) => any!(mpi_fortran_argv_null_, mpi_fortran_argvs_null_),
-            (Self::Bottom, true) => any!(mpipriv1_, MPIR_F08_MPI_BOTTOM),
-            (Self::InPlace, true) => any!(mpipriv1_ + 4, MPIR_F08_MPI_IN_PLACE),
-            (Self::BufferAutomatic, true) => any!(mpifcmba_),
-            (Self::StatusIgnore, true) => {
+        match (self, abi) {
+            (Self::Bottom, Abi::Mpich) => any!(mpipriv1_, MPIR_F08_MPI_BOTTOM),
+            (Self::InPlace, Abi::Mpich) => any!(mpipriv1_ + 4, MPIR_F08_MPI_IN_PLACE),
+            (Self::BufferAutomatic, Abi::Mpich) => any!(mpifcmba_, __mpi_f08_link_constants_MOD_mpi_buffer_automatic),
+            (Self::StatusIgnore, Abi::Mpich) => {
                 any!(mpipriv1_ + 8, mpipriv2_, MPIR_F08_MPI_STATUS_IGNORE_OBJ, MPIR_F08_MPI_STATUSES_IGNORE_OBJ)
             }
-            (Self::ErrcodesIgnore, true) => any!(mpipriv2_ + 20),
-            (Self::Unweighted, true) => any!(mpifcmb5_),
-            (Self::WeightsEmpty, true) => any!(mpifcmb9_),
-            (Self::ArgvNull, true) => any!(mpiprivc_, mpiprivc_ + 1),
+            (Self::ErrcodesIgnore, Abi::Mpich) => any!(mpipriv2_ + 20, __mpi_f08_link_constants_MOD_mpi_errcodes_ignore),
+            (Self::Unweighted, Abi::Mpich) => any!(mpifcmb5_, __mpi_f08_link_constants_MOD_mpi_unweighted),
+            (Self::WeightsEmpty, Abi::Mpich) => any!(mpifcmb9_, __mpi_f08_link_constants_MOD_mpi_weights_empty),
+            (Self::ArgvNull, Abi::Mpich) => {
+                any!(mpiprivc_, mpiprivc_ + 1)
+                    || any!(__mpi_f08_link_constants_MOD_mpi_argv_null, __mpi_f08_link_constants_MOD_mpi_argvs_null)
+            }
+            (Self::StatusIgnore, Abi::OpenMpi) => any!(mpi_fortran_status_ignore_, mpi_fortran_statuses_ignore_),
+            (Self::StatusIgnore, Abi::Standard) => {
+                any!(mpi_abi_status_ignore_, mpi_abi_statuses_ignore_)
+                    || any!(mpi_abi_f08_status_ignore, mpi_abi_f08_statuses_ignore)
+            }
+            (Self::Bottom, _) => any!(mpi_fortran_bottom_),
+            (Self::InPlace, _) => any!(mpi_fortran_in_place_),
+            (Self::BufferAutomatic, _) => any!(mpi_abi_buffer_automatic_),
+            (Self::ErrcodesIgnore, _) => any!(mpi_fortran_errcodes_ignore_),
+            (Self::Unweighted, _) => any!(mpi_fortran_unweighted_),
+            (Self::WeightsEmpty, _) => any!(mpi_fortran_weights_empty_),
+            (Self::ArgvNull, _) => any!(mpi_fortran_argv_null_, mpi_fortran_argvs_null_),
         }
     }
 }
@@ -81,6 +88,30 @@ pub fn of_array(arg: Arg) -> Option<Sentinel> {
     possible.iter().copied().find(|sentinel| sentinel.is(arg.word(), arg.caller()))
 }
 
+/// Sets `MPI_F_STATUS_IGNORE` and its kin, which the standard lets C read once MPI is initialised.
+pub fn publish() {
+    macro_rules! addresses {
+        ($($variable:ident $(+ $offset:literal)?),+) => { [$(&raw const $variable as Word $(+ $offset)?),+] };
+    }
+    let addresses = match Abi::linked() {
+        Abi::Standard => addresses!(
+            mpi_abi_status_ignore_,
+            mpi_abi_statuses_ignore_,
+            mpi_abi_f08_status_ignore,
+            mpi_abi_f08_statuses_ignore
+        ),
+        Abi::OpenMpi => {
+            let [one, many] = addresses!(mpi_fortran_status_ignore_, mpi_fortran_statuses_ignore_);
+            [one, many, one, many]
+        }
+        Abi::Mpich => {
+            addresses!(mpipriv1_ + 8, mpipriv2_, MPIR_F08_MPI_STATUS_IGNORE_OBJ, MPIR_F08_MPI_STATUSES_IGNORE_OBJ)
+        }
+    };
+    // SAFETY: this runs once, before anyone may read them.
+    unsafe { [MPI_F_STATUS_IGNORE, MPI_F_STATUSES_IGNORE, MPI_F08_STATUS_IGNORE, MPI_F08_STATUSES_IGNORE] = addresses };
+}
+
 macro_rules! variables {
     ($($name:ident: $type:ty = $value:expr;)+) => {$(
         #[unsafe(no_mangle)]
@@ -91,7 +122,6 @@ macro_rules! variables {
 variables! {
     mpi_fortran_bottom_: i32 = 0;
     mpi_fortran_in_place_: i32 = 0;
-    mpi_fortran_buffer_automatic_: i32 = 0;
     mpi_fortran_errcodes_ignore_: i32 = 0;
     mpi_fortran_unweighted_: i32 = 0;
     mpi_fortran_weights_empty_: i32 = 0;
@@ -99,6 +129,11 @@ variables! {
     mpi_fortran_statuses_ignore_: [i32; 6] = [0; _];
     mpi_fortran_argv_null_: u8 = 0;
     mpi_fortran_argvs_null_: u8 = 0;
+    mpi_abi_buffer_automatic_: i32 = 0;
+    mpi_abi_status_ignore_: [i32; 8] = [0; _];
+    mpi_abi_statuses_ignore_: [i32; 8] = [0; _];
+    mpi_abi_f08_status_ignore: [i32; 8] = [0; _];
+    mpi_abi_f08_statuses_ignore: [i32; 8] = [0; _];
 
     mpipriv1_: [i32; 7] = [0; _];
     mpipriv2_: [i32; 6] = [0; _];
@@ -110,11 +145,17 @@ variables! {
     MPIR_F08_MPI_IN_PLACE: i32 = 0;
     MPIR_F08_MPI_STATUS_IGNORE_OBJ: [i32; 5] = [0; _];
     MPIR_F08_MPI_STATUSES_IGNORE_OBJ: [i32; 5] = [0; _];
+    __mpi_f08_link_constants_MOD_mpi_argv_null: u8 = 0;
+    __mpi_f08_link_constants_MOD_mpi_argvs_null: u8 = 0;
+    __mpi_f08_link_constants_MOD_mpi_buffer_automatic: i32 = 0;
+    __mpi_f08_link_constants_MOD_mpi_errcodes_ignore: i32 = 0;
+    __mpi_f08_link_constants_MOD_mpi_unweighted: i32 = 0;
+    __mpi_f08_link_constants_MOD_mpi_weights_empty: i32 = 0;
 
-    MPI_F_STATUS_IGNORE: *mut i32 = (&raw mut mpi_fortran_status_ignore_).cast();
-    MPI_F_STATUSES_IGNORE: *mut i32 = (&raw mut mpi_fortran_statuses_ignore_).cast();
-    MPI_F08_STATUS_IGNORE: *mut i32 = (&raw mut mpi_fortran_status_ignore_).cast();
-    MPI_F08_STATUSES_IGNORE: *mut i32 = (&raw mut mpi_fortran_statuses_ignore_).cast();
+    MPI_F_STATUS_IGNORE: Word = 0;
+    MPI_F_STATUSES_IGNORE: Word = 0;
+    MPI_F08_STATUS_IGNORE: Word = 0;
+    MPI_F08_STATUSES_IGNORE: Word = 0;
 
     // Variables in MPICH, with the values that the table gives them.
     MPI_UNWEIGHTED: isize = Family::NoIntegers.values()[1][Abi::Mpich as usize] as isize;

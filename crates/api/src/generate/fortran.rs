@@ -1,0 +1,218 @@
+//! `mpif.h`, and the source of the modules `mpi` and `mpi_f08`, which `mpifort` compiles for the user's compiler.
+
+use super::{each, list};
+use crate::{Api, Direction, HandleKind, Param, Procedure};
+
+/// How the modules declare a buffer of any type.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Choice {
+    /// `mpi_f08` passes gfortran's array descriptors, so sections need no copy.
+    Descriptors,
+    /// Directives turn the compiler's checks off, and it passes addresses.
+    Addresses,
+}
+
+/// Valid in both the fixed and the free source form.
+pub fn mpif_h(api: &Api) -> String {
+    let handle = |handle: &crate::Handle| integer(handle.name, handle.standard);
+    let text = constants(api) + &each(api.handles.iter().flat_map(|kind| &kind.handles), handle);
+    include_str!("../../templates/mpif.h").replace("@CONSTANTS@\n", &text).replace("@SENTINELS@\n", SENTINELS)
+}
+
+pub fn modules(api: &Api, choice: Choice) -> String {
+    let handles = |declare: fn(&HandleKind, &str, i64) -> String| {
+        each(&api.handles, |kind| each(&kind.handles, |handle| declare(kind, handle.name, handle.standard)))
+    };
+    let typed = |kind: &HandleKind, name: &str, value| {
+        format!("  type({0}), parameter :: {name} = {0}({value})\n", kind.c_type())
+    };
+    let comparisons = |operator: &str, name: &str| {
+        let specifics = each(&api.handles, |kind| format!("    module procedure {}_{name}\n", kind.name));
+        let private = each(&api.handles, |kind| format!("  private :: {}_{name}\n", kind.name));
+        format!("  interface operator({operator})\n{specifics}  end interface\n{private}")
+    };
+    let types = each(&api.handles, |kind| format!("  type, bind(C) :: {}\n    integer :: MPI_VAL\n  end type\n", kind.c_type()));
+    let in_mpi = api.procedures.iter().filter(|procedure| procedure.in_fortran());
+    let in_f08 = api.procedures.iter().filter(|procedure| procedure.in_f08());
+    let parts = [
+        ("CONSTANTS", constants(api)),
+        ("SENTINELS", SENTINELS.into()),
+        ("TYPES", types + &comparisons("==", "equal") + &comparisons("/=", "unequal")),
+        ("COMPARISONS", each(&api.handles, |kind| compare(kind, "==", "equal") + &compare(kind, "/=", "unequal"))),
+        ("SIZEOF_NAMES", each(SIZEOF_TYPES.iter().enumerate(), |(index, _)| format!("    module procedure sizeof_{index}\n"))),
+        ("SIZEOF", each(SIZEOF_TYPES.iter().enumerate(), sizeof)),
+        ("INTEGER_HANDLES", handles(|_, name, value| integer(name, value))),
+        ("TYPED_HANDLES", handles(typed)),
+        ("SUBARRAYS", format!("  logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .{}.\n", choice == Choice::Descriptors)),
+        ("MPI", each(in_mpi, legacy_interfaces)),
+        ("MPI_F08", each(in_f08, |procedure| f08_interfaces(procedure, choice))),
+    ];
+    let template = include_str!("../../templates/mpi.f90").to_owned();
+    parts.iter().fold(template, |text, (name, part)| text.replace(&format!("@{name}@\n"), part))
+}
+
+const SENTINELS: &str = include_str!("../../templates/sentinels.h");
+
+const SIZEOF_TYPES: &[&str] = &[
+    "character",
+    "logical",
+    "integer(int8)",
+    "integer(int16)",
+    "integer(int32)",
+    "integer(int64)",
+    "real(real32)",
+    "real(real64)",
+    "real(real128)",
+    "complex(real32)",
+    "complex(real64)",
+    "complex(real128)",
+];
+
+/// One specific procedure in a module.
+#[derive(Clone, Copy)]
+struct Style {
+    f08: bool,
+    large: bool,
+    choice: Choice,
+    /// Allocated memory is a `TYPE(C_PTR)`, not an integer.
+    c_pointer: bool,
+}
+
+fn constants(api: &Api) -> String {
+    let for_tools = |name: &str| name.starts_with("MPI_T_") || name.starts_with("MPI_F_");
+    let integers = api.families.iter().filter(|family| family.c_type == "int").flat_map(|family| &family.constants);
+    // Fortran's texts need no room for a NUL.
+    let value = |constant: &crate::Constant| constant.standard() - i64::from(constant.name.starts_with("MPI_MAX_"));
+    each(integers.filter(|constant| !for_tools(constant.name)), |constant| integer(constant.name, value(constant)))
+        + include_str!("../../templates/constants.h")
+}
+
+fn integer(name: &str, value: i64) -> String {
+    format!("      integer {name}\n      parameter ({name} = {value})\n")
+}
+
+fn compare(kind: &HandleKind, operator: &str, name: &str) -> String {
+    let name = format!("{}_{name}", kind.name);
+    let declaration = format!("    type({}), intent(in) :: a, b", kind.c_type());
+    format!("  elemental logical function {name}(a, b)\n{declaration}\n    {name} = a%MPI_VAL {operator} b%MPI_VAL\n  end function\n")
+}
+
+fn sizeof((index, fortran_type): (usize, &&str)) -> String {
+    format!(
+        "  subroutine sizeof_{index}(x, size, ierror)
+    {fortran_type} :: x(..)
+    integer, intent(out) :: size
+    integer, optional, intent(out) :: ierror
+    size = storage_size(x) / 8
+    if (present(ierror)) ierror = 0
+  end subroutine\n"
+    )
+}
+
+fn legacy_interfaces(procedure: &Procedure) -> String {
+    let name = procedure.c_name();
+    let style = Style { f08: false, large: procedure.is("always_large"), choice: Choice::Addresses, c_pointer: false };
+    let mut specifics = vec![(name.clone(), style)];
+    if procedure.params.iter().any(|param| param.kind.name == "memory") {
+        specifics.push((format!("{name}_cptr"), Style { c_pointer: true, ..style }));
+        return generic(procedure, &name, &specifics);
+    }
+    format!("  interface\n{}  end interface\n  procedure({name}) :: P{name}\n", specific(procedure, &name, style))
+}
+
+fn f08_interfaces(procedure: &Procedure, choice: Choice) -> String {
+    let name = procedure.c_name();
+    let suffix = if choice == Choice::Descriptors && procedure.takes_choice_buffer() { "f08ts" } else { "f08" };
+    let style = Style { f08: true, large: procedure.is("always_large"), choice, c_pointer: true };
+    let plain = (format!("{name}_{suffix}"), style);
+    let large = (format!("{name}_c_{suffix}"), Style { large: true, ..style });
+    // A generic name can tell the forms apart only by a default integer that grows.
+    let overloads = procedure.params.iter().any(|param| param.kind.grows() && param.kind.c_type(false) == "int");
+    match () {
+        _ if !procedure.has_large_form() || style.large => generic(procedure, &name, &[plain]),
+        _ if overloads => generic(procedure, &name, &[plain, large]),
+        _ if procedure.params.iter().any(|param| param.kind.grows()) => generic(procedure, &name, &[plain]),
+        _ => generic(procedure, &name, &[plain]) + &generic(procedure, &format!("{name}_c"), &[large]),
+    }
+}
+
+/// A generic name and its profiling twin.
+fn generic(procedure: &Procedure, name: &str, specifics: &[(String, Style)]) -> String {
+    each(["", "P"], |prefix| {
+        let bodies = each(specifics, |(name, style)| specific(procedure, &format!("{prefix}{name}"), *style));
+        format!("  interface {prefix}{name}\n{bodies}  end interface\n")
+    })
+}
+
+fn specific(procedure: &Procedure, name: &str, style: Style) -> String {
+    let params = || procedure.fortran_arguments(style.large);
+    let names = params().map(|param| param.name).chain(procedure.has_ierror().then_some("ierror"));
+    let names = list(names, |name| format!("&\n        {name}"));
+    let ierror = match procedure.has_ierror() {
+        true => format!("      integer{}, intent(out) :: ierror\n", if style.f08 { ", optional" } else { "" }),
+        false => String::new(),
+    };
+    let (unit, result) = match procedure.returned() {
+        Some(param) => ("function", format!("      {} :: {name}\n", fortran_type(param, style))),
+        None => ("subroutine", String::new()),
+    };
+    let declarations = each(params(), |param| declaration(param, style));
+    format!("    {unit} {name}({names})\n      import\n{declarations}{ierror}{result}    end {unit}\n")
+}
+
+fn declaration(param: &Param, style: Style) -> String {
+    let name = param.name;
+    // What may be given a sentinel, or be left as it is, has no intent.
+    let has_value = !matches!(param.kind.fortran, "status" | "text" | "choice") && param.length.is_none();
+    let intent = match param.direction {
+        Direction::In => ", intent(in)",
+        Direction::Out if has_value => ", intent(out)",
+        _ => "",
+    };
+    let shape = match (param.kind.fortran, param.length.is_some()) {
+        ("status", true) if !style.f08 => "(MPI_STATUS_SIZE, *)",
+        ("status", false) if !style.f08 => "(MPI_STATUS_SIZE)",
+        ("f_status", _) => "(MPI_STATUS_SIZE)",
+        ("text_table", _) => "(count, *)",
+        _ if param.kind.name == "range" => "(3, *)",
+        ("texts", _) | (_, true) => "(*)",
+        _ => "",
+    };
+    match param.kind.fortran {
+        "procedure" if style.f08 => {
+            let grows = style.large && matches!(param.links[0], "User_function" | "Datarep_conversion_function");
+            format!("      procedure(MPI_{}{}) :: {name}\n", param.links[0], if grows { "_c" } else { "" })
+        }
+        "procedure" => format!("      external :: {name}\n"),
+        "choice" if style.f08 && style.choice == Choice::Descriptors => {
+            format!("      type(*), asynchronous{intent} :: {name}(..)\n")
+        }
+        "choice" | "detached" if param.kind.fortran == "choice" || !style.f08 => format!(
+            "      type(*) :: {name}(*)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}
+      !DEC$ ATTRIBUTES NO_ARG_CHECK :: {name}
+      !DIR$ IGNORE_TKR {name}\n"
+        ),
+        _ => format!("      {}{intent} :: {name}{shape}\n", fortran_type(param, style)),
+    }
+}
+
+fn fortran_type(param: &Param, style: Style) -> String {
+    let kind = match param.kind.c_type(true) {
+        "MPI_Count" if style.large && param.kind.grows() => "count",
+        "MPI_Aint" if style.large && param.kind.grows() => "address",
+        _ => param.kind.fortran,
+    };
+    match kind {
+        "handle" | "status" if style.f08 => format!("type({})", param.kind.c_type(false)),
+        "f08_status" => "type(MPI_Status)".into(),
+        "memory" | "detached" if style.c_pointer => "type(c_ptr)".into(),
+        "address" | "memory" => "integer(MPI_ADDRESS_KIND)".into(),
+        "count" => "integer(MPI_COUNT_KIND)".into(),
+        "offset" => "integer(MPI_OFFSET_KIND)".into(),
+        "double" => "double precision".into(),
+        "logical" => "logical".into(),
+        _ if param.kind.is_text() => "character(*)".into(),
+        _ => "integer".into(),
+    }
+}

@@ -1,0 +1,267 @@
+//! Array sections as `mpi_f08` buffers, such as `a(1:n:2, :)`, which arrive as gfortran's array descriptors.
+//!
+//! The count and datatype of a call describe the section as if its elements lay in a row. Before the procedure's body
+//! sees them, the arguments are changed into ones that C could have passed.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use ferry_core::datatype::{Buffer, Datatype, Recipe, Width};
+use ferry_core::{Class, Request, Result, ensure};
+
+use crate::abi::{Binding, Kind};
+use crate::call::{self, Arg, Call, Procedure, Rule, Word};
+use crate::convert::FromArg;
+use crate::handles::{self, lock};
+use crate::{Caller, handlers, watch, world};
+
+/// How a procedure takes a section that has gaps.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gaps {
+    /// As a datatype, with no copy.
+    Described,
+    /// As a contiguous copy, which is copied back when the operation completes.
+    Copied,
+    /// Only its address matters.
+    Ignored,
+    Refused,
+}
+
+/// The address of an array that has no gaps.
+///
+/// # Safety
+/// The word is the address of a descriptor.
+#[inline(always)]
+pub unsafe fn whole(descriptor: Word) -> Option<Word> {
+    // SAFETY: the caller's promise.
+    let section = unsafe { Section::new(descriptor) };
+    section.is_contiguous().then_some(section.header.base)
+}
+
+/// As [`call::enter`], with a descriptor for each choice buffer.
+///
+/// # Safety
+/// As for that.
+#[inline(never)]
+pub unsafe fn enter(procedure: &'static Procedure, large: bool, words: &mut [Word], gaps: Gaps) -> i32 {
+    let binding = Binding::fortran(large);
+    let given = words.to_vec();
+    // SAFETY: the caller's promise. The buffers' words are read only as descriptors.
+    let call = unsafe { Call::new(given.as_ptr(), procedure.params, Caller::new(binding)) };
+    let mut stand_ins = StandIns::default();
+    // SAFETY: as above.
+    if let Err(error) = unsafe { stand_ins.replace(call, words, gaps) } {
+        return handlers::raise(procedure, call, error.into());
+    }
+    // SAFETY: the stand-ins live until the end of this function.
+    let code = unsafe { call::enter(procedure, binding, words.as_ptr()) };
+    let copies = std::mem::take(&mut stand_ins.copies);
+    let request = call.args().last().filter(|last| last.param().rule == Rule::Handle(Kind::Request));
+    match request.filter(|_| code == 0 && !copies.is_empty()).and_then(|arg| Request::from_arg(arg).ok()) {
+        Some(request) => {
+            lock(&PENDING).push(Pending { request, active: !procedure.name.ends_with("_init"), copies });
+            ANY_PENDING.store(true, Relaxed);
+            watch::closely();
+        }
+        None => copies.iter().for_each(Copy::write_back),
+    }
+    code
+}
+
+/// Before a call that may start persistent requests: refreshes their copies.
+pub fn before_call(procedure: &Procedure) {
+    if ANY_PENDING.load(Relaxed) && procedure.name.starts_with("MPI_Start") {
+        let mut pending = lock(&PENDING);
+        pending.iter_mut().filter(|pending| !pending.active).flat_map(|pending| &mut pending.copies).for_each(Copy::read);
+    }
+}
+
+/// After any call: writes back the copies of the requests that it completed.
+pub fn after_call() {
+    let (true, Ok(process)) = (ANY_PENDING.load(Relaxed), world::process()) else { return };
+    lock(&PENDING).retain_mut(|pending| {
+        let state = process.is_active(pending.request).ok();
+        if pending.active && state != Some(true) {
+            pending.copies.iter().for_each(Copy::write_back);
+        }
+        pending.active = state == Some(true);
+        state.is_some()
+    });
+}
+
+/// A nonblocking or persistent collective that works on copies.
+struct Pending {
+    request: Request,
+    active: bool,
+    copies: Vec<Copy>,
+}
+
+static PENDING: Mutex<Vec<Pending>> = Mutex::new(Vec::new());
+static ANY_PENDING: AtomicBool = AtomicBool::new(false);
+
+struct Copy {
+    section: Buffer,
+    bytes: Vec<u8>,
+    is_written: bool,
+}
+
+impl Copy {
+    fn read(&mut self) {
+        self.section.pack(0, &mut self.bytes);
+    }
+
+    fn write_back(&self) {
+        if self.is_written {
+            self.section.unpack(0, &self.bytes);
+        }
+    }
+}
+
+/// What takes the place of the user's arguments.
+#[derive(Default)]
+struct StandIns {
+    /// The id of a datatype, and the Fortran handle that the call is pointed to.
+    datatypes: Vec<(u32, Box<i64>)>,
+    copies: Vec<Copy>,
+}
+
+impl StandIns {
+    /// # Safety
+    /// The call's choice buffers are descriptors.
+    unsafe fn replace(&mut self, call: Call, words: &mut [Word], gaps: Gaps) -> Result<()> {
+        static ONE: i64 = 1;
+        for arg in call.args().filter(|arg| arg.param().choice) {
+            // SAFETY: the caller's promise.
+            let section = unsafe { Section::new(arg.word()) };
+            words[arg.position()] = section.header.base;
+            match (gaps, arg.link(0).zip(arg.link(1))) {
+                _ if section.is_contiguous() => {}
+                (Gaps::Ignored, _) => {}
+                (Gaps::Described, Some((count, datatype))) => {
+                    let described = section.describe(arg, usize::from_arg(count)?, <&Datatype>::from_arg(datatype)?)?;
+                    described.commit();
+                    let id = handles::insert(described)?.object.id;
+                    let handle = Box::new(call.caller.handle_value(Kind::Datatype, id));
+                    words[count.position()] = &raw const ONE as Word;
+                    words[datatype.position()] = &raw const *handle as Word;
+                    self.datatypes.push((id, handle));
+                }
+                (Gaps::Copied, _) => {
+                    let bytes = section.of(Datatype::BYTE.contiguous(section.header.element_size as i64)?)?;
+                    bytes.commit();
+                    // SAFETY: the user keeps the section valid until the operation completes.
+                    let section = unsafe { Buffer::new(section.header.base as *const u8, 1, &bytes) }?;
+                    let mut copy = Copy { bytes: section.to_vec(), section, is_written: !arg.param().by_value };
+                    words[arg.position()] = copy.bytes.as_mut_ptr() as Word;
+                    self.copies.push(copy);
+                }
+                _ => return Err(arg.refuse(Class::Buffer, "is an array section with gaps; it must be contiguous here")),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Operations in progress keep their datatypes alive.
+impl Drop for StandIns {
+    fn drop(&mut self) {
+        for (id, _) in &self.datatypes {
+            handles::remove::<Datatype>(*id);
+        }
+    }
+}
+
+/// The layout of gfortran 8 and later.
+#[repr(C)]
+struct Header {
+    base: Word,
+    offset: isize,
+    element_size: usize,
+    version: i32,
+    rank: u8,
+    type_and_attributes: [u8; 3],
+    /// The bytes that a stride of 1 moves by, which for `a%x` are more than an element's.
+    span: isize,
+}
+
+#[repr(C)]
+struct Dimension {
+    stride: isize,
+    lower: isize,
+    upper: isize,
+}
+
+struct Section<'a> {
+    header: &'a Header,
+    dimensions: &'a [Dimension],
+}
+
+impl Section<'_> {
+    #[inline(always)]
+    unsafe fn new(descriptor: Word) -> Self {
+        let header = descriptor as *const Header;
+        // SAFETY: a descriptor is a header and then a dimension for each rank.
+        unsafe { Self { header: &*header, dimensions: std::slice::from_raw_parts(header.add(1).cast(), (*header).rank.into()) } }
+    }
+
+    /// For each dimension, the number of elements and the bytes between them. An assumed size is negative.
+    #[inline(always)]
+    fn shape(&self) -> impl Iterator<Item = (isize, isize)> {
+        let unit = self.header.span.max(self.header.element_size as isize);
+        self.dimensions.iter().map(move |dimension| (dimension.upper - dimension.lower + 1, dimension.stride * unit))
+    }
+
+    #[inline(always)]
+    fn is_contiguous(&self) -> bool {
+        let mut dense = self.header.element_size as isize;
+        let is_dense = |(count, step): (isize, isize)| {
+            let expected = dense;
+            dense = dense.wrapping_mul(count);
+            count == 1 || step == expected
+        };
+        self.shape().all(is_dense) || self.shape().any(|(count, _)| count <= 0)
+    }
+
+    /// The whole section, given the datatype of an element.
+    fn of(&self, element: Datatype) -> Result<Datatype> {
+        self.shape().try_fold(element, |inner, (count, step)| {
+            inner.derive(Recipe::Hvector { count: count as i64, length: 1, stride: step as i64 })
+        })
+    }
+
+    /// The memory that `count` of `datatype` stand for.
+    fn describe(&self, arg: Arg, count: usize, datatype: &Datatype) -> Result<Datatype> {
+        let element = self.header.element_size;
+        let size = self.shape().map(|(count, _)| count as usize).product::<usize>() * element;
+        let (span, bytes) = (datatype.span(count)?, datatype.packed_size(count)?);
+        if bytes > 0 && (span.start < 0 || span.end as usize > size) {
+            return Err(arg.refuse(Class::Count, format_args!("has {size} bytes, too few for {count} × {datatype}")));
+        }
+        // Reductions need to know the basic type; anything else can be bytes.
+        let basic = datatype.basic().filter(|basic| basic.size() == basic.extent() && element.is_multiple_of(basic.size()));
+        let unit = basic.map_or(Datatype::BYTE, Datatype::named);
+        let layout = datatype.layout()?;
+        if bytes == size && layout.is_contiguous(count) {
+            return self.of(unit.contiguous((element / unit.size()) as i64)?);
+        }
+        let (mut lengths, mut displacements, mut aligned) = (Vec::new(), Vec::new(), true);
+        layout.runs(0, bytes, |start, len| {
+            let (mut at, end) = (start as usize, start as usize + len);
+            while at < end {
+                let piece = (element - at % element).min(end - at);
+                aligned &= piece.is_multiple_of(unit.size());
+                lengths.push((piece / unit.size()) as i64);
+                displacements.push((self.displacement(at / element) + (at % element) as isize) as i64);
+                at += piece;
+            }
+        });
+        ensure!(aligned, Type, "{datatype} splits its basic elements between the elements of an array section");
+        Datatype::new(Recipe::Hindexed { lengths, displacements }, vec![unit], Width::Count)
+    }
+
+    /// Where an element lies, by its place in array element order.
+    fn displacement(&self, index: usize) -> isize {
+        let place = |(rest, sum), (count, step): (isize, isize)| (rest / count, sum + rest % count * step);
+        self.shape().fold((index as isize, 0), place).1
+    }
+}
