@@ -1,7 +1,10 @@
 //! Every test that runs a real job, in one binary so that it links once.
 
+mod abis;
 mod clusters;
 mod endings;
+mod environment;
+mod fortran;
 mod launcher;
 mod loading;
 mod other_launchers;

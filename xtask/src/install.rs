@@ -13,7 +13,8 @@ use ferry_api::{Abi, Api};
 
 use crate::{cargo, run, workspace};
 
-const COMMANDS: &[&str] = &["mpirun", "mpiexec", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77", "ompi_info"];
+const COMMANDS: &[&str] =
+    &["mpirun", "mpiexec", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77", "ompi_info"];
 
 struct Library {
     abi: Abi,
@@ -30,12 +31,31 @@ const LIBRARIES: [Library; 3] = [
         soname: "libmpi_abi.so.1",
         aliases: &["libmpi_abi.so", "libmpi_abi.so.0"],
     },
-    Library { abi: Abi::OpenMpi, directory: "lib/ferry/openmpi", soname: "libmpi.so.40", aliases: &["libmpi.so", "libmpi_cxx.so.40", "libmpi_mpifh.so.40", "libmpi_usempi_ignore_tkr.so.40", "libmpi_usempif08.so.40"] },
+    Library {
+        abi: Abi::OpenMpi,
+        directory: "lib/ferry/openmpi",
+        soname: "libmpi.so.40",
+        aliases: &[
+            "libmpi.so",
+            "libmpi_cxx.so.40",
+            "libmpi_mpifh.so.40",
+            "libmpi_usempi_ignore_tkr.so.40",
+            "libmpi_usempif08.so.40",
+        ],
+    },
     Library {
         abi: Abi::Mpich,
         directory: "lib/ferry/mpich",
         soname: "libmpi.so.12",
-        aliases: &["libmpi.so", "libmpich.so.12", "libmpich.so", "libmpifort.so.12", "libmpichfort.so.12", "libmpicxx.so.12", "libmpichcxx.so.12"],
+        aliases: &[
+            "libmpi.so",
+            "libmpich.so.12",
+            "libmpich.so",
+            "libmpifort.so.12",
+            "libmpichfort.so.12",
+            "libmpicxx.so.12",
+            "libmpichcxx.so.12",
+        ],
     },
 ];
 

@@ -18,6 +18,7 @@ const PACKAGES: &[&str] = &[
     "openmpi-bin",
     // Other users of the library.
     "g++",
+    "gfortran",
     "python3",
     // A cluster on one machine.
     "iproute2",

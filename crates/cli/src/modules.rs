@@ -1,12 +1,12 @@
 //! The Fortran modules. A `.mod` file suits only the compiler that made it, so `mpifort` builds them on first use and
 //! keeps them in the user's cache.
 
+use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::env;
 
 use anyhow::{Context, Result, ensure};
 
@@ -48,7 +48,8 @@ impl Modules {
 fn cache() -> Result<PathBuf> {
     let named = env::var_os("XDG_CACHE_HOME").filter(|directory| !directory.is_empty()).map(PathBuf::from);
     let cache = named.or_else(|| Some(env::home_dir()?.join(".cache")));
-    Ok(std::path::absolute(cache.context("there is no home directory for the Fortran modules; set XDG_CACHE_HOME")?)?.join("ferry"))
+    Ok(std::path::absolute(cache.context("there is no home directory for the Fortran modules; set XDG_CACHE_HOME")?)?
+        .join("ferry"))
 }
 
 /// Under `make -j` one wrapper builds and the others wait. The directory appears only when it is complete.

@@ -74,10 +74,13 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
 
     let prefix = Prefix::of_this_program()?;
     let compiler = words(&compiler.or_else(|| setting(language.compiler_key)).unwrap_or(language.compiler.into()))?;
-    let needs_modules = language.name == "Fortran" && !matches!(query.as_deref(), Some("showme:version" | "showme:command"));
+    let needs_modules =
+        language.name == "Fortran" && !matches!(query.as_deref(), Some("showme:version" | "showme:command"));
     let modules = needs_modules.then(|| Modules::for_compiler(&compiler, &prefix)).transpose()?;
-    let with_modules = |own: PathBuf| [own].into_iter().chain(modules.as_ref().map(|modules| modules.directory.clone()));
-    let (includes, libraries): (Vec<_>, Vec<_>) = (with_modules(prefix.include()).collect(), with_modules(prefix.lib()).collect());
+    let with_modules =
+        |own: PathBuf| [own].into_iter().chain(modules.as_ref().map(|modules| modules.directory.clone()));
+    let (includes, libraries): (Vec<_>, Vec<_>) =
+        (with_modules(prefix.include()).collect(), with_modules(prefix.lib()).collect());
     let mut compile: Vec<_> = includes.iter().map(|directory| joined("-I", directory)).collect();
     compile.extend(modules.iter().flat_map(|modules| modules.flags).map(Into::into));
     compile.extend(extra(&["CPPFLAGS", language.flags_key])?);

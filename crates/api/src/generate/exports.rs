@@ -127,7 +127,8 @@ fn expand(pattern: &str) -> Vec<String> {
     let braces = pattern.split_once('{').and_then(|(before, rest)| Some((before, rest.split_once('}')?)));
     match (braces, pattern.strip_suffix('*')) {
         (Some((before, (choices, after))), _) => {
-            let choices = choices.replace("HANDLE", "comm,datatype,errhandler,file,group,info,message,op,request,session,win");
+            let choices =
+                choices.replace("HANDLE", "comm,datatype,errhandler,file,group,info,message,op,request,session,win");
             let choices = choices.replace("RANK", &format!("scalar{}", each(1..=15, |rank| format!(",r{rank}"))));
             choices.split(',').flat_map(|choice| expand(&format!("{before}{choice}{after}"))).collect()
         }

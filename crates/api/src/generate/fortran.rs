@@ -31,7 +31,9 @@ pub fn modules(api: &Api, choice: Choice) -> String {
         let private = each(&api.handles, |kind| format!("  private :: {}_{name}\n", kind.name));
         format!("  interface operator({operator})\n{specifics}  end interface\n{private}")
     };
-    let types = each(&api.handles, |kind| format!("  type, bind(C) :: {}\n    integer :: MPI_VAL\n  end type\n", kind.c_type()));
+    let types = each(&api.handles, |kind| {
+        format!("  type, bind(C) :: {}\n    integer :: MPI_VAL\n  end type\n", kind.c_type())
+    });
     let in_mpi = api.procedures.iter().filter(|procedure| procedure.in_fortran());
     let in_f08 = api.procedures.iter().filter(|procedure| procedure.in_f08());
     let parts = [
@@ -39,11 +41,17 @@ pub fn modules(api: &Api, choice: Choice) -> String {
         ("SENTINELS", SENTINELS.into()),
         ("TYPES", types + &comparisons("==", "equal") + &comparisons("/=", "unequal")),
         ("COMPARISONS", each(&api.handles, |kind| compare(kind, "==", "equal") + &compare(kind, "/=", "unequal"))),
-        ("SIZEOF_NAMES", each(SIZEOF_TYPES.iter().enumerate(), |(index, _)| format!("    module procedure sizeof_{index}\n"))),
+        (
+            "SIZEOF_NAMES",
+            each(SIZEOF_TYPES.iter().enumerate(), |(index, _)| format!("    module procedure sizeof_{index}\n")),
+        ),
         ("SIZEOF", each(SIZEOF_TYPES.iter().enumerate(), sizeof)),
         ("INTEGER_HANDLES", handles(|_, name, value| integer(name, value))),
         ("TYPED_HANDLES", handles(typed)),
-        ("SUBARRAYS", format!("  logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .{}.\n", choice == Choice::Descriptors)),
+        (
+            "SUBARRAYS",
+            format!("  logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .{}.\n", choice == Choice::Descriptors),
+        ),
         ("MPI", each(in_mpi, legacy_interfaces)),
         ("MPI_F08", each(in_f08, |procedure| f08_interfaces(procedure, choice))),
     ];
@@ -94,7 +102,9 @@ fn integer(name: &str, value: i64) -> String {
 fn compare(kind: &HandleKind, operator: &str, name: &str) -> String {
     let name = format!("{}_{name}", kind.name);
     let declaration = format!("    type({}), intent(in) :: a, b", kind.c_type());
-    format!("  elemental logical function {name}(a, b)\n{declaration}\n    {name} = a%MPI_VAL {operator} b%MPI_VAL\n  end function\n")
+    format!(
+        "  elemental logical function {name}(a, b)\n{declaration}\n    {name} = a%MPI_VAL {operator} b%MPI_VAL\n  end function\n"
+    )
 }
 
 fn sizeof((index, fortran_type): (usize, &&str)) -> String {

@@ -54,7 +54,9 @@ impl Sentinel {
             (Self::StatusIgnore, Abi::Mpich) => {
                 any!(mpipriv1_ + 8, mpipriv2_, MPIR_F08_MPI_STATUS_IGNORE_OBJ, MPIR_F08_MPI_STATUSES_IGNORE_OBJ)
             }
-            (Self::ErrcodesIgnore, Abi::Mpich) => any!(mpipriv2_ + 20, __mpi_f08_link_constants_MOD_mpi_errcodes_ignore),
+            (Self::ErrcodesIgnore, Abi::Mpich) => {
+                any!(mpipriv2_ + 20, __mpi_f08_link_constants_MOD_mpi_errcodes_ignore)
+            }
             (Self::Unweighted, Abi::Mpich) => any!(mpifcmb5_, __mpi_f08_link_constants_MOD_mpi_unweighted),
             (Self::WeightsEmpty, Abi::Mpich) => any!(mpifcmb9_, __mpi_f08_link_constants_MOD_mpi_weights_empty),
             (Self::ArgvNull, Abi::Mpich) => {

@@ -28,7 +28,15 @@ extern "C" fn ferry_dup_fn_f(_: Word, _: Word, _: Word, value: &i64, copy: &mut 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ferry_old_dup_fn_f(_: Word, _: Word, _: Word, value: &i32, copy: &mut i32, flag: &mut i32, ierror: &mut i32) {
+extern "C" fn ferry_old_dup_fn_f(
+    _: Word,
+    _: Word,
+    _: Word,
+    value: &i32,
+    copy: &mut i32,
+    flag: &mut i32,
+    ierror: &mut i32,
+) {
     (*copy, *flag, *ierror) = (*value, 1, 0);
 }
 

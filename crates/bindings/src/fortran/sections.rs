@@ -72,7 +72,11 @@ pub unsafe fn enter(procedure: &'static Procedure, large: bool, words: &mut [Wor
 pub fn before_call(procedure: &Procedure) {
     if ANY_PENDING.load(Relaxed) && procedure.name.starts_with("MPI_Start") {
         let mut pending = lock(&PENDING);
-        pending.iter_mut().filter(|pending| !pending.active).flat_map(|pending| &mut pending.copies).for_each(Copy::read);
+        pending
+            .iter_mut()
+            .filter(|pending| !pending.active)
+            .flat_map(|pending| &mut pending.copies)
+            .for_each(Copy::read);
     }
 }
 
@@ -201,7 +205,12 @@ impl Section<'_> {
     unsafe fn new(descriptor: Word) -> Self {
         let header = descriptor as *const Header;
         // SAFETY: a descriptor is a header and then a dimension for each rank.
-        unsafe { Self { header: &*header, dimensions: std::slice::from_raw_parts(header.add(1).cast(), (*header).rank.into()) } }
+        unsafe {
+            Self {
+                header: &*header,
+                dimensions: std::slice::from_raw_parts(header.add(1).cast(), (*header).rank.into()),
+            }
+        }
     }
 
     /// For each dimension, the number of elements and the bytes between them. An assumed size is negative.
@@ -238,7 +247,8 @@ impl Section<'_> {
             return Err(arg.refuse(Class::Count, format_args!("has {size} bytes, too few for {count} × {datatype}")));
         }
         // Reductions need to know the basic type; anything else can be bytes.
-        let basic = datatype.basic().filter(|basic| basic.size() == basic.extent() && element.is_multiple_of(basic.size()));
+        let basic =
+            datatype.basic().filter(|basic| basic.size() == basic.extent() && element.is_multiple_of(basic.size()));
         let unit = basic.map_or(Datatype::BYTE, Datatype::named);
         let layout = datatype.layout()?;
         if bytes == size && layout.is_contiguous(count) {

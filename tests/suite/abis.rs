@@ -1,0 +1,132 @@
+//! The table and the libraries, held to the headers and libraries that Debian has for Open MPI and MPICH.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ferry_api::Api;
+use ferry_api::generate::{exports, header};
+use ferry_tests::{Abi, Run, mpirun, prefix, scratch};
+
+const VENDORS: [(Abi, ferry_api::Abi); 2] =
+    [(Abi::OpenMpi, ferry_api::Abi::OpenMpi), (Abi::Mpich, ferry_api::Abi::Mpich)];
+
+#[test]
+fn constants_and_handles_have_the_vendors_values() {
+    let api = Api::load();
+    for (abi, column) in VENDORS {
+        let declared = words(&abi.wrapper("mpicc").words("-E -dD -x c -").input(b"#include <mpi.h>").run().succeeds());
+        let mut conditions = Vec::new();
+        for constant in api.families.iter().flat_map(|family| &family.constants) {
+            // Open MPI 4.1's header has the removed combiners only as traps.
+            let is_trap =
+                abi == Abi::OpenMpi && constant.name.contains("COMBINER") && constant.name.ends_with("_INTEGER");
+            if let Some(value) = constant.value(column).filter(|_| declared.contains(constant.name) && !is_trap) {
+                conditions.push(format!("(long){} == {value}", constant.name));
+            }
+        }
+        for handle in api.handles.iter().flat_map(|kind| &kind.handles).filter(|handle| declared.contains(handle.name))
+        {
+            match (abi, handle.open_mpi_object) {
+                // Debian's MPICH was built without this type, and Open MPI traps these two.
+                _ if matches!(handle.name, "MPI_INTEGER16" | "MPI_LB" | "MPI_UB") => {}
+                (Abi::OpenMpi, Some(object)) => conditions.push(format!("(void *){} == &{object}", handle.name)),
+                _ => conditions.push(format!("(int)(long){} == {}", handle.name, handle.mpich)),
+            }
+        }
+        assert!(conditions.len() > 250, "only {} of {abi:?}'s values were found", conditions.len());
+        let checks: String = conditions.iter().map(|test| format!("if (!({test})) puts(\"{test}\");\n")).collect();
+        let source = format!("#include <mpi.h>\n#include <stdio.h>\nint main(void) {{ {checks} }}");
+        assert_eq!(compile_and_run(abi.wrapper("mpicc"), "values.c", &source), "", "wrong for {abi:?}");
+    }
+}
+
+#[test]
+fn open_mpis_fortran_handles_are_as_its_module_has_them() {
+    let api = Api::load();
+    let only_in_open_mpi_5 = ["MPI_SESSION_NULL", "MPI_ERRORS_ABORT", "MPI_COMPLEX4"];
+    let handles = api.handles.iter().flat_map(|kind| &kind.handles).filter(|h| !only_in_open_mpi_5.contains(&h.name));
+    let check = |handle: &ferry_api::Handle| {
+        Some(format!("if ({0} /= {1}) print *, '{0}'\n", handle.name, handle.open_mpi_fortran?))
+    };
+    let source = format!("use mpi\nimplicit none\n{}end\n", handles.filter_map(check).collect::<String>());
+    assert_eq!(compile_and_run(Abi::OpenMpi.wrapper("mpifort"), "values.f90", &source), "");
+}
+
+#[test]
+fn prototypes_agree_with_mpichs() {
+    let declared = words(&Abi::Mpich.wrapper("mpicc").words("-E -x c -").input(b"#include <mpi.h>").run().succeeds());
+    let mut source = String::from("#include <mpi.h>\n");
+    // These have a different count in the standard ABI, and MPICH 4.0 differs from MPI 5.0 in the others.
+    let differing = ["Psend_init", "Precv_init", "Pready_list", "Status_f2f08", "Status_f082f", "Address"];
+    for procedure in Api::load().procedures.iter().filter(|procedure| !differing.contains(&&*procedure.name)) {
+        for &large in procedure.sizes() {
+            if declared.contains(&(procedure.c_name() + if large { "_c" } else { "" })) {
+                source += &(header::prototype(procedure, large, "") + ";\n");
+            }
+        }
+    }
+    assert!(source.lines().count() > 550);
+    Abi::Mpich.wrapper("mpicc").words("-fsyntax-only -x c -").input(source.as_bytes()).run().succeeds();
+}
+
+#[test]
+fn the_libraries_export_what_the_table_says_and_no_more() {
+    let api = Api::load();
+    for abi in ferry_api::Abi::ALL {
+        let listed: BTreeSet<_> = exports::exports(&api, abi).into_iter().map(|export| export.name).collect();
+        let exported = symbols(&library(abi));
+        assert_eq!(listed.symmetric_difference(&exported).collect::<Vec<_>>(), [""; 0], "{abi:?}");
+    }
+}
+
+#[test]
+fn every_procedure_of_the_vendors_is_exported() {
+    let directory = PathBuf::from(format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH));
+    let open_mpi = ["libmpi.so.40", "libmpi_mpifh.so.40", "libmpi_usempif08.so.40"];
+    for ((_, abi), names) in VENDORS.into_iter().zip([&open_mpi[..], &["libmpich.so.12", "libmpichfort.so.12"]]) {
+        let ours = symbols(&library(abi));
+        let is_public = |name: &String| {
+            let is_c = name.starts_with("MPI_") && name.contains(char::is_lowercase) && !name.ends_with("_f");
+            let is_fortran = name.starts_with("mpi_") && name.ends_with('_') && !name.contains("_f90_");
+            // MPICH 4.0 has three procedures that the standard later named otherwise.
+            (is_c && !name.ends_with("_f08") || is_fortran) && !name.starts_with("mpi_delete_error")
+        };
+        let theirs = names.iter().flat_map(|name| symbols(&directory.join(name))).filter(is_public);
+        assert_eq!(theirs.filter(|name| !ours.contains(name)).collect::<Vec<_>>(), [""; 0], "{abi:?}");
+    }
+}
+
+#[test]
+fn the_libraries_need_only_the_c_runtime() {
+    for abi in ferry_api::Abi::ALL {
+        let dynamic = Run::new("readelf").arg("-d").arg(library(abi)).run().succeeds();
+        for needed in dynamic.lines().filter(|line| line.contains("NEEDED")) {
+            assert!(
+                ["[libc.so", "[libm.so", "[libgcc_s.so", "[ld-linux"].iter().any(|name| needed.contains(name)),
+                "{needed}"
+            );
+        }
+    }
+}
+
+fn library(abi: ferry_api::Abi) -> PathBuf {
+    prefix()
+        .join(["lib/libmpi_abi.so.1", "lib/ferry/openmpi/libmpi.so.40", "lib/ferry/mpich/libmpi.so.12"][abi as usize])
+}
+
+fn symbols(library: &Path) -> BTreeSet<String> {
+    let listing = Run::new("nm").words("-D --defined-only --format=just-symbols").arg(library).run().succeeds();
+    listing.lines().map(String::from).collect()
+}
+
+fn words(text: &str) -> BTreeSet<String> {
+    text.split(|letter: char| !letter.is_alphanumeric() && letter != '_').map(String::from).collect()
+}
+
+fn compile_and_run(compiler: Run, name: &str, source: &str) -> String {
+    let directory = scratch();
+    fs::write(directory.path().join(name), source).unwrap();
+    compiler.directory(&directory).arg("-w").arg(name).run().succeeds();
+    mpirun("-n 1").arg(directory.path().join("a.out")).run().succeeds()
+}

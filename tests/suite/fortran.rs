@@ -1,0 +1,66 @@
+//! The three Fortran bindings, from our modules and from Open MPI's and MPICH's.
+
+use std::fs;
+
+use ferry_tests::{Abi, Run, mpirun, repository, scratch, tool};
+
+#[test]
+fn mpif_h() {
+    check("fortran_include.f");
+}
+
+#[test]
+fn use_mpi() {
+    check("fortran_module.f90");
+}
+
+#[test]
+fn use_mpi_f08() {
+    check("fortran_f08.F90");
+}
+
+#[test]
+fn wrappers_that_start_together_share_one_build_of_the_modules() {
+    let cache = scratch();
+    let show = || tool("mpifort").arg("-showme:incdirs").env("XDG_CACHE_HOME", cache.path()).start();
+    let answers = [show(), show(), show()].map(|wrapper| wrapper.wait().succeeds());
+    assert!(answers.iter().all(|answer| *answer == answers[0]));
+    let modules = answers[0].split_whitespace().last().unwrap();
+    assert!(modules.starts_with(cache.path().to_str().unwrap()));
+    assert!(fs::exists(format!("{modules}/mpi_f08.mod")).unwrap());
+}
+
+#[test]
+fn a_compiler_that_is_not_gfortran_gets_modules_of_its_own() {
+    let directory = scratch();
+    let compiler = directory.path().join("other");
+    fs::write(&compiler, "if [ \"$1\" = --version ]; then echo Other Fortran; else exec gfortran \"$@\"; fi").unwrap();
+    let wrapper = tool("mpifort").env("FERRY_FC", format!("sh {}", compiler.display()));
+    run(wrapper.env("XDG_CACHE_HOME", directory.path()), "fortran_f08.F90");
+}
+
+#[test]
+fn a_missing_compiler_is_named() {
+    tool("mpifort")
+        .env("FERRY_FC", "no-such-fortran")
+        .arg("a.f90")
+        .run()
+        .fails_saying(&["no-such-fortran", "FERRY_FC"]);
+}
+
+fn check(program: &str) {
+    for abi in Abi::ALL {
+        let flags = match abi {
+            Abi::OpenMpi => "-fallow-argument-mismatch",
+            Abi::Standard | Abi::Mpich => "-DSECTIONS",
+        };
+        run(abi.wrapper("mpifort").env("XDG_CACHE_HOME", repository().join("target/cache")).words(flags), program);
+    }
+}
+
+/// The programs stop with a number that tells which of their checks failed.
+fn run(compiler: Run, program: &str) {
+    let directory = scratch();
+    compiler.directory(&directory).arg("-w").arg(repository().join("tests/programs").join(program)).run().succeeds();
+    mpirun("-n 3").arg(directory.path().join("a.out")).run().succeeds();
+}
