@@ -21,6 +21,8 @@ pub fn mpi_h(api: &Api) -> String {
 pub fn prototype(procedure: &Procedure, large: bool, prefix: &str) -> String {
     let result = procedure.returned().map_or("int", |param| param.kind.c_type(large));
     let params = list(procedure.arguments(large), |param| declaration(param, large));
+    // MPI-1 had no `const`, and tools that wrap its procedures must agree with us.
+    let params = if procedure.is("removed") { params.replace("const ", "") } else { params };
     let (suffix, params) = (if large { "_c" } else { "" }, if params.is_empty() { "void" } else { &params });
     format!("{result} {prefix}{}{suffix}({params})", procedure.c_name())
 }

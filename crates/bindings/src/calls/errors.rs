@@ -52,9 +52,9 @@ pub fn file_call_errhandler(fh: Option<&Object>, errorcode: i32) -> Result<()> {
     call(handler_of_file(fh), Kind::File, fh.map_or(Kind::File.null().id, |file| file.id), errorcode)
 }
 
-pub fn errhandler_free(errhandler: &Entry<Errhandler>, _errhandler: Out<AnyHandle>) -> Result<()> {
+pub fn errhandler_free(errhandler: &Entry<Errhandler>, first: Out<AnyHandle>) -> Result<()> {
     Errhandler::release(errhandler.object.id);
-    _errhandler.set(AnyHandle(ERRHANDLER_NULL))
+    first.set(AnyHandle(ERRHANDLER_NULL))
 }
 
 pub fn error_class(errorcode: i32) -> Result<i32> {

@@ -45,6 +45,9 @@
 //! A new kind of object takes one line in `objects.rs`. To duplicate an object with its attributes, return what
 //! [`crate::attributes::duplicate`] gives.
 
+// Only the generated bodies call these functions, with addresses that the standard has the user vouch for.
+#![allow(clippy::not_unsafe_ptr_arg_deref, clippy::duplicate_underscore_argument)]
+
 pub mod attributes;
 pub mod environment;
 pub mod errors;
