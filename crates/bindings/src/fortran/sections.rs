@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferry_core::datatype::{Buffer, Datatype, Recipe, Width};
+use ferry_core::request::Progress;
 use ferry_core::{Class, Request, Result, ensure};
 
 use crate::abi::{Binding, Kind};
@@ -84,7 +85,7 @@ pub fn before_call(procedure: &Procedure) {
 pub fn after_call() {
     let (true, Ok(process)) = (ANY_PENDING.load(Relaxed), world::process()) else { return };
     lock(&PENDING).retain_mut(|pending| {
-        let state = process.is_active(pending.request).ok();
+        let state = process.progress_of(pending.request).ok().map(|progress| progress != Progress::Inactive);
         if pending.active && state != Some(true) {
             pending.copies.iter().for_each(Copy::write_back);
         }
