@@ -24,6 +24,7 @@ pub enum Stage {
 pub struct Session {
     pub thread_level: i32,
     pub main_thread: ThreadId,
+    pub send_buffer: Arc<ferry_core::p2p::SendBuffer>,
 }
 
 pub fn stage() -> Stage {
@@ -100,7 +101,7 @@ impl Session {
             }
         }
         *open += 1;
-        Ok(Self { thread_level, main_thread: thread::current().id() })
+        Ok(Self { thread_level, main_thread: thread::current().id(), send_buffer: Arc::default() })
     }
 
     /// The last to close lets the process exit.

@@ -22,6 +22,13 @@ pub(crate) struct Persistent {
     round: Option<Request>,
 }
 
+pub struct Ended {
+    pub status: Status,
+    /// What was given to [`Comm::set_owner`](crate::Comm::set_owner), or 0.
+    pub owner: u32,
+    pub is_persistent: bool,
+}
+
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Progress {
     /// A persistent request that has not been started.
@@ -52,37 +59,28 @@ impl Process {
         Ok(self.progress_of(request)? != Progress::Pending)
     }
 
-    /// Returns once the request is other than pending.
+    /// Waits for a request and frees it, or makes it inactive if it is persistent.
     #[inline(always)]
-    pub fn block_for(&self, request: Request) -> Result<()> {
-        self.wait_until(request.lane(), || match self.progress_of(request) {
-            Ok(Progress::Pending) => None,
-            settled => Some(settled.map(drop)),
-        })
+    pub fn finish(&self, request: Request) -> Result<Ended> {
+        self.wait_until(
+            request.lane(),
+            #[inline(always)]
+            || self.try_finish(request).transpose(),
+        )
     }
 
-    /// Waits for a request that is not persistent, and frees it.
+    /// The same, for a request that is known to be valid and not persistent.
     #[inline]
     pub fn wait(&self, request: Request) -> Status {
-        self.block_for(request).map_or_else(Status::failed, |()| self.collect(request).0)
+        match request {
+            Request::DONE => Status::EMPTY,
+            _ => self.finish(request).map_or_else(Status::failed, |ended| ended.status),
+        }
     }
 
-    /// Ends a request that is not pending. Returns its status, and the request itself if it is persistent.
-    #[inline(always)]
-    pub fn collect(&self, request: Request) -> (Status, Option<Request>) {
-        if request == Request::DONE {
-            return (Status::EMPTY, None);
-        }
-        let mut engine = self.engine(request.lane());
-        let slots = engine.slots();
-        let Some(slot) = slots.find(request) else { return (Status::failed(no_such_request(request)), None) };
-        if matches!(slot.role, Role::Receive) {
-            let status = Status::received(slot.delivery(), slot.sink.buffer.len());
-            std::mem::forget(slots.release(request));
-            return (status, None);
-        }
-        drop(engine);
-        self.collect_other(request)
+    /// Changes whenever a request completes.
+    pub fn completions(&self) -> u32 {
+        self.lanes().fold(0, |sum, lane| sum.wrapping_add(self.engine(lane).slots().completed))
     }
 
     /// The status of a request that is not pending, which stays as it is.
@@ -194,25 +192,36 @@ impl Process {
         }
     }
 
-    #[inline(never)]
-    fn collect_other(&self, request: Request) -> (Status, Option<Request>) {
+    /// `None` while the request is pending.
+    #[inline(always)]
+    fn try_finish(&self, request: Request) -> Result<Option<Ended>> {
         let mut engine = self.engine(request.lane());
-        if let Role::Persistent(persistent) = &mut engine.slots()[request].role {
-            let round = persistent.round.take();
-            drop(engine);
-            return (round.map_or(Status::EMPTY, |round| self.collect(round).0), Some(request));
+        let slots = engine.slots();
+        let round = active_round(slots, request)?.map_or(Request::DONE, |(round, _)| round);
+        let slot = &slots[round];
+        if slot.state != State::Complete {
+            return Ok(None);
         }
-        let role = engine.slots().release(request);
-        drop(engine);
-        let status = match role {
-            Role::Finished(status) => *status,
-            Role::Generalized(user) => {
-                let status = user.query();
-                Status { error: user.free().err().or(status.error), ..status }
+        let (owner, is_persistent) = (slot.owner, round != request);
+        let received =
+            matches!(slot.role, Role::Receive).then(|| Status::received(slot.delivery(), slot.sink.buffer.len()));
+        if is_persistent && let Role::Persistent(persistent) = &mut slots[request].role {
+            persistent.round = None;
+        }
+        let status = match received {
+            Some(status) => {
+                // `Role::Receive` has nothing to drop.
+                std::mem::forget(slots.release(round));
+                status
             }
-            _ => Status::EMPTY,
+            None if round == Request::DONE => Status::EMPTY,
+            None => {
+                let role = slots.release(round);
+                drop(engine);
+                status_after(role)
+            }
         };
-        (status, None)
+        Ok(Some(Ended { status, owner, is_persistent }))
     }
 
     fn new_request(&self, lane: usize, owner: u32, role: Role) -> Result<Request> {
@@ -229,6 +238,19 @@ impl Process {
             Some(Role::Persistent(persistent)) => Ok(change(persistent)),
             _ => Err(error!(Request, "{:#x} is not a persistent request", request.to_bits())),
         }
+    }
+}
+
+/// Runs a generalized request's callbacks.
+#[inline(never)]
+fn status_after(role: Role) -> Status {
+    match role {
+        Role::Finished(status) => *status,
+        Role::Generalized(user) => {
+            let status = user.query();
+            Status { error: user.free().err().or(status.error), ..status }
+        }
+        _ => Status::EMPTY,
     }
 }
 

@@ -49,8 +49,11 @@
 #![allow(clippy::not_unsafe_ptr_arg_deref, clippy::duplicate_underscore_argument)]
 
 pub mod attributes;
+pub mod collectives;
 pub mod environment;
 pub mod errors;
 pub mod info;
 pub mod language;
+pub mod p2p;
+pub mod requests;
 pub mod status;

@@ -83,6 +83,15 @@ impl Buffer {
         self.layout.is_none().then(|| self.at(0))
     }
 
+    /// Whether both have data, and it begins at the same byte.
+    #[inline]
+    pub fn starts_with(&self, other: &Self) -> bool {
+        self.base == other.base
+            && self.len > 0
+            && other.len > 0
+            && self.layout.as_ref().map(Arc::as_ptr) == other.layout.as_ref().map(Arc::as_ptr)
+    }
+
     /// Some of the bytes of a contiguous buffer.
     #[inline]
     pub fn part(&self, range: std::ops::Range<usize>) -> Self {

@@ -47,9 +47,14 @@ impl SendBuffer {
 
     /// Waits for the buffered messages to leave, and returns what was attached.
     pub fn detach(&self, process: &Arc<Process>) -> Result<Option<Attachment>> {
-        process.wait(self.flush(process)).into_result()?;
+        self.drain(process)?;
         self.room.store(0, Relaxed);
         Ok(self.state.lock().unwrap().attachment.take())
+    }
+
+    /// Waits for the buffered messages to leave.
+    pub fn drain(&self, process: &Arc<Process>) -> Result<()> {
+        process.wait(self.flush(process)).into_result().map(drop)
     }
 
     /// A request that completes when the messages buffered so far have left.
@@ -101,7 +106,7 @@ impl State {
     fn sift(&mut self, process: &Process) {
         let left = |(send, _): &mut (Request, usize)| matches!(process.progress_of(*send), Ok(Progress::Complete));
         for (send, len) in self.outstanding.extract_if(.., left) {
-            process.collect(send);
+            process.wait(send);
             self.used -= len;
         }
         self.sift_at = 2 * self.outstanding.len() + 8;

@@ -56,7 +56,7 @@ impl Process {
     /// Waits for a request and frees it. Generalized and persistent requests cannot be awaited.
     pub async fn completion(&self, request: Request) -> Status {
         self.until_complete(request).await;
-        self.collect(request).0
+        self.wait(request)
     }
 
     /// Waits for a request, and leaves it be.

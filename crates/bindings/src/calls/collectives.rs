@@ -1,0 +1,403 @@
+//! Collective communication. Each function serves the blocking, nonblocking and persistent forms.
+
+use std::sync::Arc;
+
+use ferry_core::coll::{Blocks, Collective, Reduction};
+use ferry_core::datatype::{Buffer, Datatype};
+use ferry_core::op::{Op, Reducer};
+use ferry_core::{Comm, PROC_NULL, Request, Result, ensure, error};
+
+use crate::call::Arg;
+use crate::convert::FromArg;
+use crate::{Address, Array, Entry, Form, Lazy};
+
+type Started = Result<Option<Request>>;
+type Counts = Array<usize>;
+type Displacements = Array<isize>;
+type Type<'a> = Lazy<&'a Datatype>;
+
+#[inline]
+pub fn barrier(comm: &Arc<Comm>, form: Form) -> Started {
+    launch(comm, form, Collective::Barrier)
+}
+
+#[inline]
+pub fn bcast(comm: &Arc<Comm>, form: Form, buffer: Lazy<Buffer>, root: i32) -> Started {
+    let buffer = if root == PROC_NULL { Buffer::EMPTY } else { buffer.get()? };
+    launch(comm, form, Collective::Broadcast { buffer, root })
+}
+
+#[inline]
+pub fn gather(comm: &Arc<Comm>, form: Form, sendbuf: Lazy<Option<Buffer>>, recvbuf: Series, root: i32) -> Started {
+    let output = if comm.is_root(root)? { recvbuf.required(partners(comm))? } else { Blocks::unused(true) };
+    launch(comm, form, Collective::Gather { input: own_part(&sendbuf, root)?, output, root })
+}
+
+pub fn gatherv(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Lazy<Option<Buffer>>,
+    recvbuf: Lazy<Address>,
+    recvcounts: Counts,
+    displs: Displacements,
+    recvtype: Type,
+    root: i32,
+) -> Started {
+    let output = if comm.is_root(root)? {
+        varied(recvbuf.get()?, &recvcounts, &displs, &recvtype, partners(comm))?
+    } else {
+        Blocks::unused(false)
+    };
+    launch(comm, form, Collective::Gather { input: own_part(&sendbuf, root)?, output, root })
+}
+
+#[inline]
+pub fn scatter(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: Lazy<Option<Buffer>>, root: i32) -> Started {
+    let input = if comm.is_root(root)? { sendbuf.required(partners(comm))? } else { Blocks::unused(true) };
+    launch(comm, form, Collective::Scatter { input, output: own_part(&recvbuf, root)?, root })
+}
+
+pub fn scatterv(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Lazy<Address>,
+    sendcounts: Counts,
+    displs: Displacements,
+    sendtype: Type,
+    recvbuf: Lazy<Option<Buffer>>,
+    root: i32,
+) -> Started {
+    let input = if comm.is_root(root)? {
+        varied(sendbuf.get()?, &sendcounts, &displs, &sendtype, partners(comm))?
+    } else {
+        Blocks::unused(false)
+    };
+    launch(comm, form, Collective::Scatter { input, output: own_part(&recvbuf, root)?, root })
+}
+
+#[inline]
+pub fn allgather(comm: &Arc<Comm>, form: Form, sendbuf: Option<Buffer>, recvbuf: Series) -> Started {
+    launch(comm, form, Collective::Allgather { input: sendbuf, output: recvbuf.required(partners(comm))? })
+}
+
+pub fn allgatherv(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Option<Buffer>,
+    recvbuf: Address,
+    recvcounts: Counts,
+    displs: Displacements,
+    recvtype: Type,
+) -> Started {
+    let output = varied(recvbuf, &recvcounts, &displs, &recvtype, partners(comm))?;
+    launch(comm, form, Collective::Allgather { input: sendbuf, output })
+}
+
+#[inline]
+pub fn alltoall(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: Series) -> Started {
+    launch(
+        comm,
+        form,
+        Collective::Alltoall { input: sendbuf.blocks(partners(comm))?, output: recvbuf.required(partners(comm))? },
+    )
+}
+
+pub fn alltoallv(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Option<Address>,
+    sendcounts: Counts,
+    sdispls: Displacements,
+    sendtype: Type,
+    recvbuf: Address,
+    recvcounts: Counts,
+    rdispls: Displacements,
+    recvtype: Type,
+) -> Started {
+    let input = sendbuf.map(|base| varied(base, &sendcounts, &sdispls, &sendtype, partners(comm))).transpose()?;
+    launch(
+        comm,
+        form,
+        Collective::Alltoall { input, output: varied(recvbuf, &recvcounts, &rdispls, &recvtype, partners(comm))? },
+    )
+}
+
+pub fn alltoallw(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Option<Address>,
+    sendcounts: Counts,
+    sdispls: Displacements,
+    sendtypes: Array<&Datatype>,
+    recvbuf: Address,
+    recvcounts: Counts,
+    rdispls: Displacements,
+    recvtypes: Array<&Datatype>,
+) -> Started {
+    let input = sendbuf.map(|base| mixed(base, &sendcounts, &sdispls, &sendtypes, partners(comm))).transpose()?;
+    launch(
+        comm,
+        form,
+        Collective::Alltoall { input, output: mixed(recvbuf, &recvcounts, &rdispls, &recvtypes, partners(comm))? },
+    )
+}
+
+#[inline]
+pub fn reduce(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Lazy<Option<Buffer>>,
+    recvbuf: Lazy<Buffer>,
+    datatype: &Entry<Datatype>,
+    op: &Op,
+    root: i32,
+) -> Started {
+    let output = if comm.is_root(root)? { recvbuf.get()? } else { Buffer::EMPTY };
+    launch(
+        comm,
+        form,
+        Collective::Reduce { reduction: reduction(own_part(&sendbuf, root)?, output, datatype, op)?, root },
+    )
+}
+
+#[inline]
+pub fn allreduce(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Option<Buffer>,
+    recvbuf: Buffer,
+    datatype: &Entry<Datatype>,
+    op: &Op,
+) -> Started {
+    launch(comm, form, Collective::Allreduce(reduction(sendbuf, recvbuf, datatype, op)?))
+}
+
+pub fn reduce_scatter(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Option<Address>,
+    recvbuf: Address,
+    recvcounts: Counts,
+    datatype: &Entry<Datatype>,
+    op: &Op,
+) -> Started {
+    launch(comm, form, scattered(comm, sendbuf, recvbuf, recvcounts.take(comm.size())?, datatype, op)?)
+}
+
+pub fn reduce_scatter_block(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Option<Address>,
+    recvbuf: Address,
+    recvcount: usize,
+    datatype: &Entry<Datatype>,
+    op: &Op,
+) -> Started {
+    launch(comm, form, scattered(comm, sendbuf, recvbuf, vec![recvcount; comm.size()], datatype, op)?)
+}
+
+#[inline]
+pub fn scan(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Option<Buffer>,
+    recvbuf: Buffer,
+    datatype: &Entry<Datatype>,
+    op: &Op,
+) -> Started {
+    launch(comm, form, Collective::Scan { reduction: reduction(sendbuf, recvbuf, datatype, op)?, inclusive: true })
+}
+
+pub fn exscan(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Option<Buffer>,
+    recvbuf: Lazy<Buffer>,
+    datatype: &Entry<Datatype>,
+    op: &Op,
+) -> Started {
+    let output = if comm.rank() == 0 && sendbuf.is_some() { Buffer::EMPTY } else { recvbuf.get()? };
+    launch(comm, form, Collective::Scan { reduction: reduction(sendbuf, output, datatype, op)?, inclusive: false })
+}
+
+pub fn neighbor_allgather(comm: &Arc<Comm>, form: Form, sendbuf: Buffer, recvbuf: Series) -> Started {
+    let output = recvbuf.required(comm.neighbours()?.sources.len())?;
+    launch(comm, form, Collective::Neighbours { input: Blocks::Regular { first: sendbuf, stride: 0 }, output })
+}
+
+pub fn neighbor_allgatherv(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Buffer,
+    recvbuf: Address,
+    recvcounts: Counts,
+    displs: Displacements,
+    recvtype: Type,
+) -> Started {
+    let output = varied(recvbuf, &recvcounts, &displs, &recvtype, comm.neighbours()?.sources.len())?;
+    launch(comm, form, Collective::Neighbours { input: Blocks::Regular { first: sendbuf, stride: 0 }, output })
+}
+
+pub fn neighbor_alltoall(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: Series) -> Started {
+    let neighbours = comm.neighbours()?;
+    let (input, output) =
+        (sendbuf.required(neighbours.destinations.len())?, recvbuf.required(neighbours.sources.len())?);
+    launch(comm, form, Collective::Neighbours { input, output })
+}
+
+pub fn neighbor_alltoallv(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Address,
+    sendcounts: Counts,
+    sdispls: Displacements,
+    sendtype: Type,
+    recvbuf: Address,
+    recvcounts: Counts,
+    rdispls: Displacements,
+    recvtype: Type,
+) -> Started {
+    let neighbours = comm.neighbours()?;
+    let input = varied(sendbuf, &sendcounts, &sdispls, &sendtype, neighbours.destinations.len())?;
+    let output = varied(recvbuf, &recvcounts, &rdispls, &recvtype, neighbours.sources.len())?;
+    launch(comm, form, Collective::Neighbours { input, output })
+}
+
+pub fn neighbor_alltoallw(
+    comm: &Arc<Comm>,
+    form: Form,
+    sendbuf: Address,
+    sendcounts: Counts,
+    sdispls: Displacements,
+    sendtypes: Array<&Datatype>,
+    recvbuf: Address,
+    recvcounts: Counts,
+    rdispls: Displacements,
+    recvtypes: Array<&Datatype>,
+) -> Started {
+    let neighbours = comm.neighbours()?;
+    let input = mixed(sendbuf, &sendcounts, &sdispls, &sendtypes, neighbours.destinations.len())?;
+    let output = mixed(recvbuf, &recvcounts, &rdispls, &recvtypes, neighbours.sources.len())?;
+    launch(comm, form, Collective::Neighbours { input, output })
+}
+
+/// A buffer whose count is that of each of several blocks.
+pub struct Series(Arg);
+
+impl FromArg for Series {
+    #[inline(always)]
+    fn from_arg(arg: Arg) -> Result<Self> {
+        Ok(Self(arg))
+    }
+}
+
+impl Series {
+    /// Nothing for `MPI_IN_PLACE`.
+    #[inline(always)]
+    fn blocks(&self, blocks: usize) -> Result<Option<Blocks>> {
+        Option::<Address>::from_arg(self.0)?.map(|_| self.required(blocks)).transpose()
+    }
+
+    #[inline(always)]
+    fn required(&self, blocks: usize) -> Result<Blocks> {
+        let (Some(count), Some(datatype)) = (self.0.link(0), self.0.link(1)) else {
+            unreachable!("the table links them")
+        };
+        let (address, count, datatype) =
+            (Address::from_arg(self.0)?, usize::from_arg(count)?, <&Datatype>::from_arg(datatype)?);
+        // SAFETY: the standard requires it of the caller.
+        unsafe { Blocks::regular(address, if blocks == 0 { 0 } else { count }, datatype, blocks) }
+    }
+}
+
+#[inline(always)]
+fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
+    match form {
+        Form::Blocking => comm.run(&collective).map(|()| None),
+        Form::Nonblocking => comm.start(collective).map(Some),
+        Form::Persistent(_) => comm.prepare(collective).map(Some),
+    }
+}
+
+#[inline(always)]
+fn partners(comm: &Comm) -> usize {
+    comm.partners().size()
+}
+
+/// In the root's group of an inter-communicator, where `root` is a constant, nobody has a part of their own.
+#[inline(always)]
+fn own_part(buffer: &Lazy<Option<Buffer>>, root: i32) -> Result<Option<Buffer>> {
+    if root < 0 { Ok(Some(Buffer::EMPTY)) } else { buffer.get() }
+}
+
+#[inline(always)]
+fn reduction(input: Option<Buffer>, output: Buffer, datatype: &Entry<Datatype>, op: &Op) -> Result<Reduction> {
+    op.check_is_reduction()?;
+    let aliased = input.as_ref().is_some_and(|input| input.starts_with(&output));
+    ensure!(!aliased, Buffer, "sendbuf and recvbuf are the same; pass MPI_IN_PLACE as sendbuf");
+    Ok(Reduction { input, output, reducer: Reducer::new(op, &datatype.value, datatype.object.id)? })
+}
+
+fn scattered(
+    comm: &Comm,
+    input: Option<Address>,
+    output: Address,
+    mut counts: Vec<usize>,
+    datatype: &Entry<Datatype>,
+    op: &Op,
+) -> Result<Collective> {
+    let total = counts.iter().try_fold(0_usize, |total, &count| total.checked_add(count));
+    let total = total.ok_or_else(|| error!(Count, "the sum of the counts overflows"))?;
+    // SAFETY: the standard requires it of the caller.
+    let buffer = |address, count| unsafe { Buffer::new(address, count, &datatype.value) };
+    let output = buffer(output, if input.is_some() { counts[comm.rank()] } else { total })?;
+    let reduction = reduction(input.map(|input| buffer(input, total)).transpose()?, output, datatype, op)?;
+    counts.iter_mut().for_each(|count| *count *= datatype.value.size());
+    Ok(Collective::ReduceScatter { reduction, lens: counts })
+}
+
+/// The blocks of a `v` form, whose displacements count elements.
+fn varied(
+    base: Address,
+    counts: &Counts,
+    displacements: &Displacements,
+    datatype: &Type,
+    blocks: usize,
+) -> Result<Blocks> {
+    let datatype = datatype.get()?;
+    listed(base, counts, blocks, |index| {
+        let elements = displacements.get(index)?;
+        let bytes = elements.checked_mul(datatype.extent());
+        Ok((bytes.ok_or_else(|| error!(Arg, "a displacement of {elements} elements overflows an address"))?, datatype))
+    })
+}
+
+/// The blocks of a `w` form, whose displacements count bytes.
+fn mixed(
+    base: Address,
+    counts: &Counts,
+    displacements: &Displacements,
+    datatypes: &Array<&Datatype>,
+    blocks: usize,
+) -> Result<Blocks> {
+    listed(base, counts, blocks, |index| Ok((displacements.get(index)?, datatypes.get(index)?)))
+}
+
+#[inline]
+fn listed<'a>(
+    base: Address,
+    counts: &Counts,
+    blocks: usize,
+    place: impl Fn(usize) -> Result<(isize, &'a Datatype)>,
+) -> Result<Blocks> {
+    let mut buffers = Vec::with_capacity(blocks);
+    for index in 0..blocks {
+        buffers.push(match counts.get(index)? {
+            0 => Buffer::EMPTY,
+            // SAFETY: the standard requires it of the caller.
+            count => place(index)
+                .and_then(|(offset, datatype)| unsafe { Buffer::new(base.wrapping_offset(offset), count, datatype) })?,
+        });
+    }
+    Ok(Blocks::Listed(buffers))
+}
