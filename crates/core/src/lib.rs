@@ -7,6 +7,7 @@ mod engine;
 pub mod error;
 pub mod group;
 pub mod info;
+pub mod io;
 pub mod network;
 pub mod op;
 pub mod p2p;

@@ -1,0 +1,83 @@
+//! The shared file pointer: a counter that rank 0 can reach directly, and the others without its help.
+
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use super::team::{lend, lend_mut};
+use crate::p2p::Mode;
+use crate::process::{Runner, SharedRegion};
+use crate::{ANY_SOURCE, Comm, Request, Result, Status};
+
+pub(super) enum SharedPointer {
+    Alone(AtomicI64),
+    Mapped(SharedRegion),
+    /// On rank 0 of several hosts, a task answers the others, also while the user computes.
+    Serving(Arc<AtomicI64>, Request),
+    /// The lock keeps one thread from taking another's answer.
+    Asking(Mutex<()>),
+}
+
+const QUESTION: i32 = 0;
+const ANSWER: i32 = 1;
+
+impl SharedPointer {
+    /// Collective. The pointer starts at zero.
+    pub fn new(comm: &Arc<Comm>) -> Result<Self> {
+        Ok(if comm.size() == 1 {
+            Self::Alone(0.into())
+        } else if comm.shares_memory() {
+            Self::Mapped(comm.shared_region(size_of::<AtomicI64>())?)
+        } else if comm.rank() == 0 {
+            let counter = Arc::<AtomicI64>::default();
+            Self::Serving(
+                counter.clone(),
+                comm.process().spawn(comm.lane(), 0, Runner::Helper, serve(comm.clone(), counter)),
+            )
+        } else {
+            Self::Asking(Mutex::default())
+        })
+    }
+
+    /// Returns where the pointer was.
+    pub fn advance(&self, comm: &Comm, etypes: i64) -> Result<i64> {
+        let Self::Asking(one_at_a_time) = self else { return Ok(self.counter().fetch_add(etypes, SeqCst)) };
+        let (_guard, mut before) = (one_at_a_time.lock().unwrap(), [0]);
+        comm.sendrecv(&lend(&[etypes]), (0, QUESTION), lend_mut(&mut before), (0, ANSWER))?.into_result()?;
+        Ok(before[0])
+    }
+
+    /// For rank 0, while the others wait for it.
+    pub fn counter(&self) -> &AtomicI64 {
+        match self {
+            Self::Alone(counter) => counter,
+            Self::Serving(counter, _) => counter,
+            // SAFETY: the region is aligned, lives as long as `self`, and holds nothing but this counter.
+            Self::Mapped(region) => unsafe { AtomicI64::from_ptr(region.as_ptr().cast()) },
+            Self::Asking(_) => unreachable!("rank 0 has the counter"),
+        }
+    }
+
+    /// Once no rank will ask again.
+    pub fn close(&self, comm: &Comm) -> Result<()> {
+        if let Self::Serving(_, task) = self {
+            comm.send(&lend(&[0_i64]), 0, QUESTION, Mode::Standard)?;
+            comm.process().wait(*task).into_result()?;
+        }
+        Ok(())
+    }
+}
+
+/// Ends at a question from rank 0 itself.
+async fn serve(comm: Arc<Comm>, counter: Arc<AtomicI64>) -> Result<Status> {
+    let process = comm.process();
+    loop {
+        let mut etypes = [0];
+        let question =
+            process.completion(comm.irecv(lend_mut(&mut etypes), ANY_SOURCE, QUESTION)?).await.into_result()?;
+        if question.source == 0 {
+            return Ok(question);
+        }
+        let before = [counter.fetch_add(etypes[0], SeqCst)];
+        process.completion(comm.isend(&lend(&before), question.source, ANSWER, Mode::Standard)?).await.into_result()?;
+    }
+}
