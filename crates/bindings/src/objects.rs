@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use ferry_core::datatype::{Datatype, Named};
 use ferry_core::group::Group;
 use ferry_core::info::Info;
+use ferry_core::io::File;
 use ferry_core::op::{Builtin, Op};
 use ferry_core::{Comm, Result};
 
@@ -62,6 +63,7 @@ object!(Arc<Comm>, Comm, as Comm, adopt |comm: &Comm, object: &Object| comm.set_
 object!(Datatype, Datatype, predefined |datatype: &Datatype| datatype.as_named().map(|named| named as u32));
 object!(Group, Group, predefined |group: &Group| group.is_empty().then_some(constants::GROUP_EMPTY));
 object!(Op, Op);
+object!(File, File, adopt |file: &File, object: &Object| file.set_owner(object.id));
 object!(Mutex<Info>, Info);
 object!(Errhandler, Errhandler);
 object!(Session, Session);

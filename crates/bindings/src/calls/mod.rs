@@ -50,10 +50,15 @@
 
 pub mod attributes;
 pub mod collectives;
+pub mod datatypes;
 pub mod environment;
 pub mod errors;
+pub mod file_access;
+pub mod files;
 pub mod info;
 pub mod language;
+pub mod ops;
 pub mod p2p;
+pub mod pack;
 pub mod requests;
 pub mod status;
