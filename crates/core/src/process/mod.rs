@@ -90,9 +90,14 @@ impl Process {
         }
     }
 
+    /// Returns once all that was sent has been handed to a transport.
+    pub fn drain(&self) {
+        self.wait_until(0, || self.lanes().all(|lane| self.engine(lane).is_drained()).then_some(()));
+    }
+
     /// Sees all that was sent on its way, and lets the process exit.
     pub fn finalize(&self) -> Result<()> {
-        self.wait_until(0, || self.lanes().all(|lane| self.engine(lane).is_drained()).then_some(()));
+        self.drain();
         self.predefined.lock().unwrap().take();
         self.engine(0).links.close();
         self.job.finalized();
