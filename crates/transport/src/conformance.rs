@@ -1,6 +1,7 @@
 //! What every transport promises, checked on each of them.
 
 use std::collections::HashMap;
+use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 use std::thread;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 
 use crate::ofi::{Choice, Ofi};
+use crate::shm::{Segment, Shm};
 use crate::sim::{Model, Simulator};
 use crate::tcp::{Settings, Tcp};
 use crate::{Directory, Frame, Header, Name, Network, Peer, Receiver, background};
@@ -30,6 +32,7 @@ macro_rules! suite {
     };
 }
 
+suite!(shm);
 suite!(tcp + a_sleeper_is_woken + closing_loses_nothing + a_crash_is_reported);
 suite!(ofi + a_sleeper_is_woken + closing_loses_nothing);
 suite!(sim + closing_loses_nothing + a_crash_is_reported);
@@ -129,6 +132,15 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    fn shm(size: u32) -> Self {
+        let file = rustix::fs::memfd_create("conformance", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
+        let ranks = (0..size).map(|rank| {
+            let segment = Segment::open(file.try_clone().unwrap(), rank as usize, size as usize, false).unwrap();
+            Rank::new(rank, Box::new(SharedMemory(Shm::new(segment.into(), 0, (0..size).map(Peer).collect()))))
+        });
+        Self { ranks: ranks.collect(), simulator: None }
+    }
+
     pub fn tcp(size: u32) -> Self {
         Self::published(size, |directory| Box::new(Tcp::open(directory, &loopback()).unwrap()))
     }
@@ -173,6 +185,37 @@ impl Cluster {
             }
         }
     }
+}
+
+/// Shared memory as a network. Its sleep is on a futex and its losses come from the launcher, so those go unchecked here.
+struct SharedMemory(Shm);
+
+impl Network for SharedMemory {
+    fn address(&self) -> String {
+        String::new()
+    }
+
+    fn max_payload(&self) -> usize {
+        self.0.max_payload()
+    }
+
+    fn send_with(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+        self.0.link(to).unwrap().send(header, len, fill)
+    }
+
+    fn poll(&mut self, receiver: &mut dyn Receiver) -> bool {
+        self.0.poll(receiver)
+    }
+
+    fn has_unsent(&self) -> bool {
+        false
+    }
+
+    fn before_sleep(&mut self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    fn close(&mut self) {}
 }
 
 pub fn loopback() -> Settings {

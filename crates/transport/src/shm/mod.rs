@@ -81,7 +81,7 @@ impl Shm {
 
     /// Delivers what has arrived, and says whether anything had.
     #[inline]
-    pub fn poll(&mut self, receiver: &mut impl Receiver) -> bool {
+    pub fn poll(&mut self, receiver: &mut (impl Receiver + ?Sized)) -> bool {
         let mut moved = false;
         for &rank in &self.watched {
             if let Some(link) = &mut self.links[rank] {
@@ -109,7 +109,7 @@ impl Shm {
     }
 
     #[inline(never)]
-    fn answer_knocks(&mut self, receiver: &mut impl Receiver) -> bool {
+    fn answer_knocks(&mut self, receiver: &mut (impl Receiver + ?Sized)) -> bool {
         let mut moved = false;
         for first in (0..self.knocks().len()).step_by(8) {
             if load_eight(&self.knocks()[first..first + 8]) == 0 {
@@ -127,7 +127,7 @@ impl Shm {
         moved
     }
 
-    fn answer(&mut self, rank: usize, receiver: &mut impl Receiver) -> bool {
+    fn answer(&mut self, rank: usize, receiver: &mut (impl Receiver + ?Sized)) -> bool {
         let watched = self.try_to_watch(rank);
         let link = self.open(rank);
         link.set_watched(watched);
@@ -197,7 +197,7 @@ struct Drained {
 }
 
 #[inline(always)]
-fn drain(link: &mut Link, receiver: &mut impl Receiver) -> Drained {
+fn drain(link: &mut Link, receiver: &mut (impl Receiver + ?Sized)) -> Drained {
     for taken in 0..BURST {
         match link.receive(|frame| receiver.accept(frame)) {
             Some(true) => {}
