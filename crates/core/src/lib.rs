@@ -3,6 +3,7 @@
 pub mod coll;
 pub mod comm;
 pub mod datatype;
+pub mod dynamic;
 mod engine;
 pub mod error;
 pub mod group;

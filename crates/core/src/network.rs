@@ -59,7 +59,7 @@ fn open_ofi(job: &Arc<Job>, params: &Params) -> Result<Box<dyn Network>> {
 }
 
 /// The job's ranks, as a network of this kind finds them.
-fn directory(job: &Arc<Job>, kind: &'static str) -> Arc<Directory> {
+pub(crate) fn directory(job: &Arc<Job>, kind: &'static str) -> Arc<Directory> {
     let board = job.clone();
     let lookup = move |rank| {
         let published = board.lookup(rank, ADDRESS_KEY).map_err(|cause| cause.to_string())?;

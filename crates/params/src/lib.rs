@@ -45,6 +45,8 @@ registry::parameters! {
     routed_radix: u32 = 32;
     /// The seconds that a host may take to start, or stay silent, before it counts as dead.
     host_timeout: u32 = 30;
+    /// The seconds that `MPI_Comm_connect` waits for an accept; 0 is for ever.
+    connect_timeout: u32 = 600;
     /// The seconds that ranks get between `SIGTERM` and `SIGKILL` when a job is ended.
     kill_delay: u32 = 1, also "odls_base_sigkill_timeout";
     /// Whether each process is a job of its own, whatever launcher started it.

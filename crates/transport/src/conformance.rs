@@ -28,14 +28,15 @@ macro_rules! suite {
         }
     };
     ($transport:ident $(+ $extra:ident)*) => {
-        suite!($transport: frames_arrive_whole_and_in_order, refused_frames_come_again, a_full_transport_says_so $(, $extra)*);
+        suite!($transport: frames_arrive_whole_and_in_order, refused_frames_come_again, a_full_transport_says_so,
+            a_leave_can_be_taken_back $(, $extra)*);
     };
 }
 
-suite!(shm);
-suite!(tcp + a_sleeper_is_woken + closing_loses_nothing + a_crash_is_reported);
-suite!(ofi + a_sleeper_is_woken + closing_loses_nothing);
-suite!(sim + closing_loses_nothing + a_crash_is_reported);
+suite!(shm + leaving_loses_nothing);
+suite!(tcp + a_sleeper_is_woken + leaving_loses_nothing + a_crash_is_reported);
+suite!(ofi + a_sleeper_is_woken + leaving_loses_nothing);
+suite!(sim + leaving_loses_nothing + a_crash_is_reported);
 
 type Make = fn(u32) -> Cluster;
 
@@ -78,23 +79,35 @@ fn a_sleeper_is_woken(make: Make) {
     assert!(finished.iter().all(|rank| rank.tally.lost.is_empty()));
 }
 
-fn closing_loses_nothing(make: Make) {
+fn leaving_loses_nothing(make: Make) {
     let mut cluster = make(2);
-    let mut leaver = cluster.ranks.pop().unwrap();
-    let sent = (0..12).take_while(|_| leaver.send(0, 3000)).count() as u64;
+    let sent = (0..12).take_while(|_| cluster.ranks[1].send(0, 3000)).count() as u64;
     assert!(sent > 0);
-    // The leaver reads none of what it is sent, which must do its own frames no harm.
+    cluster.run_until(|ranks| ranks[1].network.leave());
+    // The leaver never reads this, which must do its own frames no harm.
     cluster.ranks[0].send(1, 10);
-    let closing = thread::spawn(move || leaver.network.close());
-    cluster.run_until(|ranks| ranks[0].tally.count(1) == sent && closing.is_finished());
+    cluster.ranks.pop();
+    cluster.run_until(|ranks| ranks[0].tally.count(1) == sent);
     for _ in 0..100 {
         cluster.run_until(|ranks| ranks[0].send(1, 1000));
     }
     assert_eq!(cluster.ranks[0].tally.lost, []);
 }
 
+fn a_leave_can_be_taken_back(make: Make) {
+    let mut cluster = make(2);
+    for _ in 0..3 {
+        cluster.greet(0, 1);
+        cluster.run_until(|ranks| ranks[0].network.leave());
+        cluster.greet(1, 0);
+        cluster.run_until(|ranks| ranks[1].network.leave());
+    }
+}
+
 fn a_crash_is_reported(make: Make) {
     let mut cluster = make(3);
+    cluster.greet(2, 0);
+    cluster.run_until(|ranks| ranks[2].network.leave());
     cluster.greet(2, 0);
     cluster.ranks.pop();
     cluster.run_until(|ranks| !ranks[0].tally.lost.is_empty());
@@ -215,7 +228,9 @@ impl Network for SharedMemory {
         None
     }
 
-    fn close(&mut self) {}
+    fn leave(&mut self) -> bool {
+        true
+    }
 }
 
 pub fn loopback() -> Settings {

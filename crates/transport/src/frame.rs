@@ -39,9 +39,9 @@ pub trait Receiver {
     fn lost(&mut self, peer: Peer, why: &str);
 }
 
-/// A transport between hosts. No method blocks but [`Self::close`].
+/// A transport between hosts. No method blocks.
 ///
-/// Frames for a peer that is lost, or has closed, are taken and dropped.
+/// Frames for a peer that is lost, or has left and exited, are taken and dropped.
 pub trait Network: Send {
     /// What peers need to reach this process, for it to publish.
     fn address(&self) -> String;
@@ -65,6 +65,9 @@ pub trait Network: Send {
         self.send(to, header, payload)
     }
 
+    /// A hint that the next frame will be followed at once by another for the same peer.
+    fn expect_more(&mut self) {}
+
     /// Whether a payload lent for this peer is still in use.
     fn borrows(&self, _to: Peer) -> bool {
         false
@@ -80,18 +83,9 @@ pub trait Network: Send {
     /// `None` means that there is work now.
     fn before_sleep(&mut self) -> Option<BorrowedFd<'_>>;
 
-    /// Sees every frame taken safely to its peer, and takes leave so that peers do not count this process as lost.
-    /// Drops whatever arrives meanwhile. No other call may follow.
-    fn close(&mut self);
-}
-
-/// The receiver of a network that is closing.
-pub(crate) struct Discard;
-
-impl Receiver for Discard {
-    fn accept(&mut self, _: Frame) -> bool {
-        true
-    }
-
-    fn lost(&mut self, _: Peer, _: &str) {}
+    /// Tells peers that this process may exit, so that they will not count it as lost, and says whether it now can
+    /// without harm to any frame taken. Poll and ask again until it can; nothing wakes a sleeper for this.
+    ///
+    /// The network stays usable, and the next frame for a peer takes the leave back.
+    fn leave(&mut self) -> bool;
 }

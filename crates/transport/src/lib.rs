@@ -10,10 +10,8 @@ mod frame;
 pub mod ofi;
 pub mod shm;
 pub mod sim;
-mod split;
 pub mod tcp;
 mod wire;
 
 pub use directory::{Contact, Directory, Key, Lookup, Name};
 pub use frame::{Frame, Header, Network, Peer, Receiver};
-pub use split::Split;

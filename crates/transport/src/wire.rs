@@ -4,7 +4,7 @@ use crate::Header;
 
 pub const PREFIX: usize = 24;
 
-/// The last frame from a peer that closes in good order. The core's kinds are below 128.
+/// Says that the sender may exit unless it sends more. The core's kinds are below 128.
 pub const FAREWELL: Header = Header { kind: 128, words: [0; 2] };
 
 #[inline]

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use ferry_transport::shm::LANES;
 
 use crate::Process;
+use crate::dynamic::Tie;
 use crate::group::Group;
 use crate::info::Info;
 use crate::p2p::SendBuffer;
@@ -35,6 +36,7 @@ pub struct Comm {
     shares_memory: OnceLock<bool>,
     host_block: OnceLock<usize>,
     all_threaded: OnceLock<bool>,
+    _tie: Option<Arc<Tie>>,
 }
 
 /// Keeps one communicator's messages from another's.
@@ -74,6 +76,7 @@ impl Comm {
             context,
             lane: 0,
             rank: group.rank_of(process.me()).expect("a communicator's group holds this process"),
+            _tie: process.guests.tie(&group, remote.as_ref()),
             is_inter: remote.is_some(),
             partners: remote.unwrap_or_else(|| group.clone()),
             group,

@@ -22,8 +22,8 @@ pub struct Inbox {
     pub chores: Vec<Chore>,
     /// `slots.completed` when this poll began.
     pub completed_before: u32,
-    /// The first peer lost, and why.
-    pub lost: Option<(Peer, String)>,
+    /// The peers lost since the process last looked, and why.
+    pub lost: Vec<(Peer, String)>,
     /// Where each peer's pushed message is going.
     opened: FxHashMap<Peer, Request>,
     unexpected_bytes: usize,
@@ -54,7 +54,7 @@ impl Inbox {
             unexpected: Queue::default(),
             chores: Vec::new(),
             completed_before: 0,
-            lost: None,
+            lost: Vec::new(),
             opened: FxHashMap::default(),
             unexpected_bytes: 0,
             unexpected_limit,
@@ -244,7 +244,7 @@ impl Receiver for Inbox {
 
     #[cold]
     fn lost(&mut self, peer: Peer, why: &str) {
-        self.lost.get_or_insert_with(|| (peer, why.into()));
+        self.lost.push((peer, why.into()));
     }
 }
 

@@ -16,7 +16,10 @@ const LOOPBACK_FRAMES: usize = 16;
 
 pub struct Links {
     pub shm: Option<Shm>,
-    pub network: Option<Box<dyn Network>>,
+    /// The job's own, and one for the processes of other jobs.
+    networks: [Option<Box<dyn Network>>; 2],
+    has_network: bool,
+    first_guest: Peer,
     me: Peer,
     loopback: VecDeque<(Header, Vec<u8>)>,
 }
@@ -31,7 +34,12 @@ pub struct Limits {
 
 impl Links {
     pub fn new(me: Peer, shm: Option<Shm>, network: Option<Box<dyn Network>>) -> Self {
-        Self { shm, network, me, loopback: VecDeque::new() }
+        let (has_network, first_guest) = (network.is_some(), Peer(u32::MAX));
+        Self { shm, networks: [network, None], has_network, first_guest, me, loopback: VecDeque::new() }
+    }
+
+    pub fn add_guests(&mut self, network: Box<dyn Network>, first_guest: Peer) {
+        (self.networks[1], self.has_network, self.first_guest) = (Some(network), true, first_guest);
     }
 
     #[inline(always)]
@@ -47,7 +55,7 @@ impl Links {
             let piece = (len / 8).next_power_of_two().clamp(4 << 10, shm.max_payload() / 2);
             return Limits { whole: 4 << 10, pushed: 4 * shm.max_payload(), piece };
         }
-        let network = self.network.as_ref().filter(|_| peer != self.me);
+        let network = self.network(peer);
         let piece = network.map_or(64 << 10, |network| network.max_payload()) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;
         Limits { whole: piece.min(16 << 10), pushed: 256 << 10, piece }
     }
@@ -63,9 +71,8 @@ impl Links {
 
     /// Sends `len` bytes of `buffer` from `offset` on, which must stay as they are while [`Self::borrows`].
     pub fn lend(&mut self, to: Peer, header: Header, buffer: &Buffer, offset: usize, len: usize) -> bool {
-        if to != self.me
-            && self.on_host(to).is_none()
-            && let (Some(network), Some(start)) = (&mut self.network, buffer.contiguous())
+        if self.on_host(to).is_none()
+            && let (Some(network), Some(start)) = (self.network(to), buffer.contiguous())
         {
             // SAFETY: the range lies in the buffer, whose send stays pending until the network is done with it.
             return unsafe { network.lend(to, header, std::slice::from_raw_parts(start.add(offset), len)) };
@@ -74,7 +81,16 @@ impl Links {
     }
 
     pub fn borrows(&mut self, peer: Peer) -> bool {
-        peer != self.me && self.on_host(peer).is_none() && self.network.as_ref().is_some_and(|net| net.borrows(peer))
+        self.on_host(peer).is_none() && self.network(peer).is_some_and(|network| network.borrows(peer))
+    }
+
+    /// A hint that the next frame for `peer` is followed at once by another.
+    pub fn expect_more(&mut self, peer: Peer) {
+        if self.on_host(peer).is_none()
+            && let Some(network) = self.network(peer)
+        {
+            network.expect_more();
+        }
     }
 
     #[inline(always)]
@@ -86,33 +102,38 @@ impl Links {
     /// Whether nothing can arrive but through shared memory.
     #[inline(always)]
     pub fn is_host_only(&self) -> bool {
-        self.network.is_none() && self.loopback.is_empty()
+        !self.has_network && self.loopback.is_empty()
     }
 
     #[inline]
     pub fn has_unsent(&self) -> bool {
-        self.network.as_ref().is_some_and(|network| network.has_unsent())
+        self.networks.iter().flatten().any(|network| network.has_unsent())
     }
 
-    /// Arranges that news from this host rings the bell. `Err` means that the network has work now; otherwise its news
-    /// makes the descriptor readable.
-    pub fn before_sleep(&mut self) -> Result<Option<BorrowedFd<'_>>, ()> {
+    /// Arranges that news from this host rings the bell, and returns descriptors that the networks' news makes
+    /// readable. `None` means that a network has work now.
+    pub fn before_sleep(&mut self) -> Option<Vec<BorrowedFd<'_>>> {
         if let Some(shm) = &mut self.shm {
             shm.before_sleep();
         }
-        self.network.as_mut().map(|network| network.before_sleep().ok_or(())).transpose()
+        self.networks.iter_mut().flatten().map(|network| network.before_sleep()).collect()
     }
 
-    pub fn close(&mut self) {
-        if let Some(mut network) = self.network.take() {
-            network.close();
-        }
+    /// See [`Network::leave`].
+    pub fn leave(&mut self) -> bool {
+        self.networks.iter_mut().flatten().all(|network| network.leave())
+    }
+
+    /// The network for a peer that is not on this host.
+    #[inline]
+    fn network(&mut self, peer: Peer) -> Option<&mut Box<dyn Network>> {
+        self.networks[usize::from(peer >= self.first_guest)].as_mut().filter(|_| peer != self.me)
     }
 
     #[inline(never)]
     fn send_elsewhere(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
         if to != self.me {
-            return self.network.as_mut().expect("a network reaches other hosts").send_with(to, header, len, fill);
+            return self.network(to).expect("a network reaches other hosts").send_with(to, header, len, fill);
         }
         if self.loopback.len() == LOOPBACK_FRAMES {
             return false;
@@ -133,6 +154,6 @@ impl Links {
         {
             moved = true;
         }
-        moved | self.network.as_mut().is_some_and(|network| network.poll(receiver))
+        self.networks.iter_mut().flatten().fold(moved, |moved, network| moved | network.poll(receiver))
     }
 }

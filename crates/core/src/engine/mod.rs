@@ -192,6 +192,12 @@ impl Engine {
         self.inbox.slots.sending == 0 && self.outbox.is_empty() && !self.links.has_unsent()
     }
 
+    /// Whether any send or receive in this context has yet to complete.
+    pub fn has_pending(&self, context: u64) -> bool {
+        let is_message = |slot: &Slot| matches!(slot.role, Role::Send { .. } | Role::Receive);
+        self.inbox.slots.pending().any(|(_, slot)| is_message(slot) && slot.envelope.key.context == context)
+    }
+
     /// Whether a peer could come to wait for this engine to be polled.
     pub fn is_needed(&self) -> bool {
         let is_active = |slot: &Slot| matches!(slot.role, Role::Receive | Role::Task(_));

@@ -136,6 +136,7 @@ fn announce(send: Request, links: &mut Links, slots: &mut Slots) -> Announced {
             return Announced::Fully;
         }
     } else if len > limits.whole {
+        links.expect_more(to);
         if links.send(to, envelope.header(Kind::Opening), 8, |room| room.copy_from_slice(&(len as u64).to_ne_bytes())) {
             return Announced::Opening(len);
         }

@@ -8,6 +8,7 @@ mod wait;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
 
 use ferry_boot::Job;
 use ferry_params::Params;
@@ -21,6 +22,7 @@ use self::lock::{Guard, Lock};
 pub use self::task::Runner;
 pub(crate) use self::task::Task;
 use self::wait::Waiting;
+use crate::dynamic::{Guests, Ports};
 use crate::engine::{Engine, Links};
 use crate::p2p::SendBuffer;
 use crate::{Comm, Result, network};
@@ -37,6 +39,8 @@ pub struct Process {
     job: Arc<Job>,
     params: Params,
     send_buffer: SendBuffer,
+    pub(crate) guests: Guests,
+    pub(crate) ports: Ports,
     /// The world and this rank alone. They refer back to the process, so `finalize` lets go of them.
     predefined: Mutex<Option<[Arc<Comm>; 2]>>,
     this: Weak<Self>,
@@ -99,7 +103,10 @@ impl Process {
     pub fn finalize(&self) -> Result<()> {
         self.drain();
         self.predefined.lock().unwrap().take();
-        self.engine(0).links.close();
+        while !self.engine(0).links.leave() {
+            std::thread::sleep(Duration::from_micros(50));
+            self.keep_up();
+        }
         self.job.finalized();
         Ok(())
     }
@@ -147,6 +154,8 @@ impl Process {
             job,
             params,
             send_buffer: SendBuffer::default(),
+            guests: Guests::default(),
+            ports: Ports::default(),
             predefined: Mutex::default(),
             this: this.clone(),
         })

@@ -1,13 +1,14 @@
 //! The one wait loop: poll, spin for about the cost of a wake-up, yield, and then sleep.
 
-use std::os::fd::BorrowedFd;
-use std::sync::OnceLock;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use ferry_transport::Peer;
 use ferry_transport::shm::Listening;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, epoll, poll};
 
 use super::{Process, Runner};
 
@@ -23,6 +24,7 @@ const TIME_SLICE: Duration = Duration::from_millis(1);
 const YIELDS_SKIPPED: u32 = 64;
 /// The first sleep is short for the reason given at `Shm::before_sleep`.
 const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(250)];
+const LAUNCHER_FIRST: Duration = Duration::from_secs(1);
 
 /// What this process has learnt about who else wants its processor.
 pub struct Waiting {
@@ -30,7 +32,7 @@ pub struct Waiting {
     /// 0 while other threads are ready to run here.
     spins: AtomicU32,
     yields_to_skip: AtomicU32,
-    network_watcher: OnceLock<Thread>,
+    network_watcher: OnceLock<(Thread, Arc<OwnedFd>)>,
 }
 
 /// How long one wait has gone without anything moving.
@@ -86,6 +88,11 @@ impl Process {
         self.is_threaded() && idle_polls.is_multiple_of(4) && self.poll_all(Runner::User)
     }
 
+    /// Moves all that can move now, for a caller that waits for something other than the engines.
+    pub(crate) fn keep_up(&self) {
+        while self.poll_all(Runner::User) {}
+    }
+
     /// How often it is worth looking for a message before doing anything slower.
     #[inline(always)]
     pub(crate) fn spins(&self) -> u32 {
@@ -113,13 +120,11 @@ impl Process {
             return;
         }
         for lane in self.lanes() {
-            match self.engine(lane).links.before_sleep() {
-                Ok(None) => {}
-                Ok(Some(network)) => {
-                    lull.listening = Some(bell.listen());
-                    self.watch(network);
-                }
-                Err(()) => return,
+            let mut engine = self.engine(lane);
+            let Some(networks) = engine.links.before_sleep() else { return };
+            for network in networks {
+                lull.listening.get_or_insert_with(|| bell.listen());
+                self.watch(network);
             }
         }
         lull.listening.get_or_insert_with(|| bell.listen());
@@ -135,8 +140,8 @@ impl Process {
         if runner == Runner::User {
             self.helper.note_visit();
         }
-        if let Some((peer, why)) = &engine.inbox.lost {
-            self.abandon_job(peer.0, why);
+        if !engine.inbox.lost.is_empty() {
+            self.face_losses(&mut engine.inbox.lost);
         }
         let woken = engine.slots().woken.len();
         drop(engine);
@@ -184,24 +189,32 @@ impl Process {
 
     /// Has a thread ring the bell once the network has news, since no system call waits for a futex and a socket.
     fn watch(&self, network: BorrowedFd) {
-        let watcher = self.waiting.network_watcher.get_or_init(|| {
-            let (network, process) = (network.try_clone_to_owned().expect("a spare descriptor"), self.this.clone());
-            super::helper::spawn_quietly("ferry-network", move || {
+        let (watcher, watched) = self.waiting.network_watcher.get_or_init(|| {
+            let watched = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC).expect("a spare descriptor"));
+            let (networks, process) = (watched.clone(), self.this.clone());
+            let watcher = super::helper::spawn_quietly("ferry-network", move || {
                 loop {
                     thread::park();
-                    let _ = poll(&mut [PollFd::new(&network, PollFlags::IN)], None);
+                    let _ = poll(&mut [PollFd::new(&networks, PollFlags::IN)], None);
                     let Some(process) = process.upgrade() else { return };
                     process.host.bell().ring();
                 }
-            })
-            .expect("a thread to watch the network")
+            });
+            (watcher.expect("a thread to watch the network"), watched)
         });
+        // This fails for a network that is there already.
+        let _ = epoll::add(watched, network, epoll::EventData::new_u64(0), epoll::EventFlags::IN);
         watcher.unpark();
     }
 
+    /// Ends the job, unless the peers lost are all of jobs that it has disconnected from.
     #[cold]
-    fn abandon_job(&self, lost: u32, why: &str) -> ! {
+    fn face_losses(&self, losses: &mut Vec<(Peer, String)>) {
+        let Some((peer, why)) = losses.drain(..).find(|(peer, _)| self.is_connected_to(*peer)) else { return };
+        // If the peer has died, the launcher is about to say how, which is the better report.
+        thread::sleep(LAUNCHER_FIRST);
         let (me, host) = (self.job.rank(), self.job.host_name());
-        self.job.abort(1, &format!("ferry: rank {me} on {host} has lost rank {lost}\n  {why}"))
+        let lost = if peer.0 < self.job.size() { format!("rank {}", peer.0) } else { self.name_of(peer).to_string() };
+        self.job.abort(1, &format!("ferry: rank {me} on {host} has lost {lost}\n  {why}"))
     }
 }

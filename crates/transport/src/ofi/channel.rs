@@ -64,14 +64,18 @@ pub struct Channel {
     pub host: String,
     /// Why the channel broke, until that is reported.
     pub failure: Option<String>,
-    /// Whether the peer has closed or been reported lost.
-    pub ended: bool,
+    /// Whether the peer is gone.
+    ended: bool,
+    /// Whether the peer's last frame was a farewell.
+    parted: bool,
     pub listed: bool,
     pub sends: usize,
 
     /// Frames taken that the provider has not. The first has the number `posted`.
     backlog: VecDeque<Vec<u8>>,
     posted: u64,
+    /// How many frames had been taken with the last of the core's. Any further one is a farewell.
+    owed: u64,
     confirmed: u64,
     loans: VecDeque<Loan>,
 
@@ -122,26 +126,39 @@ impl Channel {
 
     /// Whether the peer lacks something that only further polls can bring it.
     pub fn has_unsent(&self) -> bool {
-        !self.ended && (!self.backlog.is_empty() || !self.loans.is_empty() || self.owes_receipt)
+        !self.ended
+            && (self.posted < self.owed
+                || !self.loans.is_empty()
+                || (!self.parted && (self.owes_receipt || self.sends > 0)))
     }
 
     pub fn needs_service(&self) -> bool {
-        self.has_unsent()
-            || self.failure.is_some()
-            || self.pull.is_some()
-            || !self.early.is_empty()
-            || self.owes_receipt
+        let outgoing = !self.backlog.is_empty() || !self.loans.is_empty() || self.sends > 0 || self.owes_receipt;
+        outgoing || self.failure.is_some() || self.pull.is_some() || !self.early.is_empty()
     }
 
-    pub fn is_confirmed(&self) -> bool {
-        self.ended || self.confirmed == self.taken()
+    /// Says farewell, unless that is done, and says whether the peer is known to need nothing more.
+    pub fn leave(&mut self, endpoint: &mut Endpoint, to: Peer) -> bool {
+        if self.taken() == self.owed && !self.ended {
+            self.enqueue(endpoint, to, &wire::encode(wire::FAREWELL, 0));
+        }
+        self.ended || self.confirmed == self.taken() || (self.parted && !self.has_unsent())
+    }
+
+    /// Whether a packet has yet to leave this host.
+    pub fn is_sending(&self) -> bool {
+        !self.ended && (self.sends > 0 || self.owes_receipt || !self.backlog.is_empty())
     }
 
     /// Takes a frame (prefix and payload) that fits a packet.
     pub fn push(&mut self, endpoint: &mut Endpoint, to: Peer, frame: &[u8]) {
-        if self.ended {
-            return;
+        if !self.ended {
+            self.enqueue(endpoint, to, frame);
+            self.owed = self.taken();
         }
+    }
+
+    fn enqueue(&mut self, endpoint: &mut Endpoint, to: Peer, frame: &[u8]) {
         if self.backlog.is_empty() && self.post(endpoint, to, frame) {
             self.posted += 1;
         } else {
@@ -203,7 +220,7 @@ impl Channel {
         if self.pull.as_ref().is_none_or(|pull| pull.stage != Stage::Reading)
             && let Some(why) = self.failure.take()
         {
-            if !self.ended {
+            if !self.ended && !self.parted {
                 receiver.lost(peer, &format!("cannot reach {}: {why}", self.host));
             }
             self.end();
@@ -231,13 +248,12 @@ impl Channel {
     /// Delivers the next frame, unless it is to be pulled or is refused.
     fn deliver_inline(&mut self, from: Peer, frame: &[u8], receiver: &mut dyn Receiver) -> bool {
         let Some((header, payload)) = self.parse(frame) else { return true };
-        if header == wire::FAREWELL {
-            self.end();
-        } else if header.kind == PULL || !receiver.accept(Frame { from, header, payload }) {
+        self.parted = header == wire::FAREWELL;
+        if header.kind == PULL || !(self.parted || receiver.accept(Frame { from, header, payload })) {
             return false;
         }
         self.delivered += 1;
-        self.owes_receipt |= self.ended || self.delivered - self.told >= WINDOW / 2;
+        self.owes_receipt |= self.parted || self.delivered - self.told >= WINDOW / 2;
         true
     }
 
@@ -248,7 +264,7 @@ impl Channel {
         let Some(frame) = self.early.remove(&self.delivered) else { return false };
         if let Some((Header { kind: PULL, words: [address, key] }, prefix)) = self.parse(&frame) {
             let pull = Pull::new(endpoint, from, Source { address, key }, prefix, receiver);
-            self.pull = self.attempt(pull);
+            (self.pull, self.parted) = (self.attempt(pull), false);
         } else if !self.deliver_inline(from, &frame, receiver) {
             self.early.insert(self.delivered, frame);
             return false;

@@ -161,11 +161,6 @@ impl Endpoint {
         self.started("fi_read", code, Use::Read, from)
     }
 
-    /// Whether any send or read has yet to end.
-    pub fn is_busy(&self) -> bool {
-        self.free.len() < SLOTS - RECEIVES
-    }
-
     /// Drives the provider, reports what has ended, and says whether anything has.
     pub fn poll(&mut self, mut report: impl FnMut(Event)) -> Result<bool, String> {
         self.post_receives()?;

@@ -19,7 +19,6 @@ use self::endpoint::{Endpoint, Event, PACKET};
 pub use self::provider::Choice;
 use self::provider::Provider;
 use crate::background::{self, Errands, Mailbox};
-use crate::frame::Discard;
 use crate::{Contact, Directory, Header, Name, Network, Peer, Receiver, wire};
 
 const MAX_PAYLOAD: usize = 4 << 20;
@@ -42,11 +41,12 @@ pub struct Ofi {
     timer: OwnedFd,
     /// When the present spell without traffic was first noticed.
     idle_since: Option<Instant>,
+    leaving_since: Option<Instant>,
     timeout: Duration,
 }
 
 impl Ofi {
-    /// `timeout` bounds how long closing waits for peers to confirm its farewell.
+    /// `timeout` bounds how long leaving waits for peers to confirm its farewell.
     pub fn open(directory: Arc<Directory>, choice: &Choice, timeout: Duration) -> Result<Self, String> {
         let endpoint = background::without_signals(|| Endpoint::open(Provider::find(choice)?))?;
         let (provider, name) = (endpoint.provider.name(), hex::encode(endpoint.name()?));
@@ -68,6 +68,7 @@ impl Ofi {
             frame: vec![0; wire::PREFIX + INLINE].into(),
             timer: timer.map_err(|error| error.to_string())?,
             idle_since: None,
+            leaving_since: None,
             endpoint,
             timeout,
         })
@@ -129,7 +130,7 @@ impl Network for Ofi {
     }
 
     fn has_unsent(&self) -> bool {
-        self.endpoint.is_busy() || self.channels.busy.iter().any(|peer| self.channels.all[peer].has_unsent())
+        self.channels.busy.iter().any(|peer| self.channels.all[peer].has_unsent())
     }
 
     /// EFA has no wait objects, and other providers need polls to connect, so a sleep is a timed nap.
@@ -139,23 +140,21 @@ impl Network for Ofi {
         Some(self.timer.as_fd())
     }
 
-    fn close(&mut self) {
-        let owed = |ofi: &Self| {
-            ofi.channels.all.values().any(|channel| !channel.ended && (channel.has_unsent() || channel.sends > 0))
-        };
-        self.run_while(owed);
+    fn leave(&mut self) -> bool {
+        if self.has_unsent() {
+            return false;
+        }
+        let waited = self.leaving_since.get_or_insert_with(Instant::now).elapsed();
+        let (mut confirmed, mut sending) = (true, false);
         for (&peer, channel) in &mut self.channels.all {
-            channel.push(&mut self.endpoint, peer, &wire::encode(wire::FAREWELL, 0));
+            confirmed &= channel.leave(&mut self.endpoint, peer);
+            sending |= channel.is_sending();
             list(&mut self.channels.busy, peer, channel);
         }
-        let start = Instant::now();
-        let unconfirmed = |ofi: &Self| !ofi.channels.all.values().all(Channel::is_confirmed);
-        self.run_while(|ofi| unconfirmed(ofi) && start.elapsed() < ofi.timeout);
-        // The last receipts get a moment to leave. Their peers may be gone already.
-        let start = Instant::now();
-        self.run_while(|ofi| {
-            (ofi.endpoint.is_busy() || !ofi.channels.busy.is_empty()) && start.elapsed() < ofi.timeout / 100
-        });
+        // The last receipts get only a moment, since their peers may be gone and the provider may try for ever.
+        let done = waited > self.timeout || (confirmed && (!sending || waited > self.timeout / 300));
+        self.leaving_since = self.leaving_since.filter(|_| !done);
+        done
     }
 }
 
@@ -191,14 +190,6 @@ impl Ofi {
     fn nap(&mut self) -> Duration {
         let idle = self.idle_since.get_or_insert_with(Instant::now).elapsed();
         (idle / 8).clamp(Duration::from_micros(10), Duration::from_millis(1))
-    }
-
-    fn run_while(&mut self, condition: impl Fn(&Self) -> bool) {
-        while condition(self) {
-            if !self.poll(&mut Discard) {
-                std::thread::sleep(self.nap());
-            }
-        }
     }
 }
 

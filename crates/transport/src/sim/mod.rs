@@ -51,7 +51,7 @@ impl Simulator {
 
     /// One rank's end of the network.
     pub fn network(&self, rank: u32) -> Box<dyn Network> {
-        Box::new(Endpoint { me: Peer(rank), world: self.0.clone() })
+        Box::new(Endpoint { me: Peer(rank), world: self.0.clone(), has_left: false })
     }
 
     /// Moves the clock to the next event, and returns the rank that now has work. `None` means that nothing is under way.
@@ -141,6 +141,7 @@ impl World {
 struct Endpoint {
     me: Peer,
     world: Arc<Mutex<World>>,
+    has_left: bool,
 }
 
 impl Network for Endpoint {
@@ -154,6 +155,7 @@ impl Network for Endpoint {
 
     fn send_with(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
         let world = &mut *locked(&self.world);
+        self.has_left = false;
         let dropped = world.ranks[to.0 as usize].gone || world.ranks[self.me.0 as usize].gone;
         let sender = &mut world.ranks[self.me.0 as usize];
         let route = sender.routes.entry(to).or_default();
@@ -208,22 +210,18 @@ impl Network for Endpoint {
         None
     }
 
-    fn close(&mut self) {
-        let world = &mut *locked(&self.world);
-        world.ranks[self.me.0 as usize].gone = true;
-        let waiting: Vec<usize> = (0..world.ranks.len())
-            .filter(|&rank| world.ranks[rank].routes.get(&self.me).is_some_and(|it| it.under_way >= world.model.window))
-            .collect();
-        waiting.into_iter().for_each(|rank| world.schedule(world.now, Peer(rank as u32), Arrival::Room));
+    fn leave(&mut self) -> bool {
+        self.has_left = true;
+        true
     }
 }
 
+/// An exit. Unless it was announced, those that have a route from here hear of a loss.
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        // Dropping is a crash, but announcing one costs an event a rank. Only those with a route from here hear of it.
         let world = &mut *locked(&self.world);
         let rank = &mut world.ranks[self.me.0 as usize];
-        if !std::mem::replace(&mut rank.gone, true) {
+        if !std::mem::replace(&mut rank.gone, true) && !self.has_left {
             for peer in rank.routes.keys().copied().collect::<Vec<_>>() {
                 world.travel(self.me, peer, Arrival::Loss(self.me));
             }

@@ -41,6 +41,13 @@ pub struct Address {
 }
 
 impl Address {
+    /// The text, without as many IP addresses as make it longer than `limit`. Those of IPv6 go first.
+    pub fn abridged(mut self, limit: usize) -> String {
+        self.ips.sort_by_key(IpAddr::is_ipv6);
+        while self.to_string().len() > limit && self.ips.pop().is_some() {}
+        self.to_string()
+    }
+
     /// The places to call, the most promising first.
     pub(super) fn routes(&self) -> io::Result<Vec<SocketAddr>> {
         if self.stack == this_stack()? {

@@ -50,17 +50,12 @@ impl Door {
     pub fn address(&self) -> &Address {
         &self.address
     }
-
-    /// Returns once the resident has been given every connection that it will get.
-    pub fn shut(&mut self) {
-        self.stop.ring();
-        self.thread.take().map(JoinHandle::join);
-    }
 }
 
 impl Drop for Door {
     fn drop(&mut self) {
-        self.shut();
+        self.stop.ring();
+        self.thread.take().map(JoinHandle::join);
     }
 }
 

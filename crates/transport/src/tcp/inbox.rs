@@ -25,6 +25,8 @@ pub struct Inbox {
     landing: Option<Landing>,
     /// Whether the receiver has refused the frame at `start`.
     refused: bool,
+    /// Whether the last frame was a farewell.
+    parted: bool,
 }
 
 /// Why nothing more will come.
@@ -46,24 +48,16 @@ impl Inbox {
     /// Reads what has come and delivers it. Says whether anything moved.
     pub fn poll(&mut self, stream: &TcpStream, from: Peer, receiver: &mut dyn Receiver) -> Result<bool, End> {
         if self.refused {
-            return self.deliver(from, receiver);
+            return self.deliver(stream, from, receiver);
         }
         for turn in 0..READS {
             let Some(more) = self.read(stream)? else { return Ok(turn > 0) };
-            self.deliver(from, receiver)?;
+            self.deliver(stream, from, receiver)?;
             if !more || self.refused {
                 break;
             }
         }
         Ok(true)
-    }
-
-    /// Stops using the receiver's memory. The rest of the payload will be read and dropped.
-    pub fn leave_landing(&mut self) {
-        if let Some(Landing { header, unfilled, .. }) = self.landing.take() {
-            self.bytes = wire::encode(header, unfilled.len()).into();
-            (self.start, self.end) = (0, wire::PREFIX);
-        }
     }
 
     pub fn is_refused(&self) -> bool {
@@ -73,7 +67,7 @@ impl Inbox {
     /// Gives back the memory of an inbox that is not in use.
     pub fn shrink(&mut self) {
         if self.start == self.end {
-            *self = Self { landing: self.landing.take(), ..Self::default() };
+            *self = Self { landing: self.landing.take(), parted: self.parted, ..Self::default() };
         }
     }
 
@@ -98,9 +92,10 @@ impl Inbox {
             net::recvmsg(stream, parts, &mut RecvAncillaryBuffer::default(), RecvFlags::DONTWAIT).map(|got| got.bytes)
         };
         let read = match outcome {
+            Err(Errno::AGAIN | Errno::INTR) => return Ok(None),
+            Ok(0) | Err(_) if self.parted => return Err(End::Farewell),
             Ok(0) => return Err(End::Fault("was closed before the process finalized".into())),
             Ok(read) => read,
-            Err(Errno::AGAIN | Errno::INTR) => return Ok(None),
             Err(error) => return Err(End::Fault(format!("failed: {error}"))),
         };
         let landed = read.min(place.len());
@@ -112,15 +107,19 @@ impl Inbox {
     }
 
     /// Delivers every whole frame, and says whether there was one.
-    fn deliver(&mut self, from: Peer, receiver: &mut dyn Receiver) -> Result<bool, End> {
+    fn deliver(&mut self, stream: &TcpStream, from: Peer, receiver: &mut dyn Receiver) -> Result<bool, End> {
         let mut delivered = false;
         if let Some(Landing { header, len, .. }) = self.landing.take_if(|landing| landing.unfilled.is_empty()) {
             receiver.landed(from, header, len);
             delivered = true;
         }
         while let Some((header, len)) = self.next_frame() {
-            if header == wire::FAREWELL {
-                return Err(End::Farewell);
+            self.parted = header == wire::FAREWELL;
+            if self.parted {
+                // Its sender waits for the kernel's acknowledgement, which would otherwise be delayed.
+                _ = net::sockopt::set_tcp_quickack(stream, true);
+                self.start += wire::PREFIX;
+                continue;
             }
             if len > MAX_PAYLOAD || header.kind >= wire::FAREWELL.kind {
                 let kind = header.kind;

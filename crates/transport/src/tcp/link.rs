@@ -1,6 +1,7 @@
 //! One peer's connection, and the choice between sending a frame now and sending it with the next.
 
 use std::net::{Shutdown, TcpStream};
+use std::ops::RangeInclusive;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,6 +15,12 @@ use crate::Peer;
 /// Frames that follow each other this closely are a burst. It is about what a write costs.
 const BURST_GAP: Duration = Duration::from_micros(3);
 
+/// A frame held this long shows that the user went away to compute.
+const LATE: Duration = Duration::from_micros(100);
+
+/// How many frames go at once after a late one: at first, and at most when that keeps happening.
+const PENALTY: RangeInclusive<u32> = 64..=1 << 20;
+
 pub struct Link {
     pub peer: Peer,
     pub state: State,
@@ -23,10 +30,22 @@ pub struct Link {
     pub jammed: bool,
     /// The poll in which it last moved anything.
     pub last_active: u64,
-    /// The poll after which it last took a frame, and when.
-    last_frame: Option<(u64, Instant)>,
+    /// Whether the last frame taken was a farewell.
+    pub has_left: bool,
+    burst: Burst,
     /// What epoll watches it for.
     watched: EventFlags,
+}
+
+/// Decides which frames may wait for those that follow.
+#[derive(Default)]
+struct Burst {
+    /// The poll after which the last frame was taken, and when.
+    last_frame: Option<(u64, Instant)>,
+    holding: bool,
+    /// How many more frames of bursts go at once.
+    distrust: u32,
+    penalty: u32,
 }
 
 pub enum State {
@@ -39,21 +58,26 @@ pub enum State {
 impl Link {
     pub fn new(peer: Peer) -> Self {
         let (inbox, outbox, watched) = (Inbox::default(), Outbox::default(), EventFlags::empty());
-        Self { peer, state: State::Connecting, inbox, outbox, jammed: false, last_active: 0, last_frame: None, watched }
+        Self {
+            peer,
+            state: State::Connecting,
+            inbox,
+            outbox,
+            jammed: false,
+            last_active: 0,
+            has_left: false,
+            burst: Burst::default(),
+            watched,
+        }
     }
 
     /// Sends the frame just taken, unless it continues a burst. `turn` counts polls.
     pub fn flush_or_hold(&mut self, turn: u64) {
-        let recent = self.last_frame.filter(|&(then, _)| then == turn).map(|(_, at)| (at, Instant::now()));
-        let at = match recent {
-            Some((at, now)) if now - at < BURST_GAP && !self.outbox.is_full() => now,
-            _ if self.jammed => return,
-            _ => {
-                self.flush();
-                Instant::now()
-            }
-        };
-        self.last_frame = Some((turn, at));
+        if self.jammed || (!self.outbox.is_full() && self.burst.holds(turn)) {
+            return;
+        }
+        self.flush();
+        self.burst.last_frame = Some((turn, Instant::now()));
     }
 
     /// Writes what the outbox holds, and says whether any of it went.
@@ -61,6 +85,7 @@ impl Link {
         let State::Open(stream, _) = &self.state else { return false };
         let moved = !self.outbox.is_empty() && self.outbox.flush(stream);
         self.jammed = !self.outbox.is_empty();
+        self.burst.release();
         moved
     }
 
@@ -86,5 +111,34 @@ impl Link {
             _ = stream.shutdown(Shutdown::Write);
         }
         *self = Self { state: State::Ended, ..Self::new(self.peer) };
+    }
+}
+
+impl Burst {
+    fn holds(&mut self, turn: u64) -> bool {
+        let Some((_, at)) = self.last_frame.filter(|&(then, _)| then == turn) else { return false };
+        let now = Instant::now();
+        if now - at >= BURST_GAP {
+            return false;
+        }
+        if self.distrust > 0 {
+            self.distrust -= 1;
+            return false;
+        }
+        (self.last_frame, self.holding) = (Some((turn, now)), true);
+        true
+    }
+
+    /// Learns from how long the held frames have waited.
+    fn release(&mut self) {
+        if !std::mem::take(&mut self.holding) {
+            return;
+        }
+        if self.last_frame.is_some_and(|(_, at)| at.elapsed() > LATE) {
+            self.penalty = (8 * self.penalty).clamp(*PENALTY.start(), *PENALTY.end());
+            self.distrust = self.penalty;
+        } else {
+            self.penalty /= 2;
+        }
     }
 }

@@ -17,13 +17,11 @@ mod tests;
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use rustix::event::{PollFd, PollFlags, Timespec, epoll};
+use rustix::event::{Timespec, epoll};
 
 pub(crate) use self::address::this_host;
 pub use self::address::{Address, Settings};
@@ -33,8 +31,7 @@ use self::inbox::End;
 use self::link::{Link, State};
 use self::outbox::Outbox;
 use self::switchboard::{News, Reception, Switchboard};
-use crate::frame::Discard;
-use crate::{Directory, Header, Network, Peer, Receiver, background, wire};
+use crate::{Directory, Header, Network, Peer, Receiver, wire};
 
 const MAX_PAYLOAD: usize = 1 << 20;
 
@@ -64,6 +61,7 @@ pub struct Tcp {
     open: usize,
     /// How many polls there have been.
     turn: u64,
+    more_follows: bool,
 }
 
 impl Tcp {
@@ -75,7 +73,7 @@ impl Tcp {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &switchboard.news.bell, epoll::EventData::new_u64(BELL), epoll::EventFlags::IN)?;
         let (links, hot, unsent) = Default::default();
-        Ok(Self { door, switchboard, epoll, links, hot, unsent, open: 0, turn: 0 })
+        Ok(Self { door, switchboard, epoll, links, hot, unsent, open: 0, turn: 0, more_follows: false })
     }
 }
 
@@ -107,6 +105,10 @@ impl Network for Tcp {
             // SAFETY: the caller makes the same promise.
             _ => unsafe { outbox.push_loan(header, payload) },
         })
+    }
+
+    fn expect_more(&mut self) {
+        self.more_follows = true;
     }
 
     fn borrows(&self, to: Peer) -> bool {
@@ -143,37 +145,20 @@ impl Network for Tcp {
         Some(self.epoll.as_fd())
     }
 
-    fn close(&mut self) {
-        self.links.values_mut().for_each(|link| link.inbox.leave_landing());
-        // The door stays open meanwhile, since the connection that these frames await may come through it.
-        while !self.unsent.is_empty() {
-            self.nap();
-            self.poll(&mut Discard);
-        }
-        self.door.shut();
-        self.switchboard.finish_calls();
-        self.poll(&mut Discard);
-        for link in self.links.values_mut().filter(|link| matches!(link.state, State::Open(..))) {
-            link.outbox.push(wire::FAREWELL, 0);
-            self.unsent.push(link.peer);
-        }
-        // Closing a socket with unread input resets it, and throws away whatever its peer has not acknowledged.
-        loop {
-            self.poll(&mut Discard);
-            let mut settled = self.unsent.is_empty();
-            for link in self.links.values().filter(|link| link.outbox.is_empty()) {
-                if let State::Open(stream, _) = &link.state {
-                    _ = stream.shutdown(Shutdown::Write);
-                    // The last byte counted is the end of the stream itself, whose acknowledgement may be slow.
-                    settled &= socket::unacknowledged(stream) <= 1;
-                }
+    fn leave(&mut self) -> bool {
+        let is_due = |link: &&Link| !link.has_left && !matches!(link.state, State::Ended);
+        for peer in self.links.values().filter(is_due).map(|link| link.peer).collect::<Vec<_>>() {
+            if self.send(peer, wire::FAREWELL, &[]) {
+                self.links.entry(peer).and_modify(|link| link.has_left = true);
             }
-            if settled {
-                break;
-            }
-            self.nap();
         }
-        self.links.keys().copied().collect::<Vec<_>>().into_iter().for_each(|peer| self.end(peer));
+        // An exit with unread input resets a connection, and throws away whatever the peer has not acknowledged.
+        let is_safe = |link: &Link| match &link.state {
+            State::Connecting => false,
+            State::Open(stream, _) => link.has_left && socket::unacknowledged(stream) == 0,
+            State::Ended => true,
+        };
+        self.unsent.is_empty() && self.switchboard.is_quiet() && self.links.values().all(is_safe)
     }
 }
 
@@ -181,6 +166,7 @@ impl Tcp {
     /// Has `push` add a frame to the peer's outbox, unless that is full.
     #[inline]
     fn take(&mut self, to: Peer, push: impl FnOnce(&mut Outbox)) -> bool {
+        let more_follows = std::mem::take(&mut self.more_follows);
         let link = self.links.entry(to).or_insert_with(|| {
             self.switchboard.call(to);
             Link::new(to)
@@ -195,7 +181,10 @@ impl Tcp {
         }
         let listed = !link.outbox.is_empty();
         push(&mut link.outbox);
-        link.flush_or_hold(self.turn);
+        link.has_left = false;
+        if !more_follows || link.outbox.is_full() {
+            link.flush_or_hold(self.turn);
+        }
         match (listed, link.outbox.is_empty()) {
             (false, false) => self.unsent.push(to),
             (true, true) => self.unsent.retain(|&peer| peer != to),
@@ -293,13 +282,6 @@ impl Tcp {
         link.end(&self.epoll);
         self.hot.retain(|&other| other != peer);
         self.unsent.retain(|&other| other != peer);
-    }
-
-    /// Sleeps until there is work, or for a moment: an acknowledgement wakes nobody.
-    fn nap(&mut self) {
-        if let Some(fd) = self.before_sleep() {
-            background::wait(&mut [PollFd::new(&fd, PollFlags::IN)], Duration::from_millis(1));
-        }
     }
 }
 

@@ -1,9 +1,9 @@
 //! Makes exactly one connection to each peer, and watches over it, off the rank's own thread.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::net::TcpStream;
-use std::sync::{Arc, Condvar, Mutex, RwLock, Weak};
+use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::Duration;
 
 use super::door::Resident;
@@ -23,53 +23,41 @@ pub struct Switchboard {
     directory: Arc<Directory>,
     timeout: Duration,
     errands: Errands,
-    /// The peers whose connection is settled.
-    claimed: Mutex<HashSet<Peer>>,
+    /// The peers whose connection is settled, and whether the news of it is posted.
+    claimed: Mutex<HashMap<Peer, bool>>,
     claim_made: Condvar,
-    /// Held for reading by a call from when it makes its offer until it has posted its news.
-    concluding: RwLock<()>,
     watched: Mutex<Vec<(Peer, Weak<TcpStream>, String)>>,
 }
 
 impl Switchboard {
     pub fn new(directory: Arc<Directory>, timeout: Duration) -> io::Result<Arc<Self>> {
-        let (errands, claimed, claim_made, concluding, watched) = Default::default();
-        Ok(Arc::new(Self {
-            news: Mailbox::new()?,
-            directory,
-            timeout,
-            errands,
-            claimed,
-            claim_made,
-            concluding,
-            watched,
-        }))
+        let (errands, claimed, claim_made, watched) = Default::default();
+        Ok(Arc::new(Self { news: Mailbox::new()?, directory, timeout, errands, claimed, claim_made, watched }))
     }
 
     /// Starts to connect to `peer`. The outcome arrives as news.
     pub fn call(self: &Arc<Self>, peer: Peer) {
         let this = self.clone();
-        let errand = move || this.connect(peer).unwrap_or_else(|why| this.news.post(News::Lost(peer, why)));
+        let errand = move || this.connect(peer).unwrap_or_else(|why| this.conclude(peer, News::Lost(peer, why)));
         if let Err(error) = self.errands.run(errand) {
             self.news.post(News::Lost(peer, format!("cannot start a thread to connect: {error}")));
         }
     }
 
-    /// Waits for the calls that are in their last step, so that each peer that has a connection hears a farewell.
-    pub fn finish_calls(&self) {
-        drop(self.concluding.write());
+    /// Whether the rank has collected every connection that is settled, so that none misses its farewell.
+    pub fn is_quiet(&self) -> bool {
+        locked(&self.claimed).values().all(|&handed_over| handed_over) && !self.news.has_mail()
     }
 
     /// When both ends call at once, the one with the lower name decides: it keeps the first connection proved to it.
     fn connect(&self, peer: Peer) -> Result<(), String> {
-        if locked(&self.claimed).contains(&peer) {
+        if locked(&self.claimed).contains_key(&peer) {
             return Ok(());
         }
         let contact = self.directory.contact(peer).map_err(|why| format!("its address is unknown: {why}"))?;
         let (me, address) = (self.directory.me(), contact.address.parse::<Address>()?);
-        let (mut chosen, mut offer) = (false, None);
+        let mut chosen = false;
         let outcome = dial(me, &address, contact.key, self.timeout, || {
-            offer = Some(self.concluding.read());
             let decides = me < self.directory.name(peer);
             chosen = decides && self.claim(peer);
             chosen || !decides
@@ -80,10 +68,9 @@ impl Switchboard {
                 self.hand_over(peer, &address.host, stream);
                 Ok(())
             }
-            Err(_) if !chosen && locked(&self.claimed).contains(&peer) => Ok(()),
+            Err(_) if !chosen && locked(&self.claimed).contains_key(&peer) => Ok(()),
             Err(why) => Err(why),
             Ok(None) => {
-                drop(offer);
                 let settled = !chosen && self.await_claim(peer);
                 settled
                     .then_some(())
@@ -93,15 +80,17 @@ impl Switchboard {
     }
 
     fn claim(&self, peer: Peer) -> bool {
-        let first = locked(&self.claimed).insert(peer);
+        let mut claimed = locked(&self.claimed);
+        let first = !claimed.contains_key(&peer);
+        claimed.entry(peer).or_insert(false);
         self.claim_made.notify_all();
         first
     }
 
     fn await_claim(&self, peer: Peer) -> bool {
         let waited =
-            self.claim_made.wait_timeout_while(locked(&self.claimed), self.timeout, |set| !set.contains(&peer));
-        waited.is_ok_and(|(claimed, _)| claimed.contains(&peer))
+            self.claim_made.wait_timeout_while(locked(&self.claimed), self.timeout, |set| !set.contains_key(&peer));
+        waited.is_ok_and(|(claimed, _)| claimed.contains_key(&peer))
     }
 
     fn hand_over(&self, peer: Peer, host: &str, stream: TcpStream) {
@@ -110,7 +99,12 @@ impl Switchboard {
         let ip = stream.peer_addr().map_or_else(|error| error.to_string(), |it| it.ip().to_canonical().to_string());
         let (stream, place) = (Arc::new(stream), format!("host {host} ({ip})"));
         locked(&self.watched).push((peer, Arc::downgrade(&stream), place.clone()));
-        self.news.post(News::Connected(peer, stream, place));
+        self.conclude(peer, News::Connected(peer, stream, place));
+    }
+
+    fn conclude(&self, peer: Peer, news: News) {
+        self.news.post(news);
+        locked(&self.claimed).insert(peer, true);
     }
 }
 
