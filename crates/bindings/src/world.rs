@@ -1,6 +1,6 @@
 //! The process's one instance of the core, which the world model and all sessions share.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
@@ -63,7 +63,7 @@ pub fn finalize() -> Outcome {
     for comm in [COMM_SELF, COMM_WORLD].into_iter().filter_map(Entry::<Arc<Comm>>::find) {
         comm.object.delete_attributes()?;
     }
-    Session::close_world()?;
+    Session::close()?;
     STAGE.store(Stage::Finalized as u8, Ordering::Release);
     for id in [COMM_SELF, COMM_WORLD] {
         handles::remove::<Arc<Comm>>(id);
@@ -92,11 +92,6 @@ impl Session {
         match PROCESS.get() {
             None => drop(PROCESS.set(start(threads)?)),
             Some(process) => {
-                ensure!(
-                    !IS_CLOSED.load(Ordering::Relaxed) || process.job().host_count() == 1,
-                    Session,
-                    "MPI_Finalize has closed the connections to other hosts; open the session before calling it"
-                );
                 if *open == 0 {
                     process.job().resumed();
                 }
@@ -109,39 +104,14 @@ impl Session {
         Ok(Self { thread_level, main_thread: thread::current().id(), send_buffer: Arc::default() })
     }
 
-    /// The last to close lets the process exit. Another may yet be opened, so the network stays until then.
+    /// The last to close lets the process exit.
     pub fn close() -> Result<()> {
-        let (process, mut open) = (process()?, lock(&OPEN_SESSIONS));
-        *open -= 1;
-        if *open == 0 {
-            process.drain();
-            process.job().finalized();
-            static FINALIZER: OnceLock<u32> = OnceLock::new();
-            extern "C" fn finalize_at_exit() {
-                // A forked child shares our connections, and must leave them alone.
-                if FINALIZER.get() == Some(&std::process::id()) && OPEN_SESSIONS.try_lock().is_ok_and(|open| *open == 0)
-                {
-                    let _ = PROCESS.get().map(|process| process.finalize());
-                }
-            }
-            if FINALIZER.set(std::process::id()).is_ok() {
-                // SAFETY: the library is never unloaded.
-                unsafe { libc::atexit(finalize_at_exit) };
-            }
-        }
-        Ok(())
-    }
-
-    /// A program may leave by `_exit` or `exec` after `MPI_Finalize`, so that cannot put anything off.
-    fn close_world() -> Result<()> {
         let mut open = lock(&OPEN_SESSIONS);
         *open -= 1;
-        IS_CLOSED.store(*open == 0, Ordering::Relaxed);
         if *open == 0 { process()?.finalize() } else { Ok(()) }
     }
 }
 
-static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 static PROCESS: OnceLock<Arc<Process>> = OnceLock::new();
 static STAGE: AtomicU8 = AtomicU8::new(Stage::Unborn as u8);
 static WORLD_SESSION: OnceLock<Session> = OnceLock::new();

@@ -94,14 +94,9 @@ impl Process {
         }
     }
 
-    /// Returns once all that was sent has been handed to a transport.
-    pub fn drain(&self) {
-        self.wait_until(0, || self.lanes().all(|lane| self.engine(lane).is_drained()).then_some(()));
-    }
-
     /// Sees all that was sent on its way, and lets the process exit.
     pub fn finalize(&self) -> Result<()> {
-        self.drain();
+        self.wait_until(0, || self.lanes().all(|lane| self.engine(lane).is_drained()).then_some(()));
         self.predefined.lock().unwrap().take();
         while !self.engine(0).links.leave() {
             std::thread::sleep(Duration::from_micros(50));
