@@ -2,10 +2,12 @@
 
 mod abis;
 mod clusters;
+mod communicators;
 mod endings;
 mod environment;
 mod fortran;
 mod launcher;
 mod loading;
+mod one_sided;
 mod other_launchers;
 mod parameters;

@@ -228,6 +228,12 @@ impl Arg {
         unsafe { *self.call.words.add(self.param().hidden.into()) as u32 as usize }
     }
 
+    /// The argument so many places later.
+    #[inline(always)]
+    pub fn later(self, places: u8) -> Self {
+        self.call.arg(self.index + places)
+    }
+
     /// An argument that this one depends on.
     #[inline(always)]
     pub fn link(self, which: usize) -> Option<Self> {

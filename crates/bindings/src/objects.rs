@@ -7,6 +7,7 @@ use ferry_core::group::Group;
 use ferry_core::info::Info;
 use ferry_core::io::File;
 use ferry_core::op::{Builtin, Op};
+use ferry_core::rma::Window;
 use ferry_core::{Comm, Result};
 
 use crate::abi::Kind;
@@ -64,6 +65,7 @@ object!(Datatype, Datatype, predefined |datatype: &Datatype| datatype.as_named()
 object!(Group, Group, predefined |group: &Group| group.is_empty().then_some(constants::GROUP_EMPTY));
 object!(Op, Op);
 object!(File, File, adopt |file: &File, object: &Object| file.set_owner(object.id));
+object!(Window, Win, adopt calls::windows::adopt);
 object!(Mutex<Info>, Info);
 object!(Errhandler, Errhandler);
 object!(Session, Session);

@@ -43,6 +43,16 @@ impl Info {
         self.get(key)?.trim().parse().ok()
     }
 
+    /// Sets all of another object's keys.
+    pub fn update(&mut self, other: &Self) {
+        other.iter().for_each(|(key, value)| self.insert(key, value));
+    }
+
+    /// The keys that have defaults, each with its value here if it has one.
+    pub fn over_defaults<'a>(&self, defaults: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        defaults.into_iter().map(|(key, default)| (key, self.get(key).unwrap_or(default))).collect()
+    }
+
     pub fn delete(&mut self, key: &str) -> Result<()> {
         check_key(key)?;
         let index = self.position(key).ok_or_else(|| error!(InfoNokey, "the info object has no key \"{key}\""))?;

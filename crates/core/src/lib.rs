@@ -12,8 +12,10 @@ pub mod io;
 pub mod network;
 pub mod op;
 pub mod p2p;
+pub mod partitioned;
 pub mod process;
 pub mod request;
+pub mod rma;
 mod status;
 pub mod topology;
 

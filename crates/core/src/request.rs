@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::engine::{Role, Slot, Slots, State, no_such_request};
+use crate::partitioned::Partitioned;
 use crate::{Process, Request, Result, Status, ensure, error};
 
 /// The user's side of a generalized request.
@@ -20,6 +21,7 @@ pub(crate) struct Persistent {
     start: Option<Starter>,
     /// The round under way: an ordinary request of the same lane.
     round: Option<Request>,
+    pub partitioned: Option<Arc<Partitioned>>,
 }
 
 pub struct Ended {
@@ -120,7 +122,11 @@ impl Process {
 
     /// An inactive persistent request. `start` must return requests of the same lane.
     pub fn persistent(&self, lane: usize, owner: u32, start: Starter) -> Result<Request> {
-        self.new_request(lane, owner, Role::Persistent(Persistent { start: Some(start), round: None }))
+        self.new_request(
+            lane,
+            owner,
+            Role::Persistent(Persistent { start: Some(start), round: None, partitioned: None }),
+        )
     }
 
     pub fn start_request(&self, request: Request) -> Result<()> {
@@ -128,9 +134,7 @@ impl Process {
         let mut start =
             self.with_persistent(request, idle)?.ok_or_else(|| error!(Request, "the request is already active"))?;
         let round = start();
-        self.with_persistent(request, |it| {
-            *it = Persistent { start: Some(start), round: round.as_ref().ok().copied() }
-        })?;
+        self.with_persistent(request, |it| (it.start, it.round) = (Some(start), round.as_ref().ok().copied()))?;
         round.map(drop)
     }
 
@@ -233,7 +237,7 @@ impl Process {
     }
 
     #[inline]
-    fn with_persistent<T>(&self, request: Request, change: impl FnOnce(&mut Persistent) -> T) -> Result<T> {
+    pub(crate) fn with_persistent<T>(&self, request: Request, change: impl FnOnce(&mut Persistent) -> T) -> Result<T> {
         match self.engine(request.lane()).slots().find(request).map(|slot| &mut slot.role) {
             Some(Role::Persistent(persistent)) => Ok(change(persistent)),
             _ => Err(error!(Request, "{:#x} is not a persistent request", request.to_bits())),

@@ -173,6 +173,7 @@ fn body(procedure: &Procedure, glue: &Glue, inline: &str) -> String {
     let position = |name: &str| match name {
         "first" => Some(0),
         "second" => Some(1),
+        "target" => procedure.position("target_rank"),
         _ => procedure.position(name.trim_start_matches('_')),
     };
     let argument = |(name, rust_type): &(String, String)| match (name.trim_start_matches('_'), position(name)) {

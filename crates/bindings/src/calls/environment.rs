@@ -116,9 +116,7 @@ pub fn get_processor_name() -> Result<String> {
 
 /// Says, for each kind of resource that `MPI_Comm_split_type` knows, whether the process is confined to one of them.
 pub fn get_hw_resource_info() -> Result<Info> {
-    let mut info = Info::new();
-    info.insert("mpi_shared_memory", true);
-    Ok(info)
+    Ok(ferry_core::comm::hardware_info())
 }
 
 pub fn wtime() -> Result<f64> {

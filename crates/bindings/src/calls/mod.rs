@@ -38,7 +38,7 @@
 //! Three wrappers go around any of these: [`Lazy<T>`](crate::Lazy) for an argument that may be garbage on this rank,
 //! [`InOut<T>`](crate::InOut), and [`Out<T>`](crate::Out) for a result that you store yourself.
 //!
-//! More parameters can be asked for: `process: &Arc<Process>`; `caller: Caller`; `first` and `second`, which are the
+//! More parameters can be asked for: `process: &Arc<Process>`; `caller: Caller`; `target: Place`; `first` and `second`, the
 //! procedure's by position; and `form: Form`, with which one function serves a collective's three forms and returns
 //! `Option<Request>`. Mark the glue of a procedure that the table calls `hot` with `#[inline]`.
 //!
@@ -50,15 +50,21 @@
 
 pub mod attributes;
 pub mod collectives;
+pub mod communicators;
 pub mod datatypes;
 pub mod environment;
 pub mod errors;
 pub mod file_access;
 pub mod files;
+pub mod groups;
 pub mod info;
 pub mod language;
+pub mod one_sided;
 pub mod ops;
 pub mod p2p;
 pub mod pack;
+pub mod partitioned;
 pub mod requests;
 pub mod status;
+pub mod topologies;
+pub mod windows;

@@ -1,6 +1,7 @@
 //! The user's memory.
 
 use ferry_core::datatype::{Buffer, Datatype};
+use ferry_core::rma::Place;
 use ferry_core::{Class, Result};
 
 use super::sentinels::Sentinel;
@@ -53,6 +54,20 @@ impl FromArg for Buffer {
     #[inline(always)]
     fn from_arg(arg: Arg) -> Result<Self> {
         Option::from_arg(arg)?.ok_or_else(|| misplaced(arg))
+    }
+}
+
+/// A one-sided call's target: its rank, and the three arguments that follow.
+impl FromArg for Place<'static> {
+    #[inline(always)]
+    fn from_arg(arg: Arg) -> Result<Self> {
+        let (rank, displacement) = (i32::from_arg(arg)?, isize::from_arg(arg.later(1))?);
+        Ok(Self {
+            rank,
+            displacement,
+            count: usize::from_arg(arg.later(2))?,
+            datatype: FromArg::from_arg(arg.later(3))?,
+        })
     }
 }
 

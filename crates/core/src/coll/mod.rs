@@ -20,6 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::blocks::Blocks;
 pub use self::digest::{Call, Digest};
+pub(crate) use self::scratch::Scratch;
 use self::team::Team;
 use crate::datatype::Buffer;
 use crate::op::Reducer;

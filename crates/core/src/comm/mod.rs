@@ -1,10 +1,20 @@
 //! Communicators: a context that keeps messages apart, and the group or two that use it.
 
+mod create;
+mod hints;
+mod inter;
+mod internal;
+mod names;
+mod resources;
+mod topologies;
+
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ferry_transport::shm::LANES;
 
+pub(crate) use self::create::Repeats;
+pub use self::resources::{SHARED_MEMORY, hardware_info};
 use crate::Process;
 use crate::dynamic::Tie;
 use crate::group::Group;
@@ -26,6 +36,7 @@ pub struct Comm {
     pub(crate) collectives: AtomicU32,
     /// Counts the communicators, windows and files made from this one so far.
     creations: AtomicU64,
+    pub(crate) repeats: Repeats,
     pub(crate) topology: Option<Arc<Topology>>,
     pub(crate) neighbours: OnceLock<Neighbours>,
     pub hints: Mutex<Info>,
@@ -83,6 +94,7 @@ impl Comm {
             owner: 0.into(),
             collectives: 0.into(),
             creations: 0.into(),
+            repeats: Repeats::default(),
             topology: None,
             neighbours: OnceLock::new(),
             host_block: OnceLock::new(),
@@ -100,7 +112,7 @@ impl Comm {
     /// Where all ranks run several threads, siblings take turns among the lanes, so that threads seldom share one.
     pub fn child(&self, creation: u64, group: Group, remote: Option<Group>) -> Self {
         let all_threaded = self.process.is_threaded() && self.all_threaded();
-        let lane = if all_threaded { (self.lane + 1 + creation as usize) % LANES } else { 0 };
+        let lane = if all_threaded { (self.lane + 1 + creation as usize % LANES) % LANES } else { 0 };
         let session_buffer = self.session_buffer.clone();
         Self { lane, session_buffer, ..Self::new(&self.process, self.context.derive(creation), group, remote) }
     }

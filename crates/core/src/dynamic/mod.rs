@@ -104,7 +104,7 @@ impl Comm {
     }
 
     /// Gives every rank the root's outcome.
-    fn share(&self, outcome: Option<Result<Vec<u8>>>, root: i32) -> Result<Vec<u8>> {
+    pub(crate) fn share(&self, outcome: Option<Result<Vec<u8>>>, root: i32) -> Result<Vec<u8>> {
         let (class, mut bytes) = match outcome.unwrap_or(Ok(Vec::new())) {
             Ok(bytes) => (0, bytes),
             Err(error) => (error.class() as usize, error.detail().into()),

@@ -22,6 +22,7 @@ use self::lock::{Guard, Lock};
 pub use self::task::Runner;
 pub(crate) use self::task::Task;
 use self::wait::Waiting;
+use crate::comm::Repeats;
 use crate::dynamic::{Guests, Ports};
 use crate::engine::{Engine, Links};
 use crate::p2p::SendBuffer;
@@ -41,6 +42,7 @@ pub struct Process {
     send_buffer: SendBuffer,
     pub(crate) guests: Guests,
     pub(crate) ports: Ports,
+    pub(crate) repeats: Repeats,
     /// The world and this rank alone. They refer back to the process, so `finalize` lets go of them.
     predefined: Mutex<Option<[Arc<Comm>; 2]>>,
     this: Weak<Self>,
@@ -149,6 +151,7 @@ impl Process {
             job,
             params,
             send_buffer: SendBuffer::default(),
+            repeats: Repeats::default(),
             guests: Guests::default(),
             ports: Ports::default(),
             predefined: Mutex::default(),

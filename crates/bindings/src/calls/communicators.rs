@@ -1,0 +1,163 @@
+//! Making, asking about and freeing communicators.
+
+use std::sync::{Arc, Mutex};
+
+use ferry_core::comm::SHARED_MEMORY;
+use ferry_core::group::Group;
+use ferry_core::info::Info;
+use ferry_core::{Comm, Process, Request, Result, ensure};
+
+use crate::attributes::duplicate;
+use crate::constants::{self, UNDEFINED};
+use crate::handlers::Errhandler;
+use crate::handles::lock;
+use crate::{Entry, Freed, Handle, Lazy, Outcome};
+
+/// Nothing for `MPI_COMM_NULL`.
+pub(crate) type NewComm = Option<Arc<Comm>>;
+type Duplicate = Handle<Arc<Comm>>;
+
+const HARDWARE_KEY: &str = "mpi_hw_resource_type";
+
+pub fn comm_size(comm: &Comm) -> Result<usize> {
+    Ok(comm.size())
+}
+
+pub fn comm_rank(comm: &Comm) -> Result<usize> {
+    Ok(comm.rank())
+}
+
+pub fn comm_group(comm: &Comm) -> Result<Group> {
+    Ok(comm.group().clone())
+}
+
+pub fn comm_test_inter(comm: &Comm) -> Result<bool> {
+    Ok(comm.is_inter())
+}
+
+pub fn comm_remote_size(comm: &Comm) -> Result<usize> {
+    comm.require_remote().map(Group::size)
+}
+
+pub fn comm_remote_group(comm: &Comm) -> Result<Group> {
+    comm.require_remote().cloned()
+}
+
+pub fn comm_compare(comm1: &Comm, comm2: &Comm) -> Result<i32> {
+    Ok(comm1.compare(comm2) as i32)
+}
+
+pub fn comm_get_info(comm: &Comm) -> Result<Info> {
+    Ok(comm.hints())
+}
+
+pub fn comm_set_info(comm: &Comm, info: Info) -> Result<()> {
+    comm.set_hints(&info);
+    Ok(())
+}
+
+pub fn comm_dup(comm: &Entry<Arc<Comm>>) -> Outcome<Duplicate> {
+    duplicate(comm, Arc::new(comm.dup()))
+}
+
+pub fn comm_dup_with_info(comm: &Entry<Arc<Comm>>, info: Info) -> Outcome<Duplicate> {
+    duplicate(comm, with_hints(comm.dup(), &info))
+}
+
+pub fn comm_idup(comm: &Entry<Arc<Comm>>) -> Outcome<(Duplicate, Request)> {
+    Ok((comm_dup(comm)?, Request::DONE))
+}
+
+pub fn comm_idup_with_info(comm: &Entry<Arc<Comm>>, info: Info) -> Outcome<(Duplicate, Request)> {
+    Ok((comm_dup_with_info(comm, info)?, Request::DONE))
+}
+
+pub fn comm_create(comm: &Comm, group: &Group) -> Result<NewComm> {
+    Ok(comm.create(group)?.map(Arc::new))
+}
+
+pub fn comm_create_group(comm: &Comm, group: &Group, tag: i32) -> Result<NewComm> {
+    Ok(comm.create_group(group, tag)?.map(Arc::new))
+}
+
+pub fn comm_create_from_group(
+    process: &Arc<Process>,
+    group: &Group,
+    stringtag: &str,
+    info: Info,
+    errhandler: Option<&Errhandler>,
+) -> Result<NewComm> {
+    check_handler(errhandler)?;
+    Ok(Comm::from_group(process, group, stringtag).map(|comm| with_hints(comm, &info)))
+}
+
+pub fn comm_split(comm: &Comm, color: i32, key: i32) -> Result<NewComm> {
+    ensure!(color >= 0 || color == UNDEFINED, Arg, "the color is {color}, which is negative and not MPI_UNDEFINED");
+    Ok(comm.split(color.try_into().ok(), key)?.map(Arc::new))
+}
+
+/// An unguided split stores in `info` what it split by.
+pub fn comm_split_type(comm: &Comm, split_type: i32, key: i32, info: Option<&Mutex<Info>>) -> Result<NewComm> {
+    let mut hints = info.map(|info| lock(info).clone()).unwrap_or_default();
+    // A rank that passes `MPI_UNDEFINED` cannot tell whether the others look for a resource, so all always do.
+    let is_unguided = split_type == constants::COMM_TYPE_HW_UNGUIDED;
+    if let Some(resource) = comm.dividing_resource(is_unguided)?.filter(|_| is_unguided) {
+        hints.insert(HARDWARE_KEY, resource);
+        info.inspect(|info| lock(info).insert(HARDWARE_KEY, resource));
+    } else if is_unguided {
+        hints = Info::new();
+    }
+    let color = match (split_type, hints.get("mpi_pset_name")) {
+        (UNDEFINED, _) => None,
+        (constants::COMM_TYPE_SHARED, _) => comm.color_by_resource(SHARED_MEMORY),
+        (constants::COMM_TYPE_RESOURCE_GUIDED, Some(name)) => comm.color_by_process_set(name),
+        _ => hints.get(HARDWARE_KEY).and_then(|resource| comm.color_by_resource(resource)),
+    };
+    Ok(comm.split(color, key)?.map(|new| with_hints(new, &hints)))
+}
+
+pub fn intercomm_create(
+    local_comm: &Comm,
+    local_leader: i32,
+    peer_comm: Lazy<&Comm>,
+    remote_leader: Lazy<i32>,
+    tag: Lazy<i32>,
+) -> Result<Arc<Comm>> {
+    local_comm.join(local_leader, || Ok((peer_comm.get()?, remote_leader.get()?, tag.get()?))).map(Arc::new)
+}
+
+pub fn intercomm_create_from_groups(
+    process: &Arc<Process>,
+    local_group: &Group,
+    local_leader: i32,
+    remote_group: Lazy<&Group>,
+    remote_leader: Lazy<i32>,
+    stringtag: &str,
+    info: Info,
+    errhandler: Option<&Errhandler>,
+) -> Result<NewComm> {
+    check_handler(errhandler)?;
+    if local_group.is_empty() || remote_group.get().is_ok_and(Group::is_empty) {
+        return Ok(None);
+    }
+    let remote = || Ok((remote_group.get()?, remote_leader.get()?));
+    Ok(Some(with_hints(Comm::from_groups(process, local_group, local_leader, stringtag, remote)?, &info)))
+}
+
+pub fn intercomm_merge(intercomm: &Comm, high: bool) -> Result<Arc<Comm>> {
+    intercomm.merge(high).map(Arc::new)
+}
+
+/// Operations under way keep what they need of the communicator.
+pub fn comm_free(comm: Freed<Arc<Comm>>) -> Outcome {
+    comm.release().map(drop)
+}
+
+pub(crate) fn with_hints(comm: Comm, hints: &Info) -> Arc<Comm> {
+    comm.set_hints(hints);
+    Arc::new(comm)
+}
+
+fn check_handler(handler: Option<&Errhandler>) -> Result<()> {
+    handler.map_or(Ok(()), |handler| handler.check_kind(crate::abi::Kind::Comm))
+}

@@ -1,0 +1,138 @@
+//! Communicators made from another one, or from a group.
+
+use std::hash::{BuildHasher, Hash};
+use std::sync::{Arc, Mutex};
+
+use bytemuck::{Pod, Zeroable};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
+
+use super::{Comm, Context};
+use crate::group::{Group, Likeness};
+use crate::{Process, Result, ensure, error};
+
+/// Tells apart the occasions on which the same processes make a call with the same arguments.
+#[derive(Default)]
+pub struct Repeats(Mutex<FxHashMap<u64, u64>>);
+
+/// What a member asks of a split.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Wish {
+    pub color: u64,
+    key: i32,
+    joins: u32,
+}
+
+impl Comm {
+    /// Sends nothing, so it serves the nonblocking form too.
+    pub fn dup(&self) -> Self {
+        let child = self.child(self.next_creation(), self.group.clone(), self.remote_group().cloned());
+        Self { topology: self.topology.clone(), ..child }
+    }
+
+    /// The members with this one's colour, by key and then by rank.
+    pub fn split(&self, color: Option<u64>, key: i32) -> Result<Option<Self>> {
+        let (creation, wish) = (self.next_creation(), Wish::new(color, key));
+        let partners = wish.select(self.partners(), &self.allgather_values(&[wish])?);
+        if !self.is_inter() {
+            return Ok(color.map(|_| self.child(creation, partners, None)));
+        }
+        let local = wish.select(&self.group, &self.local_side().allgather_values(&[wish])?);
+        Ok((!partners.is_empty()).then(|| self.child(creation, local, Some(partners))))
+    }
+
+    /// Collective over this communicator. The members of `group` all give the same one.
+    pub fn create(&self, group: &Group) -> Result<Option<Self>> {
+        let (creation, rank) = (self.next_creation(), group.rank_of(self.process.me()));
+        self.check_subgroup(group)?;
+        if self.is_inter() {
+            return self.split(rank.map(|_| 0), rank.unwrap_or(0) as i32);
+        }
+        Ok(rank.map(|_| self.child(creation, group.clone(), None)))
+    }
+
+    /// Collective over `group` alone.
+    pub fn create_group(&self, group: &Group, tag: i32) -> Result<Option<Self>> {
+        self.check_intra()?;
+        ensure!(tag >= 0, Tag, "the tag is {tag}, which is negative");
+        self.check_subgroup(group)?;
+        Ok(group.contains(self.process.me()).then(|| {
+            let context = self.repeats.next(self.process.mark(self.context.derive_from(tag), group));
+            self.child(context.0, group.clone(), None)
+        }))
+    }
+
+    /// Collective over `group`, with no parent.
+    pub fn from_group(process: &Arc<Process>, group: &Group, tag: &str) -> Option<Self> {
+        group.contains(process.me()).then(|| {
+            let context = process.repeats.next(process.mark(Context::of_tag(tag), group));
+            Self::new(process, context, group.clone(), None)
+        })
+    }
+
+    pub fn compare(&self, other: &Self) -> Likeness {
+        match () {
+            _ if std::ptr::eq(self, other) => Likeness::Identical,
+            _ if self.is_inter() != other.is_inter() => Likeness::Unequal,
+            _ => self.group.compare(&other.group).max(self.partners.compare(&other.partners)).max(Likeness::Congruent),
+        }
+    }
+
+    pub fn check_intra(&self) -> Result<()> {
+        ensure!(!self.is_inter(), Comm, "{} is an inter-communicator, which this call does not take", self.describe());
+        Ok(())
+    }
+
+    /// Collective. An intra-communicator over the local group.
+    pub(super) fn local_side(&self) -> Self {
+        self.child(self.next_creation(), self.group.clone(), None)
+    }
+
+    fn check_subgroup(&self, group: &Group) -> Result<()> {
+        let stranger = group.iter().position(|peer| !self.group.contains(peer));
+        stranger.map_or(Ok(()), |rank| Err(error!(Group, "the group's rank {rank} is not in {}", self.describe())))
+    }
+}
+
+impl Context {
+    pub(crate) fn derive_from(self, distinction: impl Hash) -> Self {
+        self.derive(FxBuildHasher.hash_one(distinction))
+    }
+
+    pub(super) fn of_tag(tag: &str) -> Self {
+        tag.bytes().fold(Self(0), |context, byte| context.derive(byte.into()))
+    }
+}
+
+impl Repeats {
+    /// A context for the next occasion of the call that `call` stands for.
+    pub(crate) fn next(&self, call: Context) -> Context {
+        call.derive(self.count(call))
+    }
+
+    /// How often the call has been counted before.
+    pub(crate) fn count(&self, call: Context) -> u64 {
+        let mut counts = self.0.lock().unwrap();
+        let count = counts.entry(call.0).or_default();
+        std::mem::replace(count, *count + 1)
+    }
+}
+
+impl Wish {
+    pub fn new(color: Option<u64>, key: i32) -> Self {
+        Self { color: color.unwrap_or(0), key, joins: color.is_some().into() }
+    }
+
+    pub fn joins(self, other: Self) -> bool {
+        self.joins & other.joins == 1 && self.color == other.color
+    }
+
+    /// The members that go with this wish, given each one's own.
+    pub fn select(self, members: &Group, wishes: &[Self]) -> Group {
+        let joining = wishes.iter().zip(0_u32..).filter(|(wish, _)| self.joins(**wish));
+        let mut order: SmallVec<[_; 32]> = joining.map(|(wish, rank)| (wish.key, rank)).collect();
+        order.sort_unstable();
+        Group::from_peers(order.into_iter().map(|(_, rank)| members.peer(rank as usize)))
+    }
+}

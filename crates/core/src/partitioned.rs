@@ -1,0 +1,242 @@
+//! Partitioned communication.
+//!
+//! The nth send with some destination and tag pairs with the nth such receive, so both ends can derive a context of
+//! their own. Each run of ready partitions travels on it at once, as a [`Notice`] and then the data.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::coll::Scratch;
+use crate::datatype::Buffer;
+use crate::process::Runner;
+use crate::request::Progress;
+use crate::{Comm, PROC_NULL, Process, Request, Result, Status, ensure, error};
+
+const NOTICE: i32 = 0;
+const DATA: i32 = 1;
+
+/// One end of a partitioned transfer.
+pub(crate) struct Partitioned {
+    /// An inter-communicator whose remote group is the other end; `None` for `PROC_NULL`.
+    line: Option<Comm>,
+    direction: Direction,
+    buffer: Buffer,
+    partitions: usize,
+    partition_len: usize,
+    round: Mutex<Round>,
+}
+
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub enum Direction {
+    Send,
+    Receive,
+}
+
+#[derive(Default)]
+struct Round {
+    /// For each partition, 1 until it is ready to send, or the bytes that have yet to arrive.
+    missing: Vec<usize>,
+    /// The partitions that are not ready.
+    unready: usize,
+    /// Completes when there are none.
+    all_ready: Option<Request>,
+    sends: Vec<(Request, Scratch)>,
+}
+
+/// Announces some of the sender's partitions.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+struct Notice {
+    first: usize,
+    count: usize,
+    partitions: usize,
+    partition_len: usize,
+}
+
+impl Comm {
+    /// An inactive persistent request for a buffer of equally long partitions.
+    pub fn partitioned(
+        &self,
+        direction: Direction,
+        buffer: Buffer,
+        partitions: usize,
+        rank: i32,
+        tag: i32,
+    ) -> Result<Request> {
+        ensure!(tag >= 0, Tag, "the tag is {tag}; partitioned calls take no wildcard");
+        let line = (rank != PROC_NULL).then(|| self.line_to(direction, rank, tag)).transpose()?;
+        let partition_len = buffer.len().checked_div(partitions).unwrap_or(0);
+        let end = Arc::new(Partitioned { line, direction, buffer, partitions, partition_len, round: Mutex::default() });
+        let (process, lane, owner, this) = (self.process().clone(), self.lane(), self.owner(), end.clone());
+        let start = move || {
+            let (end, status) = (this.clone(), Status { source: rank, tag, ..Status::EMPTY });
+            end.begin_round(&process, lane);
+            Ok(match direction {
+                Direction::Send => process.spawn(lane, owner, Runner::Helper, end.finish_sending(process.clone())),
+                Direction::Receive => process.spawn(lane, owner, Runner::Helper, end.receive(status)),
+            })
+        };
+        let request = self.process().persistent(lane, owner, Box::new(start))?;
+        self.process().with_persistent(request, |persistent| persistent.partitioned = Some(end)).map(|()| request)
+    }
+
+    fn line_to(&self, direction: Direction, rank: i32, tag: i32) -> Result<Self> {
+        let (me, other) = (self.process().me(), self.partners().peer(self.partners().check_rank(rank)?));
+        let sender = self.process().identity(if direction == Direction::Send { me } else { other });
+        let stream = self.context().derive(sender).derive_from(tag);
+        let nth = self.repeats.count(stream.derive_from(direction).derive_from(rank));
+        Ok(self.private_line(stream.derive(nth), other))
+    }
+}
+
+impl Process {
+    /// Sends some partitions of an active request.
+    pub fn partitions_ready(&self, request: Request, partitions: Range<i64>) -> Result<()> {
+        let end = self.partitioned_end(request, Direction::Send)?;
+        ensure!(self.progress_of(request)? != Progress::Inactive, Request, "the request has not been started");
+        let partitions = end.check(partitions)?;
+        let mut round = end.round();
+        if let Some(again) = partitions.clone().find(|&partition| round.missing[partition] == 0) {
+            return Err(error!(Arg, "partition {again} is already marked ready"));
+        }
+        round.missing[partitions.clone()].fill(0);
+        end.send(self, &mut round, partitions);
+        Ok(())
+    }
+
+    /// Every partition of an inactive request counts as arrived.
+    pub fn partition_arrived(&self, request: Request, partition: i64) -> Result<bool> {
+        let end = self.partitioned_end(request, Direction::Receive)?;
+        let partition = end.check(partition..partition + 1)?.start;
+        let has_arrived = || end.round().missing.get(partition).is_none_or(|&bytes| bytes == 0);
+        Ok(has_arrived() || self.test(request)? || has_arrived())
+    }
+
+    fn partitioned_end(&self, request: Request, direction: Direction) -> Result<Arc<Partitioned>> {
+        let end = self.with_persistent(request, |persistent| persistent.partitioned.clone()).ok().flatten();
+        let call = if direction == Direction::Send { "MPI_Psend_init" } else { "MPI_Precv_init" };
+        end.filter(|end| end.direction == direction).ok_or_else(|| error!(Request, "the request is not from {call}"))
+    }
+}
+
+impl Partitioned {
+    fn round(&self) -> MutexGuard<'_, Round> {
+        self.round.lock().unwrap()
+    }
+
+    fn check(&self, Range { start, end }: Range<i64>) -> Result<Range<usize>> {
+        let (last, count) = (end - 1, self.partitions);
+        ensure!(
+            start >= 0 && end <= count as i64,
+            Arg,
+            "there is no partition {} among {count}",
+            if start < 0 { start } else { last }
+        );
+        ensure!(start < end, Arg, "the range of partitions runs backwards, from {start} to {last}");
+        Ok(start as usize..end as usize)
+    }
+
+    fn begin_round(&self, process: &Process, lane: usize) {
+        let mut round = self.round();
+        round.missing.clear();
+        if self.direction == Direction::Receive {
+            return round.missing.resize(self.partitions, self.partition_len);
+        }
+        round.missing.resize(self.partitions, 1);
+        round.unready = self.partitions;
+        round.all_ready = Some(process.engine(lane).slots().allocate(0).0);
+        if self.partitions == 0 {
+            self.send(process, &mut round, 0..0);
+        }
+    }
+
+    fn send(&self, process: &Process, round: &mut Round, partitions: Range<usize>) {
+        let (first, count) = (partitions.start, partitions.len());
+        if let Some(line) = &self.line {
+            let notice = Scratch::new(size_of::<Notice>());
+            let (partitions, partition_len) = (self.partitions, self.partition_len);
+            notice.unpack(0, bytemuck::bytes_of(&Notice { first, count, partitions, partition_len }));
+            let bytes = first * partition_len..(first + count) * partition_len;
+            let data = self.stage(bytes.clone());
+            if self.buffer.contiguous().is_none() {
+                // SAFETY: the scratch memory is ours, and that long.
+                self.buffer.pack(bytes.start, unsafe { bytes_in(&data) });
+            }
+            let sends = [(NOTICE, notice), (DATA, data)].map(|(tag, it)| (line.send_internal(0, tag, &it), it));
+            round.sends.extend(sends.into_iter().filter(|(send, _)| *send != Request::DONE));
+        }
+        round.unready -= count;
+        if let Some(all_ready) = round.all_ready.filter(|_| round.unready == 0) {
+            process.engine(all_ready.lane()).slots().finish(all_ready, Status::EMPTY);
+            process.notify();
+        }
+    }
+
+    async fn finish_sending(self: Arc<Self>, process: Arc<Process>) -> Result<Status> {
+        let all_ready = self.round().all_ready;
+        let mut outcome = process.completion(all_ready.unwrap_or(Request::DONE)).await;
+        let sends = std::mem::take(&mut self.round().sends);
+        for (send, _bytes) in sends {
+            outcome.error = outcome.error.or(process.completion(send).await.error);
+        }
+        Ok(outcome)
+    }
+
+    async fn receive(self: Arc<Self>, status: Status) -> Result<Status> {
+        let Some(line) = &self.line else { return Ok(Status::FROM_NOBODY) };
+        let (mut notice, mut announced, room) = (Notice::default(), 0, self.buffer.len());
+        loop {
+            line.receive_bytes(Some(0), NOTICE, bytemuck::bytes_of_mut(&mut notice)).await?;
+            let [start, end] =
+                [notice.first, notice.first + notice.count].map(|it| room.min(it * notice.partition_len));
+            let data = self.stage(start..end);
+            let received = line.process().completion(line.receive_internal(Some(0), DATA, data.clone())).await;
+            // Too long a message is reported once all of it has come.
+            received.error.filter(|error| error.class() != crate::Class::Truncate).map_or(Ok(()), Err)?;
+            if self.buffer.contiguous().is_none() {
+                // SAFETY: the scratch memory is ours, and has been filled.
+                self.buffer.unpack(start, unsafe { bytes_in(&data) });
+            }
+            self.note_arrival(start..end);
+            announced += notice.count;
+            if announced == notice.partitions {
+                let sent = notice.partitions * notice.partition_len;
+                ensure!(
+                    sent <= room,
+                    Truncate,
+                    "rank {} sends {sent} bytes; the partitions hold {room}",
+                    status.source
+                );
+                return Ok(Status { bytes: sent as u64, ..status });
+            }
+        }
+    }
+
+    /// Those bytes of the buffer, or room for a packed copy of them.
+    fn stage(&self, bytes: Range<usize>) -> Scratch {
+        match self.buffer.contiguous() {
+            Some(_) => Scratch::reading(&self.buffer.part(bytes)),
+            None => Scratch::new(bytes.len()),
+        }
+    }
+
+    fn note_arrival(&self, mut bytes: Range<usize>) {
+        let mut round = self.round();
+        while !bytes.is_empty() {
+            let partition = bytes.start / self.partition_len;
+            let end = bytes.end.min((partition + 1) * self.partition_len);
+            round.missing[partition] -= end - bytes.start;
+            bytes.start = end;
+        }
+    }
+}
+
+/// # Safety
+/// Nothing else uses the scratch memory meanwhile.
+#[expect(clippy::mut_from_ref, reason = "a buffer is a pointer")]
+unsafe fn bytes_in(scratch: &Scratch) -> &mut [u8] {
+    // SAFETY: scratch memory is contiguous, and the caller's promise.
+    scratch.contiguous().map_or(&mut [], |start| unsafe { std::slice::from_raw_parts_mut(start, scratch.len()) })
+}

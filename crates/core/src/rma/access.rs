@@ -1,0 +1,165 @@
+//! Checking an operation, and choosing its way to the target.
+
+use std::ops::Range;
+use std::ptr::with_exposed_provenance_mut;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::courier::Errand;
+use super::epoch::Hold;
+use super::operation::{Action, Operation, WIDEST};
+use super::order::Order;
+use super::{Flavor, Share, Target, Window};
+use crate::datatype::{Buffer, Datatype};
+use crate::{Error, Request, Result, error};
+
+/// The most that is read, changed and written back through the kernel. The target does larger updates faster itself.
+const LARGEST_KERNEL_UPDATE: usize = 16 << 10;
+
+/// The part of a target's memory that an operation names.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub rank: i32,
+    /// In the target's units; in a dynamic window, an address.
+    pub displacement: isize,
+    pub count: usize,
+    pub datatype: &'a Datatype,
+}
+
+impl Window {
+    /// Starts an operation, which the next flush or the end of the epoch completes.
+    #[inline(always)]
+    pub fn issue(&self, operation: Operation, place: Place) -> Result<()> {
+        self.dispatch(operation, place, false).map(drop)
+    }
+
+    /// The same, with a request that completes when the operation's own buffers are free.
+    pub fn issue_with_request(&self, operation: Operation, place: Place) -> Result<Request> {
+        self.dispatch(operation, place, true)
+    }
+
+    /// Each of the buffers holds one element of the place's datatype.
+    pub fn compare_and_swap(&self, new: &Buffer, expected: &Buffer, result: &Buffer, place: Place) -> Result<()> {
+        let (mut values, len) = ([0; 2 * WIDEST], new.len().min(WIDEST));
+        new.pack(0, &mut values[..len]);
+        expected.pack(0, &mut values[len..2 * len]);
+        // SAFETY: an operand this short is copied before `issue` returns.
+        let values = unsafe { Buffer::from_raw(values.as_mut_ptr(), 2 * len) };
+        self.issue(Operation::compare_and_swap(&values, result, place.datatype)?, place)
+    }
+
+    #[inline(always)]
+    fn dispatch(&self, operation: Operation, place: Place, with_request: bool) -> Result<Request> {
+        let Some(target) = self.target(place.rank)? else { return Ok(Request::DONE) };
+        self.check_access(place.rank, target)?;
+        // The usual case needs no look at the datatype's layout.
+        if let Some(named) = place.datatype.as_named()
+            && target.is_direct
+            && named.size() == named.extent()
+            && let Some(len) = place.count.checked_mul(named.size()).filter(|&len| len as isize > 0)
+            && let Some(offset) = target.share.locate(place.displacement, 0..len as isize)
+        {
+            operation.len(len)?;
+            // SAFETY: the bytes lie in the window.
+            let memory = unsafe { Buffer::from_raw(target.share.address(offset), len) };
+            self.apply(operation, place.rank as usize, &memory);
+            return Ok(Request::DONE);
+        }
+        self.dispatch_any(operation, place, target, with_request)
+    }
+
+    #[inline(never)]
+    fn dispatch_any(&self, operation: Operation, place: Place, target: &Target, with_request: bool) -> Result<Request> {
+        let (rank, layout) = (place.rank as usize, place.datatype.layout()?);
+        let len = operation.len(place.datatype.packed_size(place.count)?)?;
+        if len == 0 {
+            return Ok(Request::DONE);
+        }
+        let span = place.datatype.span(place.count)?;
+        let offset = target.share.locate(place.displacement, span.clone());
+        let offset = offset.ok_or_else(|| self.outside(place, span.clone()))?;
+        if target.is_direct {
+            // SAFETY: the span lies in the window.
+            let memory = unsafe { Buffer::with_layout(target.share.address(offset), place.count, layout) }?;
+            self.apply(operation, rank, &memory);
+            return Ok(Request::DONE);
+        }
+
+        self.redeem_promise(rank)?;
+        let (order, layout) = if layout.is_contiguous(place.count) {
+            let start = offset + span.start;
+            if self.copy_through_kernel(operation, rank, target.share.address(start), len).is_some() {
+                return Ok(Request::DONE);
+            }
+            (Order::access(operation, start, len), None)
+        } else {
+            (Order::access(operation, offset, place.count), Some(&**layout))
+        };
+        let request_owner = with_request.then(|| self.owner.load(Relaxed));
+        self.courier.send(rank, Errand { order, layout, operation, len, request_owner })
+    }
+
+    #[inline(always)]
+    fn apply(&self, Operation { action, operand, result }: Operation, rank: usize, memory: &Buffer) {
+        if action.is_atomic() {
+            self.memory.locks(rank).update.hold(self.comm.rank(), || action.apply(memory, operand, result));
+        } else {
+            action.apply(memory, operand, result);
+        }
+    }
+
+    /// Does the whole of an operation without the target's help, or else nothing that matters.
+    ///
+    /// In an active epoch the target is about to wait in MPI anyway, and a message costs less than a system call.
+    fn copy_through_kernel(&self, operation: Operation, rank: usize, address: *mut u8, len: usize) -> Option<()> {
+        let (target, address) = (&self.targets[rank], address.addr() as u64);
+        let locks = self.memory.shared_locks(rank)?;
+        (self.flavor == Flavor::Create && target.hold.get() >= Hold::Unchecked).then_some(())?;
+        let kernel = (*target.kernel.get_or_init(|| self.comm.process().remote_memory(self.group().peer(rank))))?;
+        let Operation { action, operand, result } = operation;
+        match action {
+            // SAFETY: the buffer has `len` bytes, and the place lies in the window.
+            Action::Put => unsafe { kernel.write(address, operand.contiguous()?, len) }.ok(),
+            // SAFETY: as above.
+            Action::Get => unsafe { kernel.read(address, result.contiguous()?, len) }.ok(),
+            // An update must not overtake an earlier one that went as an order.
+            _ if len > LARGEST_KERNEL_UPDATE || !self.courier.is_settled(rank) => None,
+            _ => locks.update.hold(self.comm.rank(), || {
+                let mut bytes = vec![0; len];
+                let copy = bytes.as_mut_ptr();
+                // SAFETY: `copy` has `len` bytes, and the place lies in the window.
+                unsafe {
+                    kernel.read(address, copy, len).ok()?;
+                    action.apply(&Buffer::from_raw(copy, len), operand, result);
+                    if operand.is_empty() { Some(()) } else { kernel.write(address, copy, len).ok() }
+                }
+            }),
+        }
+    }
+
+    #[cold]
+    fn outside(&self, Place { rank, displacement, .. }: Place, Range { start, end }: Range<isize>) -> Error {
+        let Share { size, unit, .. } = self.targets[rank as usize].share;
+        let offset = displacement as i128 * unit as i128;
+        let (start, end) = (offset + start as i128, offset + end as i128);
+        match displacement {
+            ..0 => error!(Disp, "the displacement is {displacement}, which is negative"),
+            _ => {
+                error!(RmaRange, "the access reaches bytes {start} to {end} of rank {rank}'s window, which has {size}")
+            }
+        }
+    }
+}
+
+impl Share {
+    /// The offset in bytes of a displacement, if data that spans so much around it lies within the share.
+    #[inline(always)]
+    pub(super) fn locate(&self, displacement: isize, span: Range<isize>) -> Option<isize> {
+        let offset = displacement.checked_mul(self.unit as isize)?;
+        (offset.checked_add(span.start)? >= 0 && offset.checked_add(span.end)? <= self.size as isize).then_some(offset)
+    }
+
+    #[inline(always)]
+    pub(super) fn address(&self, offset: isize) -> *mut u8 {
+        with_exposed_provenance_mut(self.base.wrapping_add_signed(offset))
+    }
+}

@@ -1,0 +1,108 @@
+//! The memory that a rank exposes, and the locks that go with it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard};
+
+use super::locks::Locks;
+use crate::datatype::Buffer;
+use crate::process::SharedRegion;
+use crate::{Result, ensure, error};
+
+pub const PAGE: usize = 4096;
+
+#[repr(align(4096))]
+pub struct Page(#[expect(dead_code, reason = "only the user reads it")] [u8; PAGE]);
+
+pub struct Memory {
+    /// Every rank's locks, and then their shares if the window allocates them.
+    region: Option<SharedRegion>,
+    /// How many ranks have their locks in the region: all or none.
+    shared_locks: usize,
+    own_locks: Locks,
+    /// This rank's share, if the window allocates it and it is not in the region.
+    _private: Vec<Page>,
+    /// Only a dynamic window has these.
+    attached: Option<Mutex<Attached>>,
+}
+
+/// The pieces of a dynamic window.
+#[derive(Default)]
+pub struct Attached {
+    /// From start to end. No two overlap.
+    pieces: BTreeMap<usize, usize>,
+    empty: Vec<usize>,
+}
+
+impl Memory {
+    /// The region starts with zeroed room for `shared_locks` sets of locks.
+    pub fn new(region: Option<SharedRegion>, shared_locks: usize, private: Vec<Page>, is_dynamic: bool) -> Self {
+        let attached = is_dynamic.then(Mutex::default);
+        Self { region, shared_locks, own_locks: Locks::default(), _private: private, attached }
+    }
+
+    /// The locks of any rank, where the ranks share their locks.
+    #[inline(always)]
+    pub fn shared_locks(&self, rank: usize) -> Option<&Locks> {
+        let region = self.region.as_ref().filter(|_| rank < self.shared_locks)?;
+        // SAFETY: the region has room for them, is aligned to a page, and zeros are valid locks.
+        Some(unsafe { &*region.as_ptr().cast::<Locks>().add(rank) })
+    }
+
+    /// The locks of a rank whose memory this process touches. Unless locks are shared, that is only this rank.
+    #[inline(always)]
+    pub fn locks(&self, rank: usize) -> &Locks {
+        self.shared_locks(rank).unwrap_or(&self.own_locks)
+    }
+
+    pub fn attached(&self) -> Result<MutexGuard<'_, Attached>> {
+        let attached = self.attached.as_ref().ok_or_else(|| error!(RmaFlavor, "the window is not dynamic"))?;
+        Ok(attached.lock().unwrap())
+    }
+
+    /// Whether a buffer that spans these addresses keeps to attached memory, where that is called for.
+    pub fn admits(&self, buffer: &Buffer, span: Range<usize>) -> bool {
+        self.attached.as_ref().is_none_or(|attached| attached.lock().unwrap().holds(buffer, span))
+    }
+}
+
+impl Attached {
+    pub fn insert(&mut self, start: usize, size: usize) -> Result<()> {
+        if size == 0 {
+            self.empty.push(start);
+            return Ok(());
+        }
+        let end = start.checked_add(size).filter(|_| start != 0);
+        let end = end.ok_or_else(|| error!(RmaAttach, "there is no memory of {size} bytes at {start:#x}"))?;
+        if let Some((other, _)) = self.pieces.range(..end).next_back().filter(|&(_, &other_end)| other_end > start) {
+            return Err(error!(RmaAttach, "the {size} bytes at {start:#x} overlap those attached at {other:#x}"));
+        }
+        self.pieces.insert(start, end);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, start: usize) -> Result<()> {
+        let empty = self.empty.iter().position(|&base| base == start).map(|index| self.empty.swap_remove(index));
+        ensure!(empty.or_else(|| self.pieces.remove(&start)).is_some(), Base, "no memory is attached at {start:#x}");
+        Ok(())
+    }
+
+    /// The gaps in a datatype need not be attached.
+    fn holds(&self, buffer: &Buffer, span: Range<usize>) -> bool {
+        self.covers(span) || {
+            let mut covered = true;
+            buffer.runs(0, buffer.len(), |start, len| covered &= self.covers(start.addr()..start.addr() + len));
+            covered
+        }
+    }
+
+    fn covers(&self, mut range: Range<usize>) -> bool {
+        while !range.is_empty() {
+            match self.pieces.range(..=range.start).next_back() {
+                Some((_, &end)) if end > range.start => range.start = end,
+                _ => return false,
+            }
+        }
+        true
+    }
+}

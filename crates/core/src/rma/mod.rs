@@ -1,0 +1,137 @@
+//! One-sided communication.
+//!
+//! An operation reaches its target in the first of three ways that is open to it:
+//!
+//! 1. by loads and stores, if the memory is mapped here;
+//! 2. by a kernel copy, if the target is on this host and may be busy elsewhere;
+//! 3. as an [`order`], which the [`courier`] sends and the target's [`server`] carries out.
+//!
+//! All three end in [`Action::apply`](operation::Action::apply), and an atomic one holds the target's one
+//! [`UpdateLock`](locks::UpdateLock) meanwhile.
+
+mod access;
+mod courier;
+mod create;
+mod epoch;
+mod hints;
+mod locks;
+mod memory;
+mod operation;
+mod order;
+mod server;
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use ferry_transport::shm::RemoteMemory;
+
+pub use self::access::Place;
+use self::courier::Courier;
+pub use self::epoch::{Assertions, LockKind};
+use self::epoch::{Epochs, HoldCell};
+use self::memory::Memory;
+pub use self::operation::Operation;
+use crate::group::Group;
+use crate::info::Info;
+use crate::{Comm, Error, PROC_NULL, Request, Result, ensure, error};
+
+/// Call [`Window::close`] before dropping one.
+pub struct Window {
+    /// A private duplicate of the user's.
+    comm: Arc<Comm>,
+    flavor: Flavor,
+    targets: Box<[Target]>,
+    memory: Arc<Memory>,
+    epochs: Epochs,
+    courier: Courier,
+    /// The task that serves other ranks' orders, unless they all map this rank's memory.
+    server: Option<Request>,
+    hints: Mutex<Info>,
+    owner: AtomicU32,
+}
+
+/// Which call made a window, numbered as in the standard ABI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    Create = 311,
+    Allocate = 312,
+    Dynamic = 313,
+    Shared = 314,
+}
+
+/// One rank's share of a window.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    /// In this process if the memory is shared, and otherwise in its owner.
+    pub base: usize,
+    pub size: usize,
+    pub unit: usize,
+}
+
+struct Target {
+    share: Share,
+    /// Whether operations use loads and stores.
+    is_direct: bool,
+    hold: HoldCell,
+    kernel: OnceLock<Option<RemoteMemory>>,
+}
+
+impl Window {
+    pub fn group(&self) -> &Group {
+        self.comm.group()
+    }
+
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    pub fn own_share(&self) -> Share {
+        let share = self.targets[self.comm.rank()].share;
+        if self.flavor == Flavor::Dynamic { Share { size: 0, ..share } } else { share }
+    }
+
+    /// The share of `rank` that loads and stores can reach, which may be empty. `PROC_NULL` finds the first that is not.
+    pub fn shared_query(&self, rank: i32) -> Result<Share> {
+        ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "a dynamic window has no memory to share");
+        let reachable = |target: &Target| match target.is_direct || self.flavor == Flavor::Shared {
+            true => target.share,
+            false => Share { base: 0, size: 0, ..target.share },
+        };
+        Ok(match self.target(rank)? {
+            Some(target) => reachable(target),
+            None => {
+                self.targets.iter().map(reachable).find(|share| share.size > 0).unwrap_or(reachable(&self.targets[0]))
+            }
+        })
+    }
+
+    /// # Safety
+    /// The memory stays valid until it is detached or the window is closed.
+    pub unsafe fn attach(&self, base: *mut u8, size: usize) -> Result<()> {
+        self.memory.attached()?.insert(base.expose_provenance(), size)
+    }
+
+    pub fn detach(&self, base: *const u8) -> Result<()> {
+        self.memory.attached()?.remove(base.addr())
+    }
+
+    /// Sets the number that this window's requests remember it by.
+    pub fn set_owner(&self, owner: u32) {
+        self.owner.store(owner, Relaxed);
+    }
+
+    /// `None` for `PROC_NULL`.
+    #[inline(always)]
+    fn target(&self, rank: i32) -> Result<Option<&Target>> {
+        match self.targets.get(rank as usize) {
+            None if rank != PROC_NULL => Err(self.bad_rank(rank)),
+            target => Ok(target),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn bad_rank(&self, rank: i32) -> Error {
+        error!(Rank, "there is no rank {rank}: the window has ranks 0 to {}", self.targets.len() - 1)
+    }
+}
