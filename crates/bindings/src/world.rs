@@ -10,7 +10,7 @@ use ferry_params::Params;
 
 use crate::constants::{COMM_SELF, COMM_WORLD, THREAD_MULTIPLE};
 use crate::handles::{self, Entry, lock};
-use crate::{Outcome, watch};
+use crate::{Outcome, calls, watch};
 
 /// How far the world model has come.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -125,5 +125,7 @@ fn start(threads: bool) -> Result<Arc<Process>> {
     crate::convert::sentinels::publish();
     let params = Params::load().map_err(|cause| error!(Other, "{cause}"))?;
     let job = Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?;
-    Process::start(job, params, threads)
+    let process = Process::start(job, params, threads)?;
+    calls::dynamic::meet_parent(&process)?;
+    Ok(process)
 }

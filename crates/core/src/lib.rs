@@ -16,6 +16,7 @@ pub mod partitioned;
 pub mod process;
 pub mod request;
 pub mod rma;
+pub mod simulation;
 mod status;
 pub mod topology;
 

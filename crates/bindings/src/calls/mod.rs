@@ -52,6 +52,7 @@ pub mod attributes;
 pub mod collectives;
 pub mod communicators;
 pub mod datatypes;
+pub mod dynamic;
 pub mod environment;
 pub mod errors;
 pub mod file_access;

@@ -99,13 +99,17 @@ impl Process {
     /// Sees all that was sent on its way, and lets the process exit.
     pub fn finalize(&self) -> Result<()> {
         self.wait_until(0, || self.lanes().all(|lane| self.engine(lane).is_drained()).then_some(()));
-        self.predefined.lock().unwrap().take();
+        self.release_predefined();
         while !self.engine(0).links.leave() {
             std::thread::sleep(Duration::from_micros(50));
             self.keep_up();
         }
         self.job.finalized();
         Ok(())
+    }
+
+    pub(crate) fn release_predefined(&self) {
+        self.predefined.lock().unwrap().take();
     }
 
     #[inline(always)]
