@@ -3,6 +3,7 @@
 mod abis;
 mod clusters;
 mod communicators;
+mod dynamic;
 mod endings;
 mod environment;
 mod fortran;
