@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use ferry_tests::{Abi, Cluster, build, prefix};
+use ferry_tests::{Abi, Cluster, build, mpirun, prefix};
 
 const WHERE: &str = "echo $PMI_RANK $(hostname)";
 
@@ -103,4 +103,12 @@ fn slurm_starts_jobs_by_srun_and_by_mpirun() {
 
     let allocated = cluster.command("salloc").words("--nodes=3 --ntasks-per-node=2").arg(prefix().join("bin/mpirun"));
     assert_eq!(allocated.arg(census()).run().succeeds(), "h1/2 h1/2 h2/2 h2/2 h3/2 h3/2\n");
+}
+
+#[test]
+fn another_user_is_not_heard_by_the_launcher() {
+    let visit = "import os, socket; s = socket.socket(socket.AF_UNIX); \
+        s.connect('\\0' + os.environ['FERRY_LAUNCHER'].split('/')[0]); print(s.recv(1))";
+    let visitor = mpirun("-n 1 setpriv --reuid=65534 env -u LD_AUDIT /usr/bin/python3 -c").arg(visit);
+    assert_eq!(visitor.run().succeeds(), "b''\n");
 }

@@ -103,6 +103,36 @@ fn a_reader_that_leaves_ends_the_job() {
 }
 
 #[test]
+fn a_reader_that_stalls_cannot_hold_off_the_time_limit() {
+    let pipeline = "mkfifo pipe; exec \"$0\" -n 2 --timeout 0.1 yes 1<>pipe";
+    let job = Run::new("env").shell(pipeline).arg(prefix().join("bin/mpirun"));
+    let directory = scratch();
+    job.directory(&directory).run().fails(110, &["time limit"]);
+}
+
+#[test]
+fn many_hosts_are_started_by_a_tree() {
+    // In place of ssh: each "host" is this one, and notes its path from the root.
+    let agent = r#"sh -c 'ROUTE=$ROUTE/$0 exec sh -c "exec $*"'"#;
+    let hosts: Vec<_> = (1..=40).map(|number| format!("n{number}")).collect();
+    let job = mpirun("--mca routed_radix 3 --mca plm_rsh_agent").args([agent, "--host", &hosts.join(",")]);
+    let routes = job.words("printenv ROUTE").run().sorted_lines();
+    assert_eq!(routes.len(), 40);
+    assert!(routes.contains(&"/n3/n12/n39".into()) && routes.contains(&"/n1/n4/n13/n40".into()), "{routes:?}");
+}
+
+#[test]
+fn a_suspended_job_stops_and_carries_on() {
+    let job = mpirun("-n 2").shell("echo $$; exec sleep 1000").start();
+    let pids = [job.lines(2), vec![job.id().to_string()]].concat();
+    let is_stopped = |pid: &String| fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");
+    job.signal("TSTP");
+    eventually("the job had stopped", || pids.iter().all(is_stopped));
+    job.signal("CONT");
+    eventually("the job ran again", || !pids.iter().any(is_stopped));
+}
+
+#[test]
 fn the_first_failure_gives_the_status() {
     mpirun("-n 3").shell("[ $PMI_RANK = 1 ] && exit 42; sleep 1000").run().fails(42, &["rank 1 ", "status 42"]);
 }

@@ -63,13 +63,14 @@ struct Head {
 
 impl Head {
     fn new(mut options: Options, params: Params, secret: [u8; 32]) -> Result<Self> {
+        let time_limit = options.timeout.map(|limit| (Instant::now() + limit, limit));
         Ok(Self {
             ending: Ending::new(Duration::from_secs(params.kill_delay.into())),
             tree: Tree::new(params, options.prefix.take())?,
             directory: Directory::default(),
-            output: Output::new(options.style.clone()),
+            output: Output::new(options.style.clone(), time_limit.map(|(end, _)| end)),
             input: None,
-            time_limit: options.timeout.map(|limit| (Instant::now() + limit, limit)),
+            time_limit,
             jobs: Jobs::new(options, secret),
         })
     }
@@ -112,7 +113,10 @@ impl Head {
                 std::thread::sleep(Duration::from_millis(100));
                 let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);
             }
-            _ => self.ending.interrupt(signal),
+            _ => {
+                self.ending.interrupt(signal);
+                self.output.deadline = Some(Instant::now());
+            }
         }
     }
 

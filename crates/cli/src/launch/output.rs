@@ -4,12 +4,14 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use crate::node::{RankId, Stream};
+use crate::node::{RankId, Stream, interruption_is_pending};
+
+const STALL: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// In a pattern `%r` is the rank, `%h` its host, `%j` its job counted from 1, and `%s` the stream.
 #[derive(Clone, Default)]
@@ -30,6 +32,9 @@ pub struct Output {
     files: HashMap<PathBuf, File>,
     /// For each stream, the rank whose line is unfinished there.
     open_line: [Option<RankId>; 2],
+    /// From when on a stream that takes nothing is given up.
+    pub deadline: Option<Instant>,
+    abandoned: [bool; 2],
 }
 
 impl Style {
@@ -40,8 +45,8 @@ impl Style {
 }
 
 impl Output {
-    pub fn new(style: Style) -> Self {
-        Self { style, files: HashMap::new(), open_line: [None; 2] }
+    pub fn new(style: Style, deadline: Option<Instant>) -> Self {
+        Self { style, files: HashMap::new(), open_line: [None; 2], deadline, abandoned: [false; 2] }
     }
 
     pub fn write(&mut self, id: RankId, host: &str, stream: Stream, bytes: &[u8]) -> io::Result<()> {
@@ -59,7 +64,7 @@ impl Output {
         let label =
             self.style.timestamps.then(timestamp).unwrap_or_default() + &expand(&self.style.label, id, host, stream);
         if label.is_empty() {
-            return show(stream, bytes);
+            return self.show(stream, bytes);
         }
         let mut labelled = if open_line.is_some_and(|owner| owner != id) { b"\n".to_vec() } else { Vec::new() };
         for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
@@ -68,13 +73,32 @@ impl Output {
             }
             labelled.extend(line);
         }
-        show(stream, &labelled)
+        self.show(stream, &labelled)
     }
 
     /// The launcher's own words, on a line of their own. If they cannot be shown, there is no one to tell.
     pub fn say(&mut self, message: &str) {
         let start = if self.open_line[Stream::Err as usize].take().is_some() { "\n" } else { "" };
-        let _ = show(Stream::Err, format!("{start}{}\n", message.trim_end()).as_bytes());
+        let _ = self.show(Stream::Err, format!("{start}{}\n", message.trim_end()).as_bytes());
+    }
+
+    /// A slow reader is waited for, but one that has stopped reading cannot keep the job from being ended.
+    fn show(&mut self, stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
+        let descriptor = if stream == Stream::Out { rustix::stdio::stdout() } else { rustix::stdio::stderr() };
+        while !bytes.is_empty() && !self.abandoned[stream as usize] {
+            if poll(&mut [PollFd::new(&descriptor, PollFlags::OUT)], Some(&STALL))? == 0 {
+                let overdue = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
+                self.abandoned[stream as usize] = overdue || interruption_is_pending();
+                continue;
+            }
+            // So much always fits, once there is room at all.
+            match rustix::io::write(descriptor, &bytes[..bytes.len().min(libc::PIPE_BUF)]) {
+                Ok(written) => bytes = &bytes[written..],
+                Err(Errno::AGAIN) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
     }
 
     fn file(&mut self, path: PathBuf) -> io::Result<&mut File> {
@@ -87,19 +111,6 @@ impl Output {
             }
         }
     }
-}
-
-/// Waits for room even if another program has left the stream nonblocking.
-fn show(stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
-    let descriptor = if stream == Stream::Out { rustix::stdio::stdout() } else { rustix::stdio::stderr() };
-    while !bytes.is_empty() {
-        match rustix::io::write(descriptor, bytes) {
-            Ok(written) => bytes = &bytes[written..],
-            Err(Errno::AGAIN | Errno::INTR) => _ = poll(&mut [PollFd::new(&descriptor, PollFlags::OUT)], None),
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
 }
 
 fn expand(pattern: &str, id: RankId, host: &str, stream: Stream) -> String {

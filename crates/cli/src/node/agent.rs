@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use ferry_boot::wire;
 
 use super::link::{self, Impatient, Mail, Postman};
-use super::{Node, Order, RankOrder, Station, describe_signal};
+use super::{INTERRUPTIONS, Node, Order, RankOrder, Station, describe_signal};
 
 pub fn serve_as_agent() -> Result<ExitCode> {
     let mut upward = File::from(io::stdout().as_fd().try_clone_to_owned()?);
@@ -27,9 +27,7 @@ pub fn serve_as_agent() -> Result<ExitCode> {
     thread::spawn(move || relay_orders(Impatient { stream: downward, patience: Some(patience) }, &postman));
     loop {
         let turn = node.turn(None, None)?;
-        if let Some(&signal) =
-            turn.signals.iter().find(|signal| [libc::SIGHUP, libc::SIGINT, libc::SIGTERM].contains(signal))
-        {
+        if let Some(&signal) = turn.signals.iter().find(|signal| INTERRUPTIONS.contains(signal)) {
             bail!("the agent received {}", describe_signal(signal));
         }
         if turn.dismissed || turn.events.iter().any(|event| outbox.send(wire::encode(&Some(event))).is_err()) {

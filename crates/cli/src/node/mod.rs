@@ -29,7 +29,7 @@ pub use self::messages::*;
 pub use self::program::exec;
 pub use self::ranks::Ranks;
 use self::signals::Signals;
-pub use self::signals::describe as describe_signal;
+pub use self::signals::{INTERRUPTIONS, describe as describe_signal, interruption_is_pending};
 pub use self::topology::{Level, cpu_list};
 
 pub struct Node {

@@ -6,6 +6,9 @@ use std::{io, mem, ptr};
 
 use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 
+/// The signals that end a job.
+pub const INTERRUPTIONS: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+
 pub struct Signals(OwnedFd);
 
 impl Signals {
@@ -14,7 +17,7 @@ impl Signals {
         unsafe {
             libc::signal(SIGCHLD, libc::SIG_DFL);
             let mut set = mem::zeroed();
-            for signal in [SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2] {
+            for signal in [SIGCHLD, SIGCONT, SIGTSTP, SIGUSR1, SIGUSR2].into_iter().chain(INTERRUPTIONS) {
                 let mut action: libc::sigaction = mem::zeroed();
                 libc::sigaction(signal, ptr::null(), &mut action);
                 // What `nohup` or a shell has set to be ignored stays so.
@@ -46,6 +49,15 @@ impl Signals {
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+pub fn interruption_is_pending() -> bool {
+    // SAFETY: the set is plain data, valid when zeroed.
+    unsafe {
+        let mut pending = mem::zeroed();
+        libc::sigpending(&mut pending);
+        INTERRUPTIONS.into_iter().any(|signal| libc::sigismember(&pending, signal) == 1)
     }
 }
 
