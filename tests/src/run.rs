@@ -112,8 +112,8 @@ impl Running {
     /// Waits until the standard output so far meets a condition, and returns it.
     #[track_caller]
     pub fn await_output(&self, is_enough: impl Fn(&str) -> bool) -> String {
-        let came = within_limit(|| is_enough(&self.text(0)));
-        assert!(came, "{} printed only:\n{}{}", self.description, self.text(0), self.text(1));
+        within_limit(|| is_enough(&self.text(0)) || !is_alive(&self.id().to_string()));
+        assert!(is_enough(&self.text(0)), "{} printed only:\n{}{}", self.description, self.text(0), self.text(1));
         self.text(0)
     }
 
