@@ -73,7 +73,8 @@ impl File {
         place: Place,
         memory: Memory,
     ) -> impl Future<Output = Result<Status>> + Send + use<> {
-        let (team, hints, idle) = (Team::new(&self.comm), self.state().hints, self.empty_access());
+        let hints = self.state().hints;
+        let (team, idle) = (Team::new(&self.comm), self.empty_access());
         let transfer = self.prepare(direction, memory).and_then(|it| it.placed(|etypes| self.claim(place, etypes)));
         async move {
             let moved = move_all(&team, direction, transfer.as_ref().map_or(&idle, |it| &it.access), hints).await;
