@@ -2,6 +2,7 @@
 
 mod abis;
 mod clusters;
+mod collectives;
 mod communicators;
 mod dynamic;
 mod endings;
@@ -9,6 +10,7 @@ mod environment;
 mod fortran;
 mod launcher;
 mod loading;
+mod messages;
 mod one_sided;
 mod other_launchers;
 mod parameters;

@@ -1,0 +1,120 @@
+//! loom models of the shared-memory channel and the wake-up: the real source files, over loom's primitives.
+
+#[allow(dead_code)]
+#[path = "../../src/shm/bell.rs"]
+mod bell;
+#[allow(dead_code)]
+#[path = "../../src/shm/channel.rs"]
+mod channel;
+mod sync;
+
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use bell::Bell;
+use channel::{Apart, Channel, Common, Rings, Slot};
+use ferry_transport::Header;
+use loom::sync::Arc;
+use loom::thread;
+use sync::{AtomicU32, Ordering, UnsafeCell};
+
+#[test]
+fn frames_keep_their_order_across_routes_and_laps() {
+    model(2, || {
+        let [mut near, mut far] = channel();
+        let lens = [8, 24, 100, 0, 8, 100];
+        let sender = thread::spawn(move || (1..).zip(lens).for_each(|(number, len)| send(&mut far, number, len)));
+        (1..).zip(lens).for_each(|(number, len)| expect(&mut near, number, len));
+        sender.join().unwrap();
+    });
+}
+
+#[test]
+fn an_express_slot_is_reused_only_after_its_echo() {
+    model(2, || {
+        let swap = |mut end: Channel| {
+            for number in 1..=4 {
+                send(&mut end, number, 8);
+                expect(&mut end, number, 8);
+            }
+        };
+        let [near, far] = channel();
+        let other = thread::spawn(move || swap(far));
+        swap(near);
+        other.join().unwrap();
+    });
+}
+
+/// A lost wake-up shows as a deadlock, since the model's sleep has no time limit.
+#[test]
+fn no_sleeper_misses_the_bell() {
+    model(3, || {
+        let shared = Arc::new((Bell::default(), AtomicU32::new(0)));
+        let sleepers = [1, 2].map(|awaited| {
+            let shared = shared.clone();
+            thread::spawn(move || {
+                loop {
+                    let listening = shared.0.listen();
+                    if shared.1.load(Ordering::Relaxed) >= awaited {
+                        return;
+                    }
+                    shared.0.sleep(listening, Duration::MAX);
+                }
+            })
+        });
+        for news in [1, 2] {
+            shared.1.store(news, Ordering::Relaxed);
+            shared.0.ring();
+        }
+        sleepers.into_iter().for_each(|sleeper| sleeper.join().unwrap());
+    });
+}
+
+fn model(preemptions: usize, body: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(preemptions);
+    builder.max_branches = 100_000;
+    builder.check(body);
+}
+
+/// Both ends, with rings so small that they fill and wrap.
+fn channel() -> [Channel; 2] {
+    fn slot<const PAYLOAD: usize>() -> Slot<PAYLOAD> {
+        Slot { stamp: Default::default(), body: UnsafeCell::new(([0; 2], [0; PAYLOAD])) }
+    }
+    fn leak<T>(value: T) -> NonNull<T> {
+        Box::leak(Box::new(value)).into()
+    }
+    let common = leak(Common {
+        express: std::array::from_fn(|_| Apart([slot(), slot()])),
+        freed: std::array::from_fn(|_| Apart(Default::default())),
+    });
+    let rings = [(); 2].map(|()| Rings {
+        slots: leak::<[Slot; 2]>([slot(), slot()]).cast(),
+        slot_count: 2,
+        bytes: leak([0_u8; 256]).cast(),
+        byte_count: 256,
+    });
+    // SAFETY: the memory is zeroed, never freed, and used by these two ends alone.
+    [0, 1].map(|side| unsafe { Channel::new(common, rings, side) })
+}
+
+fn header(number: u8) -> Header {
+    Header { kind: number, words: [number.into(); 2] }
+}
+
+fn send(end: &mut Channel, number: u8, len: usize) {
+    while !end.send(header(number), len, |room| room.fill(number)) {
+        thread::yield_now();
+    }
+}
+
+fn expect(end: &mut Channel, number: u8, len: usize) {
+    let check = |seen: Header, payload: &[u8]| {
+        assert_eq!((seen, payload), (header(number), &vec![number; len][..]));
+        true
+    };
+    while end.receive(check).is_none() {
+        thread::yield_now();
+    }
+}

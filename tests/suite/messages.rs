@@ -1,0 +1,54 @@
+//! Point-to-point communication and progress.
+
+use ferry_tests::{Abi, TCP, build, check, check_with, mpirun, scratch};
+
+const KERNEL_COPIES: &str = "--mca single_copy_min 0";
+
+#[test]
+fn every_mode_on_every_abi() {
+    check("messages", &[3]);
+}
+
+#[test]
+fn every_mode_by_every_route() {
+    for (ranks, flags) in [(1, ""), (2, KERNEL_COPIES), (2, "--mca single_copy 0"), (3, TCP)] {
+        check_with("messages", Abi::Standard, ranks, flags);
+    }
+}
+
+#[test]
+fn refused_kernel_copies_fall_back_in_silence() {
+    assert_eq!(strain("refused", 3, KERNEL_COPIES), "");
+}
+
+#[test]
+fn transfers_complete_while_the_other_side_is_away() {
+    for flags in ["", "--mca single_copy 0", TCP] {
+        strain("away", 2, flags);
+    }
+}
+
+#[test]
+fn senders_wait_at_the_cap_on_unexpected_messages() {
+    strain("flood", 3, "--mca unexpected_limit 1000000");
+}
+
+#[test]
+fn all_of_256_ranks_exchange_with_each_other() {
+    strain("everyone", 256, "");
+}
+
+#[test]
+fn threads_share_and_own_communicators() {
+    for (ranks, flags) in [(1, ""), (3, ""), (3, TCP)] {
+        strain("threads", ranks, flags);
+    }
+}
+
+/// Returns what the job printed as errors.
+fn strain(case: &str, ranks: u32, flags: &str) -> String {
+    let (program, folder) = (build("strain", Abi::Standard), scratch());
+    let outcome = mpirun(&format!("-n {ranks} {flags}")).arg(program).arg(case).arg(folder.path().join("flag")).run();
+    assert_eq!(outcome.status, 0, "{case} with {flags:?}: {}", outcome.stderr);
+    outcome.stderr
+}
