@@ -24,6 +24,7 @@ static void handles_are_checked(void) {
     srand(1);
     for (int i = 0; i < 2000; i++) {
         long garbage = i < 100 ? i : (long)rand() << (i % 34);
+        if ((MPI_Comm)garbage == WORLD) continue;
         CHECK_CLASS(MPI_Comm_size((MPI_Comm)garbage, &n), MPI_ERR_COMM);
         CHECK_CLASS(MPI_Group_size((MPI_Group)(garbage | 0x400), &n), MPI_ERR_GROUP);
     }

@@ -42,15 +42,38 @@ fn constants_and_handles_have_the_vendors_values() {
 }
 
 #[test]
-fn open_mpis_fortran_handles_are_as_its_module_has_them() {
+fn fortrans_constants_and_handles_have_the_vendors_values() {
     let api = Api::load();
-    let only_in_open_mpi_5 = ["MPI_SESSION_NULL", "MPI_ERRORS_ABORT", "MPI_COMPLEX4"];
-    let handles = api.handles.iter().flat_map(|kind| &kind.handles).filter(|h| !only_in_open_mpi_5.contains(&h.name));
-    let check = |handle: &ferry_api::Handle| {
-        Some(format!("if ({0} /= {1}) print *, '{0}'\n", handle.name, handle.open_mpi_fortran?))
-    };
-    let source = format!("use mpi\nimplicit none\n{}end\n", handles.filter_map(check).collect::<String>());
-    assert_eq!(compile_and_run(Abi::OpenMpi.wrapper("mpifort"), "values.f90", &source), "");
+    for (abi, column) in VENDORS {
+        let mut values = Vec::new();
+        for family in api.families.iter().filter(|family| family.c_type == "int" && family.name != "limit") {
+            let is_odd_one = |value| abi == Abi::Mpich && family.name == "keyval" && value % 2 == 1;
+            let in_fortran = |value| value + i64::from(is_odd_one(value));
+            values.extend(
+                family.constants.iter().map(|constant| (constant.name, constant.value(column).map(in_fortran))),
+            );
+        }
+        for handle in api.handles.iter().flat_map(|kind| &kind.handles).filter(|handle| handle.name != "MPI_INTEGER16")
+        {
+            values.push((handle.name, if abi == Abi::Mpich { Some(handle.mpich) } else { handle.open_mpi_fortran }));
+        }
+        // A name that this version lacks is implicitly a real, and is passed over.
+        let check = |(name, value): (&str, Option<i64>)| {
+            Some(format!("if (kind({name}) == 4) call compare('{name}', &\n {name}, {})\n", value?))
+        };
+        let source = format!(
+            "use mpi\nimplicit real*8 (m)\ninteger :: n = 0\n{}if (n < 200) print *, 'too few'\ncontains
+            subroutine compare(name, theirs, ours)
+                character(*) name
+                class(*) theirs
+                integer ours
+                n = n + 1
+                if (transfer(theirs, 0) /= ours) print *, name
+            end subroutine\nend\n",
+            values.into_iter().filter_map(check).collect::<String>()
+        );
+        assert_eq!(compile_and_run(abi.wrapper("mpifort"), "values.f90", &source), "", "wrong for {abi:?}");
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Info objects.
 
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use ferry_core::Result;
 use ferry_core::info::{self, Info};
@@ -52,8 +52,13 @@ pub fn info_get_nthkey(info: &Mutex<Info>, n: i32) -> Result<String> {
     lock(info).nth_key(n).map(String::from)
 }
 
-/// What `MPI_INFO_ENV` holds.
+/// What `MPI_INFO_ENV` holds. It is the same before and after `MPI_Init`.
 pub(crate) fn environment() -> Info {
+    static ENVIRONMENT: LazyLock<Info> = LazyLock::new(describe_environment);
+    ENVIRONMENT.clone()
+}
+
+fn describe_environment() -> Info {
     let mut info = Info::new();
     let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
     if let Some(command) = words.next() {
@@ -63,10 +68,11 @@ pub(crate) fn environment() -> Info {
     if !argv.is_empty() {
         info.insert("argv", &argv[..argv.floor_char_boundary(info::MAX_VALUE - 1)]);
     }
-    if let Ok(process) = world::process() {
-        info.insert("maxprocs", process.job().size());
-        info.insert("host", process.job().host_name());
+    let job = world::process().ok().map(|process| process.job());
+    if let Some(size) = job.map(|job| job.size().to_string()).or_else(|| std::env::var("OMPI_COMM_WORLD_SIZE").ok()) {
+        info.insert("maxprocs", size);
     }
+    info.insert("host", job.map_or_else(ferry_boot::host_name, |job| job.host_name().into()));
     if let Ok(directory) = std::env::current_dir() {
         info.insert("wdir", directory.display());
     }

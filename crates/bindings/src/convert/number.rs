@@ -24,6 +24,10 @@ fn decode(value: i64, arg: Arg) -> Result<i64> {
         Rule::Special(family) if value < 0 => special(family, class(family)),
         Rule::Root if value < 0 => special(Family::Rank, Class::Root),
         Rule::OneOf(family) if value != UNDEFINED.into() => special(family, class(family)),
+        // MPICH's predefined keyvals, which are odd, are one greater in Fortran.
+        Rule::Open(Family::Keyval) if abi == Abi::Mpich && arg.caller().fortran && value % 2 == 0 => {
+            Ok(Family::Keyval.decode(abi, value - 1).or(Family::Keyval.decode(abi, value)).map_or(value, i64::from))
+        }
         Rule::Open(family) => Ok(family.decode(abi, value).map_or(value, i64::from)),
         Rule::Bits(family) => match translate_bits(family, abi, Abi::Standard, value) {
             (bits, 0) => Ok(bits),
