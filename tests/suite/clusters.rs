@@ -82,10 +82,10 @@ fn failures_end_the_job_on_every_host() {
 #[test]
 fn a_cut_link_ends_the_job_on_both_sides() {
     let cluster = Cluster::with_ssh();
-    let job = cluster.mpirun("-H h1,h2 --mca host_timeout 6").arg(ending()).arg("hang").start();
+    let job = cluster.mpirun("-H h1,h2 --mca host_timeout 4").arg(ending()).arg("hang").start();
     job.lines(2);
     cluster.cut_cable(2);
-    job.wait().fails(1, &["lost the host h2", "6 s"]);
+    job.wait().fails(1, &["lost the host h2", "4 s"]);
     cluster.await_end_of("ending|ferry|ssh");
 }
 

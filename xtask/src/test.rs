@@ -32,6 +32,7 @@ const PACKAGES: &[&str] = &[
     "slurmctld",
     "slurmd",
     // Linters.
+    "pyflakes3",
     "shellcheck",
 ];
 

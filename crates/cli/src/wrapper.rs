@@ -50,6 +50,7 @@ const LANGUAGES: &[Language] = &[
     },
 ];
 
+const USE_RUNPATH: &str = "-Wl,--enable-new-dtags";
 const STOPS_BEFORE_LINKING: &[&str] = &["-c", "-E", "-M", "-MM", "-S", "-fsyntax-only"];
 
 impl Language {
@@ -84,7 +85,10 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
     let mut compile: Vec<_> = includes.iter().map(|directory| joined("-I", directory)).collect();
     compile.extend(modules.iter().flat_map(|modules| modules.flags).map(Into::into));
     compile.extend(extra(&["CPPFLAGS", language.flags_key])?);
-    let link = link_flags(language, &prefix, &libraries)?;
+    let mut link = link_flags(language, &prefix, &libraries)?;
+    if passed.iter().any(|argument| argument.to_string_lossy().contains("--disable-new-dtags")) {
+        link.retain(|flag| flag != USE_RUNPATH);
+    }
     let has_input = passed.iter().any(|argument| !argument.as_encoded_bytes().starts_with(b"-"));
     let stops_early = passed.iter().any(|argument| STOPS_BEFORE_LINKING.iter().any(|flag| argument == flag));
     let command = |links: bool| [&compiler[..], &compile, &passed, if links { &link } else { &[] }].concat();
@@ -128,7 +132,7 @@ fn as_query(argument: &str) -> Option<String> {
 fn link_flags(language: &Language, prefix: &Prefix, directories: &[PathBuf]) -> Result<Vec<OsString>> {
     let mut flags: Vec<_> = directories.iter().map(|directory| joined("-L", directory)).collect();
     flags.push(joined("-Wl,-rpath,", &prefix.lib()));
-    flags.push("-Wl,--enable-new-dtags".into());
+    flags.push(USE_RUNPATH.into());
     flags.extend(extra(&["LDFLAGS"])?);
     flags.extend(language.libraries.iter().map(|library| format!("-l{library}").into()));
     flags.extend(extra(&["LIBS"])?);

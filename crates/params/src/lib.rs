@@ -43,7 +43,7 @@ registry::parameters! {
     plm_rsh_args: String = String::new(), also "plm_ssh_args";
     /// How many hosts each host starts; further hosts are started by those.
     routed_radix: u32 = 32;
-    /// The seconds that a host may take to start, or stay silent, before it counts as dead.
+    /// The seconds that a host may stay silent before it counts as dead. To start, it gets at least 30.
     host_timeout: u32 = 30;
     /// The seconds that `MPI_Comm_connect` waits for an accept; 0 is for ever.
     connect_timeout: u32 = 600;

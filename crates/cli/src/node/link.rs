@@ -24,6 +24,8 @@ use crate::VERSION;
 pub const FAREWELL: Duration = Duration::from_secs(2);
 /// The messages that may queue on their way up; beyond that, ranks that print are made to wait.
 pub const BACKLOG: usize = 64;
+/// The least time that a host is given to start its agent.
+const LOGIN: Duration = Duration::from_secs(30);
 const GREETING: &str = "ferry agent of version ";
 
 /// The upper end.
@@ -184,7 +186,10 @@ pub fn write_in_background(mut stream: impl Write + Send + 'static, queue: Recei
 }
 
 fn relay_events(mut stream: BufReader<Impatient>, postman: &Postman) -> io::Result<std::convert::Infallible> {
+    let patience = stream.get_ref().patience;
+    stream.get_mut().patience = patience.max(Some(LOGIN));
     await_greeting(&mut stream)?;
+    stream.get_mut().patience = patience;
     loop {
         if let Some(event) = wire::read(&mut stream)? {
             postman.post(Mail::Event(event));
