@@ -16,18 +16,18 @@ type Counts = Array<usize>;
 type Displacements = Array<isize>;
 type Type<'a> = Lazy<&'a Datatype>;
 
-#[inline]
+#[inline(always)]
 pub fn barrier(comm: &Arc<Comm>, form: Form) -> Started {
     launch(comm, form, Collective::Barrier)
 }
 
-#[inline]
+#[inline(always)]
 pub fn bcast(comm: &Arc<Comm>, form: Form, buffer: Lazy<Buffer>, root: i32) -> Started {
     let buffer = if root == PROC_NULL { Buffer::EMPTY } else { buffer.get()? };
     launch(comm, form, Collective::Broadcast { buffer, root })
 }
 
-#[inline]
+#[inline(always)]
 pub fn gather(comm: &Arc<Comm>, form: Form, sendbuf: Lazy<Option<Buffer>>, recvbuf: Series, root: i32) -> Started {
     let output = if comm.is_root(root)? { recvbuf.required(partners(comm))? } else { Blocks::unused(true) };
     launch(comm, form, Collective::Gather { input: own_part(&sendbuf, root)?, output, root })
@@ -51,7 +51,7 @@ pub fn gatherv(
     launch(comm, form, Collective::Gather { input: own_part(&sendbuf, root)?, output, root })
 }
 
-#[inline]
+#[inline(always)]
 pub fn scatter(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: Lazy<Option<Buffer>>, root: i32) -> Started {
     let input = if comm.is_root(root)? { sendbuf.required(partners(comm))? } else { Blocks::unused(true) };
     launch(comm, form, Collective::Scatter { input, output: own_part(&recvbuf, root)?, root })
@@ -75,7 +75,7 @@ pub fn scatterv(
     launch(comm, form, Collective::Scatter { input, output: own_part(&recvbuf, root)?, root })
 }
 
-#[inline]
+#[inline(always)]
 pub fn allgather(comm: &Arc<Comm>, form: Form, sendbuf: Option<Buffer>, recvbuf: Series) -> Started {
     launch(comm, form, Collective::Allgather { input: sendbuf, output: recvbuf.required(partners(comm))? })
 }
@@ -93,7 +93,7 @@ pub fn allgatherv(
     launch(comm, form, Collective::Allgather { input: sendbuf, output })
 }
 
-#[inline]
+#[inline(always)]
 pub fn alltoall(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: Series) -> Started {
     launch(
         comm,
@@ -142,7 +142,7 @@ pub fn alltoallw(
     )
 }
 
-#[inline]
+#[inline(always)]
 pub fn reduce(
     comm: &Arc<Comm>,
     form: Form,
@@ -160,7 +160,7 @@ pub fn reduce(
     )
 }
 
-#[inline]
+#[inline(always)]
 pub fn allreduce(
     comm: &Arc<Comm>,
     form: Form,
@@ -196,7 +196,7 @@ pub fn reduce_scatter_block(
     launch(comm, form, scattered(comm, sendbuf, recvbuf, vec![recvcount; comm.size()], datatype, op)?)
 }
 
-#[inline]
+#[inline(always)]
 pub fn scan(
     comm: &Arc<Comm>,
     form: Form,

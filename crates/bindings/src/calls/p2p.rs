@@ -77,7 +77,7 @@ pub fn recv_init(comm: &Arc<Comm>, buf: Buffer, source: i32, tag: i32) -> Result
     comm.recv_init(buf, source, tag)
 }
 
-#[inline]
+#[inline(always)]
 pub fn sendrecv(
     comm: &Comm,
     sendbuf: Buffer,
@@ -124,17 +124,17 @@ pub fn isendrecv_replace(
     comm.isendrecv(None, (dest, sendtag), buf, (source, recvtag))
 }
 
-#[inline]
+#[inline(always)]
 pub fn probe(comm: &Comm, source: i32, tag: i32) -> Result<Option<Status>> {
     comm.probe(source, tag, true)
 }
 
-#[inline]
+#[inline(always)]
 pub fn iprobe(comm: &Comm, source: i32, tag: i32) -> Result<(bool, Option<Status>)> {
     comm.probe(source, tag, false).map(|status| (status.is_some(), status))
 }
 
-#[inline]
+#[inline(always)]
 pub fn mprobe(comm: &Comm, source: i32, tag: i32) -> Result<(Option<Message>, Status)> {
     comm.matched_probe(source, tag, true).map(Option::unwrap_or_default)
 }
@@ -152,7 +152,7 @@ pub fn improbe(
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn mrecv(
     process: &Arc<Process>,
     buf: Buffer,
@@ -167,7 +167,7 @@ pub fn mrecv(
     outcome.error.map_or(Ok(()), |error| Err(Failure::from(error).on(owner)))
 }
 
-#[inline]
+#[inline(always)]
 pub fn imrecv(
     process: &Arc<Process>,
     buf: Buffer,

@@ -16,7 +16,7 @@ pub fn wait(request: InOut<Option<Request>>, status: Statuses) -> Outcome {
     report(outcome, status)
 }
 
-#[inline]
+#[inline(always)]
 pub fn test(request: InOut<Option<Request>>, flag: Out<bool>, status: Statuses) -> Outcome {
     let done = request.get()?.map_or(Ok(true), |request| world::process()?.test(request))?;
     flag.set(done)?;
@@ -86,12 +86,12 @@ pub fn request_get_status_some(
     some(&array_of_requests, Manner::Peek, outcount, &array_of_indices, array_of_statuses)
 }
 
-#[inline]
+#[inline(always)]
 pub fn start(process: &Arc<Process>, request: Request) -> Outcome {
     process.start_request(request).map_err(|error| Failure::from(error).on(process.owner_of(request)))
 }
 
-#[inline]
+#[inline(always)]
 pub fn startall(process: &Arc<Process>, array_of_requests: Array<Request>) -> Outcome {
     (0..array_of_requests.len()).try_for_each(|index| start(process, array_of_requests.get(index)?))
 }
