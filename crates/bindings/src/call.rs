@@ -105,6 +105,9 @@ pub struct Call {
 }
 
 /// One argument of a call.
+///
+/// Inlined code must not hand one to an outlined function, even on an error path: that would keep it in memory, where
+/// the compiler no longer sees that it is constant.
 #[derive(Clone, Copy)]
 pub struct Arg {
     pub call: Call,

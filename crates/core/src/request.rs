@@ -214,8 +214,7 @@ impl Process {
         }
         let status = match received {
             Some(status) => {
-                // `Role::Receive` has nothing to drop.
-                std::mem::forget(slots.release(round));
+                slots.release_receive(round);
                 status
             }
             None if round == Request::DONE => Status::EMPTY,

@@ -237,8 +237,8 @@ fn entry(procedure: &Procedure, entry: Entry) -> String {
     };
     let words = format!("[{}]", list(procedure.params.iter().map(word).chain(hidden), |word| word));
     // A function passed by name is called through a shim, which is not inlined.
-let body = format!("#[inline(always)] |call| {function}_inline(call)");
-let inline = |caller| format!("enter_inline(&{id}, {id}_PARAMS, {caller}, {words}.as_ptr(), {body})");
+    let body = format!("#[inline(always)] |call| {function}_inline(call)");
+    let inline = |caller| format!("enter_inline(&{id}, {id}_PARAMS, {caller}, {words}.as_ptr(), {body})");
     let call = match entry {
         Entry::Hot(abi) => inline(format!("Caller::c(Abi::{abi:?})")),
         Entry::Fortran { large: false } if procedure.is("hot") => inline("Caller::new(Binding::fortran(false))".into()),

@@ -32,7 +32,10 @@ impl FromArg for Option<Address> {
 impl FromArg for Address {
     #[inline(always)]
     fn from_arg(arg: Arg) -> Result<Self> {
-        Option::from_arg(arg)?.ok_or_else(|| misplaced(arg))
+        Option::from_arg(arg)?.ok_or_else(
+            #[inline(always)]
+            || misplaced(arg),
+        )
     }
 }
 
@@ -53,7 +56,10 @@ impl FromArg for Option<Buffer> {
 impl FromArg for Buffer {
     #[inline(always)]
     fn from_arg(arg: Arg) -> Result<Self> {
-        Option::from_arg(arg)?.ok_or_else(|| misplaced(arg))
+        Option::from_arg(arg)?.ok_or_else(
+            #[inline(always)]
+            || misplaced(arg),
+        )
     }
 }
 

@@ -29,7 +29,10 @@ impl<T: Stored> Freed<T> {
     /// Deletes what attributes are left, ends the handle's life and makes the user's copy null.
     pub fn release(self) -> Outcome<T> {
         self.delete_attributes()?;
-        let value = handles::remove(self.entry.object.id).ok_or_else(|| invalid(self.arg, self.arg.value()))?;
+        let value = handles::remove(self.entry.object.id).ok_or_else(
+            #[inline(always)]
+            || invalid(self.arg, self.arg.value()),
+        )?;
         self.arg.write(self.arg.word(), 0, null(self.arg));
         Ok(value)
     }
@@ -73,7 +76,10 @@ impl Decode for &Object {
         let id = arg.caller().handle_id(arg.kind(), value);
         match handles::find(arg.kind(), id) {
             Some(object) => Ok(object),
-            None => objects::define(arg.kind(), id)?.ok_or_else(|| invalid(arg, value)),
+            None => objects::define(arg.kind(), id)?.ok_or_else(
+                #[inline(always)]
+                || invalid(arg, value),
+            ),
         }
     }
 }
@@ -85,7 +91,10 @@ impl<T: Stored> Decode for &Entry<T> {
         let id = arg.caller().handle_id(T::KIND, value);
         match Entry::find(id) {
             Some(entry) => Ok(entry),
-            None => objects::define(T::KIND, id)?.and_then(|_| Entry::find(id)).ok_or_else(|| invalid(arg, value)),
+            None => objects::define(T::KIND, id)?.and_then(|_| Entry::find(id)).ok_or_else(
+                #[inline(always)]
+                || invalid(arg, value),
+            ),
         }
     }
 }
@@ -131,7 +140,10 @@ impl Decode for Option<Request> {
     fn decode(value: i64, arg: Arg) -> Result<Self> {
         match arg.caller().handle_id(Kind::Request, value) {
             constants::REQUEST_NULL => Ok(None),
-            id => core_bits(id).map(|bits| Some(Request::from_bits(bits))).ok_or_else(|| invalid(arg, value)),
+            id => core_bits(id).map(|bits| Some(Request::from_bits(bits))).ok_or_else(
+                #[inline(always)]
+                || invalid(arg, value),
+            ),
         }
     }
 }
@@ -139,7 +151,10 @@ impl Decode for Option<Request> {
 impl Decode for Request {
     #[inline(always)]
     fn decode(value: i64, arg: Arg) -> Result<Self> {
-        Option::decode(value, arg)?.ok_or_else(|| invalid(arg, value))
+        Option::decode(value, arg)?.ok_or_else(
+            #[inline(always)]
+            || invalid(arg, value),
+        )
     }
 }
 
@@ -153,7 +168,11 @@ impl Encode for Request {
 impl Encode for Option<Request> {
     #[inline(always)]
     fn encode(self, arg: Arg) -> Result<i64> {
-        self.map_or(Ok(null(arg)), |request| request.encode(arg))
+        self.map_or(
+            Ok(null(arg)),
+            #[inline(always)]
+            |request| request.encode(arg),
+        )
     }
 }
 
@@ -162,7 +181,10 @@ impl Decode for Option<Message> {
     fn decode(value: i64, arg: Arg) -> Result<Self> {
         match arg.caller().handle_id(Kind::Message, value) {
             constants::MESSAGE_NO_PROC => Ok(None),
-            id => core_bits(id).map(|bits| Some(Message::from_bits(bits))).ok_or_else(|| invalid(arg, value)),
+            id => core_bits(id).map(|bits| Some(Message::from_bits(bits))).ok_or_else(
+                #[inline(always)]
+                || invalid(arg, value),
+            ),
         }
     }
 }

@@ -170,7 +170,10 @@ impl FromArg for Statuses {
 
 impl FromArg for RawStatus {
     fn from_arg(arg: Arg) -> Result<Self> {
-        Statuses::from_arg(arg)?.at(0).ok_or_else(|| no_status(arg))
+        Statuses::from_arg(arg)?.at(0).ok_or_else(
+            #[inline(always)]
+            || no_status(arg),
+        )
     }
 }
 

@@ -113,7 +113,7 @@ impl<'a> Team<'a> {
     }
 
     /// Starts a send, which [`Self::settle`] waits for.
-    #[inline(always)]
+    #[inline(never)]
     pub fn post_send(&mut self, to: usize, buffer: &Buffer) {
         let envelope = Envelope { key: self.key(to), source: self.digest.0 };
         match self.comm.process().send_on(self.comm.lane(), envelope, buffer) {
@@ -125,7 +125,7 @@ impl<'a> Team<'a> {
     /// Starts a receive, which [`Self::settle`] waits for.
     #[inline]
     pub fn post_receive(&mut self, from: usize, sink: impl Into<Sink>) {
-        self.post_receive_within(from, sink.into(), 0);
+        self.post_receive_within(from, &sink.into(), 0);
     }
 
     /// Starts a send to every other rank.
@@ -147,7 +147,7 @@ impl<'a> Team<'a> {
     pub async fn receive_from(&mut self, distances: std::ops::Range<usize>, blocks: &Blocks) {
         for distance in distances {
             let from = self.before(distance);
-            self.post_receive_within(from, blocks.get(from).into(), self.spins);
+            self.post_receive_within(from, &blocks.get(from).into(), self.spins);
         }
         self.settle().await;
     }
@@ -172,7 +172,7 @@ impl<'a> Team<'a> {
     /// Receives, and settles.
     #[inline(always)]
     pub async fn receive(&mut self, from: usize, sink: impl Into<Sink>) {
-        self.post_receive_within(from, sink.into(), self.spins);
+        self.post_receive_within(from, &sink.into(), self.spins);
         self.settle().await;
     }
 
@@ -215,13 +215,13 @@ impl<'a> Team<'a> {
         }
     }
 
-    #[inline(always)]
-    fn post_receive_within(&mut self, from: usize, sink: Sink, spins: u32) {
+    #[inline(never)]
+    fn post_receive_within(&mut self, from: usize, sink: &Sink, spins: u32) {
         let (process, key, expected) = (self.comm.process(), self.key(from), sink.buffer.len());
-        let received = process.engine(self.comm.lane()).receive_now(key, &sink, spins);
+        let received = process.engine(self.comm.lane()).receive_now(key, sink, spins);
         match received {
             Some(delivery) => self.check(from, delivery, expected),
-            None => self.pending.push((process.receive_on(self.comm.lane(), key, sink), from as u32)),
+            None => self.pending.push((process.receive_on(self.comm.lane(), key, sink.clone()), from as u32)),
         }
     }
 

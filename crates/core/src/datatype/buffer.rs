@@ -1,7 +1,7 @@
 //! The user's memory, seen as a stream of packed bytes.
 
 use std::mem::MaybeUninit;
-use std::ptr::with_exposed_provenance_mut;
+use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::Arc;
 
 use super::strided::{self, Runs};
@@ -27,7 +27,7 @@ impl Buffer {
     /// # Safety
     /// For as long as the buffer or a clone of it is used, the memory described stays valid for that use, and
     /// nothing else writes to it, or reads what is being unpacked.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn new(address: *const u8, count: usize, datatype: &Datatype) -> Result<Self> {
         // The limit on the count keeps the largest predefined type, of 32 bytes, from overflowing.
         if let Some(named) = datatype.as_named()
@@ -78,9 +78,17 @@ impl Buffer {
     }
 
     /// Where the bytes start, if they are all in a row. An empty buffer's address may be null.
-    #[inline]
+    #[inline(always)]
     pub fn contiguous(&self) -> Option<*mut u8> {
         self.layout.is_none().then(|| self.at(0))
+    }
+
+    /// The bytes of a contiguous buffer.
+    #[inline(always)]
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        let start = NonNull::new(self.contiguous()?).unwrap_or(NonNull::dangling());
+        // SAFETY: the promise that made the buffer; only an empty one is null.
+        Some(unsafe { std::slice::from_raw_parts(start.as_ptr(), self.len) })
     }
 
     /// Whether both have data, and it begins at the same byte.
@@ -93,7 +101,7 @@ impl Buffer {
     }
 
     /// Some of the bytes of a contiguous buffer.
-    #[inline]
+    #[inline(always)]
     pub fn part(&self, range: std::ops::Range<usize>) -> Self {
         assert!(self.layout.is_none() && range.start <= range.end && range.end <= self.len);
         Self { base: self.base + range.start, len: range.end - range.start, layout: None }
@@ -109,14 +117,14 @@ impl Buffer {
     }
 
     /// Fills `into` with the packed bytes from `offset` on.
-    #[inline]
+    #[inline(always)]
     pub fn pack(&self, offset: usize, into: &mut [u8]) {
         // SAFETY: the slice is writable.
         unsafe { self.transfer::<true>(offset, into.as_mut_ptr(), into.len()) }
     }
 
     /// Stores `from` as the packed bytes from `offset` on.
-    #[inline]
+    #[inline(always)]
     pub fn unpack(&self, offset: usize, from: &[u8]) {
         // SAFETY: the slice is readable, and unpacking does not write to it.
         unsafe { self.transfer::<false>(offset, from.as_ptr().cast_mut(), from.len()) }
@@ -136,7 +144,7 @@ impl Buffer {
         // SAFETY: a contiguous buffer has `len` valid bytes, by the promise that made it.
         unsafe {
             match (source.contiguous(), self.contiguous()) {
-                (Some(from), Some(to)) => to.copy_from(from, len),
+                (Some(from), Some(to)) => copy(from, to, len),
                 (Some(from), None) => self.transfer::<false>(0, from, len),
                 (None, Some(to)) => source.transfer::<true>(0, to, len),
                 (None, None) => self.copy_in_pieces(source, len),
@@ -168,29 +176,35 @@ impl Buffer {
         with_exposed_provenance_mut(self.base.wrapping_add_signed(displacement))
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_range(&self, offset: usize, len: usize) {
         assert!(len <= self.len && offset <= self.len - len, "a transfer reaches past the end of its buffer");
     }
 
     /// Moves `len` bytes to `packed` if `PACK`, and from it otherwise.
-    #[inline]
+    #[inline(always)]
     unsafe fn transfer<const PACK: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
         self.check_range(offset, len);
         // SAFETY: the range lies in the buffer, and the caller vouches for `packed`.
         unsafe {
             match &self.layout {
-                None if PACK => packed.copy_from_nonoverlapping(self.at(offset as isize), len),
-                None => packed.copy_to_nonoverlapping(self.at(offset as isize), len),
-                Some(layout) => self.transfer_strips::<PACK>(layout, offset, packed, len),
+                None if PACK => copy(self.at(offset as isize), packed, len),
+                None => copy(packed, self.at(offset as isize), len),
+                Some(layout) => Self::transfer_strips::<PACK>(self.at(0), layout, offset, packed, len),
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn transfer_strips<const PACK: bool>(&self, layout: &Layout, offset: usize, packed: *mut u8, len: usize) {
+    unsafe fn transfer_strips<const PACK: bool>(
+        base: *mut u8,
+        layout: &Layout,
+        offset: usize,
+        packed: *mut u8,
+        len: usize,
+    ) {
         layout.walk::<true>(offset, len, |strip: Strip| {
-            let memory = Runs { first: self.at(strip.displacement), stride: strip.stride };
+            let memory = Runs { first: base.wrapping_offset(strip.displacement), stride: strip.stride };
             let stream = Runs { first: packed.wrapping_add(strip.packed), stride: strip.packed_stride as isize };
             let (from, to) = if PACK { (memory, stream) } else { (stream, memory) };
             // SAFETY: the walk keeps to the buffer's own bytes and to the `len` bytes at `packed`.
@@ -209,6 +223,39 @@ impl Buffer {
                 source.transfer::<true>(offset, piece, len);
                 self.transfer::<false>(offset, piece, len);
             }
+        }
+    }
+}
+
+/// `copy_from_slice`, without a call for a word or two.
+#[inline(always)]
+pub(crate) fn copy_bytes(from: &[u8], to: &mut [u8]) {
+    assert!(from.len() == to.len());
+    // SAFETY: both are that long.
+    unsafe { copy(from.as_ptr(), to.as_mut_ptr(), from.len()) }
+}
+
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    /// The first and the last `T`, which overlap unless `len` is twice its size.
+    #[inline(always)]
+    unsafe fn ends<T>(from: *const u8, to: *mut u8, len: usize) {
+        let last = len - size_of::<T>();
+        // SAFETY: both lie within `len` bytes.
+        unsafe {
+            let (from, to) = (from.cast::<MaybeUninit<T>>(), to.cast::<MaybeUninit<T>>());
+            let (front, back) = (from.read_unaligned(), from.byte_add(last).read_unaligned());
+            to.write_unaligned(front);
+            to.byte_add(last).write_unaligned(back);
+        }
+    }
+    // SAFETY: the caller's promise that both have `len` bytes.
+    unsafe {
+        match len {
+            8..=16 => ends::<u64>(from, to, len),
+            4..8 => ends::<u32>(from, to, len),
+            0 => {}
+            _ => to.copy_from(from, len),
         }
     }
 }

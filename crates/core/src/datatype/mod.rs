@@ -25,6 +25,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use arrays::{Darray, Distribution, Order, Subarray};
 pub use buffer::Buffer;
+pub(crate) use buffer::copy_bytes;
 pub use fortran::TypeClass;
 pub use layout::{Layout, Strip};
 pub use named::{Family, Named, Scalar};

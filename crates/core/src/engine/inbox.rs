@@ -12,8 +12,6 @@ use super::transfer::Chore;
 use super::wire::{Envelope, Key, Kind, OPENED, Offer};
 use crate::Status;
 
-const SHORT_BODY: usize = 16;
-
 /// All of the engine that a frame can touch. It cannot send, so it leaves its answers as [`Chore`]s.
 pub struct Inbox {
     pub slots: Slots,
@@ -38,7 +36,7 @@ pub struct Arrival {
 }
 
 pub enum Body {
-    Short([u8; SHORT_BODY]),
+    Short([u64; 2]),
     Stored(Box<[u8]>),
     /// Collected by a request whose role is [`Role::Early`].
     Pushed(Request),
@@ -62,7 +60,7 @@ impl Inbox {
     }
 
     /// Removes the unexpected message at a position.
-    #[inline]
+    #[inline(always)]
     pub fn withdraw(&mut self, position: usize) -> (Envelope, usize, Body) {
         let (key, arrival) = self.unexpected.remove(position);
         self.unexpected_bytes -= arrival.footprint();
@@ -72,7 +70,7 @@ impl Inbox {
     /// Gives a withdrawn message to a receive.
     pub fn deliver(&mut self, receive: Request, envelope: Envelope, len: usize, body: Body) {
         match body {
-            Body::Short(bytes) => self.deliver_whole(receive, envelope, &bytes[..len]),
+            Body::Short(words) => self.deliver_whole(receive, envelope, &bytemuck::bytes_of(&words)[..len]),
             Body::Stored(bytes) => self.deliver_whole(receive, envelope, &bytes),
             Body::Offered(payload) => self.deliver_offer(receive, envelope, &payload),
             Body::Pushed(early) => {
@@ -128,32 +126,35 @@ impl Inbox {
         self.chores.push(Chore::Obtain { receive, offer });
     }
 
-    /// Keeps a message for a later receive, or returns false to leave it with the transport.
-    #[inline(never)]
-    fn keep(&mut self, envelope: Envelope, kind: Kind, payload: &[u8]) -> bool {
-        // Whoever waits may be content already, and about to post the receive that spares this copy.
-        if self.slots.completed != self.completed_before || self.unexpected_bytes > self.unexpected_limit {
-            return false;
-        }
-        let (len, body) = match kind {
-            Kind::Offer => (split_offer(payload).0.len as usize, Body::Offered(payload.into())),
-            Kind::Opening => {
-                let len = pod_read_unaligned::<u64>(payload) as usize;
-                let (early, slot) = self.slots.allocate(0);
-                slot.role = Role::Early(Vec::with_capacity(len));
-                self.open(early, envelope, len);
-                (len, Body::Pushed(early))
-            }
-            _ if payload.len() <= SHORT_BODY => {
-                let mut bytes = [0; SHORT_BODY];
-                bytes[..payload.len()].copy_from_slice(payload);
-                (payload.len(), Body::Short(bytes))
-            }
-            _ => (payload.len(), Body::Stored(payload.into())),
-        };
+    /// Whether to leave a message that has no receive with the transport, for now.
+    #[inline(always)]
+    fn declines(&self) -> bool {
+        // Whoever waits may be content already, and about to post the receive that spares a copy.
+        self.slots.completed != self.completed_before || self.unexpected_bytes > self.unexpected_limit
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, envelope: Envelope, len: usize, body: Body) {
         let arrival = Arrival { source: envelope.source, len, body };
         self.unexpected_bytes += arrival.footprint();
         self.unexpected.push(envelope.key, arrival);
+    }
+
+    /// The first frame of a pushed or offered message.
+    fn accept_announcement(&mut self, envelope: Envelope, is_offer: bool, payload: &[u8]) -> bool {
+        let len = if is_offer { split_offer(payload).0.len } else { pod_read_unaligned(payload) } as usize;
+        match self.take_posted(envelope.key) {
+            Some(receive) if is_offer => self.deliver_offer(receive, envelope, payload),
+            Some(receive) => self.open(receive, envelope, len),
+            None if self.declines() => return false,
+            None if is_offer => self.keep(envelope, len, Body::Offered(payload.into())),
+            None => {
+                let (early, slot) = self.slots.allocate(0);
+                slot.role = Role::Early(Vec::with_capacity(len));
+                self.open(early, envelope, len);
+                self.keep(envelope, len, Body::Pushed(early));
+            }
+        }
         true
     }
 
@@ -163,16 +164,12 @@ impl Inbox {
     }
 
     #[inline(never)]
-    fn accept_other(&mut self, Frame { from, header, payload }: Frame) -> Option<bool> {
-        let [first, second] = header.words;
+    fn accept_other(&mut self, from: Peer, kind: u8, (first, second): (u64, u64), payload: &[u8]) -> Option<bool> {
+        let header = Header { kind, words: [first, second] };
         match Kind::of(header)? {
-            kind @ (Kind::Whole | Kind::Opening | Kind::Offer) => {
-                let envelope = Envelope::read(from, header);
-                match self.take_posted(envelope.key) {
-                    None => return Some(self.keep(envelope, kind, payload)),
-                    Some(receive) if kind == Kind::Offer => self.deliver_offer(receive, envelope, payload),
-                    Some(receive) => self.open(receive, envelope, pod_read_unaligned::<u64>(payload) as usize),
-                }
+            Kind::Whole => return None,
+            kind @ (Kind::Opening | Kind::Offer) => {
+                return Some(self.accept_announcement(Envelope::read(from, header), kind == Kind::Offer, payload));
             }
             Kind::Data => {
                 let receive = self.target(from, first, payload.len())?;
@@ -214,8 +211,9 @@ impl Inbox {
 impl Receiver for Inbox {
     #[inline(always)]
     fn accept(&mut self, frame: Frame) -> bool {
-        if frame.header.kind != Kind::Whole as u8 {
-            return self.accept_other(frame).unwrap_or_else(|| {
+        let Header { kind, words: [first, second] } = frame.header;
+        if kind != Kind::Whole as u8 {
+            return self.accept_other(frame.from, kind, (first, second), frame.payload).unwrap_or_else(|| {
                 self.lost(frame.from, "it sent a frame that makes no sense");
                 true
             });
@@ -223,7 +221,8 @@ impl Receiver for Inbox {
         let envelope = Envelope::read(frame.from, frame.header);
         match self.take_posted(envelope.key) {
             Some(receive) => self.deliver_whole(receive, envelope, frame.payload),
-            None => return self.keep(envelope, Kind::Whole, frame.payload),
+            None if self.declines() => return false,
+            None => self.keep(envelope, frame.payload.len(), Body::of(frame.payload)),
         }
         true
     }
@@ -248,7 +247,24 @@ impl Receiver for Inbox {
     }
 }
 
+impl Body {
+    #[inline(always)]
+    fn of(payload: &[u8]) -> Self {
+        match payload.len() {
+            // Words, since reading back what `memcpy` has just written in smaller pieces would stall.
+            8 => Self::Short([pod_read_unaligned(payload), 0]),
+            ..=16 => {
+                let mut words = [0; 2];
+                bytemuck::bytes_of_mut(&mut words)[..payload.len()].copy_from_slice(payload);
+                Self::Short(words)
+            }
+            _ => Self::Stored(payload.into()),
+        }
+    }
+}
+
 impl Arrival {
+    #[inline(always)]
     fn footprint(&self) -> usize {
         size_of::<(Key, Self)>()
             + match &self.body {

@@ -10,7 +10,7 @@ use super::sink::PIECE_ALIGNMENT;
 use crate::datatype::Buffer;
 
 /// The largest message that goes whole on any transport.
-pub const SHORT: usize = 1 << 10;
+pub const SHORT: usize = 4 << 10;
 /// Frames that a process may have waiting for itself.
 const LOOPBACK_FRAMES: usize = 16;
 
@@ -48,12 +48,13 @@ impl Links {
     }
 
     /// `len` is that of the message, which is cut finer when short so that the two sides' copies overlap.
+    #[inline]
     pub fn limits(&mut self, peer: Peer, len: usize) -> Limits {
         if self.on_host(peer).is_some()
             && let Some(shm) = &self.shm
         {
-            let piece = (len / 8).next_power_of_two().clamp(4 << 10, shm.max_payload() / 2);
-            return Limits { whole: 4 << 10, pushed: 4 * shm.max_payload(), piece };
+            let piece = (len / 4).next_power_of_two().clamp(SHORT, shm.max_payload());
+            return Limits { whole: 2 * SHORT, pushed: 4 * shm.max_payload(), piece };
         }
         let network = self.network(peer);
         let piece = network.map_or(64 << 10, |network| network.max_payload()) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;
@@ -62,10 +63,10 @@ impl Links {
 
     /// Sends a frame whose payload `fill` writes, or returns false when full.
     #[inline(always)]
-    pub fn send(&mut self, to: Peer, header: Header, len: usize, mut fill: impl FnMut(&mut [u8])) -> bool {
+    pub fn send(&mut self, to: Peer, header: Header, len: usize, fill: impl Fn(&mut [u8]) + Copy) -> bool {
         match self.on_host(to) {
             Some(link) => link.send(header, len, fill),
-            None => self.send_elsewhere(to, header, len, &mut fill),
+            None => self.send_elsewhere(to, Header { ..header }, len, &mut { fill }),
         }
     }
 

@@ -24,7 +24,7 @@ pub use self::slots::{Request, Role, Slot, Slots, State, no_such_request};
 use self::transfer::Share;
 use self::wire::Kind;
 pub use self::wire::{ANY_PEER, Envelope, Key};
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, copy_bytes};
 use crate::{Result, Status, error};
 
 /// Fruitless polls after which a receiver stops counting on its senders.
@@ -70,11 +70,17 @@ impl Engine {
 
     /// Sends a short message on the spot, with no request, if there is room for it.
     #[inline(always)]
-    pub fn send_now(&mut self, envelope: Envelope, buffer: &Buffer) -> bool {
-        let (to, len) = (envelope.key.peer, buffer.len());
-        (len <= SHORT || len <= self.links.limits(to, len).whole)
+    pub fn send_now(&mut self, envelope: Envelope, bytes: &[u8]) -> bool {
+        let (to, len) = (envelope.key.peer, bytes.len());
+        len <= SHORT
             && !self.outbox.holds_for(to)
-            && self.links.send(to, envelope.header(Kind::Whole), len, |room| buffer.pack(0, room))
+            && self.links.send(
+                to,
+                envelope.header(Kind::Whole),
+                len,
+                #[inline(always)]
+                move |room| copy_bytes(bytes, room),
+            )
     }
 
     /// A synchronous send completes only once a receive has matched it.
@@ -97,18 +103,20 @@ impl Engine {
         let link = self.links.on_host(key.peer).filter(|_| self.inbox.posted.is_empty())?;
         let mut delivery = None;
         for _ in 0..=spins {
-            let outcome = link.receive(|frame| {
-                let envelope = Envelope::read(frame.from, frame.header);
-                if frame.header.kind == Kind::Whole as u8 && key.matches(envelope.key) {
-                    sink.put(0, frame.payload);
-                    delivery = Some(Delivery::new(envelope, frame.payload.len()));
-                }
-                delivery.is_some()
-            });
+            let outcome = link.receive(
+                #[inline(always)]
+                |frame| {
+                    let envelope = Envelope::read(frame.from, frame.header);
+                    if frame.header.kind == Kind::Whole as u8 && key.matches(envelope.key) {
+                        sink.put(0, frame.payload);
+                        delivery = Some(Delivery::new(envelope, frame.payload.len()));
+                    }
+                    delivery.is_some()
+                },
+            );
             if outcome.is_some() {
                 break;
             }
-            std::hint::spin_loop();
         }
         delivery
     }
@@ -204,17 +212,18 @@ impl Engine {
         !self.is_drained() || self.inbox.slots.pending().any(|(_, slot)| is_active(slot))
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn receive_stored(&mut self, key: Key, sink: &Sink) -> Option<Delivery> {
         let position = self.inbox.unexpected.find_message(key)?;
-        let arrival = &self.inbox.unexpected.get(position).1;
+        let (key, arrival) = self.inbox.unexpected.get(position);
+        let delivery = Delivery { source: arrival.source, tag: key.tag, len: arrival.len };
         match &arrival.body {
-            Body::Short(bytes) => sink.put(0, &bytes[..arrival.len]),
+            Body::Short(words) => sink.put(0, &bytemuck::bytes_of(words)[..arrival.len]),
             Body::Stored(bytes) => sink.put(0, bytes),
             Body::Pushed(_) | Body::Offered(_) => return None,
         }
-        let (envelope, len, _) = self.inbox.withdraw(position);
-        Some(Delivery::new(envelope, len))
+        self.inbox.withdraw(position);
+        Some(delivery)
     }
 
     #[inline(never)]

@@ -2,19 +2,20 @@
 
 use std::collections::hash_map::Entry;
 
+use ferry_transport::Peer;
 use rustc_hash::FxHashMap;
 
 use super::wire::{ANY_PEER, Key};
 use crate::ANY_TAG;
 
-/// Entries tried in order before a search turns to an index.
+/// The longest queue that is searched in order. Of a longer one only the head is tried, and then an index.
 const SCAN: usize = 8;
 /// Removed entries that may stay as gaps, beyond one for each live entry.
 const SPARE_GAPS: usize = 4096;
 const END: u32 = u32::MAX;
 
 pub struct Queue<T> {
-    entries: Vec<Option<(Key, T)>>,
+    entries: Vec<Option<(Label, T)>>,
     /// Everything before this position is a gap.
     head: usize,
     live: usize,
@@ -25,6 +26,10 @@ pub struct Queue<T> {
     wildcards_seen: u8,
 }
 
+/// A key in two words, which travel in registers and compare at once.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Label(u64, u64);
+
 /// Which parts of a key are wild: bit 0 for the peer, bit 1 for the tag.
 #[derive(Clone, Copy)]
 struct Wildcards(usize);
@@ -32,7 +37,7 @@ struct Wildcards(usize);
 /// Chains the positions of the entries whose keys are equal once masked.
 #[derive(Default)]
 struct Index {
-    chains: FxHashMap<Key, (u32, u32)>,
+    chains: FxHashMap<Label, (u32, u32)>,
     next: Vec<u32>,
 }
 
@@ -50,37 +55,38 @@ impl<T> Queue<T> {
 
     #[inline(always)]
     pub fn push(&mut self, key: Key, value: T) {
-        self.entries.push(Some((key, value)));
+        self.entries.push(Some((Label::new(key), value)));
         self.live += 1;
     }
 
     /// In a queue of messages, the position of the first that a receive with this key takes.
     #[inline(always)]
     pub fn find_message(&mut self, receive: Key) -> Option<usize> {
-        self.scan(|message| receive.matches(message)).unwrap_or_else(|| self.look_up_message(receive))
+        self.scan(|message| receive.matches(message)).unwrap_or_else(|| self.look_up_message(Label::new(receive)))
     }
 
     /// In a queue of receives, the position of the first that takes a message with this key.
     #[inline(always)]
     pub fn find_receive(&mut self, message: Key) -> Option<usize> {
-        self.scan(|receive| receive.matches(message)).unwrap_or_else(|| self.look_up_receive(message))
+        self.scan(|receive| receive.matches(message)).unwrap_or_else(|| self.look_up_receive(Label::new(message)))
     }
 
     /// Searches the whole queue.
     pub fn position(&self, mut wanted: impl FnMut(Key, &T) -> bool) -> Option<usize> {
         (self.head..self.entries.len())
-            .find(|&at| self.entries[at].as_ref().is_some_and(|(key, value)| wanted(*key, value)))
+            .find(|&at| self.entries[at].as_ref().is_some_and(|(key, value)| wanted(key.key(), value)))
     }
 
     #[inline(always)]
-    pub fn get(&self, position: usize) -> &(Key, T) {
-        self.entries[position].as_ref().expect("a position from a search")
+    pub fn get(&self, position: usize) -> (Key, &T) {
+        let (label, value) = self.entries[position].as_ref().expect("a position from a search");
+        (label.key(), value)
     }
 
     /// Other positions are stale afterwards.
     #[inline(always)]
     pub fn remove(&mut self, position: usize) -> (Key, T) {
-        let entry = self.entries[position].take().expect("a position from a search");
+        let (label, value) = self.entries[position].take().expect("a position from a search");
         self.live -= 1;
         if self.live == 0 {
             // SAFETY: only gaps are left, and they need no dropping.
@@ -91,34 +97,46 @@ impl<T> Queue<T> {
         } else if position == self.head {
             self.head += self.entries[position..].iter().take_while(|entry| entry.is_none()).count();
         }
-        entry
+        (label.key(), value)
     }
 
     /// `None` if the first few entries do not settle the search.
     #[inline(always)]
     fn scan(&self, wanted: impl Fn(Key) -> bool) -> Option<Option<usize>> {
         let rest = &self.entries[self.head..];
-        match rest.iter().take(SCAN).position(|entry| entry.as_ref().is_some_and(|(key, _)| wanted(*key))) {
+        let tried = if rest.len() <= SCAN { rest } else { &rest[..1] };
+        match tried.iter().position(|entry| entry.as_ref().is_some_and(|(label, _)| wanted(label.key()))) {
             Some(found) => Some(Some(self.head + found)),
             None => (rest.len() <= SCAN).then_some(None),
         }
     }
 
     #[inline(never)]
-    fn look_up_message(&mut self, receive: Key) -> Option<usize> {
+    fn look_up_message(&mut self, receive: Label) -> Option<usize> {
         let wildcards = Wildcards::of(receive);
         self.update_index(wildcards);
         self.indexes[wildcards.0].first(receive, &self.entries)
     }
 
     #[inline(never)]
-    fn look_up_receive(&mut self, message: Key) -> Option<usize> {
+    fn look_up_receive(&mut self, message: Label) -> Option<usize> {
         self.update_index(Wildcards(0));
+        if self.wildcards_seen == 1 {
+            return self.indexes[0].first(message, &self.entries);
+        }
         let patterns = (0..4).filter(|bits| self.wildcards_seen >> bits & 1 == 1);
         patterns.filter_map(|bits| self.indexes[0].first(Wildcards(bits).mask(message), &self.entries)).min()
     }
 
+    #[inline(always)]
     fn update_index(&mut self, wildcards: Wildcards) {
+        if self.indexes[wildcards.0].next.len() < self.entries.len() {
+            self.extend_index(wildcards);
+        }
+    }
+
+    #[inline(never)]
+    fn extend_index(&mut self, wildcards: Wildcards) {
         self.indexed = true;
         let index = &mut self.indexes[wildcards.0];
         for (position, entry) in self.entries.iter().enumerate().skip(index.next.len()) {
@@ -167,7 +185,7 @@ impl<T> Queue<T> {
 impl Index {
     /// Skips the gaps at the start of a chain, for good.
     #[inline]
-    fn first<T>(&mut self, key: Key, entries: &[Option<T>]) -> Option<usize> {
+    fn first<T>(&mut self, key: Label, entries: &[Option<T>]) -> Option<usize> {
         let (first, _) = self.chains.get_mut(&key)?;
         while entries.get(*first as usize)?.is_none() {
             *first = self.next[*first as usize];
@@ -176,20 +194,34 @@ impl Index {
     }
 }
 
-impl Wildcards {
-    fn of(key: Key) -> Self {
-        Self(usize::from(key.peer == ANY_PEER) | usize::from(key.tag == ANY_TAG) << 1)
+impl Label {
+    #[inline(always)]
+    fn new(key: Key) -> Self {
+        Self(key.context, u64::from(key.peer.0) << 32 | u64::from(key.tag as u32))
     }
 
-    fn mask(self, key: Key) -> Key {
+    #[inline(always)]
+    fn key(self) -> Key {
+        Key { context: self.0, peer: Peer((self.1 >> 32) as u32), tag: self.1 as i32 }
+    }
+}
+
+impl Wildcards {
+    #[inline]
+    fn of(label: Label) -> Self {
+        Self(usize::from(label.key().peer == ANY_PEER) | usize::from(label.key().tag == ANY_TAG) << 1)
+    }
+
+    #[inline]
+    fn mask(self, label: Label) -> Label {
+        let key = label.key();
         let peer = if self.0 & 1 == 1 { ANY_PEER } else { key.peer };
-        Key { peer, tag: if self.0 & 2 == 2 { ANY_TAG } else { key.tag }, ..key }
+        Label::new(Key { peer, tag: if self.0 & 2 == 2 { ANY_TAG } else { key.tag }, ..key })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use ferry_transport::Peer;
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
 
@@ -206,7 +238,7 @@ mod tests {
             let (mut queue, mut list) = (Queue::default(), Vec::<(Key, usize)>::new());
             for (step, (action, context, peer, tag, wildcards)) in steps.into_iter().enumerate() {
                 let message = Key { context, peer: Peer(peer), tag };
-                let receive = Wildcards(wildcards).mask(message);
+                let receive = Wildcards(wildcards).mask(Label::new(message)).key();
                 if action < 2 + u8::from(list.len() < 40) {
                     let key = if holds_receives { receive } else { message };
                     queue.push(key, step);

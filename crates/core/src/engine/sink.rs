@@ -24,7 +24,7 @@ pub const PIECE_ALIGNMENT: usize = 64;
 impl Sink {
     /// Stores `arriving op other`, or `other op arriving`, in `out`, which may be `other`.
     /// `None` if a piece could end in the middle of an element, or a buffer is not contiguous.
-    #[inline]
+    #[inline(always)]
     pub fn folding(kernel: Kernel, other: &Buffer, out: &Buffer, arrives_on_left: bool) -> Option<Self> {
         let fits = kernel.unit().is_power_of_two() && kernel.unit() <= PIECE_ALIGNMENT && other.len() == out.len();
         let other = out.contiguous().and(other.contiguous()).filter(|_| fits)?.expose_provenance();

@@ -122,7 +122,7 @@ impl Slots {
 
     #[inline(always)]
     pub fn check_room(&self) -> Result<()> {
-        ensure!(!self.free.is_empty() || self.slots.len() < USER_LIMIT, NoMem, "{USER_LIMIT} requests are outstanding");
+        ensure!(self.slots.len() < USER_LIMIT || !self.free.is_empty(), NoMem, "{USER_LIMIT} requests are outstanding");
         Ok(())
     }
 
@@ -150,7 +150,7 @@ impl Slots {
             self.woken.push_back(task);
         }
         if std::mem::replace(&mut slot.state, State::Complete) == State::Abandoned {
-            self.release(request);
+            self.discard(request);
         }
     }
 
@@ -174,11 +174,17 @@ impl Slots {
     /// Frees the slot. Drop the role that it had outside the lock, if that may run the user's code.
     #[inline(always)]
     pub fn release(&mut self, request: Request) -> Role {
+        self.release_receive(request);
+        std::mem::replace(&mut self[request].role, Role::Receive)
+    }
+
+    /// The same for a slot whose role is `Receive` already.
+    #[inline(always)]
+    pub fn release_receive(&mut self, request: Request) {
         self.free.push(request.index() as u32);
         let slot = &mut self[request];
         slot.id = Request::from_bits((request.to_bits() + GENERATION) & ID_MASK);
         (slot.state, slot.sink) = (State::Free, Sink::default());
-        std::mem::replace(&mut slot.role, Role::Receive)
     }
 
     pub fn pending(&self) -> impl Iterator<Item = (Request, &Slot)> {
@@ -186,6 +192,11 @@ impl Slots {
             .iter()
             .filter(|slot| matches!(slot.state, State::Pending | State::Abandoned))
             .map(|slot| (slot.id, slot))
+    }
+
+    #[cold]
+    fn discard(&mut self, request: Request) {
+        self.release(request);
     }
 
     #[cold]

@@ -118,14 +118,17 @@ impl Comm {
         &self.send_buffer
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn send_buffered(&self, envelope: Envelope, buffer: &Buffer) -> Result<()> {
         let candidates = [Some(&self.send_buffer), self.session_buffer.as_deref(), Some(self.process().send_buffer())];
         let attached =
             candidates.into_iter().flatten().find_map(|it| Some((it, it.room.load(Relaxed).checked_sub(1)?)));
         let (pool, room) =
             attached.ok_or_else(|| error!(Buffer, "no buffer is attached; call MPI_Buffer_attach first"))?;
-        if buffer.len() <= room && self.process().send_now(self.lane(), envelope, buffer) {
+        if buffer
+            .as_bytes()
+            .is_some_and(|bytes| bytes.len() <= room && self.process().send_now(self.lane(), envelope, bytes))
+        {
             return Ok(());
         }
         pool.enqueue(self, envelope, buffer, room)

@@ -9,7 +9,7 @@ use ferry_transport::Peer;
 pub use self::buffered::{Attachment, SendBuffer};
 use crate::comm::Traffic;
 use crate::datatype::Buffer;
-use crate::engine::{ANY_PEER, Envelope, Key, Sink};
+use crate::engine::{ANY_PEER, Delivery, Envelope, Key, Sink};
 use crate::process::Runner;
 use crate::{ANY_SOURCE, ANY_TAG, Comm, Error, PROC_NULL, Process, Request, Result, Status, error};
 
@@ -41,39 +41,40 @@ impl Comm {
 
     #[inline(always)]
     pub fn isend(&self, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
-        match self.envelope(dest, tag)? {
-            Some(envelope) => self.start_send(envelope, buffer, mode),
-            None => Ok(Request::DONE),
+        match buffer.as_bytes() {
+            Some(bytes) if mode == Mode::Standard && self.send_now(bytes, dest, tag)? => Ok(Request::DONE),
+            _ => self.start_send(buffer, dest, tag, mode),
         }
     }
 
     pub fn send_init(self: &Arc<Self>, buffer: Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
-        let (comm, envelope) = (self.clone(), self.envelope(dest, tag)?);
-        let start = move || envelope.map_or(Ok(Request::DONE), |envelope| comm.start_send(envelope, &buffer, mode));
-        self.process().persistent(self.lane(), self.owner(), Box::new(start))
+        self.envelope(dest, tag)?;
+        let comm = self.clone();
+        self.process().persistent(self.lane(), self.owner(), Box::new(move || comm.isend(&buffer, dest, tag, mode)))
     }
 
     /// A truncated message is an error in the status.
     #[inline(always)]
     pub fn recv(&self, buffer: Buffer, source: i32, tag: i32) -> Result<Status> {
-        let Some(key) = self.key(source, tag)? else { return Ok(Status::FROM_NOBODY) };
-        let (process, sink) = (self.process(), Sink::from(buffer));
-        let mut engine = process.engine(self.lane());
-        if let Some(delivery) = engine.receive_now(key, &sink, process.spins()) {
-            return Ok(Status::received(delivery, sink.buffer.len()));
+        match buffer.contiguous().and_then(|start| self.receive_now(start, buffer.len(), source, tag)) {
+            Some(delivery) => Ok(Status::received(delivery, buffer.len())),
+            None => self.receive_by_request(buffer, source, tag),
         }
-        drop(engine);
-        Ok(self.receive_slowly(key, sink))
     }
 
     #[inline(always)]
     pub fn irecv(&self, buffer: Buffer, source: i32, tag: i32) -> Result<Request> {
-        self.start_receive(self.key(source, tag)?, buffer)
+        let receive = self.start_receive(&buffer, source, tag)?;
+        if buffer.len() > SELF_SUFFICIENT {
+            self.process().attend();
+        }
+        Ok(receive)
     }
 
     pub fn recv_init(self: &Arc<Self>, buffer: Buffer, source: i32, tag: i32) -> Result<Request> {
-        let (comm, key) = (self.clone(), self.key(source, tag)?);
-        self.process().persistent(self.lane(), self.owner(), Box::new(move || comm.start_receive(key, buffer.clone())))
+        self.key(source, tag)?;
+        let comm = self.clone();
+        self.process().persistent(self.lane(), self.owner(), Box::new(move || comm.irecv(buffer.clone(), source, tag)))
     }
 
     #[inline]
@@ -92,12 +93,12 @@ impl Comm {
         incoming: Buffer,
         from: (i32, i32),
     ) -> Result<Request> {
-        let key = self.key(from.0, from.1)?;
+        self.key(from.0, from.1)?;
         let mut copy = if outgoing.is_none() { incoming.to_vec() } else { Vec::new() };
         // SAFETY: the task below keeps the copy until the send is over.
         let outgoing = outgoing.unwrap_or_else(|| unsafe { Buffer::from_raw(copy.as_mut_ptr(), copy.len()) });
         let send = self.isend(&outgoing, to.0, to.1, Mode::Standard)?;
-        let (receive, process) = (self.start_receive(key, incoming), self.process().clone());
+        let (receive, process) = (self.irecv(incoming, from.0, from.1), self.process().clone());
         Ok(self.process().spawn(self.lane(), self.owner(), Runner::Helper, async move {
             let sent = process.completion(send).await.into_result();
             drop(copy);
@@ -119,47 +120,57 @@ impl Comm {
         Ok(found.map(|(message, delivery)| (Some(Message(message)), Status::received(delivery, usize::MAX))))
     }
 
-    #[inline(always)]
-    fn start_send(&self, envelope: Envelope, buffer: &Buffer, mode: Mode) -> Result<Request> {
-        if mode == Mode::Buffered {
-            return self.send_buffered(envelope, buffer).map(|()| Request::DONE);
-        }
-        if mode == Mode::Standard && self.process().send_now(self.lane(), envelope, buffer) {
-            return Ok(Request::DONE);
-        }
-        self.send_slowly(envelope, buffer, mode == Mode::Synchronous)
+    // The next four are out of line and take only scalars, so that nothing on their way passes through memory: a store
+    // to the ring may take long to retire, and every later load that cannot be forwarded would wait behind it.
+
+    /// Says whether the message has gone.
+    #[inline(never)]
+    fn send_now(&self, bytes: &[u8], dest: i32, tag: i32) -> Result<bool> {
+        Ok(self.envelope(dest, tag)?.is_none_or(
+            #[inline(always)]
+            |envelope| self.process().send_now(self.lane(), envelope, bytes),
+        ))
     }
 
     #[inline(never)]
-    fn send_slowly(&self, envelope: Envelope, buffer: &Buffer, synchronous: bool) -> Result<Request> {
+    fn start_send(&self, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
+        let Some(envelope) = self.envelope(dest, tag)? else { return Ok(Request::DONE) };
+        if mode == Mode::Buffered {
+            return self.send_buffered(envelope, buffer).map(|()| Request::DONE);
+        }
         let mut engine = self.process().engine(self.lane());
         engine.slots().check_room()?;
-        let send = engine.send(envelope, buffer, synchronous, self.owner());
+        let send = engine.send(envelope, buffer, mode == Mode::Synchronous, self.owner());
         drop(engine);
         self.process().after_sending();
         Ok(send)
     }
 
-    #[inline(always)]
-    fn start_receive(&self, key: Option<Key>, buffer: Buffer) -> Result<Request> {
+    #[inline(never)]
+    fn receive_now(&self, start: *mut u8, len: usize, source: i32, tag: i32) -> Option<Delivery> {
+        let (process, key) = (self.process(), self.key(source, tag).ok()??);
+        // SAFETY: they are the parts of a buffer that the caller holds.
+        let sink = Sink::from(unsafe { Buffer::from_raw(start, len) });
+        process.engine(self.lane()).receive_now(key, &sink, process.spins())
+    }
+
+    #[inline(never)]
+    fn start_receive(&self, buffer: &Buffer, source: i32, tag: i32) -> Result<Request> {
         let process = self.process();
-        let Some(key) = key else { return Ok(process.finished(self.lane(), self.owner(), Status::FROM_NOBODY)) };
-        let large = buffer.len() > SELF_SUFFICIENT;
+        let Some(key) = self.key(source, tag)? else {
+            return Ok(process.finished(self.lane(), self.owner(), Status::FROM_NOBODY));
+        };
         let mut engine = process.engine(self.lane());
         engine.slots().check_room()?;
-        let receive = engine.receive(key, buffer.into(), self.owner());
+        let receive = engine.receive(key, buffer.clone().into(), self.owner());
         drop(engine);
-        if large {
-            process.attend();
-        }
         process.notify();
         Ok(receive)
     }
 
     #[inline(never)]
-    fn receive_slowly(&self, key: Key, sink: Sink) -> Status {
-        let receive = self.process().engine(self.lane()).receive(key, sink, self.owner());
-        self.process().wait(receive)
+    fn receive_by_request(&self, buffer: Buffer, source: i32, tag: i32) -> Result<Status> {
+        Ok(self.process().wait(self.start_receive(&buffer, source, tag)?))
     }
 
     #[inline]
@@ -218,16 +229,21 @@ impl Process {
     }
 
     /// Starts a send outside any communicator's point-to-point traffic.
+    #[inline(always)]
     pub fn send_on(&self, lane: usize, envelope: Envelope, buffer: &Buffer) -> Request {
-        if self.send_now(lane, envelope, buffer) {
+        if buffer.as_bytes().is_some_and(
+            #[inline(always)]
+            |bytes| self.send_now(lane, envelope, bytes),
+        ) {
             return Request::DONE;
         }
-        let send = self.engine(lane).send(envelope, buffer, false, 0);
+        let send = self.engine(lane).send(Envelope { ..envelope }, buffer, false, 0);
         self.after_sending();
         send
     }
 
     /// Starts a receive outside any communicator's point-to-point traffic.
+    #[inline]
     pub fn receive_on(&self, lane: usize, key: Key, sink: impl Into<Sink>) -> Request {
         let receive = self.engine(lane).receive(key, sink.into(), 0);
         self.notify();
@@ -235,9 +251,9 @@ impl Process {
     }
 
     #[inline(always)]
-    pub(crate) fn send_now(&self, lane: usize, envelope: Envelope, buffer: &Buffer) -> bool {
+    pub(crate) fn send_now(&self, lane: usize, envelope: Envelope, bytes: &[u8]) -> bool {
         let mut engine = self.engine(lane);
-        let sent = engine.send_now(envelope, buffer);
+        let sent = engine.send_now(envelope, bytes);
         if !engine.links.is_host_only() {
             drop(engine);
             self.after_sending();

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, epoll, poll};
 use super::{Process, Runner};
 
 /// Looks at a channel, or polls, before a wait first reads the clock.
-const SPINS: u32 = 64;
+const SPINS: u32 = 512;
 const SPIN_TIME: Duration = Duration::from_micros(20);
 const YIELD_TIME: Duration = Duration::from_millis(1);
 /// A yield that takes longer than this has let another thread run.
@@ -161,7 +161,6 @@ impl Process {
             *lull = Lull::default();
         } else if lull.polls < self.spins() {
             lull.polls += 1;
-            std::hint::spin_loop();
         } else {
             self.linger(lane, lull);
         }
@@ -176,7 +175,8 @@ impl Process {
             *lull = Lull::default();
             self.notify();
         } else if spinning {
-            lull.polls = SPINS * 3 / 4;
+            lull.polls = SPINS - 64;
+            std::hint::spin_loop();
         } else if waited > YIELD_TIME || lull.naps > 0 || lull.listening.is_some() {
             self.doze(lull, Runner::User);
         } else if let Some(left) = self.waiting.yields_to_skip.load(Relaxed).checked_sub(1) {

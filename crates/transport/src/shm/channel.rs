@@ -94,7 +94,12 @@ impl Channel {
         if len <= EXPRESS_PAYLOAD && line < EXPRESS_LINES {
             self.outgoing.toggles ^= 1 << line;
             let stamp = stamp.toggled(self.outgoing.toggles >> line & 1 == 1);
-            self.common().express[line].0[self.side & 1].publish(stamp, header, |room| fill(&mut room[..len]));
+            self.common().express[line].0[self.side & 1].publish(
+                stamp,
+                header,
+                #[inline(always)]
+                |room| fill(&mut room[..len]),
+            );
         } else if !self.send_by_ring(stamp, header, len, fill) {
             return false;
         }
@@ -133,13 +138,18 @@ impl Channel {
             return false;
         }
         let out = &self.outgoing;
-        out.slot_at(out.slot).publish(stamp.toggled(out.lap()), header, |inline| {
-            fill(match inline.get_mut(..len) {
-                Some(room) => room,
-                // SAFETY: `place` keeps the payload inside the ring, and the reader has freed it up to `end`.
-                None => unsafe { slice::from_raw_parts_mut(out.byte_at(start), len) },
-            })
-        });
+        out.slot_at(out.slot).publish(
+            stamp.toggled(out.lap()),
+            header,
+            #[inline(always)]
+            |inline| {
+                fill(match inline.get_mut(..len) {
+                    Some(room) => room,
+                    // SAFETY: `place` keeps the payload inside the ring, and the reader has freed it up to `end`.
+                    None => unsafe { slice::from_raw_parts_mut(out.byte_at(start), len) },
+                })
+            },
+        );
         // Not the very next slot, which the reader is polling.
         prefetch_for_write(out.slot_at(out.slot + 4));
         (self.outgoing.slot, self.outgoing.byte) = (out.slot + 1, end);
@@ -218,12 +228,15 @@ impl Direction {
 impl<const PAYLOAD: usize> Slot<PAYLOAD> {
     #[inline(always)]
     fn publish(&self, stamp: Stamp, header: Header, fill: impl FnOnce(&mut [u8; PAYLOAD])) {
-        self.body.with_mut(|body| {
-            // SAFETY: the slot is free, so the reader looks only at its stamp.
-            let (words, payload) = unsafe { &mut *body };
-            fill(payload);
-            *words = header.words;
-        });
+        self.body.with_mut(
+            #[inline(always)]
+            |body| {
+                // SAFETY: the slot is free, so the reader looks only at its stamp.
+                let (words, payload) = unsafe { &mut *body };
+                fill(payload);
+                *words = header.words;
+            },
+        );
         // Release: pairs with the load in `read`.
         self.stamp.store(stamp.0, Ordering::Release);
     }

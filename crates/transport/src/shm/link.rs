@@ -91,7 +91,10 @@ impl Link {
     #[inline(always)]
     pub fn receive(&mut self, take: impl FnOnce(Frame) -> bool) -> Option<bool> {
         let from = self.peer;
-        let taken = self.channel.receive(|header, payload| take(Frame { from, header, payload }))?;
+        let taken = self.channel.receive(
+            #[inline(always)]
+            |header, payload| take(Frame { from, header, payload }),
+        )?;
         if taken && self.theirs().wants_room.load(Ordering::Relaxed) {
             self.report_room();
         }

@@ -80,7 +80,7 @@ impl Shm {
     }
 
     /// Delivers what has arrived, and says whether anything had.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, receiver: &mut (impl Receiver + ?Sized)) -> bool {
         let mut moved = false;
         for &rank in &self.watched {
@@ -199,7 +199,10 @@ struct Drained {
 #[inline(always)]
 fn drain(link: &mut Link, receiver: &mut (impl Receiver + ?Sized)) -> Drained {
     for taken in 0..BURST {
-        match link.receive(|frame| receiver.accept(frame)) {
+        match link.receive(
+            #[inline(always)]
+            |frame| receiver.accept(frame),
+        ) {
             Some(true) => {}
             outcome => return Drained { any: taken > 0, all: outcome.is_none() },
         }
