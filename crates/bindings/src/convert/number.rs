@@ -14,16 +14,13 @@ use crate::failure;
 #[inline(always)]
 fn decode(value: i64, arg: Arg) -> Result<i64> {
     let abi = arg.caller().abi;
-    let special = |family: Family, class| match family.decode(abi, value) {
-        Some(constant) => Ok(constant.into()),
-        None => Err(invalid(arg, class, value, "is not a valid value")),
-    };
+
     match arg.param().rule {
         Rule::NonNegative(class) | Rule::Size(class) if value < 0 => Err(invalid(arg, class, value, "is negative")),
         Rule::Weight if value < 0 => Err(invalid(arg, Class::Arg, value, "is negative")),
-        Rule::Special(family) if value < 0 => special(family, class(family)),
-        Rule::Root if value < 0 => special(Family::Rank, Class::Root),
-        Rule::OneOf(family) if value != UNDEFINED.into() => special(family, class(family)),
+        Rule::Special(family) if value < 0 => special(value, arg, family, class(family)),
+        Rule::Root if value < 0 => special(value, arg, Family::Rank, Class::Root),
+        Rule::OneOf(family) if value != UNDEFINED.into() => special(value, arg, family, class(family)),
         // MPICH's predefined keyvals, which are odd, are one greater in Fortran.
         Rule::Open(Family::Keyval) if abi == Abi::Mpich && arg.caller().fortran && value % 2 == 0 => {
             Ok(Family::Keyval.decode(abi, value - 1).or(Family::Keyval.decode(abi, value)).map_or(value, i64::from))
@@ -34,6 +31,14 @@ fn decode(value: i64, arg: Arg) -> Result<i64> {
             _ => Err(invalid(arg, class(family), value, "has bits that mean nothing here")),
         },
         _ => Ok(value),
+    }
+}
+
+#[inline(always)]
+fn special(value: i64, arg: Arg, family: Family, class: Class) -> Result<i64> {
+    match family.decode(arg.caller().abi, value) {
+        Some(constant) => Ok(constant.into()),
+        None => Err(invalid(arg, class, value, "is not a valid value")),
     }
 }
 
@@ -94,7 +99,7 @@ macro_rules! integers {
                     Rule::Root => Class::Root,
                     _ => Class::Arg,
                 };
-                Self::try_from(decode(value, arg)?).map_err(|_| invalid(arg, class, value, "is out of range"))
+                Self::try_from(decode(value, arg)?).map_err(#[inline(always)] |_| invalid(arg, class, value, "is out of range"))
             }
         }
 
@@ -108,7 +113,7 @@ macro_rules! integers {
         impl Encode for Option<$integer> {
             #[inline(always)]
             fn encode(self, arg: Arg) -> Result<i64> {
-                self.map_or(Ok(UNDEFINED.into()), |value| value.encode(arg))
+                self.map_or(Ok(UNDEFINED.into()), #[inline(always)] |value| value.encode(arg))
             }
         }
     )+};

@@ -65,8 +65,17 @@ impl Links {
     #[inline(always)]
     pub fn send(&mut self, to: Peer, header: Header, len: usize, fill: impl Fn(&mut [u8]) + Copy) -> bool {
         match self.on_host(to) {
-            Some(link) => link.send(header, len, fill),
-            None => self.send_elsewhere(to, Header { ..header }, len, &mut { fill }),
+            #[expect(
+                clippy::redundant_closure,
+                reason = "called by name, `fill` goes through a shim that is not inlined"
+            )]
+            Some(link) => link.send(
+                header,
+                len,
+                #[inline(always)]
+                move |room| fill(room),
+            ),
+            None => self.send_elsewhere(to, header.kind, (header.words[0], header.words[1]), len, &mut { fill }),
         }
     }
 
@@ -132,7 +141,15 @@ impl Links {
     }
 
     #[inline(never)]
-    fn send_elsewhere(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+    fn send_elsewhere(
+        &mut self,
+        to: Peer,
+        kind: u8,
+        words: (u64, u64),
+        len: usize,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> bool {
+        let header = Header { kind, words: words.into() };
         if to != self.me {
             return self.network(to).expect("a network reaches other hosts").send_with(to, header, len, fill);
         }

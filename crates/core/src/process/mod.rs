@@ -119,7 +119,11 @@ impl Process {
 
     #[inline(always)]
     pub(crate) fn engine(&self, lane: usize) -> Guard<'_, Engine> {
-        if lane == 0 { &self.first_lane } else { self.other_lane(lane) }.lock()
+        match lane.checked_sub(1) {
+            None => &self.first_lane,
+            Some(other) => self.other_lanes[other].get().map_or_else(|| self.open_lane(lane), |lock| &**lock),
+        }
+        .lock()
     }
 
     /// The lanes in use.
@@ -127,8 +131,8 @@ impl Process {
         (0..LANES).filter(|&lane| lane == 0 || self.other_lanes[lane - 1].get().is_some())
     }
 
-    #[inline(never)]
-    fn other_lane(&self, lane: usize) -> &Lock<Engine> {
+    #[cold]
+    fn open_lane(&self, lane: usize) -> &Lock<Engine> {
         self.other_lanes[lane - 1].get_or_init(|| {
             let engine = Engine::new(lane, Links::new(self.me(), self.host.open_lane(lane), None), &self.params);
             // SAFETY: the lock is never private.

@@ -1,22 +1,29 @@
 //! Ordered frames in both directions between two processes, through memory that both map.
 //!
-//! A frame takes one of three routes, and its sequence number restores the order:
+//! A frame's header takes a slot, and its sequence number restores the order between two kinds of slot:
 //!
-//! - Up to 8 bytes, an *express* line that holds a slot for each direction, so that a reply leaves on the cache line
-//!   that brought the question. An express slot is free again once the peer has echoed its toggle bit.
-//! - Up to 40 bytes, the next slot of a ring.
-//! - Otherwise a slot of that ring, which points into a ring of bytes.
+//! - An *express* line holds one slot for each direction, so that a reply leaves on the cache line that brought the
+//!   question. Such a slot is free again once the peer has echoed its toggle bit.
+//! - A ring of slots, a line each, serves when the express slots are busy.
+//!
+//! A payload lies in its slot if it fits, and otherwise in a ring of bytes.
 
 use std::ptr::NonNull;
 use std::slice;
 
-use super::sync::{AtomicU64, Ordering, UnsafeCell, prefetch_for_write};
+use super::sync::{AtomicU64, Ordering, UnsafeCell, prefetch_for_read, prefetch_for_write};
 use crate::Header;
 
 pub const LINE: usize = 64;
 const EXPRESS_LINES: usize = 2;
 const EXPRESS_PAYLOAD: usize = 8;
 const SLOT_PAYLOAD: usize = 40;
+/// After a payload up to this long, the sender fetches the lines for another like it.
+const PREFETCHED: usize = 2 << 10;
+/// Slots between the one being read and the one being fetched.
+const READ_AHEAD: u64 = 6;
+/// A ring is freed in about this many parts.
+const BATCHES: u64 = 16;
 
 /// The part of a channel whose size is fixed. All zeros is its initial state.
 #[repr(C)]
@@ -86,74 +93,68 @@ impl Channel {
         Self { common, side, outgoing, incoming, echoed: 0, slot_limit: 0, byte_limit: 0 }
     }
 
-    /// Sends a frame whose payload `fill` writes, or returns false when full. `len` is at most half the byte ring.
+    /// Sends a frame whose payload `fill` writes, or returns false when full. `len` is at most a quarter of the byte ring.
     #[inline(always)]
     pub fn send(&mut self, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let stamp = Stamp::new(header.kind, len, self.outgoing.sequence, self.incoming.toggles);
         let line = (!(self.outgoing.toggles ^ self.echoed)).trailing_zeros() as usize;
-        if len <= EXPRESS_PAYLOAD && line < EXPRESS_LINES {
-            self.outgoing.toggles ^= 1 << line;
-            let stamp = stamp.toggled(self.outgoing.toggles >> line & 1 == 1);
-            self.common().express[line].0[self.side & 1].publish(
-                stamp,
-                header,
-                #[inline(always)]
-                |room| fill(&mut room[..len]),
-            );
-        } else if !self.send_by_ring(stamp, header, len, fill) {
+        let express = line < EXPRESS_LINES && !(EXPRESS_PAYLOAD + 1..=SLOT_PAYLOAD).contains(&len);
+        let (start, end) = self.outgoing.place(len);
+        if (self.outgoing.slot == self.slot_limit || end > self.byte_limit) && !self.make_room(end) {
             return false;
         }
-        self.outgoing.sequence = self.outgoing.sequence.wrapping_add(1);
+        let stamp = Stamp::new(header.kind, len, self.outgoing.sequence, self.incoming.toggles);
+        let (common, out) = (self.common(), &mut self.outgoing);
+        let apart = (len > SLOT_PAYLOAD).then(|| out.byte_at(start));
+        if express {
+            out.toggles ^= 1 << line;
+            let stamp = stamp.toggled(out.toggles >> line & 1 == 1);
+            common.express[line].0[self.side & 1].publish(stamp, header, apart, fill);
+        } else {
+            out.slot_at(out.slot).publish(stamp.toggled(out.lap()), header, apart, fill);
+            // Not the very next slot, which the reader is polling.
+            prefetch_for_write(out.slot_at(out.slot + 4));
+            out.slot += 1;
+        }
+        if apart.is_some() && len <= PREFETCHED {
+            (end..end + len as u64).step_by(LINE).for_each(|position| prefetch_for_write(out.byte_at(position)));
+        }
+        (out.sequence, out.byte) = (out.sequence.wrapping_add(1), end);
         true
     }
 
     /// Offers the next frame to `take`, and passes it if `take` returns true. `None` means that there is no frame.
     #[inline(always)]
     pub fn receive(&mut self, take: impl FnOnce(Header, &[u8]) -> bool) -> Option<bool> {
-        let (route, stamp, words, payload) = self.next_frame()?;
+        let (line, (stamp, words, inline)) = self.next_slot()?;
+        let (start, end) = self.incoming.place(stamp.len());
+        let payload = if stamp.len() <= SLOT_PAYLOAD { inline } else { self.incoming.byte_at(start) };
         // SAFETY: the sender wrote the payload before the stamp, and leaves it alone until we free it below.
-        let payload = unsafe { slice::from_raw_parts(payload, stamp.len()) };
-        if !take(Header { kind: stamp.kind(), words }, payload) {
+        if !take(Header { kind: stamp.kind(), words }, unsafe { slice::from_raw_parts(payload, stamp.len()) }) {
             return Some(false);
         }
         self.echoed = stamp.echo();
-        self.incoming.sequence = self.incoming.sequence.wrapping_add(1);
-        match route {
-            Route::Express(line) => self.incoming.toggles ^= 1 << line,
-            Route::Ring { byte } => {
-                (self.incoming.slot, self.incoming.byte) = (self.incoming.slot + 1, byte);
-                // Release: our reads are over before `make_room` lets the sender write there again.
-                let freed = &self.common().freed[self.side & 1 ^ 1].0;
-                freed.bytes.store(byte, Ordering::Release);
-                freed.slots.store(self.incoming.slot, Ordering::Release);
-            }
+        let (common, incoming) = (self.common(), &mut self.incoming);
+        let before = (incoming.slot, incoming.byte);
+        (incoming.sequence, incoming.byte) = (incoming.sequence.wrapping_add(1), end);
+        match line {
+            Some(line) => incoming.toggles ^= 1 << line,
+            None => incoming.slot += 1,
+        }
+        // In batches, since a sender that is short of room keeps reading this line.
+        let rings = incoming.rings;
+        if before.0 ^ incoming.slot > rings.slot_count / BATCHES || before.1 ^ end > rings.byte_count / BATCHES {
+            // Release: our reads are over before `make_room` lets the sender write there again.
+            let freed = &common.freed[self.side & 1 ^ 1].0;
+            freed.bytes.store(end, Ordering::Release);
+            freed.slots.store(incoming.slot, Ordering::Release);
         }
         Some(true)
     }
 
+    /// Fetches what follows the next frame, for a reader that has fallen behind the sender.
     #[inline(always)]
-    fn send_by_ring(&mut self, stamp: Stamp, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let (start, end) = self.outgoing.place(len);
-        if (self.outgoing.slot == self.slot_limit || end > self.byte_limit) && !self.make_room(end) {
-            return false;
-        }
-        let out = &self.outgoing;
-        out.slot_at(out.slot).publish(
-            stamp.toggled(out.lap()),
-            header,
-            #[inline(always)]
-            |inline| {
-                fill(match inline.get_mut(..len) {
-                    Some(room) => room,
-                    // SAFETY: `place` keeps the payload inside the ring, and the reader has freed it up to `end`.
-                    None => unsafe { slice::from_raw_parts_mut(out.byte_at(start), len) },
-                })
-            },
-        );
-        // Not the very next slot, which the reader is polling.
-        prefetch_for_write(out.slot_at(out.slot + 4));
-        (self.outgoing.slot, self.outgoing.byte) = (out.slot + 1, end);
-        true
+    pub fn read_ahead(&self) {
+        prefetch_for_read(self.incoming.slot_at(self.incoming.slot + READ_AHEAD));
     }
 
     #[cold]
@@ -167,32 +168,28 @@ impl Channel {
         self.outgoing.slot < self.slot_limit && end <= self.byte_limit
     }
 
+    /// The slot of the next frame, and its express line if it has one.
     #[inline(always)]
-    fn next_frame(&self) -> Option<(Route, Stamp, [u64; 2], *const u8)> {
+    fn next_slot(&self) -> Option<(Option<usize>, Contents)> {
         let incoming = &self.incoming;
         for (line, slots) in self.common().express.iter().enumerate() {
             let toggle = incoming.toggles >> line & 1 == 0;
-            if let Some((stamp, words, payload)) = slots.0[self.side & 1 ^ 1].read(incoming.sequence, toggle) {
-                return Some((Route::Express(line), stamp, words, payload));
+            if let Some(contents) = slots.0[self.side & 1 ^ 1].read(incoming.sequence, toggle) {
+                return Some((Some(line), contents));
             }
         }
-        let (stamp, words, inline) = incoming.slot_at(incoming.slot).read(incoming.sequence, incoming.lap())?;
-        let (start, byte) = incoming.place(stamp.len());
-        let payload = if stamp.len() <= SLOT_PAYLOAD { inline } else { incoming.byte_at(start) };
-        Some((Route::Ring { byte }, stamp, words, payload))
+        Some((None, incoming.slot_at(incoming.slot).read(incoming.sequence, incoming.lap())?))
     }
 
     #[inline(always)]
-    fn common(&self) -> &Common {
+    fn common<'a>(&self) -> &'a Common {
         // SAFETY: the contract of `new`.
         unsafe { self.common.as_ref() }
     }
 }
 
-enum Route {
-    Express(usize),
-    Ring { byte: u64 },
-}
+/// A slot's stamp, header words and payload.
+type Contents = (Stamp, [u64; 2], *const u8);
 
 impl Direction {
     /// The span of the byte ring for the next payload: whole lines that do not wrap. Both ends work it out alike.
@@ -226,15 +223,18 @@ impl Direction {
 }
 
 impl<const PAYLOAD: usize> Slot<PAYLOAD> {
+    /// `apart` is where the payload goes if not into the slot.
     #[inline(always)]
-    fn publish(&self, stamp: Stamp, header: Header, fill: impl FnOnce(&mut [u8; PAYLOAD])) {
+    fn publish(&self, stamp: Stamp, header: Header, apart: Option<*mut u8>, fill: impl FnOnce(&mut [u8])) {
+        let [first, second] = header.words;
         self.body.with_mut(
             #[inline(always)]
             |body| {
-                // SAFETY: the slot is free, so the reader looks only at its stamp.
-                let (words, payload) = unsafe { &mut *body };
-                fill(payload);
-                *words = header.words;
+                // SAFETY: the slot is free, so the reader looks only at its stamp. So is the place apart.
+                unsafe {
+                    fill(slice::from_raw_parts_mut(apart.unwrap_or((&raw mut (*body).1).cast()), stamp.len()));
+                    ((*body).0[0], (*body).0[1]) = (first, second);
+                }
             },
         );
         // Release: pairs with the load in `read`.
@@ -242,7 +242,7 @@ impl<const PAYLOAD: usize> Slot<PAYLOAD> {
     }
 
     #[inline(always)]
-    fn read(&self, sequence: u16, toggle: bool) -> Option<(Stamp, [u64; 2], *const u8)> {
+    fn read(&self, sequence: u16, toggle: bool) -> Option<Contents> {
         let stamp = Stamp(self.stamp.load(Ordering::Acquire));
         // SAFETY: the stamp shows that the sender has finished with the body.
         stamp

@@ -101,6 +101,11 @@ impl Link {
         Some(taken)
     }
 
+    #[inline(always)]
+    pub(super) fn read_ahead(&self) {
+        self.channel.read_ahead();
+    }
+
     /// Valid once a frame has come from the peer.
     pub fn remote_memory(&self) -> Option<RemoteMemory> {
         *self.remote_memory.get_or_init(|| self.segment.remote_memory(self.rank))

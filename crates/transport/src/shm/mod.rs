@@ -203,6 +203,7 @@ fn drain(link: &mut Link, receiver: &mut (impl Receiver + ?Sized)) -> Drained {
             #[inline(always)]
             |frame| receiver.accept(frame),
         ) {
+            Some(true) if taken >= 2 => link.read_ahead(),
             Some(true) => {}
             outcome => return Drained { any: taken > 0, all: outcome.is_none() },
         }

@@ -41,3 +41,15 @@ pub fn prefetch_for_write<T>(address: *const T) {
         std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address.addr(), options(nostack, nomem, preserves_flags));
     }
 }
+
+/// Asks for a cache line that this core is about to read.
+#[inline(always)]
+pub fn prefetch_for_read<T>(address: *const T) {
+    // SAFETY: as above.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address.addr(), options(nostack, nomem, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nostack, nomem, preserves_flags));
+    }
+}

@@ -22,7 +22,7 @@ use sync::{AtomicU32, Ordering, UnsafeCell};
 fn frames_keep_their_order_across_routes_and_laps() {
     model(2, || {
         let [mut near, mut far] = channel();
-        let lens = [8, 24, 100, 0, 8, 100];
+        let lens = [8, 64, 24, 64, 0, 50, 8];
         let sender = thread::spawn(move || (1..).zip(lens).for_each(|(number, len)| send(&mut far, number, len)));
         (1..).zip(lens).for_each(|(number, len)| expect(&mut near, number, len));
         sender.join().unwrap();

@@ -23,3 +23,5 @@ pub fn futex_wake(_word: &AtomicU32) {
 }
 
 pub fn prefetch_for_write<T>(_address: *const T) {}
+
+pub fn prefetch_for_read<T>(_address: *const T) {}
