@@ -1,0 +1,59 @@
+//! Safe MPI, straight on Ferry's core: no C library, header or bindgen.
+//!
+//! ```
+//! use ferry::op::Sum;
+//!
+//! fn main() -> ferry::Result<()> {
+//!     let world = ferry::init()?;
+//!     let total = world.all_reduce_value(world.rank() + 1, Sum)?;
+//!     assert_eq!(total, (1..=world.size()).sum());
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Start such a program with `mpirun` or `srun`, or by itself as a job of one rank.
+//!
+//! | To | See |
+//! |---|---|
+//! | send, receive, and take part in collectives | [`Comm`] |
+//! | send your own structs | [`Data`] |
+//! | reduce, with a closure too | [`op`] |
+//! | overlap communication with work | [`Comm::scope`] |
+//! | communicate from several threads | [`Comm::for_thread`] |
+//! | arrange ranks in a grid or a graph | [`Grid`], [`Comm::graph`] |
+//! | reach into other ranks' memory | [`Window`] |
+//! | read and write one file together | [`File`] |
+//! | run a `#[test]` on several ranks | [`testing::on_ranks`] |
+//!
+//! # Errors
+//!
+//! A call that fails returns an [`Error`], with the standard's [`Class`] and a sentence that names the values at
+//! fault. A panic ends the whole job, since the other ranks would wait for this one for ever.
+
+#![warn(missing_docs)]
+
+mod collective;
+mod comm;
+mod data;
+mod file;
+pub mod op;
+mod p2p;
+mod runtime;
+mod scope;
+pub mod testing;
+mod topology;
+mod window;
+
+pub use ferry_core::io::Mode;
+pub use ferry_core::rma::LockKind;
+pub use ferry_core::{Class, Error, Result};
+pub use ferry_derive::Data;
+
+pub use crate::comm::{Comm, ThreadComm};
+pub use crate::data::{Data, Integer, Number, Shape};
+pub use crate::file::File;
+pub use crate::p2p::{Any, Destination, Source, Status, Tag};
+pub use crate::runtime::{init, init_threaded};
+pub use crate::scope::{Request, Scope, wait_any};
+pub use crate::topology::{Grid, Shift, balanced_dimensions};
+pub use crate::window::{Epoch, Locked, Window};

@@ -1,0 +1,246 @@
+//! Nonblocking operations.
+//!
+//! A request that waited in its destructor could be defeated by `mem::forget`. So the scope keeps the list of what is
+//! under way, and the user's [`Request`] is only a ticket for one entry.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::ptr;
+
+use ferry_core::coll::Collective;
+use ferry_core::p2p::Mode;
+use ferry_core::request::Progress;
+use ferry_core::{Class, Process};
+use slab::Slab;
+
+use crate::comm::int;
+use crate::data::{sink, source};
+use crate::op::Op;
+use crate::{Comm, Data, Destination, Result, Source, Status, Tag};
+
+/// Starts operations on buffers that outlive it; see [`Comm::scope`].
+pub struct Scope<'scope, 'env: 'scope> {
+    comm: &'env Comm,
+    pending: Pending,
+    invariant: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+/// An operation under way. If it is dropped or forgotten, its scope waits for it.
+pub struct Request<'scope, T> {
+    process: &'scope Process,
+    pending: &'scope Pending,
+    entry: usize,
+    /// The values that the operation writes, which nothing else may touch until it is over.
+    output: *mut [T],
+    is_receive: bool,
+    lent: PhantomData<&'scope mut [T]>,
+}
+
+type Pending = RefCell<Slab<ferry_core::Request>>;
+
+impl Comm {
+    /// Runs `body`, and then waits for every operation that it started. If `body` fails, the sends and receives
+    /// that are still unmatched are cancelled.
+    ///
+    /// ```
+    /// ferry::testing::on_ranks(3, |world| {
+    ///     let (left, right) = ((world.rank() + 2) % 3, (world.rank() + 1) % 3);
+    ///     let (own, mut halo) = ([world.rank(); 100], [0; 100]);
+    ///     world.scope(|scope| {
+    ///         scope.receive(&mut halo, left, 0)?;
+    ///         scope.send(&own, right, 0)?;
+    ///         // Work that needs no halo goes here.
+    ///         Ok(())
+    ///     })?;
+    ///     assert_eq!(halo, [left; 100]);
+    ///     Ok(())
+    /// });
+    /// ```
+    ///
+    /// A buffer must outlive the scope, whatever becomes of its request:
+    ///
+    /// ```compile_fail,E0597
+    /// # let world = ferry::init().unwrap();
+    /// world.scope(|scope| {
+    ///     let mut values = vec![0_u8; 8];
+    ///     std::mem::forget(scope.receive(&mut values, 0, 0)?);
+    ///     Ok(())
+    /// });
+    /// ```
+    ///
+    /// Nothing can read it while a receive may write to it, or change it while a send may read it:
+    ///
+    /// ```compile_fail,E0502
+    /// # let world = ferry::init().unwrap();
+    /// let mut values = vec![0_u8; 8];
+    /// world.scope(|scope| {
+    ///     std::mem::forget(scope.receive(&mut values, 0, 0)?);
+    ///     Ok(values[0])
+    /// });
+    /// ```
+    /// ```compile_fail,E0502
+    /// # let world = ferry::init().unwrap();
+    /// let mut values = vec![0_u8; 8];
+    /// world.scope(|scope| {
+    ///     scope.send(&values, 0, 0)?;
+    ///     values.clear();
+    ///     Ok(())
+    /// });
+    /// ```
+    ///
+    /// And a request cannot leave its scope:
+    ///
+    /// ```compile_fail
+    /// # let world = ferry::init().unwrap();
+    /// let request = world.scope(|scope| scope.send(&[1_u8], 0, 0));
+    /// ```
+    pub fn scope<'env, R>(
+        &'env self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
+    ) -> Result<R> {
+        let scope = Scope { comm: self, pending: Pending::default(), invariant: PhantomData };
+        let outcome = self.without_unwinding(|| body(&scope));
+        let (process, requests) = (self.raw.process(), scope.pending.take());
+        if outcome.is_err() {
+            requests.iter().for_each(|(_, &request)| drop(process.cancel(request)));
+        }
+        let ended = requests.iter().map(|(_, &request)| process.wait(request).into_result());
+        ended.fold(outcome, |outcome, ended| outcome.and_then(|value| ended.map(|_| value)))
+    }
+
+    /// Runs the user's code while other ranks may use its buffers, so that a panic cannot free them.
+    #[inline(always)]
+    pub(crate) fn without_unwinding<R>(&self, body: impl FnOnce() -> R) -> R {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+        outcome.unwrap_or_else(|_| self.abort(crate::runtime::PANIC_STATUS, "the program panicked"))
+    }
+}
+
+/// Each method starts what its namesake on [`Comm`] does. The buffers stay borrowed until the scope has waited.
+impl<'scope> Scope<'scope, '_> {
+    /// Starts a send.
+    #[inline]
+    pub fn send<T: Data>(
+        &'scope self,
+        values: &'scope [T],
+        to: impl Destination,
+        tag: u32,
+    ) -> Result<Request<'scope, T>> {
+        // SAFETY: the borrow lasts for the scope.
+        let send = self.comm.raw.isend(&unsafe { source(values) }, to.rank()?, tag.tag()?, Mode::Standard)?;
+        Ok(self.keep(send, &mut [], false))
+    }
+
+    /// Starts a receive.
+    #[inline]
+    pub fn receive<T: Data>(
+        &'scope self,
+        values: &'scope mut [T],
+        from: impl Source,
+        tag: impl Tag,
+    ) -> Result<Request<'scope, T>> {
+        let values = ptr::from_mut(values);
+        // SAFETY: the borrow lasts for the scope.
+        let receive = self.comm.raw.irecv(unsafe { sink(values) }, from.source()?, tag.tag()?)?;
+        Ok(self.keep(receive, values, true))
+    }
+
+    /// Starts a barrier.
+    pub fn barrier(&'scope self) -> Result<Request<'scope, u8>> {
+        self.start(&mut [], |_| Ok(Collective::Barrier))
+    }
+
+    /// Starts a broadcast.
+    pub fn broadcast<T: Data>(&'scope self, values: &'scope mut [T], root: usize) -> Result<Request<'scope, T>> {
+        // SAFETY: the borrow lasts for the scope.
+        self.start(values, |values| {
+            Ok(Collective::Broadcast { buffer: unsafe { sink(values) }, root: int(root, Class::Root)? })
+        })
+    }
+
+    /// Starts to collect every rank's values.
+    pub fn all_gather<T: Data>(&'scope self, own: &'scope [T], all: &'scope mut [T]) -> Result<Request<'scope, T>> {
+        // SAFETY: the borrows last for the scope.
+        self.start(all, |all| unsafe { self.comm.plan_all_gather(own, all) })
+    }
+
+    /// Starts an exchange between all ranks.
+    pub fn all_to_all<T: Data>(
+        &'scope self,
+        outgoing: &'scope [T],
+        incoming: &'scope mut [T],
+    ) -> Result<Request<'scope, T>> {
+        // SAFETY: the borrows last for the scope.
+        self.start(incoming, |incoming| unsafe { self.comm.plan_all_to_all(outgoing, incoming) })
+    }
+
+    /// Starts a reduction for every rank.
+    pub fn all_reduce<T: Data>(
+        &'scope self,
+        own: &'scope [T],
+        result: &'scope mut [T],
+        op: impl Op<T> + 'scope,
+    ) -> Result<Request<'scope, T>> {
+        // SAFETY: the borrows last for the scope, and the core drops a task before it completes its request.
+        self.start(result, |result| unsafe { self.comm.reduction(Some(own), result, op) }.map(Collective::Allreduce))
+    }
+
+    fn start<T>(
+        &'scope self,
+        output: &'scope mut [T],
+        plan: impl FnOnce(*mut [T]) -> Result<Collective>,
+    ) -> Result<Request<'scope, T>> {
+        let output = ptr::from_mut(output);
+        Ok(self.keep(self.comm.raw.start(plan(output)?)?, output, false))
+    }
+
+    #[inline(always)]
+    fn keep<T>(&'scope self, request: ferry_core::Request, output: *mut [T], is_receive: bool) -> Request<'scope, T> {
+        let entry = self.pending.borrow_mut().insert(request);
+        Request {
+            process: self.comm.raw.process(),
+            pending: &self.pending,
+            entry,
+            output,
+            is_receive,
+            lent: PhantomData,
+        }
+    }
+}
+
+impl<'scope, T: Data> Request<'scope, T> {
+    /// Waits, and hands back the values that the operation wrote: none, for a send.
+    #[inline]
+    pub fn wait(self) -> Result<(&'scope mut [T], Status)> {
+        let request = self.pending.borrow_mut().remove(self.entry);
+        let mut status = Status::of::<T>(self.process.wait(request))?;
+        if !self.is_receive {
+            status.len = self.output.len();
+        }
+        // SAFETY: the operation is over, and this request had the only borrow.
+        Ok((&mut unsafe { &mut *self.output }[..status.len], status))
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn is_complete(&self) -> Result<bool> {
+        self.process.test(self.raw())
+    }
+
+    /// Withdraws a send or a receive that has not been matched. Its [`Status`] tells whether that worked.
+    pub fn cancel(&self) -> Result<()> {
+        self.process.cancel(self.raw())
+    }
+
+    fn raw(&self) -> ferry_core::Request {
+        self.pending.borrow()[self.entry]
+    }
+}
+
+/// Waits until one of the requests is complete, and takes it out of the list. `None` if the list is empty.
+pub fn wait_any<'scope, T: Data>(requests: &mut Vec<Request<'scope, T>>) -> Option<Request<'scope, T>> {
+    let first = requests.first()?;
+    let process = first.process;
+    let is_over = |request: &Request<T>| !matches!(process.progress_of(request.raw()), Ok(Progress::Pending));
+    let index = process.wait_until(process.lane_of(first.raw()), || requests.iter().position(is_over));
+    Some(requests.remove(index))
+}
