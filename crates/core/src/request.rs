@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::engine::{Role, Slot, Slots, State, no_such_request};
+use crate::engine::{Delivery, Role, Slot, Slots, State, no_such_request};
 use crate::partitioned::Partitioned;
 use crate::{Process, Request, Result, Status, ensure, error};
 
@@ -26,7 +26,7 @@ pub(crate) struct Persistent {
 
 pub struct Ended {
     pub status: Status,
-    /// What was given to [`Comm::set_owner`](crate::Comm::set_owner), or 0.
+    /// If the status has an error, what was given to [`Comm::set_owner`](crate::Comm::set_owner); or 0.
     pub owner: u32,
     pub is_persistent: bool,
 }
@@ -64,11 +64,12 @@ impl Process {
     /// Waits for a request and frees it, or makes it inactive if it is persistent.
     #[inline(always)]
     pub fn finish(&self, request: Request) -> Result<Ended> {
-        self.wait_until(
-            request.lane(),
-            #[inline(always)]
-            || self.try_finish(request).transpose(),
-        )
+        let (status, is_persistent) = match self.finish_plainly(request) {
+            Plainly::Received(delivery, is_persistent) => (Status::received(delivery, usize::MAX), is_persistent),
+            Plainly::Sent => (Status::EMPTY, true),
+            Plainly::Not => return self.finish_anyhow(request),
+        };
+        Ok(Ended { status, owner: 0, is_persistent })
     }
 
     /// The same, for a request that is known to be valid and not persistent.
@@ -196,6 +197,47 @@ impl Process {
         }
     }
 
+    /// Waits for and finishes the usual requests: a receive that goes well, and a round of a short persistent send.
+    #[inline(never)]
+    fn finish_plainly(&self, request: Request) -> Plainly {
+        self.wait_until(
+            request.lane(),
+            #[inline(always)]
+            || {
+                let mut engine = self.engine(request.lane());
+                let slots = engine.slots();
+                let Some(slot) = slots.find(request) else { return Some(Plainly::Not) };
+                let (round, slot) = match &mut slot.role {
+                    Role::Persistent(Persistent { round: done @ Some(Request::DONE), .. }) => {
+                        *done = None;
+                        return Some(Plainly::Sent);
+                    }
+                    &mut Role::Persistent(Persistent { round: Some(round), .. }) => (round, &slots[round]),
+                    _ => (request, &*slot),
+                };
+                match slot.state {
+                    State::Pending if matches!(slot.role, Role::Receive) => None,
+                    State::Complete if matches!(slot.role, Role::Receive) && slot.len <= slot.sink.buffer.len() => {
+                        let delivery = slot.delivery();
+                        slots.release_receive(round);
+                        if round != request
+                            && let Role::Persistent(persistent) = &mut slots[request].role
+                        {
+                            persistent.round = None;
+                        }
+                        Some(Plainly::Received(delivery, round != request))
+                    }
+                    _ => Some(Plainly::Not),
+                }
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn finish_anyhow(&self, request: Request) -> Result<Ended> {
+        self.wait_until(request.lane(), || self.try_finish(request).transpose())
+    }
+
     /// `None` while the request is pending.
     #[inline(always)]
     fn try_finish(&self, request: Request) -> Result<Option<Ended>> {
@@ -207,22 +249,20 @@ impl Process {
             return Ok(None);
         }
         let (owner, is_persistent) = (slot.owner, round != request);
-        let received =
-            matches!(slot.role, Role::Receive).then(|| Status::received(slot.delivery(), slot.sink.buffer.len()));
-        if is_persistent && let Role::Persistent(persistent) = &mut slots[request].role {
+        let (delivery, capacity) = (slot.delivery(), slot.sink.buffer.len());
+        if let Role::Persistent(persistent) = &mut slots[request].role {
             persistent.round = None;
         }
-        let status = match received {
-            Some(status) => {
-                slots.release_receive(round);
-                status
+        let role = (round != Request::DONE).then(|| slots.release(round));
+        drop(engine);
+        let status = match role {
+            Some(Role::Receive) => Status::received(delivery, capacity),
+            Some(Role::Finished(status)) => *status,
+            Some(Role::Generalized(user)) => {
+                let status = user.query();
+                Status { error: user.free().err().or(status.error), ..status }
             }
-            None if round == Request::DONE => Status::EMPTY,
-            None => {
-                let role = slots.release(round);
-                drop(engine);
-                status_after(role)
-            }
+            _ => Status::EMPTY,
         };
         Ok(Some(Ended { status, owner, is_persistent }))
     }
@@ -244,17 +284,11 @@ impl Process {
     }
 }
 
-/// Runs a generalized request's callbacks.
-#[inline(never)]
-fn status_after(role: Role) -> Status {
-    match role {
-        Role::Finished(status) => *status,
-        Role::Generalized(user) => {
-            let status = user.query();
-            Status { error: user.free().err().or(status.error), ..status }
-        }
-        _ => Status::EMPTY,
-    }
+enum Plainly {
+    /// With whether the request is persistent.
+    Received(Delivery, bool),
+    Sent,
+    Not,
 }
 
 /// The request itself, or the round of a persistent one.

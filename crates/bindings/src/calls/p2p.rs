@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ferry_core::datatype::Buffer;
 use ferry_core::p2p::{Attachment, Mode, SendBuffer};
+use ferry_core::request::Ended;
 use ferry_core::{Comm, Message, Process, Request, Result, Status};
 
 use crate::constants::MESSAGE_NULL;
@@ -160,9 +161,7 @@ pub fn mrecv(
     _message: Out<AnyHandle>,
     status: Statuses,
 ) -> Outcome {
-    let receive = imrecv(process, buf, message, _message)?;
-    let owner = process.owner_of(receive);
-    let outcome = process.wait(receive);
+    let Ended { status: outcome, owner, .. } = process.finish(imrecv(process, buf, message, _message)?)?;
     status.set(0, &outcome);
     outcome.error.map_or(Ok(()), |error| Err(Failure::from(error).on(owner)))
 }

@@ -5,7 +5,7 @@ use ferry_core::rma::Place;
 use ferry_core::{Class, Result};
 
 use super::sentinels::Sentinel;
-use super::{FromArg, ToArg};
+use super::{AnyHandle, FromArg, ToArg};
 use crate::call::{Arg, Rule};
 
 /// An address as C would have it: `MPI_BOTTOM` is null.
@@ -47,7 +47,12 @@ impl FromArg for Option<Buffer> {
         let (Some(count), Some(datatype)) = (arg.link(0), arg.link(1)) else {
             unreachable!("the table gives this buffer no count and datatype, so the glue must take an Address")
         };
-        let (count, datatype) = (usize::from_arg(count)?, <&Datatype>::from_arg(datatype)?);
+        let (count, AnyHandle(id)) = (usize::from_arg(count)?, AnyHandle::from_arg(datatype)?);
+        // SAFETY: the standard requires it of the caller.
+        if let Some(buffer) = unsafe { Buffer::dense(address, count, id) } {
+            return Ok(Some(buffer));
+        }
+        let datatype = <&Datatype>::from_arg(datatype)?;
         // SAFETY: the standard has the user keep this memory valid for as long as the operation lasts.
         Ok(Some(unsafe { Buffer::new(address, count, datatype) }?))
     }

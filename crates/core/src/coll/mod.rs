@@ -128,7 +128,7 @@ impl Comm {
     }
 
     /// Whether this rank is the root. It also tells which arguments matter here.
-    #[inline]
+    #[inline(always)]
     pub fn is_root(&self, root: i32) -> Result<bool> {
         let (size, special) = (self.partners().size(), self.is_inter() && (root == ROOT || root == PROC_NULL));
         ensure!(special || (root as usize) < size, Root, "the root is {root}; {} has {size} ranks", self.describe());
@@ -148,7 +148,7 @@ impl Comm {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn check(&self, collective: &Collective) -> Result<()> {
         if self.is_inter() {
             ensure!(!matches!(collective, Collective::Scan { .. }), Comm, "a scan needs an intra-communicator");

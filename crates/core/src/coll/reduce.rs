@@ -19,9 +19,12 @@ const SEGMENT: usize = 128 << 10;
 #[inline]
 pub async fn reduce(team: &mut Team<'_>, reduction: &Reduction, root: usize) {
     let (reducer, is_root) = (&reduction.reducer, team.rank() == root);
+    let method = team.method(reduction.operand().len());
+    if method != Method::Sliced && is_one_segment(reduction) {
+        return reduce_by_tree(team, reducer, reduction.operand(), is_root.then_some(&reduction.output), root).await;
+    }
     let input = Scratch::reading(reduction.operand());
     let output = Scratch::writing(if is_root { &reduction.output } else { &Buffer::EMPTY });
-    let method = team.method(input.len());
     for range in segments(input.len(), reducer, if method == Method::Sliced { team.size() } else { 1 }) {
         let (input, output) = (input.part(range.clone()), is_root.then(|| output.part(range)));
         match method {
@@ -34,17 +37,13 @@ pub async fn reduce(team: &mut Team<'_>, reduction: &Reduction, root: usize) {
 
 #[inline]
 pub async fn allreduce(team: &mut Team<'_>, reduction: &Reduction) {
-    let reducer = &reduction.reducer;
+    let (reducer, method) = (&reduction.reducer, team.method(reduction.output.len()));
+    if is_one_segment(reduction) {
+        return allreduce_segment(team, method, reducer, reduction.operand(), &reduction.output).await;
+    }
     let (input, output) = (Scratch::reading(reduction.operand()), Scratch::writing(&reduction.output));
-    let method = team.method(input.len());
     for range in segments(input.len(), reducer, if method == Method::Sliced { team.size() } else { 1 }) {
-        let (input, output) = (input.part(range.clone()), output.part(range));
-        match method {
-            Method::Direct if team.size() == 2 => allreduce_by_doubling(team, reducer, &input, &output).await,
-            Method::Direct => allreduce_directly(team, reducer, &input, &output).await,
-            Method::Tree => Box::pin(allreduce_by_tree(team, reducer, &input, &output)).await,
-            Method::Sliced => Box::pin(reduce_in_slices(team, reducer, &input, Some(&output), None)).await,
-        }
+        allreduce_segment(team, method, reducer, &input.part(range.clone()), &output.part(range)).await;
     }
     output.store_in(&reduction.output);
 }
@@ -66,6 +65,25 @@ pub async fn reduce_scatter(team: &mut Team<'_>, reduction: &Reduction, lens: &[
         }
     }
     output.store_in(&reduction.output);
+}
+
+/// Whether the user's buffers can be worked on just as they are.
+#[inline(always)]
+fn is_one_segment(reduction: &Reduction) -> bool {
+    let operand = reduction.operand();
+    operand.len() <= SEGMENT && operand.contiguous().is_some() && reduction.output.contiguous().is_some()
+}
+
+#[inline(always)]
+async fn allreduce_segment(team: &mut Team<'_>, method: Method, reducer: &Reducer, input: &Buffer, output: &Buffer) {
+    match method {
+        Method::Direct => {
+            team.post_to_all(|_| input.clone());
+            combine_all(team, reducer, input, output).await;
+        }
+        Method::Tree => Box::pin(allreduce_by_tree(team, reducer, input, output)).await,
+        Method::Sliced => Box::pin(reduce_in_slices(team, reducer, input, Some(output), None)).await,
+    }
 }
 
 /// `output` is there on the root only.
@@ -102,11 +120,6 @@ async fn allreduce_by_doubling(team: &mut Team<'_>, reducer: &Reducer, input: &B
         own = output;
     }
     team.copy(own, output);
-}
-
-async fn allreduce_directly(team: &mut Team<'_>, reducer: &Reducer, input: &Buffer, output: &Buffer) {
-    team.post_to_all(|_| input.clone());
-    combine_all(team, reducer, input, output).await;
 }
 
 /// Each host reduces its own blocks of ranks first, so that only their leaders use the network.
@@ -155,13 +168,17 @@ async fn reduce_in_slices(
 }
 
 /// Combines `own` with an operand that every other rank has posted to this one, and settles.
+#[inline(always)]
 async fn combine_all(team: &mut Team<'_>, reducer: &Reducer, own: &Buffer, output: &Buffer) {
-    let (me, size, len) = (team.rank(), team.size(), own.len());
-    match size {
-        1 => return team.copy(own, output),
-        2 => return team.receive_combined(1 - me, reducer, own, output).await,
-        _ => {}
+    match team.size() {
+        1 => team.copy(own, output),
+        2 => team.receive_combined(team.rank() ^ 1, reducer, own, output).await,
+        _ => collect_and_combine(team, reducer, own, output).await,
     }
+}
+
+async fn collect_and_combine(team: &mut Team<'_>, reducer: &Reducer, own: &Buffer, output: &Buffer) {
+    let (me, size, len) = (team.rank(), team.size(), own.len());
     let scratch = Scratch::new(size * len);
     let operands = Blocks::within(&scratch, len);
     team.receive_from_all(&operands).await;

@@ -3,6 +3,9 @@
 //! These never fail. The first error is kept for the end, and the algorithm runs on, so that no other rank is stranded
 //! and no buffer is let go while a peer may still copy into it.
 
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+
 use ferry_params::Algorithm;
 use smallvec::SmallVec;
 
@@ -144,36 +147,35 @@ impl<'a> Team<'a> {
 
     /// Receives a block from the ranks at these distances before this one, and settles.
     #[inline(always)]
-    pub async fn receive_from(&mut self, distances: std::ops::Range<usize>, blocks: &Blocks) {
+    pub fn receive_from(&mut self, distances: std::ops::Range<usize>, blocks: &Blocks) -> impl Future<Output = ()> {
         for distance in distances {
             let from = self.before(distance);
             self.post_receive_within(from, &blocks.get(from).into(), self.spins);
         }
-        self.settle().await;
+        self.settle()
     }
 
     /// Waits for everything posted.
     #[inline(always)]
-    pub async fn settle(&mut self) {
-        while let Some(&(request, from)) = self.pending.last() {
-            self.comm.process().until_complete(request).await;
-            self.pending.pop();
-            self.collect(request, from as usize);
-        }
+    pub fn settle(&mut self) -> impl Future<Output = ()> {
+        poll_fn(
+            #[inline(always)]
+            |context| if self.pending.is_empty() { Poll::Ready(()) } else { self.poll_pending(context) },
+        )
     }
 
     /// Sends, and settles.
     #[inline(always)]
-    pub async fn send(&mut self, to: usize, buffer: &Buffer) {
+    pub fn send(&mut self, to: usize, buffer: &Buffer) -> impl Future<Output = ()> {
         self.post_send(to, buffer);
-        self.settle().await;
+        self.settle()
     }
 
     /// Receives, and settles.
     #[inline(always)]
-    pub async fn receive(&mut self, from: usize, sink: impl Into<Sink>) {
+    pub fn receive(&mut self, from: usize, sink: impl Into<Sink>) -> impl Future<Output = ()> {
         self.post_receive_within(from, &sink.into(), self.spins);
-        self.settle().await;
+        self.settle()
     }
 
     /// Combines what `from` sends with `own` into `out`, the lower rank's on the left, and settles.
@@ -205,7 +207,7 @@ impl<'a> Team<'a> {
     }
 
     /// This rank's message to itself.
-    #[inline]
+    #[inline(always)]
     pub fn copy(&mut self, from: &Buffer, to: &Buffer) {
         if from.len() > to.len() {
             self.disagree(self.rank(), self.digest, from.len(), to.len());
@@ -233,6 +235,16 @@ impl<'a> Team<'a> {
             Algorithm::Tree => Some(Method::Tree),
             Algorithm::Pipeline => Some(Method::Sliced),
         }
+    }
+
+    #[inline(never)]
+    fn poll_pending(&mut self, context: &Context) -> Poll<()> {
+        while let Some(&(request, from)) = self.pending.last() {
+            ready!(self.comm.process().poll_request(request, context));
+            self.pending.pop();
+            self.collect(request, from as usize);
+        }
+        Poll::Ready(())
     }
 
     fn all_done(&self) -> bool {

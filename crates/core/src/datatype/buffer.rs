@@ -5,7 +5,7 @@ use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::Arc;
 
 use super::strided::{self, Runs};
-use super::{Datatype, Layout, Strip};
+use super::{Datatype, Layout, Named, Strip};
 use crate::{Result, ensure, error};
 
 /// `count` elements of a datatype at an address. Any range of its packed bytes can be read or written, in any order.
@@ -21,6 +21,20 @@ pub struct Buffer {
 /// No data lies this close to address zero, so a displacement below it from `MPI_BOTTOM` means a null pointer.
 const FIRST_PAGE: isize = 4096;
 
+/// By a predefined type's value, its size if that is also its extent, and otherwise 0.
+static DENSE_SIZES: [u8; 768] = {
+    let (mut sizes, mut value) = ([0; 768], 0);
+    while value < sizes.len() {
+        if let Some(named) = Named::from_value(value as u32)
+            && named.size() == named.extent()
+        {
+            sizes[value] = named.size() as u8;
+        }
+        value += 1;
+    }
+    sizes
+};
+
 impl Buffer {
     pub const EMPTY: Self = Self { base: 0, len: 0, layout: None };
 
@@ -29,16 +43,27 @@ impl Buffer {
     /// nothing else writes to it, or reads what is being unpacked.
     #[inline(always)]
     pub unsafe fn new(address: *const u8, count: usize, datatype: &Datatype) -> Result<Self> {
-        // The limit on the count keeps the largest predefined type, of 32 bytes, from overflowing.
-        if let Some(named) = datatype.as_named()
-            && named.size() == named.extent()
-            && count <= isize::MAX as usize / 32
-            && !address.is_null()
+        // SAFETY: the caller's promise.
+        if let Some(buffer) = datatype.as_named().and_then(|named| unsafe { Self::dense(address, count, named as u32) })
         {
-            return Ok(Self { base: address.expose_provenance(), len: count * named.size(), layout: None });
+            return Ok(buffer);
         }
         // SAFETY: the caller's promise.
-        unsafe { Self::of_any_type(address, count, datatype) }
+        let Self { base, len, layout } = unsafe { Self::of_any_type(address, count, datatype) }?;
+        // Rebuilt, so that the result above stays in registers.
+        Ok(Self { base, len, layout })
+    }
+
+    /// The usual case: `value` is that of a predefined type without padding, and nothing is amiss.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`].
+    #[inline(always)]
+    pub unsafe fn dense(address: *const u8, count: usize, value: u32) -> Option<Self> {
+        let size = usize::from(*DENSE_SIZES.get(value as usize)?);
+        // The limit on the count keeps the largest such type, of 32 bytes, from overflowing.
+        let usual = size > 0 && count <= isize::MAX as usize / 32 && !address.is_null();
+        usual.then(|| Self { base: address.expose_provenance(), len: count * size, layout: None })
     }
 
     /// # Safety

@@ -11,6 +11,7 @@ use super::slots::{Request, Role, Slots, State};
 use super::transfer::Chore;
 use super::wire::{Envelope, Key, Kind, OPENED, Offer};
 use crate::Status;
+use crate::datatype::Buffer;
 
 /// All of the engine that a frame can touch. It cannot send, so it leaves its answers as [`Chore`]s.
 pub struct Inbox {
@@ -68,22 +69,23 @@ impl Inbox {
     }
 
     /// Gives a withdrawn message to a receive.
+    #[inline(always)]
     pub fn deliver(&mut self, receive: Request, envelope: Envelope, len: usize, body: Body) {
         match body {
             Body::Short(words) => self.deliver_whole(receive, envelope, &bytemuck::bytes_of(&words)[..len]),
             Body::Stored(bytes) => self.deliver_whole(receive, envelope, &bytes),
             Body::Offered(payload) => self.deliver_offer(receive, envelope, &payload),
-            Body::Pushed(early) => {
-                let Role::Early(bytes) = self.slots.release(early) else {
-                    unreachable!("a pushed message's collector")
-                };
-                self.begin(receive, envelope, len);
-                if bytes.len() < len {
-                    self.opened.insert(envelope.key.peer, receive);
-                }
-                self.deliver_piece(receive, 0, &bytes);
-            }
+            Body::Pushed(early) => self.deliver_pushed(receive, envelope, len, early),
         }
+    }
+
+    fn deliver_pushed(&mut self, receive: Request, envelope: Envelope, len: usize, early: Request) {
+        let Role::Early(bytes) = self.slots.release(early) else { unreachable!("a pushed message's collector") };
+        self.begin(receive, envelope, len);
+        if bytes.len() < len {
+            self.opened.insert(envelope.key.peer, receive);
+        }
+        self.deliver_piece(receive, 0, &bytes);
     }
 
     #[inline(always)]
@@ -150,7 +152,7 @@ impl Inbox {
             None if is_offer => self.keep(envelope, len, Body::Offered(payload.into())),
             None => {
                 let (early, slot) = self.slots.allocate(0);
-                slot.role = Role::Early(Vec::with_capacity(len));
+                (slot.role, slot.sink) = (Role::Early(Vec::with_capacity(len)), Buffer::EMPTY.into());
                 self.open(early, envelope, len);
                 self.keep(envelope, len, Body::Pushed(early));
             }

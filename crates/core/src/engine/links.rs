@@ -140,7 +140,7 @@ impl Links {
         self.networks[usize::from(peer >= self.first_guest)].as_mut().filter(|_| peer != self.me)
     }
 
-    #[inline(never)]
+    #[cold]
     fn send_elsewhere(
         &mut self,
         to: Peer,

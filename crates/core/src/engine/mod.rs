@@ -72,15 +72,26 @@ impl Engine {
     #[inline(always)]
     pub fn send_now(&mut self, envelope: Envelope, bytes: &[u8]) -> bool {
         let (to, len) = (envelope.key.peer, bytes.len());
-        len <= SHORT
-            && !self.outbox.holds_for(to)
-            && self.links.send(
+        let header = envelope.header(Kind::Whole);
+        if self.outbox.holds_for(to) || len > SHORT {
+            false
+        } else if len <= size_of::<u64>() {
+            self.links.send(
                 to,
-                envelope.header(Kind::Whole),
+                header,
                 len,
                 #[inline(always)]
                 move |room| copy_bytes(bytes, room),
             )
+        } else {
+            self.links.send(
+                to,
+                header,
+                len,
+                #[inline(always)]
+                move |room| room.copy_from_slice(bytes),
+            )
+        }
     }
 
     /// A synchronous send completes only once a receive has matched it.
@@ -140,6 +151,7 @@ impl Engine {
     }
 
     /// Takes a message out of matching, for [`Self::receive_set_aside`].
+    #[inline(always)]
     pub fn set_aside(&mut self, key: Key, owner: u32) -> Option<(Request, Delivery)> {
         let position = self.inbox.unexpected.find_message(key)?;
         let (envelope, len, body) = self.inbox.withdraw(position);
@@ -149,6 +161,7 @@ impl Engine {
     }
 
     /// Turns the message into a receive.
+    #[inline(always)]
     pub fn receive_set_aside(&mut self, message: Request, sink: Sink) -> Result<()> {
         let slot = self.inbox.slots.find(message).filter(|slot| matches!(slot.role, Role::Message(_)));
         let slot = slot.ok_or_else(|| error!(Request, "the message is not one that a matched probe has set aside"))?;
@@ -232,6 +245,7 @@ impl Engine {
         self.deliver(receive, envelope, len, body);
     }
 
+    #[inline(always)]
     fn deliver(&mut self, receive: Request, envelope: Envelope, len: usize, body: Body) {
         self.inbox.deliver(receive, envelope, len, body);
         if !self.inbox.chores.is_empty() {

@@ -39,7 +39,10 @@ impl Outbox {
     /// Whether a new message for `peer` would overtake an older one.
     #[inline(always)]
     pub fn holds_for(&self, peer: Peer) -> bool {
-        self.0.iter().any(|(to, _)| *to == peer)
+        !self.is_empty() && {
+            std::hint::cold_path();
+            self.0.iter().any(|(to, _)| *to == peer)
+        }
     }
 
     /// Sends what it can of a parcel, and keeps the rest. Control frames jump the queue.

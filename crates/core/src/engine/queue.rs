@@ -10,8 +10,7 @@ use crate::ANY_TAG;
 
 /// The longest queue that is searched in order. Of a longer one only the head is tried, and then an index.
 const SCAN: usize = 8;
-/// Removed entries that may stay as gaps, beyond one for each live entry.
-const SPARE_GAPS: usize = 4096;
+
 const END: u32 = u32::MAX;
 
 pub struct Queue<T> {
@@ -53,8 +52,12 @@ impl<T> Queue<T> {
         self.live == 0
     }
 
+    /// Other positions are stale afterwards.
     #[inline(always)]
     pub fn push(&mut self, key: Key, value: T) {
+        if self.entries.len() == self.entries.capacity() {
+            self.make_room();
+        }
         self.entries.push(Some((Label::new(key), value)));
         self.live += 1;
     }
@@ -62,13 +65,15 @@ impl<T> Queue<T> {
     /// In a queue of messages, the position of the first that a receive with this key takes.
     #[inline(always)]
     pub fn find_message(&mut self, receive: Key) -> Option<usize> {
-        self.scan(|message| receive.matches(message)).unwrap_or_else(|| self.look_up_message(Label::new(receive)))
+        let receive = Label::new(receive);
+        if self.first()? == receive { Some(self.head) } else { self.look_up_message(receive) }
     }
 
     /// In a queue of receives, the position of the first that takes a message with this key.
     #[inline(always)]
     pub fn find_receive(&mut self, message: Key) -> Option<usize> {
-        self.scan(|receive| receive.matches(message)).unwrap_or_else(|| self.look_up_receive(Label::new(message)))
+        let message = Label::new(message);
+        if self.first()? == message { Some(self.head) } else { self.look_up_receive(message) }
     }
 
     /// Searches the whole queue.
@@ -92,12 +97,17 @@ impl<T> Queue<T> {
             // SAFETY: only gaps are left, and they need no dropping.
             unsafe { self.entries.set_len(0) };
             self.restart();
-        } else if self.entries.len() > 2 * self.live + SPARE_GAPS {
-            self.close_gaps();
-        } else if position == self.head {
-            self.head += self.entries[position..].iter().take_while(|entry| entry.is_none()).count();
+        } else {
+            while matches!(self.entries.get(self.head), Some(None)) {
+                self.head += 1;
+            }
         }
         (label.key(), value)
+    }
+
+    #[inline(always)]
+    fn first(&self) -> Option<Label> {
+        Some(self.entries.get(self.head)?.as_ref()?.0)
     }
 
     /// `None` if the first few entries do not settle the search.
@@ -113,6 +123,9 @@ impl<T> Queue<T> {
 
     #[inline(never)]
     fn look_up_message(&mut self, receive: Label) -> Option<usize> {
+        if let Some(settled) = self.scan(|message| receive.key().matches(message)) {
+            return settled;
+        }
         let wildcards = Wildcards::of(receive);
         self.update_index(wildcards);
         self.indexes[wildcards.0].first(receive, &self.entries)
@@ -120,6 +133,9 @@ impl<T> Queue<T> {
 
     #[inline(never)]
     fn look_up_receive(&mut self, message: Label) -> Option<usize> {
+        if let Some(settled) = self.scan(|receive| receive.matches(message.key())) {
+            return settled;
+        }
         self.update_index(Wildcards(0));
         if self.wildcards_seen == 1 {
             return self.indexes[0].first(message, &self.entries);
@@ -155,10 +171,12 @@ impl<T> Queue<T> {
     }
 
     #[cold]
-    fn close_gaps(&mut self) {
-        self.entries.retain(Option::is_some);
-        self.entries.shrink_to(2 * self.live + 2 * SPARE_GAPS);
-        self.restart();
+    fn make_room(&mut self) {
+        if self.entries.len() > 2 * self.live {
+            self.entries.retain(Option::is_some);
+            self.restart();
+        }
+        self.entries.reserve(self.live + SCAN);
     }
 
     #[inline(always)]
@@ -184,7 +202,7 @@ impl<T> Queue<T> {
 
 impl Index {
     /// Skips the gaps at the start of a chain, for good.
-    #[inline]
+    #[inline(always)]
     fn first<T>(&mut self, key: Label, entries: &[Option<T>]) -> Option<usize> {
         let (first, _) = self.chains.get_mut(&key)?;
         while entries.get(*first as usize)?.is_none() {

@@ -7,6 +7,7 @@ use std::ops::{Index, IndexMut};
 use super::inbox::Body;
 use super::sink::Sink;
 use super::wire::{ANY_PEER, Envelope, Key};
+use crate::datatype::Buffer;
 use crate::process::Task;
 use crate::request::{Generalized, Persistent};
 use crate::{Error, Result, Status, ensure, error};
@@ -126,7 +127,7 @@ impl Slots {
         Ok(())
     }
 
-    /// Returns a pending slot whose role is `Receive` and whose sink is empty.
+    /// Returns a pending slot whose role is `Receive`.
     #[inline(always)]
     pub fn allocate(&mut self, owner: u32) -> (Request, &mut Slot) {
         let index = self.free.pop().unwrap_or_else(|| self.grow());
@@ -147,6 +148,7 @@ impl Slots {
         let slot = &mut self.slots[request.index()];
         self.sending -= usize::from(matches!(slot.role, Role::Send { .. }));
         if let Some(task) = slot.awaited_by {
+            std::hint::cold_path();
             self.woken.push_back(task);
         }
         if std::mem::replace(&mut slot.state, State::Complete) == State::Abandoned {
@@ -184,7 +186,10 @@ impl Slots {
         self.free.push(request.index() as u32);
         let slot = &mut self[request];
         slot.id = Request::from_bits((request.to_bits() + GENERATION) & ID_MASK);
-        (slot.state, slot.sink) = (State::Free, Sink::default());
+        slot.state = State::Free;
+        if slot.sink.buffer.contiguous().is_none() {
+            slot.sink.buffer = Buffer::EMPTY;
+        }
     }
 
     pub fn pending(&self) -> impl Iterator<Item = (Request, &Slot)> {

@@ -42,8 +42,9 @@ impl Comm {
     #[inline(always)]
     pub fn isend(&self, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
         match buffer.as_bytes() {
-            Some(bytes) if mode == Mode::Standard && self.send_now(bytes, dest, tag)? => Ok(Request::DONE),
-            _ => self.start_send(buffer, dest, tag, mode),
+            Some(bytes) if mode == Mode::Standard && self.send_now(bytes, dest, tag) => Ok(Request::DONE),
+            // A clone, so that the buffer need not be in memory on the path above.
+            _ => self.start_send(&buffer.clone(), dest, tag, mode),
         }
     }
 
@@ -58,7 +59,7 @@ impl Comm {
     pub fn recv(&self, buffer: Buffer, source: i32, tag: i32) -> Result<Status> {
         match buffer.contiguous().and_then(|start| self.receive_now(start, buffer.len(), source, tag)) {
             Some(delivery) => Ok(Status::received(delivery, buffer.len())),
-            None => self.receive_by_request(buffer, source, tag),
+            None => Ok(self.process().wait(self.start_receive(&buffer.clone(), source, tag)?)),
         }
     }
 
@@ -116,20 +117,25 @@ impl Comm {
     /// Like [`Self::probe`]. There is no message when the source is `PROC_NULL`.
     pub fn matched_probe(&self, source: i32, tag: i32, block: bool) -> Result<Option<(Option<Message>, Status)>> {
         let Some(key) = self.key(source, tag)? else { return Ok(Some((None, Status::FROM_NOBODY))) };
-        let found = self.look(block, || self.process().engine(self.lane()).set_aside(key, self.owner()));
+        let found = self.look(
+            block,
+            #[inline(always)]
+            || self.process().engine(self.lane()).set_aside(key, self.owner()),
+        );
         Ok(found.map(|(message, delivery)| (Some(Message(message)), Status::received(delivery, usize::MAX))))
     }
 
-    // The next four are out of line and take only scalars, so that nothing on their way passes through memory: a store
+    // The next few are out of line and take only scalars, so that nothing on their way passes through memory: a store
     // to the ring may take long to retire, and every later load that cannot be forwarded would wait behind it.
 
-    /// Says whether the message has gone.
+    /// Says whether the message has gone. Errors are for `start_send` to report.
     #[inline(never)]
-    fn send_now(&self, bytes: &[u8], dest: i32, tag: i32) -> Result<bool> {
-        Ok(self.envelope(dest, tag)?.is_none_or(
-            #[inline(always)]
-            |envelope| self.process().send_now(self.lane(), envelope, bytes),
-        ))
+    fn send_now(&self, bytes: &[u8], dest: i32, tag: i32) -> bool {
+        let (context, source) = (self.context().of(Traffic::PointToPoint), self.rank() as u32);
+        tag >= 0 && (dest as usize) < self.partners().size() && {
+            let key = Key { context, peer: self.partners().peer(dest as usize), tag };
+            self.process().send_now(self.lane(), Envelope { key, source }, bytes)
+        }
     }
 
     #[inline(never)]
@@ -168,12 +174,7 @@ impl Comm {
         Ok(receive)
     }
 
-    #[inline(never)]
-    fn receive_by_request(&self, buffer: Buffer, source: i32, tag: i32) -> Result<Status> {
-        Ok(self.process().wait(self.start_receive(&buffer, source, tag)?))
-    }
-
-    #[inline]
+    #[inline(always)]
     fn look<T>(&self, block: bool, mut find: impl FnMut() -> Option<T>) -> Option<T> {
         if block {
             return Some(self.process().wait_until(self.lane(), find));

@@ -38,6 +38,7 @@ impl<T> Lock<T> {
             if !self.shared.load(Ordering::Acquire) {
                 return Guard { lock: self, held: &self.inside };
             }
+            std::hint::cold_path();
             self.inside.store(false, Ordering::Relaxed);
         }
         if self.taken.swap(true, Ordering::Acquire) {

@@ -62,15 +62,15 @@ impl Process {
     /// Waits for a request, and leaves it be.
     #[inline]
     pub fn until_complete(&self, request: Request) -> impl Future<Output = ()> + Send {
-        poll_fn(move |context| {
-            if request == Request::DONE {
-                return Poll::Ready(());
-            }
-            let mut engine = self.engine(request.lane());
-            let slot = &mut engine.slots()[request];
-            slot.awaited_by = current_task(context);
-            if slot.state == State::Complete { Poll::Ready(()) } else { Poll::Pending }
-        })
+        poll_fn(move |context| self.poll_request(request, context))
+    }
+
+    #[inline]
+    pub(crate) fn poll_request(&self, request: Request, context: &Context) -> Poll<()> {
+        let mut engine = self.engine(request.lane());
+        let slot = &mut engine.slots()[request];
+        slot.awaited_by = current_task(context);
+        if slot.state == State::Complete { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// Polls up to `count` woken tasks, and says whether there was any for this runner.

@@ -16,6 +16,7 @@ use crate::Header;
 
 pub const LINE: usize = 64;
 const EXPRESS_LINES: usize = 2;
+const ALL_LINES: u32 = 0b11;
 const EXPRESS_PAYLOAD: usize = 8;
 const SLOT_PAYLOAD: usize = 40;
 /// After a payload up to this long, the sender fetches the lines for another like it.
@@ -61,22 +62,22 @@ pub struct Rings {
 
 /// One end of a channel.
 pub struct Channel {
-    common: NonNull<Common>,
-    side: usize,
     outgoing: Direction,
     incoming: Direction,
     /// The peer's `incoming.toggles`, as last heard.
-    echoed: u8,
+    echoed: u32,
     /// How far `outgoing` may go before we must look at [`Freed`] again.
     slot_limit: u64,
     byte_limit: u64,
 }
 
 struct Direction {
+    express: [NonNull<Slot<EXPRESS_PAYLOAD>>; EXPRESS_LINES],
+    freed: NonNull<Freed>,
     rings: Rings,
     sequence: u16,
     /// For each express line, the toggle bit of the last frame through it.
-    toggles: u8,
+    toggles: u32,
     slot: u64,
     byte: u64,
 }
@@ -87,66 +88,75 @@ unsafe impl Send for Channel {}
 impl Channel {
     /// # Safety
     /// The memory starts zeroed and outlives the channel. One other end uses it, with the other `side` (0 or 1).
-    pub unsafe fn new(common: NonNull<Common>, rings: [Rings; 2], side: usize) -> Self {
-        let direction = |rings| Direction { rings, sequence: 0, toggles: 0, slot: 0, byte: 0 };
-        let (outgoing, incoming) = (direction(rings[side]), direction(rings[side ^ 1]));
-        Self { common, side, outgoing, incoming, echoed: 0, slot_limit: 0, byte_limit: 0 }
+    pub unsafe fn new(common: &Common, rings: [Rings; 2], side: usize) -> Self {
+        let [outgoing, incoming] = [side, side ^ 1].map(|from| Direction {
+            express: common.express.each_ref().map(|line| NonNull::from(&line.0[from])),
+            freed: NonNull::from(&common.freed[from].0),
+            rings: rings[from],
+            sequence: 0,
+            toggles: 0,
+            slot: 0,
+            byte: 0,
+        });
+        Self { outgoing, incoming, echoed: 0, slot_limit: 0, byte_limit: 0 }
     }
 
     /// Sends a frame whose payload `fill` writes, or returns false when full. `len` is at most a quarter of the byte ring.
     #[inline(always)]
     pub fn send(&mut self, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let line = (!(self.outgoing.toggles ^ self.echoed)).trailing_zeros() as usize;
-        let express = line < EXPRESS_LINES && !(EXPRESS_PAYLOAD + 1..=SLOT_PAYLOAD).contains(&len);
-        let (start, end) = self.outgoing.place(len);
-        if (self.outgoing.slot == self.slot_limit || end > self.byte_limit) && !self.make_room(end) {
+        let mut apart = None;
+        let express =
+            self.outgoing.toggles ^ self.echoed != ALL_LINES && (len <= EXPRESS_PAYLOAD || len > SLOT_PAYLOAD);
+        if !express && self.outgoing.slot == self.slot_limit && !self.make_room(0) {
             return false;
         }
-        let stamp = Stamp::new(header.kind, len, self.outgoing.sequence, self.incoming.toggles);
-        let (common, out) = (self.common(), &mut self.outgoing);
-        let apart = (len > SLOT_PAYLOAD).then(|| out.byte_at(start));
+        if len > SLOT_PAYLOAD {
+            let (start, end) = self.outgoing.place(len);
+            if end > self.byte_limit && !self.make_room(end) {
+                return false;
+            }
+            (apart, self.outgoing.byte) = (Some(self.outgoing.byte_at(start)), end);
+        }
+        let out = &mut self.outgoing;
+        let stamp = Stamp::new(header.kind, len, out.sequence, self.incoming.toggles);
+        out.sequence = out.sequence.wrapping_add(1);
         if express {
+            let line = (out.toggles ^ self.echoed) & 1;
             out.toggles ^= 1 << line;
-            let stamp = stamp.toggled(out.toggles >> line & 1 == 1);
-            common.express[line].0[self.side & 1].publish(stamp, header, apart, fill);
+            out.express_slot(line).publish(stamp.toggled(out.toggles >> line & 1), header, apart, fill);
         } else {
-            out.slot_at(out.slot).publish(stamp.toggled(out.lap()), header, apart, fill);
-            // Not the very next slot, which the reader is polling.
-            prefetch_for_write(out.slot_at(out.slot + 4));
+            let position = out.slot;
             out.slot += 1;
+            // Not the very next slot, which the reader is polling.
+            prefetch_for_write(out.slot_at(position + 4));
+            out.slot_at(position).publish(stamp.toggled(out.lap(position)), header, apart, fill);
         }
         if apart.is_some() && len <= PREFETCHED {
-            (end..end + len as u64).step_by(LINE).for_each(|position| prefetch_for_write(out.byte_at(position)));
+            (0..len.div_ceil(LINE)).for_each(|line| prefetch_for_write(out.byte_at(out.byte + (line * LINE) as u64)));
         }
-        (out.sequence, out.byte) = (out.sequence.wrapping_add(1), end);
         true
     }
 
     /// Offers the next frame to `take`, and passes it if `take` returns true. `None` means that there is no frame.
     #[inline(always)]
     pub fn receive(&mut self, take: impl FnOnce(Header, &[u8]) -> bool) -> Option<bool> {
-        let (line, (stamp, words, inline)) = self.next_slot()?;
-        let (start, end) = self.incoming.place(stamp.len());
-        let payload = if stamp.len() <= SLOT_PAYLOAD { inline } else { self.incoming.byte_at(start) };
+        let incoming = &mut self.incoming;
+        let (toggle, (stamp, words, mut payload)) = incoming.next_slot()?;
+        let mut end = incoming.byte;
+        if stamp.len() > SLOT_PAYLOAD {
+            let start;
+            (start, end) = incoming.place(stamp.len());
+            payload = incoming.byte_at(start);
+        }
         // SAFETY: the sender wrote the payload before the stamp, and leaves it alone until we free it below.
         if !take(Header { kind: stamp.kind(), words }, unsafe { slice::from_raw_parts(payload, stamp.len()) }) {
             return Some(false);
         }
         self.echoed = stamp.echo();
-        let (common, incoming) = (self.common(), &mut self.incoming);
-        let before = (incoming.slot, incoming.byte);
-        (incoming.sequence, incoming.byte) = (incoming.sequence.wrapping_add(1), end);
-        match line {
-            Some(line) => incoming.toggles ^= 1 << line,
-            None => incoming.slot += 1,
-        }
-        // In batches, since a sender that is short of room keeps reading this line.
-        let rings = incoming.rings;
-        if before.0 ^ incoming.slot > rings.slot_count / BATCHES || before.1 ^ end > rings.byte_count / BATCHES {
-            // Release: our reads are over before `make_room` lets the sender write there again.
-            let freed = &common.freed[self.side & 1 ^ 1].0;
-            freed.bytes.store(end, Ordering::Release);
-            freed.slots.store(incoming.slot, Ordering::Release);
+        incoming.sequence = incoming.sequence.wrapping_add(1);
+        incoming.toggles ^= toggle;
+        if toggle == 0 || stamp.len() > SLOT_PAYLOAD {
+            incoming.free_up_to(incoming.slot + u64::from(toggle == 0), end);
         }
         Some(true)
     }
@@ -159,32 +169,13 @@ impl Channel {
 
     #[cold]
     fn make_room(&mut self, end: u64) -> bool {
-        let (freed, rings) = (&self.common().freed[self.side].0, self.outgoing.rings);
-        // Acquire: pairs with the stores in `receive`.
+        let (freed, rings) = (self.outgoing.freed(), self.outgoing.rings);
+        // Acquire: pairs with the stores in `free_up_to`.
         (self.slot_limit, self.byte_limit) = (
             freed.slots.load(Ordering::Acquire) + rings.slot_count,
             freed.bytes.load(Ordering::Acquire) + rings.byte_count,
         );
         self.outgoing.slot < self.slot_limit && end <= self.byte_limit
-    }
-
-    /// The slot of the next frame, and its express line if it has one.
-    #[inline(always)]
-    fn next_slot(&self) -> Option<(Option<usize>, Contents)> {
-        let incoming = &self.incoming;
-        for (line, slots) in self.common().express.iter().enumerate() {
-            let toggle = incoming.toggles >> line & 1 == 0;
-            if let Some(contents) = slots.0[self.side & 1 ^ 1].read(incoming.sequence, toggle) {
-                return Some((Some(line), contents));
-            }
-        }
-        Some((None, incoming.slot_at(incoming.slot).read(incoming.sequence, incoming.lap())?))
-    }
-
-    #[inline(always)]
-    fn common<'a>(&self) -> &'a Common {
-        // SAFETY: the contract of `new`.
-        unsafe { self.common.as_ref() }
     }
 }
 
@@ -192,22 +183,53 @@ impl Channel {
 type Contents = (Stamp, [u64; 2], *const u8);
 
 impl Direction {
+    /// The slot of the next frame, and the bit of its express line if it has one.
+    #[inline(always)]
+    fn next_slot(&self) -> Option<(u32, Contents)> {
+        for line in 0..EXPRESS_LINES as u32 {
+            if let Some(contents) = self.express_slot(line).read(self.sequence, !self.toggles >> line & 1) {
+                return Some((1 << line, contents));
+            }
+        }
+        Some((0, self.slot_at(self.slot).read(self.sequence, self.lap(self.slot))?))
+    }
+
+    /// Tells the sender in batches, since one that is short of room keeps reading that line.
+    #[inline(always)]
+    fn free_up_to(&mut self, slot: u64, byte: u64) {
+        if self.slot ^ slot > self.rings.slot_count / BATCHES || self.byte ^ byte > self.rings.byte_count / BATCHES {
+            // Release: our reads are over before `make_room` lets the sender write there again.
+            self.freed().bytes.store(byte, Ordering::Release);
+            self.freed().slots.store(slot, Ordering::Release);
+        }
+        (self.slot, self.byte) = (slot, byte);
+    }
+
     /// The span of the byte ring for the next payload: whole lines that do not wrap. Both ends work it out alike.
     #[inline(always)]
     fn place(&self, len: usize) -> (u64, u64) {
-        if len <= SLOT_PAYLOAD {
-            return (self.byte, self.byte);
-        }
-        let (len, size) = (len.next_multiple_of(LINE) as u64, self.rings.byte_count);
+        let (len, size) = (((len + LINE - 1) & !(LINE - 1)) as u64, self.rings.byte_count);
         let left = size - (self.byte & (size - 1));
         let start = if len <= left { self.byte } else { self.byte + left };
         (start, start + len)
     }
 
-    /// The toggle bit of this lap around the slots, which tells a new frame from the last lap's.
+    /// The toggle bit of a lap around the slots, which tells a new frame from the last lap's.
     #[inline(always)]
-    fn lap(&self) -> bool {
-        self.slot & self.rings.slot_count == 0
+    fn lap(&self, position: u64) -> u32 {
+        (position & self.rings.slot_count == 0).into()
+    }
+
+    #[inline(always)]
+    fn express_slot(&self, line: u32) -> &Slot<EXPRESS_PAYLOAD> {
+        // SAFETY: the contract of `Channel::new`.
+        unsafe { self.express[line as usize].as_ref() }
+    }
+
+    #[inline(always)]
+    fn freed(&self) -> &Freed {
+        // SAFETY: as above.
+        unsafe { self.freed.as_ref() }
     }
 
     #[inline(always)]
@@ -242,7 +264,7 @@ impl<const PAYLOAD: usize> Slot<PAYLOAD> {
     }
 
     #[inline(always)]
-    fn read(&self, sequence: u16, toggle: bool) -> Option<Contents> {
+    fn read(&self, sequence: u16, toggle: u32) -> Option<Contents> {
         let stamp = Stamp(self.stamp.load(Ordering::Acquire));
         // SAFETY: the stamp shows that the sender has finished with the body.
         stamp
@@ -257,23 +279,23 @@ struct Stamp(u64);
 
 impl Stamp {
     #[inline(always)]
-    fn new(kind: u8, len: usize, sequence: u16, echo: u8) -> Self {
+    fn new(kind: u8, len: usize, sequence: u16, echo: u32) -> Self {
         Self(u64::from(sequence) << 1 | u64::from(echo) << 17 | u64::from(kind) << 24 | (len as u64) << 32)
     }
 
     #[inline(always)]
-    fn toggled(self, toggle: bool) -> Self {
+    fn toggled(self, toggle: u32) -> Self {
         Self(self.0 | u64::from(toggle))
     }
 
     #[inline(always)]
-    fn announces(self, sequence: u16, toggle: bool) -> bool {
-        self.0 & 0x1_ffff == u64::from(sequence) << 1 | u64::from(toggle)
+    fn announces(self, sequence: u16, toggle: u32) -> bool {
+        self.0 as u32 & 0x1_ffff == u32::from(sequence) * 2 + toggle
     }
 
     #[inline(always)]
-    fn echo(self) -> u8 {
-        (self.0 >> 17) as u8 & 0x7f
+    fn echo(self) -> u32 {
+        (self.0 >> 17) as u32 & ALL_LINES
     }
 
     #[inline(always)]

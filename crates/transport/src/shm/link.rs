@@ -55,7 +55,7 @@ impl Link {
         let (mapping, header, rings) = segment.map_pair::<PairHeader>(rank, lane)?;
         let side = usize::from(segment.me() > rank);
         // SAFETY: the area starts zeroed, is ours and `rank`'s alone, and stays mapped as long as the link.
-        let (header, channel) = unsafe { (header.as_ref(), Channel::new(header.cast(), rings, side)) };
+        let (header, channel) = unsafe { (header.as_ref(), Channel::new(&header.as_ref().common, rings, side)) };
         Ok(Self {
             channel,
             mine: NonNull::from(&header.flags[side]),

@@ -36,9 +36,8 @@ pub struct Shm {
     lane: usize,
     /// This host's ranks, in ascending order.
     peers: Arc<[Peer]>,
-    first_peer: u32,
-    /// Those of `links` that can be indexed by `peer - first_peer`: all of them, where ranks are placed in blocks.
-    consecutive: usize,
+    /// What to take from a peer's number to index `links`. Out of all range unless the ranks are consecutive.
+    first_peer: usize,
     links: Box<[Option<Box<Link>>]>,
     watched: Vec<usize>,
     knocks: NonNull<[AtomicU8]>,
@@ -51,10 +50,11 @@ unsafe impl Send for Shm {}
 impl Shm {
     pub fn new(segment: Arc<Segment>, lane: usize, peers: Arc<[Peer]>) -> Self {
         assert!(peers.len() == segment.ranks() && peers.is_sorted() && lane < LANES);
-        let first_peer = peers[0].0;
+        let consecutive = peers[peers.len() - 1].0 - peers[0].0 < peers.len() as u32;
+        let first_peer = if consecutive { peers[0].0 as usize } else { usize::MAX / 2 };
         Self {
             knocks: NonNull::from(&segment.knocks(segment.me(), lane)[..peers.len().next_multiple_of(8)]),
-            consecutive: peers.iter().zip(first_peer..).take_while(|(peer, number)| peer.0 == *number).count(),
+
             links: peers.iter().map(|_| None).collect(),
             watched: Vec::new(),
             polls_to_review: REVIEW_PERIOD,
@@ -72,11 +72,8 @@ impl Shm {
     /// `None` for this rank itself and for ranks on other hosts.
     #[inline(always)]
     pub fn link(&mut self, peer: Peer) -> Option<&mut Link> {
-        let mut rank = peer.0.wrapping_sub(self.first_peer) as usize;
-        if rank >= self.consecutive || self.links[rank].is_none() {
-            rank = self.find(peer)?;
-        }
-        self.links[rank].as_deref_mut()
+        let rank = (peer.0 as usize).wrapping_sub(self.first_peer);
+        if matches!(self.links.get(rank), Some(Some(_))) { self.links[rank].as_deref_mut() } else { self.find(peer) }
     }
 
     /// Delivers what has arrived, and says whether anything had.
@@ -105,7 +102,7 @@ impl Shm {
 
     #[inline]
     fn anyone_knocked(&self) -> bool {
-        self.knocks().chunks_exact(8).any(|flags| load_eight(flags) != 0)
+        self.knocks().as_chunks::<8>().0.iter().any(|flags| load_eight(flags) != 0)
     }
 
     #[inline(never)]
@@ -169,11 +166,10 @@ impl Shm {
         self.watched.iter().filter_map(|&rank| self.links[rank].as_ref()).for_each(|link| link.set_watched(false));
     }
 
-    #[inline(never)]
-    fn find(&mut self, peer: Peer) -> Option<usize> {
+    #[cold]
+    fn find(&mut self, peer: Peer) -> Option<&mut Link> {
         let rank = self.peers.binary_search(&peer).ok().filter(|&rank| rank != self.segment.me())?;
-        self.open(rank);
-        Some(rank)
+        Some(self.open(rank))
     }
 
     fn open(&mut self, rank: usize) -> &mut Link {

@@ -96,7 +96,7 @@ fn channel() -> [Channel; 2] {
         byte_count: 256,
     });
     // SAFETY: the memory is zeroed, never freed, and used by these two ends alone.
-    [0, 1].map(|side| unsafe { Channel::new(common, rings, side) })
+    [0, 1].map(|side| unsafe { Channel::new(common.as_ref(), rings, side) })
 }
 
 fn header(number: u8) -> Header {
