@@ -78,10 +78,11 @@ impl Callback {
         }
     }
 
-    /// For an `MPI_Comm_errhandler_function` and its kin.
-    pub fn handle_error(self, kind: Kind, id: u32, code: i32) {
+    /// For an `MPI_Comm_errhandler_function` and its kin. Returns the code as the function left it.
+    pub fn handle_error(self, kind: Kind, id: u32, mut code: i32) -> i32 {
         // SAFETY: these are an error handler's arguments.
-        unsafe { self.call(&[Pass::Copy(self.handle(kind, id)), Pass::Copy(code.into())]) };
+        unsafe { self.call(&[Pass::Copy(self.handle(kind, id)), Pass::Address(&raw mut code as Word)]) };
+        code
     }
 
     /// For an `MPI_User_function`: a closure for `ferry_core::op::UserOp`, whose last argument is the datatype's id.

@@ -1,8 +1,9 @@
 //! Error handlers: which one an error goes to, and what it does.
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
-use ferry_core::{Result, ensure};
+use ferry_core::{Error, Result, ensure};
 
 use crate::abi::Kind;
 use crate::call::{Arg, Call, Errors, Procedure, Rule};
@@ -30,6 +31,11 @@ pub struct HandlerSlot(AtomicU32);
 /// The handler of `MPI_FILE_NULL`, which new files inherit.
 pub static FOR_FILES: HandlerSlot = HandlerSlot(AtomicU32::new(ERRORS_RETURN));
 
+thread_local! {
+    /// Errors on files are returned by default, so only `MPI_Error_string` can tell the user the path and the cause.
+    pub static LAST_FILE_ERROR: RefCell<Option<Error>> = const { RefCell::new(None) };
+}
+
 /// Hands a failure to its handler, and returns the error code if that returns.
 #[cold]
 #[inline(never)]
@@ -51,14 +57,16 @@ pub fn raise(procedure: &Procedure, call: Call, failure: Failure) -> i32 {
     };
     let report =
         || format!("{} failed with {}\n  {}", procedure.name, failure.error().class().name(), failure.error().detail());
-    invoke(handler, kind, id, failure.code(), &report);
-    failure.code()
+    if about_files || kind == Kind::File {
+        LAST_FILE_ERROR.set(Some(failure.error().clone()));
+    }
+    invoke(handler, kind, id, failure.code(), &report)
 }
 
-/// Runs a handler for the object with that kind and id.
-pub fn invoke(handler: u32, kind: Kind, id: u32, code: i32, report: &dyn Fn() -> String) {
+/// Runs a handler for the object with that kind and id, and returns the code, which a user's may change.
+pub fn invoke(handler: u32, kind: Kind, id: u32, code: i32, report: &dyn Fn() -> String) -> i32 {
     match Entry::<Errhandler>::find(handler).map(|entry| &entry.value).or(Errhandler::predefined(handler).as_ref()) {
-        Some(Errhandler::Return) => {}
+        Some(Errhandler::Return) => code,
         Some(&Errhandler::User { function, .. }) => function.handle_error(kind, id, code),
         Some(Errhandler::Fatal) | None => world::abort(code, &report()),
     }

@@ -10,7 +10,7 @@ use ferry_core::{Result, ensure, error};
 
 use crate::abi::Family;
 use crate::call::Arg;
-use crate::convert::Decode;
+use crate::convert::{Decode, FromArg};
 use crate::handles::{self, lock};
 use crate::{Address, Array, Caller, Entry, Freed, Handle, Outcome, attributes, constants};
 
@@ -210,8 +210,8 @@ pub fn type_get_contents(
     datatypes.iter().enumerate().try_for_each(|(index, old)| array_of_datatypes.set(index, new_handle(old)?))
 }
 
-pub fn get_address(location: Address) -> Result<isize> {
-    Ok(location.expose_provenance() as isize)
+pub fn get_address(location: Location) -> Result<usize> {
+    Ok(location.0)
 }
 
 pub fn aint_add(base: isize, disp: isize) -> Result<isize> {
@@ -241,6 +241,15 @@ pub(crate) fn with_handle<T>(datatype: &Datatype, id: u32, callback: impl FnOnce
         handles::remove::<Datatype>(id);
     }
     result
+}
+
+/// Any address at all, even the one that stands for `MPI_IN_PLACE`.
+pub struct Location(usize);
+
+impl FromArg for Location {
+    fn from_arg(arg: Arg) -> Result<Self> {
+        Ok(Self(Option::<Address>::from_arg(arg)?.map_or(arg.word(), Address::expose_provenance)))
+    }
 }
 
 /// A distribution's argument. The standard ABI's `MPI_DISTRIBUTE_DFLT_DARG` is 19, a real block size in the others.

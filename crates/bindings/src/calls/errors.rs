@@ -67,7 +67,12 @@ pub fn error_string(errorcode: i32) -> Result<String> {
     }
     let constant = Family::Error.decode(Abi::linked(), errorcode.into());
     Ok(match constant.and_then(Class::from_value) {
-        Some(class) => format!("{}: {}", class.name(), class.meaning()),
+        Some(class) => handlers::LAST_FILE_ERROR.with_borrow(|last| match last {
+            Some(last) if last.class() == class => {
+                format!("{}: {} (last on a file: {})", class.name(), class.meaning(), last.detail())
+            }
+            _ => format!("{}: {}", class.name(), class.meaning()),
+        }),
         None if errorcode == SUCCESS => "MPI_SUCCESS: no error".into(),
         None if constant.is_some() => format!("error {errorcode} of the tool information interface"),
         None => "unknown error".into(),

@@ -1,0 +1,24 @@
+use ferry_tests::{Abi, TCP, build, mpirun, scratch};
+
+/// Runs a program on a file in a fresh directory, which it must leave empty.
+fn check_on_file(program: &str, abi: Abi, flags: &str, prefix: &str) {
+    let directory = scratch();
+    let name = format!("{prefix}{}", directory.path().join("data").display());
+    mpirun(flags).arg(build(program, abi)).arg(name).run().succeeds();
+    assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn pointers_representations_and_errors() {
+    for abi in Abi::ALL {
+        check_on_file("files", abi, "-n 3", "");
+    }
+    check_on_file("files", Abi::Standard, &format!("{TCP} -n 3"), "");
+}
+
+#[test]
+fn random_views_under_each_file_systems_rules() {
+    for (flags, prefix) in [("-n 1", ""), ("-n 5", ""), ("-n 3", "nfs:"), (&format!("{TCP} -n 3"), "lustre:")] {
+        check_on_file("file_views", Abi::Standard, flags, prefix);
+    }
+}
