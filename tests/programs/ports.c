@@ -1,4 +1,6 @@
-/* `serve` prints a port's name and accepts once; `call NAME` connects; with no argument, a job meets itself. */
+/* `serve [FILE]` prints a port's name, accepts once, and stays until the file exists.
+ * `call NAME` connects; `call NAME early|late` also crashes, before
+ * or after disconnecting; with no argument, a job meets itself. */
 #include <arpa/inet.h>
 #include <unistd.h>
 
@@ -77,7 +79,19 @@ int main(int argc, char **argv) {
         MPI_Comm_accept(rank == size - 1 ? port : NULL, MPI_INFO_NULL, size - 1, WORLD, &other);
     } else {
         MPI_Comm_connect(argv[2], MPI_INFO_NULL, 0, WORLD, &other);
+        if (argc > 3 && !strcmp(argv[3], "early")) _exit(3);
     }
     greet_and_leave(other);
+    if (argc > 3) {
+        /* Once the server has said that it is disconnected too. */
+        while (access("disconnected", F_OK)) usleep(1000);
+        _exit(3);
+    }
+    if (argc == 3 && !strcmp(argv[1], "serve")) {
+        MPI_Barrier(WORLD);
+        fclose(fopen("disconnected", "w"));
+        while (access(argv[2], F_OK)) usleep(1000);
+        for (int found, i = 0; i < 100; i++) MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, MPI_STATUS_IGNORE);
+    }
     return MPI_Finalize();
 }

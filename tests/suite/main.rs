@@ -13,6 +13,7 @@ mod fortran;
 mod launcher;
 mod loading;
 mod messages;
+mod networks;
 mod one_sided;
 mod other_launchers;
 mod parameters;

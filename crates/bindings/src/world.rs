@@ -63,6 +63,7 @@ pub fn finalize() -> Outcome {
     for comm in [COMM_SELF, COMM_WORLD].into_iter().filter_map(Entry::<Arc<Comm>>::find) {
         comm.object.delete_attributes()?;
     }
+    process()?.await_last_callers()?;
     Session::close()?;
     STAGE.store(Stage::Finalized as u8, Ordering::Release);
     for id in [COMM_SELF, COMM_WORLD] {

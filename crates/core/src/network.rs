@@ -18,7 +18,7 @@ const ADDRESS_KEY: &str = "network";
 /// libfabric is used when it is the only one allowed, or when a job spans hosts and a fast provider is there.
 pub fn open(job: &Arc<Job>, params: &Params) -> Result<Option<Box<dyn Network>>> {
     let spans_hosts = job.host_count() > 1;
-    if job.size() == 1 || (!spans_hosts && params.allows_shm()) {
+    if !is_needed(job, params) {
         return Ok(None);
     }
     let (tcp, ofi) = (params.allows_tcp(), params.allows_ofi());
@@ -33,6 +33,10 @@ pub fn open(job: &Arc<Job>, params: &Params) -> Result<Option<Box<dyn Network>>>
     let published = job.publish(ADDRESS_KEY, format!("{kind} {}", network.address()).as_bytes());
     published.map_err(|cause| error!(Other, "cannot publish this rank's address: {cause}"))?;
     Ok(Some(network))
+}
+
+pub(crate) fn is_needed(job: &Job, params: &Params) -> bool {
+    job.host_count() > 1 || (job.size() > 1 && !params.allows_shm())
 }
 
 pub(crate) fn open_tcp(directory: Arc<Directory>, params: &Params) -> Result<Box<dyn Network>> {

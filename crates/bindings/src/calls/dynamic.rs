@@ -10,7 +10,7 @@ use ferry_core::info::Info;
 use ferry_core::{Comm, Process, Result, ensure};
 
 use crate::handles::{self, Entry, Handle};
-use crate::{Array, Freed, Lazy, Outcome, constants, failure};
+use crate::{Array, Freed, Lazy, Outcome, constants};
 
 pub fn comm_spawn(
     command: Lazy<OsString>,
@@ -115,7 +115,7 @@ fn spawn(
     let children = comm.spawn(root, || programs().inspect(count));
     let (code, count) = match &children {
         Ok(children) => (constants::SUCCESS, children.partners().size()),
-        Err(error) => (failure::code_of(error.class() as i32), asked),
+        Err(error) => (error.class() as i32, asked),
     };
     codes.map_or(Ok(()), |codes| codes.fill(std::iter::repeat_n(code, count)))?;
     children.map(Arc::new)

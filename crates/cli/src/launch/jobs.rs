@@ -154,7 +154,7 @@ impl Jobs {
     /// What every host is told of a new job.
     fn plan(&self, apps: Vec<App>, spots: &[Spot], binding: Binding, parent: Option<Vec<u8>>) -> Result<Launch> {
         let fresh = Description::new(Layout::from_names(spots.iter().map(|spot| spot.host)))?;
-        let universe_size = self.universe_size.max(fresh.universe_size);
+        let universe_size = self.universe_size.max(self.running as u32 + fresh.universe_size);
         Ok(Launch {
             job: self.all.len() as u32,
             description: Description { secret: self.secret, universe_size, parent, ..fresh },

@@ -96,9 +96,19 @@ impl Process {
         }
     }
 
+    /// Collective over the job. Keeps a rank from exiting while another may yet connect to it, if only with a message
+    /// that it will never receive.
+    pub fn await_last_callers(&self) -> Result<()> {
+        if !network::is_needed(&self.job, &self.params) {
+            return Ok(());
+        }
+        self.drain();
+        self.world().barrier()
+    }
+
     /// Sees all that was sent on its way, and lets the process exit.
     pub fn finalize(&self) -> Result<()> {
-        self.wait_until(0, || self.lanes().all(|lane| self.engine(lane).is_drained()).then_some(()));
+        self.drain();
         self.release_predefined();
         while !self.engine(0).links.leave() {
             std::thread::sleep(Duration::from_micros(50));
@@ -106,6 +116,10 @@ impl Process {
         }
         self.job.finalized();
         Ok(())
+    }
+
+    fn drain(&self) {
+        self.wait_until(0, || self.lanes().all(|lane| self.engine(lane).is_drained()).then_some(()));
     }
 
     pub(crate) fn release_predefined(&self) {
