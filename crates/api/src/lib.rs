@@ -18,6 +18,7 @@
 //! | `deprecated` | not in `mpi_f08` |
 //! | `removed` | from MPI-1: not in `mpi_f08`, and no `_c` form |
 //! | `extension` | named `MPIX_` |
+//! | `hidden` | exists so that prebuilt programs load, and is not in `mpi.h` |
 //! | `always_large` | the count is an `MPI_Count` everywhere but in the standard ABI's plain C form |
 //! | `file_errors`, `returns_errors` | errors go to `MPI_FILE_NULL`'s handler, or to none |
 //! | `= Name` | served by the Rust function `name` |

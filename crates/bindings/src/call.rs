@@ -68,6 +68,8 @@ pub enum Width {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rule {
     Plain,
+    /// The word itself, even where Fortran passes an address.
+    AsPassed,
     NonNegative(Class),
     /// Non-negative; a result that does not fit is `MPI_UNDEFINED`.
     Size(Class),
@@ -248,6 +250,7 @@ impl Arg {
     #[inline(always)]
     pub fn value(self) -> i64 {
         match self.word() {
+            word if matches!(self.param().rule, Rule::AsPassed) => word as i64,
             word if self.caller().fortran || !self.param().by_value => {
                 // An absent `_c` argument has no address.
                 if word == 0 { 0 } else { self.read(word, 0) }

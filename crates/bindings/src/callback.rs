@@ -102,7 +102,7 @@ impl Callback {
         raw.store(&status);
         // SAFETY: these are its arguments.
         let outcome = unsafe {
-            self.try_call("query function", &[Pass::Value(extra_state as i64), Pass::Address(raw.address())])
+            self.try_call("query function", &[Pass::Address(extra_state as Word), Pass::Address(raw.address())])
         };
         status = raw.load();
         status.error = outcome.err().map(|failure| failure.error().clone());
@@ -112,13 +112,13 @@ impl Callback {
     /// For an `MPI_Grequest_free_function`.
     pub fn free_request(self, extra_state: isize) -> Result<()> {
         // SAFETY: this is its argument.
-        let outcome = unsafe { self.try_call("free function", &[Pass::Value(extra_state as i64)]) };
+        let outcome = unsafe { self.try_call("free function", &[Pass::Address(extra_state as Word)]) };
         outcome.map_err(|failure| failure.error().clone())
     }
 
     /// For an `MPI_Grequest_cancel_function`.
     pub fn cancel_request(self, extra_state: isize, complete: bool) -> Result<()> {
-        let args = [Pass::Value(extra_state as i64), Pass::Value(complete.into())];
+        let args = [Pass::Address(extra_state as Word), Pass::Value(complete.into())];
         // SAFETY: these are its arguments.
         unsafe { self.try_call("cancel function", &args) }.map_err(|failure| failure.error().clone())
     }

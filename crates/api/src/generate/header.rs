@@ -6,7 +6,7 @@ use crate::{Api, Direction, Family, HandleKind, Param, Procedure};
 pub const MPI_EXT_H: &str = include_str!("../../templates/mpi-ext.h");
 
 pub fn mpi_h(api: &Api) -> String {
-    let in_c = || api.procedures.iter().filter(|procedure| !procedure.is("fortran") && !is_hidden(procedure));
+    let in_c = || api.procedures.iter().filter(|procedure| !procedure.is("fortran") && !procedure.is("hidden"));
     let prototypes = |prefix| {
         each(in_c(), |procedure| each(procedure.sizes(), |large| prototype(procedure, *large, prefix) + ";\n"))
     };
@@ -25,11 +25,6 @@ pub fn prototype(procedure: &Procedure, large: bool, prefix: &str) -> String {
     let params = if procedure.is("removed") { params.replace("const ", "") } else { params };
     let (suffix, params) = (if large { "_c" } else { "" }, if params.is_empty() { "void" } else { &params });
     format!("{result} {prefix}{}{suffix}({params})", procedure.c_name())
-}
-
-/// Names that exist only so that prebuilt programs load. Declaring them would invite their use.
-fn is_hidden(procedure: &Procedure) -> bool {
-    procedure.name.ends_with("_enqueue") || procedure.name == "GPU_query_support"
 }
 
 fn declaration(param: &Param, large: bool) -> String {

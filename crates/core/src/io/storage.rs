@@ -33,6 +33,8 @@ pub(super) enum Lock {
 
 pub(super) struct Storage {
     file: fs::File,
+    /// As the user gave it.
+    pub name: PathBuf,
     pub path: PathBuf,
     pub file_system: FileSystem,
     pub readable: bool,
@@ -65,7 +67,7 @@ impl Storage {
         let file_system = named_system.unwrap_or_else(|| FileSystem::holding(&file));
         // The program may change its directory before the file is deleted on closing.
         let path = std::path::absolute(path).map_err(|cause| failure("open", path, cause))?;
-        Ok(Self { file, path, file_system, readable })
+        Ok(Self { file, name: name.into(), path, file_system, readable })
     }
 
     /// Returns how many bytes there were before the end of the file.
