@@ -164,7 +164,14 @@ fn other_forms(blocking: &Procedure, kinds: &[Kind]) -> [Procedure; 2] {
     let derive = |name, form, more: &[&'static str]| {
         let more = more.iter().map(|text| parse_param(text, kinds));
         let params = blocking.params.iter().cloned().chain(more).collect();
-        Procedure { name, form, params, flags: vec!["collective"], ..blocking.clone() }
+        let is_hot = form == Form::Nonblocking && blocking.is("hot");
+        Procedure {
+            name,
+            form,
+            params,
+            flags: ["collective"].into_iter().chain(is_hot.then_some("hot")).collect(),
+            ..blocking.clone()
+        }
     };
     [
         derive(format!("I{}", blocking.name.to_lowercase()), Form::Nonblocking, &["out request"]),

@@ -213,7 +213,7 @@ impl Network for SharedMemory {
     }
 
     fn send_with(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
-        self.0.link(to).unwrap().send(header, len, fill)
+        self.0.link(to).unwrap().send(header, len, true, fill)
     }
 
     fn poll(&mut self, receiver: &mut dyn Receiver) -> bool {

@@ -93,7 +93,10 @@ pub fn start(process: &Arc<Process>, request: Request) -> Outcome {
 
 #[inline(always)]
 pub fn startall(process: &Arc<Process>, array_of_requests: Array<Request>) -> Outcome {
-    (0..array_of_requests.len()).try_for_each(|index| start(process, array_of_requests.get(index)?))
+    for index in 0..array_of_requests.len() {
+        start(process, array_of_requests.get(index)?)?;
+    }
+    Ok(())
 }
 
 pub fn cancel(process: &Arc<Process>, request: Request) -> Result<()> {

@@ -178,6 +178,7 @@ impl Encode for Option<Request> {
 
 /// Nothing for `MPI_MESSAGE_NO_PROC`. `MPI_MESSAGE_NULL` is refused; to store it, write [`AnyHandle`].
 impl Decode for Option<Message> {
+    #[inline(always)]
     fn decode(value: i64, arg: Arg) -> Result<Self> {
         match arg.caller().handle_id(Kind::Message, value) {
             constants::MESSAGE_NO_PROC => Ok(None),
@@ -190,6 +191,7 @@ impl Decode for Option<Message> {
 }
 
 impl Encode for Option<Message> {
+    #[inline(always)]
     fn encode(self, arg: Arg) -> Result<i64> {
         AnyHandle(self.map_or(constants::MESSAGE_NO_PROC, |message| message.to_bits() | USER_BITS)).encode(arg)
     }

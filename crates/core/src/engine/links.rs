@@ -1,5 +1,6 @@
 //! Picks the transport that reaches a peer.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 
@@ -47,13 +48,14 @@ impl Links {
         self.shm.as_mut()?.link(peer)
     }
 
-    /// `len` is that of the message, which is cut finer when short so that the two sides' copies overlap.
+    /// A message is cut finer when it is short or slow to pack, so that the two sides' copies overlap.
     #[inline]
-    pub fn limits(&mut self, peer: Peer, len: usize) -> Limits {
+    pub fn limits(&mut self, peer: Peer, buffer: &Buffer) -> Limits {
         if self.on_host(peer).is_some()
             && let Some(shm) = &self.shm
         {
-            let piece = (len / 4).next_power_of_two().clamp(SHORT, shm.max_payload());
+            let pieces = if buffer.contiguous().is_some() { 4 } else { 16 };
+            let piece = (buffer.len() / pieces).next_power_of_two().clamp(2 * SHORT, shm.max_payload());
             return Limits { whole: 2 * SHORT, pushed: 4 * shm.max_payload(), piece };
         }
         let network = self.network(peer);
@@ -64,6 +66,19 @@ impl Links {
     /// Sends a frame whose payload `fill` writes, or returns false when full.
     #[inline(always)]
     pub fn send(&mut self, to: Peer, header: Header, len: usize, fill: impl Fn(&mut [u8]) + Copy) -> bool {
+        self.send_paced(to, header, len, false, fill)
+    }
+
+    /// The same, for a caller that may expect a `prompt` exchange.
+    #[inline(always)]
+    pub fn send_paced(
+        &mut self,
+        to: Peer,
+        header: Header,
+        len: usize,
+        prompt: bool,
+        fill: impl Fn(&mut [u8]) + Copy,
+    ) -> bool {
         match self.on_host(to) {
             #[expect(
                 clippy::redundant_closure,
@@ -72,6 +87,7 @@ impl Links {
             Some(link) => link.send(
                 header,
                 len,
+                prompt,
                 #[inline(always)]
                 move |room| fill(room),
             ),
@@ -87,7 +103,7 @@ impl Links {
             // SAFETY: the range lies in the buffer, whose send stays pending until the network is done with it.
             return unsafe { network.lend(to, header, std::slice::from_raw_parts(start.add(offset), len)) };
         }
-        self.send(to, header, len, |room| buffer.pack(offset, room))
+        self.send(to, header, len, |room| pack(buffer, offset, room))
     }
 
     pub fn borrows(&mut self, peer: Peer) -> bool {
@@ -174,4 +190,20 @@ impl Links {
         }
         self.networks.iter_mut().flatten().fold(moved, |moved, network| moved | network.poll(receiver))
     }
+}
+
+/// Packs into a ring. Small stores would fetch each line from the reader's cache only to overwrite it, whereas a long
+/// `memcpy` just claims the lines. So scattered data is gathered in this core's cache first.
+pub fn pack(buffer: &Buffer, offset: usize, room: &mut [u8]) {
+    const STAGE: usize = 16 << 10;
+    thread_local!(static STAGED: RefCell<Vec<u8>> = RefCell::new(vec![0; STAGE]));
+    if buffer.contiguous().is_some() || room.len() < SHORT {
+        return buffer.pack(offset, room);
+    }
+    STAGED.with_borrow_mut(|staged| {
+        for (part, offset) in room.chunks_mut(STAGE).zip((offset..).step_by(STAGE)) {
+            buffer.pack(offset, &mut staged[..part.len()]);
+            part.copy_from_slice(&staged[..part.len()]);
+        }
+    });
 }

@@ -1,11 +1,12 @@
 //! Messages over frames: matching, the protocols, and the requests that track them.
 //!
-//! An engine never blocks, reads no clock and runs none of the user's code. A process has one for each lane.
+//! An engine never blocks and runs none of the user's code. A process has one for each lane.
 
 mod inbox;
 mod links;
 mod outbox;
 mod queue;
+mod routes;
 mod sink;
 mod slots;
 mod transfer;
@@ -19,6 +20,7 @@ use self::inbox::{Body, Inbox};
 pub use self::links::Links;
 use self::links::SHORT;
 use self::outbox::{Outbox, Parcel};
+use self::routes::Routes;
 pub use self::sink::Sink;
 pub use self::slots::{Request, Role, Slot, Slots, State, no_such_request};
 use self::transfer::Share;
@@ -38,6 +40,7 @@ pub struct Engine {
     delegated: Vec<(Ticket, Share)>,
     /// `None` if kernel copies are not to be used.
     single_copy_min: Option<usize>,
+    routes: Routes,
     /// Polls since anything last moved.
     pub idle_polls: u32,
 }
@@ -59,6 +62,7 @@ impl Engine {
             outbox: Outbox::default(),
             delegated: Vec::new(),
             single_copy_min: params.single_copy.then_some(params.single_copy_min),
+            routes: Routes::default(),
             idle_polls: 0,
         }
     }
@@ -76,10 +80,13 @@ impl Engine {
         if self.outbox.holds_for(to) || len > SHORT {
             false
         } else if len <= size_of::<u64>() {
-            self.links.send(
+            // With receives posted, the answer takes the long way through requests.
+            let prompt = self.inbox.posted.is_empty();
+            self.links.send_paced(
                 to,
                 header,
                 len,
+                prompt,
                 #[inline(always)]
                 move |room| copy_bytes(bytes, room),
             )
@@ -128,6 +135,7 @@ impl Engine {
             if outcome.is_some() {
                 break;
             }
+            std::hint::spin_loop();
         }
         delivery
     }
@@ -197,6 +205,9 @@ impl Engine {
         }
         if !self.outbox.is_empty() {
             moved |= self.outbox.flush(&mut self.links, &mut self.inbox.slots);
+        }
+        if moved && self.routes.is_timing() {
+            self.routes.observe(&mut self.inbox.slots);
         }
         self.idle_polls = if moved { 0 } else { self.idle_polls.wrapping_add(1) };
         moved || (!self.delegated.is_empty() && self.idle_polls > PATIENCE && self.take_over())

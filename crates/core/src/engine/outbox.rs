@@ -6,12 +6,12 @@ use std::ops::Range;
 use bytemuck::bytes_of;
 use ferry_transport::{Header, Peer};
 
-use super::links::{Links, SHORT};
+use super::links::{Links, SHORT, pack};
 use super::slots::{Request, Role, Slots};
 use super::wire::{Fetch, Kind, OPENED, Offer};
 
 /// Pieces of one message sent before the engine looks at what has arrived.
-const PIECES_PER_TURN: usize = 8;
+const PIECES_PER_TURN: usize = 4;
 
 /// For each peer that has any, the parcels that wait, in order.
 #[derive(Default)]
@@ -95,7 +95,8 @@ impl Parcel {
                 }
             },
             Self::Stream { send, target, unsent, len } => {
-                let (buffer, piece) = (&slots[*send].sink.buffer, links.limits(to, *len).piece);
+                let buffer = &slots[*send].sink.buffer;
+                let piece = links.limits(to, buffer).piece;
                 for offset in unsent.clone().step_by(piece).take(PIECES_PER_TURN) {
                     let piece = piece.min(unsent.end - offset);
                     if !links.lend(to, Kind::Data.header(*target, offset as u64), buffer, offset, piece) {
@@ -125,7 +126,7 @@ enum Announced {
 fn announce(send: Request, links: &mut Links, slots: &mut Slots) -> Announced {
     let slot = &slots[send];
     let (envelope, buffer, len) = (slot.envelope, &slot.sink.buffer, slot.len);
-    let (to, limits) = (envelope.key.peer, links.limits(envelope.key.peer, len));
+    let (to, limits) = (envelope.key.peer, links.limits(envelope.key.peer, buffer));
     if len > limits.pushed || matches!(slot.role, Role::Send { synchronous: true }) {
         let address = buffer.contiguous().map_or(0, |start| start.expose_provenance() as u64);
         let offer = Offer { send: send.word(), len: len as u64, address };
@@ -143,7 +144,7 @@ fn announce(send: Request, links: &mut Links, slots: &mut Slots) -> Announced {
         if links.send(to, envelope.header(Kind::Opening), 8, |room| room.copy_from_slice(&(len as u64).to_ne_bytes())) {
             return Announced::Opening(len);
         }
-    } else if links.send(to, envelope.header(Kind::Whole), len, |room| buffer.pack(0, room)) {
+    } else if links.send(to, envelope.header(Kind::Whole), len, |room| pack(buffer, 0, room)) {
         slots.complete(send);
         return Announced::Fully;
     }

@@ -1,7 +1,6 @@
 //! Moves an offered message once it has matched.
 //!
-//! On a host both sides work at once: the sender streams through the ring while the receiver drains it, or each has the
-//! kernel copy one half. A sender that is away computing holds nothing up, since its share comes with a ticket, and the
+//! On a host there are three [`Route`]s, and in two of them both sides work at once. Yet a sender that is away computing holds nothing up, since its share comes with a ticket, and the
 //! receiver takes the ticket back and reads that share too. Whatever the kernel refuses to copy is streamed.
 
 use std::num::NonZeroU32;
@@ -12,6 +11,7 @@ use ferry_transport::{Header, Peer};
 
 use super::Engine;
 use super::outbox::Parcel;
+use super::routes::Route;
 use super::slots::Request;
 use super::wire::{Fetch, Kind, Offer};
 
@@ -60,7 +60,9 @@ impl Engine {
     }
 
     pub(super) fn tell(&mut self, peer: Peer, header: Header) {
-        self.post(peer, Parcel::Control(header, None));
+        if !self.links.send(peer, header, 0, |_| ()) {
+            self.post(peer, Parcel::Control(header, None));
+        }
     }
 
     fn obtain(&mut self, receive: Request, offer: Offer) {
@@ -73,11 +75,15 @@ impl Engine {
         let direct = self.single_copy_min.filter(|_| offer.address != 0).zip(place);
         match direct.filter(|_| self.links.on_host(peer).is_some_and(|link| link.remote_memory().is_some())) {
             _ if len == 0 => {}
-            Some((least, place)) if len >= least.max(2 * PAGE) => {
-                let middle = len / 2 / PAGE * PAGE;
-                self.delegate(share(middle..len), place.expose_provenance() as u64);
-                self.read(share(0..middle));
-            }
+            Some((least, place)) if len >= least.max(2 * PAGE) => match self.routes.choose(receive, len) {
+                Route::Pull => self.read(share(0..len)),
+                Route::Halves => {
+                    let middle = len / 2 / PAGE * PAGE;
+                    self.delegate(share(middle..len), place.expose_provenance() as u64);
+                    self.read(share(0..middle));
+                }
+                Route::Ring => self.delegate(share(0..len), 0),
+            },
             Some(_) => self.delegate(share(0..len), 0),
             None => self.fetch(&share(0..len), 0, None),
         }
@@ -114,6 +120,7 @@ impl Engine {
     fn count_as_taken(&mut self, share: &Share) {
         self.tell(share.peer, Kind::Taken.header(share.offer.send, share.range.len() as u64));
         self.inbox.slots.advance(share.receive, share.range.len());
+        self.routes.observe(&mut self.inbox.slots);
     }
 
     fn serve(&mut self, peer: Peer, send: Request, receive: u64, fetch: Fetch) {

@@ -89,6 +89,8 @@ unsafe fn vectors<O: Operation<T>, T: Copy, const LANES: usize>(
             }
             out.add(done).cast::<[T; LANES]>().write_unaligned(lanes);
             done += width;
+            // Or the compiler vectorises this loop as well, into gathers.
+            std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
         }
         if done < bytes {
             narrow::<O, T>(left.add(done), right.add(done), out.add(done), bytes - done);

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, epoll, poll};
 use super::{Process, Runner};
 
 /// Looks at a channel, or polls, before a wait first reads the clock.
-const SPINS: u32 = 512;
+const SPINS: u32 = 128;
 const SPIN_TIME: Duration = Duration::from_micros(100);
 const YIELD_TIME: Duration = Duration::from_millis(1);
 /// A yield that takes longer than this has let another thread run.

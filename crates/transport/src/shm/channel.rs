@@ -1,12 +1,10 @@
 //! Ordered frames in both directions between two processes, through memory that both map.
 //!
-//! A frame's header takes a slot, and its sequence number restores the order between two kinds of slot:
+//! A frame takes a slot, and its sequence number restores the order between two kinds of slot:
 //!
-//! - An *express* line holds one slot for each direction, so that a reply leaves on the cache line that brought the
+//! - An *express* line holds a short slot for each direction, so that a reply leaves on the cache line that brought the
 //!   question. Such a slot is free again once the peer has echoed its toggle bit.
-//! - A ring of slots, a line each, serves when the express slots are busy.
-//!
-//! A payload lies in its slot if it fits, and otherwise in a ring of bytes.
+//! - A ring of slots, a line each, takes all other frames. A payload that does not fit there lies in a ring of bytes.
 
 use std::ptr::NonNull;
 use std::slice;
@@ -102,11 +100,13 @@ impl Channel {
     }
 
     /// Sends a frame whose payload `fill` writes, or returns false when full. `len` is at most a quarter of the byte ring.
+    ///
+    /// `prompt` says that the caller goes from frame to frame with little in between. Otherwise the peer's polling would
+    /// take an express line away again before it is used, and the ring does better.
     #[inline(always)]
-    pub fn send(&mut self, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+    pub fn send(&mut self, header: Header, len: usize, prompt: bool, fill: impl FnOnce(&mut [u8])) -> bool {
         let mut apart = None;
-        let express =
-            self.outgoing.toggles ^ self.echoed != ALL_LINES && (len <= EXPRESS_PAYLOAD || len > SLOT_PAYLOAD);
+        let express = prompt && len <= EXPRESS_PAYLOAD && self.outgoing.toggles ^ self.echoed != ALL_LINES;
         if !express && self.outgoing.slot == self.slot_limit && !self.make_room(0) {
             return false;
         }
@@ -142,6 +142,10 @@ impl Channel {
     pub fn receive(&mut self, take: impl FnOnce(Header, &[u8]) -> bool) -> Option<bool> {
         let incoming = &mut self.incoming;
         let (toggle, (stamp, words, mut payload)) = incoming.next_slot()?;
+        if toggle != 0 {
+            // When both sides send at once, our next frame leaves on the other line.
+            prefetch_for_write(incoming.express_slot(toggle & 1));
+        }
         let mut end = incoming.byte;
         if stamp.len() > SLOT_PAYLOAD {
             let start;
@@ -155,8 +159,8 @@ impl Channel {
         self.echoed = stamp.echo();
         incoming.sequence = incoming.sequence.wrapping_add(1);
         incoming.toggles ^= toggle;
-        if toggle == 0 || stamp.len() > SLOT_PAYLOAD {
-            incoming.free_up_to(incoming.slot + u64::from(toggle == 0), end);
+        if toggle == 0 {
+            incoming.free_up_to(incoming.slot + 1, end);
         }
         Some(true)
     }

@@ -71,10 +71,10 @@ impl Link {
         })
     }
 
-    /// Sends a frame whose payload `fill` writes, or returns false when full.
+    /// Sends a frame whose payload `fill` writes, or returns false when full. `prompt` is as for a channel.
     #[inline(always)]
-    pub fn send(&mut self, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        if !self.channel.send(header, len, fill) {
+    pub fn send(&mut self, header: Header, len: usize, prompt: bool, fill: impl FnOnce(&mut [u8])) -> bool {
+        if !self.channel.send(header, len, prompt, fill) {
             self.was_full = true;
             return false;
         }

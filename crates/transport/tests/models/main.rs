@@ -104,7 +104,7 @@ fn header(number: u8) -> Header {
 }
 
 fn send(end: &mut Channel, number: u8, len: usize) {
-    while !end.send(header(number), len, |room| room.fill(number)) {
+    while !end.send(header(number), len, true, |room| room.fill(number)) {
         thread::yield_now();
     }
 }
