@@ -15,7 +15,8 @@ fn main() -> io::Result<()> {
         glue.extend(signatures(&file?.path())?);
     }
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    fs::write(out.join("entries.rs"), entries::module(&api, &glue))?;
+    let optimised = env::var("PROFILE").is_ok_and(|profile| profile == "release");
+    fs::write(out.join("entries.rs"), entries::module(&api, &glue, optimised))?;
     fs::write(out.join("constants.rs"), values::constants(&api))?;
     fs::write(out.join("tables.rs"), values::tables(&api))
 }

@@ -13,7 +13,7 @@
 //! | Flag | Meaning |
 //! |---|---|
 //! | `collective` | also has a nonblocking and a persistent form |
-//! | `hot` | compiled once for each ABI, with every conversion inline |
+//! | `hot` | in a release build, compiled once for each ABI with every conversion inline |
 //! | `c`, `fortran` | exists in that language only |
 //! | `deprecated` | not in `mpi_f08` |
 //! | `removed` | from MPI-1: not in `mpi_f08`, and no `_c` form |

@@ -74,17 +74,19 @@ impl Entry {
 }
 
 /// The whole module. A submodule a chapter keeps the unchanged ones out of an incremental build.
+/// Unless `optimised`, hot procedures share one body like the rest, which compiles much faster.
 ///
 /// # Panics
 /// If a function's parameters do not fit the procedure that it is named for.
-pub fn module(api: &Api, glue: &[Glue]) -> String {
+pub fn module(api: &Api, glue: &[Glue], optimised: bool) -> String {
     let names: BTreeSet<_> = api.procedures.iter().flat_map(|p| &p.params).map(|param| param.name).collect();
     let names: Vec<_> = names.into_iter().collect();
     let chapters = each(api.procedures.chunk_by(|a, b| a.chapter == b.chapter), |procedures| {
         let bodies = each(procedures, |procedure| {
             describe(api, procedure, &names, glue.iter().find(|glue| glue.name == procedure.glue))
         });
-        let entries = each(procedures, |procedure| each(Entry::all(procedure), |form| entry(procedure, form)));
+        let entries =
+            each(procedures, |procedure| each(Entry::all(procedure), |form| entry(procedure, form, optimised)));
         format!(
             "mod {} {{ use super::*;\n{bodies}mod entries {{ use super::*;\n{entries}}} }}\n",
             procedures[0].chapter
@@ -214,7 +216,7 @@ fn body(procedure: &Procedure, glue: &Glue, inline: &str) -> String {
     )
 }
 
-fn entry(procedure: &Procedure, entry: Entry) -> String {
+fn entry(procedure: &Procedure, entry: Entry, optimised: bool) -> String {
     let (id, function) = (procedure.name.to_uppercase(), procedure.name.to_lowercase());
     let passed: Vec<_> = match entry {
         Entry::Hot(_) => procedure.arguments(false).collect(),
@@ -240,8 +242,11 @@ fn entry(procedure: &Procedure, entry: Entry) -> String {
     let body = format!("#[inline(always)] |call| {function}_inline(call)");
     let inline = |caller| format!("enter_inline(&{id}, {id}_PARAMS, {caller}, {words}.as_ptr(), {body})");
     let call = match entry {
+        Entry::Hot(_) if !optimised => format!("enter(&{id}, Binding::c(false), {words}.as_ptr())"),
         Entry::Hot(abi) => inline(format!("Caller::c(Abi::{abi:?})")),
-        Entry::Fortran { large: false } if procedure.is("hot") => inline("Caller::new(Binding::fortran(false))".into()),
+        Entry::Fortran { large: false } if optimised && procedure.is("hot") => {
+            inline("Caller::new(Binding::fortran(false))".into())
+        }
         Entry::C { large } => format!("enter(&{id}, Binding::c({large}), {words}.as_ptr())"),
         Entry::Legacy => format!("enter(&{id}, Binding::fortran(false), {words}.as_ptr())"),
         Entry::Fortran { large } => format!("enter(&{id}, Binding::fortran({large}), {words}.as_ptr())"),
