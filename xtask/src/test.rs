@@ -31,6 +31,9 @@ const PACKAGES: &[&str] = &[
     "slurm-client",
     "slurmctld",
     "slurmd",
+    // Source lines in reports of hangs, and a browser for the page of a profile.
+    "binutils",
+    "chromium",
     // Linters.
     "pyflakes3",
     "shellcheck",

@@ -142,9 +142,9 @@ pub unsafe fn enter_inline(
     words: *const Word,
     body: impl FnOnce(&Call) -> Outcome,
 ) -> i32 {
-    let visit = watch::enter(procedure);
+    let Some(visit) = watch::enter(procedure) else { return watch::checked(procedure, Call { words, params, caller }) };
     let outcome = body(&Call { words, params, caller });
-    visit.leave();
+    visit.leave(procedure);
     match outcome {
         Ok(()) => 0,
         Err(failure) => handlers::raise(procedure, Call { words, params, caller }, failure),

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
-use ferry_core::{Error, Result, ensure};
+use ferry_core::{Class, Error, Result, ensure};
 
 use crate::abi::Kind;
 use crate::call::{Arg, Call, Errors, Procedure, Rule};
@@ -41,7 +41,8 @@ thread_local! {
 #[inline(never)]
 pub fn raise(procedure: &Procedure, call: Call, failure: Failure) -> i32 {
     if procedure.errors == Errors::Returned {
-        return failure.code();
+        let is_tools = procedure.name.starts_with("MPI_T_") && failure.error().class() != Class::Other;
+        return if is_tools { crate::failure::code_of(crate::constants::T_ERR_INVALID) } else { failure.code() };
     }
     let is_object =
         |arg: &Arg| matches!(arg.param().rule, Rule::Handle(Kind::Comm | Kind::Datatype | Kind::Win | Kind::File));

@@ -65,6 +65,13 @@ pub fn find_any(id: u32) -> Option<&'static Object> {
     [Kind::Comm, Kind::Win, Kind::File, Kind::Session].into_iter().find_map(|kind| find(kind, id))
 }
 
+/// What `pick` takes from each object of a kind. No other thread can drop one meanwhile.
+pub fn collect<T: Stored, U>(pick: impl Fn(&Entry<T>) -> Option<U>) -> Vec<U> {
+    let vacant = lock(&VACANT);
+    let ids = SLOTS[..vacant.never_used as usize].iter().map(|slot| slot.tag.load(Ordering::Relaxed) as u32);
+    ids.filter_map(Entry::find).filter_map(pick).collect()
+}
+
 /// Gives a value a new handle.
 pub fn insert<T: Stored>(value: T) -> Result<&'static Entry<T>> {
     Ok(fill(new_id()?, value))
@@ -90,9 +97,7 @@ pub fn remove<T: Stored>(id: u32) -> Option<T> {
     slot.tag.compare_exchange(tag(T::KIND, id), 0, Ordering::Acquire, Ordering::Relaxed).ok()?;
     // SAFETY: the tag says that `fill` boxed an `Entry<T>`, and only one thread can clear it.
     let entry = unsafe { Box::from_raw(slot.object.load(Ordering::Relaxed).cast::<Entry<T>>()) };
-    if id >= PREDEFINED_SLOTS {
-        lock(&VACANT).freed.push(id);
-    }
+    lock(&VACANT).freed.extend((id >= PREDEFINED_SLOTS).then_some(id));
     Some(entry.value)
 }
 

@@ -9,6 +9,7 @@ pub mod attributes;
 pub mod call;
 pub mod callback;
 pub mod calls;
+mod check;
 pub mod convert;
 mod cxx;
 pub mod failure;

@@ -2,10 +2,16 @@
 
 use std::cell::Cell;
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
-use crate::call::Procedure;
+use ferry_core::tools::{Event, Frontend, Profiler};
+use ferry_core::{Comm, Process};
+
+use crate::abi::Kind;
+use crate::call::{Call, Procedure};
 use crate::fortran::sections;
+use crate::{Entry, Failure, calls, check, handlers, handles, world};
 
 /// A call in progress.
 #[must_use]
@@ -13,22 +19,36 @@ pub struct Visit {
     closely: bool,
 }
 
+/// `None` if the call must go through [`checked`] instead, which keeps the arguments of all others in registers.
 #[inline(always)]
-pub fn enter(procedure: &'static Procedure) -> Visit {
+pub fn enter(procedure: &'static Procedure) -> Option<Visit> {
     let closely = CLOSELY.load(Relaxed);
-    if closely {
-        enter_closely(procedure);
-    } else {
+    if !closely {
         LATEST.store(ptr::from_ref(procedure).cast_mut(), Relaxed);
+    } else if !enter_unless_checking(procedure) {
+        return None;
     }
-    Visit { closely }
+    Some(Visit { closely })
+}
+
+/// Runs a procedure between the checks of `--check`, and returns its error code.
+#[cold]
+#[inline(never)]
+pub fn checked(procedure: &'static Procedure, call: Call) -> i32 {
+    let process = world::running().expect("checks are turned on by a process");
+    check::before_call(process, procedure, call);
+    enter_closely(procedure);
+    let outcome = call.require(procedure.required).map_err(Failure::from).and_then(|()| (procedure.body)(&call));
+    check::after_call(process, procedure, call, outcome.is_ok());
+    leave_closely(procedure);
+    outcome.map_or_else(|failure| handlers::raise(procedure, call, failure), |()| 0)
 }
 
 impl Visit {
     #[inline(always)]
-    pub fn leave(self) {
+    pub fn leave(self, procedure: &'static Procedure) {
         if self.closely {
-            leave_closely();
+            leave_closely(procedure);
         }
     }
 }
@@ -45,23 +65,82 @@ pub fn current() -> Option<&'static str> {
     procedure.map(|procedure| procedure.name)
 }
 
+/// Lets the core's tools see the user's calls and objects.
+pub fn attach(process: &Process) {
+    process.tools.set_frontend(&Bindings);
+    if process.params().check || process.tools.profiler.is_some() {
+        closely();
+    }
+}
+
+/// A collective that the ranks disagreed on may have ended well on each, and shows only by a message left over.
+pub fn at_finalize(process: &Process) {
+    if let Some((comm, error)) = process.stray_collective()
+        && let Some(Entry { object, .. }) = Entry::<Arc<Comm>>::find(comm.owner())
+    {
+        let report = format!("MPI_Finalize failed with {}\n  {}", error.class().name(), error.detail());
+        handlers::invoke(object.handler.id(), Kind::Comm, object.id, Failure::from(error).code(), &|| report.clone());
+    }
+    if process.params().check {
+        check::at_finalize(process);
+    }
+}
+
+struct Bindings;
+
+impl Frontend for Bindings {
+    fn current_call(&self) -> Option<&'static str> {
+        current()
+    }
+
+    fn communicators(&self) -> Vec<Arc<Comm>> {
+        handles::collect(|entry: &Entry<Arc<Comm>>| Some(entry.value.clone()))
+    }
+
+    fn raise(&self, comm: &Comm, event: Event) {
+        calls::tool_events::raise(comm, event);
+    }
+}
+
 static CLOSELY: AtomicBool = AtomicBool::new(false);
 static LATEST: AtomicPtr<Procedure> = AtomicPtr::new(ptr::null_mut());
 
 thread_local! {
     static CURRENT: Cell<Option<&'static Procedure>> = const { Cell::new(None) };
+    /// Calls from the user's callbacks count as part of the call that ran them.
+    static DEPTH: Cell<u32> = const { Cell::new(0) };
 }
 
 #[cold]
 #[inline(never)]
+fn enter_unless_checking(procedure: &'static Procedure) -> bool {
+    let is_checking = world::running().is_some_and(|process| process.params().check) && DEPTH.get() == 0;
+    if !is_checking {
+        enter_closely(procedure);
+    }
+    !is_checking
+}
+
+#[inline]
 fn enter_closely(procedure: &'static Procedure) {
     CURRENT.set(Some(procedure));
     sections::before_call(procedure);
+    if let (0, Some(profiler)) = (DEPTH.replace(DEPTH.get() + 1), profiler()) {
+        profiler.enter(procedure.name);
+    }
 }
 
 #[cold]
 #[inline(never)]
-fn leave_closely() {
+fn leave_closely(procedure: &'static Procedure) {
+    if let (1, Some(profiler)) = (DEPTH.replace(DEPTH.get() - 1), profiler()) {
+        profiler.leave(procedure.name);
+    }
     sections::after_call();
     CURRENT.set(None);
+}
+
+#[inline]
+fn profiler() -> Option<&'static Profiler> {
+    world::running()?.tools.profiler.as_ref()
 }

@@ -36,6 +36,11 @@ pub fn process() -> Result<&'static Arc<Process>> {
     PROCESS.get().ok_or_else(|| error!(Other, "neither MPI_Init nor MPI_Session_init has been called"))
 }
 
+#[inline(always)]
+pub fn running() -> Option<&'static Arc<Process>> {
+    PROCESS.get()
+}
+
 /// The process, between `MPI_Init` and `MPI_Finalize`.
 pub fn world_model() -> Result<&'static Arc<Process>> {
     ensure!(stage() != Stage::Unborn, Other, "MPI_Init has not been called");
@@ -64,6 +69,7 @@ pub fn finalize() -> Outcome {
         comm.object.delete_attributes()?;
     }
     process()?.await_last_callers()?;
+    watch::at_finalize(process()?);
     Session::close()?;
     STAGE.store(Stage::Finalized as u8, Ordering::Release);
     for id in [COMM_SELF, COMM_WORLD] {
@@ -77,6 +83,9 @@ pub fn abort(code: i32, report: &str) -> ! {
     let say =
         |job: &Job| -> ! { job.abort(code, &format!("ferry: rank {} on {}: {report}", job.rank(), job.host_name())) };
     if let Some(process) = PROCESS.get() {
+        if !thread::panicking() {
+            process.last_words();
+        }
         say(process.job())
     }
     eprintln!("ferry: {report}");
@@ -126,7 +135,7 @@ fn start(threads: bool) -> Result<Arc<Process>> {
     crate::convert::sentinels::publish();
     let params = Params::load().map_err(|cause| error!(Other, "{cause}"))?;
     let job = Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?;
-    let process = Process::start(job, params, threads)?;
+    let process = Process::start(job, params, threads).inspect(|process| watch::attach(process))?;
     calls::dynamic::meet_parent(&process)?;
     Ok(process)
 }

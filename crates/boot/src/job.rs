@@ -11,6 +11,7 @@ use ferry_params::Params;
 use rustix::process::{PTracer, Pid, set_ptracer};
 
 use crate::foreign::Foreign;
+use crate::inspection::Sign;
 use crate::launcher::Launcher;
 use crate::protocol::{ADDRESS_VARIABLE, CLAIM_VARIABLE, Description, Identity, Reply, Request, abort_status};
 use crate::{App, Error, Layout, Result, Spawned, wire};
@@ -195,6 +196,23 @@ impl Job {
             Starter::Foreign(foreign) => foreign.server.unpublish_name(service),
             _ => self.launcher()?.have_done(&Request::UnpublishName { service: service.into() }),
         }
+    }
+
+    /// Whether Ferry's `mpirun` started this process. No other launcher listens to signs.
+    pub fn has_our_launcher(&self) -> bool {
+        matches!(self.starter, Starter::Ferry(_))
+    }
+
+    pub fn signal(&self, sign: Sign) {
+        if let Starter::Ferry(launcher) = &self.starter {
+            // A launcher that cannot be told is gone, and this process is about to follow it.
+            let _ = launcher.tell(&Request::Sign(sign));
+        }
+    }
+
+    /// The number of the launcher's latest roll call, if one has come since the last look.
+    pub fn roll_call(&self) -> Option<u64> {
+        self.present_launcher()?.roll_call()
     }
 
     /// Tells the launcher that this rank may now exit.

@@ -77,7 +77,24 @@ impl Launcher {
     pub fn ask(&self, request: &Request) -> Result<Reply> {
         let _turn = self.asking.lock();
         self.tell(request)?;
-        Ok(wire::read(&mut &self.socket)?)
+        loop {
+            match wire::read(&mut &self.socket)? {
+                // A rank that asks something is awake, and the roll call is off.
+                Reply::RollCall(_) => {}
+                reply => return Ok(reply),
+            }
+        }
+    }
+
+    /// The latest roll call that has come. Never waits for one.
+    pub fn roll_call(&self) -> Option<u64> {
+        let (_turn, mut latest) = (self.asking.try_lock().ok()?, None);
+        while rustix::io::ioctl_fionread(&self.socket).is_ok_and(|unread| unread > 0) {
+            if let Reply::RollCall(number) = wire::read(&mut &self.socket).ok()? {
+                latest = Some(number);
+            }
+        }
+        latest
     }
 
     fn new(socket: UnixStream) -> Self {

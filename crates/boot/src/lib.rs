@@ -2,6 +2,7 @@
 
 mod cpus;
 mod foreign;
+pub mod inspection;
 mod job;
 mod launcher;
 mod layout;

@@ -11,8 +11,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::Layout;
+use crate::inspection::Sign;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// Holds `SOCKET/SEAT`: where the host's launcher listens, and which of the processes that it started this is.
 pub const ADDRESS_VARIABLE: &str = "FERRY_LAUNCHER";
@@ -64,6 +65,7 @@ pub enum Request {
         version: u32,
         secret: [u8; 32],
     },
+    Sign(Sign),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,6 +78,8 @@ pub enum Reply {
     Value(Vec<u8>),
     Spawned(Spawned),
     Done,
+    /// Comes unasked, when every rank has said that it waits.
+    RollCall(u64),
 }
 
 /// A rank's place in its job.

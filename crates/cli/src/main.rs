@@ -1,6 +1,7 @@
 //! Every command of Ferry, in one binary that acts by the name it was called with.
 
 mod info;
+mod inspect;
 mod launch;
 mod modules;
 mod mpirun;
@@ -35,6 +36,12 @@ enum Command {
     },
     /// List the parameters, each with its value, source and meaning
     Info(info::Query),
+    /// Say what each rank of a running job is waiting for
+    Status(inspect::Target),
+    /// Show a running job's ranks, live
+    Top(inspect::Target),
+    /// Sum up a profile, and write it as a web page
+    Report(inspect::Report),
     /// Serve an mpirun on another host, over standard input and output
     #[command(hide = true)]
     Agent,
@@ -55,6 +62,9 @@ fn main() -> ExitCode {
             Command::Run { arguments } => mpirun::main(arguments),
             Command::Exec { mut command } => node::exec(command.remove(0), command),
             Command::Info(query) => query.answer(),
+            Command::Status(job) => job.status(),
+            Command::Top(job) => job.top(),
+            Command::Report(report) => report.write(),
             Command::Agent => node::serve_as_agent(),
             Command::Adopt => launch::adopt(),
         },

@@ -18,6 +18,7 @@ pub mod request;
 pub mod rma;
 pub mod simulation;
 mod status;
+pub mod tools;
 pub mod topology;
 
 pub use comm::Comm;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::engine::{Delivery, Role, Slot, Slots, State, no_such_request};
 use crate::partitioned::Partitioned;
+use crate::tools::marks;
 use crate::{Process, Request, Result, Status, ensure, error};
 
 /// The user's side of a generalized request.
@@ -219,6 +220,10 @@ impl Process {
                     State::Pending if matches!(slot.role, Role::Receive) => None,
                     State::Complete if matches!(slot.role, Role::Receive) && slot.len <= slot.sink.buffer.len() => {
                         let delivery = slot.delivery();
+                        // A check of its type needs the size of the buffer too.
+                        if marks::is_marked(delivery) {
+                            return Some(Plainly::Not);
+                        }
                         slots.release_receive(round);
                         if round != request
                             && let Role::Persistent(persistent) = &mut slots[request].role

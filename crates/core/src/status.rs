@@ -1,6 +1,7 @@
 //! The outcome of an operation.
 
 use crate::engine::Delivery;
+use crate::tools::marks;
 use crate::{ANY_SOURCE, ANY_TAG, Error, PROC_NULL, Result, error};
 
 #[derive(Clone, Debug)]
@@ -28,7 +29,8 @@ impl Status {
 
     /// The status of a receive into a buffer of `capacity` bytes.
     #[inline(always)]
-    pub(crate) fn received(Delivery { source, tag, len }: Delivery, capacity: usize) -> Self {
+    pub(crate) fn received(delivery: Delivery, capacity: usize) -> Self {
+        let (source, Delivery { tag, len, .. }) = (marks::source_of(delivery, capacity), delivery);
         let error = (len > capacity).then(|| truncated(source, tag, len, capacity));
         Self { source: source as i32, tag, bytes: len.min(capacity) as u64, cancelled: false, error }
     }

@@ -37,6 +37,25 @@ registry::parameters! {
     /// Whether one-sided calls always travel as messages, even where memory is shared.
     rma_messages: bool = false;
 
+    /// Whether `mpirun` ends a job that is certain to be deadlocked; if not, it only reports it.
+    end_deadlock: bool = true;
+    /// The seconds that all ranks may wait in vain before `mpirun` reports a deadlock that is not certain; 0 is never.
+    hang_notice: u32 = 120;
+    /// Whether to check the types and buffers of messages, and to list what is left over at `MPI_Finalize`.
+    check: bool = false;
+    /// The file that `mpirun` writes the job's profile to.
+    profile: String = String::new();
+    /// The file that `mpirun` writes the job's timeline to.
+    trace: String = String::new();
+    /// How many of each rank's calls the timeline holds.
+    trace_limit: u32 = 1_000_000;
+    /// Counts the traffic between ranks: 1 all together, 2 with the library's own messages apart.
+    pml_monitoring_enable: u32 = 0;
+    /// Where the counts go at `MPI_Finalize`: 0 nowhere, 1 standard output, 2 standard error, 3 files.
+    pml_monitoring_enable_output: u32 = 0;
+    /// How the names of those files start; they end in `.RANK.prof`.
+    pml_monitoring_filename: String = String::new();
+
     /// The command that `mpirun` starts other hosts with; by default `srun` in a Slurm allocation, else `ssh`.
     plm_rsh_agent: String = String::new(), also "plm_ssh_agent", "orte_rsh_agent";
     /// More arguments for that command.

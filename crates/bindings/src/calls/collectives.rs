@@ -312,6 +312,9 @@ impl Series {
 
 #[inline(always)]
 fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
+    if !matches!(form, Form::Persistent(_)) {
+        comm.observe_collective(&collective);
+    }
     match form {
         Form::Blocking => comm.run(&collective).map(|()| None),
         Form::Nonblocking => comm.start(collective).map(Some),

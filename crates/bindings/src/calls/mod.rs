@@ -67,5 +67,8 @@ pub mod pack;
 pub mod partitioned;
 pub mod requests;
 pub mod status;
+pub mod tool_events;
+pub mod tool_variables;
+pub mod tools;
 pub mod topologies;
 pub mod windows;

@@ -51,6 +51,7 @@ impl ToArg for &str {
         let asks_need = capacity.is_some_and(|capacity| !capacity.param().by_value);
         let nul = usize::from(!caller.fortran);
         let room = match capacity {
+            Some(_) if arg.word() == 0 => 0,
             Some(capacity) if asks_need => usize::from_arg(capacity)?,
             Some(capacity) => usize::from_arg(capacity)? + nul,
             None => limits[caller.abi as usize].into(),

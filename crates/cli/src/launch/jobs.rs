@@ -110,6 +110,10 @@ impl Jobs {
         id
     }
 
+    pub fn running(&self) -> usize {
+        self.running
+    }
+
     pub fn any_running(&self) -> bool {
         self.running > 0
     }

@@ -26,6 +26,7 @@ use self::jobs::{Jobs, Phase};
 use self::output::Output;
 pub use self::output::Style;
 use self::tree::Tree;
+use crate::inspect::{Finding, Inspector};
 use crate::mpirun::Options;
 use crate::node::{Event, Exit, Failure, RankId, RankOrder, describe_signal};
 
@@ -35,6 +36,7 @@ const TIMEOUT_STATUS: u8 = libc::ETIMEDOUT as u8;
 pub fn run(options: Options, params: Params) -> Result<ExitCode> {
     let mut head = Head::new(options, params, protocol::random()?)?;
     head.input = head.jobs.start_first(&mut head.tree)?;
+    head.inspector.open_to_enquiries();
     head.supervise()
 }
 
@@ -44,7 +46,11 @@ pub fn adopt() -> Result<ExitCode> {
     let Request::Adopt { version: protocol::VERSION, secret } = wire::read(&mut &socket)? else {
         bail!("this command and the MPI library are of different versions");
     };
-    let mut head = Head::new(Options::default(), Params::load()?, secret)?;
+    let mut head = Head::new(
+        Options::default(),
+        Params { profile: String::new(), trace: String::new(), ..Params::load()? },
+        secret,
+    )?;
     wire::send(&socket, &Reply::Done, &[])?;
     let id = head.jobs.adopt(&mut head.tree);
     head.tree.node.ranks.adopt(id, socket)?;
@@ -58,6 +64,7 @@ struct Head {
     output: Output,
     input: Option<Forwarder>,
     ending: Ending,
+    inspector: Inspector,
     time_limit: Option<(Instant, Duration)>,
 }
 
@@ -66,6 +73,7 @@ impl Head {
         let time_limit = options.timeout.map(|limit| (Instant::now() + limit, limit));
         Ok(Self {
             ending: Ending::new(Duration::from_secs(params.kill_delay.into())),
+            inspector: Inspector::new(&params)?,
             tree: Tree::new(params, options.prefix.take())?,
             directory: Directory::default(),
             output: Output::new(options.style.clone(), time_limit.map(|(end, _)| end)),
@@ -78,9 +86,13 @@ impl Head {
     fn supervise(mut self) -> Result<ExitCode> {
         let stdin = io::stdin();
         while self.jobs.any_running() && !self.ending.has_given_up() {
+            self.inspect();
             let (wants_input, retry) = self.input.as_ref().map_or((false, None), Forwarder::interest);
             let deadline =
-                [self.ending.deadline(), self.time_limit.map(|(end, _)| end), retry].into_iter().flatten().min();
+                [self.inspector.deadline(), self.ending.deadline(), self.time_limit.map(|(end, _)| end), retry]
+                    .into_iter()
+                    .flatten()
+                    .min();
             let turn = self.tree.node.turn(deadline, wants_input.then(|| stdin.as_fd()))?;
             turn.signals.into_iter().for_each(|signal| self.on_signal(signal));
             turn.events.into_iter().for_each(|event| self.on_event(event));
@@ -88,19 +100,32 @@ impl Head {
                 input.forward(&mut self.tree);
             }
             if let Some((_, limit)) = self.time_limit.take_if(|(end, _)| *end <= Instant::now()) {
-                self.fail(
-                    TIMEOUT_STATUS,
-                    format!("the job has run out of its time limit of {} s", limit.as_secs_f64()),
-                );
+                let (limit, ranks) = (limit.as_secs_f64(), self.inspector.describe());
+                self.fail(TIMEOUT_STATUS, format!("the job has run out of its time limit of {limit} s\n{ranks}"));
             }
             if let Some(signal) = self.ending.signal_due() {
                 self.tree.signal(None, signal);
             }
         }
+        for error in self.inspector.finish() {
+            self.output.say(&format!("ferry: {error:#}"));
+            self.ending.remark(1, String::new());
+        }
         let (status, messages) = self.ending.verdict();
         messages.iter().for_each(|message| self.output.say(message));
         self.tree.node.close();
         Ok(status.into())
+    }
+
+    fn inspect(&mut self) {
+        match self.inspector.review(self.jobs.running()).filter(|_| !self.ending.has_begun()) {
+            Some(Finding::CallRoll(number, ranks)) => {
+                ranks.into_iter().for_each(|id| self.reply(id, Reply::RollCall(number)))
+            }
+            Some(Finding::Deadlock(report)) => self.ending.fail(Cause::Other, 1, report),
+            Some(Finding::Notice(report)) => self.output.say(&report),
+            None => {}
+        }
     }
 
     fn on_signal(&mut self, signal: i32) {
@@ -121,11 +146,13 @@ impl Head {
     }
 
     fn on_event(&mut self, event: Event) {
+        self.inspector.follow(&event);
         match event {
             Event::Started { job, failure } => self.on_started(job, failure),
             Event::Joined { id, run } => {
                 self.require_finalized(id);
                 self.jobs.joined(id, run);
+                self.inspector.admit(id, &self.tree.hosts.all[self.jobs[id].host].name);
                 self.require_all_to_join(id.job);
             }
             Event::Request(id, request) => self.on_request(id, request),
@@ -166,7 +193,9 @@ impl Head {
         match request {
             Request::Finalized => self.jobs[id].phase = Phase::Finalized,
             Request::Resumed => self.jobs[id].phase = Phase::Joined,
-            Request::Abort { code, message } => self.ending.fail(Cause::Abort, abort_status(code), message),
+            Request::Abort { code, message } => {
+                self.ending.fail(Cause::Abort, abort_status(code), self.inspector.locate_abort(id, message))
+            }
             Request::Publish { key, value } => {
                 for waiter in self.directory.publish((id, run, key), value.clone()) {
                     self.reply(waiter, Reply::Value(value.clone()));
@@ -195,6 +224,7 @@ impl Head {
                 let reply = self.directory.unpublish_name(&service);
                 self.reply(id, reply);
             }
+            Request::Sign(sign) => self.inspector.hear(id, sign),
             Request::Hello { .. } | Request::Adopt { .. } => self.reply(id, Reply::Refused("already joined".into())),
         }
     }

@@ -74,7 +74,10 @@ const FLAGS: &[Flag] = flags! {
     "prefix" "DIR" "" => |o, v| o.prefix = Some(v.path());
     "app configfile" "FILE" "programs and their flags, one a line" => |o, v| o.read_app_file(&v.path())?;
     "usize" "N" "" => |o, v| o.universe_size = Some(v.count()?);
-    "timeout" "SECONDS" "end the job after this long" => |o, v| o.timeout = time_limit(&v.text())?;
+    "timeout" "SECONDS" "end the job after this long, saying what each rank was doing" => |o, v| o.timeout = time_limit(&v.text())?;
+    "check" "" "check types and buffers, and list what is left over" => |o, _| set(o, "check", "true".as_ref());
+    "profile" "FILE" "record time and traffic, for `ferry report` and `ferry top`" => |o, v| set(o, "profile", &v.0[0]);
+    "trace" "FILE" "record a timeline, for Perfetto" => |o, v| set(o, "trace", &v.0[0]);
     "stdin" "RANK" "who reads standard input (default 0), or none" => |o, v| o.reader = reader(&v.text())?;
     "tag-output" "" "start each line with its rank" => |o, _| o.style.label = "[%j,%r]<%s>: ".into();
     "l prepend-rank" "" "" => |o, _| o.style.label = "[%r] ".into();

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Binding, Pin};
 
 /// A rank of one of the launcher's jobs. Job 0 is the first; the others were spawned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RankId {
     pub job: u32,
     pub rank: u32,

@@ -116,6 +116,11 @@ impl Comm {
         Turn(turn as i32 & i32::MAX)
     }
 
+    /// Whether this rank has come as far as the collective whose messages have this tag.
+    pub(crate) fn has_taken_turn(&self, tag: i32) -> bool {
+        (tag as u32) < self.collectives.load(Relaxed) & i32::MAX as u32
+    }
+
     /// The form for use within a task. One turn may serve several collectives, one after the other.
     pub async fn perform(&self, collective: &Collective, turn: Turn) -> Result<()> {
         let mut team = Team::new(self, turn, collective.digest(), 0);

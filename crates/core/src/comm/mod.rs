@@ -20,6 +20,7 @@ use crate::dynamic::Tie;
 use crate::group::Group;
 use crate::info::Info;
 use crate::p2p::SendBuffer;
+use crate::tools::CommRecord;
 use crate::topology::{Neighbours, Topology};
 
 pub struct Comm {
@@ -39,6 +40,7 @@ pub struct Comm {
     pub(crate) repeats: Repeats,
     pub(crate) topology: Option<Arc<Topology>>,
     pub(crate) neighbours: OnceLock<Neighbours>,
+    pub(crate) record: OnceLock<Arc<CommRecord>>,
     pub hints: Mutex<Info>,
     pub(crate) send_buffer: SendBuffer,
     /// That of the session which this communicator comes from.
@@ -98,6 +100,7 @@ impl Comm {
             topology: None,
             neighbours: OnceLock::new(),
             host_block: OnceLock::new(),
+            record: OnceLock::new(),
             hints: Mutex::default(),
             send_buffer: SendBuffer::default(),
             session_buffer: None,

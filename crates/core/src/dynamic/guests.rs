@@ -31,6 +31,10 @@ pub struct Card {
 }
 
 impl Guests {
+    pub fn any_met(&self) -> bool {
+        self.reception.get().is_some()
+    }
+
     /// `None` in a process that has met no other job.
     #[inline]
     pub fn tie(&self, group: &Group, remote: Option<&Group>) -> Option<Arc<Tie>> {

@@ -29,6 +29,10 @@ pub struct Port {
 pub struct Ports(Mutex<HashMap<String, Arc<Port>>>);
 
 impl Ports {
+    pub fn any_open(&self) -> bool {
+        !self.0.lock().unwrap().is_empty()
+    }
+
     pub fn keep(&self, port: Port) -> String {
         let name = port.name.clone();
         self.0.lock().unwrap().insert(name.clone(), port.into());

@@ -7,6 +7,7 @@ use std::os::fd::BorrowedFd;
 use ferry_transport::shm::{Link, Shm};
 use ferry_transport::{Frame, Header, Network, Peer, Receiver};
 
+use super::frames::{Counting, FrameCounts};
 use super::sink::PIECE_ALIGNMENT;
 use crate::datatype::Buffer;
 
@@ -17,6 +18,7 @@ const LOOPBACK_FRAMES: usize = 16;
 
 pub struct Links {
     pub shm: Option<Shm>,
+    pub frames: FrameCounts,
     /// The job's own, and one for the processes of other jobs.
     networks: [Option<Box<dyn Network>>; 2],
     has_network: bool,
@@ -36,7 +38,15 @@ pub struct Limits {
 impl Links {
     pub fn new(me: Peer, shm: Option<Shm>, network: Option<Box<dyn Network>>) -> Self {
         let (has_network, first_guest) = (network.is_some(), Peer(u32::MAX));
-        Self { shm, networks: [network, None], has_network, first_guest, me, loopback: VecDeque::new() }
+        Self {
+            shm,
+            frames: FrameCounts::default(),
+            networks: [network, None],
+            has_network,
+            first_guest,
+            me,
+            loopback: VecDeque::new(),
+        }
     }
 
     pub fn add_guests(&mut self, network: Box<dyn Network>, first_guest: Peer) {
@@ -80,17 +90,18 @@ impl Links {
         fill: impl Fn(&mut [u8]) + Copy,
     ) -> bool {
         match self.on_host(to) {
-            #[expect(
-                clippy::redundant_closure,
-                reason = "called by name, `fill` goes through a shim that is not inlined"
-            )]
-            Some(link) => link.send(
-                header,
-                len,
-                prompt,
-                #[inline(always)]
-                move |room| fill(room),
-            ),
+            // Called by name, `fill` goes through a shim that is not inlined.
+            Some(link) => {
+                let gone = link.send(
+                    header,
+                    len,
+                    prompt,
+                    #[inline(always)]
+                    move |room| fill(room),
+                );
+                self.frames.sent_on_host += u64::from(gone);
+                gone
+            }
             None => self.send_elsewhere(to, header.kind, (header.words[0], header.words[1]), len, &mut { fill }),
         }
     }
@@ -101,7 +112,8 @@ impl Links {
             && let (Some(network), Some(start)) = (self.network(to), buffer.contiguous())
         {
             // SAFETY: the range lies in the buffer, whose send stays pending until the network is done with it.
-            return unsafe { network.lend(to, header, std::slice::from_raw_parts(start.add(offset), len)) };
+            let gone = unsafe { network.lend(to, header, std::slice::from_raw_parts(start.add(offset), len)) };
+            return self.frames.sent(to, gone);
         }
         self.send(to, header, len, |room| pack(buffer, offset, room))
     }
@@ -167,7 +179,8 @@ impl Links {
     ) -> bool {
         let header = Header { kind, words: words.into() };
         if to != self.me {
-            return self.network(to).expect("a network reaches other hosts").send_with(to, header, len, fill);
+            let gone = self.network(to).expect("a network reaches other hosts").send_with(to, header, len, fill);
+            return self.frames.sent(to, gone);
         }
         if self.loopback.len() == LOOPBACK_FRAMES {
             return false;
@@ -179,7 +192,7 @@ impl Links {
     }
 
     #[inline(never)]
-    fn poll_elsewhere(&mut self, receiver: &mut dyn Receiver) -> bool {
+    fn poll_elsewhere(&mut self, receiver: &mut impl Receiver) -> bool {
         let (mut moved, from) = (false, self.me);
         while self
             .loopback
@@ -188,6 +201,7 @@ impl Links {
         {
             moved = true;
         }
+        let receiver = &mut Counting(receiver, &mut self.frames);
         self.networks.iter_mut().flatten().fold(moved, |moved, network| moved | network.poll(receiver))
     }
 }

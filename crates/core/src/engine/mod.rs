@@ -2,6 +2,7 @@
 //!
 //! An engine never blocks and runs none of the user's code. A process has one for each lane.
 
+mod frames;
 mod inbox;
 mod links;
 mod outbox;
@@ -43,6 +44,8 @@ pub struct Engine {
     routes: Routes,
     /// Polls since anything last moved.
     pub idle_polls: u32,
+    /// What the latest probe looked for.
+    pub sought: Option<Key>,
 }
 
 /// A message that has been received, or found by a probe.
@@ -64,6 +67,7 @@ impl Engine {
             single_copy_min: params.single_copy.then_some(params.single_copy_min),
             routes: Routes::default(),
             idle_polls: 0,
+            sought: None,
         }
     }
 
@@ -153,6 +157,7 @@ impl Engine {
 
     #[inline]
     pub fn probe(&mut self, key: Key) -> Option<Delivery> {
+        self.sought = Some(key);
         let position = self.inbox.unexpected.find_message(key)?;
         let (key, arrival) = self.inbox.unexpected.get(position);
         Some(Delivery { source: arrival.source, tag: key.tag, len: arrival.len })
@@ -161,6 +166,7 @@ impl Engine {
     /// Takes a message out of matching, for [`Self::receive_set_aside`].
     #[inline(always)]
     pub fn set_aside(&mut self, key: Key, owner: u32) -> Option<(Request, Delivery)> {
+        self.sought = Some(key);
         let position = self.inbox.unexpected.find_message(key)?;
         let (envelope, len, body) = self.inbox.withdraw(position);
         let (message, slot) = self.inbox.slots.allocate(owner);

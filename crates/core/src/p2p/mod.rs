@@ -134,6 +134,9 @@ impl Comm {
         let (context, source) = (self.context().of(Traffic::PointToPoint), self.rank() as u32);
         tag >= 0 && (dest as usize) < self.partners().size() && {
             let key = Key { context, peer: self.partners().peer(dest as usize), tag };
+            if self.process().tools.is_on() {
+                return self.send_now_observed(key.peer, tag, bytes);
+            }
             self.process().send_now(self.lane(), Envelope { key, source }, bytes)
         }
     }
@@ -141,6 +144,7 @@ impl Comm {
     #[inline(never)]
     fn start_send(&self, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
         let Some(envelope) = self.envelope(dest, tag)? else { return Ok(Request::DONE) };
+        let envelope = self.observe_send(envelope, buffer.len());
         if mode == Mode::Buffered {
             return self.send_buffered(envelope, buffer).map(|()| Request::DONE);
         }
@@ -232,6 +236,7 @@ impl Process {
     /// Starts a send outside any communicator's point-to-point traffic.
     #[inline(always)]
     pub fn send_on(&self, lane: usize, envelope: Envelope, buffer: &Buffer) -> Request {
+        self.observe_internal(envelope.key.context, envelope.key.peer, buffer.len());
         if buffer.as_bytes().is_some_and(
             #[inline(always)]
             |bytes| self.send_now(lane, envelope, bytes),

@@ -56,6 +56,12 @@ impl Process {
         }
     }
 
+    /// Whether the helper may be at work.
+    #[inline]
+    pub(crate) fn is_attended(&self) -> bool {
+        self.helper.on_duty.load(Relaxed)
+    }
+
     #[cold]
     fn call_helper(&self) {
         self.helper.on_duty.store(true, Relaxed);
@@ -107,7 +113,7 @@ impl Process {
 }
 
 /// Starts a thread that takes none of the user's signals.
-pub(super) fn spawn_quietly(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Thread> {
+pub(crate) fn spawn_quietly(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Thread> {
     // SAFETY: the sets are initialised by the calls that fill them, and the mask is put back.
     unsafe {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());

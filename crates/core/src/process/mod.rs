@@ -16,6 +16,7 @@ use ferry_transport::shm::LANES;
 use ferry_transport::{Network, Peer};
 
 use self::helper::Helper;
+pub(crate) use self::helper::spawn_quietly;
 use self::host::Host;
 pub use self::host::SharedRegion;
 use self::lock::{Guard, Lock};
@@ -26,6 +27,7 @@ use crate::comm::Repeats;
 use crate::dynamic::{Guests, Ports};
 use crate::engine::{Engine, Links};
 use crate::p2p::SendBuffer;
+use crate::tools::Tools;
 use crate::{Comm, Result, network};
 
 /// Below `MPI_THREAD_MULTIPLE`, only one thread at a time may call into a process and the objects made from it.
@@ -40,6 +42,7 @@ pub struct Process {
     job: Arc<Job>,
     params: Params,
     send_buffer: SendBuffer,
+    pub tools: Tools,
     pub(crate) guests: Guests,
     pub(crate) ports: Ports,
     pub(crate) repeats: Repeats,
@@ -53,7 +56,9 @@ impl Process {
         let job = Arc::new(job);
         let host = Host::join(&job, &params, threaded)?;
         let network = network::open(&job, &params)?;
-        Ok(Self::assemble(job, params, threaded, host, network))
+        let process = Self::assemble(job, params, threaded, host, network);
+        process.start_profiling()?;
+        Ok(process)
     }
 
     /// A process that reaches every other through `network`, and never starts a thread.
@@ -114,6 +119,7 @@ impl Process {
             std::thread::sleep(Duration::from_micros(50));
             self.keep_up();
         }
+        self.close_tools();
         self.job.finalized();
         Ok(())
     }
@@ -127,7 +133,7 @@ impl Process {
     }
 
     #[inline(always)]
-    pub(crate) fn is_threaded(&self) -> bool {
+    pub fn is_threaded(&self) -> bool {
         self.threaded.load(Ordering::Relaxed)
     }
 
@@ -138,6 +144,10 @@ impl Process {
             Some(other) => self.other_lanes[other].get().map_or_else(|| self.open_lane(lane), |lock| &**lock),
         }
         .lock()
+    }
+
+    pub(crate) fn share(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a process lives in an Arc")
     }
 
     /// The lanes in use.
@@ -169,6 +179,7 @@ impl Process {
             threaded: threaded.into(),
             waiting: Waiting::new(job.is_crowded()),
             helper: Helper::default(),
+            tools: Tools::new(&params, job.size()),
             host,
             job,
             params,
@@ -182,7 +193,6 @@ impl Process {
     }
 
     fn predefined(&self, index: usize) -> Arc<Comm> {
-        let this = || self.this.upgrade().expect("a process lives in an Arc");
-        self.predefined.lock().unwrap().get_or_insert_with(|| Comm::predefined(&this()))[index].clone()
+        self.predefined.lock().unwrap().get_or_insert_with(|| Comm::predefined(&self.share()))[index].clone()
     }
 }

@@ -25,6 +25,12 @@ pub enum Runner {
     Helper,
 }
 
+impl Task {
+    pub fn is_being_polled(&self) -> bool {
+        self.future.is_none()
+    }
+}
+
 impl Process {
     #[inline(always)]
     pub fn block_on<T>(&self, lane: usize, future: impl Future<Output = T>) -> T {

@@ -11,6 +11,7 @@ use ferry_transport::shm::Listening;
 use rustix::event::{PollFd, PollFlags, epoll, poll};
 
 use super::{Process, Runner};
+use crate::tools::Vigil;
 
 /// Looks at a channel, or polls, before a wait first reads the clock.
 const SPINS: u32 = 128;
@@ -42,6 +43,7 @@ pub(super) struct Lull {
     since: Option<Instant>,
     listening: Option<Listening>,
     naps: usize,
+    vigil: Vigil,
 }
 
 impl Waiting {
@@ -81,6 +83,7 @@ impl Process {
         }
         // A loop of such calls is a wait too, and must not starve other lanes or other ranks.
         let idle_polls = self.engine(lane).idle_polls;
+        self.polled_in_vain(idle_polls);
         let period = if self.spins() == 0 { 4 } else { 1024 };
         if idle_polls.is_multiple_of(period) && self.waiting.yields_to_skip.load(Relaxed) == 0 {
             self.waiting.yield_processor(Instant::now());
@@ -170,6 +173,7 @@ impl Process {
     fn linger(&self, lane: usize, lull: &mut Lull) {
         let now = Instant::now();
         let waited = now - *lull.since.get_or_insert(now);
+        lull.vigil.keep(self, now, waited);
         let spinning = waited < SPIN_TIME && self.spins() > 0;
         if (self.is_threaded() && self.poll_all(Runner::User)) || (!spinning && self.engine(lane).lose_patience()) {
             *lull = Lull::default();

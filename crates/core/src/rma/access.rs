@@ -10,6 +10,7 @@ use super::operation::{Action, Operation, WIDEST};
 use super::order::Order;
 use super::{Flavor, Share, Target, Window};
 use crate::datatype::{Buffer, Datatype};
+use crate::tools::Route;
 use crate::{Error, Request, Result, error};
 
 /// The most that is read, changed and written back through the kernel. The target does larger updates faster itself.
@@ -51,6 +52,9 @@ impl Window {
     fn dispatch(&self, operation: Operation, place: Place, with_request: bool) -> Result<Request> {
         let Some(target) = self.target(place.rank)? else { return Ok(Request::DONE) };
         self.check_access(place.rank, target)?;
+        if self.comm.process().tools.is_on() {
+            self.count(operation, place.rank as usize);
+        }
         // The usual case needs no look at the datatype's layout.
         if let Some(named) = place.datatype.as_named()
             && target.is_direct
@@ -133,6 +137,17 @@ impl Window {
                     if operand.is_empty() { Some(()) } else { kernel.write(address, copy, len).ok() }
                 }
             }),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn count(&self, Operation { action, operand, result }: Operation, rank: usize) {
+        let (process, peer) = (self.comm.process(), self.group().peer(rank));
+        let sent = if matches!(action, Action::CompareAndSwap) { result.len() } else { operand.len() };
+        process.count_message(Route::OneSidedSent, peer, sent);
+        if matches!(action, Action::Get) || !result.is_empty() {
+            process.count_message(Route::OneSidedReceived, peer, result.len());
         }
     }
 

@@ -1,0 +1,261 @@
+//! MPI_T's events. Each is raised at once, on the thread whose call caused it, so none is ever dropped.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Instant;
+
+use ferry_core::datatype::{Datatype, Named};
+use ferry_core::info::Info;
+use ferry_core::tools::Event;
+use ferry_core::{Comm, Process};
+
+use super::tools::{OrCode, bound_comm, item, new_handle, ready, store};
+use crate::abi::Family;
+use crate::callback::Pass;
+use crate::constants::*;
+use crate::handles::lock;
+use crate::{Address, Array, Callback, Caller, InOut, Outcome, world};
+
+/// Name, elements and description. The elements follow each other without gaps.
+const TYPES: [(&str, &[Named], &str); 2] = [
+    (
+        "message_sent",
+        &[Named::UnsignedLongLong, Named::Int, Named::Int],
+        "A point-to-point send starts. The elements are its bytes, destination and tag",
+    ),
+    (
+        "collective_started",
+        &[Named::UnsignedLongLong],
+        "A blocking or nonblocking collective starts. The element is the bytes that monitoring counts for it",
+    ),
+];
+
+const SOURCES: [(&str, &str); 1] = [("ferry", "The calls of this process, timed by its monotonic clock")];
+
+pub fn t_source_get_num() -> Outcome<usize> {
+    ready().map(|()| SOURCES.len())
+}
+
+/// Two threads' events may reach their callbacks out of order.
+pub fn t_source_get_info(source_index: i32) -> Outcome<(&'static str, &'static str, i32, i64, i64, Info)> {
+    let &(name, description) = item(&SOURCES, source_index)?;
+    Ok((name, description, T_SOURCE_UNORDERED, 1_000_000_000, i64::MAX, Info::new()))
+}
+
+pub fn t_source_get_timestamp(source_index: i32) -> Outcome<i64> {
+    item(&SOURCES, source_index).map(|_| ticks())
+}
+
+pub fn t_event_get_num() -> Outcome<usize> {
+    ready().map(|()| TYPES.len())
+}
+
+pub fn t_event_get_index(name: &str) -> Outcome<usize> {
+    ready()?;
+    names().position(|known| known == name).or_code(T_ERR_INVALID_NAME)
+}
+
+pub fn t_event_get_info(
+    event_index: i32,
+    array_of_datatypes: Array<Datatype>,
+    array_of_displacements: Array<usize>,
+    num_elements: InOut<usize>,
+) -> Outcome<(&'static str, i32, usize, Info, &'static str, i32)> {
+    let &(name, elements, description) = item(&TYPES, event_index)?;
+    // These fail only for a null pointer, by which the user asks for nothing.
+    let _ = array_of_datatypes.fill(elements.iter().copied().map(Datatype::named));
+    let _ = array_of_displacements.fill((0..elements.len()).map(|index| place(elements, index).start));
+    num_elements.set(elements.len())?;
+    Ok((name, T_VERBOSITY_USER_BASIC, 0, Info::new(), description, T_BIND_MPI_COMM))
+}
+
+pub fn t_event_handle_alloc(event_index: i32, obj_handle: Address, caller: Caller) -> Outcome<usize> {
+    item(&TYPES, event_index)?;
+    let (comm, handle) = (bound_comm(obj_handle, caller)?, new_handle());
+    let process = world::process()?;
+    process.tools.subscribe();
+    let parting = Arc::new(Parting { handle, farewell: Mutex::new(None) });
+    let (event, context) = (event_index as usize, comm.context().0);
+    lock(&REGISTRATIONS).insert(handle, Registration { process, event, context, callbacks: BTreeMap::new(), parting });
+    EVER_REGISTERED.store(true, Relaxed);
+    Ok(handle)
+}
+
+pub fn t_event_handle_free(event_registration: usize, user_data: isize, free_cb_function: Option<Callback>) -> Outcome {
+    ready()?;
+    let registration = lock(&REGISTRATIONS).remove(&event_registration).or_code(T_ERR_INVALID_HANDLE)?;
+    *lock(&registration.parting.farewell) = free_cb_function.map(|function| (function, user_data));
+    Ok(())
+}
+
+pub fn t_event_register_callback(
+    event_registration: usize,
+    cb_safety: i32,
+    user_data: isize,
+    event_cb_function: Option<Callback>,
+) -> Outcome {
+    with_registration(event_registration, |registration| match event_cb_function {
+        Some(function) => registration.callbacks.insert(cb_safety, (function, user_data)),
+        None => registration.callbacks.remove(&cb_safety),
+    })
+    .map(drop)
+}
+
+pub fn t_event_set_dropped_handler(event_registration: usize) -> Outcome {
+    with_registration(event_registration, |_| ())
+}
+
+/// No hint means anything to a registration or a callback.
+pub fn t_event_handle_set_info(event_registration: usize, _info: Info) -> Outcome {
+    with_registration(event_registration, |_| ())
+}
+
+pub fn t_event_handle_get_info(event_registration: usize) -> Outcome<Info> {
+    with_registration(event_registration, |_| Info::new())
+}
+
+pub fn t_event_callback_set_info(event_registration: usize, _cb_safety: i32, info: Info) -> Outcome {
+    t_event_handle_set_info(event_registration, info)
+}
+
+pub fn t_event_callback_get_info(event_registration: usize, _cb_safety: i32) -> Outcome<Info> {
+    t_event_handle_get_info(event_registration)
+}
+
+pub fn t_event_read(event_instance: usize, element_index: i32, buffer: Address) -> Outcome {
+    let Instance { event, data, .. } = instance(event_instance)?;
+    item(TYPES[event].1, element_index)?;
+    store(&data[place(TYPES[event].1, element_index as usize)], buffer)
+}
+
+pub fn t_event_copy(event_instance: usize, buffer: Address) -> Outcome {
+    let Instance { event, data, .. } = instance(event_instance)?;
+    let elements = TYPES[event].1;
+    store(&data[..place(elements, elements.len() - 1).end], buffer)
+}
+
+pub fn t_event_get_timestamp(event_instance: usize) -> Outcome<i64> {
+    Ok(instance(event_instance)?.timestamp)
+}
+
+pub fn t_event_get_source(event_instance: usize) -> Outcome<i32> {
+    instance(event_instance).map(|_| 0)
+}
+
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    TYPES.iter().map(|event| event.0)
+}
+
+pub(crate) fn free_all() {
+    lock(&REGISTRATIONS).clear();
+}
+
+#[inline]
+pub(crate) fn raise(comm: &Comm, event: Event) {
+    if EVER_REGISTERED.load(Relaxed) {
+        deliver(comm, event);
+    }
+}
+
+type Listener = (Callback, isize);
+
+struct Registration {
+    process: &'static Process,
+    event: usize,
+    /// That of the communicator which it is bound to.
+    context: u64,
+    /// By the safety that each offers.
+    callbacks: BTreeMap<i32, Listener>,
+    parting: Arc<Parting>,
+}
+
+/// Shared with the callbacks under way, so that the user hears of the end only after the last of them.
+struct Parting {
+    handle: usize,
+    farewell: Mutex<Option<Listener>>,
+}
+
+#[derive(Clone, Copy)]
+struct Instance {
+    handle: usize,
+    event: usize,
+    timestamp: i64,
+    data: [u8; 16],
+}
+
+static EVER_REGISTERED: AtomicBool = AtomicBool::new(false);
+static REGISTRATIONS: Mutex<BTreeMap<usize, Registration>> = Mutex::new(BTreeMap::new());
+
+thread_local! {
+    static DELIVERING: Cell<Option<Instance>> = const { Cell::new(None) };
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.process.tools.unsubscribe();
+    }
+}
+
+impl Drop for Parting {
+    fn drop(&mut self) {
+        if let Some((function, user_data)) = lock(&self.farewell).take() {
+            let args = [self.handle as i64, encode_safety(function, required_safety()), user_data as i64];
+            // SAFETY: these are the arguments of an `MPI_T_event_free_cb_function`.
+            unsafe { function.call(&args.map(Pass::Value)) };
+        }
+    }
+}
+
+#[inline(never)]
+fn deliver(comm: &Comm, event: Event) {
+    let (event, bytes, rank, tag) = match event {
+        Event::Send { to, tag, bytes } => (0, bytes, comm.partners().rank_of(to).unwrap_or(0) as u32, tag as u32),
+        Event::Collective { bytes } => (1, bytes, 0, 0),
+    };
+    let data = (bytes as u128 | u128::from(rank) << 64 | u128::from(tag) << 96).to_le_bytes();
+    let (instance, safety) = (Instance { handle: new_handle(), event, timestamp: ticks(), data }, required_safety());
+    let listener = |it: &Registration| Some((*it.callbacks.range(safety..).next()?.1, it.parting.clone()));
+    let is_concerned = |it: &&Registration| it.event == event && it.context == comm.context().0;
+    let listeners: Vec<_> = lock(&REGISTRATIONS).values().filter(is_concerned).filter_map(listener).collect();
+    let outer = DELIVERING.replace(Some(instance));
+    for ((function, user_data), parting) in listeners {
+        let args = [instance.handle as i64, parting.handle as i64, encode_safety(function, safety), user_data as i64];
+        // SAFETY: these are the arguments of an `MPI_T_event_cb_function`.
+        unsafe { function.call(&args.map(Pass::Value)) };
+    }
+    DELIVERING.set(outer);
+}
+
+/// No lock is held during a callback, so only threads restrict it.
+fn required_safety() -> i32 {
+    let is_threaded = world::process().is_ok_and(|process| process.is_threaded());
+    if is_threaded { T_CB_REQUIRE_THREAD_SAFE } else { T_CB_REQUIRE_NONE }
+}
+
+fn encode_safety(function: Callback, safety: i32) -> i64 {
+    Family::Safety.encode(function.caller.abi, safety.into()).unwrap_or(safety).into()
+}
+
+fn with_registration<T>(handle: usize, work: impl FnOnce(&mut Registration) -> T) -> Outcome<T> {
+    ready()?;
+    lock(&REGISTRATIONS).get_mut(&handle).map(work).or_code(T_ERR_INVALID_HANDLE)
+}
+
+/// An instance is valid only within its callback.
+fn instance(handle: usize) -> Outcome<Instance> {
+    ready()?;
+    DELIVERING.get().filter(|instance| instance.handle == handle).or_code(T_ERR_INVALID_HANDLE)
+}
+
+fn place(elements: &[Named], index: usize) -> Range<usize> {
+    let start = elements[..index].iter().map(|element| element.size()).sum();
+    start..start + elements[index].size()
+}
+
+fn ticks() -> i64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as i64
+}

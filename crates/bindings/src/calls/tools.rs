@@ -1,0 +1,223 @@
+//! The tool information interface: its life, control variables, enumerations and categories.
+//!
+//! It works before `MPI_Init` and after `MPI_Finalize`. Its handles are numbers that are never used twice.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use ferry_core::Comm;
+use ferry_core::datatype::{Datatype, Named};
+use ferry_params::{Parameter, Params, REGISTRY, Value};
+
+use super::{tool_events, tool_variables};
+use crate::abi::Kind;
+use crate::constants::*;
+use crate::handles::{Entry, lock};
+use crate::{Address, Caller, Failure, InOut, Outcome, objects, world};
+
+/// The one enumeration, which is that of parameters that are true or false.
+const BOOLEAN: usize = 1;
+
+/// Each has what bears a name that starts in one of these ways, unless an earlier one has it.
+const CATEGORIES: [(&str, &str, &[&str]); 5] = [
+    ("monitoring", "The traffic between ranks", &["pml_monitoring", "osc_monitoring", "coll_monitoring"]),
+    ("transports", "How messages travel", &["btl", "single_copy", "unexpected", "rma", "message"]),
+    ("collectives", "Collective communication", &["coll"]),
+    ("diagnosis", "Finding faults and waste", &["end_deadlock", "hang", "check", "profile", "trace"]),
+    ("runtime", "Starting and ending jobs, and all else", &[""]),
+];
+
+pub fn t_init_thread(required: i32) -> Outcome<i32> {
+    let mut state = lock(&STATE);
+    if state.params.is_none() {
+        state.params = Some(Params::load().map_err(|cause| {
+            eprintln!("ferry: {cause}");
+            Failure::from_constant(T_ERR_CANNOT_INIT)
+        })?);
+    }
+    state.users += 1;
+    Ok(required)
+}
+
+pub fn t_finalize() -> Outcome {
+    let mut state = lock(&STATE);
+    state.users = state.users.checked_sub(1).or_code(T_ERR_NOT_INITIALIZED)?;
+    if state.users == 0 {
+        state.cvars.clear();
+        drop(state);
+        tool_variables::free_all();
+        tool_events::free_all();
+    }
+    Ok(())
+}
+
+pub fn t_enum_get_info(enumtype: usize) -> Outcome<(usize, &'static str)> {
+    ready()?;
+    (enumtype == BOOLEAN).then_some((2, "boolean")).or_code(T_ERR_INVALID_HANDLE)
+}
+
+pub fn t_enum_get_item(enumtype: usize, index: i32) -> Outcome<(i32, &'static str)> {
+    t_enum_get_info(enumtype)?;
+    Ok((index, *item(&["false", "true"], index)?))
+}
+
+pub fn t_cvar_get_num() -> Outcome<usize> {
+    ready().map(|()| REGISTRY.len())
+}
+
+pub fn t_cvar_get_index(name: &str) -> Outcome<usize> {
+    ready()?;
+    Parameter::position(name).or_code(T_ERR_INVALID_NAME)
+}
+
+/// All ranks must agree on most parameters, so they are set from outside and only read here.
+pub fn t_cvar_get_info(cvar_index: i32) -> Outcome<(&'static str, i32, Datatype, usize, &'static str, i32, i32)> {
+    let parameter = item(REGISTRY, cvar_index)?;
+    let enumtype = if parameter.allowed == bool::ALLOWED { BOOLEAN } else { 0 };
+    let (datatype, meaning) = (Datatype::named(type_of(parameter)), parameter.meaning());
+    Ok((parameter.name, T_VERBOSITY_TUNER_BASIC, datatype, enumtype, meaning, T_BIND_NO_OBJECT, T_SCOPE_READONLY))
+}
+
+pub fn t_cvar_handle_alloc(cvar_index: i32) -> Outcome<(usize, usize)> {
+    let (parameter, handle) = (item(REGISTRY, cvar_index)?, new_handle());
+    let mut state = lock(&STATE);
+    let params = world::process().map(|process| process.params()).ok().or(state.params.as_ref());
+    let value = encode(parameter, params.or_code(T_ERR_NOT_INITIALIZED)?);
+    let count = value.len() / type_of(parameter).size();
+    state.cvars.insert(handle, value);
+    Ok((handle, count))
+}
+
+pub fn t_cvar_handle_free(handle: InOut<usize>) -> Outcome {
+    ready()?;
+    lock(&STATE).cvars.remove(&handle.get()?).or_code(T_ERR_INVALID_HANDLE)?;
+    Ok(handle.set(0)?)
+}
+
+pub fn t_cvar_read(handle: usize, buf: Address) -> Outcome {
+    ready()?;
+    store(lock(&STATE).cvars.get(&handle).or_code(T_ERR_INVALID_HANDLE)?, buf)
+}
+
+pub fn t_cvar_write(handle: usize) -> Outcome {
+    ready()?;
+    let is_known = lock(&STATE).cvars.contains_key(&handle);
+    Err(Failure::from_constant(if is_known { T_ERR_CVAR_SET_NEVER } else { T_ERR_INVALID_HANDLE }))
+}
+
+pub fn t_category_get_num() -> Outcome<usize> {
+    ready().map(|()| CATEGORIES.len())
+}
+
+pub fn t_category_changed() -> Outcome<i32> {
+    ready().map(|()| 0)
+}
+
+pub fn t_category_get_index(name: &str) -> Outcome<usize> {
+    ready()?;
+    CATEGORIES.iter().position(|category| category.0 == name).or_code(T_ERR_INVALID_NAME)
+}
+
+pub fn t_category_get_info(cat_index: i32) -> Outcome<(&'static str, &'static str, usize, usize, usize)> {
+    let &(name, description, _) = item(&CATEGORIES, cat_index)?;
+    Ok((name, description, t_category_get_cvars(cat_index)?.len(), t_category_get_pvars(cat_index)?.len(), 0))
+}
+
+pub fn t_category_get_num_events(cat_index: i32) -> Outcome<usize> {
+    Ok(t_category_get_events(cat_index)?.len())
+}
+
+pub fn t_category_get_cvars(cat_index: i32) -> Outcome<Vec<usize>> {
+    members(cat_index, REGISTRY.iter().map(|parameter| parameter.name))
+}
+
+pub fn t_category_get_pvars(cat_index: i32) -> Outcome<Vec<usize>> {
+    members(cat_index, tool_variables::names())
+}
+
+pub fn t_category_get_events(cat_index: i32) -> Outcome<Vec<usize>> {
+    members(cat_index, tool_events::names())
+}
+
+pub fn t_category_get_categories(cat_index: i32) -> Outcome<Vec<usize>> {
+    item(&CATEGORIES, cat_index).map(|_| Vec::new())
+}
+
+pub(crate) trait OrCode<T> {
+    fn or_code(self, constant: i32) -> Outcome<T>;
+}
+
+impl<T> OrCode<T> for Option<T> {
+    fn or_code(self, constant: i32) -> Outcome<T> {
+        self.ok_or_else(|| Failure::from_constant(constant))
+    }
+}
+
+pub(crate) fn ready() -> Outcome {
+    (lock(&STATE).users > 0).then_some(()).or_code(T_ERR_NOT_INITIALIZED)
+}
+
+pub(crate) fn item<T>(table: &[T], index: i32) -> Outcome<&T> {
+    ready()?;
+    table.get(index as usize).or_code(T_ERR_INVALID_INDEX)
+}
+
+pub(crate) fn new_handle() -> usize {
+    let mut state = lock(&STATE);
+    state.last_handle += 1;
+    state.last_handle
+}
+
+/// The communicator whose handle lies at this address.
+pub(crate) fn bound_comm(address: Address, caller: Caller) -> Outcome<Arc<Comm>> {
+    let address = std::ptr::NonNull::new(address).or_code(T_ERR_INVALID_HANDLE)?;
+    // SAFETY: the standard has the user pass the address of a handle.
+    let value = unsafe {
+        if caller.has_wide_handle(Kind::Comm) { address.cast().read() } else { address.cast::<i32>().read().into() }
+    };
+    let id = caller.handle_id(Kind::Comm, value);
+    let find = || Entry::<Arc<Comm>>::find(id).map(|entry| entry.value.clone());
+    find().or_else(|| objects::define(Kind::Comm, id).ok().and_then(|_| find())).or_code(T_ERR_INVALID_HANDLE)
+}
+
+pub(crate) fn store(value: &[u8], to: Address) -> Outcome {
+    let to = std::ptr::NonNull::new(to).or_code(T_ERR_INVALID)?;
+    // SAFETY: the user was told the value's type and count, and has made room for that.
+    unsafe { to.as_ptr().copy_from_nonoverlapping(value.as_ptr(), value.len()) };
+    Ok(())
+}
+
+struct State {
+    users: usize,
+    /// For as long as MPI has none.
+    params: Option<Params>,
+    last_handle: usize,
+    cvars: BTreeMap<usize, Vec<u8>>,
+}
+
+/// Handles start above those that any ABI predefines.
+static STATE: Mutex<State> = Mutex::new(State { users: 0, params: None, last_handle: 1 << 10, cvars: BTreeMap::new() });
+
+fn members(category: i32, names: impl Iterator<Item = &'static str>) -> Outcome<Vec<usize>> {
+    item(&CATEGORIES, category)?;
+    let home = |name: &str| CATEGORIES.iter().position(|(.., starts)| starts.iter().any(|it| name.starts_with(it)));
+    Ok(names.enumerate().filter(|(_, name)| home(name) == Some(category as usize)).map(|(index, _)| index).collect())
+}
+
+fn type_of(parameter: &Parameter) -> Named {
+    match parameter.allowed {
+        allowed if [bool::ALLOWED, u16::ALLOWED, u32::ALLOWED].contains(&allowed) => Named::Int,
+        allowed if allowed == usize::ALLOWED => Named::UnsignedLongLong,
+        _ => Named::Char,
+    }
+}
+
+fn encode(parameter: &Parameter, params: &Params) -> Vec<u8> {
+    let text = (parameter.get)(params);
+    let number = text.parse::<u64>().unwrap_or(u64::from(text == "true"));
+    match type_of(parameter) {
+        Named::Int => i32::try_from(number).unwrap_or(i32::MAX).to_ne_bytes().into(),
+        Named::UnsignedLongLong => number.to_ne_bytes().into(),
+        _ => (text + "\0").into(),
+    }
+}

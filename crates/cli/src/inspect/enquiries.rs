@@ -1,0 +1,109 @@
+//! `ferry status` and `ferry top`, and the socket at which an `mpirun` answers them. It answers only its own user.
+
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::process::{self, ExitCode};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, bail};
+use ferry_boot::wire;
+
+use super::board::Board;
+use super::{diagnosis, top};
+
+const SOCKET_PREFIX: &str = "ferry-mpirun-";
+/// How long either side waits for the other. Reading a large program's source lines takes a while.
+const PATIENCE: Duration = Duration::from_secs(30);
+const REFRESH: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The process id of the job's mpirun; by default, your only job on this host
+    pid: Option<u32>,
+}
+
+impl Target {
+    pub fn status(self) -> Result<ExitCode> {
+        io::stdout().write_all(ask(self.find()?, "status")?.as_bytes())?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Redraws a terminal until the job ends. Anything else gets the table once.
+    pub fn top(self) -> Result<ExitCode> {
+        let (pid, mut stdout) = (self.find()?, io::stdout());
+        if !stdout.is_terminal() {
+            stdout.write_all(ask(pid, &format!("top {}", usize::MAX))?.as_bytes())?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let height =
+            || rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| size.ws_row).filter(|&rows| rows > 0);
+        while let Ok(table) = ask(pid, &format!("top {}", height().unwrap_or(24) - 1)) {
+            // Home, each line without wrapping and cleared to its end, and then the rest of the screen.
+            write!(stdout, "\x1b[H\x1b[?7l{}\x1b[?7h\x1b[J", table.replace('\n', "\x1b[K\n"))?;
+            stdout.flush()?;
+            thread::sleep(REFRESH);
+        }
+        writeln!(stdout, "The job has ended.")?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn find(&self) -> Result<u32> {
+        if let Some(pid) = self.pid {
+            return Ok(pid);
+        }
+        let sockets = fs::read("/proc/net/unix").context("cannot list this host's sockets")?;
+        let sockets = String::from_utf8_lossy(&sockets);
+        let named = sockets.lines().filter_map(|line| line.split_once(&format!(" @{SOCKET_PREFIX}"))?.1.parse().ok());
+        let mut pids: Vec<u32> = named.filter(|&pid| connect(pid).is_ok()).collect();
+        pids.sort();
+        pids.dedup();
+        match pids[..] {
+            [pid] => Ok(pid),
+            [] => bail!("no mpirun of yours is running on this host"),
+            _ => bail!("you have several jobs; give the process id of one mpirun: {pids:?}"),
+        }
+    }
+}
+
+/// A job runs all the same if it cannot be asked about.
+pub fn serve(board: Arc<Mutex<Board>>) {
+    let Ok(listener) = wire::listen(&format!("{SOCKET_PREFIX}{}", process::id())) else { return };
+    let _ = thread::Builder::new().spawn(move || {
+        for socket in listener.incoming().map_while(Result::ok) {
+            let _ = answer(&socket, &board);
+        }
+    });
+}
+
+fn answer(socket: &UnixStream, board: &Mutex<Board>) -> io::Result<()> {
+    wire::trusted_peer(socket)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(PATIENCE))?;
+    let mut question = String::new();
+    BufReader::new(socket.take(64)).read_line(&mut question)?;
+    let text = match question.split_whitespace().collect::<Vec<_>>()[..] {
+        ["status"] => {
+            // A copy, so that the launcher need not wait while source lines are looked up.
+            let board = board.lock().unwrap().clone();
+            format!("mpirun {}: processes running: {}\n{}", process::id(), board.processes, diagnosis::describe(&board))
+        }
+        ["top", lines] => top::table(&board.lock().unwrap(), lines.parse().unwrap_or(usize::MAX)),
+        _ => return Ok(()),
+    };
+    wire::send_bytes(socket, text.as_bytes())
+}
+
+fn ask(pid: u32, question: &str) -> Result<String> {
+    let mut socket = connect(pid).with_context(|| format!("process {pid} is not an mpirun of yours on this host"))?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    wire::send_bytes(&socket, format!("{question}\n").as_bytes())?;
+    let mut answer = String::new();
+    socket.read_to_string(&mut answer).with_context(|| format!("mpirun {pid} does not answer"))?;
+    Ok(answer)
+}
+
+fn connect(pid: u32) -> io::Result<UnixStream> {
+    wire::connect(&format!("{SOCKET_PREFIX}{pid}"))
+}

@@ -1,0 +1,187 @@
+//! Seeing inside a job: why it is stuck, what it is doing now, and where its time went.
+
+mod board;
+mod diagnosis;
+mod enquiries;
+mod page;
+mod profile;
+mod report;
+mod source;
+mod top;
+mod trace;
+mod units;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ferry_boot::inspection::{CodeAddress, Sign};
+use ferry_boot::protocol::Request;
+use ferry_params::Params;
+
+use self::board::{Board, Standstill, State};
+pub use self::enquiries::Target;
+use self::profile::ProfileFile;
+pub use self::report::Report;
+use self::source::Sources;
+use self::trace::TraceFile;
+use crate::node::{Event, RankId};
+
+/// Changes that come this close together are reviewed as one.
+const SETTLING: Duration = Duration::from_millis(20);
+const BETWEEN_REVIEWS: Duration = Duration::from_millis(500);
+
+/// The part of the launcher's head that follows what the ranks say of themselves.
+pub struct Inspector {
+    /// Shared with the thread that answers `ferry status` and `ferry top`.
+    board: Arc<Mutex<Board>>,
+    next_review: Option<Instant>,
+    roll_calls: u64,
+    /// The answers that the latest roll call lacks, unless some rank has stirred since.
+    unanswered: Option<usize>,
+    ends_deadlock: bool,
+    patience: Option<Duration>,
+    has_reported: bool,
+    /// The first rank to abort, and its stack.
+    failing: Option<(RankId, Vec<CodeAddress>)>,
+    profile: Option<ProfileFile>,
+    trace: Option<TraceFile>,
+}
+
+/// What the head is to do.
+pub enum Finding {
+    CallRoll(u64, Vec<RankId>),
+    Deadlock(String),
+    Notice(String),
+}
+
+impl Inspector {
+    /// Files are created now, so that a bad path costs no run.
+    pub fn new(params: &Params) -> Result<Self> {
+        Ok(Self {
+            board: Arc::default(),
+            next_review: None,
+            roll_calls: 0,
+            unanswered: None,
+            ends_deadlock: params.end_deadlock,
+            patience: (params.hang_notice > 0).then(|| Duration::from_secs(params.hang_notice.into())),
+            has_reported: false,
+            failing: None,
+            profile: (!params.profile.is_empty()).then(|| ProfileFile::create(&params.profile)).transpose()?,
+            trace: (!params.trace.is_empty())
+                .then(|| TraceFile::create(&params.trace, params.trace_limit))
+                .transpose()?,
+        })
+    }
+
+    pub fn open_to_enquiries(&self) {
+        enquiries::serve(self.board.clone());
+    }
+
+    pub fn admit(&mut self, id: RankId, host: &str) {
+        self.board().admit(id, host);
+        self.trace.iter_mut().for_each(|trace| trace.introduce(id, host));
+        self.stirred();
+    }
+
+    pub fn follow(&mut self, event: &Event) {
+        match *event {
+            Event::Request(id, Request::Finalized) => self.set(id, State::Finalized),
+            Event::Request(id, Request::Resumed) => self.set(id, State::Running),
+            Event::Exited(id, _) => {
+                self.board().exited(id);
+                self.stirred();
+            }
+            _ => {}
+        }
+    }
+
+    pub fn hear(&mut self, id: RankId, sign: Sign) {
+        match sign {
+            Sign::Waiting(wait) => {
+                self.board().waits(id, *wait);
+                self.stirred();
+            }
+            Sign::Awake => self.set(id, State::Running),
+            Sign::StillWaiting { roll_call } if roll_call == self.roll_calls => {
+                self.unanswered = self.unanswered.map(|count| count.saturating_sub(1));
+                self.next_review = self.next_review.min(Some(Instant::now() + SETTLING));
+            }
+            Sign::StillWaiting { .. } => {}
+            Sign::Leaving(frames) => self.board().leaves(id, frames),
+            Sign::Failing(stack) => self.failing = self.failing.take().or(Some((id, stack))),
+            Sign::Profile(profile) => self.board().profiled(id, *profile),
+            Sign::Trace(spans) => self.trace.iter_mut().for_each(|trace| trace.add(id, &spans)),
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.next_review
+    }
+
+    /// `processes` counts all that are running, whether they have joined or not.
+    pub fn review(&mut self, processes: usize) -> Option<Finding> {
+        self.board().processes = processes;
+        self.next_review.take_if(|time| *time <= Instant::now())?;
+        let Standstill { length, waiters, is_hopeless } = self.board().standstill()?;
+        self.next_review = Some(Instant::now() + BETWEEN_REVIEWS);
+        let report = match self.unanswered {
+            None if is_hopeless => {
+                (self.roll_calls, self.unanswered) = (self.roll_calls + 1, Some(waiters.len()));
+                return Some(Finding::CallRoll(self.roll_calls, waiters));
+            }
+            Some(0) if self.ends_deadlock => return Some(Finding::Deadlock(self.deadlock())),
+            _ if self.has_reported => return None,
+            Some(0) => self.deadlock() + "  The job is left running, since end_deadlock is off.",
+            _ if self.patience.is_some_and(|patience| length >= patience) => format!(
+                "ferry: every rank has been waiting for {} s and no message has moved; the job is left running\n{}",
+                length.as_secs(),
+                self.describe()
+            ),
+            _ => return None,
+        };
+        self.has_reported = true;
+        Some(Finding::Notice(report))
+    }
+
+    /// What each rank is doing, in indented lines.
+    pub fn describe(&self) -> String {
+        diagnosis::describe(&self.board())
+    }
+
+    /// Adds to a rank's message the source line at which it aborts.
+    pub fn locate_abort(&self, id: RankId, message: String) -> String {
+        let stack = self.failing.as_ref().filter(|(failing, _)| *failing == id && !message.is_empty());
+        match stack.and_then(|(_, stack)| Sources::default().describe(stack)) {
+            Some(place) => format!("{}\n  {}", message.trim_end(), units::printable(&place)),
+            None => message,
+        }
+    }
+
+    /// Writes the files, and returns what went wrong with each.
+    pub fn finish(&mut self) -> Vec<anyhow::Error> {
+        let profile = self.profile.take().map(|file| file.write(&self.board()));
+        [profile, self.trace.take().map(TraceFile::finish)].into_iter().flatten().filter_map(Result::err).collect()
+    }
+
+    fn deadlock(&self) -> String {
+        format!(
+            "ferry: deadlock: every rank is waiting or has ended, and no message is on its way\n{}",
+            self.describe()
+        )
+    }
+
+    fn set(&mut self, id: RankId, state: State) {
+        self.board().set(id, state);
+        self.stirred();
+    }
+
+    fn stirred(&mut self) {
+        self.unanswered = None;
+        self.next_review.get_or_insert_with(|| Instant::now() + SETTLING);
+    }
+
+    fn board(&self) -> MutexGuard<'_, Board> {
+        self.board.lock().unwrap()
+    }
+}

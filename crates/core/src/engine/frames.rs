@@ -1,0 +1,68 @@
+//! Counts of frames, by which the launcher knows that none is still crossing a network.
+
+use std::ptr::NonNull;
+
+use ferry_boot::inspection::Frames;
+use ferry_transport::{Frame, Header, Peer, Receiver};
+
+#[derive(Default)]
+pub struct FrameCounts {
+    pub sent_on_host: u64,
+    /// Whether a network turned the latest frame down, which is then tried again at every poll.
+    pub is_held_up: bool,
+    /// Sent and received, for each peer up to the highest that a network has reached.
+    elsewhere: Vec<[u64; 2]>,
+}
+
+/// Counts the frames that a receiver takes.
+pub struct Counting<'a, R>(pub &'a mut R, pub &'a mut FrameCounts);
+
+impl FrameCounts {
+    /// Counts a frame if it has `gone`, and returns that.
+    #[inline]
+    pub fn sent(&mut self, to: Peer, gone: bool) -> bool {
+        self.is_held_up = !gone;
+        self.of(to)[0] += u64::from(gone);
+        gone
+    }
+
+    pub fn total(&self) -> u64 {
+        self.sent_on_host + self.elsewhere.as_flattened().iter().sum::<u64>()
+    }
+
+    pub fn by_peer(&self) -> Vec<Frames> {
+        let used = (0..).zip(&self.elsewhere).filter(|(_, counts)| **counts != [0, 0]);
+        used.map(|(peer, &[sent, received])| Frames { peer, sent, received }).collect()
+    }
+
+    #[inline]
+    fn of(&mut self, peer: Peer) -> &mut [u64; 2] {
+        let index = peer.0 as usize;
+        if index >= self.elsewhere.len() {
+            self.elsewhere.resize(index + 1, [0, 0]);
+        }
+        &mut self.elsewhere[index]
+    }
+}
+
+impl<R: Receiver> Receiver for Counting<'_, R> {
+    fn accept(&mut self, frame: Frame) -> bool {
+        let from = frame.from;
+        let taken = self.0.accept(frame);
+        self.1.of(from)[1] += u64::from(taken);
+        taken
+    }
+
+    fn landing(&mut self, from: Peer, header: Header, len: usize) -> Option<NonNull<u8>> {
+        self.0.landing(from, header, len)
+    }
+
+    fn landed(&mut self, from: Peer, header: Header, len: usize) {
+        self.1.of(from)[1] += 1;
+        self.0.landed(from, header, len);
+    }
+
+    fn lost(&mut self, peer: Peer, why: &str) {
+        self.0.lost(peer, why);
+    }
+}

@@ -1,0 +1,202 @@
+//! What a rank that cannot go on has pending, and what has come for it in vain.
+
+use std::fs;
+use std::sync::Arc;
+
+use ferry_boot::inspection::{Frames, Operation, Wait};
+use ferry_transport::Peer;
+
+use super::{stack, traffic_of};
+use crate::coll::Digest;
+use crate::comm::Traffic;
+use crate::engine::{Role, Slot};
+use crate::{ANY_PEER, ANY_TAG, Comm, Envelope, Error, Key, Process, error};
+
+const MOST_OPERATIONS: usize = 4;
+const MOST_STRAYS: usize = 3;
+/// Of each queue, how much is searched for near matches.
+const SEARCHED: usize = 1024;
+
+impl Process {
+    /// A message of a collective that this rank has been through without needing it, and that collective's communicator.
+    pub fn stray_collective(&self) -> Option<(Arc<Comm>, Error)> {
+        self.keep_up();
+        let comms = self.tools.communicators();
+        self.unmatched(|key| traffic_of(key.context) == Traffic::Collective).into_iter().find_map(|message| {
+            let comm = find(&comms, message.key)?;
+            let (theirs, me) = (self.describe_stray(message, &comms), self.job().rank());
+            let error = error!(NotSame, "{theirs}, where rank {me} made another call or named another root");
+            comm.has_taken_turn(message.key.tag).then(|| (comm.clone(), error))
+        })
+    }
+
+    /// Sentences about the first few messages that the user never received.
+    pub fn unreceived(&self) -> Vec<String> {
+        let (comms, messages) = (self.tools.communicators(), self.unmatched(|_| true));
+        messages.into_iter().take(MOST_STRAYS).map(|message| self.describe_stray(message, &comms)).collect()
+    }
+
+    pub(super) fn survey(&self, is_polling: bool) -> Wait {
+        let call = self.tools.frontend.get().and_then(|frontend| frontend.current_call()).unwrap_or("a call of MPI");
+        let (comms, is_probe) = (self.tools.communicators(), call.ends_with("robe"));
+        let (mut receives, mut sends) = (Vec::new(), Vec::new());
+        for lane in self.lanes() {
+            let engine = self.engine(lane);
+            receives.extend(engine.sought.filter(|_| is_probe));
+            for (_, slot) in engine.inbox.slots.pending().filter(|(_, slot)| is_users(slot.envelope.key)) {
+                match slot.role {
+                    Role::Receive => receives.push(slot.envelope.key),
+                    Role::Send { .. } => sends.push(slot.envelope.key),
+                    _ => {}
+                }
+            }
+        }
+        let pending = receives.iter().map(|&key| (key, false)).chain(sends.iter().map(|&key| (key, true)));
+        let (mut operations, mut operations_left_out) = (Vec::new(), 0);
+        for operation in pending.map(|(key, is_send)| operation(key, is_send, &comms)) {
+            match operations.len() {
+                _ if operations.contains(&operation) => {}
+                MOST_OPERATIONS => operations_left_out += 1,
+                _ => operations.push(operation),
+            }
+        }
+        Wait {
+            call: call.into(),
+            stack: stack::callers(),
+            operations,
+            operations_left_out,
+            strays: self.near_matches(&receives[..receives.len().min(SEARCHED)], &comms),
+            doubt: if is_polling { Some("it polls, and may give up".into()) } else { self.doubt().map(Into::into) },
+            is_polling,
+            frames: self.network_frames(),
+        }
+    }
+
+    /// Changes whenever any thread sends a frame or completes a request. `None` while a task is being run.
+    pub(super) fn activity(&self) -> Option<u64> {
+        let is_running = |slot: &Slot| matches!(&slot.role, Role::Task(task) if task.is_being_polled());
+        self.lanes().try_fold(0_u64, |sum, lane| {
+            let engine = self.engine(lane);
+            let (slots, frames) = (&engine.inbox.slots, engine.links.frames.total());
+            let is_busy = slots.pending().any(|(_, slot)| is_running(slot));
+            (!is_busy).then(|| sum.wrapping_add(frames).wrapping_add(slots.completed.into()))
+        })
+    }
+
+    pub(super) fn network_frames(&self) -> Vec<Frames> {
+        self.engine(0).links.frames.by_peer()
+    }
+
+    fn doubt(&self) -> Option<&'static str> {
+        let is_generalized = |slot: &Slot| matches!(slot.role, Role::Generalized(_));
+        let has_generalized = self.engine(0).inbox.slots.pending().any(|(_, slot)| is_generalized(slot));
+        let is_held_up = self.engine(0).links.frames.is_held_up;
+        let reasons = [
+            (users_threads() != Some(1), "it has other threads"),
+            (has_generalized, "it has a generalized request"),
+            (self.ports.any_open(), "it has an open port"),
+            (self.guests.any_met(), "it has met another job"),
+            (is_held_up, "the network has yet to take a message"),
+            (has_timer(), "it has set a timer"),
+        ];
+        reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+    }
+
+    /// The messages that differ from a pending receive in one thing only, and those of collectives that are over here.
+    fn near_matches(&self, receives: &[Key], comms: &[Arc<Comm>]) -> Vec<String> {
+        let remark = |message: Key| match traffic_of(message.context) {
+            Traffic::Collective => {
+                find(comms, message)?.has_taken_turn(message.tag).then_some("which does not fit the call here".into())
+            }
+            _ => receives.iter().filter(|key| traffic_of(key.context) == Traffic::PointToPoint).find_map(|&receive| {
+                let amended = [
+                    (Key { tag: message.tag, ..receive }, "tag"),
+                    (Key { peer: message.peer, ..receive }, "source"),
+                    (Key { context: message.context, ..receive }, "communicator"),
+                ];
+                let (_, field) = amended.into_iter().find(|(receive, _)| receive.matches(message))?;
+                Some(format!("which would match but for its {field}"))
+            }),
+        };
+        let sentence =
+            |message: Envelope| Some(format!("{}, {}", self.describe_stray(message, comms), remark(message.key)?));
+        self.unmatched(|_| true).into_iter().filter_map(sentence).take(MOST_STRAYS).collect()
+    }
+
+    fn unmatched(&self, wanted: impl Fn(Key) -> bool) -> Vec<Envelope> {
+        let mut found = Vec::new();
+        for lane in self.lanes() {
+            self.engine(lane).inbox.unexpected.position(|key, arrival| {
+                found.extend((is_users(key) && wanted(key)).then_some(Envelope { key, source: arrival.source }));
+                found.len() >= SEARCHED
+            });
+        }
+        found
+    }
+
+    fn describe_stray(&self, Envelope { key, source }: Envelope, comms: &[Arc<Comm>]) -> String {
+        let (sender, comm) = (self.describe_peer(key.peer), name(comms, key));
+        match traffic_of(key.context) {
+            Traffic::Collective => {
+                format!("{sender} called {} as collective {} on {comm}", Digest(source), number(key))
+            }
+            _ => format!("{sender} sent a message with tag {} on {comm}", key.tag),
+        }
+    }
+
+    fn describe_peer(&self, peer: Peer) -> String {
+        if peer.0 < self.job().size() { format!("rank {}", peer.0) } else { self.name_of(peer).to_string() }
+    }
+}
+
+fn operation(key: Key, is_send: bool, comms: &[Arc<Comm>]) -> Operation {
+    let comm = name(comms, key);
+    match traffic_of(key.context) {
+        Traffic::Collective => Operation::Collective { number: number(key), comm },
+        _ if is_send => Operation::Send { to: key.peer.0, tag: key.tag, comm },
+        _ => {
+            let (from, tag) = ((key.peer != ANY_PEER).then_some(key.peer.0), (key.tag != ANY_TAG).then_some(key.tag));
+            Operation::Receive { from, tag, comm }
+        }
+    }
+}
+
+/// A collective's tag is its turn. People count from 1.
+fn number(key: Key) -> u64 {
+    key.tag as u64 + 1
+}
+
+fn is_users(key: Key) -> bool {
+    traffic_of(key.context) != Traffic::Internal
+}
+
+fn find(comms: &[Arc<Comm>], key: Key) -> Option<&Arc<Comm>> {
+    comms.iter().find(|comm| comm.context().of(traffic_of(key.context)) == key.context)
+}
+
+/// Without a name, the start of its context tells a communicator from others, and is the same on every rank.
+fn name(comms: &[Arc<Comm>], key: Key) -> String {
+    let name = find(comms, key).map(|comm| comm.name()).filter(|name| !name.is_empty());
+    name.unwrap_or_else(|| format!("communicator {:04x}", key.context >> 48))
+}
+
+/// `None` if there is no telling.
+fn users_threads() -> Option<usize> {
+    // The user's threads inherit the program's name, which may begin as ours do.
+    let program = fs::read("/proc/self/comm").ok()?;
+    let is_ours = |task: &fs::DirEntry| {
+        fs::read(task.path().join("comm")).is_ok_and(|name| name.starts_with(b"ferry-") && name != program)
+    };
+    Some(fs::read_dir("/proc/self/task").ok()?.flatten().filter(|task| !is_ours(task)).count())
+}
+
+/// Its signal's handler may well end the program in good order.
+fn has_timer() -> bool {
+    // SAFETY: the structure is plain data, which the call fills.
+    let left = unsafe {
+        let mut timer: libc::itimerval = std::mem::zeroed();
+        libc::syscall(libc::SYS_getitimer, libc::ITIMER_REAL, &raw mut timer);
+        timer.it_value
+    };
+    left.tv_sec > 0 || left.tv_usec > 0 || fs::read("/proc/self/timers").is_ok_and(|timers| !timers.is_empty())
+}

@@ -1,0 +1,108 @@
+/* MPI_T, before, during and after MPI. Run it with `--mca connect_timeout 77 --mca pml_monitoring_enable 2`. */
+#include "check.h"
+
+typedef unsigned long long Count;
+static MPI_T_pvar_session session;
+
+static void control_variables(void) {
+    int index, count, value, scope, length = 8;
+    char name[8];
+    MPI_Datatype type;
+    MPI_T_cvar_handle handle;
+    CHECK(MPI_T_cvar_get_index("no such thing", &index) == MPI_T_ERR_INVALID_NAME);
+    CHECK(!MPI_T_cvar_get_index("connect_timeout", &index));
+    CHECK(!MPI_T_cvar_get_info(index, name, &length, NULL, &type, NULL, NULL, NULL, NULL, &scope));
+    CHECK(!strcmp(name, "connect") && length == 16 && type == MPI_INT && scope == MPI_T_SCOPE_READONLY);
+    CHECK(!MPI_T_cvar_handle_alloc(index, NULL, &handle, &count) && count == 1);
+    CHECK(!MPI_T_cvar_read(handle, &value) && value == 77);
+    CHECK(MPI_T_cvar_write(handle, &value) == MPI_T_ERR_CVAR_SET_NEVER);
+    CHECK(!MPI_T_cvar_handle_free(&handle) && handle == MPI_T_CVAR_HANDLE_NULL);
+    CHECK(MPI_T_cvar_read(handle, &value) == MPI_T_ERR_INVALID_HANDLE);
+    CHECK(MPI_T_cvar_handle_alloc(-1, NULL, &handle, &count) == MPI_T_ERR_INVALID_INDEX);
+}
+
+static void categories_hold_everything(void) {
+    int categories, cvars, pvars, own_cvars, own_pvars;
+    MPI_T_category_get_num(&categories), MPI_T_cvar_get_num(&cvars), MPI_T_pvar_get_num(&pvars);
+    CHECK(pvars == 15);
+    for (int index = 0; index < categories; index++) {
+        CHECK(!MPI_T_category_get_info(index, NULL, NULL, NULL, NULL, &own_cvars, &own_pvars, NULL));
+        cvars -= own_cvars, pvars -= own_pvars;
+    }
+    CHECK(cvars == 0 && pvars == 0);
+}
+
+static MPI_T_pvar_handle open_variable(const char *name, int class, int expected_count) {
+    int index, count;
+    MPI_Comm comm = WORLD;
+    MPI_T_pvar_handle handle;
+    CHECK(!MPI_T_pvar_get_index(name, class, &index));
+    CHECK(!MPI_T_pvar_handle_alloc(session, index, &comm, &handle, &count) && count == expected_count);
+    return handle;
+}
+
+static void performance_variables(void) {
+    int next = (rank + 1) % size, numbers[6] = {0};
+    Count values[size];
+    CHECK(!MPI_T_pvar_session_create(&session));
+    MPI_T_pvar_handle bytes = open_variable("pml_monitoring_messages_size", MPI_T_PVAR_CLASS_SIZE, size);
+    MPI_T_pvar_handle calls = open_variable("coll_monitoring_a2a_count", MPI_T_PVAR_CLASS_COUNTER, 1);
+    for (int round = 0; round < 2; round++) {
+        CHECK(!(round ? MPI_T_pvar_stop : MPI_T_pvar_start)(session, MPI_T_PVAR_ALL_HANDLES));
+        MPI_Sendrecv_replace(numbers, 6, MPI_INT, next, 0, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Barrier(WORLD);
+        CHECK(!MPI_T_pvar_read(session, calls, values) && values[0] == 1);
+        CHECK(!MPI_T_pvar_read(session, bytes, values));
+        for (int peer = 0; peer < size; peer++) CHECK(values[peer] == (peer == next ? sizeof numbers : 0));
+    }
+    CHECK(MPI_T_pvar_reset(session, calls) == MPI_T_ERR_PVAR_NO_WRITE);
+    MPI_T_pvar_session stale = session;
+    CHECK(!MPI_T_pvar_session_free(&session));
+    CHECK(MPI_T_pvar_read(stale, calls, values) == MPI_T_ERR_INVALID_SESSION);
+}
+
+#if MPI_VERSION >= 4
+static void on_send(MPI_T_event_instance event, MPI_T_event_registration registration, MPI_T_cb_safety safety, void *calls) {
+    struct { Count bytes; int to, tag; } data;
+    int tag;
+    (void)registration, (void)safety;
+    CHECK(!MPI_T_event_copy(event, &data) && data.bytes == 4 && data.to == rank && data.tag == 9);
+    CHECK(!MPI_T_event_read(event, 2, &tag) && tag == 9);
+    ++*(int *)calls;
+}
+
+static void on_free(MPI_T_event_registration registration, MPI_T_cb_safety safety, void *calls) {
+    (void)registration, (void)safety;
+    *(int *)calls += 10;
+}
+
+static void events(void) {
+    int index, calls = 0, number = 0;
+    MPI_Comm comm = WORLD;
+    MPI_T_event_registration registration;
+    CHECK(!MPI_T_event_get_index("message_sent", &index));
+    CHECK(!MPI_T_event_handle_alloc(index, &comm, MPI_INFO_NULL, &registration));
+    CHECK(!MPI_T_event_register_callback(registration, MPI_T_CB_REQUIRE_THREAD_SAFE, MPI_INFO_NULL, &calls, on_send));
+    MPI_Sendrecv_replace(&number, 1, MPI_INT, 0, 9, 0, 9, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    MPI_Sendrecv_replace(&number, 1, MPI_INT, rank, 9, rank, 9, WORLD, MPI_STATUS_IGNORE);
+    CHECK(!MPI_T_event_handle_free(registration, &calls, on_free));
+    MPI_Sendrecv_replace(&number, 1, MPI_INT, rank, 9, rank, 9, WORLD, MPI_STATUS_IGNORE);
+    CHECK(calls == 11);
+}
+#else
+static void events(void) {}
+#endif
+
+int main(void) {
+    int provided, count;
+    CHECK(MPI_T_cvar_get_num(&count) == MPI_T_ERR_NOT_INITIALIZED);
+    CHECK(!MPI_T_init_thread(MPI_THREAD_SINGLE, &provided) && provided == MPI_THREAD_SINGLE);
+    control_variables();
+    categories_hold_everything();
+    start();
+    performance_variables();
+    events();
+    MPI_Finalize();
+    control_variables();
+    CHECK(!MPI_T_finalize() && MPI_T_finalize() == MPI_T_ERR_NOT_INITIALIZED);
+}

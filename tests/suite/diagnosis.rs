@@ -1,0 +1,98 @@
+//! What a user is told of a job that is stuck, and of mistakes that `--check` finds.
+
+use std::fs;
+
+use ferry_tests::{Abi, Run, TCP, build, check_with, eventually, mpirun, repository, scratch, tool};
+
+fn hang(flags: &str, way: &str) -> Run {
+    mpirun(flags).arg(build("hangs", Abi::Standard)).arg(way)
+}
+
+#[test]
+fn a_cycle_is_folded_and_has_its_source_line() {
+    let source = fs::read_to_string(repository().join("tests/programs/hangs.c")).unwrap();
+    let line = 1 + source.lines().position(|line| line.contains("the line in reports")).unwrap();
+    let place = format!("at hangs.c:{line} in receive, from hangs.c:");
+    let jobs = [("", Abi::Standard), ("", Abi::OpenMpi), (TCP, Abi::Mpich)];
+    for job in jobs.map(|(flags, abi)| mpirun(flags).words("-n 3").arg(build("hangs", abi)).arg("ring").start()) {
+        let receive = "receive from its rank + 1 with tag 42 on MPI_COMM_WORLD";
+        job.wait().fails(1, &["deadlock", "ranks 0-2 on", "waiting in MPI_Recv", receive, &place]);
+    }
+}
+
+#[test]
+fn a_near_match_and_ranks_that_have_ended_are_named() {
+    for job in ["", TCP].map(|flags| hang(&format!("{flags} -n 3"), "wrong-tag").start()) {
+        let stray = "rank 0 sent a message with tag 7 on MPI_COMM_WORLD, which would match but for its tag";
+        job.wait().fails(1, &["ranks 0, 2 on", "MPI_Finalize", "MPI_Probe", "from rank 0 with tag 8", stray]);
+    }
+}
+
+#[test]
+fn sends_that_meet_head_on() {
+    hang("-n 2", "head-on").run().fails(1, &["MPI_Ssend", "send to rank 1 with tag 3", "send to rank 0 with tag 3"]);
+}
+
+#[test]
+fn roots_that_differ_show_at_finalize() {
+    hang("-n 2", "roots").run().fails_saying(&["MPI_ERR_NOT_SAME", "MPI_Bcast with root", "at hangs.c:"]);
+}
+
+#[test]
+fn what_is_not_certain_is_reported_once_and_left_running() {
+    let (directory, ways) =
+        (scratch(), [("ring-with-thread", "it has other threads"), ("polling", "polling with MPI_Test")]);
+    for (way, phrase) in ways {
+        let log = directory.path().join(way);
+        let job =
+            Run::new("sh").args(["-c", r#"exec "$@" 2>"$0""#]).arg(&log).arg(ferry_tests::prefix().join("bin/mpirun"));
+        let job = job.words("-n 2 --mca hang_notice 2").arg(build("hangs", Abi::Standard)).arg(way).start();
+        eventually("the notice", || fs::read_to_string(&log).is_ok_and(|text| text.contains(phrase)));
+        job.signal("TERM");
+        job.wait().fails(143, &[]);
+        let text = fs::read_to_string(&log).unwrap();
+        assert!(text.matches("left running").count() == 1 && !text.contains("deadlock"), "{text}");
+    }
+}
+
+#[test]
+fn long_waits_for_a_lock_raise_no_alarm() {
+    assert_eq!(hang("-n 3", "relay").run().fails(0, &[]).stderr, "");
+}
+
+#[test]
+fn status_and_top_show_a_slow_job_which_goes_on() {
+    let job = hang("-n 3 --mca hang_notice 1", "slow").start();
+    let ask = |command| tool("ferry").arg(command).arg(job.id().to_string()).run().stdout;
+    eventually("the ranks wait", || ask("status").contains("ranks 1-2 on"));
+    eventually("they have waited long", || {
+        ask("status").split(" for ").nth(1).is_some_and(|rest| !rest.starts_with("1 s"))
+    });
+    assert!(ask("status").contains(": running"));
+    assert_eq!(ask("top").matches("waiting in MPI_Recv").count(), 2);
+    job.signal("TERM");
+    assert!(!job.wait().fails(143, &[]).stderr.contains("waiting"));
+    tool("ferry").words("status 1").run().fails(1, &["process 1 is not an mpirun"]);
+}
+
+#[test]
+fn checks_find_mistakes() {
+    hang("-n 2", "types").run().succeeds();
+    hang("-n 2 --check", "types")
+        .run()
+        .fails(1, &["rank 1", "rank 0 (tag 5) consists of MPI_INT", "MPI_Irecv expects MPI_FLOAT"]);
+    hang("-n 3 --check", "overlap").run().fails(1, &["overlaps that of an MPI_Irecv"]);
+    hang("-n 3 --check", "modified").run().fails(1, &["MPI_Wait", "MPI_Issend was changed"]);
+    let leaks = [
+        "MPI_Irecv never completed: 1",
+        "communicators never freed: 1",
+        "never received: rank 0 sent a message with tag 6",
+    ];
+    hang("-n 3 --check", "leaks").run().fails(0, &leaks);
+}
+
+#[test]
+fn checks_pass_sound_programs() {
+    check_with("messages", Abi::Standard, 3, "--check");
+    assert_eq!(mpirun("-n 3 --check").arg(build("traffic", Abi::Mpich)).run().fails(0, &[]).stderr, "");
+}

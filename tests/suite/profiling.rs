@@ -1,0 +1,116 @@
+//! MPI_T, monitoring, profiles, traces and the report.
+
+use std::fs;
+use std::path::Path;
+
+use ferry_tests::{Abi, Run, build, check_with, eventually, mpirun, scratch, tool};
+use serde_json::{Value, json};
+
+fn traffic(flags: &str, directory: &Path) -> Run {
+    mpirun(&format!("-n 3 {flags}")).arg(build("traffic", Abi::Standard)).directory(directory)
+}
+
+fn read_json(path: &Path) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+fn report(profile: &Path) -> Run {
+    tool("ferry").arg("report").arg(profile)
+}
+
+#[test]
+fn the_tool_interface() {
+    for abi in Abi::ALL {
+        check_with("tool_interface", abi, 3, "--mca connect_timeout 77 --mca pml_monitoring_enable 2");
+    }
+}
+
+#[test]
+fn prof_files_count_every_kind_of_traffic() {
+    let directory = scratch();
+    let flags = "--mca pml_monitoring_enable 2 --mca pml_monitoring_enable_output 3 --mca pml_monitoring_filename run";
+    traffic(flags, directory.path()).run().succeeds();
+    let text = fs::read_to_string(directory.path().join("run.0.prof")).unwrap().replace('\t', "|");
+    for line in [
+        "E|0|1|10000 bytes|5 msgs sent|1,0,0,0,0,0,0,0,0,0,1,1,2,0,",
+        "E|0|2|24 bytes|2 msgs sent|0,0,0,0,2,0,",
+        "# OSC\nS|0|1|20 bytes|2 msgs sent\nR|0|1|28 bytes|1 msgs sent\n# COLLECTIVES\nC|0|1|240 bytes|3 msgs sent\n",
+        "D|MPI_COMM_WORLD|procs: 0,1,2\nO2A|0|80 bytes|1 msgs sent\nA2O|0|160 bytes|1 msgs sent\nA2A|0|240 bytes|1 msgs",
+    ] {
+        assert!(text.contains(line), "no {line:?} in\n{text}");
+    }
+}
+
+#[test]
+fn a_profile_and_a_trace_agree_with_the_program() {
+    let directory = scratch();
+    traffic("--profile run.json --trace run.trace", directory.path()).run().succeeds();
+    let path = directory.path().join("run.json");
+    let flows = json!([{"to": 0, "messages": 5, "bytes": 10000}, {"to": 1, "messages": 2, "bytes": 24}]);
+    assert_eq!(read_json(&path)["ranks"][2]["profile"]["point_to_point"], flows);
+    let summary = report(&path).run().succeeds();
+    assert!(summary.contains("29.4 KiB in 21 messages") && !summary.contains("Cut short"), "{summary}");
+    let trace = read_json(&directory.path().join("run.trace"));
+    assert_eq!(trace.as_array().unwrap().iter().filter(|event| event["name"] == "MPI_Sendrecv").count(), 15);
+    traffic("--profile no/such/folder", directory.path()).run().fails(1, &["cannot write the profile no/such/folder"]);
+}
+
+#[test]
+fn a_job_that_is_killed_leaves_its_profile() {
+    let directory = scratch();
+    let job = traffic("--profile run.json", directory.path()).arg("stay").start();
+    let top = || tool("ferry").arg("top").arg(job.id().to_string()).run().stdout;
+    eventually("rank 1 alone is left, and has spoken", || {
+        let table = top();
+        table.starts_with("ranks: 1,") && table.contains("% in MPI")
+    });
+    job.signal("TERM");
+    job.wait().fails(143, &[]);
+    assert!(report(&directory.path().join("run.json")).run().succeeds().contains("1 of the ranks did not finalize"));
+}
+
+#[test]
+fn a_damaged_profile_is_refused() {
+    let directory = scratch();
+    let (path, whole) = (directory.path().join("run.json"), ring_profile(2, "host").to_string());
+    for (text, cause) in [
+        (whole[..whole.len() / 2].into(), "EOF while parsing"),
+        (whole.replace(r#""version":1"#, r#""version":9"#), "version 9"),
+        (whole.replace(r#""rank":1"#, r#""rank":0"#), "repeated"),
+        (whole.replace("2.0", "-2.0"), "negative"),
+        ("[".repeat(100_000), "not a profile"),
+    ] {
+        fs::write(&path, text).unwrap();
+        report(&path).run().fails(1, &["run.json", cause]);
+    }
+}
+
+#[test]
+fn a_browser_shows_the_page_with_names_as_text() {
+    let (directory, host) = (scratch(), "</title></svg><script>document.title='run'</script>");
+    let path = directory.path().join("run.json");
+    for (ranks, cells, tip) in
+        [(4, 4, "on &lt;/title&gt;&lt;/svg&gt;&lt;script&gt;"), (4096, 128, "ranks 64-127 to ranks 128-191")]
+    {
+        fs::write(&path, ring_profile(ranks, host).to_string()).unwrap();
+        report(&path).run().succeeds();
+        let browser =
+            Run::new("chromium").words("--headless --no-sandbox --disable-gpu --disable-background-networking");
+        let browser = browser.arg("--host-resolver-rules=MAP * ~NOTFOUND").env("HOME", directory.path());
+        let page = browser.arg("--dump-dom").arg(path.with_extension("html")).run().succeeds();
+        assert_eq!(page.matches(r#"class="cell""#).count(), cells);
+        assert!(page.contains(tip) && page.contains("<td>MPI_Send</td>") && !page.contains("<script"), "{page}");
+    }
+}
+
+fn ring_profile(size: u32, host: &str) -> Value {
+    let rank = |rank: u32| {
+        let profile = json!({
+            "seconds": 2.0, "inside": null, "internal": [], "one_sided": [], "sizes": [0, 0, 0, 0, 1],
+            "calls": [{"name": "MPI_Send", "count": 1, "seconds": 0.5, "waiting": 0.25}],
+            "point_to_point": [{"to": (rank + 1) % size, "messages": 1, "bytes": 8}],
+        });
+        json!({"job": 0, "rank": rank, "host": host, "finalized": true, "profile": profile})
+    };
+    json!({"format": "ferry-profile", "version": 1, "ranks": Vec::from_iter((0..size).map(rank))})
+}
