@@ -8,10 +8,12 @@ use std::time::Instant;
 
 use super::slots::{Request, Slots, State};
 
-/// Timed transfers by each route before the first choice.
-const FIRST_TRIALS: u32 = 2;
-/// Afterwards, one in this many takes the next route in turn.
-const EXPLORATION: u32 = 32;
+/// Trials by a route when its turn comes. The first finds the caches set up for another route.
+const TRIALS_PER_TURN: u32 = 2;
+/// The routes take turns from trial 0, 16 and 64 on, and then at this interval.
+const EXPLORATION: u32 = 256;
+/// The most transfers that one trial covers.
+const LONGEST_TRIAL: u32 = 32;
 /// How fast an estimate may grow. Interruptions only ever add time, so a fast transfer is believed at once.
 const DRIFT: f32 = 1.1;
 
@@ -38,26 +40,31 @@ pub struct Routes {
 struct Record {
     seconds_per_byte: [f32; ROUTES.len()],
     trials: u32,
-    /// Transfers that overlap the timed one go the same way, since routes get in each other's way.
-    current: Route,
 }
 
+/// Transfers that overlap. They all go the same way and are timed together, since they get in each other's way.
 struct Trial {
-    receive: Request,
-    len: usize,
+    route: Route,
+    class: usize,
     start: Instant,
+    transfers: u32,
+    bytes: usize,
+    last: Request,
 }
 
 impl Routes {
     pub fn choose(&mut self, receive: Request, len: usize) -> Route {
-        let is_timing = self.is_timing();
-        let record = self.record(len);
-        if !is_timing {
-            record.current = record.next_route();
+        let trial = self.trial.get_or_insert_with(|| {
+            let class = len.ilog2() as usize;
+            let blank = Record { seconds_per_byte: [f32::INFINITY; _], trials: 0 };
+            self.records.resize(self.records.len().max(class + 1), blank);
+            let route = self.records[class].next_route();
+            Trial { route, class, start: Instant::now(), transfers: 0, bytes: 0, last: receive }
+        });
+        if trial.transfers < LONGEST_TRIAL {
+            (trial.transfers, trial.bytes, trial.last) = (trial.transfers + 1, trial.bytes + len, receive);
         }
-        let route = record.current;
-        self.trial.get_or_insert_with(|| Trial { receive, len, start: Instant::now() });
-        route
+        trial.route
     }
 
     #[inline(always)]
@@ -68,21 +75,11 @@ impl Routes {
     /// Stops the clock if the timed transfer is over.
     #[inline(never)]
     pub fn observe(&mut self, slots: &mut Slots) {
-        let is_over = |trial: &mut Trial| slots.find(trial.receive).is_none_or(|slot| slot.state == State::Complete);
-        if let Some(Trial { len, start, .. }) = self.trial.take_if(is_over) {
-            let record = self.record(len);
-            let estimate = &mut record.seconds_per_byte[record.current as usize];
-            *estimate = (start.elapsed().as_secs_f32() / len as f32).min(*estimate * DRIFT);
+        let is_over = |trial: &mut Trial| slots.find(trial.last).is_none_or(|slot| slot.state == State::Complete);
+        if let Some(Trial { route, class, start, bytes, .. }) = self.trial.take_if(is_over) {
+            let estimate = &mut self.records[class].seconds_per_byte[route as usize];
+            *estimate = (start.elapsed().as_secs_f32() / bytes as f32).min(*estimate * DRIFT);
         }
-    }
-
-    fn record(&mut self, len: usize) -> &mut Record {
-        let class = len.ilog2() as usize;
-        if self.records.len() <= class {
-            let blank = Record { seconds_per_byte: [f32::INFINITY; _], trials: 0, current: Route::Halves };
-            self.records.resize(class + 1, blank);
-        }
-        &mut self.records[class]
     }
 }
 
@@ -90,13 +87,9 @@ impl Record {
     fn next_route(&mut self) -> Route {
         let trial = self.trials;
         self.trials = trial.wrapping_add(1);
-        let in_turn = |turn: u32| ROUTES[turn as usize % ROUTES.len()];
-        if trial < FIRST_TRIALS * ROUTES.len() as u32 {
-            return in_turn(trial / FIRST_TRIALS);
-        }
-        // Twice running, since the first transfer by a route finds the caches set up for another.
-        if trial % (2 * EXPLORATION) < 2 {
-            return in_turn(trial / (2 * EXPLORATION));
+        let round = [64, 16].into_iter().find(|start| (*start..EXPLORATION).contains(&trial)).unwrap_or(0);
+        if let Some(&route) = ROUTES.get(((trial % EXPLORATION - round) / TRIALS_PER_TURN) as usize) {
+            return route;
         }
         let cost = |route: &Route| self.seconds_per_byte[*route as usize];
         ROUTES.into_iter().min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(Route::Ring)

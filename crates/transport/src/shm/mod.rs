@@ -18,6 +18,7 @@ pub use bell::{Bell, Listening};
 pub use link::{Link, Ticket};
 pub use remote::RemoteMemory;
 pub use segment::{Region, Segment};
+pub use sync::prefetch_for_read;
 
 use crate::{Peer, Receiver};
 
