@@ -18,8 +18,7 @@ pub trait Generalized: Send + Sync {
 pub type Starter = Box<dyn FnMut() -> Result<Request> + Send>;
 
 pub(crate) struct Persistent {
-    /// Taken while it runs.
-    start: Option<Starter>,
+    start: Starter,
     /// The round under way: an ordinary request of the same lane.
     round: Option<Request>,
     pub partitioned: Option<Arc<Partitioned>>,
@@ -124,20 +123,22 @@ impl Process {
 
     /// An inactive persistent request. `start` must return requests of the same lane.
     pub fn persistent(&self, lane: usize, owner: u32, start: Starter) -> Result<Request> {
-        self.new_request(
-            lane,
-            owner,
-            Role::Persistent(Persistent { start: Some(start), round: None, partitioned: None }),
-        )
+        self.new_request(lane, owner, Role::Persistent(Persistent { start, round: None, partitioned: None }))
     }
 
     pub fn start_request(&self, request: Request) -> Result<()> {
-        let idle = |it: &mut Persistent| it.start.take_if(|_| it.round.is_none());
-        let mut start =
-            self.with_persistent(request, idle)?.ok_or_else(|| error!(Request, "the request is already active"))?;
-        let round = start();
-        self.with_persistent(request, |it| (it.start, it.round) = (Some(start), round.as_ref().ok().copied()))?;
-        round.map(drop)
+        let claim = |it: &mut Persistent| {
+            let was_inactive = it.round.is_none();
+            it.round.get_or_insert(Request::DONE);
+            was_inactive.then_some(&raw mut *it.start)
+        };
+        let start =
+            self.with_persistent(request, claim)?.ok_or_else(|| error!(Request, "the request is already active"))?;
+        // SAFETY: the box stays where it is, and no other call starts an active request or frees one that is in use.
+        match unsafe { (*start)() } {
+            Ok(Request::DONE) => Ok(()),
+            round => self.with_persistent(request, |it| it.round = round.as_ref().ok().copied()).and(round.map(drop)),
+        }
     }
 
     pub fn start_generalized(&self, user: Arc<dyn Generalized>) -> Result<Request> {
@@ -280,7 +281,7 @@ impl Process {
         Ok(request)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_persistent<T>(&self, request: Request, change: impl FnOnce(&mut Persistent) -> T) -> Result<T> {
         match self.engine(request.lane()).slots().find(request).map(|slot| &mut slot.role) {
             Some(Role::Persistent(persistent)) => Ok(change(persistent)),

@@ -21,9 +21,9 @@ pub enum Call {
     Alltoall,
     Allreduce,
     ReduceScatter,
+    Neighbours,
     Scan,
     Exscan,
-    Neighbours,
 }
 
 const NAMES: [&str; 12] = [
@@ -36,15 +36,21 @@ const NAMES: [&str; 12] = [
     "MPI_Alltoall",
     "MPI_Allreduce",
     "MPI_Reduce_scatter",
+    "a neighbourhood collective",
     "MPI_Scan",
     "MPI_Exscan",
-    "a neighbourhood collective",
 ];
 
 impl Digest {
     #[inline]
     pub fn new(call: Call, operation: u8, root: i32) -> Self {
         Self((call as u32) << 28 | u32::from(operation) << ROOT_BITS | root as u32 % (1 << ROOT_BITS))
+    }
+
+    /// Whether ranks send and receive at the same time.
+    #[inline]
+    pub fn is_exchange(self) -> bool {
+        (Call::Allgather as u32..=Call::Neighbours as u32).contains(&(self.0 >> 28))
     }
 
     /// The two sides of an inter-communicator name the root differently.

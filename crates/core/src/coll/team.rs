@@ -13,7 +13,7 @@ use super::scratch::Scratch;
 use super::{Blocks, Digest, Turn};
 use crate::comm::Traffic;
 use crate::datatype::Buffer;
-use crate::engine::{Delivery, Envelope, Key, Role, Sink, State};
+use crate::engine::{Delivery, Envelope, Key, Manner, Role, Sink, State};
 use crate::group::Group;
 use crate::op::Reducer;
 use crate::{Comm, Error, Request, Result, error};
@@ -119,7 +119,8 @@ impl<'a> Team<'a> {
     #[inline(never)]
     pub fn post_send(&mut self, to: usize, buffer: &Buffer) {
         let envelope = Envelope { key: self.key(to), source: self.digest.0 };
-        match self.comm.process().send_on(self.comm.lane(), envelope, buffer) {
+        let manner = if self.digest.is_exchange() { Manner::Crossing } else { Manner::Plain };
+        match self.comm.process().send_in_manner(self.comm.lane(), envelope, buffer, manner) {
             Request::DONE => {}
             send => self.pending.push((send, 0)),
         }

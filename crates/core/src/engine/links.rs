@@ -60,11 +60,17 @@ impl Links {
 
     /// A message is cut finer when it is short or slow to pack, so that the two sides' copies overlap.
     #[inline]
-    pub fn limits(&mut self, peer: Peer, buffer: &Buffer) -> Limits {
+    pub fn limits(&mut self, peer: Peer, buffer: &Buffer, crossing: bool) -> Limits {
         if self.on_host(peer).is_some()
             && let Some(shm) = &self.shm
         {
-            let pieces = if buffer.contiguous().is_some() { 4 } else { 16 };
+            let pieces = if crossing {
+                1
+            } else if buffer.contiguous().is_some() {
+                4
+            } else {
+                16
+            };
             let piece = (buffer.len() / pieces).next_power_of_two().clamp(2 * SHORT, shm.max_payload());
             return Limits { whole: 2 * SHORT, pushed: 4 * shm.max_payload(), piece };
         }

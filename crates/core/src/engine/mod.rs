@@ -23,7 +23,7 @@ use self::links::SHORT;
 use self::outbox::{Outbox, Parcel};
 use self::routes::Routes;
 pub use self::sink::Sink;
-pub use self::slots::{Request, Role, Slot, Slots, State, no_such_request};
+pub use self::slots::{Manner, Request, Role, Slot, Slots, State, no_such_request};
 use self::transfer::Share;
 use self::wire::Kind;
 pub use self::wire::{ANY_PEER, Envelope, Key};
@@ -105,10 +105,10 @@ impl Engine {
         }
     }
 
-    /// A synchronous send completes only once a receive has matched it.
-    pub fn send(&mut self, envelope: Envelope, buffer: &Buffer, synchronous: bool, owner: u32) -> Request {
+    pub fn send(&mut self, envelope: Envelope, buffer: &Buffer, manner: Manner, owner: u32) -> Request {
+        let manner = if manner == Manner::Plain && !self.inbox.posted.is_empty() { Manner::Crossing } else { manner };
         let (send, slot) = self.inbox.slots.allocate(owner);
-        (slot.role, slot.envelope, slot.sink) = (Role::Send { synchronous }, envelope, buffer.clone().into());
+        (slot.role, slot.envelope, slot.sink) = (Role::Send(manner), envelope, buffer.clone().into());
         (slot.len, slot.remaining) = (buffer.len(), buffer.len());
         self.inbox.slots.sending += 1;
         self.post(envelope.key.peer, Parcel::Message(send));
@@ -217,6 +217,16 @@ impl Engine {
         }
         self.idle_polls = if moved { 0 } else { self.idle_polls.wrapping_add(1) };
         moved || (!self.delegated.is_empty() && self.idle_polls > PATIENCE && self.take_over())
+    }
+
+    /// Whether the one receive that is posted waits for a rank that has a processor at this moment.
+    #[inline]
+    pub fn awaits_running_rank(&mut self) -> bool {
+        self.inbox
+            .posted
+            .only_key()
+            .and_then(|key| self.links.on_host(key.peer))
+            .is_some_and(|link| link.peer_is_running())
     }
 
     /// Does what would otherwise be left to peers, before the thread gives up its processor.

@@ -6,8 +6,8 @@ use std::ops::Range;
 use bytemuck::bytes_of;
 use ferry_transport::{Header, Peer};
 
-use super::links::{Links, SHORT, pack};
-use super::slots::{Request, Role, Slots};
+use super::links::{Limits, Links, SHORT, pack};
+use super::slots::{Manner, Request, Role, Slot, Slots};
 use super::wire::{Fetch, Kind, OPENED, Offer};
 
 /// Pieces of one message sent before the engine looks at what has arrived.
@@ -95,8 +95,7 @@ impl Parcel {
                 }
             },
             Self::Stream { send, target, unsent, len } => {
-                let buffer = &slots[*send].sink.buffer;
-                let piece = links.limits(to, buffer).piece;
+                let (buffer, piece) = (&slots[*send].sink.buffer, limits(&slots[*send], links).piece);
                 for offset in unsent.clone().step_by(piece).take(PIECES_PER_TURN) {
                     let piece = piece.min(unsent.end - offset);
                     if !links.lend(to, Kind::Data.header(*target, offset as u64), buffer, offset, piece) {
@@ -116,9 +115,15 @@ impl Parcel {
     }
 }
 
+#[inline]
+fn limits(send: &Slot, links: &mut Links) -> Limits {
+    links.limits(send.envelope.key.peer, &send.sink.buffer, matches!(send.role, Role::Send(Manner::Crossing)))
+}
+
 enum Announced {
     No,
     Fully,
+
     Opening(usize),
 }
 
@@ -126,8 +131,8 @@ enum Announced {
 fn announce(send: Request, links: &mut Links, slots: &mut Slots) -> Announced {
     let slot = &slots[send];
     let (envelope, buffer, len) = (slot.envelope, &slot.sink.buffer, slot.len);
-    let (to, limits) = (envelope.key.peer, links.limits(envelope.key.peer, buffer));
-    if len > limits.pushed || matches!(slot.role, Role::Send { synchronous: true }) {
+    let (to, limits) = (envelope.key.peer, limits(slot, links));
+    if len > limits.pushed || matches!(slot.role, Role::Send(Manner::Synchronous)) {
         let address = buffer.contiguous().map_or(0, |start| start.expose_provenance() as u64);
         let offer = Offer { send: send.word(), len: len as u64, address };
         let enclosed = if len <= SHORT { len } else { 0 };

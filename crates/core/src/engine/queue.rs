@@ -52,6 +52,11 @@ impl<T> Queue<T> {
         self.live == 0
     }
 
+    /// The key of the only entry, if there is just one.
+    pub fn only_key(&self) -> Option<Key> {
+        self.first().filter(|_| self.live == 1).map(Label::key)
+    }
+
     /// Other positions are stale afterwards.
     #[inline(always)]
     pub fn push(&mut self, key: Key, value: T) {

@@ -63,9 +63,7 @@ pub enum State {
 
 pub enum Role {
     Receive,
-    Send {
-        synchronous: bool,
-    },
+    Send(Manner),
     /// Collects a pushed message that no receive has matched.
     Early(Vec<u8>),
     /// A message that a matched probe has set aside.
@@ -75,6 +73,15 @@ pub enum Role {
     Persistent(Persistent),
     /// Ended with this outcome.
     Finished(Box<Status>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Manner {
+    Plain,
+    /// The peer is probably busy sending too, so it gains nothing from early pieces.
+    Crossing,
+    /// Completes only once a receive has matched it.
+    Synchronous,
 }
 
 impl Request {
@@ -116,8 +123,7 @@ impl Slots {
         // The first slot is that of `Request::DONE`: complete for ever, and found by no look-up.
         slots.grow();
         let done = &mut slots.slots[0];
-        (done.id, done.state, done.role) =
-            (Request(NonZeroU32::MAX), State::Complete, Role::Send { synchronous: false });
+        (done.id, done.state, done.role) = (Request(NonZeroU32::MAX), State::Complete, Role::Send(Manner::Plain));
         slots
     }
 

@@ -9,7 +9,7 @@ use ferry_transport::Peer;
 pub use self::buffered::{Attachment, SendBuffer};
 use crate::comm::Traffic;
 use crate::datatype::Buffer;
-use crate::engine::{ANY_PEER, Delivery, Envelope, Key, Sink};
+use crate::engine::{ANY_PEER, Delivery, Envelope, Key, Manner, Sink};
 use crate::process::Runner;
 use crate::{ANY_SOURCE, ANY_TAG, Comm, Error, PROC_NULL, Process, Request, Result, Status, error};
 
@@ -150,7 +150,8 @@ impl Comm {
         }
         let mut engine = self.process().engine(self.lane());
         engine.slots().check_room()?;
-        let send = engine.send(envelope, buffer, mode == Mode::Synchronous, self.owner());
+        let manner = if mode == Mode::Synchronous { Manner::Synchronous } else { Manner::Plain };
+        let send = engine.send(envelope, buffer, manner, self.owner());
         drop(engine);
         self.process().after_sending();
         Ok(send)
@@ -234,8 +235,12 @@ impl Process {
     }
 
     /// Starts a send outside any communicator's point-to-point traffic.
-    #[inline(always)]
     pub fn send_on(&self, lane: usize, envelope: Envelope, buffer: &Buffer) -> Request {
+        self.send_in_manner(lane, envelope, buffer, Manner::Plain)
+    }
+
+    #[inline(always)]
+    pub(crate) fn send_in_manner(&self, lane: usize, envelope: Envelope, buffer: &Buffer, manner: Manner) -> Request {
         self.observe_internal(envelope.key.context, envelope.key.peer, buffer.len());
         if buffer.as_bytes().is_some_and(
             #[inline(always)]
@@ -243,7 +248,7 @@ impl Process {
         ) {
             return Request::DONE;
         }
-        let send = self.engine(lane).send(Envelope { ..envelope }, buffer, false, 0);
+        let send = self.engine(lane).send(Envelope { ..envelope }, buffer, manner, 0);
         self.after_sending();
         send
     }

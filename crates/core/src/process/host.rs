@@ -47,6 +47,14 @@ impl Host {
         self.shared.as_ref().map_or(&self.private_bell, |(segment, _)| &segment.desk(segment.me()).bell)
     }
 
+    /// Gives up the processor, and lets the other ranks know.
+    pub fn step_away(&self, leave: impl FnOnce()) {
+        match &self.shared {
+            Some((segment, _)) => segment.desk(segment.me()).while_away(leave),
+            None => leave(),
+        }
+    }
+
     fn find(&self, peer: Peer) -> Option<(&Segment, usize)> {
         let (segment, peers) = self.shared.as_ref()?;
         Some((segment, peers.binary_search(&peer).ok()?))

@@ -16,6 +16,8 @@ use crate::tools::Vigil;
 /// Looks at a channel, or polls, before a wait first reads the clock.
 const SPINS: u32 = 128;
 const SPIN_TIME: Duration = Duration::from_micros(100);
+/// Where processors are contested, a rank spins only for one that is running, and for no longer than this.
+const BRIEF_SPIN: Duration = Duration::from_micros(3);
 const YIELD_TIME: Duration = Duration::from_millis(1);
 /// A yield that takes longer than this has let another thread run.
 const CONTEXT_SWITCH: Duration = Duration::from_nanos(1500);
@@ -118,7 +120,7 @@ impl Process {
     pub(super) fn doze(&self, lull: &mut Lull, runner: Runner) {
         let bell = self.host.bell();
         if let Some(listening) = lull.listening.take() {
-            bell.sleep(listening, NAPS[lull.naps.min(1)]);
+            self.host.step_away(|| bell.sleep(listening, NAPS[lull.naps.min(1)]));
             lull.naps += 1;
             return;
         }
@@ -186,8 +188,8 @@ impl Process {
         } else if let Some(left) = self.waiting.yields_to_skip.load(Relaxed).checked_sub(1) {
             self.waiting.yields_to_skip.store(left, Relaxed);
             self.doze(lull, Runner::User);
-        } else {
-            self.waiting.yield_processor(now);
+        } else if waited > BRIEF_SPIN || !self.engine(lane).awaits_running_rank() {
+            self.host.step_away(|| self.waiting.yield_processor(now));
         }
     }
 

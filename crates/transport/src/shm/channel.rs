@@ -13,6 +13,7 @@ use super::sync::{AtomicU64, Ordering, UnsafeCell, prefetch_for_read, prefetch_f
 use crate::Header;
 
 pub const LINE: usize = 64;
+const PAGE: u64 = 4096;
 const EXPRESS_LINES: usize = 2;
 const ALL_LINES: u32 = 0b11;
 const EXPRESS_PAYLOAD: usize = 8;
@@ -213,8 +214,10 @@ impl Direction {
     #[inline(always)]
     fn place(&self, len: usize) -> (u64, u64) {
         let (len, size) = (((len + LINE - 1) & !(LINE - 1)) as u64, self.rings.byte_count);
-        let left = size - (self.byte & (size - 1));
-        let start = if len <= left { self.byte } else { self.byte + left };
+        // The speed of a long copy swings by half with its ends' offsets in their pages.
+        let start = if len < PAGE { self.byte } else { (self.byte + PAGE - 1) & !(PAGE - 1) };
+        let left = size - (start & (size - 1));
+        let start = if len <= left { start } else { start + left };
         (start, start + len)
     }
 

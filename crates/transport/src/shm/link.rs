@@ -106,6 +106,11 @@ impl Link {
         self.channel.read_ahead();
     }
 
+    /// False if the peer has given up its processor to wait.
+    pub fn peer_is_running(&self) -> bool {
+        !self.segment.desk(self.rank).is_away.0.load(Ordering::Relaxed)
+    }
+
     /// Valid once a frame has come from the peer.
     pub fn remote_memory(&self) -> Option<RemoteMemory> {
         *self.remote_memory.get_or_init(|| self.segment.remote_memory(self.rank))

@@ -67,7 +67,7 @@ impl Shm {
     }
 
     pub fn max_payload(&self) -> usize {
-        self.segment.ring_bytes() / 4
+        (self.segment.ring_bytes() / 4).min(64 << 10)
     }
 
     /// `None` for this rank itself and for ranks on other hosts.

@@ -18,8 +18,8 @@ use super::channel::{Apart, LINE, Rings};
 use super::{LANES, RemoteMemory};
 
 /// What one rank's outgoing byte rings may add up to, until each is as small as it can be.
-const RING_BUDGET: usize = 4 << 20;
-const RING_BYTES: std::ops::RangeInclusive<usize> = 32 << 10..=256 << 10;
+const RING_BUDGET: usize = 2 << 20;
+const RING_BYTES: std::ops::RangeInclusive<usize> = 32 << 10..=512 << 10;
 /// A multiple of every page size in use.
 const PAGE: usize = 64 << 10;
 const PAIR_HEADER: usize = 4096;
@@ -41,6 +41,16 @@ pub struct Desk {
     /// Where the rank maps this desk.
     address: AtomicU64,
     threaded: AtomicBool,
+    pub(super) is_away: Apart<AtomicBool>,
+}
+
+impl Desk {
+    /// Tells the other ranks not to spin for this one meanwhile.
+    pub fn while_away(&self, leave: impl FnOnce()) {
+        self.is_away.0.store(true, Ordering::Relaxed);
+        leave();
+        self.is_away.0.store(false, Ordering::Relaxed);
+    }
 }
 
 /// Zeroed memory that several ranks map. It lasts until one of them calls [`Region::discard`].
