@@ -15,6 +15,8 @@ use crate::op::Reducer;
 
 /// The most that goes from one rank to another in one step, so that it is still in the cache when it is combined.
 const SEGMENT: usize = 128 << 10;
+/// The most segments' worth that a sliced step covers.
+const MOST_SHARES: usize = 8;
 
 #[inline]
 pub async fn reduce(team: &mut Team<'_>, reduction: &Reduction, root: usize) {
@@ -42,7 +44,13 @@ pub async fn allreduce(team: &mut Team<'_>, reduction: &Reduction) {
         return allreduce_segment(team, method, reducer, reduction.operand(), &reduction.output).await;
     }
     let (input, output) = (Scratch::reading(reduction.operand()), Scratch::writing(&reduction.output));
-    for range in segments(input.len(), reducer, if method == Method::Sliced { team.size() } else { 1 }) {
+    let (method, shares) = match method {
+        // A network carries as much either way, so even two ranks gain by combining half each, and by long steps.
+        _ if team.size() == 2 && is_long_haul(team, input.len()) => (Method::Sliced, MOST_SHARES),
+        Method::Sliced => (method, team.size()),
+        _ => (method, 1),
+    };
+    for range in segments(input.len(), reducer, shares) {
         allreduce_segment(team, method, reducer, &input.part(range.clone()), &output.part(range)).await;
     }
     output.store_in(&reduction.output);
@@ -65,6 +73,10 @@ pub async fn reduce_scatter(team: &mut Team<'_>, reduction: &Reduction, lens: &[
         }
     }
     output.store_in(&reduction.output);
+}
+
+fn is_long_haul(team: &Team, len: usize) -> bool {
+    len > SEGMENT && !team.comm.shares_memory() && team.is_forced_to(Method::Sliced) != Some(false)
 }
 
 /// Whether the user's buffers can be worked on just as they are.
@@ -200,7 +212,7 @@ pub fn segments(len: usize, reducer: &Reducer, ranks: usize) -> impl Iterator<It
     let step = if len <= SEGMENT {
         SEGMENT
     } else {
-        (SEGMENT * ranks.min(8)).max(ranks << 13).next_multiple_of(reducer.unit())
+        (SEGMENT * ranks.min(MOST_SHARES)).max(ranks << 13).next_multiple_of(reducer.unit())
     };
     std::iter::successors(Some(0), move |start| Some(start + step).filter(|&next| next < len))
         .map(move |start| start..len.min(start + step))

@@ -232,13 +232,12 @@ impl Receiver for Inbox {
     fn landing(&mut self, from: Peer, header: Header, len: usize) -> Option<NonNull<u8>> {
         let [target, offset] = header.words;
         let receive = (Kind::of(header)? == Kind::Data).then(|| self.target(from, target, len))??;
-        let sink = &self.slots[receive].sink;
-        let fits = (offset as usize).checked_add(len)? <= sink.buffer.len();
-        NonNull::new(sink.address().filter(|_| fits)?.wrapping_add(offset as usize))
+        NonNull::new(self.slots[receive].sink.landing(offset as usize, len)?)
     }
 
     fn landed(&mut self, from: Peer, header: Header, len: usize) {
         if let Some(receive) = self.target(from, header.words[0], len) {
+            self.slots[receive].sink.landed(header.words[1] as usize, len);
             self.slots.advance(receive, len);
         }
     }

@@ -36,19 +36,42 @@ impl Sink {
     pub fn put(&self, offset: usize, bytes: &[u8]) {
         let Some(room) = self.buffer.len().checked_sub(offset) else { return };
         let bytes = &bytes[..bytes.len().min(room)];
-        let (Some(fold), Some(out)) = (&self.fold, self.buffer.contiguous()) else {
-            return self.buffer.unpack(offset, bytes);
-        };
-        let other = std::ptr::with_exposed_provenance::<u8>(fold.other + offset);
-        let (left, right) = if fold.arrives_on_left { (bytes.as_ptr(), other) } else { (other, bytes.as_ptr()) };
-        // SAFETY: `folding` saw that both buffers are contiguous and equally long, and `bytes` is cut to fit.
-        unsafe { fold.kernel.apply(left, right, out.add(offset), bytes.len() & !(fold.kernel.unit() - 1)) }
+        match self.fold {
+            // SAFETY: `bytes` is cut to fit, and lies in the transport's memory.
+            Some(fold) => unsafe { self.combine(fold, offset, bytes.as_ptr(), bytes.len()) },
+            None => self.buffer.unpack(offset, bytes),
+        }
+    }
+
+    /// Where a network may read `len` bytes of the message to, in place of a [`Self::put`]. Call [`Self::landed`] next.
+    pub fn landing(&self, offset: usize, len: usize) -> Option<*mut u8> {
+        let out = self.buffer.contiguous()?;
+        let spares_operand = self.fold.is_none_or(|fold| fold.other.abs_diff(out.addr()) >= self.buffer.len());
+        (spares_operand && offset.checked_add(len)? <= self.buffer.len()).then(|| out.wrapping_add(offset))
+    }
+
+    pub fn landed(&self, offset: usize, len: usize) {
+        if let Some((fold, place)) = self.fold.zip(self.landing(offset, len)) {
+            // SAFETY: a landing is the output itself, and fits.
+            unsafe { self.combine(fold, offset, place, len) }
+        }
     }
 
     /// Where the message may be copied to by other means than [`Self::put`].
     #[inline]
     pub fn address(&self) -> Option<*mut u8> {
         self.buffer.contiguous().filter(|_| self.fold.is_none())
+    }
+
+    /// # Safety
+    /// `offset + len` lies within the buffer, and `arriving` is the output at `offset` or does not overlap it.
+    #[inline(always)]
+    unsafe fn combine(&self, fold: Fold, offset: usize, arriving: *const u8, len: usize) {
+        let Some(out) = self.buffer.contiguous() else { return };
+        let other = std::ptr::with_exposed_provenance::<u8>(fold.other + offset);
+        let (left, right) = if fold.arrives_on_left { (arriving, other) } else { (other, arriving) };
+        // SAFETY: `folding` saw that both buffers are contiguous and equally long; the rest is the caller's promise.
+        unsafe { fold.kernel.apply(left, right, out.add(offset), len & !(fold.kernel.unit() - 1)) }
     }
 }
 
