@@ -100,6 +100,26 @@ static void from_groups(void) {
     MPI_Group_free(&even);
 }
 
+#if MPI_VERSION >= 5
+/* A communicator finds its session's buffer, however many groups lie between the two. */
+static void from_a_session(void) {
+    MPI_Session session;
+    MPI_Group world, mine;
+    MPI_Comm alone;
+    char buffer[MPI_BSEND_OVERHEAD + sizeof(int)];
+    int received = -1;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Session_attach_buffer(session, buffer, sizeof buffer);
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &world);
+    MPI_Group_incl(world, 1, &rank, &mine);
+    MPI_Comm_create_from_group(mine, "alone", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &alone);
+    MPI_Bsend(&rank, 1, MPI_INT, 0, 0, alone);
+    MPI_Recv(&received, 1, MPI_INT, 0, 0, alone, MPI_STATUS_IGNORE);
+    CHECK(received == rank);
+    MPI_Comm_free(&alone), MPI_Group_free(&mine), MPI_Group_free(&world), MPI_Session_finalize(&session);
+}
+#endif
+
 static void between_groups(void) {
     int odd = rank % 2, evens = (size + 1) / 2, remote_size;
     MPI_Comm half, inter, comm;
@@ -181,6 +201,9 @@ int main(void) {
     duplicates_keep_their_messages_apart();
     splits();
     from_groups();
+#if MPI_VERSION >= 5
+    from_a_session();
+#endif
     if (size > 1) between_groups();
     topologies();
     mistakes();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
 use ferry_core::{Result, ensure, error};
@@ -91,6 +92,7 @@ pub fn is_predefined(number: i32) -> bool {
 pub fn duplicate<T: Stored>(original: &Entry<T>, duplicate: T) -> Outcome<Handle<T>> {
     let new = handles::insert(duplicate)?;
     new.object.handler.replace(original.object.handler.id());
+    new.object.session.store(original.object.session.load(Relaxed), Relaxed);
     if let Err(failure) = original.object.copy_attributes(&new.object) {
         // The first failure is the one to report.
         let _ = new.object.delete_attributes();

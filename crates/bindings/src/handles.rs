@@ -7,7 +7,7 @@
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ferry_core::{Result, ensure};
@@ -35,6 +35,8 @@ pub struct Object {
     pub handler: HandlerSlot,
     pub attributes: Attributes,
     pub name: Mutex<Option<String>>,
+    /// The id of the session that it derives from, or 0.
+    pub session: AtomicU32,
 }
 
 /// An object with its value, to which it dereferences.
@@ -173,8 +175,8 @@ fn new_id() -> Result<u32> {
 }
 
 fn fill<T: Stored>(id: u32, value: T) -> &'static Entry<T> {
-    let (handler, attributes, name) = Default::default();
-    let object = Object { id, kind: T::KIND, handler, attributes, name };
+    let (handler, attributes, name, session) = Default::default();
+    let object = Object { id, kind: T::KIND, handler, attributes, name, session };
     value.adopt(&object);
     let entry = Box::into_raw(Box::new(Entry { object, value }));
     slot(id).object.store(entry.cast(), Ordering::Relaxed);

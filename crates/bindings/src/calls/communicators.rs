@@ -1,5 +1,6 @@
 //! Making, asking about and freeing communicators.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use ferry_core::comm::SHARED_MEMORY;
@@ -7,10 +8,12 @@ use ferry_core::group::Group;
 use ferry_core::info::Info;
 use ferry_core::{Comm, Process, Request, Result, ensure};
 
+use crate::abi::Kind;
 use crate::attributes::duplicate;
 use crate::constants::{self, UNDEFINED};
 use crate::handlers::Errhandler;
 use crate::handles::lock;
+use crate::world::Session;
 use crate::{Entry, Freed, Handle, Lazy, Outcome};
 
 /// Nothing for `MPI_COMM_NULL`.
@@ -82,13 +85,13 @@ pub fn comm_create_group(comm: &Comm, group: &Group, tag: i32) -> Result<NewComm
 
 pub fn comm_create_from_group(
     process: &Arc<Process>,
-    group: &Group,
+    group: &Entry<Group>,
     stringtag: &str,
     info: Info,
     errhandler: Option<&Errhandler>,
 ) -> Result<NewComm> {
     check_handler(errhandler)?;
-    Ok(Comm::from_group(process, group, stringtag).map(|comm| with_hints(comm, &info)))
+    Ok(Comm::from_group(process, group, stringtag).map(|comm| with_hints(in_session_of(group, comm), &info)))
 }
 
 pub fn comm_split(comm: &Comm, color: i32, key: i32) -> Result<NewComm> {
@@ -128,7 +131,7 @@ pub fn intercomm_create(
 
 pub fn intercomm_create_from_groups(
     process: &Arc<Process>,
-    local_group: &Group,
+    local_group: &Entry<Group>,
     local_leader: i32,
     remote_group: Lazy<&Group>,
     remote_leader: Lazy<i32>,
@@ -141,7 +144,8 @@ pub fn intercomm_create_from_groups(
         return Ok(None);
     }
     let remote = || Ok((remote_group.get()?, remote_leader.get()?));
-    Ok(Some(with_hints(Comm::from_groups(process, local_group, local_leader, stringtag, remote)?, &info)))
+    let comm = Comm::from_groups(process, local_group, local_leader, stringtag, remote)?;
+    Ok(Some(with_hints(in_session_of(local_group, comm), &info)))
 }
 
 pub fn intercomm_merge(intercomm: &Comm, high: bool) -> Result<Arc<Comm>> {
@@ -158,6 +162,13 @@ pub(crate) fn with_hints(comm: Comm, hints: &Info) -> Arc<Comm> {
     Arc::new(comm)
 }
 
+/// Lets a communicator use the buffer of the session that its group comes from.
+fn in_session_of(group: &Entry<Group>, mut comm: Comm) -> Comm {
+    let session = Entry::<Session>::find(group.object.session.load(Relaxed));
+    comm.session_buffer = session.map(|session| session.send_buffer.clone());
+    comm
+}
+
 fn check_handler(handler: Option<&Errhandler>) -> Result<()> {
-    handler.map_or(Ok(()), |handler| handler.check_kind(crate::abi::Kind::Comm))
+    handler.map_or(Ok(()), |handler| handler.check_kind(Kind::Comm))
 }

@@ -1,12 +1,13 @@
 //! Handles, and the objects behind them.
 
 use std::ops::Deref;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ferry_core::{Class, Error, Message, Request, Result};
 
 use super::{Decode, Encode, FromArg};
 use crate::abi::{Kind, Predefined};
-use crate::call::{Arg, Rule};
+use crate::call::{Arg, Call, Rule};
 use crate::handles::{self, Entry, Handle, Object, PREDEFINED_SLOTS, Stored, USER_BITS};
 use crate::{Caller, Outcome, constants, handlers, objects};
 
@@ -126,6 +127,7 @@ impl<T> Encode for Option<Handle<T>> {
 pub fn encode_new<T: Stored>(value: T, arg: Arg) -> Result<i64> {
     let entry = handles::insert(value)?;
     handlers::inherit(&entry.object, arg.call);
+    entry.object.session.store(session_behind(arg.call).unwrap_or(0), Relaxed);
     entry.handle().encode(arg)
 }
 
@@ -195,6 +197,14 @@ impl Encode for Option<Message> {
     fn encode(self, arg: Arg) -> Result<i64> {
         AnyHandle(self.map_or(constants::MESSAGE_NO_PROC, |message| message.to_bits() | USER_BITS)).encode(arg)
     }
+}
+
+/// The session that the call's first session, group or communicator is or derives from.
+fn session_behind(call: Call) -> Option<u32> {
+    let is_parent = |arg: &Arg| matches!(arg.param().rule, Rule::Handle(Kind::Session | Kind::Group | Kind::Comm));
+    let arg = call.args().filter(|arg| !arg.param().result).find(is_parent)?;
+    let parent = handles::find(arg.kind(), call.caller.handle_id(arg.kind(), arg.value()))?;
+    Some(if parent.kind == Kind::Session { parent.id } else { parent.session.load(Relaxed) })
 }
 
 #[inline(always)]
