@@ -86,6 +86,18 @@ static void transfers(enum Sync sync, int count, int stride) {
     for (int i = 0; i < count; i++) CHECK(in[i * stride] == (i ? 3 : 2) * (rank + i));
 }
 
+/* What one rank put before a fence, a third reads right after it. */
+static void relay(void) {
+    MPI_Win_fence(0, win);
+    for (long round = 1; round <= 30; round++) {
+        long seen, sent = round * size + rank;
+        MPI_Put(&sent, 1, MPI_LONG, next, cell(next, round % 2), 1, MPI_LONG, win);
+        MPI_Get(&seen, 1, MPI_LONG, previous, cell(previous, 1 - round % 2), 1, MPI_LONG, win);
+        MPI_Win_fence(0, win);
+        CHECK(round == 1 || seen == (round - 1) * size + (previous + size - 1) % size);
+    }
+}
+
 /* All ranks count on rank 0 in three ways at once, and no update is lost. */
 static void contention(void) {
     enum { ROUNDS = 40 };
@@ -178,6 +190,7 @@ int main(void) {
         open_window();
         for (enum Sync sync = 0; sync < SYNCS; sync++)
             for (int count = 1; count < CELLS / 2; count *= 35) transfers(sync, count, 1), transfers(sync, count, 2);
+        relay();
         contention();
         passive_target();
         mistakes();

@@ -1,7 +1,8 @@
 //! Partitioned communication.
 //!
 //! The nth send with some destination and tag pairs with the nth such receive, so both ends can derive a context of
-//! their own. Each run of ready partitions travels on it at once, as a [`Notice`] and then the data.
+//! their own. Each run of ready partitions travels on it as a [`Notice`] and then the data. A short run waits for its
+//! neighbours, but only until the next turn of progress.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -16,6 +17,8 @@ use crate::{Comm, PROC_NULL, Process, Request, Result, Status, ensure, error};
 
 const NOTICE: i32 = 0;
 const DATA: i32 = 1;
+/// A run of this many bytes is worth messages of its own.
+const LONG_RUN: usize = 8 << 10;
 
 /// One end of a partitioned transfer.
 pub(crate) struct Partitioned {
@@ -40,8 +43,10 @@ struct Round {
     missing: Vec<usize>,
     /// The partitions that are not ready.
     unready: usize,
-    /// Completes when there are none.
-    all_ready: Option<Request>,
+    /// Ready, but not sent.
+    held: Range<usize>,
+    /// Completed to wake the sending task, when partitions are held or all are ready.
+    alarm: Option<Request>,
     sends: Vec<(Request, Scratch)>,
 }
 
@@ -72,9 +77,9 @@ impl Comm {
         let (process, lane, owner, this) = (self.process().clone(), self.lane(), self.owner(), end.clone());
         let start = move || {
             let (end, status) = (this.clone(), Status { source: rank, tag, ..Status::EMPTY });
-            end.begin_round(&process, lane);
+            end.begin_round();
             Ok(match direction {
-                Direction::Send => process.spawn(lane, owner, Runner::Helper, end.finish_sending(process.clone())),
+                Direction::Send => process.spawn(lane, owner, Runner::Helper, end.send(process.clone(), lane)),
                 Direction::Receive => process.spawn(lane, owner, Runner::Helper, end.receive(status)),
             })
         };
@@ -102,7 +107,7 @@ impl Process {
             return Err(error!(Arg, "partition {again} is already marked ready"));
         }
         round.missing[partitions.clone()].fill(0);
-        end.send(self, &mut round, partitions);
+        end.mark_ready(self, &mut round, partitions);
         Ok(())
     }
 
@@ -138,23 +143,34 @@ impl Partitioned {
         Ok(start as usize..end as usize)
     }
 
-    fn begin_round(&self, process: &Process, lane: usize) {
+    fn begin_round(&self) {
         let mut round = self.round();
         round.missing.clear();
-        if self.direction == Direction::Receive {
-            return round.missing.resize(self.partitions, self.partition_len);
-        }
-        round.missing.resize(self.partitions, 1);
+        round.missing.resize(self.partitions, if self.direction == Direction::Send { 1 } else { self.partition_len });
         round.unready = self.partitions;
-        round.all_ready = Some(process.engine(lane).slots().allocate(0).0);
-        if self.partitions == 0 {
-            self.send(process, &mut round, 0..0);
+    }
+
+    fn mark_ready(&self, process: &Process, round: &mut Round, partitions: Range<usize>) {
+        round.unready -= partitions.len();
+        if round.held.end != partitions.start {
+            self.send_held(round);
+            round.held.start = partitions.start;
+        }
+        round.held.end = partitions.end;
+        if round.unready == 0 || round.held.len() * self.partition_len >= LONG_RUN {
+            self.send_held(round);
+        }
+        if let Some(alarm) = round.alarm.take_if(|_| round.unready == 0 || !round.held.is_empty()) {
+            process.engine(alarm.lane()).slots().finish(alarm, Status::EMPTY);
+            process.notify();
         }
     }
 
-    fn send(&self, process: &Process, round: &mut Round, partitions: Range<usize>) {
-        let (first, count) = (partitions.start, partitions.len());
-        if let Some(line) = &self.line {
+    /// Without any partition, the one notice says so.
+    fn send_held(&self, round: &mut Round) {
+        let (first, count) = (round.held.start, round.held.len());
+        round.held.start = round.held.end;
+        if let Some(line) = self.line.as_ref().filter(|_| count > 0 || self.partitions == 0) {
             let notice = Scratch::new(size_of::<Notice>());
             let (partitions, partition_len) = (self.partitions, self.partition_len);
             notice.unpack(0, bytemuck::bytes_of(&Notice { first, count, partitions, partition_len }));
@@ -167,16 +183,19 @@ impl Partitioned {
             let sends = [(NOTICE, notice), (DATA, data)].map(|(tag, it)| (line.send_internal(0, tag, &it), it));
             round.sends.extend(sends.into_iter().filter(|(send, _)| *send != Request::DONE));
         }
-        round.unready -= count;
-        if let Some(all_ready) = round.all_ready.filter(|_| round.unready == 0) {
-            process.engine(all_ready.lane()).slots().finish(all_ready, Status::EMPTY);
-            process.notify();
-        }
     }
 
-    async fn finish_sending(self: Arc<Self>, process: Arc<Process>) -> Result<Status> {
-        let all_ready = self.round().all_ready;
-        let mut outcome = process.completion(all_ready.unwrap_or(Request::DONE)).await;
+    async fn send(self: Arc<Self>, process: Arc<Process>, lane: usize) -> Result<Status> {
+        let next_alarm = || {
+            let mut round = self.round();
+            self.send_held(&mut round);
+            round.alarm = (round.unready > 0).then(|| process.engine(lane).slots().allocate(0).0);
+            round.alarm
+        };
+        while let Some(alarm) = next_alarm() {
+            process.completion(alarm).await;
+        }
+        let mut outcome = Status::EMPTY;
         let sends = std::mem::take(&mut self.round().sends);
         for (send, _bytes) in sends {
             outcome.error = outcome.error.or(process.completion(send).await.error);

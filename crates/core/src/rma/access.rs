@@ -88,9 +88,13 @@ impl Window {
             return Ok(Request::DONE);
         }
 
+        let start = layout.is_contiguous(place.count).then_some(offset + span.start);
+        if start.is_some_and(|start| self.leave_to_fence(operation, rank, start)) {
+            return Ok(Request::DONE);
+        }
+        self.await_stores(rank);
         self.redeem_promise(rank)?;
-        let (order, layout) = if layout.is_contiguous(place.count) {
-            let start = offset + span.start;
+        let (order, layout) = if let Some(start) = start {
             if self.copy_through_kernel(operation, rank, target.share.address(start), len).is_some() {
                 return Ok(Request::DONE);
             }
@@ -109,6 +113,12 @@ impl Window {
         } else {
             action.apply(memory, operand, result);
         }
+    }
+
+    /// Says whether the next fence will carry out the operation.
+    fn leave_to_fence(&self, Operation { action, operand, .. }: Operation, rank: usize, start: isize) -> bool {
+        let has_notes = self.is_fenced() && self.flavor == Flavor::Create && self.memory.boards().is_some();
+        has_notes && matches!(action, Action::Put) && self.draft.add(rank, start, operand)
     }
 
     /// Does the whole of an operation without the target's help, or else nothing that matters.

@@ -1,5 +1,7 @@
 //! The origin's side of the path over messages: sends orders, and keeps track of them until they are done.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, Weak};
 
 use bytemuck::bytes_of;
@@ -22,6 +24,8 @@ pub struct Courier {
     /// Only a dynamic window's targets can refuse what the origin has checked.
     complaint_len: usize,
     ledger: Mutex<Ledger>,
+    /// False while the ledger has nothing to wait for or report, which spares a flush the lock.
+    is_busy: AtomicBool,
 }
 
 /// An operation, ready to be sent.
@@ -83,7 +87,12 @@ enum Reply {
 
 impl Courier {
     pub fn new(comm: Arc<Comm>, is_dynamic: bool) -> Self {
-        Self { comm, complaint_len: if is_dynamic { COMPLAINT_LEN } else { 0 }, ledger: Mutex::default() }
+        Self {
+            comm,
+            complaint_len: if is_dynamic { COMPLAINT_LEN } else { 0 },
+            ledger: Mutex::default(),
+            is_busy: false.into(),
+        }
     }
 
     pub fn send(
@@ -97,6 +106,7 @@ impl Courier {
             order.layout_len = transfer.layout.len();
         }
         let mut ledger = self.ledger.lock().unwrap();
+        self.is_busy.store(true, Relaxed);
         if order.fetches() {
             transfer.reply = self.comm.receive_internal(Some(rank), tag::REPLY, operation.result.clone());
             transfer.expected = Reply::Data { rank, offset: order.offset, len };
@@ -133,19 +143,9 @@ impl Courier {
     }
 
     /// Completes, at their targets too, the operations so far on one rank or on all.
+    #[inline]
     pub fn flush(&self, rank: Option<usize>) -> Result<()> {
-        let mut ledger = self.ledger.lock().unwrap();
-        match rank {
-            Some(rank) if ledger.unconfirmed.contains(&rank) => self.tell_with(&mut ledger, rank, Kind::Flush),
-            Some(_) => {}
-            None => {
-                let mut ranks = std::mem::take(&mut ledger.unconfirmed);
-                ranks.drain().for_each(|rank| self.tell_with(&mut ledger, rank, Kind::Flush));
-                ledger.unconfirmed = ranks;
-            }
-        }
-        drop(ledger);
-        self.finish(rank)
+        if self.is_busy.load(Acquire) { self.confirm(rank) } else { Ok(()) }
     }
 
     /// Waits for the messages so far to and from one rank or all.
@@ -164,7 +164,23 @@ impl Courier {
         !ledger.unconfirmed.contains(&rank) && ledger.in_flight.iter().all(|it| it.rank != rank)
     }
 
+    fn confirm(&self, rank: Option<usize>) -> Result<()> {
+        let mut ledger = self.ledger.lock().unwrap();
+        match rank {
+            Some(rank) if ledger.unconfirmed.contains(&rank) => self.tell_with(&mut ledger, rank, Kind::Flush),
+            Some(_) => {}
+            None => {
+                let mut ranks = std::mem::take(&mut ledger.unconfirmed);
+                ranks.drain().for_each(|rank| self.tell_with(&mut ledger, rank, Kind::Flush));
+                ledger.unconfirmed = ranks;
+            }
+        }
+        drop(ledger);
+        self.finish(rank)
+    }
+
     fn tell_with(&self, ledger: &mut Ledger, rank: usize, kind: Kind) {
+        self.is_busy.store(true, Relaxed);
         let mut transfer = Transfer::new();
         match kind {
             Kind::Flush | Kind::Unlock => {
@@ -189,7 +205,10 @@ impl Courier {
         process.wait_until(self.comm.lane(), || {
             let mut ledger = self.ledger.lock().unwrap();
             ledger.retire(process);
-            ready(&mut ledger)
+            let outcome = ready(&mut ledger);
+            let is_idle = ledger.in_flight.is_empty() && ledger.unconfirmed.is_empty() && ledger.failure.is_none();
+            self.is_busy.store(!is_idle, Release);
+            outcome
         })
     }
 }

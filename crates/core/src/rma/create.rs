@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::courier::Courier;
 use super::epoch::{Epochs, HoldCell};
+use super::fence::Draft;
 use super::hints::NONCONTIGUOUS;
-use super::locks::Locks;
 use super::memory::{Memory, PAGE, Page};
 use super::order::Kind;
 use super::server::Server;
@@ -37,12 +37,14 @@ impl Window {
     /// Collective. Returns once no rank will touch this one's memory again.
     pub fn close(&self) -> Result<()> {
         self.check_no_epoch()?;
-        self.synchronise()?;
+        // The barrier lets all finish reading the shared memory before it goes.
+        let completed = self.synchronise();
+        self.comm.barrier()?;
         if let Some(server) = self.server {
             self.courier.tell(self.comm.rank(), Kind::Stop);
             self.comm.process().wait(server).into_result()?;
         }
-        self.courier.finish(None)
+        completed.and(self.courier.finish(None))
     }
 
     fn open(parent: &Comm, flavor: Flavor, mut own: Share, hints: Info) -> Result<Self> {
@@ -70,7 +72,7 @@ impl Window {
 
         let shared_locks = if on_one_host { comm.size() } else { 0 };
         let placed = if in_region { &mut shares[..] } else { &mut [] };
-        let len = lay_out(placed, (shared_locks * size_of::<Locks>()).next_multiple_of(PAGE), alignment)?;
+        let len = lay_out(placed, Memory::preamble_len(shared_locks), alignment)?;
         let region = (on_one_host || in_region).then(|| parent.shared_region(len)).transpose()?;
         if let Some(region) = &region {
             placed.iter_mut().for_each(|share| share.base += region.as_ptr().expose_provenance());
@@ -90,6 +92,7 @@ impl Window {
             targets: targets.collect(),
             memory,
             epochs: Epochs::default(),
+            draft: Draft::default(),
             courier: Courier::new(comm.clone(), is_dynamic),
             server,
             hints: Mutex::new(hints),

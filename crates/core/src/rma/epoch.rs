@@ -8,7 +8,7 @@ use super::order::{Kind, tag};
 use super::{Flavor, Target, Window};
 use crate::datatype::Buffer;
 use crate::group::Group;
-use crate::{Error, Request, Result, ensure, error};
+use crate::{Request, Result, ensure, error};
 
 /// Numbered as in the standard ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,11 +28,17 @@ pub struct Epochs {
     locked: AtomicUsize,
     locked_all: AtomicBool,
     /// Between `start` and `complete`, the targets.
-    started: Mutex<Option<Vec<usize>>>,
+    started: Awaiting<usize>,
     /// Between `post` and `wait`, the receives of the word from each origin that has not been seen to complete.
-    posted: Mutex<Option<Vec<Request>>>,
+    posted: Awaiting<Request>,
     /// Held while a promise is redeemed.
     redeeming: Mutex<()>,
+}
+
+/// An epoch on a group, with what its end needs. Checking for one takes no lock.
+struct Awaiting<T> {
+    is_open: AtomicBool,
+    items: Mutex<Vec<T>>,
 }
 
 /// By what right, other than a fence, this rank accesses a target. From `Unchecked` on, the epoch is passive.
@@ -62,12 +68,10 @@ impl Window {
     pub fn post(&self, origins: &Group, assertions: Assertions) -> Result<()> {
         assertions.allow(NO_CHECK | NO_STORE | NO_PUT)?;
         let origins = self.ranks_of(origins)?;
-        let mut posted = self.epochs.posted.lock().unwrap();
-        ensure!(posted.is_none(), RmaSync, "the window is already exposed by MPI_Win_post");
+        ensure!(!self.epochs.posted.is_open(), RmaSync, "the window is already exposed by MPI_Win_post");
         let completions =
             origins.iter().map(|&rank| self.comm.receive_internal(Some(rank), tag::COMPLETED, Buffer::EMPTY));
-        *posted = Some(completions.collect());
-        drop(posted);
+        self.epochs.posted.open(completions.collect());
         if assertions.has(NO_CHECK) { Ok(()) } else { self.signal(&origins, tag::POSTED) }
     }
 
@@ -84,25 +88,27 @@ impl Window {
             }
             self.targets[rank].hold.set(Hold::Started);
         }
-        *self.epochs.started.lock().unwrap() = Some(targets);
+        self.epochs.started.open(targets);
         Ok(())
     }
 
     pub fn complete(&self) -> Result<()> {
-        let targets = self.epochs.started.lock().unwrap().take();
+        let targets = self.epochs.started.close();
         let targets = targets.ok_or_else(|| error!(RmaSync, "no epoch has been opened by MPI_Win_start"))?;
         targets.iter().for_each(|&rank| self.targets[rank].hold.set(Hold::None));
         self.complete_operations(None).and(self.signal(&targets, tag::COMPLETED))
     }
 
     pub fn wait(&self) -> Result<()> {
-        let completions = self.epochs.posted.lock().unwrap().take().ok_or_else(not_posted)?;
+        let completions = self.epochs.posted.close();
+        let completions =
+            completions.ok_or_else(|| error!(RmaSync, "the window has not been exposed by MPI_Win_post"))?;
         self.wait_for_all(completions)
     }
 
     /// Ends the exposure epoch if it is over, and says whether it was.
     pub fn test(&self) -> Result<bool> {
-        let completions = self.epochs.posted.lock().unwrap().clone().ok_or_else(not_posted)?;
+        let completions = self.epochs.posted.items.lock().unwrap().clone();
         for completion in completions {
             if !self.comm.process().test(completion)? {
                 return Ok(false);
@@ -202,7 +208,7 @@ impl Window {
 
     #[inline(always)]
     pub(super) fn check_access(&self, rank: i32, target: &Target) -> Result<()> {
-        let is_open = target.hold.is_at_least(Hold::Started) || self.epochs.fenced.load(Relaxed);
+        let is_open = target.hold.is_at_least(Hold::Started) || self.is_fenced();
         ensure!(
             is_open,
             RmaSync,
@@ -212,14 +218,23 @@ impl Window {
     }
 
     pub fn check_no_epoch(&self) -> Result<()> {
-        ensure!(self.epochs.posted.lock().unwrap().is_none(), RmaSync, "MPI_Win_post still awaits its MPI_Win_wait");
+        ensure!(!self.epochs.posted.is_open(), RmaSync, "MPI_Win_post still awaits its MPI_Win_wait");
         self.check_no_access()
     }
 
     /// Completes every rank's operations. A rank whose own have failed still takes part.
     pub(super) fn synchronise(&self) -> Result<()> {
-        let completed = if self.server.is_some() { self.courier.flush(None) } else { Ok(()) };
-        completed.and(self.comm.barrier())
+        let completed = self.courier.flush(None);
+        match self.memory.boards() {
+            Some(boards) => self.exchange_notes(boards),
+            None => self.comm.barrier()?,
+        }
+        completed
+    }
+
+    #[inline]
+    pub(super) fn is_fenced(&self) -> bool {
+        self.epochs.fenced.load(Relaxed)
     }
 
     pub(super) fn redeem_promise(&self, rank: usize) -> Result<()> {
@@ -251,7 +266,7 @@ impl Window {
         for (rank, _) in held.clone().filter(|&(rank, _)| self.memory.shared_locks(rank).is_none()) {
             self.courier.tell(rank, Kind::Unlock);
         }
-        let completed = if self.server.is_some() { self.courier.flush(rank) } else { Ok(()) };
+        let completed = self.courier.flush(rank);
         let released = held.filter_map(|(rank, kind)| Some(self.memory.shared_locks(rank)?.epoch.release(kind)));
         self.rouse_if(released.fold(false, |any, has_waiters| any | has_waiters));
         ranks.for_each(|rank| self.targets[rank].hold.set(Hold::None));
@@ -261,7 +276,7 @@ impl Window {
 
     #[inline(never)]
     fn complete_operations(&self, rank: Option<usize>) -> Result<()> {
-        let completed = if self.server.is_some() { self.courier.flush(rank) } else { Ok(()) };
+        let completed = self.courier.flush(rank);
         self.sync();
         completed
     }
@@ -276,9 +291,10 @@ impl Window {
 
     /// A fence opens an epoch only if no other kind follows.
     fn end_fence(&self) -> Result<()> {
-        if !self.epochs.fenced.load(Relaxed) {
+        if !self.is_fenced() {
             return Ok(());
         }
+        ensure!(self.draft.is_empty(), RmaSync, "operations since MPI_Win_fence still await the next fence");
         self.epochs.fenced.store(false, Relaxed);
         self.complete_operations(None)
     }
@@ -333,11 +349,7 @@ impl Window {
     }
 
     fn check_not_started(&self) -> Result<()> {
-        ensure!(
-            self.epochs.started.lock().unwrap().is_none(),
-            RmaSync,
-            "MPI_Win_start still awaits its MPI_Win_complete"
-        );
+        ensure!(!self.epochs.started.is_open(), RmaSync, "MPI_Win_start still awaits its MPI_Win_complete");
         Ok(())
     }
 }
@@ -359,6 +371,27 @@ impl Assertions {
             Some((_, name)) => Err(error!(Assert, "MPI_MODE_{name} means nothing in this call")),
             None => Ok(()),
         }
+    }
+}
+
+impl<T> Awaiting<T> {
+    fn is_open(&self) -> bool {
+        self.is_open.load(Relaxed)
+    }
+
+    fn open(&self, items: Vec<T>) {
+        *self.items.lock().unwrap() = items;
+        self.is_open.store(true, Relaxed);
+    }
+
+    fn close(&self) -> Option<Vec<T>> {
+        self.is_open.swap(false, Relaxed).then(|| std::mem::take(&mut *self.items.lock().unwrap()))
+    }
+}
+
+impl<T> Default for Awaiting<T> {
+    fn default() -> Self {
+        Self { is_open: false.into(), items: Mutex::default() }
     }
 }
 
@@ -386,8 +419,4 @@ impl HoldCell {
     fn set(&self, hold: Hold) {
         self.0.store(hold as u8, Release);
     }
-}
-
-fn not_posted() -> Error {
-    error!(RmaSync, "the window has not been exposed by MPI_Win_post")
 }

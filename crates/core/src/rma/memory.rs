@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::slice;
 use std::sync::{Mutex, MutexGuard};
 
+use super::fence::{Board, MOST_RANKS};
 use super::locks::Locks;
 use crate::datatype::Buffer;
 use crate::process::SharedRegion;
@@ -15,7 +17,7 @@ pub const PAGE: usize = 4096;
 pub struct Page(#[expect(dead_code, reason = "only the user reads it")] [u8; PAGE]);
 
 pub struct Memory {
-    /// Every rank's locks, and then their shares if the window allocates them.
+    /// Every rank's locks, then their boards, and then their shares if the window allocates them.
     region: Option<SharedRegion>,
     /// How many ranks have their locks in the region: all or none.
     shared_locks: usize,
@@ -35,7 +37,12 @@ pub struct Attached {
 }
 
 impl Memory {
-    /// The region starts with zeroed room for `shared_locks` sets of locks.
+    /// The room that the locks and boards of so many ranks take at the start of a region.
+    pub fn preamble_len(ranks: usize) -> usize {
+        (ranks * size_of::<Locks>() + ranks.min(MOST_RANKS) * size_of::<Board>()).next_multiple_of(PAGE)
+    }
+
+    /// The region starts with a zeroed preamble for `shared_locks` ranks.
     pub fn new(region: Option<SharedRegion>, shared_locks: usize, private: Vec<Page>, is_dynamic: bool) -> Self {
         let attached = is_dynamic.then(Mutex::default);
         Self { region, shared_locks, own_locks: Locks::default(), _private: private, attached }
@@ -53,6 +60,16 @@ impl Memory {
     #[inline(always)]
     pub fn locks(&self, rank: usize) -> &Locks {
         self.shared_locks(rank).unwrap_or(&self.own_locks)
+    }
+
+    /// One for each rank, if the ranks fence in shared memory.
+    #[inline]
+    pub fn boards(&self) -> Option<&[Board]> {
+        let region = self.region.as_ref().filter(|_| (1..=MOST_RANKS).contains(&self.shared_locks))?;
+        // SAFETY: they follow the locks, with the same alignment, and zeros are valid boards.
+        Some(unsafe {
+            slice::from_raw_parts(region.as_ptr().cast::<Locks>().add(self.shared_locks).cast(), self.shared_locks)
+        })
     }
 
     pub fn attached(&self) -> Result<MutexGuard<'_, Attached>> {

@@ -6,6 +6,8 @@
 //! 2. by a kernel copy, if the target is on this host and may be busy elsewhere;
 //! 3. as an [`order`], which the [`courier`] sends and the target's [`server`] carries out.
 //!
+//! Between fences, a short put on one host waits instead for the closing [`fence`] to carry it.
+//!
 //! All three end in [`Action::apply`](operation::Action::apply), and an atomic one holds the target's one
 //! [`UpdateLock`](locks::UpdateLock) meanwhile.
 
@@ -13,6 +15,7 @@ mod access;
 mod courier;
 mod create;
 mod epoch;
+mod fence;
 mod hints;
 mod locks;
 mod memory;
@@ -29,6 +32,7 @@ pub use self::access::Place;
 use self::courier::Courier;
 pub use self::epoch::{Assertions, LockKind};
 use self::epoch::{Epochs, HoldCell};
+use self::fence::Draft;
 use self::memory::Memory;
 pub use self::operation::Operation;
 use crate::group::Group;
@@ -43,6 +47,7 @@ pub struct Window {
     targets: Box<[Target]>,
     memory: Arc<Memory>,
     epochs: Epochs,
+    draft: Draft,
     courier: Courier,
     /// The task that serves other ranks' orders, unless they all map this rank's memory.
     server: Option<Request>,
@@ -93,10 +98,11 @@ impl Window {
     /// The share of `rank` that loads and stores can reach, which may be empty. `PROC_NULL` finds the first that is not.
     pub fn shared_query(&self, rank: i32) -> Result<Share> {
         ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "a dynamic window has no memory to share");
-        let reachable = |target: &Target| match target.is_direct || self.flavor == Flavor::Shared {
-            true => target.share,
-            false => Share { base: 0, size: 0, ..target.share },
-        };
+        let reachable =
+            |target: &Target| match target.share.size > 0 && (target.is_direct || self.flavor == Flavor::Shared) {
+                true => target.share,
+                false => Share { base: 0, size: 0, ..target.share },
+            };
         Ok(match self.target(rank)? {
             Some(target) => reachable(target),
             None => {

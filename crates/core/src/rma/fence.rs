@@ -1,0 +1,127 @@
+//! A fence in shared memory, which carries the epoch's short puts with it.
+//!
+//! Each rank pins a note that bears the fence's number and its puts, reads everyone else's, and stores the puts meant
+//! for itself. That takes one cache miss where an order, its confirmation and a barrier would take three trips.
+
+use std::cell::UnsafeCell;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Window;
+use crate::datatype::Buffer;
+
+/// Past this, reading every rank's note costs more than a barrier's rounds.
+pub const MOST_RANKS: usize = 32;
+const NOTE_BYTES: usize = 1016;
+
+/// A rank's place for notes. It starts as zeros.
+#[repr(C)]
+pub struct Board {
+    /// Used in turns: a rank pins its next but one only after all have pinned their next, and so have read this.
+    notes: [Note; 2],
+    /// The last fence whose puts the rank has stored.
+    stored: AtomicU32,
+}
+
+#[repr(C, align(128))]
+struct Note {
+    fence: AtomicU32,
+    len: AtomicU32,
+    puts: UnsafeCell<[u8; NOTE_BYTES]>,
+}
+
+/// This rank's next note.
+#[derive(Default)]
+pub struct Draft {
+    fences: AtomicU32,
+    puts: Mutex<Vec<u8>>,
+}
+
+/// Comes before the bytes of a put.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Put {
+    offset: isize,
+    rank: u32,
+    len: u32,
+}
+
+impl Draft {
+    /// Says whether there was room. The bytes must lie within the target's share.
+    pub fn add(&self, rank: usize, offset: isize, operand: &Buffer) -> bool {
+        let mut puts = self.puts.lock().unwrap();
+        let start = puts.len() + size_of::<Put>();
+        let fits = start + operand.len() <= NOTE_BYTES;
+        if fits {
+            puts.extend_from_slice(bytemuck::bytes_of(&Put { offset, rank: rank as u32, len: operand.len() as u32 }));
+            puts.resize(start + operand.len(), 0);
+            operand.pack(0, &mut puts[start..]);
+        }
+        fits
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.puts.lock().unwrap().is_empty()
+    }
+}
+
+impl Window {
+    /// Collective. `boards` has one for each rank.
+    pub(super) fn exchange_notes(&self, boards: &[Board]) {
+        let (process, me) = (self.comm.process(), self.comm.rank());
+        let fence = self.draft.fences.load(Relaxed).wrapping_add(1);
+        self.draft.fences.store(fence, Relaxed);
+        boards[me].note(fence).pin(fence, &mut self.draft.puts.lock().unwrap());
+        let others = (me + 1..boards.len()).chain(0..me);
+        others.clone().for_each(|rank| process.rouse(self.group().peer(rank)));
+
+        for rank in others.clone() {
+            let note = boards[rank].note(fence);
+            process.wait_until(self.comm.lane(), || (note.fence.load(Acquire) == fence).then_some(()));
+        }
+        others.for_each(|rank| self.store_puts(boards[rank].note(fence)));
+        boards[me].stored.store(fence, Release);
+    }
+
+    /// Waits until `rank` has stored the puts of the last fence, which it is about to do without anyone's help.
+    pub(super) fn await_stores(&self, rank: usize) {
+        let (Some(boards), fence) = (self.memory.boards(), self.draft.fences.load(Relaxed)) else { return };
+        while boards[rank].stored.load(Acquire) != fence {
+            self.comm.process().progress(self.comm.lane());
+        }
+    }
+
+    fn store_puts(&self, note: &Note) {
+        // SAFETY: its owner leaves a pinned note alone until we have come to the next fence.
+        let mut puts = &unsafe { &*note.puts.get() }[..note.len.load(Relaxed) as usize];
+        while let Some((header, rest)) = puts.split_at_checked(size_of::<Put>()) {
+            let Put { offset, rank, len } = bytemuck::pod_read_unaligned(header);
+            let bytes;
+            (bytes, puts) = rest.split_at(len as usize);
+            if rank as usize == self.comm.rank() {
+                // SAFETY: the origin has checked that the bytes lie in our share.
+                unsafe { self.own_share().address(offset).copy_from(bytes.as_ptr(), bytes.len()) };
+            }
+        }
+    }
+}
+
+impl Board {
+    fn note(&self, fence: u32) -> &Note {
+        &self.notes[fence as usize % 2]
+    }
+}
+
+impl Note {
+    fn pin(&self, fence: u32, puts: &mut Vec<u8>) {
+        // SAFETY: all have read what the note held before, and none reads it again until it bears the new number.
+        let room = unsafe { &mut *self.puts.get() };
+        room[..puts.len()].copy_from_slice(puts);
+        self.len.store(puts.len() as u32, Relaxed);
+        self.fence.store(fence, Release);
+        puts.clear();
+    }
+}
