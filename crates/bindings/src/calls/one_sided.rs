@@ -1,15 +1,19 @@
 //! Put, get, accumulate and the atomics.
 
-use ferry_core::datatype::{Buffer, Datatype};
+use ferry_core::datatype::{Buffer, Datatype, Named};
 use ferry_core::op::{Builtin, Op};
 use ferry_core::rma::{Operation, Place, Window};
 use ferry_core::{Request, Result, ensure};
 
+use crate::convert::Alike;
 use crate::{Address, Lazy};
 
 #[inline(always)]
-pub fn put(origin_addr: &Buffer, target: Place, win: &Window) -> Result<()> {
-    win.issue(Operation::put(origin_addr), target)
+pub fn put(first: Option<Alike>, origin_addr: Lazy<Buffer>, target: Lazy<Place<'static>>, win: &Window) -> Result<()> {
+    match first {
+        Some(alike) if win.issue_directly(Operation::put(&alike.origin), alike.rank, alike.displacement) => Ok(()),
+        _ => in_general(origin_addr, target, move |origin, target| win.issue(Operation::put(origin), target)),
+    }
 }
 
 pub fn rput(origin_addr: &Buffer, target: Place, win: &Window) -> Result<Request> {
@@ -17,8 +21,11 @@ pub fn rput(origin_addr: &Buffer, target: Place, win: &Window) -> Result<Request
 }
 
 #[inline(always)]
-pub fn get(origin_addr: &Buffer, target: Place, win: &Window) -> Result<()> {
-    win.issue(Operation::get(origin_addr), target)
+pub fn get(first: Option<Alike>, origin_addr: Lazy<Buffer>, target: Lazy<Place<'static>>, win: &Window) -> Result<()> {
+    match first {
+        Some(alike) if win.issue_directly(Operation::get(&alike.origin), alike.rank, alike.displacement) => Ok(()),
+        _ => in_general(origin_addr, target, move |origin, target| win.issue(Operation::get(origin), target)),
+    }
 }
 
 pub fn rget(origin_addr: &Buffer, target: Place, win: &Window) -> Result<Request> {
@@ -27,13 +34,23 @@ pub fn rget(origin_addr: &Buffer, target: Place, win: &Window) -> Result<Request
 
 #[inline(always)]
 pub fn accumulate(
-    origin_addr: &Buffer,
-    origin_datatype: &Datatype,
-    target: Place,
+    first: Option<Alike>,
+    origin_addr: Lazy<Buffer>,
+    origin_datatype: Lazy<&Datatype>,
+    target: Lazy<Place<'static>>,
     op: &Op,
     win: &Window,
 ) -> Result<()> {
-    win.issue(update(origin_addr, origin_datatype, op, target)?, target)
+    if let Some(Alike { origin, datatype, rank, displacement }) = first
+        && let (Some(basic), &Op::Builtin(builtin)) = (Named::from_value(datatype), op)
+        && let Some(operation) = Operation::accumulate_alike(&origin, basic, builtin)
+        && win.issue_directly(operation, rank, displacement)
+    {
+        return Ok(());
+    }
+    in_general(origin_addr, target, move |origin, target| {
+        win.issue(update(origin, origin_datatype.get()?, op, target)?, target)
+    })
 }
 
 pub fn raccumulate(
@@ -83,9 +100,21 @@ pub fn fetch_and_op(
     op: &Op,
     win: &Window,
 ) -> Result<()> {
-    let target = Place { rank: target_rank, displacement: target_disp, count: 1, datatype };
-    let origin = if is_no_op(op) { Buffer::EMPTY } else { element(origin_addr, target)? };
-    win.issue(Operation::accumulate(&origin, datatype, op, datatype)?.fetching(&element(result_addr, target)?), target)
+    if let (Some(basic), &Op::Builtin(builtin)) = (datatype.as_named(), op)
+        // SAFETY: the standard requires it of the caller.
+        && let (Some(origin), Some(result)) = unsafe { (Buffer::dense(origin_addr, 1, basic as u32), Buffer::dense(result_addr, 1, basic as u32)) }
+        && let Some(operation) = Operation::accumulate_alike(&origin, basic, builtin)
+        && win.issue_directly(operation.fetching(&result), target_rank as usize, target_disp)
+    {
+        return Ok(());
+    }
+    fetch_and_op_in_general(
+        origin_addr,
+        result_addr,
+        Place { rank: target_rank, displacement: target_disp, count: 1, datatype },
+        op,
+        win,
+    )
 }
 
 pub fn compare_and_swap(
@@ -102,7 +131,23 @@ pub fn compare_and_swap(
     win.compare_and_swap(&new, &expected, &element(result_addr, target)?, target)
 }
 
-#[inline(always)]
+/// Converts the arguments out of line, so that the usual case stays short.
+#[inline(never)]
+fn in_general(
+    origin: Lazy<Buffer>,
+    target: Lazy<Place<'static>>,
+    issue: impl FnOnce(&Buffer, Place) -> Result<()>,
+) -> Result<()> {
+    issue(&origin.get()?, target.get()?)
+}
+
+#[inline(never)]
+fn fetch_and_op_in_general(origin: Address, result: Address, target: Place, op: &Op, win: &Window) -> Result<()> {
+    let origin = if is_no_op(op) { Buffer::EMPTY } else { element(origin, target)? };
+    let operation = Operation::accumulate(&origin, target.datatype, op, target.datatype)?;
+    win.issue(operation.fetching(&element(result, target)?), target)
+}
+
 fn update<'a>(origin: &'a Buffer, origin_type: &Datatype, op: &Op, target: Place) -> Result<Operation<'a>> {
     ensure!(!is_no_op(op), Op, "MPI_NO_OP is only for calls that fetch");
     Operation::accumulate(origin, origin_type, op, target.datatype)
@@ -114,13 +159,11 @@ fn unless_ignored<'a>(origin: Lazy<Buffer>, datatype: Lazy<&'a Datatype>, op: &O
     if is_no_op(op) { Ok((Buffer::EMPTY, &BYTE)) } else { Ok((origin.get()?, datatype.get()?)) }
 }
 
-#[inline(always)]
 fn is_no_op(op: &Op) -> bool {
     matches!(op, Op::Builtin(Builtin::NoOp))
 }
 
 /// One element of the target's type, or none if there is no target.
-#[inline(always)]
 fn element(address: Address, target: Place) -> Result<Buffer> {
     if target.rank == ferry_core::PROC_NULL {
         return Ok(Buffer::EMPTY);

@@ -11,6 +11,15 @@ use crate::call::{Arg, Rule};
 /// An address as C would have it: `MPI_BOTTOM` is null.
 pub type Address = *mut u8;
 
+/// A one-sided call whose two sides have the same count of the same predefined type, which has no gaps.
+pub struct Alike {
+    pub origin: Buffer,
+    pub datatype: u32,
+    /// Unchecked, and beyond any window's if it is a constant.
+    pub rank: usize,
+    pub displacement: isize,
+}
+
 /// Nothing for `MPI_IN_PLACE`; for a buffer to attach, nothing for `MPI_BUFFER_AUTOMATIC`.
 impl FromArg for Option<Address> {
     #[inline(always)]
@@ -52,6 +61,10 @@ impl FromArg for Option<Buffer> {
         if let Some(buffer) = unsafe { Buffer::dense(address, count, id) } {
             return Ok(Some(buffer));
         }
+        // Programs built for MPICH count on an empty buffer needing no datatype.
+        if count == 0 && id == datatype.kind().null().id {
+            return Ok(Some(Buffer::EMPTY));
+        }
         let datatype = <&Datatype>::from_arg(datatype)?;
         // SAFETY: the standard has the user keep this memory valid for as long as the operation lasts.
         Ok(Some(unsafe { Buffer::new(address, count, datatype) }?))
@@ -79,6 +92,23 @@ impl FromArg for Place<'static> {
             count: usize::from_arg(arg.later(2))?,
             datatype: FromArg::from_arg(arg.later(3))?,
         })
+    }
+}
+
+/// The origin of a one-sided call, and the six arguments that follow.
+impl FromArg for Option<Alike> {
+    #[inline(always)]
+    fn from_arg(arg: Arg) -> Result<Self> {
+        let [count, datatype_value, rank, displacement] =
+            [arg.later(1).value(), arg.later(2).value(), arg.later(3).value(), arg.later(4).value()];
+        let (AnyHandle(datatype), address) = (AnyHandle::from_arg(arg.later(2))?, Option::<Address>::from_arg(arg)?);
+        let (Some(address), true) = (address, count == arg.later(5).value() && datatype_value == arg.later(6).value())
+        else {
+            return Ok(None);
+        };
+        // SAFETY: the standard requires it of the caller.
+        let Some(origin) = (unsafe { Buffer::dense(address, count as usize, datatype) }) else { return Ok(None) };
+        Ok(Some(Alike { origin, datatype, rank: rank as usize, displacement: displacement as isize }))
     }
 }
 

@@ -11,7 +11,7 @@ mod text;
 use std::marker::PhantomData;
 
 pub use array::Array;
-pub use buffer::Address;
+pub use buffer::{Address, Alike};
 use ferry_core::Result;
 pub use handle::{AnyHandle, Freed};
 pub use status::{RawStatus, Statuses};

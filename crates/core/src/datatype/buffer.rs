@@ -163,7 +163,7 @@ impl Buffer {
     }
 
     /// Copies as many packed bytes as both buffers have.
-    #[inline]
+    #[inline(always)]
     pub fn copy_from(&self, source: &Self) {
         let len = self.len.min(source.len);
         // SAFETY: a contiguous buffer has `len` valid bytes, by the promise that made it.

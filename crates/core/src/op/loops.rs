@@ -31,7 +31,10 @@ pub(super) unsafe fn wide<O: Operation<T>, T: Copy, const LANES: usize>(
 ) {
     // SAFETY: the caller's promise; and each variant runs only where its instructions were detected.
     unsafe {
-        if bytes < size_of::<[T; LANES]>() {
+        if bytes == size_of::<T>() {
+            let [left, right] = [left, right].map(|operand| operand.cast::<T>().read_unaligned());
+            return out.cast::<T>().write_unaligned(O::apply(left, right));
+        } else if bytes < size_of::<[T; LANES]>() {
             return narrow::<O, T>(left, right, out, bytes);
         }
         #[cfg(target_arch = "x86_64")]

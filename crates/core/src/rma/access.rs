@@ -8,7 +8,7 @@ use super::courier::Errand;
 use super::epoch::Hold;
 use super::operation::{Action, Operation, WIDEST};
 use super::order::Order;
-use super::{Flavor, Share, Target, Window};
+use super::{Flavor, Share, Window};
 use crate::datatype::{Buffer, Datatype};
 use crate::tools::Route;
 use crate::{Error, Request, Result, error};
@@ -28,7 +28,6 @@ pub struct Place<'a> {
 
 impl Window {
     /// Starts an operation, which the next flush or the end of the epoch completes.
-    #[inline(always)]
     pub fn issue(&self, operation: Operation, place: Place) -> Result<()> {
         self.dispatch(operation, place, false).map(drop)
     }
@@ -36,6 +35,22 @@ impl Window {
     /// The same, with a request that completes when the operation's own buffers are free.
     pub fn issue_with_request(&self, operation: Operation, place: Place) -> Result<Request> {
         self.dispatch(operation, place, true)
+    }
+
+    /// The usual case of [`Self::issue`]: the target's bytes are in a row, in reach, and as many as the origin's.
+    /// Says whether it was that case, and otherwise does nothing.
+    #[inline(always)]
+    pub fn issue_directly(&self, operation: Operation, rank: usize, displacement: isize) -> bool {
+        let len = operation.operand.len().max(operation.result.len());
+        let Some(target) =
+            self.targets.get(rank).filter(|target| target.is_direct && self.is_open(target) && !self.is_monitored())
+        else {
+            return false;
+        };
+        let Some(offset) = target.share.locate(displacement, 0..len as isize) else { return false };
+        // SAFETY: the bytes lie in the window.
+        self.apply(operation, rank, &unsafe { Buffer::from_raw(target.share.address(offset), len) });
+        true
     }
 
     /// Each of the buffers holds one element of the place's datatype.
@@ -48,31 +63,12 @@ impl Window {
         self.issue(Operation::compare_and_swap(&values, result, place.datatype)?, place)
     }
 
-    #[inline(always)]
     fn dispatch(&self, operation: Operation, place: Place, with_request: bool) -> Result<Request> {
         let Some(target) = self.target(place.rank)? else { return Ok(Request::DONE) };
         self.check_access(place.rank, target)?;
-        if self.comm.process().tools.is_on() {
+        if self.is_monitored() {
             self.count(operation, place.rank as usize);
         }
-        // The usual case needs no look at the datatype's layout.
-        if let Some(named) = place.datatype.as_named()
-            && target.is_direct
-            && named.size() == named.extent()
-            && let Some(len) = place.count.checked_mul(named.size()).filter(|&len| len as isize > 0)
-            && let Some(offset) = target.share.locate(place.displacement, 0..len as isize)
-        {
-            operation.len(len)?;
-            // SAFETY: the bytes lie in the window.
-            let memory = unsafe { Buffer::from_raw(target.share.address(offset), len) };
-            self.apply(operation, place.rank as usize, &memory);
-            return Ok(Request::DONE);
-        }
-        self.dispatch_any(operation, place, target, with_request)
-    }
-
-    #[inline(never)]
-    fn dispatch_any(&self, operation: Operation, place: Place, target: &Target, with_request: bool) -> Result<Request> {
         let (rank, layout) = (place.rank as usize, place.datatype.layout()?);
         let len = operation.len(place.datatype.packed_size(place.count)?)?;
         if len == 0 {
@@ -108,11 +104,8 @@ impl Window {
 
     #[inline(always)]
     fn apply(&self, Operation { action, operand, result }: Operation, rank: usize, memory: &Buffer) {
-        if action.is_atomic() {
-            self.memory.locks(rank).update.hold(self.comm.rank(), || action.apply(memory, operand, result));
-        } else {
-            action.apply(memory, operand, result);
-        }
+        let _turn = if action.is_atomic() { Some(self.memory.locks(rank).update.hold(self.comm.rank())) } else { None };
+        action.apply(memory, operand, result);
     }
 
     /// Says whether the next fence will carry out the operation.
@@ -137,7 +130,8 @@ impl Window {
             Action::Get => unsafe { kernel.read(address, result.contiguous()?, len) }.ok(),
             // An update must not overtake an earlier one that went as an order.
             _ if len > LARGEST_KERNEL_UPDATE || !self.courier.is_settled(rank) => None,
-            _ => locks.update.hold(self.comm.rank(), || {
+            _ => {
+                let _turn = locks.update.hold(self.comm.rank());
                 let mut bytes = vec![0; len];
                 let copy = bytes.as_mut_ptr();
                 // SAFETY: `copy` has `len` bytes, and the place lies in the window.
@@ -146,8 +140,13 @@ impl Window {
                     action.apply(&Buffer::from_raw(copy, len), operand, result);
                     if operand.is_empty() { Some(()) } else { kernel.write(address, copy, len).ok() }
                 }
-            }),
+            }
         }
+    }
+
+    #[inline(always)]
+    fn is_monitored(&self) -> bool {
+        self.comm.process().tools.is_on()
     }
 
     #[cold]

@@ -168,13 +168,12 @@ impl Window {
 
     #[inline(always)]
     pub fn flush(&self, rank: i32) -> Result<()> {
-        match self.locked_target(rank)? {
-            Some(target) if !target.is_direct => self.complete_operations(Some(rank as usize)),
-            _ => {
-                self.sync();
-                Ok(())
-            }
+        let is_done = |target: &Target| target.is_direct && target.hold.is_at_least(Hold::Unchecked);
+        if self.targets.get(rank as usize).is_some_and(is_done) && !self.must_give_way() {
+            fence(SeqCst);
+            return Ok(());
         }
+        self.flush_slowly(rank)
     }
 
     pub fn flush_all(&self) -> Result<()> {
@@ -182,15 +181,10 @@ impl Window {
         self.complete_operations(None)
     }
 
-    #[inline]
     pub fn flush_local(&self, rank: i32) -> Result<()> {
-        match self.locked_target(rank)? {
-            Some(target) if !target.is_direct => self.courier.finish(Some(rank as usize)),
-            _ => {
-                self.give_way();
-                Ok(())
-            }
-        }
+        let target = self.locked_target(rank)?;
+        self.give_way();
+        if target.is_some_and(|target| !target.is_direct) { self.courier.finish(Some(rank as usize)) } else { Ok(()) }
     }
 
     pub fn flush_local_all(&self) -> Result<()> {
@@ -207,10 +201,13 @@ impl Window {
     }
 
     #[inline(always)]
+    pub(super) fn is_open(&self, target: &Target) -> bool {
+        target.hold.is_at_least(Hold::Started) || self.is_fenced()
+    }
+
     pub(super) fn check_access(&self, rank: i32, target: &Target) -> Result<()> {
-        let is_open = target.hold.is_at_least(Hold::Started) || self.is_fenced();
         ensure!(
-            is_open,
+            self.is_open(target),
             RmaSync,
             "no epoch is open on rank {rank}: call MPI_Win_fence, MPI_Win_start or MPI_Win_lock first"
         );
@@ -275,6 +272,10 @@ impl Window {
     }
 
     #[inline(never)]
+    fn flush_slowly(&self, rank: i32) -> Result<()> {
+        self.locked_target(rank)?.map_or(Ok(()), |_| self.complete_operations(Some(rank as usize)))
+    }
+
     fn complete_operations(&self, rank: Option<usize>) -> Result<()> {
         let completed = self.courier.flush(rank);
         self.sync();
@@ -283,8 +284,12 @@ impl Window {
 
     /// Programs wait for each other in loops of passive calls, which must not starve a server or a rank on this core.
     #[inline(always)]
+    fn must_give_way(&self) -> bool {
+        self.server.is_some() || self.comm.process().spins() == 0
+    }
+
     fn give_way(&self) {
-        if self.server.is_some() || self.comm.process().spins() == 0 {
+        if self.must_give_way() {
             self.comm.process().progress(self.comm.lane());
         }
     }

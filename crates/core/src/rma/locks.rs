@@ -17,6 +17,9 @@ pub struct Locks {
 #[repr(C, align(128))]
 pub struct UpdateLock(AtomicU32);
 
+/// Holds an [`UpdateLock`] until dropped.
+pub struct Turn<'a>(&'a UpdateLock);
+
 /// The lock of `MPI_Win_lock`. It serves tickets in order, so that neither readers nor writers starve.
 #[derive(Default)]
 #[repr(C, align(128))]
@@ -31,13 +34,11 @@ pub struct EpochLock {
 
 impl UpdateLock {
     #[inline(always)]
-    pub fn hold<T>(&self, rank: usize, update: impl FnOnce() -> T) -> T {
+    pub fn hold(&self, rank: usize) -> Turn<'_> {
         while self.0.compare_exchange_weak(0, rank as u32 + 1, Acquire, Relaxed).is_err() {
             self.await_release();
         }
-        let outcome = update();
-        self.0.store(0, Release);
-        outcome
+        Turn(self)
     }
 
     #[cold]
@@ -46,6 +47,13 @@ impl UpdateLock {
         for turn in (0..).take_while(|_| self.0.load(Relaxed) != 0) {
             if turn < SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
         }
+    }
+}
+
+impl Drop for Turn<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.0.store(0, Release);
     }
 }
 

@@ -4,7 +4,7 @@ use crate::datatype::{Buffer, Datatype, Family, Named};
 use crate::op::{Builtin, Kernel, Op, Reducer};
 use crate::{Error, Result, ensure, error};
 
-static NOTHING: Buffer = Buffer::EMPTY;
+const NOTHING: &Buffer = &Buffer::EMPTY;
 
 /// One call, apart from its target.
 #[derive(Clone, Copy)]
@@ -28,12 +28,12 @@ pub enum Action {
 impl<'a> Operation<'a> {
     #[inline(always)]
     pub fn put(origin: &'a Buffer) -> Self {
-        Self { action: Action::Put, operand: origin, result: &NOTHING }
+        Self { action: Action::Put, operand: origin, result: NOTHING }
     }
 
     #[inline(always)]
     pub fn get(origin: &'a Buffer) -> Self {
-        Self { action: Action::Get, operand: &NOTHING, result: origin }
+        Self { action: Action::Get, operand: NOTHING, result: origin }
     }
 
     /// With `MPI_NO_OP` the origin is not looked at.
@@ -42,7 +42,7 @@ impl<'a> Operation<'a> {
         let &Op::Builtin(builtin) = op else {
             return Err(error!(Op, "one-sided calls take only predefined operations"));
         };
-        let operand = if builtin == Builtin::NoOp { &NOTHING } else { origin };
+        let operand = if builtin == Builtin::NoOp { NOTHING } else { origin };
         // What is only moved can be of any type.
         let basic = if builtin.is_one_sided() || operand.is_empty() { Some(Named::Byte) } else { target_type.basic() };
         let action = match basic.and_then(|basic| Some((Kernel::new(builtin, basic)?, basic))) {
@@ -51,7 +51,14 @@ impl<'a> Operation<'a> {
             }
             _ => Action::of_unlike_types(builtin, operand.is_empty(), origin_type, target_type)?,
         };
-        Ok(Self { action, operand, result: &NOTHING })
+        Ok(Self { action, operand, result: NOTHING })
+    }
+
+    /// An accumulate between elements of one predefined type, if the operation suits it and has an operand.
+    #[inline(always)]
+    pub fn accumulate_alike(origin: &'a Buffer, basic: Named, builtin: Builtin) -> Option<Self> {
+        let kernel = Kernel::new(builtin, basic).filter(|_| builtin != Builtin::NoOp)?;
+        Some(Self { action: Action::Combine(kernel, basic), operand: origin, result: NOTHING })
     }
 
     /// Also fetches what the target held before.

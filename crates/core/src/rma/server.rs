@@ -89,11 +89,9 @@ impl Server {
             )
         };
         let me = self.comm.rank();
-        if action.is_atomic() {
-            self.memory.locks(me).update.hold(me, || action.apply(&target, &operand, &result));
-        } else {
-            action.apply(&target, &operand, &result);
-        }
+        let turn = action.is_atomic().then(|| self.memory.locks(me).update.hold(me));
+        action.apply(&target, &operand, &result);
+        drop(turn);
         if order.fetches() { self.send(origin, &result).await } else { Ok(()) }
     }
 
