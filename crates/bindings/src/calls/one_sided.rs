@@ -11,8 +11,8 @@ use crate::{Address, Lazy};
 #[inline(always)]
 pub fn put(first: Option<Alike>, origin_addr: Lazy<Buffer>, target: Lazy<Place<'static>>, win: &Window) -> Result<()> {
     match first {
-        Some(alike) if win.issue_directly(Operation::put(&alike.origin), alike.rank, alike.displacement) => Ok(()),
-        _ => in_general(origin_addr, target, move |origin, target| win.issue(Operation::put(origin), target)),
+        Some(alike) if win.issue_directly(Operation::put(&alike.origin()), alike.rank, alike.displacement) => Ok(()),
+        _ => win.issue(Operation::put(&origin_addr.get_inline()?), target.get_inline()?),
     }
 }
 
@@ -23,8 +23,8 @@ pub fn rput(origin_addr: &Buffer, target: Place, win: &Window) -> Result<Request
 #[inline(always)]
 pub fn get(first: Option<Alike>, origin_addr: Lazy<Buffer>, target: Lazy<Place<'static>>, win: &Window) -> Result<()> {
     match first {
-        Some(alike) if win.issue_directly(Operation::get(&alike.origin), alike.rank, alike.displacement) => Ok(()),
-        _ => in_general(origin_addr, target, move |origin, target| win.issue(Operation::get(origin), target)),
+        Some(alike) if win.issue_directly(Operation::get(&alike.origin()), alike.rank, alike.displacement) => Ok(()),
+        _ => win.issue(Operation::get(&origin_addr.get_inline()?), target.get_inline()?),
     }
 }
 
@@ -41,16 +41,15 @@ pub fn accumulate(
     op: &Op,
     win: &Window,
 ) -> Result<()> {
-    if let Some(Alike { origin, datatype, rank, displacement }) = first
-        && let (Some(basic), &Op::Builtin(builtin)) = (Named::from_value(datatype), op)
-        && let Some(operation) = Operation::accumulate_alike(&origin, basic, builtin)
-        && win.issue_directly(operation, rank, displacement)
+    if let Some(alike) = first
+        && let (Some(basic), &Op::Builtin(builtin)) = (Named::from_value(alike.datatype), op)
+        && let Some(operation) = Operation::accumulate_alike(&alike.origin(), basic, builtin)
+        && win.issue_directly(operation, alike.rank, alike.displacement)
     {
         return Ok(());
     }
-    in_general(origin_addr, target, move |origin, target| {
-        win.issue(update(origin, origin_datatype.get()?, op, target)?, target)
-    })
+    let (origin, target) = (origin_addr.get_inline()?, target.get_inline()?);
+    win.issue(update(&origin, origin_datatype.get_inline()?, op, target)?, target)
 }
 
 pub fn raccumulate(
@@ -129,16 +128,6 @@ pub fn compare_and_swap(
     let target = Place { rank: target_rank, displacement: target_disp, count: 1, datatype };
     let (new, expected) = (element(origin_addr, target)?, element(compare_addr, target)?);
     win.compare_and_swap(&new, &expected, &element(result_addr, target)?, target)
-}
-
-/// Converts the arguments out of line, so that the usual case stays short.
-#[inline(never)]
-fn in_general(
-    origin: Lazy<Buffer>,
-    target: Lazy<Place<'static>>,
-    issue: impl FnOnce(&Buffer, Place) -> Result<()>,
-) -> Result<()> {
-    issue(&origin.get()?, target.get()?)
 }
 
 #[inline(never)]

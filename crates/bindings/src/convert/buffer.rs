@@ -12,8 +12,10 @@ use crate::call::{Arg, Rule};
 pub type Address = *mut u8;
 
 /// A one-sided call whose two sides have the same count of the same predefined type, which has no gaps.
+#[derive(Clone, Copy)]
 pub struct Alike {
-    pub origin: Buffer,
+    address: Address,
+    len: usize,
     pub datatype: u32,
     /// Unchecked, and beyond any window's if it is a constant.
     pub rank: usize,
@@ -95,6 +97,14 @@ impl FromArg for Place<'static> {
     }
 }
 
+impl Alike {
+    #[inline(always)]
+    pub fn origin(self) -> Buffer {
+        // SAFETY: they come from a buffer.
+        unsafe { Buffer::from_raw(self.address, self.len) }
+    }
+}
+
 /// The origin of a one-sided call, and the six arguments that follow.
 impl FromArg for Option<Alike> {
     #[inline(always)]
@@ -108,7 +118,13 @@ impl FromArg for Option<Alike> {
         };
         // SAFETY: the standard requires it of the caller.
         let Some(origin) = (unsafe { Buffer::dense(address, count as usize, datatype) }) else { return Ok(None) };
-        Ok(Some(Alike { origin, datatype, rank: rank as usize, displacement: displacement as isize }))
+        Ok(Some(Alike {
+            address,
+            len: origin.len(),
+            datatype,
+            rank: rank as usize,
+            displacement: displacement as isize,
+        }))
     }
 }
 

@@ -50,6 +50,12 @@ pub struct InOut<T>(Arg, PhantomData<T>);
 impl<T: FromArg> Lazy<T> {
     #[inline]
     pub fn get(&self) -> Result<T> {
+        self.get_inline()
+    }
+
+    /// For the glue of a hot procedure.
+    #[inline(always)]
+    pub fn get_inline(&self) -> Result<T> {
         T::from_arg(self.0)
     }
 }

@@ -54,7 +54,7 @@ macro_rules! predefined {
         impl Named {
             pub const ALL: &[Self] = &[$(Self::$basic,)+ $(Self::$pair,)+];
 
-            #[inline]
+            #[inline(always)]
             pub const fn from_value(value: u32) -> Option<Self> {
                 match value {
                     $($value => Some(Self::$basic),)+

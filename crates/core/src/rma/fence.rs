@@ -4,9 +4,9 @@
 //! for itself. That takes one cache miss where an order, its confirmation and a barrier would take three trips.
 
 use std::cell::UnsafeCell;
-use std::sync::Mutex;
-use std::sync::atomic::AtomicU32;
+use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -34,11 +34,14 @@ struct Note {
 }
 
 /// This rank's next note.
-#[derive(Default)]
 pub struct Draft {
     fences: AtomicU32,
-    puts: Mutex<Vec<u8>>,
+    len: AtomicUsize,
+    puts: UnsafeCell<[u8; NOTE_BYTES]>,
 }
+
+// SAFETY: each thread writes only to room that it has claimed, and the standard lets none put during a fence.
+unsafe impl Sync for Draft {}
 
 /// Comes before the bytes of a put.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -52,19 +55,38 @@ struct Put {
 impl Draft {
     /// Says whether there was room. The bytes must lie within the target's share.
     pub fn add(&self, rank: usize, offset: isize, operand: &Buffer) -> bool {
-        let mut puts = self.puts.lock().unwrap();
-        let start = puts.len() + size_of::<Put>();
-        let fits = start + operand.len() <= NOTE_BYTES;
-        if fits {
-            puts.extend_from_slice(bytemuck::bytes_of(&Put { offset, rank: rank as u32, len: operand.len() as u32 }));
-            puts.resize(start + operand.len(), 0);
-            operand.pack(0, &mut puts[start..]);
-        }
-        fits
+        let len = size_of::<Put>() + operand.len();
+        let claim = |start: usize| Some(start + len).filter(|&end| end <= NOTE_BYTES);
+        let Ok(start) = self.len.fetch_update(Relaxed, Relaxed, claim) else { return false };
+        // SAFETY: that room is ours alone.
+        let room = unsafe { slice::from_raw_parts_mut(self.puts.get().cast::<u8>().add(start), len) };
+        let (header, bytes) = room.split_at_mut(size_of::<Put>());
+        header.copy_from_slice(bytemuck::bytes_of(&Put { offset, rank: rank as u32, len: operand.len() as u32 }));
+        operand.pack(0, bytes);
+        true
     }
 
     pub fn is_empty(&self) -> bool {
-        self.puts.lock().unwrap().is_empty()
+        self.len.load(Relaxed) == 0
+    }
+
+    /// Returns the number of the fence.
+    fn pin_to(&self, board: &Board) -> u32 {
+        let (fence, len) = (self.fences.load(Relaxed).wrapping_add(1), self.len.load(Relaxed));
+        self.fences.store(fence, Relaxed);
+        self.len.store(0, Relaxed);
+        let note = board.note(fence);
+        // SAFETY: all have read what the note held before, and none reads it again until it bears the new number.
+        unsafe { note.puts.get().cast::<u8>().copy_from_nonoverlapping(self.puts.get().cast(), len) };
+        note.len.store(len as u32, Relaxed);
+        note.fence.store(fence, Release);
+        fence
+    }
+}
+
+impl Default for Draft {
+    fn default() -> Self {
+        Self { fences: 0.into(), len: 0.into(), puts: [0; NOTE_BYTES].into() }
     }
 }
 
@@ -72,16 +94,17 @@ impl Window {
     /// Collective. `boards` has one for each rank.
     pub(super) fn exchange_notes(&self, boards: &[Board]) {
         let (process, me) = (self.comm.process(), self.comm.rank());
-        let fence = self.draft.fences.load(Relaxed).wrapping_add(1);
-        self.draft.fences.store(fence, Relaxed);
-        boards[me].note(fence).pin(fence, &mut self.draft.puts.lock().unwrap());
-        let others = (me + 1..boards.len()).chain(0..me);
+        let (fence, others) = (self.draft.pin_to(&boards[me]), (me + 1..boards.len()).chain(0..me));
+        let mut awaited = others.clone().map(|rank| boards[rank].note(fence)).peekable();
+        let mut all_pinned = || {
+            while awaited.next_if(|note| note.fence.load(Acquire) == fence).is_some() {}
+            awaited.peek().is_none()
+        };
+        // Rousing waits for our note to leave this core. Looking first lets the others' arrive meanwhile.
+        let _ = (0..process.spins() / 4).any(|_| all_pinned());
         others.clone().for_each(|rank| process.rouse(self.group().peer(rank)));
+        process.wait_until(self.comm.lane(), || all_pinned().then_some(()));
 
-        for rank in others.clone() {
-            let note = boards[rank].note(fence);
-            process.wait_until(self.comm.lane(), || (note.fence.load(Acquire) == fence).then_some(()));
-        }
         others.for_each(|rank| self.store_puts(boards[rank].note(fence)));
         boards[me].stored.store(fence, Release);
     }
@@ -112,16 +135,5 @@ impl Window {
 impl Board {
     fn note(&self, fence: u32) -> &Note {
         &self.notes[fence as usize % 2]
-    }
-}
-
-impl Note {
-    fn pin(&self, fence: u32, puts: &mut Vec<u8>) {
-        // SAFETY: all have read what the note held before, and none reads it again until it bears the new number.
-        let room = unsafe { &mut *self.puts.get() };
-        room[..puts.len()].copy_from_slice(puts);
-        self.len.store(puts.len() as u32, Relaxed);
-        self.fence.store(fence, Release);
-        puts.clear();
     }
 }

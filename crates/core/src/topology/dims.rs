@@ -3,7 +3,7 @@
 use crate::{Result, ensure};
 
 /// Fills the zeros in `dims`, in falling order, so that the product is `nodes` and the new entries are as close as
-/// they can be: the least difference between largest and smallest, and then the smallest leading entries.
+/// they can be: the least difference between largest and smallest, and then the largest trailing entries.
 pub fn dims_create(nodes: i32, dims: &mut [i32]) -> Result<()> {
     ensure!(nodes > 0, Arg, "the number of nodes is {nodes}");
     ensure!(dims.iter().all(|&len| len >= 0), Dims, "a dimension is negative in {dims:?}");
@@ -36,7 +36,9 @@ impl Search {
         if rest == 1 {
             let smallest = previous.filter(|_| slots == 0).unwrap_or(1);
             let spread = self.chosen.first().map_or(0, |largest| largest - smallest);
-            if spread < self.best_spread {
+            let evenness =
+                || self.chosen.len().cmp(&self.best.len()).then(self.chosen.iter().rev().cmp(self.best.iter().rev()));
+            if self.best_spread.cmp(&spread).then_with(evenness).is_gt() {
                 self.best_spread = spread;
                 self.best.clone_from(&self.chosen);
             }
@@ -45,7 +47,7 @@ impl Search {
         let large_enough = self.divisors.partition_point(|factor| factor.saturating_pow(slots) < rest);
         for index in large_enough..self.divisors.len() {
             let factor = self.divisors[index];
-            if factor > previous.unwrap_or(rest) || !self.can_improve(factor, rest, slots) {
+            if factor > previous.unwrap_or(rest) || !self.can_match(factor, rest, slots) {
                 break;
             }
             if rest.is_multiple_of(factor) {
@@ -56,10 +58,10 @@ impl Search {
         }
     }
 
-    /// Whether `factor` leaves enough for every later slot to come closer to the largest than in the best so far.
-    fn can_improve(&self, factor: u64, rest: u64, slots: u32) -> bool {
+    /// Whether `factor` leaves enough for every later slot to come as close to the largest as in the best so far.
+    fn can_match(&self, factor: u64, rest: u64, slots: u32) -> bool {
         let largest = self.chosen.first().copied().unwrap_or(factor);
-        let least = (largest + 1).saturating_sub(self.best_spread).max(1);
+        let least = largest.saturating_sub(self.best_spread).max(1);
         least.saturating_pow(slots - 1) <= rest / factor
     }
 }
@@ -87,7 +89,7 @@ mod tests {
         for nodes in 1..800 {
             let pairs = (1..=nodes).filter(|a| nodes % a == 0).flat_map(|a| (1..=a).map(move |b| (a, b)));
             let grids = pairs.map(|(a, b)| [a, b, nodes / a / b]).filter(|[a, b, c]| a * b * c == nodes && c <= b);
-            assert_eq!(Some(created(nodes, [0; 3])), grids.min_by_key(|&grid| (grid[0] - grid[2], grid)));
+            assert_eq!(Some(created(nodes, [0; 3])), grids.min_by_key(|&grid| (grid[0] - grid[2], -grid[2])));
         }
     }
 
