@@ -14,6 +14,7 @@
 //! |---|---|
 //! | `collective` | also has a nonblocking and a persistent form |
 //! | `hot` | in a release build, compiled once for each ABI with every conversion inline |
+//! | `hot_nonblocking` | so is this collective's nonblocking form |
 //! | `c`, `fortran` | exists in that language only |
 //! | `deprecated` | not in `mpi_f08` |
 //! | `removed` | from MPI-1: not in `mpi_f08`, and no `_c` form |

@@ -164,7 +164,7 @@ fn other_forms(blocking: &Procedure, kinds: &[Kind]) -> [Procedure; 2] {
     let derive = |name, form, more: &[&'static str]| {
         let more = more.iter().map(|text| parse_param(text, kinds));
         let params = blocking.params.iter().cloned().chain(more).collect();
-        let is_hot = form == Form::Nonblocking && blocking.is("hot");
+        let is_hot = form == Form::Nonblocking && blocking.is("hot_nonblocking");
         Procedure {
             name,
             form,

@@ -9,7 +9,7 @@ use ferry_core::{Comm, PROC_NULL, Request, Result, ensure, error};
 
 use crate::call::Arg;
 use crate::convert::FromArg;
-use crate::{Address, Array, Entry, Form, Lazy};
+use crate::{Abi, Address, Array, Entry, Form, Lazy};
 
 type Started = Result<Option<Request>>;
 type Counts = Array<usize>;
@@ -33,6 +33,7 @@ pub fn gather(comm: &Arc<Comm>, form: Form, sendbuf: Lazy<Option<Buffer>>, recvb
     launch(comm, form, Collective::Gather { input: own_part(&sendbuf, root)?, output, root })
 }
 
+#[inline(always)]
 pub fn gatherv(
     comm: &Arc<Comm>,
     form: Form,
@@ -57,6 +58,7 @@ pub fn scatter(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: Lazy<Opti
     launch(comm, form, Collective::Scatter { input, output: own_part(&recvbuf, root)?, root })
 }
 
+#[inline(always)]
 pub fn scatterv(
     comm: &Arc<Comm>,
     form: Form,
@@ -80,6 +82,7 @@ pub fn allgather(comm: &Arc<Comm>, form: Form, sendbuf: Option<Buffer>, recvbuf:
     launch(comm, form, Collective::Allgather { input: sendbuf, output: recvbuf.required(partners(comm))? })
 }
 
+#[inline(always)]
 pub fn allgatherv(
     comm: &Arc<Comm>,
     form: Form,
@@ -102,6 +105,7 @@ pub fn alltoall(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: Series) 
     )
 }
 
+#[inline(always)]
 pub fn alltoallv(
     comm: &Arc<Comm>,
     form: Form,
@@ -122,6 +126,7 @@ pub fn alltoallv(
     )
 }
 
+#[inline(always)]
 pub fn alltoallw(
     comm: &Arc<Comm>,
     form: Form,
@@ -220,11 +225,13 @@ pub fn exscan(
     launch(comm, form, Collective::Scan { reduction: reduction(sendbuf, output, datatype, op)?, inclusive: false })
 }
 
+#[inline(always)]
 pub fn neighbor_allgather(comm: &Arc<Comm>, form: Form, sendbuf: Buffer, recvbuf: Series) -> Started {
     let output = recvbuf.required(comm.neighbours()?.sources.len())?;
     launch(comm, form, Collective::Neighbours { input: Blocks::Regular { first: sendbuf, stride: 0 }, output })
 }
 
+#[inline(always)]
 pub fn neighbor_allgatherv(
     comm: &Arc<Comm>,
     form: Form,
@@ -238,6 +245,7 @@ pub fn neighbor_allgatherv(
     launch(comm, form, Collective::Neighbours { input: Blocks::Regular { first: sendbuf, stride: 0 }, output })
 }
 
+#[inline(always)]
 pub fn neighbor_alltoall(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: Series) -> Started {
     let neighbours = comm.neighbours()?;
     let (input, output) =
@@ -245,6 +253,7 @@ pub fn neighbor_alltoall(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf:
     launch(comm, form, Collective::Neighbours { input, output })
 }
 
+#[inline(always)]
 pub fn neighbor_alltoallv(
     comm: &Arc<Comm>,
     form: Form,
@@ -312,6 +321,9 @@ impl Series {
 
 #[inline(always)]
 fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
+    if collective.is_aliased(comm) {
+        check_aliasing(&collective)?;
+    }
     if !matches!(form, Form::Persistent(_)) {
         comm.observe_collective(&collective);
     }
@@ -320,6 +332,15 @@ fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
         Form::Nonblocking => comm.start(collective).map(Some),
         Form::Persistent(_) => comm.prepare(collective).map(Some),
     }
+}
+
+/// The standard forbids it. Open MPI lets it pass where no harm can come of it, and its programs have come to rely on that.
+#[cold]
+fn check_aliasing(collective: &Collective) -> Result<()> {
+    let is_harmless =
+        !matches!(collective, Collective::Alltoall { .. } | Collective::ReduceScatter { .. } | Collective::Scan { .. });
+    ensure!(is_harmless && Abi::linked() == Abi::OpenMpi, Buffer, "sendbuf and recvbuf are the same; use MPI_IN_PLACE");
+    Ok(())
 }
 
 #[inline(always)]
@@ -336,8 +357,7 @@ fn own_part(buffer: &Lazy<Option<Buffer>>, root: i32) -> Result<Option<Buffer>> 
 #[inline(always)]
 fn reduction(input: Option<Buffer>, output: Buffer, datatype: &Entry<Datatype>, op: &Op) -> Result<Reduction> {
     op.check_is_reduction()?;
-    let aliased = input.as_ref().is_some_and(|input| input.starts_with(&output));
-    ensure!(!aliased, Buffer, "sendbuf and recvbuf are the same; pass MPI_IN_PLACE as sendbuf");
+
     Ok(Reduction { input, output, reducer: Reducer::new(op, &datatype.value, datatype.object.id)? })
 }
 
@@ -360,6 +380,7 @@ fn scattered(
 }
 
 /// The blocks of a `v` form, whose displacements count elements.
+#[inline(always)]
 fn varied(
     base: Address,
     counts: &Counts,
@@ -376,6 +397,7 @@ fn varied(
 }
 
 /// The blocks of a `w` form, whose displacements count bytes.
+#[inline(always)]
 fn mixed(
     base: Address,
     counts: &Counts,
@@ -386,7 +408,7 @@ fn mixed(
     listed(base, counts, blocks, |index| Ok((displacements.get(index)?, datatypes.get(index)?)))
 }
 
-#[inline]
+#[inline(always)]
 fn listed<'a>(
     base: Address,
     counts: &Counts,

@@ -43,6 +43,12 @@ impl Blocks {
         if regular { Self::within(&Buffer::EMPTY, 0) } else { Self::Listed(Vec::new()) }
     }
 
+    /// False for the blocks of a rank where they are unused.
+    #[inline]
+    pub fn has(&self, rank: usize) -> bool {
+        !matches!(self, Self::Listed(buffers) if rank >= buffers.len())
+    }
+
     #[inline]
     pub fn get(&self, rank: usize) -> Buffer {
         match self {

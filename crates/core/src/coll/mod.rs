@@ -167,6 +167,24 @@ impl Comm {
 }
 
 impl Collective {
+    /// Whether this rank's input begins just where its place in the output does.
+    #[inline(always)]
+    pub fn is_aliased(&self, comm: &Comm) -> bool {
+        let is_own_block = |own: &Buffer, blocks: &Blocks| {
+            !comm.is_inter() && blocks.has(comm.rank()) && own.starts_with(&blocks.get(comm.rank()))
+        };
+        match self {
+            Self::Gather { input: Some(own), output: blocks, .. }
+            | Self::Allgather { input: Some(own), output: blocks }
+            | Self::Scatter { output: Some(own), input: blocks, .. } => is_own_block(own, blocks),
+            Self::Alltoall { input: Some(input), output } => {
+                !comm.is_inter() && is_own_block(&input.get(comm.rank()), output)
+            }
+            _ => {
+                self.reduction().is_some_and(|it| it.input.as_ref().is_some_and(|input| input.starts_with(&it.output)))
+            }
+        }
+    }
     async fn perform(&self, team: &mut Team<'_>) {
         if team.comm.is_inter() {
             return Box::pin(inter::perform(team, self)).await;
