@@ -13,5 +13,6 @@ pub mod sim;
 pub mod tcp;
 mod wire;
 
+pub use background::without_signals;
 pub use directory::{Contact, Directory, Key, Lookup, Name};
 pub use frame::{Frame, Header, Network, Peer, Receiver};

@@ -114,15 +114,8 @@ impl Process {
 
 /// Starts a thread that takes none of the user's signals.
 pub(crate) fn spawn_quietly(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Thread> {
-    // SAFETY: the sets are initialised by the calls that fill them, and the mask is put back.
-    unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = thread::Builder::new().name(name.into()).spawn(work);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        Ok(spawned?.thread().clone())
-    }
+    let spawned = ferry_transport::without_signals(|| thread::Builder::new().name(name.into()).spawn(work));
+    Ok(spawned?.thread().clone())
 }
 
 fn serve(process: &Weak<Process>) {
