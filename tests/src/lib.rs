@@ -59,6 +59,16 @@ pub fn prefix() -> &'static Path {
     &PREFIX
 }
 
+/// `PATH` with a prefix's commands first.
+pub fn path_with(prefix: &Path) -> String {
+    format!("{}:{}", prefix.join("bin").display(), env::var("PATH").unwrap())
+}
+
+/// One of the `ferry` crate's examples, which `cargo test` builds beside the tests.
+pub fn rust_example(name: &str) -> PathBuf {
+    env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name)
+}
+
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }

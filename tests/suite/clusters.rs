@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use ferry_tests::{Abi, Cluster, build, mpirun, prefix};
+use ferry_tests::{Abi, Cluster, build, mpirun, prefix, rust_example};
 
 const WHERE: &str = "echo $PMI_RANK $(hostname)";
 
@@ -97,6 +97,7 @@ fn slurm_starts_jobs_by_srun_and_by_mpirun() {
         assert_eq!(srun(plugin).arg(census()).run().succeeds(), "h1/2 h1/2 h2/1\n");
     }
     assert_eq!(srun("--mpi=pmi2 --distribution=cyclic").arg(census()).run().succeeds(), "h1/2 h2/1 h1/2\n");
+    assert!(srun("--mpi=pmi2").arg(rust_example("particles")).run().succeeds().starts_with("1000 particles"));
     let aborted = srun("--mpi=pmi2").arg(ending()).words("abort 7").run();
     assert!(aborted.status != 0 && aborted.stderr.contains("MPI_Abort"), "{}", aborted.stderr);
     srun("--mpi=none").arg(census()).run().fails_saying(&["srun --mpi=pmi2"]);

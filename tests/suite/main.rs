@@ -1,6 +1,7 @@
 //! Every test that runs a real job, in one binary so that it links once.
 
 mod abis;
+mod build_systems;
 mod clusters;
 mod collectives;
 mod communicators;
@@ -9,10 +10,12 @@ mod diagnosis;
 mod dynamic;
 mod endings;
 mod environment;
+mod examples;
 mod files;
 mod fortran;
 mod launcher;
 mod loading;
+mod manual;
 mod messages;
 mod networks;
 mod one_sided;

@@ -13,8 +13,11 @@ use ferry_api::{Abi, Api};
 
 use crate::{cargo, run, workspace};
 
+/// Meson tries every name of a wrapper, and would take the system's for one that we lack.
 const COMMANDS: &[&str] =
-    &["mpirun", "mpiexec", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77", "ompi_info"];
+    &["mpirun", "mpiexec", "mpicc", "mpicxx", "mpic++", "mpiCC", "mpifort", "mpif90", "mpif77", "ompi_info"];
+
+const PKG_CONFIG_NAMES: &[&str] = &["ferry", "mpi", "mpi-c", "mpi-cxx"];
 
 struct Library {
     abi: Abi,
@@ -78,13 +81,22 @@ pub fn install(prefix: &Path, quick: bool) -> Result<()> {
     }
 
     copy(&built.join("ferry"), &prefix.join("bin/ferry"))?;
-    COMMANDS.iter().try_for_each(|command| alias_of("ferry", &prefix.join("bin").join(command)))
+    COMMANDS.iter().try_for_each(|command| alias_of("ferry", &prefix.join("bin").join(command)))?;
+
+    let description = include_str!("../../packaging/ferry.pc").replace("@VERSION@", env!("CARGO_PKG_VERSION"));
+    for name in PKG_CONFIG_NAMES {
+        write(&description, &prefix.join(format!("lib/pkgconfig/{name}.pc")))?;
+    }
+    for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
+        copy(&workspace().join(licence), &prefix.join("share/doc/ferry").join(licence))?;
+    }
+    run(Command::new(built.join("ferry")).arg("manual").arg(prefix.join("share")))
 }
 
 /// Returns the directory of what was built.
 fn build(quick: bool) -> Result<PathBuf> {
     let (profile, directory) = if quick { ("dev", "debug") } else { ("release", "release") };
-    let packages = ["ferry-bindings", "ferry-mpi", "ferry-audit"].map(|package| format!("--package={package}"));
+    let packages = ["ferry-bindings", "ferry-cli", "ferry-audit"].map(|package| format!("--package={package}"));
     run(cargo().args(["build", "--profile", profile]).args(packages))?;
     Ok(workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into())).join(directory))
 }

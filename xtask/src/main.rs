@@ -1,6 +1,7 @@
 //! `cargo xtask`: what cargo cannot do alone.
 
 mod demo;
+mod dist;
 mod docs;
 mod install;
 mod test;
@@ -22,10 +23,19 @@ enum Task {
         #[arg(long)]
         quick: bool,
     },
+    /// Make a relocatable tarball and a Python wheel in target/dist
+    Dist {
+        /// Build quickly, with little optimisation
+        #[arg(long)]
+        quick: bool,
+    },
     /// Install Ferry in target/demo and run an example on it
     Demo,
     /// Install what the tests need, and run them on a Ferry in target/prefix
     Test {
+        /// Also try each way to install, and build mpi4py and the mpi crate; this takes long and uses the network
+        #[arg(long)]
+        all: bool,
         /// For the test binaries; a name picks the tests that contain it
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
@@ -38,7 +48,8 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Install { prefix, quick } => install::install(&prefix, quick),
         Task::Demo => demo::demo(),
-        Task::Test { arguments } => test::test(&arguments),
+        Task::Dist { quick } => dist::dist(quick),
+        Task::Test { all, arguments } => test::test(all, &arguments),
         Task::Docs => docs::docs(),
     }
 }

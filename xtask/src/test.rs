@@ -20,6 +20,16 @@ const PACKAGES: &[&str] = &[
     "g++",
     "gfortran",
     "python3",
+    "python3-mpi4py",
+    // Build systems, and the manual's reader.
+    "autoconf",
+    "autoconf-archive",
+    "automake",
+    "cmake",
+    "make",
+    "man-db",
+    "meson",
+    "pkgconf",
     // A cluster on one machine.
     "iproute2",
     "libfabric1",
@@ -39,11 +49,18 @@ const PACKAGES: &[&str] = &[
     "shellcheck",
 ];
 
+const PACKAGES_FOR_ALL: &[&str] = &["git", "libclang-dev", "python3-dev", "python3-venv"];
+
 /// The arguments go to the test binaries: a name picks the tests that contain it.
-pub fn test(arguments: &[String]) -> Result<()> {
-    install_packages()?;
+pub fn test(all: bool, arguments: &[String]) -> Result<()> {
+    install_packages(PACKAGES)?;
+    if all {
+        install_packages(PACKAGES_FOR_ALL)?;
+    }
     let mut test = cargo();
-    test.args(["test", "--workspace", "--no-fail-fast", "--"])
+    test.args(["test", "--workspace", "--no-fail-fast"])
+        .args(all.then_some("--features=ferry-tests/all"))
+        .arg("--")
         .args(arguments)
         .env("FERRY_TEST_PREFIX", quick_prefix()?);
     if !is_root() {
@@ -53,14 +70,14 @@ pub fn test(arguments: &[String]) -> Result<()> {
     run(&mut test)
 }
 
-fn install_packages() -> Result<()> {
+fn install_packages(packages: &[&str]) -> Result<()> {
     let Ok(listing) = Command::new("dpkg-query").args(["-W", "-f=${db:Status-Status} ${Package}\n"]).output() else {
-        eprintln!("This is not Debian, so see to it yourself that these are installed: {}", PACKAGES.join(" "));
+        eprintln!("This is not Debian, so see to it yourself that these are installed: {}", packages.join(" "));
         return Ok(());
     };
     let listing = String::from_utf8_lossy(&listing.stdout);
     let installed: Vec<_> = listing.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
-    let missing: Vec<_> = PACKAGES.iter().filter(|package| !installed.contains(package)).collect();
+    let missing: Vec<_> = packages.iter().filter(|package| !installed.contains(package)).collect();
     if missing.is_empty() {
         return Ok(());
     }

@@ -3,6 +3,7 @@
 mod info;
 mod inspect;
 mod launch;
+mod manual;
 mod modules;
 mod mpirun;
 mod node;
@@ -11,7 +12,7 @@ mod wrapper;
 
 use std::env;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -48,6 +49,9 @@ enum Command {
     /// Be the launcher of the process at the other end of standard input, so that it can spawn
     #[command(hide = true)]
     Adopt,
+    /// Write the manual pages and shell completions below a `share` directory
+    #[command(hide = true)]
+    Manual { directory: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -67,6 +71,7 @@ fn main() -> ExitCode {
             Command::Report(report) => report.write(),
             Command::Agent => node::serve_as_agent(),
             Command::Adopt => launch::adopt(),
+            Command::Manual { directory } => manual::write(&directory),
         },
     };
     outcome.unwrap_or_else(|error| {

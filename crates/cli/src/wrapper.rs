@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail};
+use clap::{Arg, ArgAction, ValueHint};
 
 use crate::VERSION;
 use crate::modules::{self, Modules};
@@ -52,6 +53,35 @@ const LANGUAGES: &[Language] = &[
 
 const USE_RUNPATH: &str = "-Wl,--enable-new-dtags";
 const STOPS_BEFORE_LINKING: &[&str] = &["-c", "-E", "-M", "-MM", "-S", "-fsyntax-only"];
+
+/// Open MPI's spellings. MPICH's are understood too.
+const QUERIES: &[(&str, &str)] = &[
+    ("show", "print the command that would run"),
+    ("showme:compile", "print the flags for compiling"),
+    ("showme:link", "print the flags for linking"),
+    ("showme:command", "print the compiler"),
+    ("showme:incdirs", "print the directories of the headers and modules"),
+    ("showme:libdirs", "print the directories of the libraries"),
+    ("showme:libs", "print the libraries"),
+    ("showme:version", "print Ferry's version"),
+];
+
+/// Each language's wrapper, for the manual pages and completions.
+pub fn definitions() -> impl Iterator<Item = clap::Command> {
+    LANGUAGES.iter().map(|Language { name, wrappers, compiler, compiler_key, flags_key, .. }| {
+        let passed = Arg::new("ARGUMENTS").help("passed to the compiler").num_args(1..).value_hint(ValueHint::AnyPath);
+        clap::Command::new(wrappers[0])
+            .about(format!("Compile and link MPI programs in {name}"))
+            .disable_help_flag(true)
+            .disable_version_flag(true)
+            .args(QUERIES.iter().map(|&(query, help)| Arg::new(query).long(query).help(help).action(ArgAction::SetTrue)))
+            .arg(passed)
+            .after_help(format!(
+                "The compiler is {compiler}, or the one that FERRY_{compiler_key} names. FERRY_CPPFLAGS, \
+                 FERRY_{flags_key}, FERRY_LDFLAGS and FERRY_LIBS add flags. Each may begin with OMPI_ or MPICH_ instead."
+            ))
+    })
+}
 
 impl Language {
     pub fn of_wrapper(name: &str) -> Option<&'static Self> {
@@ -112,10 +142,10 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
             println!("{name}: Ferry {VERSION} (Language: {})", language.name);
             return Ok(ExitCode::SUCCESS);
         }
-        Some(other) => bail!(
-            "-{other} is not a query that this wrapper knows; \
-             it has -show and -showme:{{compile,link,command,incdirs,libdirs,libs,version}}"
-        ),
+        Some(other) => {
+            let known: Vec<_> = QUERIES.iter().map(|(query, _)| format!("-{query}")).collect();
+            bail!("-{other} is not a query that this wrapper knows; it has {}", known.join(", "))
+        }
     };
     println!("{}", answer.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" "));
     Ok(ExitCode::SUCCESS)

@@ -152,15 +152,15 @@ impl Comm {
     /// Combines the values of the ranks up to and including this one.
     pub fn scan<T: Data>(&self, own: &[T], result: &mut [T], op: impl Op<T>) -> Result<()> {
         // SAFETY: the call blocks.
-        self.raw
-            .run(&Collective::Scan { reduction: unsafe { self.reduction(Some(own), result, op) }?, inclusive: true })
+        let reduction = unsafe { self.reduction(Some(own), result, op) }?;
+        self.raw.run(&Collective::Scan { reduction, inclusive: true })
     }
 
     /// Combines the values of the ranks before this one. Rank 0's `result` stays as it is.
     pub fn exclusive_scan<T: Data>(&self, own: &[T], result: &mut [T], op: impl Op<T>) -> Result<()> {
         // SAFETY: the call blocks.
-        self.raw
-            .run(&Collective::Scan { reduction: unsafe { self.reduction(Some(own), result, op) }?, inclusive: false })
+        let reduction = unsafe { self.reduction(Some(own), result, op) }?;
+        self.raw.run(&Collective::Scan { reduction, inclusive: false })
     }
 }
 

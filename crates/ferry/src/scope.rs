@@ -152,10 +152,9 @@ impl<'scope> Scope<'scope, '_> {
 
     /// Starts a broadcast.
     pub fn broadcast<T: Data>(&'scope self, values: &'scope mut [T], root: usize) -> Result<Request<'scope, T>> {
+        let root = int(root, Class::Root)?;
         // SAFETY: the borrow lasts for the scope.
-        self.start(values, |values| {
-            Ok(Collective::Broadcast { buffer: unsafe { sink(values) }, root: int(root, Class::Root)? })
-        })
+        self.start(values, |values| Ok(Collective::Broadcast { buffer: unsafe { sink(values) }, root }))
     }
 
     /// Starts to collect every rank's values.

@@ -68,6 +68,7 @@ fn bad_arguments_are_errors_that_name_the_values() {
 }
 
 #[test]
+#[expect(clippy::forget_non_drop, reason = "it must stay harmless even if requests gain a destructor")]
 fn a_scope_completes_what_was_forgotten_and_cancels_on_failure() {
     on_ranks(3, |world| {
         let (left, right) = ring(world);

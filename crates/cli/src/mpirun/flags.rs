@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::{Arg, ArgAction, Command, ValueHint};
 use ferry_params::{Setting, Source};
 
 use super::Options;
@@ -115,6 +116,33 @@ pub fn help() -> String {
         let _ = writeln!(text, "  {usage:<22}{}", flag.help);
     }
     text + "\nOpen MPI's and Hydra's other common options work too: see docs/running.md.\n"
+}
+
+/// The flags as clap sees them, for the manual page and completions. Its parser cannot read `-np` or `:`.
+pub fn definition() -> Command {
+    let arguments = FLAGS.iter().map(|flag| {
+        let name = flag.names.split(' ').next().unwrap_or_default();
+        let argument = match name.as_bytes() {
+            &[letter] => Arg::new(name).short(char::from(letter)),
+            _ => Arg::new(name).long(name),
+        };
+        match flag.values {
+            "" => argument.action(ArgAction::SetTrue),
+            "FILE" | "DIR" => argument.value_name(flag.values).value_hint(ValueHint::AnyPath),
+            values => argument.value_names(values.split(' ')).value_hint(ValueHint::Other),
+        }
+        .help(Some(flag.help).filter(|help| !help.is_empty()))
+    });
+    let others = FLAGS.iter().flat_map(|flag| flag.names.split(' ').skip(usize::from(!flag.help.is_empty())));
+    let others = others.map(|name| format!("-{name}")).collect::<Vec<_>>().join(", ");
+    let program = Arg::new("PROGRAM").help("the program and its arguments; after a lone colon, another may follow");
+    Command::new("mpirun")
+        .about("Start an MPI job")
+        .disable_help_flag(true)
+        .disable_version_flag(true)
+        .args(arguments)
+        .arg(program.required(true).num_args(1..).trailing_var_arg(true).value_hint(ValueHint::CommandWithArguments))
+        .after_help(format!("Each option takes one dash or two. These of Open MPI and Hydra work too: {others}."))
 }
 
 /// Zero, or less, is no limit.

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use ferry_params::{Loaded, REGISTRY, Source};
 
+pub use self::flags::definition;
 pub use self::hosts::Hosts;
 pub use self::options::{Options, Program};
 pub use self::placement::{Mapping, Spot, place};
