@@ -75,6 +75,59 @@ static void flood(void) {
     CHECK(after.ru_maxrss - before.ru_maxrss < 32 << 10);
 }
 
+/* Far past the cap, nonblocking sends must still let a barrier through. */
+static void backlog(void) {
+    enum { MESSAGES = 500, INTS = 50000 };
+    MPI_Request requests[MESSAGES];
+    fill(0);
+    for (int i = 0; rank == 0 && i < MESSAGES; i++) MPI_Isend(out + i, i % 2 ? INTS : 1, MPI_INT, 1, 0, WORLD, &requests[i]);
+    MPI_Barrier(WORLD);
+    for (int i = 0; rank == 1 && i < MESSAGES; i++) MPI_Recv(in, INTS, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE), CHECK(in[0] == i);
+    if (rank == 0) MPI_Waitall(MESSAGES, requests, MPI_STATUSES_IGNORE);
+}
+
+static int was_cancelled(MPI_Request *request) {
+    MPI_Status status;
+    int flag;
+    MPI_Cancel(request);
+    MPI_Wait(request, &status);
+    MPI_Test_cancelled(&status, &flag);
+    return flag;
+}
+
+/* Rank 1 is in MPI_Finalize by the time that rank 0 needs it. */
+static void late(void) {
+    MPI_Request request;
+    if (rank == 1) MPI_Irecv(in, LARGE, MPI_INT, 0, 0, WORLD, &request), MPI_Request_free(&request);
+    if (rank != 0) return;
+    usleep(50000);
+    MPI_Send(out, LARGE, MPI_INT, 1, 0, WORLD);
+    MPI_Issend(out, 1, MPI_INT, 1, 1, WORLD, &request);
+    CHECK(was_cancelled(&request));
+    MPI_Isendrecv(out, 1, MPI_INT, 1, 2, in, 1, MPI_INT, 1, 2, WORLD, &request);
+    CHECK(was_cancelled(&request));
+}
+
+/* A flush waits for its messages whatever other flushes do, and threads can be asked for while a receive is pending. */
+static void pending(void) {
+    MPI_Request flushes[2], receive;
+    MPI_Session session;
+    MPI_Info threads;
+    int done;
+    MPI_Buffer_attach(MPI_BUFFER_AUTOMATIC, 0);
+    MPI_Bsend(out, LARGE, MPI_INT, rank, 0, WORLD);
+    MPI_Irecv(in + LARGE, LARGE, MPI_INT, rank, 1, WORLD, &receive);
+    for (int i = 0; i < 2; i++) MPI_Buffer_iflush(&flushes[i]), MPI_Test(&flushes[i], &done, MPI_STATUS_IGNORE), CHECK(!done);
+    usleep(50000);
+    MPI_Info_create(&threads);
+    MPI_Info_set(threads, "thread_level", "MPI_THREAD_MULTIPLE");
+    MPI_Session_init(threads, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Recv(in, LARGE, MPI_INT, rank, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Waitall(2, flushes, MPI_STATUSES_IGNORE);
+    CHECK(was_cancelled(&receive));
+    MPI_Session_finalize(&session);
+}
+
 static void everyone(void) {
     MPI_Request *requests = malloc(2 * size * sizeof *requests);
     for (int round = 0; round < 2; round++) {
@@ -122,6 +175,9 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "refused")) refused();
     else if (!strcmp(argv[1], "away")) away(argv[2]);
     else if (!strcmp(argv[1], "flood")) flood();
+    else if (!strcmp(argv[1], "backlog")) backlog();
+    else if (!strcmp(argv[1], "late")) late();
+    else if (!strcmp(argv[1], "pending")) pending();
     else if (!strcmp(argv[1], "everyone")) everyone();
     else threads();
     return MPI_Finalize();

@@ -11,7 +11,9 @@ fn every_mode_on_every_abi() {
 
 #[test]
 fn every_mode_by_every_route() {
-    for (ranks, flags) in [(1, ""), (2, KERNEL_COPIES), (2, "--mca single_copy 0"), (3, TCP)] {
+    for (ranks, flags) in
+        [(1, ""), (2, KERNEL_COPIES), (2, "--mca single_copy 0"), (3, "--mca unexpected_limit 0"), (3, TCP)]
+    {
         check_with("messages", Abi::Standard, ranks, flags);
     }
 }
@@ -30,7 +32,21 @@ fn transfers_complete_while_the_other_side_is_away() {
 
 #[test]
 fn senders_wait_at_the_cap_on_unexpected_messages() {
-    strain("flood", 3, "--mca unexpected_limit 1000000");
+    for transport in ["", TCP] {
+        for case in ["flood", "backlog"] {
+            strain(case, 3, &format!("--mca unexpected_limit 1000000 {transport}"));
+        }
+    }
+}
+
+#[test]
+fn a_finalizing_rank_still_answers() {
+    strain("late", 3, "");
+}
+
+#[test]
+fn pending_operations_survive_flushes_and_a_new_thread_level() {
+    strain("pending", 1, "");
 }
 
 #[test]

@@ -171,6 +171,13 @@ impl Process {
                 return user.cancel(complete);
             }
             Role::Receive | Role::Send { .. } if !complete => engine.cancel(round),
+            Role::Task(task) => {
+                let parts = task.parts;
+                drop(engine);
+                // A part that is over is no request any more.
+                parts.into_iter().for_each(|part| drop(self.cancel(part)));
+                return Ok(());
+            }
             _ => {}
         }
         drop(engine);

@@ -85,6 +85,11 @@ pub struct Reduction {
 #[derive(Clone, Copy)]
 pub struct Turn(i32);
 
+impl Turn {
+    /// The same on all ranks, even if an error has put their counts out of step.
+    pub const LAST: Self = Self(i32::MAX);
+}
+
 impl Comm {
     /// The blocking form.
     pub fn run(&self, collective: &Collective) -> Result<()> {

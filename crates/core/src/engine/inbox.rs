@@ -7,6 +7,7 @@ use ferry_transport::{Frame, Header, Peer, Receiver};
 use rustc_hash::FxHashMap;
 
 use super::queue::Queue;
+use super::restraint::Restraint;
 use super::slots::{Request, Role, Slots, State};
 use super::transfer::Chore;
 use super::wire::{Envelope, Key, Kind, OPENED, Offer};
@@ -25,6 +26,9 @@ pub struct Inbox {
     pub lost: Vec<(Peer, String)>,
     /// Where each peer's pushed message is going.
     opened: FxHashMap<Peer, Request>,
+    pub restraint: Restraint,
+    /// The peers that have been told to hold.
+    holding: Vec<Peer>,
     unexpected_bytes: usize,
     unexpected_limit: usize,
 }
@@ -55,6 +59,8 @@ impl Inbox {
             completed_before: 0,
             lost: Vec::new(),
             opened: FxHashMap::default(),
+            restraint: Restraint::default(),
+            holding: Vec::new(),
             unexpected_bytes: 0,
             unexpected_limit,
         }
@@ -132,7 +138,7 @@ impl Inbox {
     #[inline(always)]
     fn declines(&self) -> bool {
         // Whoever waits may be content already, and about to post the receive that spares a copy.
-        self.slots.completed != self.completed_before || self.unexpected_bytes > self.unexpected_limit
+        self.slots.completed != self.completed_before
     }
 
     #[inline(always)]
@@ -140,10 +146,25 @@ impl Inbox {
         let arrival = Arrival { source: envelope.source, len, body };
         self.unexpected_bytes += arrival.footprint();
         self.unexpected.push(envelope.key, arrival);
+        if self.unexpected_bytes > self.unexpected_limit {
+            self.ask_to_hold(envelope.key.peer, true);
+        }
+    }
+
+    #[cold]
+    fn ask_to_hold(&mut self, peer: Peer, hold: bool) {
+        if self.holding.contains(&peer) != hold {
+            self.holding.retain(|&other| other != peer);
+            self.holding.extend(hold.then_some(peer));
+            self.chores.push(Chore::Tell(peer, Kind::Hold.header(hold.into(), 0)));
+        }
     }
 
     /// The first frame of a pushed or offered message.
     fn accept_announcement(&mut self, envelope: Envelope, is_offer: bool, payload: &[u8]) -> bool {
+        if !self.holding.is_empty() && self.unexpected_bytes <= self.unexpected_limit / 2 {
+            self.ask_to_hold(envelope.key.peer, false);
+        }
         let len = if is_offer { split_offer(payload).0.len } else { pod_read_unaligned(payload) } as usize;
         match self.take_posted(envelope.key) {
             Some(receive) if is_offer => self.deliver_offer(receive, envelope, payload),
@@ -185,6 +206,7 @@ impl Inbox {
                 let (send, fetch) = (Request::from_bits(first as u32), pod_read_unaligned(payload));
                 self.chores.push(Chore::Serve { peer: from, send, receive: second, fetch });
             }
+            Kind::Hold => self.restraint.set_held(from, first == 1),
             Kind::Retract => self.retract(from, first),
             Kind::Retracted => {
                 let send = self.target(from, first, 0)?;

@@ -1,7 +1,7 @@
 //! Picks the transport that reaches a peer.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 
 use ferry_transport::shm::{Link, Shm};
@@ -13,6 +13,8 @@ use crate::datatype::Buffer;
 
 /// The largest message that goes whole on any transport.
 pub const SHORT: usize = 4 << 10;
+/// The largest that goes without waiting for its receive.
+pub const LONGEST_PUSHED: usize = 256 << 10;
 /// Frames that a process may have waiting for itself.
 const LOOPBACK_FRAMES: usize = 16;
 
@@ -76,7 +78,7 @@ impl Links {
         }
         let network = self.network(peer);
         let piece = network.map_or(64 << 10, |network| network.max_payload()) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;
-        Limits { whole: piece.min(16 << 10), pushed: 256 << 10, piece }
+        Limits { whole: piece.min(16 << 10), pushed: LONGEST_PUSHED, piece }
     }
 
     /// Sends a frame whose payload `fill` writes, or returns false when full.
@@ -216,14 +218,14 @@ impl Links {
 /// `memcpy` just claims the lines. So scattered data is gathered in this core's cache first.
 pub fn pack(buffer: &Buffer, offset: usize, room: &mut [u8]) {
     const STAGE: usize = 16 << 10;
-    thread_local!(static STAGED: RefCell<Vec<u8>> = RefCell::new(vec![0; STAGE]));
     if buffer.contiguous().is_some() || room.len() < SHORT {
         return buffer.pack(offset, room);
     }
-    STAGED.with_borrow_mut(|staged| {
-        for (part, offset) in room.chunks_mut(STAGE).zip((offset..).step_by(STAGE)) {
-            buffer.pack(offset, &mut staged[..part.len()]);
-            part.copy_from_slice(&staged[..part.len()]);
-        }
-    });
+    let mut stage = MaybeUninit::<[u8; STAGE]>::uninit();
+    for (part, offset) in room.chunks_mut(STAGE).zip((offset..).step_by(STAGE)) {
+        // SAFETY: it is long enough, and packing writes every byte before any is read.
+        let staged = unsafe { std::slice::from_raw_parts_mut(stage.as_mut_ptr().cast(), part.len()) };
+        buffer.pack(offset, staged);
+        part.copy_from_slice(staged);
+    }
 }

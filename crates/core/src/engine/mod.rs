@@ -7,6 +7,7 @@ mod inbox;
 mod links;
 mod outbox;
 mod queue;
+mod restraint;
 mod routes;
 mod sink;
 mod slots;
@@ -19,7 +20,7 @@ use ferry_transport::shm::Ticket;
 
 use self::inbox::{Body, Inbox};
 pub use self::links::Links;
-use self::links::SHORT;
+use self::links::{LONGEST_PUSHED, SHORT};
 use self::outbox::{Outbox, Parcel};
 use self::routes::Routes;
 pub use self::sink::Sink;
@@ -81,7 +82,7 @@ impl Engine {
     pub fn send_now(&mut self, envelope: Envelope, bytes: &[u8]) -> bool {
         let (to, len) = (envelope.key.peer, bytes.len());
         let header = envelope.header(Kind::Whole);
-        if self.outbox.holds_for(to) || len > SHORT {
+        if self.outbox.holds_for(to) || len > SHORT || !self.inbox.restraint.allows(len) {
             false
         } else if len <= size_of::<u64>() {
             // With receives posted, the answer takes the long way through requests.
@@ -106,7 +107,14 @@ impl Engine {
     }
 
     pub fn send(&mut self, envelope: Envelope, buffer: &Buffer, manner: Manner, owner: u32) -> Request {
-        let manner = if manner == Manner::Plain && !self.inbox.posted.is_empty() { Manner::Crossing } else { manner };
+        if !self.inbox.restraint.allows(buffer.len().min(LONGEST_PUSHED)) {
+            self.poll();
+        }
+        let manner = match manner {
+            _ if self.inbox.restraint.is_held_by(envelope.key.peer) => Manner::Held,
+            Manner::Plain if !self.inbox.posted.is_empty() => Manner::Crossing,
+            manner => manner,
+        };
         let (send, slot) = self.inbox.slots.allocate(owner);
         (slot.role, slot.envelope, slot.sink) = (Role::Send(manner), envelope, buffer.clone().into());
         (slot.len, slot.remaining) = (buffer.len(), buffer.len());
@@ -206,6 +214,7 @@ impl Engine {
     pub fn poll(&mut self) -> bool {
         self.inbox.completed_before = self.inbox.slots.completed;
         let mut moved = self.links.poll(&mut self.inbox);
+        self.inbox.restraint.note_poll();
         if !self.inbox.chores.is_empty() {
             self.do_chores();
         }

@@ -45,16 +45,19 @@ impl Outbox {
         }
     }
 
-    /// Sends what it can of a parcel, and keeps the rest. Control frames jump the queue.
+    /// Sends what it can of a parcel, and keeps the rest. Control frames go ahead of all but each other.
     pub fn post(&mut self, to: Peer, mut parcel: Parcel, links: &mut Links, slots: &mut Slots) {
         let queue = self.0.iter_mut().find(|(peer, _)| *peer == to).map(|(_, queue)| queue);
-        let urgent = matches!(parcel, Parcel::Control(..));
-        if (queue.is_none() || urgent) && parcel.send(to, links, slots, &mut false) {
+        let is_control = |parcel: &Parcel| matches!(parcel, Parcel::Control(..));
+        let place = queue.as_ref().map_or(0, |queue| match is_control(&parcel) {
+            true => queue.iter().take_while(|parcel| is_control(parcel)).count(),
+            false => queue.len(),
+        });
+        if place == 0 && parcel.send(to, links, slots, &mut false) {
             return;
         }
         match queue {
-            Some(queue) if urgent => queue.push_front(parcel),
-            Some(queue) => queue.push_back(parcel),
+            Some(queue) => queue.insert(place, parcel),
             None => self.0.push((to, [parcel].into())),
         }
     }
@@ -132,10 +135,10 @@ fn announce(send: Request, links: &mut Links, slots: &mut Slots) -> Announced {
     let slot = &slots[send];
     let (envelope, buffer, len) = (slot.envelope, &slot.sink.buffer, slot.len);
     let (to, limits) = (envelope.key.peer, limits(slot, links));
-    if len > limits.pushed || matches!(slot.role, Role::Send(Manner::Synchronous)) {
+    if len > limits.pushed || matches!(slot.role, Role::Send(Manner::Synchronous | Manner::Held)) {
         let address = buffer.contiguous().map_or(0, |start| start.expose_provenance() as u64);
         let offer = Offer { send: send.word(), len: len as u64, address };
-        let enclosed = if len <= SHORT { len } else { 0 };
+        let enclosed = if len <= SHORT && matches!(slot.role, Role::Send(Manner::Synchronous)) { len } else { 0 };
         let fill = |room: &mut [u8]| {
             let (front, rest) = room.split_at_mut(size_of::<Offer>());
             front.copy_from_slice(bytes_of(&offer));

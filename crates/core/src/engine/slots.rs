@@ -82,6 +82,8 @@ pub enum Manner {
     Crossing,
     /// Completes only once a receive has matched it.
     Synchronous,
+    /// The same, and the data stays here until then.
+    Held,
 }
 
 impl Request {

@@ -60,7 +60,7 @@ impl Engine {
     }
 
     pub(super) fn tell(&mut self, peer: Peer, header: Header) {
-        if !self.links.send(peer, header, 0, |_| ()) {
+        if self.outbox.holds_for(peer) || !self.links.send(peer, header, 0, |_| ()) {
             self.post(peer, Parcel::Control(header, None));
         }
     }

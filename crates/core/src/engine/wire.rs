@@ -37,6 +37,8 @@ pub enum Kind {
     Retract,
     /// Words: the send, whose offer no receive had matched.
     Retracted,
+    /// Words: 1 to have every message offered from now on, or 0 to end that.
+    Hold,
 }
 
 /// What matching compares. A receive's may hold [`ANY_PEER`] and [`ANY_TAG`].
@@ -79,7 +81,9 @@ impl Kind {
     #[inline(always)]
     pub fn of(header: Header) -> Option<Self> {
         use Kind::*;
-        [Whole, Opening, Offer, Data, Fetch, Placed, Taken, Retract, Retracted].get(usize::from(header.kind)).copied()
+        [Whole, Opening, Offer, Data, Fetch, Placed, Taken, Retract, Retracted, Hold]
+            .get(usize::from(header.kind))
+            .copied()
     }
 
     #[inline(always)]

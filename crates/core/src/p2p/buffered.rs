@@ -3,13 +3,14 @@
 //! The user's buffer only sets how much may be outstanding. The copies live on the heap, so they never fragment it, and
 //! a message that leaves at once is not copied at all.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::datatype::Buffer;
 use crate::engine::Envelope;
 use crate::process::Runner;
-use crate::request::Progress;
+
 use crate::{Comm, Process, Request, Result, Status, ensure, error};
 
 /// The buffer of a communicator, a session or the process.
@@ -17,7 +18,8 @@ use crate::{Comm, Process, Request, Result, Status, ensure, error};
 pub struct SendBuffer {
     /// One more than the room attached, or 0 for none, so that a send can look without the lock.
     room: AtomicUsize,
-    state: Mutex<State>,
+    attachment: Mutex<Option<Attachment>>,
+    ledger: OnceLock<Arc<Mutex<Ledger>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -26,21 +28,22 @@ pub enum Attachment {
     Memory { address: usize, len: usize },
 }
 
+/// The copies that have not left yet.
 #[derive(Default)]
-struct State {
-    attachment: Option<Attachment>,
-    /// Tasks that each own the copy of a message, with its length.
-    outstanding: Vec<(Request, usize)>,
+struct Ledger {
     used: usize,
-    /// The length of `outstanding` at which it is next worth sifting.
-    sift_at: usize,
+    /// Messages are numbered in order.
+    next: u64,
+    outstanding: BTreeSet<u64>,
+    /// Requests that complete once no message before some number is outstanding.
+    flushes: Vec<(u64, Request)>,
 }
 
 impl SendBuffer {
     pub fn attach(&self, attachment: Attachment) -> Result<()> {
-        let mut state = self.state.lock().unwrap();
-        ensure!(state.attachment.is_none(), Buffer, "a buffer is already attached");
-        state.attachment = Some(attachment);
+        let mut attached = self.attachment.lock().unwrap();
+        ensure!(attached.is_none(), Buffer, "a buffer is already attached");
+        *attached = Some(attachment);
         self.room.store(if let Attachment::Memory { len, .. } = attachment { len + 1 } else { usize::MAX }, Relaxed);
         Ok(())
     }
@@ -49,7 +52,7 @@ impl SendBuffer {
     pub fn detach(&self, process: &Arc<Process>) -> Result<Option<Attachment>> {
         self.drain(process)?;
         self.room.store(0, Relaxed);
-        Ok(self.state.lock().unwrap().attachment.take())
+        Ok(self.attachment.lock().unwrap().take())
     }
 
     /// Waits for the buffered messages to leave.
@@ -59,57 +62,51 @@ impl SendBuffer {
 
     /// A request that completes when the messages buffered so far have left.
     pub fn flush(&self, process: &Arc<Process>) -> Request {
-        let mut state = self.state.lock().unwrap();
-        let (outstanding, owner) = (std::mem::take(&mut state.outstanding), process.clone());
-        (state.used, state.sift_at) = (0, 0);
-        drop(state);
-        process.spawn(0, 0, Runner::Helper, async move {
-            let mut outcome = Ok(Status::EMPTY);
-            for (send, _) in outstanding {
-                outcome = outcome.and(owner.completion(send).await.into_result());
-            }
-            outcome
-        })
+        let Some(mut ledger) = self.ledger.get().map(|ledger| ledger.lock().unwrap()) else { return Request::DONE };
+        let (flush, next) = (process.engine(0).slots().allocate(0).0, ledger.next);
+        ledger.flushes.push((next, flush));
+        ledger.complete_flushes(process);
+        flush
     }
 
     fn enqueue(&self, comm: &Comm, envelope: Envelope, buffer: &Buffer, room: usize) -> Result<()> {
-        let (process, len) = (comm.process(), buffer.len());
-        let mut state = self.state.lock().unwrap();
-        if state.used + len > room || state.outstanding.len() >= state.sift_at {
-            drop(state);
-            process.progress(comm.lane());
-            state = self.state.lock().unwrap();
-            state.sift(process);
-        }
-        let used = state.used;
+        let (process, len) = (comm.process().clone(), buffer.len());
+        let ledger = self.ledger.get_or_init(Arc::default).clone();
+        while ledger.lock().unwrap().used + len > room && process.progress(comm.lane()) {}
+        let number = ledger.lock().unwrap().enter(len, room)?;
+        let mut copy = buffer.to_vec();
+        // SAFETY: the task keeps the copy until the send is over.
+        let send = process.send_on(comm.lane(), envelope, &unsafe { Buffer::from_raw(copy.as_mut_ptr(), len) });
+        let task = comm.process().spawn(comm.lane(), 0, Runner::Helper, async move {
+            let status = process.completion(send).await;
+            let mut ledger = ledger.lock().unwrap();
+            ledger.used -= copy.len();
+            ledger.outstanding.remove(&number);
+            ledger.complete_flushes(&process);
+            Ok(status)
+        });
+        comm.process().free_request(task)
+    }
+}
+
+impl Ledger {
+    fn enter(&mut self, len: usize, room: usize) -> Result<u64> {
+        let (used, number) = (self.used, self.next);
         ensure!(
             used + len <= room,
             Buffer,
             "{len} bytes do not fit the attached buffer of {room}, {used} of them in use"
         );
-        let mut copy = buffer.to_vec();
-        // SAFETY: the task keeps the copy until the send is over.
-        let send = process.send_on(comm.lane(), envelope, &unsafe { Buffer::from_raw(copy.as_mut_ptr(), len) });
-        let owner = process.clone();
-        let task = process.spawn(comm.lane(), 0, Runner::Helper, async move {
-            let status = owner.completion(send).await;
-            drop(copy);
-            Ok(status)
-        });
-        state.outstanding.push((task, len));
-        state.used += len;
-        Ok(())
+        (self.used, self.next) = (used + len, number + 1);
+        self.outstanding.insert(number);
+        Ok(number)
     }
-}
 
-impl State {
-    fn sift(&mut self, process: &Process) {
-        let left = |(send, _): &mut (Request, usize)| matches!(process.progress_of(*send), Ok(Progress::Complete));
-        for (send, len) in self.outstanding.extract_if(.., left) {
-            process.wait(send);
-            self.used -= len;
+    fn complete_flushes(&mut self, process: &Process) {
+        let oldest = self.outstanding.first().copied().unwrap_or(self.next);
+        for (_, flush) in self.flushes.extract_if(.., |(before, _)| *before <= oldest) {
+            process.engine(0).slots().finish(flush, Status::EMPTY);
         }
-        self.sift_at = 2 * self.outstanding.len() + 8;
     }
 }
 

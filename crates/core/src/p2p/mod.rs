@@ -9,7 +9,7 @@ use ferry_transport::Peer;
 pub use self::buffered::{Attachment, SendBuffer};
 use crate::comm::Traffic;
 use crate::datatype::Buffer;
-use crate::engine::{ANY_PEER, Delivery, Envelope, Key, Manner, Sink};
+use crate::engine::{ANY_PEER, Delivery, Envelope, Key, Manner, Role, Sink};
 use crate::process::Runner;
 use crate::{ANY_SOURCE, ANY_TAG, Comm, Error, PROC_NULL, Process, Request, Result, Status, error};
 
@@ -98,13 +98,19 @@ impl Comm {
         let mut copy = if outgoing.is_none() { incoming.to_vec() } else { Vec::new() };
         // SAFETY: the task below keeps the copy until the send is over.
         let outgoing = outgoing.unwrap_or_else(|| unsafe { Buffer::from_raw(copy.as_mut_ptr(), copy.len()) });
+        self.process().engine(self.lane()).slots().check_room()?;
         let send = self.isend(&outgoing, to.0, to.1, Mode::Standard)?;
         let (receive, process) = (self.irecv(incoming, from.0, from.1), self.process().clone());
-        Ok(self.process().spawn(self.lane(), self.owner(), Runner::Helper, async move {
+        let parts = [send, receive.as_ref().copied().unwrap_or(Request::DONE)];
+        let both = self.process().spawn(self.lane(), self.owner(), Runner::Helper, async move {
             let sent = process.completion(send).await.into_result();
             drop(copy);
             sent.and(Ok(process.completion(receive?).await))
-        }))
+        });
+        if let Role::Task(task) = &mut self.process().engine(self.lane()).slots()[both].role {
+            task.parts = parts;
+        }
+        Ok(both)
     }
 
     /// With `block` false, gives up after one turn of progress.

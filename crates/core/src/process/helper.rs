@@ -38,10 +38,6 @@ impl Helper {
         }
     }
 
-    pub fn turn(&self) -> MutexGuard<'_, ()> {
-        self.turn.lock().unwrap()
-    }
-
     pub fn dismiss(&self) {
         self.thread.get_or_init(|| None);
     }
@@ -62,6 +58,18 @@ impl Process {
         self.helper.on_duty.load(Relaxed)
     }
 
+    /// Sends the helper out of the engines, and keeps it out.
+    pub(super) fn displace_helper(&self) -> MutexGuard<'_, ()> {
+        loop {
+            if let Ok(turn) = self.helper.turn.try_lock() {
+                return turn;
+            }
+            self.helper.note_visit();
+            self.host.bell().ring();
+            thread::yield_now();
+        }
+    }
+
     #[cold]
     fn call_helper(&self) {
         self.helper.on_duty.store(true, Relaxed);
@@ -78,14 +86,13 @@ impl Process {
 
     /// Drives the engines until the user is back or nothing is left to do.
     fn stand_in(&self) {
-        let _turn = self.helper.turn();
+        let _turn = self.helper.turn.lock().unwrap();
         if !self.is_threaded() {
             self.first_lane.share(|| membarrier(MembarrierCommand::PrivateExpedited).expect("it is registered"));
         }
         let (mut lull, mut last_moved) = (Lull::default(), Instant::now());
         while !self.helper.visited.load(Relaxed) {
             if self.poll_all(Runner::Helper) {
-                self.host.bell().ring();
                 (lull, last_moved) = (Lull::default(), Instant::now());
             } else if last_moved.elapsed() < SPIN_TIME {
                 std::hint::spin_loop();

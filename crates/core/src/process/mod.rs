@@ -23,6 +23,7 @@ use self::lock::{Guard, Lock};
 pub use self::task::Runner;
 pub(crate) use self::task::Task;
 use self::wait::Waiting;
+use crate::coll::{Collective, Turn};
 use crate::comm::Repeats;
 use crate::dynamic::{Guests, Ports};
 use crate::engine::{Engine, Links};
@@ -95,20 +96,17 @@ impl Process {
 
     /// Raises the level to `MPI_THREAD_MULTIPLE`.
     pub fn allow_threads(&self) {
-        let _helper_stays_out = self.helper.turn();
+        let _helper_stays_out = self.displace_helper();
         if !self.threaded.swap(true, Ordering::Relaxed) {
             self.first_lane.share(|| ());
         }
     }
 
-    /// Collective over the job. Keeps a rank from exiting while another may yet connect to it, if only with a message
-    /// that it will never receive.
+    /// Collective over the job. Keeps a rank from exiting while another may still need it: to take a message for a freed
+    /// receive, to answer a cancellation, or just to accept a connection.
     pub fn await_last_callers(&self) -> Result<()> {
-        if !network::is_needed(&self.job, &self.params) {
-            return Ok(());
-        }
         self.drain();
-        self.world().barrier()
+        self.block_on(0, self.world().perform(&Collective::Barrier, Turn::LAST))
     }
 
     /// Sees all that was sent on its way, and lets the process exit.

@@ -16,6 +16,8 @@ pub struct Task {
     future: Option<Pin<Box<dyn Future<Output = Result<Status>> + Send>>>,
     woken_meanwhile: bool,
     runner: Runner,
+    /// What cancelling the task cancels.
+    pub parts: [Request; 2],
 }
 
 /// Who polls. As a property of a task, the helper stands for "anyone": it must not run the user's code.
@@ -51,7 +53,7 @@ impl Process {
     ) -> Request {
         let mut engine = self.engine(lane);
         let (task, slot) = engine.slots().allocate(owner);
-        slot.role = Role::Task(Task { future: None, woken_meanwhile: false, runner });
+        slot.role = Role::Task(Task { future: None, woken_meanwhile: false, runner, parts: [Request::DONE; 2] });
         drop(engine);
         if !self.poll_task(task, Box::pin(future)) {
             self.attend();

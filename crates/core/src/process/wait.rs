@@ -126,6 +126,9 @@ impl Process {
         }
         for lane in self.lanes() {
             let mut engine = self.engine(lane);
+            if engine.links.shm.as_ref().is_some_and(|shm| shm.is_watching()) {
+                lull.naps = 0;
+            }
             let Some(networks) = engine.links.before_sleep() else { return };
             for network in networks {
                 lull.listening.get_or_insert_with(|| bell.listen());
@@ -153,8 +156,10 @@ impl Process {
         if woken > 0 {
             moved |= self.run_woken(lane, woken, runner);
         }
-        if moved {
-            self.notify();
+        match runner {
+            _ if !moved => {}
+            Runner::User => self.notify(),
+            Runner::Helper => self.host.bell().ring(),
         }
         moved
     }

@@ -92,6 +92,11 @@ impl Shm {
         moved
     }
 
+    /// Whether any sender has been told not to knock.
+    pub fn is_watching(&self) -> bool {
+        self.watched_links().any(Link::is_watched)
+    }
+
     /// Makes senders knock, which rings this rank's bell. Poll once more afterwards.
     ///
     /// A frame sent at this very moment may come without a knock. Its link is still polled, so it is enough that the
@@ -164,7 +169,11 @@ impl Shm {
     }
 
     fn stop_watching(&self) {
-        self.watched.iter().filter_map(|&rank| self.links[rank].as_ref()).for_each(|link| link.set_watched(false));
+        self.watched_links().for_each(|link| link.set_watched(false));
+    }
+
+    fn watched_links(&self) -> impl Iterator<Item = &Link> {
+        self.watched.iter().filter_map(|&rank| self.links[rank].as_deref())
     }
 
     #[cold]

@@ -115,8 +115,7 @@ impl Segment {
         Vec::<u8>::new().try_reserve_exact(len).map_err(|_| io::ErrorKind::OutOfMemory)?;
         // SAFETY: the header's first word.
         let used: &AtomicU64 = unsafe { self.front.start.cast().as_ref() };
-        // One page more, so that `grow_to` touches nobody's data.
-        let len = (len.max(1).next_multiple_of(PAGE) + PAGE) as u64;
+        let len = len.max(1).next_multiple_of(PAGE) as u64;
         let offset = self.heap_start() + used.fetch_add(len, Ordering::Relaxed);
         self.grow_to(offset + len)?;
         Ok(offset)
