@@ -15,6 +15,7 @@ pub enum Scalar {
     U32,
     U64,
     F16,
+    BF16,
     F32,
     F64,
     F128,
@@ -43,7 +44,7 @@ macro_rules! predefined {
         basic { $($basic:ident = $value:literal, $name:literal, $family:ident, $scalar:expr, $external:literal;)+ }
         pairs { $($pair:ident = $pair_value:literal, $pair_name:literal, $first:ident, $second:ident;)+ }
     ) => {
-        /// A predefined datatype, numbered as in the standard ABI. `Lb` and `Ub`, which it lacks, take spare values.
+        /// A predefined datatype, numbered as in the standard ABI. Those that it lacks take spare values.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[repr(u16)]
         pub enum Named {
@@ -148,8 +149,12 @@ predefined! {
         Byte = 583, "MPI_BYTE", Byte, U8, 1;
         Int16 = 584, "MPI_INT16_T", Integer, I16, 2;
         Uint16 = 585, "MPI_UINT16_T", Integer, U16, 2;
+        Float16 = 586, "MPIX_C_FLOAT16", Real, F16, 2;
+        Bfloat16 = 590, "MPIX_BFLOAT16", Real, BF16, 2;
         Int32 = 592, "MPI_INT32_T", Integer, I32, 4;
         Uint32 = 593, "MPI_UINT32_T", Integer, U32, 4;
+        CFloat16Complex = 595, "MPIX_C_SHORT_FLOAT_COMPLEX", Complex, F16, 4;
+        CxxFloat16Complex = 599, "MPIX_CXX_SHORT_FLOAT_COMPLEX", Complex, F16, 4;
         Int64 = 600, "MPI_INT64_T", Integer, I64, 8;
         Uint64 = 601, "MPI_UINT64_T", Integer, U64, 8;
         Logical1 = 704, "MPI_LOGICAL1", Logical, I8, 1;
@@ -188,7 +193,7 @@ impl Scalar {
     pub const fn size(self) -> usize {
         match self {
             Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 | Self::F16 => 2,
+            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
             Self::I128 | Self::F128 | Self::LongDouble => 16,
@@ -196,7 +201,7 @@ impl Scalar {
     }
 
     pub const fn is_floating(self) -> bool {
-        matches!(self, Self::F16 | Self::F32 | Self::F64 | Self::F128 | Self::LongDouble)
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64 | Self::F128 | Self::LongDouble)
     }
 }
 

@@ -154,6 +154,7 @@ macro_rules! software_float {
 }
 
 software_float!(Half, u16, ieee::Half, with arithmetic);
+software_float!(Bfloat, u16, ieee::BFloat, with arithmetic);
 software_float!(Quad, u128, ieee::Quad, with arithmetic);
 
 #[cfg(not(target_arch = "x86_64"))]

@@ -92,7 +92,7 @@ static FUNCTIONS: [[Option<Function>; COLUMNS]; Named::ALL.len()] = {
     table
 };
 
-/// The vector loop, for the types that programs reduce in bulk.
+/// The vector loop, for the types that the hardware has vectors of.
 macro_rules! wide {
     ($operation:ty, $value:ty) => {
         wide::<$operation, $value, { 64 / size_of::<$value>() }>
@@ -103,8 +103,8 @@ macro_rules! wide {
 macro_rules! by_width {
     ($operation:ty, $scalar:expr) => {
         match $scalar.size() {
-            1 => narrow::<$operation, u8>,
-            2 => narrow::<$operation, u16>,
+            1 => wide!($operation, u8),
+            2 => wide!($operation, u16),
             4 => wide!($operation, u32),
             8 => wide!($operation, u64),
             _ => narrow::<$operation, u128>,
@@ -116,6 +116,7 @@ macro_rules! by_precision {
     ($operation:ty, $scalar:expr) => {
         match $scalar {
             Scalar::F16 => narrow::<$operation, Half>,
+            Scalar::BF16 => narrow::<$operation, Bfloat>,
             Scalar::F32 => wide!($operation, f32),
             Scalar::F64 => wide!($operation, f64),
             Scalar::F128 => narrow::<$operation, Quad>,
@@ -127,15 +128,15 @@ macro_rules! by_precision {
 macro_rules! by_order {
     ($operation:ty, $scalar:expr) => {
         match $scalar {
-            Scalar::I8 => narrow::<$operation, i8>,
-            Scalar::I16 => narrow::<$operation, i16>,
+            Scalar::I8 => wide!($operation, i8),
+            Scalar::I16 => wide!($operation, i16),
             Scalar::I32 => wide!($operation, i32),
             Scalar::I64 => wide!($operation, i64),
             Scalar::I128 => narrow::<$operation, i128>,
-            Scalar::U8 => narrow::<$operation, u8>,
-            Scalar::U16 => narrow::<$operation, u16>,
-            Scalar::U32 => narrow::<$operation, u32>,
-            Scalar::U64 => narrow::<$operation, u64>,
+            Scalar::U8 => wide!($operation, u8),
+            Scalar::U16 => wide!($operation, u16),
+            Scalar::U32 => wide!($operation, u32),
+            Scalar::U64 => wide!($operation, u64),
             floating => by_precision!($operation, floating),
         }
     };
