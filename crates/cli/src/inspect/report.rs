@@ -46,7 +46,7 @@ impl Report {
         let page = Page { title: &title, job: &job }.to_string();
         fs::write(&path, page).with_context(|| format!("cannot write {}", path.display()))?;
 
-        let mut out = io::stdout().lock();
+        let mut out = Vec::new();
         for (label, value) in headlines(&job) {
             writeln!(out, "{label:24} {value}")?;
         }
@@ -56,6 +56,7 @@ impl Report {
             writeln!(out, "{:24} {count:>7} {mean:>12} {most:>13} {share:>11} {waiting:>8}", printable(&name))?;
         }
         writeln!(out, "\nThe page is {}", path.display())?;
+        io::stdout().write_all(&out)?;
         Ok(ExitCode::SUCCESS)
     }
 }
