@@ -22,10 +22,12 @@ type Duplicate = Handle<Arc<Comm>>;
 
 const HARDWARE_KEY: &str = "mpi_hw_resource_type";
 
+#[inline]
 pub fn comm_size(comm: &Comm) -> Result<usize> {
     Ok(comm.size())
 }
 
+#[inline]
 pub fn comm_rank(comm: &Comm) -> Result<usize> {
     Ok(comm.rank())
 }

@@ -156,6 +156,7 @@ pub fn type_free(datatype: Freed<Datatype>) -> Outcome {
     datatype.release().map(drop)
 }
 
+#[inline]
 pub fn type_size(datatype: &Datatype) -> Result<usize> {
     Ok(datatype.size())
 }
