@@ -22,9 +22,9 @@ static void ring(int count) {
             do MPI_Parrived(requests[1], RECEIVED - 1, &arrived);
             while (!arrived);
             CHECK(in[count - 1] == previous + round + count - 1);
-            MPI_Parrived(requests[1], 2, &arrived);
-            CHECK(!arrived);
         }
+        MPI_Parrived(requests[1], 2, &arrived);
+        CHECK(!arrived);
         MPI_Barrier(WORLD);
         MPI_Pready_list(3, (int[]){3, 0, 2}, requests[0]);
         MPI_Pready(1, requests[0]);

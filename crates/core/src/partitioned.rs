@@ -145,8 +145,10 @@ impl Partitioned {
 
     fn begin_round(&self) {
         let mut round = self.round();
+        // An empty partition arrives with the end of the round.
+        let missing = if self.direction == Direction::Send { 1 } else { self.partition_len.max(1) };
         round.missing.clear();
-        round.missing.resize(self.partitions, if self.direction == Direction::Send { 1 } else { self.partition_len });
+        round.missing.resize(self.partitions, missing);
         round.unready = self.partitions;
     }
 
