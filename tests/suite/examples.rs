@@ -1,6 +1,6 @@
 //! The examples in Fortran, Python and Rust give their known answers, and Rust ranks mix with C ones.
 
-use ferry_tests::{Abi, Run, build, mpirun, repository, rust_example, scratch, tool};
+use ferry_tests::{Abi, Run, TCP, build, mpirun, repository, rust_example, scratch, tool};
 
 #[test]
 fn fortran_finds_pi() {
@@ -24,8 +24,17 @@ fn rust_moves_particles_alike_on_any_number_of_ranks() {
 
 #[test]
 fn rust_and_c_ranks_share_a_job() {
-    for abi in Abi::ALL {
-        let job = mpirun("-n 1").arg(rust_example("beside_c")).words(": -n 2").arg(build("beside_rust", abi));
+    for (abi, flags) in Abi::ALL.into_iter().zip([TCP, "", ""]) {
+        let job =
+            mpirun(flags).words("-n 1").arg(rust_example("beside_c")).words(": -n 2").arg(build("beside_rust", abi));
         assert_eq!(job.run().succeeds(), "[(1, 0.5), (2, 1.0)] sum to 3\n");
+    }
+}
+
+#[test]
+fn an_error_returned_from_main_ends_the_job() {
+    for flags in ["", TCP] {
+        let job = mpirun(flags).words("-n 2").arg(rust_example("beside_c")).arg("give up");
+        job.run().fails(1, &["there is no rank 2", "rank 0"]);
     }
 }

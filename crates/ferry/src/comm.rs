@@ -121,7 +121,7 @@ impl Comm {
         Self::new(Arc::new(raw), self.runtime.clone())
     }
 
-    /// A second handle, which keeps a window or a file on this thread and the rank in its job.
+    /// A second handle, which keeps a window or a file on this thread.
     pub(crate) fn handle(&self) -> Self {
         Self::new(self.raw.clone(), self.runtime.clone())
     }

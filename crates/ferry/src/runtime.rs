@@ -1,18 +1,21 @@
 //! Joining the job, and leaving it.
 
-use std::sync::Arc;
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
+use std::sync::{Arc, OnceLock};
+use std::{process, ptr, thread};
 
 use ferry_boot::Job;
 use ferry_core::{Process, ensure, error};
 use ferry_params::Params;
+use rustix::thread::{Pid, gettid};
 
 use crate::{Comm, Result};
 
 /// Joins the job, and returns the communicator of all its ranks. A process does so once.
 ///
-/// The rank leaves the job when it has dropped this communicator and all that it made from it.
+/// The rank leaves the job when its process exits with status 0. Any other status ends the whole job, so `main` can
+/// return an error without leaving the other ranks to wait.
 pub fn init() -> Result<Comm> {
     start(false)
 }
@@ -24,25 +27,21 @@ pub fn init_threaded() -> Result<Comm> {
 }
 
 /// This process's membership of the job. Every communicator holds it.
-pub(crate) struct Runtime(Arc<Process>);
+pub(crate) struct Runtime {
+    process: Arc<Process>,
+    /// The process and the thread that joined.
+    joiner: (u32, Pid),
+}
 
 impl Runtime {
     pub fn abort(&self, code: i32, reason: &str) -> ! {
-        abort(&self.0, code, reason)
+        abort(&self.process, code, reason)
     }
 
     /// Unwinding would free buffers that other ranks still use, and leave those ranks waiting.
     pub fn abort_if_panicking(&self) {
         if thread::panicking() {
             self.abort(PANIC_STATUS, "the program panicked");
-        }
-    }
-}
-
-impl Drop for Runtime {
-    fn drop(&mut self) {
-        if let Err(error) = self.0.finalize() {
-            self.abort(1, &format!("cannot leave the job: {error}"));
         }
     }
 }
@@ -55,6 +54,13 @@ pub(crate) fn abort(process: &Process, code: i32, reason: &str) -> ! {
     job.abort(code, &format!("ferry: rank {} on {}: {reason}", job.rank(), job.host_name()))
 }
 
+static RUNTIME: OnceLock<Arc<Runtime>> = OnceLock::new();
+
+unsafe extern "C" {
+    /// Like `atexit`, but tells the exit status.
+    safe fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
 fn start(threaded: bool) -> Result<Comm> {
     static STARTED: AtomicBool = AtomicBool::new(false);
     ensure!(!STARTED.swap(true, Ordering::Relaxed), Other, "this process has already called ferry::init");
@@ -62,5 +68,21 @@ fn start(threaded: bool) -> Result<Comm> {
     let job = Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?;
     ensure!(job.parent().is_none(), UnsupportedOperation, "MPI_Comm_spawn cannot start a program of the ferry crate");
     let process = Process::start(job, params, threaded)?;
-    Ok(Comm::new(process.world(), Arc::new(Runtime(process))))
+    ensure!(on_exit(leave, ptr::null_mut()) == 0, NoMem, "there is no room for an exit handler");
+    let runtime = RUNTIME.get_or_init(|| Arc::new(Runtime { process, joiner: (process::id(), gettid()) }));
+    Ok(Comm::new(runtime.process.world(), runtime.clone()))
+}
+
+/// A destructor could not do this: it cannot tell a rank that has finished from one that gives up.
+extern "C" fn leave(status: c_int, _: *mut c_void) {
+    let Some(runtime) = RUNTIME.get() else { return };
+    let Runtime { process, joiner } = &**runtime;
+    // While communicators remain, another thread may be inside the core without a lock.
+    let may_enter = joiner.0 == process::id() && (joiner.1 == gettid() || Arc::strong_count(runtime) == 1);
+    if status == 0
+        && may_enter
+        && let Err(error) = process.await_last_callers().and_then(|()| process.finalize())
+    {
+        runtime.abort(1, &format!("cannot leave the job: {error}"));
+    }
 }

@@ -46,7 +46,6 @@ fn be_a_rank(body: impl FnOnce(&Comm) -> Result<()>) -> ! {
     if let Err(error) = body(&world) {
         world.abort(1, error);
     }
-    drop(world);
     println!("{PASSED}");
     process::exit(0)
 }
