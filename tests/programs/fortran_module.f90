@@ -24,6 +24,27 @@ contains
     ierror = MPI_SUCCESS
   end subroutine
 
+  subroutine query(state, status, ierror)
+    integer(MPI_ADDRESS_KIND) :: state
+    integer :: status(MPI_STATUS_SIZE), ierror
+    status(MPI_TAG) = int(state)
+    ierror = MPI_SUCCESS
+  end subroutine
+
+  subroutine forget(state, ierror)
+    integer(MPI_ADDRESS_KIND) :: state
+    integer :: ierror
+    state = 0
+    ierror = MPI_SUCCESS
+  end subroutine
+
+  subroutine cancel(state, complete, ierror)
+    integer(MPI_ADDRESS_KIND) :: state
+    logical :: complete
+    integer :: ierror
+    ierror = MPI_SUCCESS
+  end subroutine
+
   subroutine count_deletion(comm, keyval, value, extra, ierror)
     integer :: comm, keyval, ierror
     integer(MPI_ADDRESS_KIND) :: value, extra
@@ -39,7 +60,9 @@ program with_module
   integer(MPI_ADDRESS_KIND), parameter :: big = 2_MPI_ADDRESS_KIND**40
   integer(MPI_ADDRESS_KIND) :: value, address(1)
   integer :: rank, n, ierr, op, total, key, grid, copy, handler, bytes, absolute, dims(2), coords(2)
+  integer :: request, status(MPI_STATUS_SIZE)
   integer, volatile :: placed
+  integer(MPI_ADDRESS_KIND), volatile :: state = 9
   integer, pointer :: numbers(:)
   logical :: flag, periods(2)
   character(MPI_MAX_LIBRARY_VERSION_STRING) :: version
@@ -84,5 +107,10 @@ program with_module
   call MPI_Free_mem(numbers, ierr)
   call MPI_Sizeof(1d0, bytes, ierr)
   if (bytes /= 8) stop 7
+
+  call MPI_Grequest_start(query, forget, cancel, state, request, ierr)
+  call MPI_Grequest_complete(request, ierr)
+  call MPI_Wait(request, status, ierr)
+  if (status(MPI_TAG) /= 9 .or. state /= 0) stop 8
   call MPI_Finalize(ierr)
 end program

@@ -31,6 +31,17 @@ fn wrappers_that_start_together_share_one_build_of_the_modules() {
 }
 
 #[test]
+fn one_prefix_serves_two_versions_of_gfortran() {
+    let cache = scratch();
+    let wrapper = |compiler| tool("mpifort").env("FERRY_FC", compiler).env("XDG_CACHE_HOME", cache.path());
+    let [one, other] = ["gfortran", "gfortran-11"].map(|compiler| {
+        run(wrapper(compiler).arg("-DSECTIONS"), "fortran_f08.F90");
+        wrapper(compiler).arg("-showme:incdirs").run().succeeds()
+    });
+    assert_ne!(one, other);
+}
+
+#[test]
 fn a_compiler_that_is_not_gfortran_gets_modules_of_its_own() {
     let directory = scratch();
     let compiler = directory.path().join("other");

@@ -19,6 +19,7 @@ const PACKAGES: &[&str] = &[
     // Other users of the library.
     "g++",
     "gfortran",
+    "gfortran-11",
     "python3",
     "python3-mpi4py",
     // Build systems, and the manual's reader.
