@@ -10,8 +10,9 @@ fn main() {
     let mut install = Command::new(env!("CARGO"));
     install.args(["xtask", "install", "--prefix"]).arg(out.join("prefix"));
     install.args((env::var("PROFILE").as_deref() == Ok("debug")).then_some("--quick"));
-    // The cargo that runs this script holds the lock on its own target directory.
-    run(install.current_dir("../..").env("CARGO_TARGET_DIR", out.join("target")));
+    // The cargo that runs this script holds the lock on its own directories.
+    install.envs(["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"].map(|name| (name, out.join("target"))));
+    run(install.current_dir("../.."));
     run(Command::new("tar").args(["-czf", "prefix.tar.gz", "-C", "prefix", "."]).current_dir(&out));
 
     let archive = fs::read(out.join("prefix.tar.gz")).expect("tar wrote the archive");
