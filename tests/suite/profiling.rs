@@ -61,13 +61,13 @@ fn a_job_that_is_killed_leaves_its_profile() {
     let directory = scratch();
     let job = traffic("--profile run.json", directory.path()).arg("stay").start();
     let top = || tool("ferry").arg("top").arg(job.id().to_string()).run().stdout;
-    eventually("rank 1 alone is left, and has spoken", || {
+    eventually("the others wait for rank 1, and all have spoken", || {
         let table = top();
-        table.starts_with("ranks: 1,") && table.contains("% in MPI")
+        table.matches("waiting in MPI_Finalize").count() == 2 && table.matches('%').count() == 4
     });
     job.signal("TERM");
     job.wait().fails(143, &[]);
-    assert!(report(&directory.path().join("run.json")).run().succeeds().contains("1 of the ranks did not finalize"));
+    assert!(report(&directory.path().join("run.json")).run().succeeds().contains("3 of the ranks did not finalize"));
 }
 
 #[test]

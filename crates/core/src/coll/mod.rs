@@ -83,7 +83,7 @@ pub struct Reduction {
 
 /// A collective call's place in the order of its communicator's.
 #[derive(Clone, Copy)]
-pub struct Turn(i32);
+pub struct Turn(pub(crate) i32);
 
 impl Turn {
     /// The same on all ranks, even if an error has put their counts out of step.

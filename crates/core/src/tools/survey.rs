@@ -7,7 +7,7 @@ use ferry_boot::inspection::{Frames, Operation, Wait};
 use ferry_transport::Peer;
 
 use super::{stack, traffic_of};
-use crate::coll::Digest;
+use crate::coll::{Digest, Turn};
 use crate::comm::Traffic;
 use crate::engine::{Role, Slot};
 use crate::{ANY_PEER, ANY_TAG, Comm, Envelope, Error, Key, Process, error};
@@ -166,8 +166,13 @@ fn number(key: Key) -> u64 {
     key.tag as u64 + 1
 }
 
+/// The barrier that ends `MPI_Finalize` is not.
 fn is_users(key: Key) -> bool {
-    traffic_of(key.context) != Traffic::Internal
+    match traffic_of(key.context) {
+        Traffic::PointToPoint => true,
+        Traffic::Collective => key.tag != Turn::LAST.0,
+        Traffic::Internal => false,
+    }
 }
 
 fn find(comms: &[Arc<Comm>], key: Key) -> Option<&Arc<Comm>> {
