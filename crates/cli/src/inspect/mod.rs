@@ -11,6 +11,7 @@ mod top;
 mod trace;
 mod units;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -42,8 +43,9 @@ pub struct Inspector {
     ends_deadlock: bool,
     patience: Option<Duration>,
     has_reported: bool,
-    /// The first rank to abort, and its stack.
-    failing: Option<(RankId, Vec<CodeAddress>)>,
+    /// The stack of each rank that aborts.
+    failing: HashMap<RankId, Vec<CodeAddress>>,
+    sources: Sources,
     profile: Option<ProfileFile>,
     trace: Option<TraceFile>,
 }
@@ -66,7 +68,8 @@ impl Inspector {
             ends_deadlock: params.end_deadlock,
             patience: (params.hang_notice > 0).then(|| Duration::from_secs(params.hang_notice.into())),
             has_reported: false,
-            failing: None,
+            failing: HashMap::new(),
+            sources: Sources::default(),
             profile: (!params.profile.is_empty()).then(|| ProfileFile::create(&params.profile)).transpose()?,
             trace: (!params.trace.is_empty())
                 .then(|| TraceFile::create(&params.trace, params.trace_limit))
@@ -109,7 +112,7 @@ impl Inspector {
             }
             Sign::StillWaiting { .. } => {}
             Sign::Leaving(frames) => self.board().leaves(id, frames),
-            Sign::Failing(stack) => self.failing = self.failing.take().or(Some((id, stack))),
+            Sign::Failing(stack) => drop(self.failing.insert(id, stack)),
             Sign::Profile(profile) => self.board().profiled(id, *profile),
             Sign::Trace(spans) => self.trace.iter_mut().for_each(|trace| trace.add(id, &spans)),
         }
@@ -150,9 +153,9 @@ impl Inspector {
     }
 
     /// Adds to a rank's message the source line at which it aborts.
-    pub fn locate_abort(&self, id: RankId, message: String) -> String {
-        let stack = self.failing.as_ref().filter(|(failing, _)| *failing == id && !message.is_empty());
-        match stack.and_then(|(_, stack)| Sources::default().describe(stack)) {
+    pub fn locate_abort(&mut self, id: RankId, message: String) -> String {
+        let stack = self.failing.remove(&id).filter(|_| !message.is_empty());
+        match stack.and_then(|stack| self.sources.describe(&stack)) {
             Some(place) => format!("{}\n  {}", message.trim_end(), units::printable(&place)),
             None => message,
         }

@@ -194,7 +194,8 @@ impl Head {
             Request::Finalized => self.jobs[id].phase = Phase::Finalized,
             Request::Resumed => self.jobs[id].phase = Phase::Joined,
             Request::Abort { code, message } => {
-                self.ending.fail(Cause::Abort, abort_status(code), self.inspector.locate_abort(id, message))
+                let message = if self.ending.has_begun() { message } else { self.inspector.locate_abort(id, message) };
+                self.ending.fail(Cause::Abort, abort_status(code), message)
             }
             Request::Publish { key, value } => {
                 for waiter in self.directory.publish((id, run, key), value.clone()) {
