@@ -28,6 +28,14 @@ fn ranks_share_memory_on_a_host_and_use_the_network_between() {
 }
 
 #[test]
+fn a_deadlock_across_hosts_is_diagnosed_and_profiled() {
+    let cluster = Cluster::with_ssh();
+    let job = cluster.mpirun("--host h1:2,h2:1 --profile run.json").arg(build("hangs", Abi::Standard)).arg("ring");
+    job.run().fails(1, &["deadlock", "ranks 0-2 on 2 hosts", "at hangs.c:"]);
+    assert!(fs::read_to_string(cluster.directory().join("run.json")).unwrap().contains(r#""host":"h2""#));
+}
+
+#[test]
 fn arguments_environment_and_input_arrive_unchanged() {
     let cluster = Cluster::with_ssh();
     let awkward = ["", "a b", "'\"$HOME`id`\\", "*;\n#", "é"];

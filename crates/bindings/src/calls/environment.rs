@@ -59,7 +59,8 @@ pub fn abort(errorcode: i32) -> Result<()> {
 pub fn session_init(info: Info, errhandler: Option<&Errhandler>) -> Result<Session> {
     errhandler.map_or(Ok(()), |handler| handler.check_kind(Kind::Session))?;
     let is_threaded = world::process().is_ok_and(|process| process.is_threaded());
-let wanted = info.get("thread_level").unwrap_or(if is_threaded { "MPI_THREAD_MULTIPLE" } else { "MPI_THREAD_SINGLE" });
+    let wanted =
+        info.get("thread_level").unwrap_or(if is_threaded { "MPI_THREAD_MULTIPLE" } else { "MPI_THREAD_SINGLE" });
     let level = THREAD_LEVELS.iter().find(|(name, _)| *name == wanted);
     Session::open(
         level.ok_or_else(|| error!(InfoValue, "thread_level is {wanted}, which is no level of thread support"))?.1,
