@@ -38,7 +38,8 @@ static void decoding(void) {
     CHECK_CLASS(MPI_Type_get_contents(array, 11, 0, 1, integers, NULL, &old), MPI_ERR_ARG);
     CHECK_CLASS(MPI_Type_free(&real), MPI_ERR_TYPE);
     MPI_Type_free(&array);
-    CHECK(array == MPI_DATATYPE_NULL);
+    char name[MPI_MAX_OBJECT_NAME];
+    CHECK(MPI_Type_get_name(array, name, &bytes) == MPI_SUCCESS && strcmp(name, "MPI_DATATYPE_NULL") == 0);
 }
 
 static void packing(void) {

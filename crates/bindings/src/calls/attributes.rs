@@ -9,6 +9,7 @@ use super::errors;
 use crate::abi::{Family, Kind, Predefined};
 use crate::attributes::{Keyval, Value};
 use crate::constants::{self, KEYVAL_INVALID};
+use crate::convert::AnyHandle;
 use crate::handles::lock;
 use crate::{Callback, Caller, Entry, InOut, Object, Out, Outcome, world};
 
@@ -69,8 +70,8 @@ pub fn comm_set_name(comm: &Entry<Arc<Comm>>, comm_name: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn comm_get_name(comm: &Comm) -> Result<String> {
-    Ok(comm.name())
+pub fn comm_get_name(comm: Option<&Comm>) -> Result<String> {
+    Ok(comm.map_or_else(|| Kind::Comm.null().name.into(), Comm::name))
 }
 
 pub fn set_name(first: &Object, second: &str) -> Result<()> {
@@ -78,9 +79,11 @@ pub fn set_name(first: &Object, second: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn get_name(first: &Object) -> Result<String> {
-    let predefined = || Predefined::with_id(first.id).map(|predefined| predefined.name.into());
-    Ok(lock(&first.name).clone().or_else(predefined).unwrap_or_default())
+/// A null handle has a name too.
+pub fn get_name(first: (AnyHandle, Option<&Object>)) -> Result<String> {
+    let (AnyHandle(id), object) = first;
+    let predefined = || Predefined::with_id(id).map(|predefined| predefined.name.into());
+    Ok(object.and_then(|object| lock(&object.name).clone()).or_else(predefined).unwrap_or_default())
 }
 
 fn free_keyval(keyval: InOut<i32>, kind: Kind) -> Result<()> {

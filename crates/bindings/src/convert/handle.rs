@@ -111,6 +111,12 @@ where
     }
 }
 
+impl Decode for (AnyHandle, Option<&Object>) {
+    fn decode(value: i64, arg: Arg) -> Result<Self> {
+        Ok((AnyHandle::decode(value, arg)?, Option::decode(value, arg)?))
+    }
+}
+
 impl<T> Encode for Handle<T> {
     fn encode(self, arg: Arg) -> Result<i64> {
         AnyHandle(self.id).encode(arg)
