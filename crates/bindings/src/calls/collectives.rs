@@ -419,9 +419,11 @@ fn listed<'a>(
     for index in 0..blocks {
         buffers.push(match counts.get(index)? {
             0 => Buffer::EMPTY,
-            // SAFETY: the standard requires it of the caller.
-            count => place(index)
-                .and_then(|(offset, datatype)| unsafe { Buffer::new(base.wrapping_offset(offset), count, datatype) })?,
+            count => {
+                let (offset, datatype) = place(index)?;
+                // SAFETY: the standard requires it of the caller.
+                unsafe { Buffer::new(base.wrapping_offset(offset), count, datatype) }?
+            }
         });
     }
     Ok(Blocks::Listed(buffers))

@@ -30,7 +30,9 @@ pub async fn allgather(team: &mut Team<'_>, input: Option<&Buffer>, output: &Blo
         input.inspect(|input| team.copy(input, &place));
         return Box::pin(allgather_by_doubling(team, output)).await;
     }
-    exchange(team, |_| input.unwrap_or(&place).clone(), output, input.is_some()).await;
+    team.post_copies(input.unwrap_or(&place));
+    input.inspect(|input| team.copy(input, &place));
+    team.receive_from_all(output).await;
 }
 
 #[inline]
@@ -38,22 +40,20 @@ pub async fn alltoall(team: &mut Team<'_>, input: Option<&Blocks>, output: &Bloc
     let forwards = |&len: &usize| team.is_forced_to(Method::Tree).unwrap_or(team.size() > WINDOW && len <= FORWARDED);
     match (output.common_len().filter(forwards), input) {
         (Some(len), _) => Box::pin(alltoall_by_doubling(team, input.unwrap_or(output), output, len)).await,
-        (None, Some(input)) => exchange(team, |rank| input.get(rank), output, true).await,
+        (None, Some(input)) => alltoall_directly(team, input, output).await,
         (None, None) => Box::pin(alltoall_in_place(team, output)).await,
     }
 }
 
-/// Sends every other rank its block, and receives one from each.
 #[inline]
-pub async fn exchange(team: &mut Team<'_>, block_for: impl Fn(usize) -> Buffer, output: &Blocks, to_self: bool) {
-    let mut own = to_self.then(|| team.rank());
+async fn alltoall_directly(team: &mut Team<'_>, input: &Blocks, output: &Blocks) {
     for first in (0..team.size()).step_by(WINDOW) {
         let distances = first.max(1)..team.size().min(first + WINDOW);
         for distance in distances.clone() {
-            team.post_send(team.after(distance), &block_for(team.after(distance)));
+            team.post_send(team.after(distance), &input.get(team.after(distance)));
         }
-        if let Some(me) = own.take() {
-            team.copy(&block_for(me), &output.get(me));
+        if first == 0 {
+            team.copy(&input.get(team.rank()), &output.get(team.rank()));
         }
         team.receive_from(distances, output).await;
     }

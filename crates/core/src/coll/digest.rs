@@ -44,7 +44,7 @@ const NAMES: [&str; 12] = [
 impl Digest {
     #[inline]
     pub fn new(call: Call, operation: u8, root: i32) -> Self {
-        Self((call as u32) << 28 | u32::from(operation) << ROOT_BITS | root as u32 % (1 << ROOT_BITS))
+        Self((call as u32) << 28 | u32::from(operation) << ROOT_BITS | (root as u32 % (1 << ROOT_BITS)))
     }
 
     /// Whether ranks send and receive at the same time.

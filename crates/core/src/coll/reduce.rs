@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::all::{doublings, exchange};
+use super::all::doublings;
 use super::rooted::{Edge, broadcast_by_tree, edges, slice_of};
 use super::scratch::Scratch;
 use super::team::{Method, Team};
@@ -90,7 +90,7 @@ fn is_one_segment(reduction: &Reduction) -> bool {
 async fn allreduce_segment(team: &mut Team<'_>, method: Method, reducer: &Reducer, input: &Buffer, output: &Buffer) {
     match method {
         Method::Direct => {
-            team.post_to_all(|_| input.clone());
+            team.post_copies(input);
             combine_all(team, reducer, input, output).await;
         }
         Method::Tree => Box::pin(allreduce_by_tree(team, reducer, input, output)).await,
@@ -175,7 +175,10 @@ async fn reduce_in_slices(
     match (root, &outputs) {
         (Some(root), None) => team.send(root, &reduced).await,
         (Some(_), Some(outputs)) => team.receive_from_all(outputs).await,
-        (None, outputs) => exchange(team, |_| reduced.clone(), outputs.as_ref().unwrap_or(&inputs), false).await,
+        (None, outputs) => {
+            team.post_copies(&reduced);
+            team.receive_from_all(outputs.as_ref().unwrap_or(&inputs)).await;
+        }
     }
 }
 

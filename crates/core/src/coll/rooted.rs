@@ -12,11 +12,17 @@ const FLAT: usize = 32;
 /// The longest block that is worth forwarding through a tree.
 const FORWARDED: usize = 2 << 10;
 
+/// The longest slice of a broadcast that is dealt out in one step.
+const SLICE: usize = 128 << 10;
+
 #[inline]
 pub async fn broadcast(team: &mut Team<'_>, buffer: &Buffer, root: usize) {
     match team.method(buffer.len()) {
+        _ if team.is_forced_to(Method::Direct).unwrap_or_else(|| team.can_multicast(buffer.len())) => {
+            broadcast_directly(team, buffer, root).await
+        }
         Method::Direct => broadcast_directly(team, buffer, root).await,
-        Method::Sliced if team.is_crowded() => broadcast_directly(team, buffer, root).await,
+
         Method::Tree => broadcast_by_tree(team, buffer, root).await,
         Method::Sliced => Box::pin(broadcast_in_slices(team, buffer, root)).await,
     }
@@ -56,7 +62,7 @@ async fn broadcast_directly(team: &mut Team<'_>, buffer: &Buffer, root: usize) {
     if team.rank() != root {
         return team.receive(root, buffer.clone()).await;
     }
-    team.post_to_all(|_| buffer.clone());
+    team.post_copies(buffer);
     team.settle().await;
 }
 
@@ -76,20 +82,20 @@ pub async fn broadcast_by_tree(team: &mut Team<'_>, buffer: &Buffer, root: usize
 async fn broadcast_in_slices(team: &mut Team<'_>, buffer: &Buffer, root: usize) {
     let (me, size) = (team.rank(), team.size());
     let whole = if me == root { Scratch::reading(buffer) } else { Scratch::writing(buffer) };
-    let slice = |rank| whole.part(slice_of(whole.len(), 64, size, rank));
-    if me == root {
-        team.post_to_all(slice);
-        team.post_to_all(|_| slice(root));
-        return team.settle().await;
-    }
-    team.receive(root, slice(me)).await;
-    for distance in 1..size {
-        team.post_receive(team.before(distance), slice(team.before(distance)));
-        if team.after(distance) != root {
-            team.post_send(team.after(distance), &slice(me));
+    for segment in (0..whole.len().max(1)).step_by(size * SLICE) {
+        let segment = whole.part(segment..whole.len().min(segment + size * SLICE));
+        let slices =
+            Blocks::Listed((0..size).map(|rank| segment.part(slice_of(segment.len(), 64, size, rank))).collect());
+        if me == root {
+            team.post_to_all(|rank| slices.get(rank));
+            team.post_copies(&slices.get(root));
+            team.settle().await;
+        } else {
+            team.receive(root, slices.get(me)).await;
+            team.post_copies_except(&slices.get(me), root);
+            team.receive_from_all(&slices).await;
         }
     }
-    team.settle().await;
     whole.store_in(buffer);
 }
 

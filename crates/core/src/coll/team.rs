@@ -25,6 +25,9 @@ const FEW_IF_CROWDED: usize = 16;
 /// A message this long is worth its own latency.
 const WORTHWHILE: usize = 8 << 10;
 
+/// The lengths that are better written once for all than into each rank's ring.
+const MULTICAST: std::ops::RangeInclusive<usize> = 512..=ferry_transport::shm::SHEET;
+
 pub struct Team<'a> {
     pub comm: &'a Comm,
     pub view: View<'a>,
@@ -111,7 +114,7 @@ impl<'a> Team<'a> {
     }
 
     /// The same on every rank.
-    pub fn is_crowded(&self) -> bool {
+    fn is_crowded(&self) -> bool {
         self.comm.process().job().is_crowded() && self.comm.shares_memory()
     }
 
@@ -138,6 +141,30 @@ impl<'a> Team<'a> {
         for distance in 1..self.size() {
             self.post_send(self.after(distance), &block_for(self.after(distance)));
         }
+    }
+
+    /// Starts a send of one buffer to every other rank.
+    #[inline(always)]
+    pub fn post_copies(&mut self, buffer: &Buffer) {
+        if self.can_multicast(buffer.len()) {
+            self.post_copies_except(buffer, self.rank())
+        } else {
+            self.post_to_all(|_| buffer.clone())
+        }
+    }
+
+    #[inline(never)]
+    pub fn post_copies_except(&mut self, buffer: &Buffer, excepted: usize) {
+        let (me, size) = (self.rank(), self.size());
+        let ranks = (me + 1..size).chain(0..me).filter(move |&rank| rank != excepted);
+        let served = if self.can_multicast(buffer.len()) { self.multicast(ranks.clone(), buffer) } else { 0 };
+        ranks.skip(served).for_each(|rank| self.post_send(rank, buffer));
+    }
+
+    /// Whether [`Self::post_copies`] would write that many bytes just once. The same on every rank.
+    #[inline(always)]
+    pub fn can_multicast(&self, len: usize) -> bool {
+        self.size() > 2 && MULTICAST.contains(&len) && self.comm.shares_memory()
     }
 
     /// Receives a block from every other rank, and settles.
@@ -246,6 +273,14 @@ impl<'a> Team<'a> {
             self.collect(request, from as usize);
         }
         Poll::Ready(())
+    }
+
+    fn multicast(&self, ranks: impl Iterator<Item = usize>, buffer: &Buffer) -> usize {
+        let (process, envelope) = (self.comm.process(), Envelope { key: self.key(self.rank()), source: self.digest.0 });
+        let peers: SmallVec<[_; 32]> = ranks.map(|rank| self.key(rank).peer).collect();
+        let served = process.engine(self.comm.lane()).multicast(&peers, envelope, buffer);
+        peers[..served].iter().for_each(|&peer| process.observe_internal(envelope.key.context, peer, buffer.len()));
+        served
     }
 
     fn all_done(&self) -> bool {

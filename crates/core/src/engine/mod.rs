@@ -106,6 +106,18 @@ impl Engine {
         }
     }
 
+    /// Sends a message to several peers on this host at once, in place of the envelope's. Returns how many of the first
+    /// have got it.
+    pub fn multicast(&mut self, peers: &[Peer], envelope: Envelope, buffer: &Buffer) -> usize {
+        let is_clear =
+            peers.iter().all(|&peer| !self.outbox.holds_for(peer)) && self.inbox.restraint.allows(buffer.len());
+        let Some(shm) = self.links.shm.as_mut().filter(|_| is_clear) else { return 0 };
+        let sent =
+            shm.multicast(peers, envelope.header(Kind::Whole), buffer.len(), |room| links::pack(buffer, 0, room));
+        self.links.frames.sent_on_host += sent as u64;
+        sent
+    }
+
     pub fn send(&mut self, envelope: Envelope, buffer: &Buffer, manner: Manner, owner: u32) -> Request {
         if !self.inbox.restraint.allows(buffer.len().min(LONGEST_PUSHED)) {
             self.poll();

@@ -6,11 +6,14 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, compiler_fence};
 
+use super::board::{Board, Posting};
 use super::channel::{Apart, Channel, Common};
 use super::segment::Mapping;
 use super::{RemoteMemory, Segment};
 use crate::{Frame, Header, Peer};
 
+/// In a frame's kind: the payload is a [`Posting`].
+const POSTED: u8 = 128;
 const TICKETS: usize = 32;
 
 pub struct Link {
@@ -23,6 +26,8 @@ pub struct Link {
     last_ticket: u32,
     was_full: bool,
     remote_memory: OnceCell<Option<RemoteMemory>>,
+    /// The peer's.
+    board: OnceCell<Board>,
     segment: Arc<Segment>,
     _mapping: Mapping,
 }
@@ -66,6 +71,7 @@ impl Link {
             last_ticket: 0,
             was_full: false,
             remote_memory: OnceCell::new(),
+            board: OnceCell::new(),
             segment: segment.clone(),
             _mapping: mapping,
         })
@@ -87,13 +93,34 @@ impl Link {
         true
     }
 
+    /// Sends a frame whose payload is on this rank's board, or returns false when full.
+    pub(super) fn send_posted(&mut self, header: Header, posting: Posting) -> bool {
+        let header = Header { kind: header.kind | POSTED, ..header };
+        self.send(header, size_of::<Posting>(), false, |room| room.copy_from_slice(bytemuck::bytes_of(&posting)))
+    }
+
     /// Offers the next frame to `take`, and passes it if `take` returns true. `None` means that there is no frame.
     #[inline(always)]
     pub fn receive(&mut self, take: impl FnOnce(Frame) -> bool) -> Option<bool> {
-        let from = self.peer;
+        let (from, board, segment, rank, lane) = (self.peer, &self.board, &self.segment, self.rank, self.lane);
         let taken = self.channel.receive(
             #[inline(always)]
-            |header, payload| take(Frame { from, header, payload }),
+            |mut header, mut payload| {
+                let mut posted = None;
+                if header.kind & POSTED != 0 {
+                    std::hint::cold_path();
+                    let (board, posting) =
+                        (board.get_or_init(|| segment.map_board(rank, lane)), bytemuck::pod_read_unaligned(payload));
+                    // SAFETY: the frame makes us a reader, until the release below.
+                    (header.kind, payload, posted) =
+                        (header.kind & !POSTED, unsafe { board.read(posting) }, Some((board, posting)));
+                }
+                let taken = take(Frame { from, header, payload });
+                if let Some((board, posting)) = posted.filter(|_| taken) {
+                    board.release(posting);
+                }
+                taken
+            },
         )?;
         if taken && self.theirs().wants_room.load(Ordering::Relaxed) {
             self.report_room();

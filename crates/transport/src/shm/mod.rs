@@ -4,6 +4,7 @@
 //! on any other link *knocks*, by setting its flag on the receiver's desk. So a poll stays cheap on a host of any size.
 
 mod bell;
+mod board;
 mod channel;
 mod link;
 mod remote;
@@ -15,12 +16,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 pub use bell::{Bell, Listening};
+use board::Board;
+pub use board::SHEET;
 pub use link::{Link, Ticket};
 pub use remote::RemoteMemory;
 pub use segment::{Region, Segment};
 pub use sync::prefetch_for_read;
 
-use crate::{Peer, Receiver};
+use crate::{Header, Peer, Receiver};
 
 /// Independent sets of links, so that threads need not share one.
 pub const LANES: usize = 4;
@@ -40,6 +43,7 @@ pub struct Shm {
     /// What to take from a peer's number to index `links`. Out of all range unless the ranks are consecutive.
     first_peer: usize,
     links: Box<[Option<Box<Link>>]>,
+    board: Option<Board>,
     watched: Vec<usize>,
     knocks: NonNull<[AtomicU8]>,
     polls_to_review: u32,
@@ -57,6 +61,7 @@ impl Shm {
             knocks: NonNull::from(&segment.knocks(segment.me(), lane)[..peers.len().next_multiple_of(8)]),
 
             links: peers.iter().map(|_| None).collect(),
+            board: None,
             watched: Vec::new(),
             polls_to_review: REVIEW_PERIOD,
             segment,
@@ -75,6 +80,22 @@ impl Shm {
     pub fn link(&mut self, peer: Peer) -> Option<&mut Link> {
         let rank = (peer.0 as usize).wrapping_sub(self.first_peer);
         if matches!(self.links.get(rank), Some(Some(_))) { self.links[rank].as_deref_mut() } else { self.find(peer) }
+    }
+
+    /// Sends one frame of up to [`SHEET`] bytes to several peers, and writes its payload once. Goes through them in order
+    /// while there is room, and returns how many have got it.
+    pub fn multicast(&mut self, peers: &[Peer], header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> usize {
+        let board = self.board.take().unwrap_or_else(|| self.segment.map_board(self.segment.me(), self.lane));
+        let sent = board.post(len, peers.len() as u32, fill).map_or(0, |posting| {
+            let sent = peers
+                .iter()
+                .take_while(|&&peer| self.link(peer).is_some_and(|link| link.send_posted(header, posting)))
+                .count();
+            (sent..peers.len()).for_each(|_| board.release(posting));
+            sent
+        });
+        self.board = Some(board);
+        sent
     }
 
     /// Delivers what has arrived, and says whether anything had.

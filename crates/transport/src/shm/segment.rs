@@ -1,7 +1,7 @@
 //! The one nameless file that a host's ranks share, and where everything lies in it.
 //!
 //! The file is sparse: a page costs memory only once it is touched. In order, it holds a header, a desk for each rank,
-//! an area for each lane of each pair of ranks, and a heap of regions.
+//! an area for each lane of each pair of ranks, a board for each lane of each rank, and a heap of regions.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -14,6 +14,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::bell::Bell;
+use super::board::Board;
 use super::channel::{Apart, LINE, Rings};
 use super::{LANES, RemoteMemory};
 
@@ -157,6 +158,11 @@ impl Segment {
         Ok((mapping, header, rings))
     }
 
+    pub(super) fn map_board(&self, rank: usize, lane: usize) -> Board {
+        let mapping = Mapping::new(&self.file, self.board_start(rank, lane), Board::LEN);
+        Board(mapping.unwrap_or_else(|error| panic!("cannot map the memory shared by this host's ranks: {error}")))
+    }
+
     /// Unlike `ftruncate`, this never undoes another rank's growth.
     fn grow_to(&self, len: u64) -> io::Result<()> {
         Ok(rustix::io::retry_on_intr(|| fallocate(&self.file, FallocateFlags::empty(), len - 1, 1))?)
@@ -178,8 +184,13 @@ impl Segment {
         (PAIR_HEADER + 2 * (self.slot_bytes() + self.ring_bytes)).next_multiple_of(PAGE)
     }
 
+    fn board_start(&self, rank: usize, lane: usize) -> u64 {
+        let pairs = self.ranks * (self.ranks - 1) / 2 * LANES * self.pair_len();
+        (self.front.len + pairs + (rank * LANES + lane) * Board::LEN.next_multiple_of(PAGE)) as u64
+    }
+
     fn heap_start(&self) -> u64 {
-        (self.front.len + self.ranks * (self.ranks - 1) / 2 * LANES * self.pair_len()) as u64
+        self.board_start(self.ranks, 0)
     }
 }
 
@@ -207,6 +218,9 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
+    pub(super) fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
     fn new(file: &OwnedFd, offset: u64, len: usize) -> io::Result<Self> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks an unused address.
