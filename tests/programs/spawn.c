@@ -91,7 +91,7 @@ int main(int argc, char **argv) {
     start();
     MPI_Comm_get_parent(&parent);
     CHECK((parent == MPI_COMM_NULL) == (argc == 1));
-    if (parent == MPI_COMM_NULL) as_parent(argv[0]);
+    if (parent == MPI_COMM_NULL) as_parent(getenv("SPAWN_INSTEAD") ? getenv("SPAWN_INSTEAD") : argv[0]);
     else as_child(parent, argv);
     return MPI_Finalize();
 }

@@ -15,6 +15,12 @@ fn a_process_without_a_launcher_spawns() {
 }
 
 #[test]
+fn spawning_a_program_without_mpi_ends_the_job() {
+    let job = mpirun("-n 2").arg(build("spawn", Abi::Standard)).env("SPAWN_INSTEAD", "true");
+    job.run().fails(1, &["of spawned job", "without calling MPI_Init"]);
+}
+
+#[test]
 fn a_job_meets_itself_by_name_and_by_socket() {
     check("ports", &[3]);
 }

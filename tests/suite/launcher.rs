@@ -15,9 +15,9 @@ fn ranks_see_both_families_of_variables() {
 #[test]
 fn each_program_has_its_own_flags() {
     let script = "echo $PMI_RANK $G $E $(pwd)";
-    let first = mpirun("-genv G g -n 1 -env E e --wdir /usr").shell(script);
+    let first = mpirun("-genv G g -n 1 -env E=e=1 --wdir /usr").shell(script);
     let lines = first.words(": -n 2").shell(script).directory("/").run().sorted_lines();
-    assert_eq!(lines, ["0 g e /usr", "1 g /", "2 g /"]);
+    assert_eq!(lines, ["0 g e=1 /usr", "1 g /", "2 g /"]);
 }
 
 #[test]
@@ -42,6 +42,7 @@ fn mistakes_are_named() {
         ("--stdin 5 -n 2 true", 1, "no rank 5"),
         ("--wdir /nowhere true", 1, "/nowhere does not exist"),
         ("-n 1 true :", 1, "last colon"),
+        ("-n 1 true : -n 2", 1, "last colon"),
         ("-n 1 sleep 1000 : -n 1 ./missing", 127, "cannot run ./missing"),
         ("/etc/passwd", 126, "not executable"),
     ] {
@@ -119,6 +120,14 @@ fn many_hosts_are_started_by_a_tree() {
     let routes = job.words("printenv ROUTE").run().sorted_lines();
     assert_eq!(routes.len(), 40);
     assert!(routes.contains(&"/n3/n12/n39".into()) && routes.contains(&"/n1/n4/n13/n40".into()), "{routes:?}");
+}
+
+#[test]
+fn each_host_of_an_allocation_keeps_its_own_gpus() {
+    let agent = r#"sh -c 'CUDA_VISIBLE_DEVICES=theirs exec sh -c "exec $*"'"#;
+    let job = || mpirun("--mca plm_rsh_agent").arg(agent).words("-H n1 printenv CUDA_VISIBLE_DEVICES");
+    assert_eq!(job().env("CUDA_VISIBLE_DEVICES", "ours").run().succeeds(), "ours\n");
+    assert_eq!(job().env("CUDA_VISIBLE_DEVICES", "ours").env("LSB_MCPU_HOSTS", "n1 1").run().succeeds(), "theirs\n");
 }
 
 #[test]

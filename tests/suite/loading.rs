@@ -97,5 +97,6 @@ fn the_wrappers_answer_build_systems() {
     assert!(answer("-cc=clang -show -c a.c").starts_with("clang") && !answer("-show -c a.c").contains("-lmpi"));
     assert!(answer("--showme:version").starts_with("mpicc: Ferry "));
     tool("mpicc").arg("-v").run().succeeds();
+    assert!(tool("mpicc").words("-cc=echo -xc -").run().succeeds().contains("-lmpi_abi"));
     tool("mpicc").arg("-showme:nonsense").run().fails(1, &["showme:nonsense"]);
 }

@@ -119,7 +119,7 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
     if passed.iter().any(|argument| argument.to_string_lossy().contains("--disable-new-dtags")) {
         link.retain(|flag| flag != USE_RUNPATH);
     }
-    let has_input = passed.iter().any(|argument| !argument.as_encoded_bytes().starts_with(b"-"));
+    let has_input = passed.iter().any(|argument| argument == "-" || !argument.as_encoded_bytes().starts_with(b"-"));
     let stops_early = passed.iter().any(|argument| STOPS_BEFORE_LINKING.iter().any(|flag| argument == flag));
     let command = |links: bool| [&compiler[..], &compile, &passed, if links { &link } else { &[] }].concat();
 

@@ -63,8 +63,12 @@ impl Ending {
         }
     }
 
-    /// The ranks get the signal that the launcher got; a second one kills them.
+    /// The ranks get the signal that the launcher got; a second one kills them, and a third ends the wait for them.
     pub fn interrupt(&mut self, signal: i32) {
+        if let Stage::Killed(limit) = &mut self.stage {
+            *limit = Instant::now();
+            return;
+        }
         let next = if self.has_begun() { SIGKILL } else { signal };
         self.fail(Cause::Other, 128 + signal as u8, format!("ferry: ended the job on {}", describe_signal(signal)));
         self.stage = Stage::Before(next, Instant::now());
@@ -73,6 +77,13 @@ impl Ending {
     /// Whoever read the output has had enough, as `head` does, and needs no explanation.
     pub fn lose_reader(&mut self) {
         self.fail(Cause::Other, 128 + SIGPIPE as u8, String::new());
+    }
+
+    /// Output is still arriving, so the delay is its reader's and not a stuck rank's.
+    pub fn keep_waiting(&mut self) {
+        if let Stage::Killed(limit) = &mut self.stage {
+            *limit = Instant::now() + LAST_WAIT;
+        }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -106,5 +117,19 @@ impl Ending {
     /// The launcher's exit status and last words.
     pub fn verdict(self) -> (u8, Vec<String>) {
         (self.status, self.messages.into_iter().filter(|message| !message.is_empty()).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_prolongs_the_last_wait_and_a_signal_ends_it() {
+        let mut ending = Ending { stage: Stage::Killed(Instant::now()), ..Ending::new(Duration::ZERO) };
+        ending.keep_waiting();
+        assert!(!ending.has_given_up());
+        ending.interrupt(libc::SIGINT);
+        assert!(ending.has_given_up());
     }
 }

@@ -18,6 +18,16 @@ use crate::node::{Assignment, Binding, Input, Launch, RankId, RankOrder};
 const LOCAL_VARIABLES: [&str; 8] =
     ["HOSTNAME", "SSH_", "XDG_RUNTIME_DIR", "XDG_SESSION_", "SLURMD_", "SLURM_NODEID", "SLURM_STEP", "SLURM_TOPOLOGY"];
 
+/// The same for what a batch system grants to each host separately.
+const GRANTED_VARIABLES: [&str; 6] = [
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+    "SLURM_CPUS_ON_NODE",
+    "SLURM_GPUS_ON_NODE",
+];
+
 pub struct Jobs {
     options: Options,
     secret: [u8; 32],
@@ -142,10 +152,10 @@ impl Jobs {
         !job.cancelled
     }
 
-    /// A rank that will never join a job that others have joined.
+    /// A rank that will never join, though others of its job or those that spawned it wait for that.
     pub fn absentee(&self, job: u32) -> Option<RankId> {
         let state = &self.all[job as usize];
-        state.absentee.filter(|_| state.any_joined && !state.cancelled).map(|rank| RankId { job, rank })
+        state.absentee.filter(|_| (state.any_joined || job > 0) && !state.cancelled).map(|rank| RankId { job, rank })
     }
 
     /// Stops waiting for the ranks of these hosts.
@@ -193,7 +203,7 @@ impl Jobs {
         for (host, ranks) in parts {
             let mut launch = Launch { ranks, ..common.clone() };
             if host != Hosts::HERE {
-                launch.environment.splice(..0, portable_environment());
+                launch.environment.splice(..0, portable_environment(&tree.hosts));
             }
             tree.send(host, RankOrder::Start(launch.into()));
         }
@@ -222,7 +232,9 @@ impl IndexMut<RankId> for Jobs {
     }
 }
 
-fn portable_environment() -> impl Iterator<Item = (OsString, OsString)> {
-    env::vars_os()
-        .filter(|(name, _)| !LOCAL_VARIABLES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())))
+fn portable_environment(hosts: &Hosts) -> impl Iterator<Item = (OsString, OsString)> {
+    let granted = if hosts.are_allocated() { &GRANTED_VARIABLES[..] } else { &[] };
+    env::vars_os().filter(move |(name, _)| {
+        !LOCAL_VARIABLES.iter().chain(granted).any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+    })
 }

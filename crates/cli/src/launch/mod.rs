@@ -159,7 +159,7 @@ impl Head {
             Event::Output(id, stream, bytes) => {
                 let host = &self.tree.hosts.all[self.jobs[id].host].name;
                 match self.output.write(id, host, stream, &bytes) {
-                    Ok(()) => {}
+                    Ok(()) => self.ending.keep_waiting(),
                     Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.ending.lose_reader(),
                     Err(error) => self.fail(1, format!("cannot write the job's output: {error}")),
                 }

@@ -152,6 +152,11 @@ pub fn time_limit(text: &str) -> Result<Option<Duration>> {
     Ok((seconds > 0.0).then(|| Duration::from_secs_f64(seconds)))
 }
 
+/// The parts of `NAME[=VALUE]`.
+pub fn name_and_value(word: &OsStr) -> impl Iterator<Item = &OsStr> {
+    word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes)
+}
+
 impl Values {
     fn text(&self) -> Cow<'_, str> {
         self.0[0].to_string_lossy()
@@ -183,7 +188,7 @@ fn add_hosts(options: &mut Options, list: &str) {
 
 /// Before the first program `-x` is for all of them; later it is for the one that it precedes.
 fn export(options: &mut Options, word: &OsStr) -> Result<()> {
-    let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    let mut parts = name_and_value(word);
     let name = parts.next().filter(|name| !name.is_empty()).context("the variable has no name")?;
     let scope = if options.programs.is_empty() { &mut options.environment } else { &mut options.next.app.environment };
     scope.extend(parts.next().map(Into::into).or_else(|| env::var_os(name)).map(|value| (name.into(), value)));

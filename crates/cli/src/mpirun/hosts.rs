@@ -52,6 +52,10 @@ impl Hosts {
         Self { all: vec![Host { name, ..Host::default() }], by_name: HashMap::new(), allocation: Vec::new() }
     }
 
+    pub fn are_allocated(&self) -> bool {
+        !self.allocation.is_empty()
+    }
+
     /// Each of the allocation, the host file and `--host` chooses among the hosts of the one before.
     pub fn for_program(&mut self, program: &Program) -> Result<Vec<Share>> {
         let mut shares = self.allocation.clone();

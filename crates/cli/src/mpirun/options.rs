@@ -37,6 +37,8 @@ pub struct Options {
     pub(super) next: Program,
     /// Whether the words being read come from a file, which may not name another.
     in_file: bool,
+    /// Whether a colon has been read since the last program.
+    awaits_program: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,7 +58,7 @@ impl Options {
         options.read(&words)?;
         if !options.help && !options.version {
             ensure!(!options.programs.is_empty(), "no program to run; try `mpirun -n 4 ./a.out`, or `mpirun --help`");
-            ensure!(words.last().is_none_or(|word| word != ":"), "no program follows the last colon");
+            ensure!(!options.awaits_program, "no program follows the last colon");
         }
         Ok(options)
     }
@@ -102,10 +104,17 @@ impl Options {
     }
 
     /// Returns the words that are left.
-    fn read_flag<'a>(&mut self, word: &str, rest: &'a [OsString]) -> Result<&'a [OsString]> {
+    fn read_flag<'a>(&mut self, word: &str, mut rest: &'a [OsString]) -> Result<&'a [OsString]> {
         let (name, attached) = word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value.into())));
         let flag = Flag::named(name)?;
         let mut values: Vec<OsString> = attached.into_iter().collect();
+        // Hydra also takes a name and its value as one word.
+        if flag.values == "NAME VALUE"
+            && values.is_empty()
+            && let Some(pair) = rest.split_off_first()
+        {
+            values.extend(flags::name_and_value(pair).map(Into::into));
+        }
         let Some(missing) = flag.values.split_whitespace().count().checked_sub(values.len()) else {
             bail!("{name} takes no value");
         };
@@ -125,6 +134,7 @@ impl Options {
             (next.host_file, next.app.hosts) = (first.host_file.clone(), first.app.hosts.clone());
         }
         self.programs.push(next);
+        self.awaits_program = end < words.len();
         Ok(words.get(end + 1..).unwrap_or_default())
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use ferry_boot::protocol::{Reply, Request};
 use ferry_boot::wire;
 use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 use rustix::process::{Pid, getpgid};
@@ -19,6 +20,8 @@ use super::{Event, Exit, RankId, Stream};
 const LINE_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_LINE: usize = 1 << 20;
 const READ_SIZE: usize = 64 << 10;
+/// Enough to empty any pipe or terminal, and a limit for a leftover process that keeps filling it.
+const LAST_READS: usize = 64;
 /// How long a script and the processes below it may outlive each other before that counts.
 const LINGER: Duration = Duration::from_millis(500);
 
@@ -133,6 +136,9 @@ impl Seat {
         let lingered = self.linger.take_if(|until| *until <= now).is_some();
         let finished = self.exit.filter(|_| lingered || self.watched().next().is_none());
         for (outlet, stream) in self.outlets.iter_mut().zip([Stream::Out, Stream::Err]) {
+            if finished.is_some() {
+                events.extend(outlet.drain().map(|lines| Event::Output(self.id, stream, lines)));
+            }
             if finished.is_some() || outlet.release.is_some_and(|release| release <= now) {
                 events.extend(outlet.take(outlet.unfinished.len()).map(|rest| Event::Output(self.id, stream, rest)));
             }
@@ -204,6 +210,11 @@ impl Outlet {
         self.take(ready)
     }
 
+    /// Reads what is still there, which a slow reader of the job's output may have left no time for.
+    fn drain(&mut self) -> impl Iterator<Item = Vec<u8>> {
+        (0..LAST_READS).map_while(move |_| self.pipe.as_ref().is_some_and(has_input).then(|| self.read())).flatten()
+    }
+
     /// The pause runs from the oldest byte held, so that a row of dots that keeps growing is shown too.
     fn take(&mut self, length: usize) -> Option<Vec<u8>> {
         let rest = self.unfinished.split_off(length);
@@ -211,5 +222,31 @@ impl Outlet {
         let running = self.release.filter(|_| taken.is_empty());
         self.release = running.or_else(|| (!self.unfinished.is_empty()).then(|| Instant::now() + LINE_PAUSE));
         Some(taken).filter(|taken| !taken.is_empty())
+    }
+}
+
+fn has_input(pipe: &OwnedFd) -> bool {
+    poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_seat_that_has_lingered_still_gives_all_of_its_output() {
+        let (reader, mut leftover) = io::pipe().unwrap();
+        let (id, mut events) = (RankId { job: 0, rank: 0 }, Vec::new());
+        let mut seat = Seat::adopted(id, Tenant::new(UnixStream::pair().unwrap().0).unwrap());
+        seat.outlets[0].pipe = Some(reader.into());
+        leftover.write_all(b"last\nwords").unwrap();
+        seat.exited(Exit::Status(0));
+        assert!(seat.settle(Instant::now() + LINGER, &mut events));
+        let [Event::Output(.., line), Event::Output(.., rest), Event::Exited(..)] = &events[..] else {
+            panic!("{events:?}")
+        };
+        assert_eq!([&line[..], rest].concat(), b"last\nwords");
     }
 }

@@ -9,6 +9,9 @@ use super::sys;
 /// The providers that drive hardware made for the purpose, as their names begin.
 const FAST: [&str; 7] = ["cxi", "efa", "verbs;ofi_rxm", "opx", "psm2", "psm3", "gni"];
 
+/// EFA offers this fabric beside its own. It sends at most about 8 KiB, though it states the limit for reads.
+const SHORT_SENDS: &str = "efa-direct";
+
 /// Which provider will do. `FI_PROVIDER` narrows the field first.
 #[derive(Clone, Debug)]
 pub struct Choice {
@@ -53,7 +56,7 @@ impl Provider {
         let mut offers = Vec::new();
         while !provider.info.is_null() {
             let fast = FAST.iter().any(|name| provider.name().starts_with(name));
-            if fast || !choice.fast_only {
+            if (fast || !choice.fast_only) && provider.fabric() != SHORT_SENDS {
                 offers.push(((!fast, !choice.domains.contains(&provider.domain())), provider.info));
             }
             // SAFETY: the entry is part of the list.
@@ -85,6 +88,11 @@ impl Provider {
 
     pub fn needs(&self, registration_mode: c_int) -> bool {
         self.domain_attr().mr_mode & registration_mode != 0
+    }
+
+    fn fabric(&self) -> String {
+        // SAFETY: as above; the name is null or a string.
+        unsafe { text((*(*self.info).fabric_attr).name) }
     }
 
     fn domain(&self) -> String {
