@@ -147,6 +147,15 @@ static void passive_target(void) {
     MPI_Type_free(&apart);
 }
 
+/* Every rank gets the same answer, so a created window shares nothing, not even with its owner. */
+static void query(void) {
+    MPI_Aint bytes;
+    int unit;
+    long *base;
+    MPI_Win_shared_query(win, MPI_PROC_NULL, &bytes, &unit, &base);
+    CHECK(bytes == 0 || (flavor == ALLOCATE && bytes == CELLS * sizeof(long)));
+}
+
 static void mistakes(void) {
     MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
     CHECK_CLASS(MPI_Put(out, 1, MPI_LONG, next, cell(next, 0), 1, MPI_LONG, win), MPI_ERR_RMA_SYNC);
@@ -190,6 +199,7 @@ int main(void) {
         open_window();
         for (enum Sync sync = 0; sync < SYNCS; sync++)
             for (int count = 1; count < CELLS / 2; count *= 35) transfers(sync, count, 1), transfers(sync, count, 2);
+        if (flavor != DYNAMIC) query();
         relay();
         contention();
         passive_target();

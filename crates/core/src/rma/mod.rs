@@ -98,11 +98,12 @@ impl Window {
     /// The share of `rank` that loads and stores can reach, which may be empty. `PROC_NULL` finds the first that is not.
     pub fn shared_query(&self, rank: i32) -> Result<Share> {
         ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "a dynamic window has no memory to share");
-        let reachable =
-            |target: &Target| match target.share.size > 0 && (target.is_direct || self.flavor == Flavor::Shared) {
-                true => target.share,
-                false => Share { base: 0, size: 0, ..target.share },
-            };
+        // A window that needs no server is in every rank's reach.
+        let is_shared = self.flavor == Flavor::Shared || self.server.is_none();
+        let reachable = |target: &Target| match target.share.size > 0 && is_shared {
+            true => target.share,
+            false => Share { base: 0, size: 0, ..target.share },
+        };
         Ok(match self.target(rank)? {
             Some(target) => reachable(target),
             None => {
