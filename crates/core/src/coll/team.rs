@@ -123,7 +123,7 @@ impl<'a> Team<'a> {
     pub fn post_send(&mut self, to: usize, buffer: &Buffer) {
         let envelope = Envelope { key: self.key(to), source: self.digest.0 };
         let manner = if self.digest.is_exchange() { Manner::Crossing } else { Manner::Plain };
-        match self.comm.process().send_in_manner(self.comm.lane(), envelope, buffer, manner) {
+        match self.comm.process().send_in_manner(self.comm.lane(), envelope, buffer, manner, self.spins > 0) {
             Request::DONE => {}
             send => self.pending.push((send, 0)),
         }

@@ -77,16 +77,17 @@ impl Engine {
         &mut self.inbox.slots
     }
 
-    /// Sends a short message on the spot, with no request, if there is room for it.
+    /// Sends a short message on the spot, with no request, if there is room for it. `prompt` says that the caller
+    /// blocks for the answer, if there is one.
     #[inline(always)]
-    pub fn send_now(&mut self, envelope: Envelope, bytes: &[u8]) -> bool {
+    pub fn send_now(&mut self, envelope: Envelope, bytes: &[u8], prompt: bool) -> bool {
         let (to, len) = (envelope.key.peer, bytes.len());
         let header = envelope.header(Kind::Whole);
         if self.outbox.holds_for(to) || len > SHORT || !self.inbox.restraint.allows(len) {
             false
         } else if len <= size_of::<u64>() {
             // With receives posted, the answer takes the long way through requests.
-            let prompt = self.inbox.posted.is_empty();
+            let prompt = prompt && self.inbox.posted.is_empty();
             self.links.send_paced(
                 to,
                 header,

@@ -124,7 +124,7 @@ impl Comm {
             attached.ok_or_else(|| error!(Buffer, "no buffer is attached; call MPI_Buffer_attach first"))?;
         if buffer
             .as_bytes()
-            .is_some_and(|bytes| bytes.len() <= room && self.process().send_now(self.lane(), envelope, bytes))
+            .is_some_and(|bytes| bytes.len() <= room && self.process().send_now(self.lane(), envelope, bytes, true))
         {
             return Ok(());
         }

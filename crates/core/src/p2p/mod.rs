@@ -143,7 +143,7 @@ impl Comm {
             if self.process().tools.is_on() {
                 return self.send_now_observed(key.peer, tag, bytes);
             }
-            self.process().send_now(self.lane(), Envelope { key, source }, bytes)
+            self.process().send_now(self.lane(), Envelope { key, source }, bytes, true)
         }
     }
 
@@ -242,15 +242,22 @@ impl Process {
 
     /// Starts a send outside any communicator's point-to-point traffic.
     pub fn send_on(&self, lane: usize, envelope: Envelope, buffer: &Buffer) -> Request {
-        self.send_in_manner(lane, envelope, buffer, Manner::Plain)
+        self.send_in_manner(lane, envelope, buffer, Manner::Plain, false)
     }
 
     #[inline(always)]
-    pub(crate) fn send_in_manner(&self, lane: usize, envelope: Envelope, buffer: &Buffer, manner: Manner) -> Request {
+    pub(crate) fn send_in_manner(
+        &self,
+        lane: usize,
+        envelope: Envelope,
+        buffer: &Buffer,
+        manner: Manner,
+        prompt: bool,
+    ) -> Request {
         self.observe_internal(envelope.key.context, envelope.key.peer, buffer.len());
         if buffer.as_bytes().is_some_and(
             #[inline(always)]
-            |bytes| self.send_now(lane, envelope, bytes),
+            |bytes| self.send_now(lane, envelope, bytes, prompt),
         ) {
             return Request::DONE;
         }
@@ -268,9 +275,9 @@ impl Process {
     }
 
     #[inline(always)]
-    pub(crate) fn send_now(&self, lane: usize, envelope: Envelope, bytes: &[u8]) -> bool {
+    pub(crate) fn send_now(&self, lane: usize, envelope: Envelope, bytes: &[u8], prompt: bool) -> bool {
         let mut engine = self.engine(lane);
-        let sent = engine.send_now(envelope, bytes);
+        let sent = engine.send_now(envelope, bytes, prompt);
         if !engine.links.is_host_only() {
             drop(engine);
             self.after_sending();

@@ -109,7 +109,7 @@ impl Comm {
     pub(crate) fn send_now_observed(&self, peer: Peer, tag: i32, bytes: &[u8]) -> bool {
         let (process, key) = (self.process(), Key { context: self.context().of(Traffic::PointToPoint), peer, tag });
         let envelope = Envelope { key, source: self.rank() as u32 };
-        let sent = !process.params().check && process.send_now(self.lane(), envelope, bytes);
+        let sent = !process.params().check && process.send_now(self.lane(), envelope, bytes, true);
         if sent {
             self.record_send(peer, tag, bytes.len());
         }

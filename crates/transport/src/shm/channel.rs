@@ -18,7 +18,7 @@ const EXPRESS_LINES: usize = 2;
 const ALL_LINES: u32 = 0b11;
 const EXPRESS_PAYLOAD: usize = 8;
 const SLOT_PAYLOAD: usize = 40;
-/// After a payload up to this long, the sender fetches the lines for another like it.
+/// After a payload up to this long, the sender fetches as many lines again, this far ahead.
 const PREFETCHED: usize = 2 << 10;
 /// Slots between the one being read and the one being fetched.
 const READ_AHEAD: u64 = 6;
@@ -133,7 +133,8 @@ impl Channel {
             out.slot_at(position).publish(stamp.toggled(out.lap(position)), header, apart, fill);
         }
         if apart.is_some() && len <= PREFETCHED {
-            (0..len.div_ceil(LINE)).for_each(|line| prefetch_for_write(out.byte_at(out.byte + (line * LINE) as u64)));
+            let ahead = out.byte + PREFETCHED as u64;
+            (0..len.div_ceil(LINE)).for_each(|line| prefetch_for_write(out.byte_at(ahead + (line * LINE) as u64)));
         }
         true
     }
@@ -143,9 +144,12 @@ impl Channel {
     pub fn receive(&mut self, take: impl FnOnce(Header, &[u8]) -> bool) -> Option<bool> {
         let incoming = &mut self.incoming;
         let (toggle, (stamp, words, mut payload)) = incoming.next_slot()?;
+        // An answer is likely, and fetching its line now overlaps that with the caller's work.
         if toggle != 0 {
-            // When both sides send at once, our next frame leaves on the other line.
+            // When both sides send at once, that is the other express line.
             prefetch_for_write(incoming.express_slot(toggle & 1));
+        } else if stamp.len() <= SLOT_PAYLOAD {
+            prefetch_for_write(self.outgoing.slot_at(self.outgoing.slot));
         }
         let mut end = incoming.byte;
         if stamp.len() > SLOT_PAYLOAD {
