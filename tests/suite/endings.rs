@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ferry_tests::{Abi, Run, build, eventually, is_alive, mpirun};
+use ferry_tests::{Abi, Run, build, eventually, is_alive, mpirun, prefix};
 
 fn ending() -> PathBuf {
     build("launch/ending", Abi::Standard)
@@ -71,4 +71,12 @@ fn a_job_on_one_host_opens_no_port() {
     let pids = [job.lines(3), vec![job.id().to_string()]].concat();
     let sockets = Run::new("ss").words("--tcp --udp --all --numeric --processes").run().succeeds();
     assert!(!pids.iter().any(|pid| sockets.contains(&format!("pid={pid},"))), "{sockets}");
+}
+
+#[test]
+fn running_out_of_descriptors_is_an_error() {
+    // The ranks' pipes fit, and their sockets do not.
+    let job = Run::new("env").shell("ulimit -n 76; exec \"$0\" -n 19 \"$1\"");
+    let job = job.arg(prefix().join("bin/mpirun")).arg(build("launch/census", Abi::Standard));
+    job.run().fails_saying(&["Too many open files"]);
 }

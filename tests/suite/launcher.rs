@@ -173,6 +173,19 @@ fn nothing_outlives_the_launcher() {
 }
 
 #[test]
+fn what_leaves_a_ranks_group_ends_with_the_job_and_a_bystander_does_not() {
+    let rank = "setsid sh -c 'echo $$; exec sleep 1000 >&-' | cat & wait";
+    let job = Run::new("env").shell("sleep 1000 & echo $!; exec \"$0\" -n 1 sh -c \"$1\"");
+    let job = job.arg(prefix().join("bin/mpirun")).arg(rank).start();
+    let pids = job.lines(2);
+    job.signal("TERM");
+    job.wait().fails(143, &[]);
+    eventually("the stray had ended", || !is_alive(&pids[1]));
+    assert!(is_alive(&pids[0]));
+    Run::new("env").shell(&format!("kill {}", pids[0])).run().succeeds();
+}
+
+#[test]
 fn ranks_are_bound_when_asked_or_when_they_fill_the_host() {
     let cpus = |flags: &str| {
         mpirun(flags).words("env -u OMP_NUM_THREADS nproc").env("OMP_NUM_THREADS", "1").run().sorted_lines()

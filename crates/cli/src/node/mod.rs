@@ -12,6 +12,7 @@ mod program;
 mod ranks;
 mod seat;
 mod signals;
+mod strays;
 mod topology;
 
 use std::io;

@@ -18,6 +18,7 @@ use rustix::{pty, termios};
 use super::process::{Command, Lifeline, variable};
 use super::program::{LOCAL_RANK_VARIABLES, Program, RANK_VARIABLES};
 use super::seat::{Channel, Seat, Tenant};
+use super::strays::Strays;
 use super::topology::Set;
 use super::{Assignment, Event, Exit, Failure, Input, Launch, RankId, RankOrder};
 use crate::prefix::Prefix;
@@ -34,6 +35,7 @@ pub struct Ranks {
     jobs: HashMap<u32, Job>,
     /// The pipe to the rank that reads forwarded input, and what it has yet to take.
     inlet: Option<(PipeWriter, Vec<u8>)>,
+    _strays: Strays,
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +60,8 @@ impl Ranks {
         let listener = wire::listen(&socket_name)?;
         listener.set_nonblocking(true)?;
         let (seats, callers, jobs) = Default::default();
-        Ok(Self { host_name, socket_name, listener, next_number: 0, seats, callers, jobs, inlet: None })
+        let _strays = Strays::of(&socket_name);
+        Ok(Self { host_name, socket_name, listener, next_number: 0, seats, callers, jobs, inlet: None, _strays })
     }
 
     /// Serves a process that this node did not start.
@@ -113,10 +116,9 @@ impl Ranks {
     pub(super) fn attend(&mut self, source: Source, events: &mut Vec<Event>) {
         match source {
             Source::Listener => {
-                while let Ok((socket, _)) = self.listener.accept() {
-                    let number = self.new_number();
-                    self.callers.extend(Tenant::new(socket).map(|caller| (number, caller)));
-                    self.hear(number, events);
+                if let Err(error) = self.admit_callers(events) {
+                    let reason = format!("its ranks cannot all join: {error}; see `ulimit -Hn`");
+                    events.push(Event::HostLost { name: self.host_name.clone(), reason });
                 }
             }
             Source::Caller(number) => self.hear(number, events),
@@ -214,6 +216,18 @@ impl Ranks {
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(_) => self.inlet = None,
+        }
+    }
+
+    fn admit_callers(&mut self, events: &mut Vec<Event>) -> io::Result<()> {
+        loop {
+            let (socket, _) = match self.listener.accept() {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+                accepted => accepted?,
+            };
+            let number = self.new_number();
+            self.callers.extend(Tenant::new(socket).map(|caller| (number, caller)));
+            self.hear(number, events);
         }
     }
 
