@@ -16,7 +16,7 @@ def is_prime(number: int) -> bool:
 
 def main() -> None:
     world = MPI.COMM_WORLD
-    shares = [range(2 + rank, LIMIT, world.size) for rank in range(world.size)] if world.rank == 0 else None
+    shares = [range(2 + rank, LIMIT, world.size) for rank in range(world.size)] if world.rank == 0 else []
     primes = world.reduce(sum(map(is_prime, world.scatter(shares))))
     if world.rank == 0:
         library = MPI.Get_library_version().split()[0]

@@ -92,6 +92,25 @@ static void operations(void) {
     CHECK(sums[0] == size && sums[1] == 7 && sums[2] == size && sums[3] == 7);
 }
 
+/* The vendors have these beyond the standard; MPICH only in older versions. */
+static void complex_pairs(void) {
+#ifdef MPICH
+    MPI_Datatype pairs[] = {0x4c001024, 0x4c002025};
+#else
+    MPI_Datatype pairs[] = {MPI_2COMPLEX, MPI_2DOUBLE_COMPLEX};
+#endif
+    for (int i = 0; i < 2; i++) {
+        double sent[8] = {1, 2, 3, 4, 5, 6, 7, 8}, got[8] = {0};
+        MPI_Status status;
+        int bytes, elements;
+        MPI_Type_size(pairs[i], &bytes);
+        MPI_Sendrecv(sent, 2, pairs[i], rank, 0, got, 2, pairs[i], rank, 0, WORLD, &status);
+        MPI_Get_elements(&status, pairs[i], &elements);
+        CHECK(bytes == 16 << i && elements == 4 && memcmp(sent, got, 2 * bytes) == 0);
+        CHECK_CLASS(MPI_Reduce_local(sent, got, 1, pairs[i], MPI_MAXLOC), MPI_ERR_OP);
+    }
+}
+
 int main(void) {
     start();
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
@@ -100,5 +119,6 @@ int main(void) {
     decoding();
     packing();
     operations();
+    complex_pairs();
     return MPI_Finalize();
 }

@@ -48,6 +48,40 @@ static void codes_can_be_added(void) {
     CHECK(MPI_Comm_call_errhandler(WORLD, code) == MPI_SUCCESS && raised == code);
 }
 
+/* Enough communicators come and go that the handlers which nothing needs are swept away. */
+static void requests_outlive_their_communicator(void) {
+    enum { MANY = 3000 };
+    MPI_Comm comm, others[MANY];
+    MPI_Request request;
+    int two[2] = {0}, one;
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    MPI_Irecv(&one, 1, MPI_INT, rank, 0, comm, &request);
+    MPI_Send(two, 2, MPI_INT, rank, 0, comm);
+    MPI_Comm_free(&comm);
+    for (int i = 0; i < MANY; i++) MPI_Comm_dup(WORLD, &others[i]);
+    for (int i = 0; i < MANY; i++) MPI_Comm_free(&others[i]);
+    raised = MPI_SUCCESS;
+    CHECK_CLASS(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_ERR_TRUNCATE);
+    CHECK(raised == MPI_SUCCESS);
+}
+
+static void null_handles_have_names(void) {
+    char name[MPI_MAX_OBJECT_NAME];
+    int length;
+    CHECK(MPI_Comm_get_name(MPI_COMM_NULL, name, &length) == MPI_SUCCESS && !strcmp(name, "MPI_COMM_NULL"));
+    CHECK(MPI_Type_get_name(MPI_DATATYPE_NULL, name, &length) == MPI_SUCCESS && !strcmp(name, "MPI_DATATYPE_NULL"));
+    CHECK(MPI_Win_get_name(MPI_WIN_NULL, name, &length) == MPI_SUCCESS && !strcmp(name, "MPI_WIN_NULL"));
+}
+
+/* Runs after the thread's own variables have been destroyed. */
+static void explain_at_exit(void) {
+    char text[MPI_MAX_ERROR_STRING];
+    int length;
+    CHECK(MPI_Error_string(MPI_ERR_ARG, text, &length) == MPI_SUCCESS && length > 0);
+    CHECK(MPI_File_sync(MPI_FILE_NULL) != MPI_SUCCESS);
+}
+
 int main(int argc, char **argv) {
     const char *mistake = argc > 1 ? argv[1] : "";
     if (!strcmp(mistake, "early")) MPI_Comm_rank(WORLD, &rank);
@@ -73,6 +107,9 @@ int main(int argc, char **argv) {
     MPI_Comm_set_errhandler(MPI_COMM_SELF, original);
     CHECK(class_of(MPI_Type_size(MPI_DATATYPE_NULL, &size)) == MPI_ERR_TYPE && raised_on == MPI_COMM_SELF);
     codes_can_be_added();
+    requests_outlive_their_communicator();
+    null_handles_have_names();
+    atexit(explain_at_exit);
 
     MPI_Finalize();
     if (!strcmp(mistake, "late")) MPI_Barrier(WORLD);

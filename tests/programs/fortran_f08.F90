@@ -5,6 +5,8 @@ program with_f08
   integer :: rank, n, next, previous, i, ierror
   integer, asynchronous :: a(6, 4), b(8), expected(6, 4)
   character(MPI_MAX_LIBRARY_VERSION_STRING) :: version
+  character(MPI_MAX_OBJECT_NAME) :: name
+  logical :: done
   type(MPI_Comm) :: copy
   type(MPI_Request) :: requests(2)
   type(MPI_Status) :: status
@@ -60,7 +62,23 @@ program with_f08
     if (any(a(4, :) /= i * n)) stop 11
   end do
   call MPI_Request_free(requests(1))
+
+  ! The result is there as soon as the request is seen to be complete.
+  call MPI_Iallreduce(a(3, :), a(5, :), 4, MPI_INTEGER, MPI_SUM, copy, requests(1))
+  done = .false.
+  do while (.not. done)
+    call MPI_Request_get_status(requests(1), done, status)
+  end do
+  if (any(a(5, :) /= 2 * n)) stop 12
+  call MPI_Wait(requests(1), status)
+  call MPI_Iallreduce(a(3, :), a(6, :), 4, MPI_INTEGER, MPI_SUM, MPI_COMM_SELF, requests(1))
+  call MPI_Wait(requests(1), status)
+  if (any(a(6, :) /= 2)) stop 13
 #endif
+
+  call MPI_Comm_set_name(copy, '  indented  ')
+  call MPI_Comm_get_name(copy, name, i)
+  if (name /= '  indented' .or. i /= 10) stop 14
 
   call MPI_Comm_free(copy)
   call MPI_Finalize()

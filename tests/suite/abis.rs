@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ferry_api::Api;
 use ferry_api::generate::{exports, header};
-use ferry_tests::{Abi, Run, mpirun, prefix, scratch};
+use ferry_tests::{Abi, Run, mpirun, prefix, repository, scratch};
 
 const VENDORS: [(Abi, ferry_api::Abi); 2] =
     [(Abi::OpenMpi, ferry_api::Abi::OpenMpi), (Abi::Mpich, ferry_api::Abi::Mpich)];
@@ -100,6 +100,29 @@ fn the_libraries_export_what_the_table_says_and_no_more() {
         let listed: BTreeSet<_> = exports::exports(&api, abi).into_iter().map(|export| export.name).collect();
         let exported = symbols(&library(abi));
         assert_eq!(listed.symmetric_difference(&exported).collect::<Vec<_>>(), [""; 0], "{abi:?}");
+    }
+}
+
+#[test]
+fn every_procedure_of_the_standard_has_glue_and_is_exported() {
+    let files = fs::read_dir(repository().join("crates/bindings/src/calls")).unwrap();
+    let glue: String = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let (mut in_c, mut in_fortran) = (Vec::new(), Vec::new());
+    for procedure in Api::load().procedures.iter().filter(|procedure| !procedure.is("extension")) {
+        let name = procedure.c_name();
+        assert!(glue.contains(&format!("\npub fn {}(", procedure.glue)), "{name} has no glue");
+        for &large in procedure.sizes().iter().filter(|_| !procedure.is("fortran")) {
+            in_c.push(name.clone() + if large { "_c" } else { "" });
+        }
+        in_fortran.extend(procedure.in_fortran().then(|| name.to_lowercase() + "_"));
+    }
+    assert!(in_c.len() >= 690, "MPI 5.0 has 690 functions in C, and the table {}", in_c.len());
+    for abi in ferry_api::Abi::ALL {
+        let exported = symbols(&library(abi));
+        for (names, profiling) in [(&in_c, "P"), (&in_fortran, "p")] {
+            let names = names.iter().flat_map(|name| [name.clone(), format!("{profiling}{name}")]);
+            assert_eq!(names.filter(|name| !exported.contains(name)).collect::<Vec<_>>(), [""; 0], "{abi:?}");
+        }
     }
 }
 

@@ -46,6 +46,7 @@ const PACKAGES: &[&str] = &[
     "binutils",
     "chromium",
     // Linters.
+    "mypy",
     "pyflakes3",
     "shellcheck",
 ];

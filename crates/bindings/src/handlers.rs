@@ -1,15 +1,16 @@
 //! Error handlers: which one an error goes to, and what it does.
 
 use std::cell::RefCell;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
-use ferry_core::{Class, Error, Result, ensure};
+use ferry_core::{Class, Error, Process, Result, ensure};
 
 use crate::abi::Kind;
 use crate::call::{Arg, Call, Errors, Procedure, Rule};
 use crate::constants::{COMM_SELF, COMM_WORLD, ERRORS_ABORT, ERRORS_ARE_FATAL, ERRORS_RETURN, FILE_NULL};
 use crate::convert::handle;
-use crate::handles::{self, Entry, Handle, Object, PREDEFINED_SLOTS};
+use crate::handles::{self, Entry, Handle, Object, PREDEFINED_SLOTS, lock};
 use crate::{Callback, Failure, world};
 
 pub enum Errhandler {
@@ -33,7 +34,8 @@ pub static FOR_FILES: HandlerSlot = HandlerSlot(AtomicU32::new(ERRORS_RETURN));
 
 thread_local! {
     /// Errors on files are returned by default, so only `MPI_Error_string` can tell the user the path and the cause.
-    pub static LAST_FILE_ERROR: RefCell<Option<Error>> = const { RefCell::new(None) };
+    /// It is gone by the time that `atexit` handlers run.
+    static LAST_FILE_ERROR: RefCell<Option<Error>> = const { RefCell::new(None) };
 }
 
 /// Hands a failure to its handler, and returns the error code if that returns.
@@ -54,12 +56,12 @@ pub fn raise(procedure: &Procedure, call: Call, failure: Failure) -> i32 {
     let (handler, kind, id) = match failure.owner().and_then(handles::find_any).or_else(subject) {
         Some(object) => (object.handler.id(), object.kind, object.id),
         None if about_files => (FOR_FILES.id(), Kind::File, FILE_NULL),
-        None => given_handler(call).unwrap_or_else(homeless),
+        None => failure.owner().and_then(left_behind).or_else(|| given_handler(call)).unwrap_or_else(homeless),
     };
     let report =
         || format!("{} failed with {}\n  {}", procedure.name, failure.error().class().name(), failure.error().detail());
     if about_files || kind == Kind::File {
-        LAST_FILE_ERROR.set(Some(failure.error().clone()));
+        let _ = LAST_FILE_ERROR.try_with(|last| last.replace(Some(failure.error().clone())));
     }
     invoke(handler, kind, id, failure.code(), &report)
 }
@@ -84,6 +86,27 @@ pub fn inherit(object: &Object, call: Call) {
     if let Some(handler) = handler {
         object.handler.replace(handler);
     }
+}
+
+/// Keeps the handler of a communicator that is being freed, for the errors of requests that outlive it.
+pub fn leave_behind(process: &Process, comm: &Object) {
+    const BETWEEN_SWEEPS: usize = 1024;
+    if comm.handler.id() == ERRORS_ARE_FATAL {
+        return;
+    }
+    let mut left = lock(&LEFT_BEHIND);
+    if left.len() % BETWEEN_SWEEPS == BETWEEN_SWEEPS - 1 {
+        let owners = process.owners();
+        left.retain(|(owner, _)| owners.contains(owner));
+    }
+    let handler = HandlerSlot::default();
+    handler.replace(comm.handler.id());
+    left.push((comm.id, handler));
+}
+
+/// This thread's latest error on a file.
+pub fn last_file_error() -> Option<Error> {
+    LAST_FILE_ERROR.try_with(|last| last.borrow().clone()).ok()?
 }
 
 impl Errhandler {
@@ -145,6 +168,15 @@ impl Drop for HandlerSlot {
     fn drop(&mut self) {
         Errhandler::release(*self.0.get_mut());
     }
+}
+
+/// The ids that freed communicators had, with their handlers.
+static LEFT_BEHIND: Mutex<Vec<(u32, HandlerSlot)>> = Mutex::new(Vec::new());
+
+/// The handler for a request whose communicator has been freed. An owner of 0 is none.
+fn left_behind(owner: u32) -> Option<(u32, Kind, u32)> {
+    let kept = lock(&LEFT_BEHIND).iter().rfind(|(id, _)| *id == owner).map(|(_, handler)| handler.id());
+    (owner != 0).then(|| (kept.unwrap_or(ERRORS_ARE_FATAL), Kind::Comm, Kind::Comm.null().id))
 }
 
 fn holders(id: u32) -> Option<&'static AtomicUsize> {

@@ -1,5 +1,6 @@
 //! Testing, waiting for, cancelling and freeing requests of every kind.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::engine::{Delivery, Role, Slot, Slots, State, no_such_request};
@@ -105,6 +106,11 @@ impl Process {
     /// What was given to [`Comm::set_owner`](crate::Comm::set_owner), or 0.
     pub fn owner_of(&self, request: Request) -> u32 {
         self.engine(request.lane()).slots().find(request).map_or(0, |slot| slot.owner)
+    }
+
+    /// The owners of all requests and matched messages.
+    pub fn owners(&self) -> BTreeSet<u32> {
+        self.lanes().flat_map(|lane| self.engine(lane).slots().owners().collect::<BTreeSet<_>>()).collect()
     }
 
     /// The lane to drive for a request.

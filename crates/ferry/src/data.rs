@@ -148,7 +148,11 @@ pub(crate) fn datatype<T: Data>() -> Datatype {
     if let Shape::Number(named) = T::SHAPE {
         return named.into();
     }
-    DERIVED.with_borrow_mut(|known| known.entry(TypeId::of::<T>()).or_insert_with(|| T::SHAPE.datatype()).clone())
+    let build = || T::SHAPE.datatype();
+    // The map is gone once the thread has begun to end.
+    DERIVED
+        .try_with(|known| known.borrow_mut().entry(TypeId::of::<T>()).or_insert_with(build).clone())
+        .unwrap_or_else(|_| build())
 }
 
 #[inline(always)]

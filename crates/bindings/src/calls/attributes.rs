@@ -9,7 +9,7 @@ use super::errors;
 use crate::abi::{Family, Kind, Predefined};
 use crate::attributes::{Keyval, Value};
 use crate::constants::{self, KEYVAL_INVALID};
-use crate::convert::AnyHandle;
+use crate::convert::{AnyHandle, Phrase};
 use crate::handles::lock;
 use crate::{Callback, Caller, Entry, InOut, Object, Out, Outcome, world};
 
@@ -65,8 +65,8 @@ pub fn delete_attr(first: &Object, second: i32) -> Outcome {
 }
 
 /// The core has a copy, for its reports.
-pub fn comm_set_name(comm: &Entry<Arc<Comm>>, comm_name: &str) -> Result<()> {
-    comm.set_name(comm_name.trim_end());
+pub fn comm_set_name(comm: &Entry<Arc<Comm>>, comm_name: Phrase) -> Result<()> {
+    comm.set_name(comm_name.0.trim_end());
     Ok(())
 }
 
@@ -74,8 +74,8 @@ pub fn comm_get_name(comm: Option<&Comm>) -> Result<String> {
     Ok(comm.map_or_else(|| Kind::Comm.null().name.into(), Comm::name))
 }
 
-pub fn set_name(first: &Object, second: &str) -> Result<()> {
-    *lock(&first.name) = Some(second.trim_end().into());
+pub fn set_name(first: &Object, second: Phrase) -> Result<()> {
+    *lock(&first.name) = Some(second.0.trim_end().into());
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use ferry_core::{Comm, Process, Request, Result, ensure};
 use crate::abi::Kind;
 use crate::attributes::duplicate;
 use crate::constants::{self, UNDEFINED};
-use crate::handlers::Errhandler;
+use crate::handlers::{self, Errhandler};
 use crate::handles::lock;
 use crate::world::Session;
 use crate::{Entry, Freed, Handle, Lazy, Outcome};
@@ -156,6 +156,8 @@ pub fn intercomm_merge(intercomm: &Comm, high: bool) -> Result<Arc<Comm>> {
 
 /// Operations under way keep what they need of the communicator.
 pub fn comm_free(comm: Freed<Arc<Comm>>) -> Outcome {
+    comm.delete_attributes()?;
+    handlers::leave_behind(comm.process(), &comm.object);
     comm.release().map(drop)
 }
 

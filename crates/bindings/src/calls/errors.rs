@@ -7,7 +7,7 @@ use ferry_core::{Class, Result, ensure, error};
 
 use crate::abi::{Abi, Family, Kind};
 use crate::constants::{ERR_LASTCODE, ERRHANDLER_NULL, SUCCESS};
-use crate::convert::AnyHandle;
+use crate::convert::{AnyHandle, Phrase};
 use crate::handlers::{self, Errhandler, HandlerSlot};
 use crate::handles::lock;
 use crate::{Callback, Entry, Handle, Object, Out};
@@ -67,12 +67,12 @@ pub fn error_string(errorcode: i32) -> Result<String> {
     }
     let constant = Family::Error.decode(Abi::linked(), errorcode.into());
     Ok(match constant.and_then(Class::from_value) {
-        Some(class) => handlers::LAST_FILE_ERROR.with_borrow(|last| match last {
+        Some(class) => match handlers::last_file_error() {
             Some(last) if last.class() == class => {
                 format!("{}: {} (last on a file: {})", class.name(), class.meaning(), last.detail())
             }
             _ => format!("{}: {}", class.name(), class.meaning()),
-        }),
+        },
         None if errorcode == SUCCESS => "MPI_SUCCESS: no error".into(),
         None if constant.is_some() => format!("error {errorcode} of the tool information interface"),
         None => "unknown error".into(),
@@ -88,8 +88,8 @@ pub fn add_error_code(errorclass: i32) -> Result<i32> {
     Ok(add(Some(errorclass)))
 }
 
-pub fn add_error_string(errorcode: i32, string: String) -> Result<()> {
-    with_added(errorcode, |added| added.string = Some(string))
+pub fn add_error_string(errorcode: i32, string: Phrase) -> Result<()> {
+    with_added(errorcode, |added| added.string = Some(string.0))
 }
 
 pub fn remove_error_string(errorcode: i32) -> Result<()> {

@@ -15,6 +15,7 @@ pub use buffer::{Address, Alike};
 use ferry_core::Result;
 pub use handle::{AnyHandle, Freed};
 pub use status::{RawStatus, Statuses};
+pub use text::Phrase;
 
 use crate::call::Arg;
 

@@ -11,6 +11,15 @@ use super::sentinels::Sentinel;
 use super::{FromArg, ToArg};
 use crate::call::{Arg, Rule, Word};
 
+/// A name or a message, whose leading blanks count in Fortran too.
+pub struct Phrase(pub String);
+
+impl FromArg for Phrase {
+    fn from_arg(arg: Arg) -> Result<Self> {
+        read_with_indent(arg, arg.word()).map(|bytes| Self(String::from_utf8_lossy(bytes).into_owned()))
+    }
+}
+
 /// Each type of text, alone, as a list (`argv`, commands) and as a list of lists (`array_of_argv`).
 macro_rules! texts {
     ($($text:ty = $from_bytes:expr;)+) => {$(
@@ -89,13 +98,17 @@ impl ToArg for Option<String> {
 }
 
 fn read<'a>(arg: Arg, address: Word) -> Result<&'a [u8]> {
+    read_with_indent(arg, address).map(|text| if arg.caller().fortran { text.trim_ascii_start() } else { text })
+}
+
+fn read_with_indent<'a>(arg: Arg, address: Word) -> Result<&'a [u8]> {
     if address == 0 {
         return Err(arg.null_pointer());
     }
     // SAFETY: the call's pointers are valid.
     Ok(unsafe {
         if arg.caller().fortran {
-            slice::from_raw_parts(address as *const u8, arg.hidden_length()).trim_ascii()
+            slice::from_raw_parts(address as *const u8, arg.hidden_length()).trim_ascii_end()
         } else {
             CStr::from_ptr(address as *const c_char).to_bytes()
         }

@@ -59,12 +59,13 @@ pub unsafe fn enter(procedure: &'static Procedure, large: bool, words: &mut [Wor
     let copies = std::mem::take(&mut stand_ins.copies);
     let request = call.args().last().filter(|last| last.param().rule == Rule::Handle(Kind::Request));
     match request.filter(|_| code == 0 && !copies.is_empty()).and_then(|arg| Request::from_arg(arg).ok()) {
-        Some(request) => {
-            lock(&PENDING).push(Pending { request, active: !procedure.name.ends_with("_init"), copies });
+        Some(request) if request != Request::DONE => {
+            let progress = if procedure.name.ends_with("_init") { Progress::Inactive } else { Progress::Pending };
+            lock(&PENDING).push(Pending { request, progress, copies });
             ANY_PENDING.store(true, Relaxed);
             watch::closely();
         }
-        None => copies.iter().for_each(Copy::write_back),
+        _ => copies.iter().for_each(Copy::write_back),
     }
     code
 }
@@ -75,7 +76,7 @@ pub fn before_call(procedure: &Procedure) {
         let mut pending = lock(&PENDING);
         pending
             .iter_mut()
-            .filter(|pending| !pending.active)
+            .filter(|pending| pending.progress == Progress::Inactive)
             .flat_map(|pending| &mut pending.copies)
             .for_each(Copy::read);
     }
@@ -85,19 +86,20 @@ pub fn before_call(procedure: &Procedure) {
 pub fn after_call() {
     let (true, Ok(process)) = (ANY_PENDING.load(Relaxed), world::process()) else { return };
     lock(&PENDING).retain_mut(|pending| {
-        let state = process.progress_of(pending.request).ok().map(|progress| progress != Progress::Inactive);
-        if pending.active && state != Some(true) {
+        let now = process.progress_of(pending.request).ok();
+        let before = std::mem::replace(&mut pending.progress, now.unwrap_or(Progress::Inactive));
+        if pending.progress != before && before != Progress::Complete && pending.progress != Progress::Pending {
             pending.copies.iter().for_each(Copy::write_back);
         }
-        pending.active = state == Some(true);
-        state.is_some()
+        now.is_some()
     });
 }
 
 /// A nonblocking or persistent collective that works on copies.
 struct Pending {
     request: Request,
-    active: bool,
+    /// As it was last seen.
+    progress: Progress,
     copies: Vec<Copy>,
 }
 

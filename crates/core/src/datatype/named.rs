@@ -186,6 +186,8 @@ predefined! {
         TwoReal = 560, "MPI_2REAL", Real, Real;
         TwoDoublePrecision = 561, "MPI_2DOUBLE_PRECISION", DoublePrecision, DoublePrecision;
         TwoInteger = 562, "MPI_2INTEGER", Integer, Integer;
+        TwoComplex = 563, "MPI_2COMPLEX", Complex, Complex;
+        TwoDoubleComplex = 564, "MPI_2DOUBLE_COMPLEX", DoubleComplex, DoubleComplex;
     }
 }
 
@@ -225,6 +227,11 @@ impl Named {
         MEASURES[self.slot()].extent as usize
     }
 
+    /// Whether `MPI_MINLOC` and `MPI_MAXLOC` apply. The vendors have pairs of complex numbers too, which have no order.
+    pub const fn is_ordered_pair(self) -> bool {
+        matches!(self.members(), Some((value, _)) if !matches!(value.family(), Family::Complex))
+    }
+
     pub const fn alignment(self) -> usize {
         match self.members() {
             Some((value, index)) if index.alignment() > value.alignment() => index.alignment(),
@@ -234,7 +241,17 @@ impl Named {
 
     /// Where a pair's index lies in memory.
     pub(super) const fn index_displacement(self) -> usize {
-        self.scalar().size().next_multiple_of(self.alignment())
+        self.value_size().next_multiple_of(self.alignment())
+    }
+
+    /// The size without a pair's index.
+    const fn value_size(self) -> usize {
+        match (self.family(), self.members()) {
+            (_, Some((value, _))) => value.value_size(),
+            (Family::Marker, _) => 0,
+            (Family::Complex, _) => 2 * self.scalar().size(),
+            _ => self.scalar().size(),
+        }
     }
 }
 
@@ -249,12 +266,9 @@ static MEASURES: [Measures; Named::SLOTS] = {
     let mut table = [Measures { size: 0, extent: 0 }; Named::SLOTS];
     let mut rest = Named::ALL;
     while let [named, others @ ..] = rest {
-        let scalar = named.scalar().size();
-        let (size, extent) = match (named.family(), named.members()) {
-            (_, Some((_, index))) => (scalar + index.scalar().size(), 2 * named.alignment()),
-            (Family::Marker, _) => (0, 0),
-            (Family::Complex, _) => (2 * scalar, 2 * scalar),
-            _ => (scalar, scalar),
+        let (size, extent) = match named.members() {
+            Some((value, index)) => (value.value_size() + index.value_size(), 2 * named.index_displacement()),
+            None => (named.value_size(), named.value_size()),
         };
         table[named.slot()] = Measures { size: size as u8, extent: extent as u8 };
         rest = others;

@@ -106,7 +106,11 @@ impl Datatype {
     /// The pair type for `MPI_MINLOC` and `MPI_MAXLOC` that has these members, if there is one.
     pub fn value_index(value: &Self, index: &Self) -> Option<Self> {
         let members = (value.as_named()?, index.as_named()?);
-        Named::ALL.iter().copied().find(|pair| pair.members() == Some(members)).map(Self::named)
+        Named::ALL
+            .iter()
+            .copied()
+            .find(|pair| pair.is_ordered_pair() && pair.members() == Some(members))
+            .map(Self::named)
     }
 
     pub fn recipe(&self) -> Option<&Recipe> {

@@ -200,6 +200,10 @@ impl Slots {
         }
     }
 
+    pub fn owners(&self) -> impl Iterator<Item = u32> {
+        self.slots.iter().filter(|slot| slot.state != State::Free).map(|slot| slot.owner)
+    }
+
     pub fn pending(&self) -> impl Iterator<Item = (Request, &Slot)> {
         self.slots
             .iter()

@@ -184,8 +184,8 @@ const fn select(builtin: Builtin, named: Named) -> Option<Function> {
         (Builtin::Band, Integer | Byte) => wide!(Band, u8),
         (Builtin::Bor, Integer | Byte) => wide!(Bor, u8),
         (Builtin::Bxor, Integer | Byte) => wide!(Bxor, u8),
-        (Builtin::Minloc, Pair) => by_pair!(Minloc, named),
-        (Builtin::Maxloc, Pair) => by_pair!(Maxloc, named),
+        (Builtin::Minloc, Pair) if named.is_ordered_pair() => by_pair!(Minloc, named),
+        (Builtin::Maxloc, Pair) if named.is_ordered_pair() => by_pair!(Maxloc, named),
         _ => return None,
     })
 }
