@@ -11,6 +11,7 @@ mod dynamic;
 mod endings;
 mod environment;
 mod examples;
+mod failures;
 mod files;
 mod fortran;
 mod launcher;

@@ -13,6 +13,7 @@ use rustix::process::{PTracer, Pid, set_ptracer};
 use crate::foreign::Foreign;
 use crate::inspection::Sign;
 use crate::launcher::Launcher;
+use crate::notices::{Member, Notice};
 use crate::protocol::{ADDRESS_VARIABLE, CLAIM_VARIABLE, Description, Identity, Reply, Request, abort_status};
 use crate::{App, Error, Layout, Result, Spawned, wire};
 
@@ -213,6 +214,29 @@ impl Job {
     /// The number of the launcher's latest roll call, if one has come since the last look.
     pub fn roll_call(&self) -> Option<u64> {
         self.present_launcher()?.roll_call()
+    }
+
+    /// The notice with this number, if it has come.
+    pub fn notice(&self, index: usize) -> Option<Notice> {
+        self.present_launcher()?.notices.get(index)
+    }
+
+    /// Waits until there may be a new notice. Returns false if there never will be.
+    pub fn await_notices(&self) -> bool {
+        self.present_launcher().is_some_and(Launcher::await_notices)
+    }
+
+    /// Says whether the job is to go on if this rank dies.
+    pub fn set_dispensable(&self, is_dispensable: bool) {
+        if let Starter::Ferry(launcher) = &self.starter {
+            // A launcher that cannot be told is gone, and this process is about to follow it.
+            let _ = launcher.tell(&Request::Dispensable(is_dispensable));
+        }
+    }
+
+    /// Has every member sent a notice that the context is revoked.
+    pub fn revoke(&self, context: u64, members: Vec<Member>) -> Result<()> {
+        self.launcher()?.have_done(&Request::Revoke { context, members })
     }
 
     /// Tells the launcher that this rank may now exit.

@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::notices::Notices;
 use crate::protocol::{ADDRESS_VARIABLE, Identity, Reply, Request, VERSION};
 use crate::{Error, Result, wire};
 
@@ -17,6 +20,8 @@ pub struct Launcher {
     speaking: Mutex<()>,
     /// Held from a question to its answer. It is a lock of its own so that an abort never waits for an answer.
     asking: Mutex<()>,
+    roll_call: Mutex<Option<u64>>,
+    pub notices: Notices,
 }
 
 impl Launcher {
@@ -81,6 +86,7 @@ impl Launcher {
             match wire::read(&mut &self.socket)? {
                 // A rank that asks something is awake, and the roll call is off.
                 Reply::RollCall(_) => {}
+                Reply::Notice(notice) => self.notices.add(notice),
                 reply => return Ok(reply),
             }
         }
@@ -88,17 +94,38 @@ impl Launcher {
 
     /// The latest roll call that has come. Never waits for one.
     pub fn roll_call(&self) -> Option<u64> {
-        let (_turn, mut latest) = (self.asking.try_lock().ok()?, None);
+        let _turn = self.asking.try_lock().ok()?;
+        self.read_unasked()?;
+        self.roll_call.lock().ok()?.take()
+    }
+
+    /// Waits until there may be a new notice. Returns false once the launcher is gone.
+    pub fn await_notices(&self) -> bool {
+        let mut socket = [PollFd::new(&self.socket, PollFlags::IN)];
+        let is_open = poll(&mut socket, None).is_err() || socket[0].revents() == PollFlags::IN;
+        let _turn = self.asking.lock();
+        self.read_unasked().is_some() && is_open
+    }
+
+    fn read_unasked(&self) -> Option<()> {
         while rustix::io::ioctl_fionread(&self.socket).is_ok_and(|unread| unread > 0) {
-            if let Reply::RollCall(number) = wire::read(&mut &self.socket).ok()? {
-                latest = Some(number);
+            match wire::read(&mut &self.socket).ok()? {
+                Reply::RollCall(number) => *self.roll_call.lock().ok()? = Some(number),
+                Reply::Notice(notice) => self.notices.add(notice),
+                _ => {}
             }
         }
-        latest
+        Some(())
     }
 
     fn new(socket: UnixStream) -> Self {
-        Self { socket, speaking: Mutex::new(()), asking: Mutex::new(()) }
+        Self {
+            socket,
+            speaking: Mutex::new(()),
+            asking: Mutex::new(()),
+            roll_call: Mutex::new(None),
+            notices: Notices::default(),
+        }
     }
 }
 

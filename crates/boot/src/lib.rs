@@ -6,6 +6,7 @@ pub mod inspection;
 mod job;
 mod launcher;
 mod layout;
+pub mod notices;
 pub mod protocol;
 pub mod wire;
 

@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Layout;
 use crate::inspection::Sign;
+use crate::notices::{Member, Notice};
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// Holds `SOCKET/SEAT`: where the host's launcher listens, and which of the processes that it started this is.
 pub const ADDRESS_VARIABLE: &str = "FERRY_LAUNCHER";
@@ -66,6 +67,13 @@ pub enum Request {
         secret: [u8; 32],
     },
     Sign(Sign),
+    /// Whether the job is to go on if this rank dies. At first it is not.
+    Dispensable(bool),
+    /// Answered by `Done`, once every member has been sent a notice.
+    Revoke {
+        context: u64,
+        members: Vec<Member>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -80,6 +88,8 @@ pub enum Reply {
     Done,
     /// Comes unasked, when every rank has said that it waits.
     RollCall(u64),
+    /// Comes unasked, in a fault-tolerant job.
+    Notice(Notice),
 }
 
 /// A rank's place in its job.

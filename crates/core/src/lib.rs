@@ -15,6 +15,7 @@ pub mod p2p;
 pub mod partitioned;
 pub mod process;
 pub mod request;
+pub mod resilience;
 pub mod rma;
 pub mod simulation;
 mod status;

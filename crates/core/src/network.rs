@@ -21,7 +21,12 @@ pub fn open(job: &Arc<Job>, params: &Params) -> Result<Option<Box<dyn Network>>>
     if !is_needed(job, params) {
         return Ok(None);
     }
-    let (tcp, ofi) = (params.allows_tcp(), params.allows_ofi());
+    let (tcp, ofi) = (params.allows_tcp(), params.allows_ofi() && !params.mpi_ft_enable);
+    ensure!(
+        tcp || !params.mpi_ft_enable,
+        Other,
+        "fault tolerance needs shared memory or tcp, which btl does not allow"
+    );
     ensure!(tcp || ofi, Other, "the {} ranks cannot all reach each other: btl allows neither tcp nor ofi", job.size());
 
     let fabric = (ofi && (!tcp || (spans_hosts && ofi::has_adapter()))).then(|| open_ofi(job, params));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::engine::{Delivery, Role, Slot, Slots, State, no_such_request};
 use crate::partitioned::Partitioned;
+use crate::resilience::stalled;
 use crate::tools::marks;
 use crate::{Process, Request, Result, Status, ensure, error};
 
@@ -29,6 +30,7 @@ pub struct Ended {
     pub status: Status,
     /// If the status has an error, what was given to [`Comm::set_owner`](crate::Comm::set_owner); or 0.
     pub owner: u32,
+    /// Also set for a stalled receive, which likewise outlives its wait.
     pub is_persistent: bool,
 }
 
@@ -47,9 +49,10 @@ impl Process {
         if request == Request::DONE {
             return Ok(Progress::Complete);
         }
-        Ok(match active_round(self.engine(request.lane()).slots(), request)? {
+        let mut engine = self.engine(request.lane());
+        Ok(match active_round(engine.slots(), request)?.map(|(round, slot)| (round, slot.state)) {
             None => Progress::Inactive,
-            Some((_, slot)) if slot.state == State::Complete => Progress::Complete,
+            Some((round, state)) if state == State::Complete || engine.slots().is_stalled(round) => Progress::Complete,
             Some(_) => Progress::Pending,
         })
     }
@@ -78,7 +81,10 @@ impl Process {
     pub fn wait(&self, request: Request) -> Status {
         match request {
             Request::DONE => Status::EMPTY,
-            _ => self.finish(request).map_or_else(Status::failed, |ended| ended.status),
+            _ => match self.finish(request) {
+                Ok(Ended { is_persistent: true, .. }) if self.is_resilient() => self.give_up(request),
+                outcome => outcome.map_or_else(Status::failed, |ended| ended.status),
+            },
         }
     }
 
@@ -92,6 +98,7 @@ impl Process {
         let mut engine = self.engine(request.lane());
         let Ok(Some((_, slot))) = active_round(engine.slots(), request) else { return Status::EMPTY };
         match &slot.role {
+            Role::Receive if slot.state == State::Pending => stalled(),
             Role::Receive => Status::received(slot.delivery(), slot.sink.buffer.len()),
             Role::Finished(status) => Status::clone(status),
             Role::Generalized(user) => {
@@ -231,7 +238,9 @@ impl Process {
                     _ => (request, &*slot),
                 };
                 match slot.state {
-                    State::Pending if matches!(slot.role, Role::Receive) => None,
+                    State::Pending if matches!(slot.role, Role::Receive) => {
+                        slots.is_stalled(round).then_some(Plainly::Not)
+                    }
                     State::Complete if matches!(slot.role, Role::Receive) && slot.len <= slot.sink.buffer.len() => {
                         let delivery = slot.delivery();
                         // A check of its type needs the size of the buffer too.
@@ -265,7 +274,11 @@ impl Process {
         let round = active_round(slots, request)?.map_or(Request::DONE, |(round, _)| round);
         let slot = &slots[round];
         if slot.state != State::Complete {
-            return Ok(None);
+            return Ok(slots.is_stalled(round).then(|| Ended {
+                status: stalled(),
+                owner: slot.owner,
+                is_persistent: true,
+            }));
         }
         let (owner, is_persistent) = (slot.owner, round != request);
         let (delivery, capacity) = (slot.delivery(), slot.sink.buffer.len());

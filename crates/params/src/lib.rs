@@ -37,6 +37,8 @@ registry::parameters! {
     /// Whether one-sided calls always travel as messages, even where memory is shared.
     rma_messages: bool = false;
 
+    /// Whether a job goes on when a rank dies, as with `mpirun --with-ft ulfm`.
+    mpi_ft_enable: bool = false;
     /// Whether `mpirun` ends a job that is certain to be deadlocked; if not, it only reports it.
     end_deadlock: bool = true;
     /// The seconds that all ranks may wait in vain before `mpirun` reports a deadlock that is not certain; 0 is never.

@@ -76,6 +76,10 @@ pub trait Network: Send {
     /// Moves whatever can move, in both directions, and says whether anything did.
     fn poll(&mut self, receiver: &mut dyn Receiver) -> bool;
 
+    /// Gives up a peer that has died: nothing more arrives from it, and no memory lent for it is touched again.
+    /// Only the networks that a fault-tolerant job may use have to do anything.
+    fn cut(&mut self, _peer: Peer) {}
+
     /// Whether frames already taken need further polls to reach their peers.
     fn has_unsent(&self) -> bool;
 

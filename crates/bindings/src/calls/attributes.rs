@@ -101,6 +101,7 @@ fn attribute(caller: Caller, object: &Object, keyval: i32) -> Result<Option<isiz
         constants::HOST => Some(rank(constants::PROC_NULL)),
         constants::IO => Some(rank(constants::ANY_SOURCE)),
         constants::WTIME_IS_GLOBAL => Some(0),
+        constants::FT if world::process()?.is_resilient() => Some(1),
         constants::APPNUM => Some(world::process()?.job().app_number() as i32),
         constants::UNIVERSE_SIZE => Some(world::process()?.job().universe_size() as i32),
         constants::LASTUSEDCODE => {

@@ -66,6 +66,7 @@ pub mod p2p;
 pub mod pack;
 pub mod partitioned;
 pub mod requests;
+pub mod resilience;
 pub mod status;
 pub mod tool_events;
 pub mod tool_variables;

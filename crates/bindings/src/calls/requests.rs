@@ -20,7 +20,17 @@ pub fn wait(request: InOut<Option<Request>>, status: Statuses) -> Outcome {
 pub fn test(request: InOut<Option<Request>>, flag: Out<bool>, status: Statuses) -> Outcome {
     let done = request.get()?.map_or(Ok(true), |request| world::process()?.test(request))?;
     flag.set(done)?;
-    if done { wait(request, status) } else { Ok(()) }
+    let tested = request.get()?;
+    // A stalled receive reports a failure, yet is not complete.
+    let is_stalled = || tested.zip(world::running()).is_some_and(|(request, process)| process.is_stalled(request));
+    if done {
+        wait(request, status).or_else(|failure| {
+            flag.set(!is_stalled())?;
+            Err(failure)
+        })
+    } else {
+        Ok(())
+    }
 }
 
 pub fn request_get_status(request: Option<Request>, flag: Out<bool>, status: Statuses) -> Outcome {

@@ -69,6 +69,11 @@ impl<T: ToArg> Out<T> {
 }
 
 impl<T: FromArg + ToArg> InOut<T> {
+    /// Where the user keeps the value, for an operation that outlives the call.
+    pub fn address(&self) -> *mut u8 {
+        self.0.word() as *mut u8
+    }
+
     #[inline(always)]
     pub fn get(&self) -> Result<T> {
         T::from_arg(self.0)

@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal};
 use std::ops::{Index, IndexMut};
 
 use anyhow::{Context, Result, ensure};
+use ferry_boot::notices::Member;
 use ferry_boot::protocol::Description;
 use ferry_boot::{App, Layout, Spawned};
 
@@ -122,6 +123,22 @@ impl Jobs {
 
     pub fn running(&self) -> usize {
         self.running
+    }
+
+    /// Every rank of every job.
+    pub fn ids(&self) -> Vec<RankId> {
+        let ranks = |(job, state): (u32, &Job)| (0..state.ranks.len() as u32).map(move |rank| RankId { job, rank });
+        (0..).zip(&self.all).flat_map(ranks).collect()
+    }
+
+    /// What ranks call a rank.
+    pub fn member(&self, id: RankId) -> Member {
+        (self.all[id.job as usize].id, id.rank)
+    }
+
+    pub fn find(&self, (job, rank): Member) -> Option<RankId> {
+        let job = self.all.iter().position(|state| state.id == job && (rank as usize) < state.ranks.len())?;
+        Some(RankId { job: job as u32, rank })
     }
 
     pub fn any_running(&self) -> bool {

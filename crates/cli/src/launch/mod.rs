@@ -5,6 +5,7 @@ mod ending;
 mod input;
 mod jobs;
 mod output;
+mod survival;
 mod tree;
 
 use std::io;
@@ -25,6 +26,7 @@ use self::input::Forwarder;
 use self::jobs::{Jobs, Phase};
 use self::output::Output;
 pub use self::output::Style;
+use self::survival::Survival;
 use self::tree::Tree;
 use crate::inspect::{Finding, Inspector};
 use crate::mpirun::Options;
@@ -64,6 +66,7 @@ struct Head {
     output: Output,
     input: Option<Forwarder>,
     ending: Ending,
+    survival: Survival,
     inspector: Inspector,
     time_limit: Option<(Instant, Duration)>,
 }
@@ -77,6 +80,7 @@ impl Head {
             tree: Tree::new(params, options.prefix.take())?,
             directory: Directory::default(),
             output: Output::new(options.style.clone(), time_limit.map(|(end, _)| end)),
+            survival: Survival::default(),
             input: None,
             time_limit,
             jobs: Jobs::new(options, secret),
@@ -107,6 +111,7 @@ impl Head {
                 self.tree.signal(None, signal);
             }
         }
+        self.require_survivors();
         for error in self.inspector.finish() {
             self.output.say(&format!("ferry: {error:#}"));
             self.ending.remark(1, String::new());
@@ -152,6 +157,7 @@ impl Head {
             Event::Joined { id, run } => {
                 self.require_finalized(id);
                 self.jobs.joined(id, run);
+                self.brief(id);
                 self.inspector.admit(id, &self.tree.hosts.all[self.jobs[id].host].name);
                 self.require_all_to_join(id.job);
             }
@@ -165,6 +171,7 @@ impl Head {
                 }
             }
             Event::InputTaken => self.input.iter_mut().for_each(Forwarder::taken),
+            Event::Left(id) if self.survives(id, None) => {}
             Event::Left(id) => self.require_finalized(id),
             Event::Exited(id, exit) => self.on_exit(id, exit),
             Event::HostLost { name, reason } => {
@@ -226,13 +233,15 @@ impl Head {
                 self.reply(id, reply);
             }
             Request::Sign(sign) => self.inspector.hear(id, sign),
+            Request::Dispensable(is_dispensable) => self.set_dispensable(id, is_dispensable),
+            Request::Revoke { context, members } => self.revoke(id, context, &members),
             Request::Hello { .. } | Request::Adopt { .. } => self.reply(id, Reply::Refused("already joined".into())),
         }
     }
 
     /// Once a rank has finalized, nobody waits for it, so the others may finish whatever becomes of it.
     fn on_exit(&mut self, id: RankId, exit: Exit) {
-        if !self.jobs.exited(id, &mut self.tree) {
+        if !self.jobs.exited(id, &mut self.tree) || self.survives(id, Some(&exit)) {
             return;
         }
         let (who, phase) = (self.describe(id), self.jobs[id].phase);

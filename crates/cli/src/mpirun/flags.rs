@@ -76,6 +76,7 @@ const FLAGS: &[Flag] = flags! {
     "app configfile" "FILE" "programs and their flags, one a line" => |o, v| o.read_app_file(&v.path())?;
     "usize" "N" "" => |o, v| o.universe_size = Some(v.count()?);
     "timeout" "SECONDS" "end the job after this long, saying what each rank was doing" => |o, v| o.timeout = time_limit(&v.text())?;
+    "with-ft" "ulfm" "go on when a rank dies, and let the program recover" => |o, v| with_ft(o, &v.text())?;
     "check" "" "check types and buffers, and list what is left over" => |o, _| set(o, "check", "true".as_ref());
     "profile" "FILE" "record time and traffic, for `ferry report` and `ferry top`" => |o, v| set(o, "profile", &v.0[0]);
     "trace" "FILE" "record a timeline, for Perfetto" => |o, v| set(o, "trace", &v.0[0]);
@@ -179,6 +180,16 @@ impl Values {
 fn set(options: &mut Options, name: &str, value: &OsStr) {
     let value = value.to_string_lossy().into();
     options.parameters.push(Setting { name: name.into(), value, source: Source::CommandLine });
+}
+
+fn with_ft(options: &mut Options, text: &str) -> Result<()> {
+    let is_on = match text.to_lowercase().as_str() {
+        "ulfm" | "mpi" | "yes" | "true" => "true",
+        "no" | "false" => "false",
+        _ => bail!("expected ulfm or no, found {text:?}"),
+    };
+    set(options, "mpi_ft_enable", is_on.as_ref());
+    Ok(())
 }
 
 fn add_hosts(options: &mut Options, list: &str) {

@@ -42,6 +42,10 @@ const NAMES: [&str; 12] = [
 ];
 
 impl Digest {
+    /// In place of a call's: the sender has missed a contribution, so what it sends is worthless.
+    pub const FAILED: Self = Self(u32::MAX);
+    pub const REVOKED: Self = Self(u32::MAX - 1);
+
     #[inline]
     pub fn new(call: Call, operation: u8, root: i32) -> Self {
         Self((call as u32) << 28 | u32::from(operation) << ROOT_BITS | (root as u32 % (1 << ROOT_BITS)))

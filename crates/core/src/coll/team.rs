@@ -13,10 +13,10 @@ use super::scratch::Scratch;
 use super::{Blocks, Digest, Turn};
 use crate::comm::Traffic;
 use crate::datatype::Buffer;
-use crate::engine::{Delivery, Envelope, Key, Manner, Role, Sink, State};
+use crate::engine::{Delivery, Envelope, Key, Manner, Role, Sink, State, revoked};
 use crate::group::Group;
 use crate::op::Reducer;
-use crate::{Comm, Error, Request, Result, error};
+use crate::{Class, Comm, Error, Request, Result, error};
 
 /// Up to this many ranks, everyone may as well talk to everyone.
 const FEW: usize = 4;
@@ -65,7 +65,9 @@ impl<'a> Team<'a> {
     pub fn new(comm: &'a Comm, turn: Turn, digest: Digest, spins: u32) -> Self {
         let digest = if comm.is_inter() { digest.without_root() } else { digest };
         let view = View::of(comm.group(), comm.rank());
-        Self { comm, view, turn, digest, spins, pending: SmallVec::new(), error: None }
+        let error = if comm.process().is_resilient() { comm.revocation() } else { None };
+        let digest = if error.is_some() { Digest::REVOKED } else { digest };
+        Self { comm, view, turn, digest, spins, pending: SmallVec::new(), error }
     }
 
     #[inline]
@@ -297,7 +299,7 @@ impl<'a> Team<'a> {
         drop(engine);
         match role {
             Role::Receive => self.check(from, delivery, expected),
-            Role::Finished(status) => self.error = self.error.take().or(status.error),
+            Role::Finished(status) => status.error.into_iter().for_each(|error| self.suffer(error)),
             _ => {}
         }
     }
@@ -309,8 +311,25 @@ impl<'a> Team<'a> {
         }
     }
 
+    /// After a failure all that this rank sends says so, lest others take wrong data for a result.
+    #[cold]
+    fn suffer(&mut self, error: Error) {
+        match error.class() {
+            Class::ProcFailed => self.digest = Digest::FAILED,
+            Class::Revoked => self.digest = Digest::REVOKED,
+            _ => {}
+        }
+        self.error.get_or_insert(error);
+    }
+
     #[cold]
     fn disagree(&mut self, from: usize, theirs: Digest, sent: usize, expected: usize) {
+        if theirs == Digest::REVOKED {
+            self.comm.note_revoked();
+            return self.suffer(revoked());
+        } else if theirs == Digest::FAILED {
+            return self.suffer(error!(ProcFailed, "a member of {} has failed", self.comm.describe()));
+        }
         let (me, other, ours) = (self.comm.rank(), self.view.member(from), self.digest);
         let sizes = format_args!("in {ours}, rank {other} sends {sent} bytes where rank {me} expects {expected}");
         self.error.get_or_insert(match sent.cmp(&expected) {

@@ -34,11 +34,12 @@ impl Comm {
     /// The members with this one's colour, by key and then by rank.
     pub fn split(&self, color: Option<u64>, key: i32) -> Result<Option<Self>> {
         let (creation, wish) = (self.next_creation(), Wish::new(color, key));
-        let partners = wish.select(self.partners(), &self.allgather_values(&[wish])?);
-        if !self.is_inter() {
-            return Ok(color.map(|_| self.child(creation, partners, None)));
-        }
-        let local = wish.select(&self.group, &self.local_side().allgather_values(&[wish])?);
+        let wishes = self.allgather_values(&[wish]);
+        // Even after a failure, since the local group would wait where no revocation reaches.
+        let local_wishes = self.is_inter().then(|| self.local_side().allgather_values(&[wish]));
+        let partners = wish.select(self.partners(), &wishes?);
+        let Some(local_wishes) = local_wishes else { return Ok(color.map(|_| self.child(creation, partners, None))) };
+        let local = wish.select(&self.group, &local_wishes?);
         Ok((!partners.is_empty()).then(|| self.child(creation, local, Some(partners))))
     }
 

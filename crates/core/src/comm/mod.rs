@@ -20,6 +20,7 @@ use crate::dynamic::Tie;
 use crate::group::Group;
 use crate::info::Info;
 use crate::p2p::SendBuffer;
+use crate::resilience::Indispensable;
 use crate::tools::CommRecord;
 use crate::topology::{Neighbours, Topology};
 
@@ -37,6 +38,8 @@ pub struct Comm {
     pub(crate) collectives: AtomicU32,
     /// Counts the communicators, windows and files made from this one so far.
     creations: AtomicU64,
+    pub(crate) agreements: AtomicU64,
+    pub(crate) indispensable: Option<Indispensable>,
     pub(crate) repeats: Repeats,
     pub(crate) topology: Option<Arc<Topology>>,
     pub(crate) neighbours: OnceLock<Neighbours>,
@@ -79,6 +82,11 @@ impl Context {
     pub fn of(self, traffic: Traffic) -> u64 {
         self.0 | traffic as u64
     }
+
+    /// Undoes [`Self::of`].
+    pub fn within(word: u64) -> Self {
+        Self(word & !3)
+    }
 }
 
 impl Comm {
@@ -96,6 +104,8 @@ impl Comm {
             owner: 0.into(),
             collectives: 0.into(),
             creations: 0.into(),
+            agreements: 0.into(),
+            indispensable: None,
             repeats: Repeats::default(),
             topology: None,
             neighbours: OnceLock::new(),
@@ -236,7 +246,7 @@ impl Comm {
         *self.all_threaded.get_or_init(|| self.members().all(|peer| self.process.started_threaded(peer)))
     }
 
-    fn members(&self) -> impl Iterator<Item = ferry_transport::Peer> {
+    pub(crate) fn members(&self) -> impl Iterator<Item = ferry_transport::Peer> {
         self.group.iter().chain(self.remote_group().into_iter().flat_map(Group::iter))
     }
 }

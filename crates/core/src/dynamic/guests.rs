@@ -56,6 +56,11 @@ impl Process {
         self.guests.reception.get().map_or(own, |(directory, _)| directory.name(peer))
     }
 
+    /// What this process calls a process, even one that it has yet to meet.
+    pub(crate) fn peer_named(&self, name: Name) -> Option<Peer> {
+        if name.job == self.job().id() { Some(Peer(name.rank)) } else { self.reception().ok()?.0.peer(name) }
+    }
+
     /// Whether the end of `peer` concerns this process: it is of this job, or shares a communicator with it.
     pub(crate) fn is_connected_to(&self, peer: Peer) -> bool {
         let includes = |tie: Arc<Tie>| tie.0.iter().any(|group| group.contains(peer));

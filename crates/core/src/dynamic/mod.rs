@@ -79,6 +79,7 @@ impl Comm {
     pub(crate) fn meet(&self, root: i32, trade: impl FnOnce(&[u8]) -> Result<Vec<u8>>) -> Result<Self> {
         ensure!(!self.is_inter(), Comm, "{} is an inter-communicator", self.describe());
         let (process, is_root) = (self.process(), self.is_root(root)?);
+        let _until_met = process.indispensable();
         let card = process.card();
         let cards = self.allgather_values(&[card.clone().unwrap_or_else(|_| Card::zeroed())])?;
         if let Some(rank) = cards.iter().position(|card| bytemuck::bytes_of(card).iter().all(|&byte| byte == 0)) {

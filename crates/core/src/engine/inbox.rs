@@ -8,10 +8,12 @@ use rustc_hash::FxHashMap;
 
 use super::queue::Queue;
 use super::restraint::Restraint;
+use super::ruins::{Ruins, revoked};
 use super::slots::{Request, Role, Slots, State};
 use super::transfer::Chore;
 use super::wire::{Envelope, Key, Kind, OPENED, Offer};
 use crate::Status;
+use crate::comm::Context;
 use crate::datatype::Buffer;
 
 /// All of the engine that a frame can touch. It cannot send, so it leaves its answers as [`Chore`]s.
@@ -24,6 +26,7 @@ pub struct Inbox {
     pub completed_before: u32,
     /// The peers lost since the process last looked, and why.
     pub lost: Vec<(Peer, String)>,
+    pub ruins: Box<Ruins>,
     /// Where each peer's pushed message is going.
     opened: FxHashMap<Peer, Request>,
     pub restraint: Restraint,
@@ -58,6 +61,7 @@ impl Inbox {
             chores: Vec::new(),
             completed_before: 0,
             lost: Vec::new(),
+            ruins: Box::default(),
             opened: FxHashMap::default(),
             restraint: Restraint::default(),
             holding: Vec::new(),
@@ -207,10 +211,10 @@ impl Inbox {
                 self.chores.push(Chore::Serve { peer: from, send, receive: second, fetch });
             }
             Kind::Hold => self.restraint.set_held(from, first == 1),
-            Kind::Retract => self.retract(from, first),
+            Kind::Retract => self.retract(from, first, second),
             Kind::Retracted => {
                 let send = self.target(from, first, 0)?;
-                self.slots.finish(send, Status::CANCELLED);
+                self.slots.finish(send, if second == 0 { Status::CANCELLED } else { Status::failed(revoked()) });
             }
         }
         Some(true)
@@ -223,11 +227,13 @@ impl Inbox {
         (slot.state != State::Complete && slot.envelope.key.peer == peer && len <= slot.remaining).then_some(request)
     }
 
-    fn retract(&mut self, from: Peer, send: u64) {
+    fn retract(&mut self, from: Peer, send: u64, revoked: u64) {
+        // Known from here on, so that no receive takes a later message in this one's place.
+        self.ruins.revoked.extend((revoked != 0).then(|| Context::within(revoked)));
         let is_it = |body: &Body| matches!(body, Body::Offered(payload) if split_offer(payload).0.send == send);
         if let Some(position) = self.unexpected.position(|key, arrival| key.peer == from && is_it(&arrival.body)) {
             self.withdraw(position);
-            self.chores.push(Chore::Tell(from, Kind::Retracted.header(send, 0)));
+            self.chores.push(Chore::Tell(from, Kind::Retracted.header(send, revoked)));
         }
     }
 }

@@ -165,6 +165,16 @@ impl Links {
         self.networks.iter_mut().flatten().map(|network| network.before_sleep()).collect()
     }
 
+    /// See [`Network::cut`].
+    pub fn cut(&mut self, peer: Peer) {
+        if let Some(link) = self.on_host(peer) {
+            link.forget_remote_memory();
+            while link.receive(|_| true).is_some() {}
+        } else if let Some(network) = self.network(peer) {
+            network.cut(peer);
+        }
+    }
+
     /// See [`Network::leave`].
     pub fn leave(&mut self) -> bool {
         self.networks.iter_mut().flatten().all(|network| network.leave())

@@ -72,6 +72,11 @@ impl Outbox {
         moved
     }
 
+    /// Drops what waits for these peers, and says whether anything did.
+    pub fn forget(&mut self, peers: &[Peer]) -> bool {
+        self.0.extract_if(.., |(to, _)| peers.contains(to)).count() > 0
+    }
+
     /// Takes back a send of which nothing has left.
     pub fn recall(&mut self, send: Request) -> bool {
         self.0.iter_mut().any(|(_, queue)| {

@@ -33,6 +33,8 @@ pub struct Slots {
     pub completed: u32,
     /// Sends that have not completed.
     pub sending: usize,
+    /// Receives from any source that a failure has interrupted, unless they have matched since.
+    pub stalled: Vec<Request>,
 }
 
 pub struct Slot {
@@ -120,8 +122,15 @@ impl Request {
 impl Slots {
     pub fn new(lane: usize) -> Self {
         let lane = lane as u32;
-        let mut slots =
-            Self { slots: Vec::new(), free: Vec::new(), lane, woken: VecDeque::new(), completed: 0, sending: 0 };
+        let mut slots = Self {
+            slots: Vec::new(),
+            free: Vec::new(),
+            lane,
+            woken: VecDeque::new(),
+            completed: 0,
+            sending: 0,
+            stalled: Vec::new(),
+        };
         // The first slot is that of `Request::DONE`: complete for ever, and found by no look-up.
         slots.grow();
         let done = &mut slots.slots[0];
@@ -202,6 +211,15 @@ impl Slots {
 
     pub fn owners(&self) -> impl Iterator<Item = u32> {
         self.slots.iter().filter(|slot| slot.state != State::Free).map(|slot| slot.owner)
+    }
+
+    #[inline(always)]
+    pub fn is_stalled(&self, request: Request) -> bool {
+        !self.stalled.is_empty() && {
+            std::hint::cold_path();
+            let slot = &self[request];
+            self.stalled.contains(&request) && slot.state == State::Pending && slot.envelope.key.peer == ANY_PEER
+        }
     }
 
     pub fn pending(&self) -> impl Iterator<Item = (Request, &Slot)> {

@@ -27,7 +27,7 @@ pub enum Chore {
 /// A range of a matched message.
 #[derive(Clone)]
 pub struct Share {
-    peer: Peer,
+    pub peer: Peer,
     receive: Request,
     offer: Offer,
     range: Range<usize>,

@@ -33,9 +33,9 @@ pub enum Kind {
     Placed,
     /// Words: the send and a length that the sender need not deliver.
     Taken,
-    /// Words: the send, which the user has cancelled.
+    /// Words: the send, and 0 if the user has cancelled it, or else its context, which is revoked.
     Retract,
-    /// Words: the send, whose offer no receive had matched.
+    /// Words: the send, whose offer no receive had matched, and the same second word.
     Retracted,
     /// Words: 1 to have every message offered from now on, or 0 to end that.
     Hold,

@@ -67,7 +67,7 @@ impl File {
     /// Collective. If it fails on one rank, it fails on all.
     pub fn open(parent: &Comm, name: &Path, mode: Mode, info: &Info) -> Result<Self> {
         ensure!(!parent.is_inter(), Comm, "a file cannot be opened on an inter-communicator");
-        let comm = Arc::new(parent.child(parent.next_creation(), parent.group().clone(), None));
+        let comm = Arc::new(parent.child(parent.next_creation(), parent.group().clone(), None).indispensable()?);
         comm.set_name(&format!("the file {name:?}"));
         together(&comm, async |team| {
             team.agree_on(mode.check(), "the access mode", mode.0.into()).await?;

@@ -116,7 +116,7 @@ impl Comm {
     /// With `block` false, gives up after one turn of progress.
     pub fn probe(&self, source: i32, tag: i32, block: bool) -> Result<Option<Status>> {
         let Some(key) = self.key(source, tag)? else { return Ok(Some(Status::FROM_NOBODY)) };
-        let found = self.look(block, || self.process().engine(self.lane()).probe(key));
+        let found = self.look(key, block, || self.process().engine(self.lane()).probe(key))?;
         Ok(found.map(|delivery| Status::received(delivery, usize::MAX)))
     }
 
@@ -124,10 +124,11 @@ impl Comm {
     pub fn matched_probe(&self, source: i32, tag: i32, block: bool) -> Result<Option<(Option<Message>, Status)>> {
         let Some(key) = self.key(source, tag)? else { return Ok(Some((None, Status::FROM_NOBODY))) };
         let found = self.look(
+            key,
             block,
             #[inline(always)]
             || self.process().engine(self.lane()).set_aside(key, self.owner()),
-        );
+        )?;
         Ok(found.map(|(message, delivery)| (Some(Message(message)), Status::received(delivery, usize::MAX))))
     }
 
@@ -149,7 +150,13 @@ impl Comm {
 
     #[inline(never)]
     fn start_send(&self, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
-        let Some(envelope) = self.envelope(dest, tag)? else { return Ok(Request::DONE) };
+        let envelope = self.envelope(dest, tag)?;
+        if self.process().is_resilient()
+            && let Some(refusal) = self.refusal(envelope.map(|it| it.key.peer))
+        {
+            return Ok(refusal);
+        }
+        let Some(envelope) = envelope else { return Ok(Request::DONE) };
         let envelope = self.observe_send(envelope, buffer.len());
         if mode == Mode::Buffered {
             return self.send_buffered(envelope, buffer).map(|()| Request::DONE);
@@ -166,6 +173,9 @@ impl Comm {
     #[inline(never)]
     fn receive_now(&self, start: *mut u8, len: usize, source: i32, tag: i32) -> Option<Delivery> {
         let (process, key) = (self.process(), self.key(source, tag).ok()??);
+        if process.is_resilient() {
+            return None;
+        }
         // SAFETY: they are the parts of a buffer that the caller holds.
         let sink = Sink::from(unsafe { Buffer::from_raw(start, len) });
         process.engine(self.lane()).receive_now(key, &sink, process.spins())
@@ -173,8 +183,13 @@ impl Comm {
 
     #[inline(never)]
     fn start_receive(&self, buffer: &Buffer, source: i32, tag: i32) -> Result<Request> {
-        let process = self.process();
-        let Some(key) = self.key(source, tag)? else {
+        let (process, key) = (self.process(), self.key(source, tag)?);
+        if process.is_resilient()
+            && let Some(refusal) = self.refusal(key.map(|key| key.peer))
+        {
+            return Ok(refusal);
+        }
+        let Some(key) = key else {
             return Ok(process.finished(self.lane(), self.owner(), Status::FROM_NOBODY));
         };
         let mut engine = process.engine(self.lane());
@@ -186,7 +201,16 @@ impl Comm {
     }
 
     #[inline(always)]
-    fn look<T>(&self, block: bool, mut find: impl FnMut() -> Option<T>) -> Option<T> {
+    fn look<T>(&self, key: Key, block: bool, mut find: impl FnMut() -> Option<T>) -> Result<Option<T>> {
+        if !self.process().is_resilient() {
+            return Ok(self.search(block, find));
+        }
+        self.check_probe(key, false)?;
+        self.search(block, || find().map(Ok).or_else(|| self.check_probe(key, true).err().map(Err))).transpose()
+    }
+
+    #[inline(always)]
+    fn search<T>(&self, block: bool, mut find: impl FnMut() -> Option<T>) -> Option<T> {
         if block {
             return Some(self.process().wait_until(self.lane(), find));
         }

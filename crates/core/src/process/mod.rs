@@ -28,6 +28,7 @@ use crate::comm::Repeats;
 use crate::dynamic::{Guests, Ports};
 use crate::engine::{Engine, Links};
 use crate::p2p::SendBuffer;
+use crate::resilience::Resilience;
 use crate::tools::Tools;
 use crate::{Comm, Result, network};
 
@@ -47,6 +48,7 @@ pub struct Process {
     pub(crate) guests: Guests,
     pub(crate) ports: Ports,
     pub(crate) repeats: Repeats,
+    pub(crate) resilience: Resilience,
     /// The world and this rank alone. They refer back to the process, so `finalize` lets go of them.
     predefined: Mutex<Option<[Arc<Comm>; 2]>>,
     this: Weak<Self>,
@@ -59,6 +61,7 @@ impl Process {
         let network = network::open(&job, &params)?;
         let process = Self::assemble(job, params, threaded, host, network);
         process.start_profiling()?;
+        process.start_resilience()?;
         Ok(process)
     }
 
@@ -106,6 +109,9 @@ impl Process {
     /// receive, to answer a cancellation, or just to accept a connection.
     pub fn await_last_callers(&self) -> Result<()> {
         self.drain();
+        if self.is_resilient() {
+            return self.await_survivors();
+        }
         self.block_on(0, self.world().perform(&Collective::Barrier, Turn::LAST))
     }
 
@@ -183,6 +189,7 @@ impl Process {
             params,
             send_buffer: SendBuffer::default(),
             repeats: Repeats::default(),
+            resilience: Resilience::default(),
             guests: Guests::default(),
             ports: Ports::default(),
             predefined: Mutex::default(),

@@ -148,7 +148,11 @@ impl Process {
         if runner == Runner::User {
             self.helper.note_visit();
         }
-        if !engine.inbox.lost.is_empty() {
+        if self.is_resilient() {
+            drop(engine);
+            moved |= self.face_failures(lane);
+            engine = self.engine(lane);
+        } else if !engine.inbox.lost.is_empty() {
             self.face_losses(&mut engine.inbox.lost);
         }
         let woken = engine.slots().woken.len();
@@ -220,7 +224,7 @@ impl Process {
 
     /// Ends the job, unless the peers lost are all of jobs that it has disconnected from.
     #[cold]
-    fn face_losses(&self, losses: &mut Vec<(Peer, String)>) {
+    pub(crate) fn face_losses(&self, losses: &mut Vec<(Peer, String)>) {
         let Some((peer, why)) = losses.drain(..).find(|(peer, _)| self.is_connected_to(*peer)) else { return };
         // If the peer has died, the launcher is about to say how, which is the better report.
         thread::sleep(LAUNCHER_FIRST);

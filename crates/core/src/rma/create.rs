@@ -49,7 +49,7 @@ impl Window {
 
     fn open(parent: &Comm, flavor: Flavor, mut own: Share, hints: Info) -> Result<Self> {
         parent.check_intra()?;
-        let comm = Arc::new(parent.child(parent.next_creation(), parent.group().clone(), None));
+        let comm = Arc::new(parent.child(parent.next_creation(), parent.group().clone(), None).indispensable()?);
         let (process, me) = (comm.process(), comm.rank());
         let on_one_host = parent.shares_memory() && !process.params().rma_messages;
         let in_region = flavor == Flavor::Shared || (flavor == Flavor::Allocate && on_one_host);

@@ -53,7 +53,7 @@ pub enum Event {
 impl Tools {
     pub(crate) fn new(params: &Params, ranks: u32) -> Self {
         let profiler = Profiler::new(params);
-        let is_wanted = params.pml_monitoring_enable > 0 || params.check || profiler.is_some();
+        let is_wanted = params.pml_monitoring_enable > 0 || params.check || profiler.is_some() || params.mpi_ft_enable;
         Self {
             audience: u32::from(is_wanted).into(),
             monitor: Monitor::new(params, ranks),
@@ -103,13 +103,14 @@ impl Comm {
         Envelope { source: envelope.source | self.record_send(envelope.key.peer, envelope.key.tag, bytes), ..envelope }
     }
 
-    /// Sends a short message on the spot, and only then counts it. Checks need a request to follow, and decline.
+    /// Sends a short message on the spot, and only then counts it. Checks and fault tolerance decline, for the long way.
     #[cold]
     #[inline(never)]
     pub(crate) fn send_now_observed(&self, peer: Peer, tag: i32, bytes: &[u8]) -> bool {
         let (process, key) = (self.process(), Key { context: self.context().of(Traffic::PointToPoint), peer, tag });
         let envelope = Envelope { key, source: self.rank() as u32 };
-        let sent = !process.params().check && process.send_now(self.lane(), envelope, bytes, true);
+        let sent =
+            !process.params().check && !process.is_resilient() && process.send_now(self.lane(), envelope, bytes, true);
         if sent {
             self.record_send(peer, tag, bytes.len());
         }

@@ -131,6 +131,10 @@ impl Network for Tcp {
         moved
     }
 
+    fn cut(&mut self, peer: Peer) {
+        self.end(peer);
+    }
+
     fn has_unsent(&self) -> bool {
         !self.unsent.is_empty()
     }

@@ -1,0 +1,56 @@
+//! Jobs that go on when ranks die.
+
+use ferry_tests::{Abi, Cluster, OFI, TCP, build, check_with, mpirun};
+
+const FT: &str = "--with-ft ulfm";
+
+#[test]
+fn survivors_see_the_failure_and_recover() {
+    for (ranks, flags) in [(3, ""), (5, "--mca coll_algorithm tree"), (4, TCP)] {
+        assert_eq!(check_with("failures", Abi::Standard, ranks, &format!("{FT} {flags}")), "survived\n");
+    }
+}
+
+#[test]
+fn the_news_reaches_other_hosts() {
+    let cluster = Cluster::with_ssh();
+    let job = cluster.mpirun(&format!("{FT} --host h1:2,h2:2")).arg(build("failures", Abi::Standard));
+    assert_eq!(job.run().succeeds(), "survived\n");
+}
+
+/// `SURVIVOR_SEEDS=100` makes a longer trial of it.
+#[test]
+fn the_solver_gets_the_same_answer_whenever_ranks_die() {
+    let solver = build("../../examples/survivor", Abi::Standard);
+    let undisturbed = mpirun(FT).words("-n 1").arg(&solver).run().succeeds();
+    let answer = undisturbed.strip_suffix(" on 1 ranks\n").unwrap();
+    for seed in 0..std::env::var("SURVIVOR_SEEDS").map_or(3, |seeds| seeds.parse().unwrap()) {
+        for transport in ["", TCP] {
+            let victims = 1 + seed % 2;
+            let job = mpirun(&format!("{FT} {transport} -n 5")).arg(&solver).words(&format!("{seed} {victims}"));
+            let expected = format!("{answer} on {} ranks\n", 5 - victims).repeat(5 - victims);
+            assert_eq!(job.run().succeeds(), expected, "seed {seed} {transport}");
+        }
+    }
+}
+
+#[test]
+fn what_cannot_be_survived_ends_the_job_and_says_why() {
+    let run =
+        |flags: &str, case: &str| mpirun(flags).words("-n 3").arg(build("failures", Abi::Standard)).arg(case).run();
+    run(FT, "all").fails(137, &["no rank survived"]);
+    run(FT, "window").fails(137, &["rank 2", "SIGKILL"]);
+    run("", "plain").fails(137, &["rank 2", "SIGKILL"]);
+    run(&format!("{FT} {OFI}"), "plain").fails_saying(&["fault tolerance needs shared memory or tcp"]);
+    run("--with-ft maybe", "plain").fails_saying(&["expected ulfm or no", "maybe"]);
+}
+
+#[test]
+fn no_spoilt_result_passes_for_a_success() {
+    for (seed, algorithm) in ["direct", "tree", "pipeline"].iter().enumerate() {
+        for (transport, abi) in [("", Abi::Mpich), (TCP, Abi::Standard)] {
+            let job = mpirun(&format!("{FT} {transport} --mca coll_algorithm {algorithm} -n 5"));
+            job.arg(build("spoilt", abi)).arg(seed.to_string()).run().succeeds();
+        }
+    }
+}
