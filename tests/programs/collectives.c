@@ -135,6 +135,8 @@ static void between_groups(void) {
     CHECK(total == 0);
     MPI_Bcast(&word, 1, MPI_INT, side ? rank == 1 ? MPI_ROOT : MPI_PROC_NULL : 0, inter);
     CHECK(word == (side ? rank : 1));
+    MPI_Reduce(&rank, &total, side && rank != 1 ? 0 : 1, side && rank != 1 ? MPI_BYTE : MPI_INT, MPI_MIN, side ? rank == 1 ? MPI_ROOT : MPI_PROC_NULL : 0, inter);
+    CHECK(total == 0);
     MPI_Barrier(inter);
     MPI_Comm_free(&inter);
     MPI_Comm_free(&half);

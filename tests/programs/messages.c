@@ -103,6 +103,11 @@ static void cancellation(void) {
     MPI_Barrier(WORLD);
     MPI_Issend(out, 1, MPI_BYTE, next, 5, WORLD, &request);
     CHECK(was_cancelled(&request));
+    MPI_Status status;
+    MPI_Issend(out, 1, MPI_BYTE, rank, 6, WORLD, &request);
+    MPI_Cancel(&request);
+    MPI_Request_get_status(request, &found, &status);
+    CHECK(found && was_cancelled(&request));
     MPI_Barrier(WORLD);
     MPI_Iprobe(previous, 5, WORLD, &found, MPI_STATUS_IGNORE);
     CHECK(!found);

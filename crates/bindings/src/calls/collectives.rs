@@ -158,6 +158,10 @@ pub fn reduce(
     root: i32,
 ) -> Started {
     let output = if comm.is_root(root)? { recvbuf.get()? } else { Buffer::EMPTY };
+    if root == PROC_NULL {
+        // Such a rank only takes its turn, whatever its other arguments say.
+        return launch(comm, form, Collective::Broadcast { buffer: Buffer::EMPTY, root });
+    }
     launch(
         comm,
         form,

@@ -102,9 +102,9 @@ pub fn group_from_session_pset(process: &Process, _session: &Session, pset_name:
     process_set(process, pset_name)
 }
 
-/// The version of the standard that the ABI's header declares.
+/// Open MPI's ABI has no values for the constants that came after 4.0.
 pub fn get_version(caller: Caller) -> Result<(i32, i32)> {
-    Ok(if caller.abi == Abi::OpenMpi { (3, 1) } else { (5, 0) })
+    Ok(if caller.abi == Abi::OpenMpi { (4, 0) } else { (5, 0) })
 }
 
 pub fn get_library_version(caller: Caller) -> Result<String> {

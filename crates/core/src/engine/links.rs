@@ -145,6 +145,10 @@ impl Links {
         moved | (!self.is_host_only() && self.poll_elsewhere(receiver))
     }
 
+    pub fn has_loopback(&self) -> bool {
+        !self.loopback.is_empty()
+    }
+
     /// Whether nothing can arrive but through shared memory.
     #[inline(always)]
     pub fn is_host_only(&self) -> bool {

@@ -217,9 +217,12 @@ impl Engine {
         if let Some(position) = self.inbox.posted.position(|_, posted| *posted == request) {
             self.inbox.posted.remove(position);
         } else if !self.outbox.recall(request) {
-            return if is_send {
-                self.tell(peer, Kind::Retract.header(request.word(), 0))
-            };
+            if is_send {
+                self.tell(peer, Kind::Retract.header(request.word(), 0));
+                // A send to this very process is settled on the spot.
+                while self.links.has_loopback() && self.poll() {}
+            }
+            return;
         }
         self.inbox.slots.finish(request, Status::CANCELLED);
     }
