@@ -130,7 +130,9 @@ static void generalized_and_null(void) {
     MPI_Waitany(2, requests, &index, &status);
     MPI_Get_count(&status, MPI_INT, &count);
     CHECK(index == 1 && count == 7 && calls == 111);
+    status.MPI_ERROR = MPI_ERR_OTHER;
     MPI_Waitany(2, requests, &index, &status);
+    CHECK(status.MPI_ERROR == MPI_SUCCESS);
     CHECK(index == MPI_UNDEFINED && status.MPI_SOURCE == MPI_ANY_SOURCE && status.MPI_TAG == MPI_ANY_TAG);
     MPI_Sendrecv_replace(in, 4, MPI_INT, MPI_PROC_NULL, 0, MPI_PROC_NULL, 0, WORLD, &status);
     MPI_Get_count(&status, MPI_INT, &count);

@@ -30,12 +30,18 @@ pub fn abi_get_info() -> Result<Info> {
 }
 
 /// Fortran's default kinds, as every compiler on our platforms has them.
-pub fn abi_get_fortran_info() -> Result<Info> {
+/// Nothing through a vendor's ABI, where the optional types depend on how the vendor's header was built.
+pub fn abi_get_fortran_info(caller: Caller) -> Result<Option<Info>> {
+    if caller.abi != Abi::Standard {
+        return Ok(None);
+    }
     let sizes = [("logical", "4"), ("integer", "4"), ("real", "4"), ("double_precision", "8")];
     let supported = "logical1 logical2 logical4 logical8 logical16 integer1 integer2 integer4 integer8 integer16 \
         real2 real4 real8 real16 complex4 complex8 complex16 complex32 double_complex";
     let sizes = sizes.map(|(name, size)| (format!("mpi_{name}_size"), size));
-    Ok(info_of(sizes.into_iter().chain(supported.split(' ').map(|name| (format!("mpi_{name}_supported"), "true")))))
+    Ok(Some(info_of(
+        sizes.into_iter().chain(supported.split(' ').map(|name| (format!("mpi_{name}_supported"), "true"))),
+    )))
 }
 
 /// The standard has this fail where the library already knows.

@@ -222,7 +222,11 @@ fn any(
     index.set(found)?;
     flag.map_or(Ok(()), |flag| flag.set(found.is_some() || survey.pending.is_none()))?;
     let Some(index) = found else {
-        return if survey.pending.is_none() { report((Status::EMPTY, 0), status) } else { Ok(()) };
+        if survey.pending.is_none() {
+            status.set(0, &Status::EMPTY);
+            status.set_error(0, None);
+        }
+        return Ok(());
     };
     let (ending, left) = finish(requests.get(index)?, manner)?;
     if manner != Manner::Peek {
