@@ -4,14 +4,15 @@ use std::ptr::NonNull;
 
 use ferry_boot::inspection::Frames;
 use ferry_transport::{Frame, Header, Peer, Receiver};
+use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub struct FrameCounts {
     pub sent_on_host: u64,
     /// Whether a network turned the latest frame down, which is then tried again at every poll.
     pub is_held_up: bool,
-    /// Sent and received, for each peer up to the highest that a network has reached.
-    elsewhere: Vec<[u64; 2]>,
+    /// Sent and received, for each peer that a network has reached.
+    elsewhere: FxHashMap<Peer, [u64; 2]>,
 }
 
 /// Counts the frames that a receiver takes.
@@ -27,21 +28,19 @@ impl FrameCounts {
     }
 
     pub fn total(&self) -> u64 {
-        self.sent_on_host + self.elsewhere.as_flattened().iter().sum::<u64>()
+        self.sent_on_host + self.elsewhere.values().flatten().sum::<u64>()
     }
 
     pub fn by_peer(&self) -> Vec<Frames> {
-        let used = (0..).zip(&self.elsewhere).filter(|(_, counts)| **counts != [0, 0]);
-        used.map(|(peer, &[sent, received])| Frames { peer, sent, received }).collect()
+        let mut all: Vec<_> =
+            self.elsewhere.iter().map(|(peer, &[sent, received])| Frames { peer: peer.0, sent, received }).collect();
+        all.sort_by_key(|frames| frames.peer);
+        all
     }
 
     #[inline]
     fn of(&mut self, peer: Peer) -> &mut [u64; 2] {
-        let index = peer.0 as usize;
-        if index >= self.elsewhere.len() {
-            self.elsewhere.resize(index + 1, [0, 0]);
-        }
-        &mut self.elsewhere[index]
+        self.elsewhere.entry(peer).or_default()
     }
 }
 
