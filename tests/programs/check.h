@@ -27,3 +27,12 @@ static inline int class_of(int code) {
     MPI_Error_class(code, &class);
     return class;
 }
+
+static inline int was_cancelled(MPI_Request *request) {
+    MPI_Status status;
+    int flag;
+    MPI_Cancel(request);
+    MPI_Wait(request, &status);
+    MPI_Test_cancelled(&status, &flag);
+    return flag;
+}

@@ -86,15 +86,6 @@ static void deep_queues(void) {
     MPI_Barrier(WORLD);
 }
 
-static int was_cancelled(MPI_Request *request) {
-    MPI_Status status;
-    int flag;
-    MPI_Cancel(request);
-    MPI_Wait(request, &status);
-    MPI_Test_cancelled(&status, &flag);
-    return flag;
-}
-
 static void cancellation(void) {
     MPI_Request request;
     int found;

@@ -86,15 +86,6 @@ static void backlog(void) {
     if (rank == 0) MPI_Waitall(MESSAGES, requests, MPI_STATUSES_IGNORE);
 }
 
-static int was_cancelled(MPI_Request *request) {
-    MPI_Status status;
-    int flag;
-    MPI_Cancel(request);
-    MPI_Wait(request, &status);
-    MPI_Test_cancelled(&status, &flag);
-    return flag;
-}
-
 /* Rank 1 is in MPI_Finalize by the time that rank 0 needs it. */
 static void late(void) {
     MPI_Request request;
