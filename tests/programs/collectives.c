@@ -158,6 +158,7 @@ static void bad_arguments(void) {
     CHECK_CLASS(MPI_Allreduce(out, in, 1, MPI_DOUBLE, MPI_BAND, WORLD), MPI_ERR_OP);
     CHECK_CLASS(MPI_Allreduce(out, in, -1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_COUNT);
     CHECK_CLASS(MPI_Alltoall(in, 1, MPI_INT, in, 1, MPI_INT, WORLD), MPI_ERR_BUFFER);
+    CHECK_CLASS(MPI_Exscan(in, in, 1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_BUFFER);
 #ifdef OPEN_MPI
     fresh(size, 1);
     MPI_Allgather(in + rank, 1, MPI_INT64_T, in, 1, MPI_INT64_T, WORLD);

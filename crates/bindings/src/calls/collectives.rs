@@ -225,7 +225,9 @@ pub fn exscan(
     datatype: &Entry<Datatype>,
     op: &Op,
 ) -> Started {
-    let output = if comm.rank() == 0 && sendbuf.is_some() { Buffer::EMPTY } else { recvbuf.get()? };
+    // The first rank gets no result, so its buffer may be anything.
+    let output =
+        if comm.rank() == 0 && sendbuf.is_some() { recvbuf.get().unwrap_or_default() } else { recvbuf.get()? };
     launch(comm, form, Collective::Scan { reduction: reduction(sendbuf, output, datatype, op)?, inclusive: false })
 }
 
