@@ -28,8 +28,8 @@ struct Likeness<'a> {
 
 pub fn describe(board: &Board) -> String {
     let mut folds = fold(board);
-    // The few that differ from the rest are the likeliest cause.
-    folds.sort_by_key(|(_, members)| members.len());
+    // The few that differ from the rest are the likeliest cause, unless they belong to a spawned job that is over.
+    folds.sort_by_key(|(likeness, members)| (likeness.job != 0 && members[0].1.has_exited, members.len()));
     let left_out: usize = folds.drain(folds.len().min(MOST_FOLDS)..).map(|(_, members)| members.len()).sum();
     folds.sort_by_key(|(_, members)| members[0].0);
 

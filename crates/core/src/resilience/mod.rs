@@ -103,7 +103,6 @@ impl Comm {
 
     fn with_latest_news<T>(&self, look: impl FnOnce(&mut Engine) -> T) -> Result<T> {
         let process = self.process();
-        process.require_resilience()?;
         if process.read_notices(self.lane()) {
             process.notify();
         }
