@@ -38,6 +38,13 @@ impl Blocks {
         Self::Listed(ends.zip(lens).map(|(end, len)| whole.part(end - len..end)).collect())
     }
 
+    /// Cuts a contiguous buffer into `count` nearly equal blocks of whole units, and of whole cache lines if units fit them.
+    pub fn slices(whole: &Buffer, unit: usize, count: usize) -> Self {
+        let (len, unit) = (whole.len(), if unit.is_power_of_two() { unit.max(64) } else { unit });
+        let step = len.div_ceil(count).next_multiple_of(unit);
+        Self::Listed((0..count).map(|index| whole.part(len.min(index * step)..len.min((index + 1) * step))).collect())
+    }
+
     /// For a rank where the argument does not matter.
     pub fn unused(regular: bool) -> Self {
         if regular { Self::within(&Buffer::EMPTY, 0) } else { Self::Listed(Vec::new()) }

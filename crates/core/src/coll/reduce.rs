@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::all::doublings;
-use super::rooted::{Edge, broadcast_by_tree, edges, slice_of};
+use super::rooted::{Edge, broadcast_by_tree, edges};
 use super::scratch::Scratch;
 use super::team::{Method, Team};
 use super::{Blocks, Reduction};
@@ -162,11 +162,7 @@ async fn reduce_in_slices(
     root: Option<usize>,
 ) {
     let (me, size) = (team.rank(), team.size());
-    let slices = |whole: &Buffer| {
-        let unit = reducer.unit().max(1);
-        let unit = if unit.is_power_of_two() { unit.max(64) } else { unit };
-        Blocks::Listed((0..size).map(|rank| whole.part(slice_of(whole.len(), unit, size, rank))).collect())
-    };
+    let slices = |whole: &Buffer| Blocks::slices(whole, reducer.unit(), size);
     let (inputs, outputs) = (slices(input), output.map(slices));
     let reduced =
         outputs.as_ref().map_or_else(|| Scratch::new(inputs.get(me).len()), |all| Scratch::writing(&all.get(me)));

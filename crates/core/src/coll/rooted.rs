@@ -17,10 +17,8 @@ const SLICE: usize = 128 << 10;
 
 #[inline]
 pub async fn broadcast(team: &mut Team<'_>, buffer: &Buffer, root: usize) {
-    match team.method(buffer.len()) {
-        _ if team.is_forced_to(Method::Direct).unwrap_or_else(|| team.can_multicast(buffer.len())) => {
-            broadcast_directly(team, buffer, root).await
-        }
+    let is_direct = team.is_forced_to(Method::Direct).unwrap_or_else(|| team.can_multicast(buffer.len()));
+    match if is_direct { Method::Direct } else { team.method(buffer.len()) } {
         Method::Direct => broadcast_directly(team, buffer, root).await,
 
         Method::Tree => broadcast_by_tree(team, buffer, root).await,
@@ -84,8 +82,7 @@ async fn broadcast_in_slices(team: &mut Team<'_>, buffer: &Buffer, root: usize) 
     let whole = if me == root { Scratch::reading(buffer) } else { Scratch::writing(buffer) };
     for segment in (0..whole.len().max(1)).step_by(size * SLICE) {
         let segment = whole.part(segment..whole.len().min(segment + size * SLICE));
-        let slices =
-            Blocks::Listed((0..size).map(|rank| segment.part(slice_of(segment.len(), 64, size, rank))).collect());
+        let slices = Blocks::slices(&segment, 1, size);
         if me == root {
             team.post_to_all(|rank| slices.get(rank));
             team.post_copies(&slices.get(root));
@@ -172,11 +169,4 @@ pub fn edges(rank: usize, size: usize, root: usize) -> impl DoubleEndedIterator<
             false => Edge::Parent(leader(sibling, level)),
         })
     })
-}
-
-/// One of `count` nearly equal slices of `len` bytes, cut at multiples of `unit`.
-#[inline]
-pub fn slice_of(len: usize, unit: usize, count: usize, index: usize) -> Range<usize> {
-    let step = len.div_ceil(count).next_multiple_of(unit);
-    len.min(index * step)..len.min((index + 1) * step)
 }
