@@ -23,3 +23,4 @@ mod one_sided;
 mod other_launchers;
 mod parameters;
 mod profiling;
+mod strain;
