@@ -4,7 +4,13 @@
 //!
 //! - An *express* line holds a short slot for each direction, so that a reply leaves on the cache line that brought the
 //!   question. Such a slot is free again once the peer has echoed its toggle bit.
-//! - A ring of slots, a line each, takes all other frames. A payload that does not fit there lies in a ring of bytes.
+//! - A ring of slots, a line each, takes all other frames.
+//!
+//! A payload that does not fit its slot lies in one of two places:
+//!
+//! - A *shuttle* is a buffer that changes hands with the frame. The receiver writes its own next payload over the one
+//!   that it has just read, which is in its cache, so the lines cross between the cores once and not twice.
+//! - A ring of bytes serves a sender that has no shuttle left.
 
 use std::ptr::NonNull;
 use std::slice;
@@ -20,8 +26,11 @@ const EXPRESS_PAYLOAD: usize = 8;
 const SLOT_PAYLOAD: usize = 40;
 /// After a payload up to this long, the sender fetches as many lines again, this far ahead.
 const PREFETCHED: usize = 2 << 10;
+/// How much of a payload the receiver fetches at once, before it has even matched it.
+const FETCHED_ON_ARRIVAL: usize = 4 << 10;
 /// Slots between the one being read and the one being fetched.
 const READ_AHEAD: u64 = 6;
+const BYTES_AHEAD: u64 = 2 << 10;
 /// A ring is freed in about this many parts.
 const BATCHES: u64 = 16;
 
@@ -59,15 +68,28 @@ pub struct Rings {
     pub byte_count: u64,
 }
 
+/// Where a pair's shuttles lie, one after the other. There are at most [`Self::MOST`].
+#[derive(Clone, Copy)]
+pub struct Shuttles {
+    pub first: NonNull<u8>,
+    pub count: u8,
+    pub len: usize,
+}
+
 /// One end of a channel.
 pub struct Channel {
     outgoing: Direction,
     incoming: Direction,
+    shuttles: Shuttles,
+    /// A stack of the shuttles that are ours, a byte for each, numbered from 1.
+    held: u128,
     /// The peer's `incoming.toggles`, as last heard.
     echoed: u32,
     /// How far `outgoing` may go before we must look at [`Freed`] again.
     slot_limit: u64,
     byte_limit: u64,
+    /// How far the incoming ring of bytes has been fetched.
+    read_up_to: u64,
 }
 
 struct Direction {
@@ -87,7 +109,7 @@ unsafe impl Send for Channel {}
 impl Channel {
     /// # Safety
     /// The memory starts zeroed and outlives the channel. One other end uses it, with the other `side` (0 or 1).
-    pub unsafe fn new(common: &Common, rings: [Rings; 2], side: usize) -> Self {
+    pub unsafe fn new(common: &Common, rings: [Rings; 2], shuttles: Shuttles, side: usize) -> Self {
         let [outgoing, incoming] = [side, side ^ 1].map(|from| Direction {
             express: common.express.each_ref().map(|line| NonNull::from(&line.0[from])),
             freed: NonNull::from(&common.freed[from].0),
@@ -97,21 +119,26 @@ impl Channel {
             slot: 0,
             byte: 0,
         });
-        Self { outgoing, incoming, echoed: 0, slot_limit: 0, byte_limit: 0 }
+        let held = (1..=shuttles.count).skip(side).step_by(2).fold(0, |held, shuttle| held << 8 | u128::from(shuttle));
+        Self { outgoing, incoming, shuttles, held, echoed: 0, slot_limit: 0, byte_limit: 0, read_up_to: BYTES_AHEAD }
     }
 
-    /// Sends a frame whose payload `fill` writes, or returns false when full. `len` is at most a quarter of the byte ring.
+    /// Sends a frame whose payload `fill` writes, or returns false when full. `len` is at most a quarter of the byte ring,
+    /// and fits a shuttle.
     ///
     /// `prompt` says that the caller goes from frame to frame with little in between. Otherwise the peer's polling would
     /// take an express line away again before it is used, and the ring does better.
     #[inline(always)]
     pub fn send(&mut self, header: Header, len: usize, prompt: bool, fill: impl FnOnce(&mut [u8])) -> bool {
-        let mut apart = None;
+        let (mut apart, mut shuttle) = (None, 0);
         let express = prompt && len <= EXPRESS_PAYLOAD && self.outgoing.toggles ^ self.echoed != ALL_LINES;
         if !express && self.outgoing.slot == self.slot_limit && !self.make_room(0) {
             return false;
         }
-        if len > SLOT_PAYLOAD {
+        if len > SLOT_PAYLOAD && self.held as u8 != 0 {
+            (shuttle, self.held) = (self.held as u8, self.held >> 8);
+            apart = Some(self.shuttles.start_of(shuttle));
+        } else if len > SLOT_PAYLOAD {
             let (start, end) = self.outgoing.place(len);
             if end > self.byte_limit && !self.make_room(end) {
                 return false;
@@ -119,7 +146,7 @@ impl Channel {
             (apart, self.outgoing.byte) = (Some(self.outgoing.byte_at(start)), end);
         }
         let out = &mut self.outgoing;
-        let stamp = Stamp::new(header.kind, len, out.sequence, self.incoming.toggles);
+        let stamp = Stamp::new(header.kind, len, out.sequence, self.incoming.toggles, shuttle);
         out.sequence = out.sequence.wrapping_add(1);
         if express {
             let line = (out.toggles ^ self.echoed) & 1;
@@ -132,7 +159,7 @@ impl Channel {
             prefetch_for_write(out.slot_at(position + 4));
             out.slot_at(position).publish(stamp.toggled(out.lap(position)), header, apart, fill);
         }
-        if apart.is_some() && len <= PREFETCHED {
+        if apart.is_some() && shuttle == 0 && len <= PREFETCHED {
             let ahead = out.byte + PREFETCHED as u64;
             (0..len.div_ceil(LINE)).for_each(|line| prefetch_for_write(out.byte_at(ahead + (line * LINE) as u64)));
         }
@@ -154,8 +181,14 @@ impl Channel {
         let mut end = incoming.byte;
         if stamp.len() > SLOT_PAYLOAD {
             let start;
-            (start, end) = incoming.place(stamp.len());
-            payload = incoming.byte_at(start);
+            match stamp.shuttle() {
+                0 => {
+                    (start, end) = incoming.place(stamp.len());
+                    payload = incoming.byte_at(start);
+                }
+                shuttle => payload = self.shuttles.start_of(shuttle),
+            }
+            (0..stamp.len().min(FETCHED_ON_ARRIVAL)).step_by(LINE).for_each(|at| prefetch_for_write(payload.wrapping_add(at)));
         }
         // SAFETY: the sender wrote the payload before the stamp, and leaves it alone until we free it below.
         if !take(Header { kind: stamp.kind(), words }, unsafe { slice::from_raw_parts(payload, stamp.len()) }) {
@@ -166,14 +199,24 @@ impl Channel {
         incoming.toggles ^= toggle;
         if toggle == 0 {
             incoming.free_up_to(incoming.slot + 1, end);
+            if stamp.shuttle() != 0 {
+                self.held = self.held << 8 | u128::from(stamp.shuttle());
+            }
         }
         Some(true)
     }
 
     /// Fetches what follows the next frame, for a reader that has fallen behind the sender.
     #[inline(always)]
-    pub fn read_ahead(&self) {
-        prefetch_for_read(self.incoming.slot_at(self.incoming.slot + READ_AHEAD));
+    pub fn read_ahead(&mut self) {
+        let incoming = &mut self.incoming;
+        prefetch_for_read(incoming.slot_at(incoming.slot + READ_AHEAD));
+        // The ring has moved since the last time, so more short payloads are likely to follow.
+        let (from, to) = (self.read_up_to, incoming.byte + BYTES_AHEAD);
+        if from != to {
+            (from.max(incoming.byte)..to).step_by(LINE).for_each(|at| prefetch_for_read(incoming.byte_at(at)));
+            self.read_up_to = to;
+        }
     }
 
     #[cold]
@@ -185,6 +228,15 @@ impl Channel {
             freed.bytes.load(Ordering::Acquire) + rings.byte_count,
         );
         self.outgoing.slot < self.slot_limit && end <= self.byte_limit
+    }
+}
+
+impl Shuttles {
+    pub const MOST: usize = size_of::<u128>();
+
+    #[inline(always)]
+    fn start_of(&self, shuttle: u8) -> *mut u8 {
+        self.first.as_ptr().wrapping_add(usize::from(shuttle - 1) * self.len)
     }
 }
 
@@ -284,14 +336,15 @@ impl<const PAYLOAD: usize> Slot<PAYLOAD> {
     }
 }
 
-/// From the low end: toggle (1 bit), sequence number (16), echoed toggles (7), kind (8), length (32).
+/// From the low end: toggle (1 bit), sequence number (16), echoed toggles (2), shuttle or 0 (5), kind (8), length (32).
 #[derive(Clone, Copy)]
 struct Stamp(u64);
 
 impl Stamp {
     #[inline(always)]
-    fn new(kind: u8, len: usize, sequence: u16, echo: u32) -> Self {
-        Self(u64::from(sequence) << 1 | u64::from(echo) << 17 | u64::from(kind) << 24 | (len as u64) << 32)
+    fn new(kind: u8, len: usize, sequence: u16, echo: u32, shuttle: u8) -> Self {
+        let route = u64::from(sequence) << 1 | u64::from(echo) << 17 | u64::from(shuttle) << 19;
+        Self(route | u64::from(kind) << 24 | (len as u64) << 32)
     }
 
     #[inline(always)]
@@ -307,6 +360,11 @@ impl Stamp {
     #[inline(always)]
     fn echo(self) -> u32 {
         (self.0 >> 17) as u32 & ALL_LINES
+    }
+
+    #[inline(always)]
+    fn shuttle(self) -> u8 {
+        (self.0 >> 19) as u8 & 0b1_1111
     }
 
     #[inline(always)]

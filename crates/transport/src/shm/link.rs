@@ -57,10 +57,10 @@ unsafe impl Send for Link {}
 
 impl Link {
     pub(super) fn open(segment: &Arc<Segment>, lane: usize, rank: usize, peer: Peer) -> std::io::Result<Self> {
-        let (mapping, header, rings) = segment.map_pair::<PairHeader>(rank, lane)?;
+        let (mapping, header, rings, shuttles) = segment.map_pair::<PairHeader>(rank, lane)?;
         let side = usize::from(segment.me() > rank);
         // SAFETY: the area starts zeroed, is ours and `rank`'s alone, and stays mapped as long as the link.
-        let (header, channel) = unsafe { (header.as_ref(), Channel::new(&header.as_ref().common, rings, side)) };
+        let (header, channel) = unsafe { (header.as_ref(), Channel::new(&header.as_ref().common, rings, shuttles, side)) };
         Ok(Self {
             channel,
             mine: NonNull::from(&header.flags[side]),
@@ -129,7 +129,7 @@ impl Link {
     }
 
     #[inline(always)]
-    pub(super) fn read_ahead(&self) {
+    pub(super) fn read_ahead(&mut self) {
         self.channel.read_ahead();
     }
 

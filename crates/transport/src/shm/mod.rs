@@ -72,7 +72,7 @@ impl Shm {
     }
 
     pub fn max_payload(&self) -> usize {
-        (self.segment.ring_bytes() / 4).min(64 << 10)
+        self.segment.max_payload()
     }
 
     /// `None` for this rank itself and for ranks on other hosts.

@@ -15,7 +15,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::bell::Bell;
 use super::board::Board;
-use super::channel::{Apart, LINE, Rings};
+use super::channel::{Apart, LINE, Rings, Shuttles};
 use super::{LANES, RemoteMemory};
 
 /// What one rank's outgoing byte rings may add up to, until each is as small as it can be.
@@ -133,12 +133,12 @@ impl Segment {
         unsafe { slice::from_raw_parts(ptr::from_ref(self.desk(rank)).add(1).cast::<AtomicU8>().add(lane * len), len) }
     }
 
-    pub(super) fn ring_bytes(&self) -> usize {
-        self.ring_bytes
-    }
+    pub(super) fn max_payload(&self) -> usize {
+(self.ring_bytes / 4).min(64 << 10) }
 
-    /// Maps the area shared with `rank`: a header of type `T`, then the rings from the lower rank and from the higher.
-    pub(super) fn map_pair<T>(&self, rank: usize, lane: usize) -> io::Result<(Mapping, NonNull<T>, [Rings; 2])> {
+    /// Maps the area shared with `rank`: a header of type `T`, the rings from the lower rank and from the higher,
+    /// and the shuttles.
+    pub(super) fn map_pair<T>(&self, rank: usize, lane: usize) -> io::Result<(Mapping, NonNull<T>, [Rings; 2], Shuttles)> {
         const { assert!(size_of::<T>() <= PAIR_HEADER) };
         let (low, high) = (rank.min(self.me), rank.max(self.me));
         let index = (high * (high - 1) / 2 + low) * LANES + lane;
@@ -155,7 +155,9 @@ impl Segment {
             }
         });
         let header = mapping.start.cast();
-        Ok((mapping, header, rings))
+        // SAFETY: as above.
+        let first = unsafe { mapping.start.add(self.shuttles_start()) };
+        Ok((mapping, header, rings, Shuttles { first, count: self.shuttle_count() as u8, len: self.max_payload() }))
     }
 
     pub(super) fn map_board(&self, rank: usize, lane: usize) -> Board {
@@ -180,8 +182,16 @@ impl Segment {
         self.ring_bytes / 8
     }
 
+    fn shuttle_count(&self) -> usize {
+        (Shuttles::MOST * self.ring_bytes / RING_BYTES.end()).max(2)
+    }
+
+    fn shuttles_start(&self) -> usize {
+        PAIR_HEADER + 2 * (self.slot_bytes() + self.ring_bytes)
+    }
+
     fn pair_len(&self) -> usize {
-        (PAIR_HEADER + 2 * (self.slot_bytes() + self.ring_bytes)).next_multiple_of(PAGE)
+        (self.shuttles_start() + self.shuttle_count() * self.max_payload()).next_multiple_of(PAGE)
     }
 
     fn board_start(&self, rank: usize, lane: usize) -> u64 {

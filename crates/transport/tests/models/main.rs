@@ -12,7 +12,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 use bell::Bell;
-use channel::{Apart, Channel, Common, Rings, Slot};
+use channel::{Apart, Channel, Common, Rings, Shuttles, Slot};
 use ferry_transport::Header;
 use loom::sync::Arc;
 use loom::thread;
@@ -31,18 +31,12 @@ fn frames_keep_their_order_across_routes_and_laps() {
 
 #[test]
 fn an_express_slot_is_reused_only_after_its_echo() {
-    model(2, || {
-        let swap = |mut end: Channel| {
-            for number in 1..=4 {
-                send(&mut end, number, 8);
-                expect(&mut end, number, 8);
-            }
-        };
-        let [near, far] = channel();
-        let other = thread::spawn(move || swap(far));
-        swap(near);
-        other.join().unwrap();
-    });
+    model(2, || swap(8));
+}
+
+#[test]
+fn a_shuttle_has_one_owner_at_a_time() {
+    model(2, || swap(64));
 }
 
 /// A lost wake-up shows as a deadlock, since the model's sleep has no time limit.
@@ -77,6 +71,19 @@ fn model(preemptions: usize, body: fn()) {
     builder.check(body);
 }
 
+fn swap(len: usize) {
+    let swap = move |mut end: Channel| {
+        for number in 1..=4 {
+            send(&mut end, number, len);
+            expect(&mut end, number, len);
+        }
+    };
+    let [near, far] = channel();
+    let other = thread::spawn(move || swap(far));
+    swap(near);
+    other.join().unwrap();
+}
+
 /// Both ends, with rings so small that they fill and wrap.
 fn channel() -> [Channel; 2] {
     fn slot<const PAYLOAD: usize>() -> Slot<PAYLOAD> {
@@ -95,8 +102,9 @@ fn channel() -> [Channel; 2] {
         bytes: leak([0_u8; 256]).cast(),
         byte_count: 256,
     });
-    // SAFETY: the memory is zeroed, never freed, and used by these two ends alone.
-    [0, 1].map(|side| unsafe { Channel::new(common.as_ref(), rings, side) })
+    let shuttles = Shuttles { first: leak([0_u8; 128]).cast(), count: 2, len: 64 };
+// SAFETY: the memory is zeroed, never freed, and used by these two ends alone.
+    [0, 1].map(|side| unsafe { Channel::new(common.as_ref(), rings, shuttles, side) })
 }
 
 fn header(number: u8) -> Header {
