@@ -14,7 +14,7 @@ use crate::datatype::Buffer;
 use crate::op::Reducer;
 
 /// The most that goes from one rank to another in one step, so that it is still in the cache when it is combined.
-const SEGMENT: usize = 128 << 10;
+const SEGMENT: usize = 256 << 10;
 /// The most segments' worth that a sliced step covers.
 const MOST_SHARES: usize = 8;
 

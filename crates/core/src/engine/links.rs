@@ -69,12 +69,12 @@ impl Links {
             let pieces = if crossing {
                 1
             } else if buffer.contiguous().is_some() {
-                4
+                2
             } else {
-                16
+                8
             };
             let piece = (buffer.len() / pieces).next_power_of_two().clamp(2 * SHORT, shm.max_payload());
-            return Limits { whole: 2 * SHORT, pushed: 4 * shm.max_payload(), piece };
+            return Limits { whole: 2 * SHORT, pushed: LONGEST_PUSHED.min(4 * shm.max_payload()), piece };
         }
         let network = self.network(peer);
         let piece = network.map_or(64 << 10, |network| network.max_payload()) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;

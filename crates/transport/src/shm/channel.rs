@@ -24,13 +24,11 @@ const EXPRESS_LINES: usize = 2;
 const ALL_LINES: u32 = 0b11;
 const EXPRESS_PAYLOAD: usize = 8;
 const SLOT_PAYLOAD: usize = 40;
-/// After a payload up to this long, the sender fetches as many lines again, this far ahead.
-const PREFETCHED: usize = 2 << 10;
-/// How much of a payload the receiver fetches at once, before it has even matched it.
+/// How much of a shuttle the receiver fetches at once, before it has even matched it.
 const FETCHED_ON_ARRIVAL: usize = 4 << 10;
 /// Slots between the one being read and the one being fetched.
 const READ_AHEAD: u64 = 6;
-const BYTES_AHEAD: u64 = 2 << 10;
+
 /// A ring is freed in about this many parts.
 const BATCHES: u64 = 16;
 
@@ -88,8 +86,6 @@ pub struct Channel {
     /// How far `outgoing` may go before we must look at [`Freed`] again.
     slot_limit: u64,
     byte_limit: u64,
-    /// How far the incoming ring of bytes has been fetched.
-    read_up_to: u64,
 }
 
 struct Direction {
@@ -120,7 +116,7 @@ impl Channel {
             byte: 0,
         });
         let held = (1..=shuttles.count).skip(side).step_by(2).fold(0, |held, shuttle| held << 8 | u128::from(shuttle));
-        Self { outgoing, incoming, shuttles, held, echoed: 0, slot_limit: 0, byte_limit: 0, read_up_to: BYTES_AHEAD }
+        Self { outgoing, incoming, shuttles, held, echoed: 0, slot_limit: 0, byte_limit: 0 }
     }
 
     /// Sends a frame whose payload `fill` writes, or returns false when full. `len` is at most a quarter of the byte ring,
@@ -155,13 +151,11 @@ impl Channel {
         } else {
             let position = out.slot;
             out.slot += 1;
-            // Not the very next slot, which the reader is polling.
-            prefetch_for_write(out.slot_at(position + 4));
+            if len <= SLOT_PAYLOAD {
+                // Not the very next slot, which the reader is polling.
+                prefetch_for_write(out.slot_at(position + 4));
+            }
             out.slot_at(position).publish(stamp.toggled(out.lap(position)), header, apart, fill);
-        }
-        if apart.is_some() && shuttle == 0 && len <= PREFETCHED {
-            let ahead = out.byte + PREFETCHED as u64;
-            (0..len.div_ceil(LINE)).for_each(|line| prefetch_for_write(out.byte_at(ahead + (line * LINE) as u64)));
         }
         true
     }
@@ -179,16 +173,14 @@ impl Channel {
             prefetch_for_write(self.outgoing.slot_at(self.outgoing.slot));
         }
         let mut end = incoming.byte;
-        if stamp.len() > SLOT_PAYLOAD {
+        if stamp.shuttle() != 0 {
+            payload = self.shuttles.start_of(stamp.shuttle());
+            let lines = (0..stamp.len().min(FETCHED_ON_ARRIVAL)).step_by(LINE);
+            lines.for_each(|at| prefetch_for_write(payload.wrapping_add(at)));
+        } else if stamp.len() > SLOT_PAYLOAD {
             let start;
-            match stamp.shuttle() {
-                0 => {
-                    (start, end) = incoming.place(stamp.len());
-                    payload = incoming.byte_at(start);
-                }
-                shuttle => payload = self.shuttles.start_of(shuttle),
-            }
-            (0..stamp.len().min(FETCHED_ON_ARRIVAL)).step_by(LINE).for_each(|at| prefetch_for_write(payload.wrapping_add(at)));
+            (start, end) = incoming.place(stamp.len());
+            payload = incoming.byte_at(start);
         }
         // SAFETY: the sender wrote the payload before the stamp, and leaves it alone until we free it below.
         if !take(Header { kind: stamp.kind(), words }, unsafe { slice::from_raw_parts(payload, stamp.len()) }) {
@@ -208,15 +200,8 @@ impl Channel {
 
     /// Fetches what follows the next frame, for a reader that has fallen behind the sender.
     #[inline(always)]
-    pub fn read_ahead(&mut self) {
-        let incoming = &mut self.incoming;
-        prefetch_for_read(incoming.slot_at(incoming.slot + READ_AHEAD));
-        // The ring has moved since the last time, so more short payloads are likely to follow.
-        let (from, to) = (self.read_up_to, incoming.byte + BYTES_AHEAD);
-        if from != to {
-            (from.max(incoming.byte)..to).step_by(LINE).for_each(|at| prefetch_for_read(incoming.byte_at(at)));
-            self.read_up_to = to;
-        }
+    pub fn read_ahead(&self) {
+        prefetch_for_read(self.incoming.slot_at(self.incoming.slot + READ_AHEAD));
     }
 
     #[cold]

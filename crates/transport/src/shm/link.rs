@@ -60,7 +60,8 @@ impl Link {
         let (mapping, header, rings, shuttles) = segment.map_pair::<PairHeader>(rank, lane)?;
         let side = usize::from(segment.me() > rank);
         // SAFETY: the area starts zeroed, is ours and `rank`'s alone, and stays mapped as long as the link.
-        let (header, channel) = unsafe { (header.as_ref(), Channel::new(&header.as_ref().common, rings, shuttles, side)) };
+        let (header, channel) =
+            unsafe { (header.as_ref(), Channel::new(&header.as_ref().common, rings, shuttles, side)) };
         Ok(Self {
             channel,
             mine: NonNull::from(&header.flags[side]),
@@ -129,7 +130,7 @@ impl Link {
     }
 
     #[inline(always)]
-    pub(super) fn read_ahead(&mut self) {
+    pub(super) fn read_ahead(&self) {
         self.channel.read_ahead();
     }
 

@@ -134,11 +134,16 @@ impl Segment {
     }
 
     pub(super) fn max_payload(&self) -> usize {
-(self.ring_bytes / 4).min(64 << 10) }
+        (self.ring_bytes / 4)
+    }
 
     /// Maps the area shared with `rank`: a header of type `T`, the rings from the lower rank and from the higher,
     /// and the shuttles.
-    pub(super) fn map_pair<T>(&self, rank: usize, lane: usize) -> io::Result<(Mapping, NonNull<T>, [Rings; 2], Shuttles)> {
+    pub(super) fn map_pair<T>(
+        &self,
+        rank: usize,
+        lane: usize,
+    ) -> io::Result<(Mapping, NonNull<T>, [Rings; 2], Shuttles)> {
         const { assert!(size_of::<T>() <= PAIR_HEADER) };
         let (low, high) = (rank.min(self.me), rank.max(self.me));
         let index = (high * (high - 1) / 2 + low) * LANES + lane;

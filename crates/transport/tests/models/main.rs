@@ -103,7 +103,7 @@ fn channel() -> [Channel; 2] {
         byte_count: 256,
     });
     let shuttles = Shuttles { first: leak([0_u8; 128]).cast(), count: 2, len: 64 };
-// SAFETY: the memory is zeroed, never freed, and used by these two ends alone.
+    // SAFETY: the memory is zeroed, never freed, and used by these two ends alone.
     [0, 1].map(|side| unsafe { Channel::new(common.as_ref(), rings, shuttles, side) })
 }
 
