@@ -3,14 +3,16 @@
 use std::net::{Shutdown, TcpStream};
 use std::ops::RangeInclusive;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 
+use super::alarm::Alarm;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use crate::Peer;
+use crate::directory::locked;
 
 /// Frames that follow each other this closely are a burst. It is about what a write costs.
 const BURST_GAP: Duration = Duration::from_micros(3);
@@ -25,7 +27,10 @@ pub struct Link {
     pub peer: Peer,
     pub state: State,
     pub inbox: Inbox,
-    pub outbox: Outbox,
+    /// Shared with the alarm.
+    outbox: Arc<Mutex<Outbox>>,
+    /// Whether the outbox held anything when the rank last touched it.
+    pub is_unsent: bool,
     /// Whether the kernel's buffer was full at the last write.
     pub jammed: bool,
     /// The poll in which it last moved anything.
@@ -43,6 +48,8 @@ struct Burst {
     /// The poll after which the last frame was taken, and when.
     last_frame: Option<(u64, Instant)>,
     holding: bool,
+    /// Whether the alarm knows of the link.
+    is_watched: bool,
     /// How many more frames of bursts go at once.
     distrust: u32,
     penalty: u32,
@@ -57,12 +64,13 @@ pub enum State {
 
 impl Link {
     pub fn new(peer: Peer) -> Self {
-        let (inbox, outbox, watched) = (Inbox::default(), Outbox::default(), EventFlags::empty());
+        let (inbox, outbox, watched) = (Inbox::default(), Arc::default(), EventFlags::empty());
         Self {
             peer,
             state: State::Connecting,
             inbox,
             outbox,
+            is_unsent: false,
             jammed: false,
             last_active: 0,
             has_left: false,
@@ -71,20 +79,45 @@ impl Link {
         }
     }
 
-    /// Sends the frame just taken, unless it continues a burst. `turn` counts polls.
-    pub fn flush_or_hold(&mut self, turn: u64) {
-        if self.jammed || (!self.outbox.is_full() && self.burst.holds(turn)) {
-            return;
+    pub fn outbox(&self) -> MutexGuard<'_, Outbox> {
+        locked(&self.outbox)
+    }
+
+    /// Has `push` add a frame, unless the outbox is full, and sends it, unless it continues a burst. `turn` counts polls.
+    #[inline]
+    pub fn take(&mut self, push: impl FnOnce(&mut Outbox), more_follows: bool, turn: u64, alarm: &mut Alarm) -> bool {
+        let mut outbox = locked(&self.outbox);
+        if outbox.is_full() {
+            return false;
         }
+        push(&mut outbox);
+        (self.is_unsent, self.has_left) = (true, false);
+        let State::Open(stream, _) = &self.state else { return true };
+        if self.jammed || (more_follows && !outbox.is_full()) {
+            return true;
+        }
+        if !outbox.is_full()
+            && let Some(now) = self.burst.continues(turn)
+            && alarm.set(now)
+        {
+            if !std::mem::replace(&mut self.burst.is_watched, true) {
+                alarm.watch(&self.outbox, stream);
+            }
+            (self.burst.last_frame, self.burst.holding, outbox.is_held) = (Some((turn, now)), true, true);
+            return true;
+        }
+        drop(outbox);
         self.flush();
         self.burst.last_frame = Some((turn, Instant::now()));
+        true
     }
 
     /// Writes what the outbox holds, and says whether any of it went.
     pub fn flush(&mut self) -> bool {
         let State::Open(stream, _) = &self.state else { return false };
-        let moved = !self.outbox.is_empty() && self.outbox.flush(stream);
-        self.jammed = !self.outbox.is_empty();
+        let mut outbox = locked(&self.outbox);
+        let moved = !outbox.is_empty() && outbox.flush(stream);
+        (self.jammed, self.is_unsent) = (!outbox.is_empty(), !outbox.is_empty());
         self.burst.release();
         moved
     }
@@ -110,23 +143,22 @@ impl Link {
             // A child that the user has forked may hold the descriptor too.
             _ = stream.shutdown(Shutdown::Write);
         }
+        // The alarm must not send from memory that was lent.
+        *self.outbox() = Outbox::default();
         *self = Self { state: State::Ended, ..Self::new(self.peer) };
     }
 }
 
 impl Burst {
-    fn holds(&mut self, turn: u64) -> bool {
-        let Some((_, at)) = self.last_frame.filter(|&(then, _)| then == turn) else { return false };
-        let now = Instant::now();
-        if now - at >= BURST_GAP {
-            return false;
-        }
+    /// The time, if a frame taken now may wait.
+    fn continues(&mut self, turn: u64) -> Option<Instant> {
+        let (_, at) = self.last_frame.filter(|&(then, _)| then == turn)?;
+        let now = Some(Instant::now()).filter(|&now| now - at < BURST_GAP)?;
         if self.distrust > 0 {
             self.distrust -= 1;
-            return false;
+            return None;
         }
-        (self.last_frame, self.holding) = (Some((turn, now)), true);
-        true
+        Some(now)
     }
 
     /// Learns from how long the held frames have waited.

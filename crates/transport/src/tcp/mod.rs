@@ -4,6 +4,7 @@
 //! than asking epoll first. Epoll watches the rest, and all of them while the rank sleeps.
 
 mod address;
+mod alarm;
 mod dial;
 mod door;
 mod handshake;
@@ -25,6 +26,7 @@ use rustix::event::{Timespec, epoll};
 
 pub(crate) use self::address::this_host;
 pub use self::address::{Address, Settings};
+use self::alarm::Alarm;
 pub use self::dial::dial;
 pub use self::door::{Door, Resident};
 use self::inbox::End;
@@ -53,6 +55,7 @@ pub struct Tcp {
     door: Door,
     switchboard: Arc<Switchboard>,
     epoll: OwnedFd,
+    alarm: Alarm,
     links: FxHashMap<Peer, Link>,
     hot: Vec<Peer>,
     /// The peers with frames in their outbox.
@@ -72,8 +75,8 @@ impl Tcp {
         let door = Door::open(settings, key, Arc::new(Reception(switchboard.clone())))?;
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &switchboard.news.bell, epoll::EventData::new_u64(BELL), epoll::EventFlags::IN)?;
-        let (links, hot, unsent) = Default::default();
-        Ok(Self { door, switchboard, epoll, links, hot, unsent, open: 0, turn: 0, more_follows: false })
+        let (alarm, links, hot, unsent) = Default::default();
+        Ok(Self { door, switchboard, epoll, alarm, links, hot, unsent, open: 0, turn: 0, more_follows: false })
     }
 }
 
@@ -94,7 +97,7 @@ impl Network for Tcp {
         // SAFETY: whatever the kernel leaves is copied before this returns.
         let taken = unsafe { self.lend(to, header, payload) };
         if taken && payload.len() >= UNCOPIED {
-            self.links.entry(to).and_modify(|link| link.outbox.repay());
+            self.links.entry(to).and_modify(|link| link.outbox().repay());
         }
         taken
     }
@@ -112,7 +115,7 @@ impl Network for Tcp {
     }
 
     fn borrows(&self, to: Peer) -> bool {
-        self.links.get(&to).is_some_and(|link| link.outbox.borrows())
+        self.links.get(&to).is_some_and(|link| link.outbox().borrows())
     }
 
     fn poll(&mut self, receiver: &mut dyn Receiver) -> bool {
@@ -180,21 +183,14 @@ impl Tcp {
             push(&mut Outbox::default());
             return true;
         }
-        if link.outbox.is_full() {
-            return false;
-        }
-        let listed = !link.outbox.is_empty();
-        push(&mut link.outbox);
-        link.has_left = false;
-        if !more_follows || link.outbox.is_full() {
-            link.flush_or_hold(self.turn);
-        }
-        match (listed, link.outbox.is_empty()) {
+        let listed = link.is_unsent;
+        let taken = link.take(push, more_follows, self.turn, &mut self.alarm);
+        match (listed, !link.is_unsent) {
             (false, false) => self.unsent.push(to),
             (true, true) => self.unsent.retain(|&peer| peer != to),
             _ => {}
         }
-        true
+        taken
     }
 
     /// Writes what was held back. A jammed link that is cold waits for epoll to say that it has room.
@@ -207,7 +203,7 @@ impl Tcp {
                 (moved, link.last_active) = (true, self.turn);
             }
             watch(link, !hot, &self.epoll, &self.switchboard);
-            !link.outbox.is_empty()
+            link.is_unsent
         });
         moved
     }
@@ -218,9 +214,9 @@ impl Tcp {
         let mut moved = false;
         for event in events.iter().filter(|event| event.data.u64() != BELL) {
             let peer = Peer(event.data.u64() as u32);
-            if self.links.get_mut(&peer).is_some_and(Link::flush) {
-                moved = true;
-                self.unsent.retain(|other| *other != peer || self.links[other].jammed);
+            if let Some(link) = self.links.get_mut(&peer).filter(|link| link.is_unsent) {
+                moved |= link.flush();
+                self.unsent.retain(|&other| other != peer || link.is_unsent);
             }
             moved |= self.attend(peer, receiver);
         }
@@ -253,7 +249,7 @@ impl Tcp {
         } else if !hot {
             self.hot.retain(|&other| other != peer);
             link.inbox.shrink();
-            link.outbox.shrink();
+            link.outbox().shrink();
         }
         watch(link, !hot, &self.epoll, &self.switchboard);
         moved

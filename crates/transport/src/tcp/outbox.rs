@@ -20,6 +20,8 @@ pub struct Outbox {
     end: usize,
     /// The unsent end of a payload that is still in the user's buffer. It goes after the bytes.
     loan: Option<NonNull<[u8]>>,
+    /// Whether frames wait here by choice.
+    pub is_held: bool,
 }
 
 // SAFETY: the lender keeps a loan valid for whichever thread sends it.
@@ -64,6 +66,7 @@ impl Outbox {
 
     /// Offers everything to the kernel in one call, and says whether it took any.
     pub fn flush(&mut self, stream: &TcpStream) -> bool {
+        self.is_held = false;
         let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
         let own = &self.bytes[self.start..self.end];
         // SAFETY: the lender keeps a loan valid while it is held.

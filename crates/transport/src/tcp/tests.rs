@@ -30,6 +30,18 @@ fn strangers_get_nothing_and_cost_nothing() {
 }
 
 #[test]
+fn a_burst_leaves_without_another_call() {
+    let mut cluster = Cluster::tcp(2);
+    cluster.greet(0, 1);
+    let mut sender = cluster.ranks.remove(0);
+    let mut sent = 1;
+    for _ in 0..20 {
+        sent += (0..50).filter(|_| sender.send(1, 8)).count() as u64;
+        cluster.run_until(|ranks| ranks[0].tally.count(0) == sent);
+    }
+}
+
+#[test]
 fn an_impossible_length_ends_the_link() {
     let mut cluster = Cluster::tcp(2);
     let key = directory(1, 1, String::new()).key(1);

@@ -1,0 +1,113 @@
+//! Sends the frames of a burst if the user goes away while they are held.
+//!
+//! A timer is kept a little ahead of the latest frame. While bursts go on it is only ever put back, at the cost of a
+//! system call now and then, so its thread wakes only once they have stopped.
+
+use std::io;
+use std::net::TcpStream;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+
+use super::outbox::Outbox;
+use crate::background;
+use crate::directory::locked;
+
+/// The longest that a frame is held.
+const LIMIT: Duration = Duration::from_micros(200);
+
+#[derive(Default)]
+pub struct Alarm {
+    /// Started by the first burst. The inner `None` means that it could not be.
+    watch: Option<Option<Arc<Watch>>>,
+    set_at: Option<Instant>,
+}
+
+struct Watch {
+    timer: OwnedFd,
+    links: Mutex<Vec<Watched>>,
+    is_over: AtomicBool,
+}
+
+type Watched = (Weak<Mutex<Outbox>>, Weak<TcpStream>);
+
+impl Alarm {
+    /// Sees to it that what is held `now`, under its outbox's lock, is sent within the limit. Says whether it could.
+    #[inline]
+    pub fn set(&mut self, now: Instant) -> bool {
+        self.set_at.is_some_and(|then| now - then < LIMIT * 3 / 4) || self.put_back(now)
+    }
+
+    /// Call it after [`Self::set`] has succeeded, before the outbox's lock is released.
+    pub fn watch(&self, outbox: &Arc<Mutex<Outbox>>, stream: &Arc<TcpStream>) {
+        if let Some(Some(watch)) = &self.watch {
+            locked(&watch.links).push((Arc::downgrade(outbox), Arc::downgrade(stream)));
+            // The timer may have rung while the link was not yet on the list.
+            watch.ring_in(LIMIT);
+        }
+    }
+
+    #[cold]
+    fn put_back(&mut self, now: Instant) -> bool {
+        let watch = self.watch.get_or_insert_with(|| Watch::start().ok());
+        self.set_at = watch.as_ref().is_some_and(|watch| watch.ring_in(LIMIT)).then_some(now);
+        self.set_at.is_some()
+    }
+}
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        if let Some(Some(watch)) = &self.watch {
+            watch.is_over.store(true, Ordering::Release);
+            watch.ring_in(Duration::from_nanos(1));
+        }
+    }
+}
+
+impl Watch {
+    fn start() -> io::Result<Arc<Self>> {
+        let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        let watch = Arc::new(Self { timer, links: Mutex::default(), is_over: false.into() });
+        let shared = watch.clone();
+        background::spawn("ferry-alarm", move || shared.keep())?;
+        Ok(watch)
+    }
+
+    fn ring_in(&self, delay: Duration) -> bool {
+        let it_value = Timespec { tv_sec: 0, tv_nsec: delay.subsec_nanos().into() };
+        let setting = Itimerspec { it_interval: Timespec::default(), it_value };
+        time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting).is_ok()
+    }
+
+    fn keep(&self) {
+        ask_for_short_slices();
+        while rustix::io::retry_on_intr(|| rustix::io::read(&self.timer, &mut [0; 8])).is_ok()
+            && !self.is_over.load(Ordering::Acquire)
+        {
+            // A copy, since the rank takes the two locks in the other order.
+            let links = locked(&self.links).clone();
+            for (outbox, stream) in links.iter().filter_map(|(outbox, stream)| outbox.upgrade().zip(stream.upgrade())) {
+                let mut outbox = locked(&outbox);
+                if outbox.is_held {
+                    outbox.flush(&stream);
+                }
+            }
+        }
+    }
+}
+
+/// The rank may be computing on the only core that this thread can use. Since Linux 6.12 a thread that asks for
+/// shorter time slices goes first when it wakes; earlier versions ignore the request.
+fn ask_for_short_slices() {
+    // SAFETY: the structure is plain data, which the first call fills and the second reads.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size_of_val(&attributes), 0) == 0 {
+            attributes.sched_runtime = 100_000;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}
