@@ -63,7 +63,8 @@ fn open_ofi(job: &Arc<Job>, params: &Params) -> Result<Box<dyn Network>> {
     if domains.is_empty() && job.host_count() == 1 {
         domains.push("lo".into());
     }
-    let ofi = Ofi::open(directory(job, "ofi"), &ofi::Choice { fast_only: params.allows_tcp(), domains }, timeout);
+    let (fast_only, library) = (params.allows_tcp(), params.ofi_library.clone());
+    let ofi = Ofi::open(directory(job, "ofi"), &ofi::Choice { fast_only, domains, library, is_strict: false }, timeout);
     Ok(Box::new(ofi.map_err(|cause| error!(Other, "cannot use libfabric: {cause}"))?))
 }
 

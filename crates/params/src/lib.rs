@@ -72,6 +72,8 @@ registry::parameters! {
     kill_delay: u32 = 1, also "odls_base_sigkill_timeout";
     /// Whether each process is a job of its own, whatever launcher started it.
     singleton: bool = false;
+    /// The libfabric to load.
+    ofi_library: String = "libfabric.so.1".into();
     /// The client library through which ranks join a PMIx launcher.
     pmix_library: String = "libpmix.so.2".into();
 }

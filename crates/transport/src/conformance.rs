@@ -13,7 +13,9 @@ use crate::ofi::{Choice, Ofi};
 use crate::shm::{Segment, Shm};
 use crate::sim::{Model, Simulator};
 use crate::tcp::{Settings, Tcp};
-use crate::{Directory, Frame, Header, Name, Network, Peer, Receiver, background};
+use crate::{
+    Direction, Directory, Exposure, Frame, Grant, Header, Name, Network, Peer, Receiver, RemoteCopy, background,
+};
 
 /// Reached only by a test that has failed.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -35,7 +37,8 @@ macro_rules! suite {
 
 suite!(shm + leaving_loses_nothing);
 suite!(tcp + a_sleeper_is_woken + leaving_loses_nothing + a_crash_is_reported);
-suite!(ofi + a_sleeper_is_woken + leaving_loses_nothing);
+suite!(ofi + a_sleeper_is_woken + leaving_loses_nothing + exposed_memory_is_read_and_written);
+suite!(strict_ofi + exposed_memory_is_read_and_written);
 suite!(sim + leaving_loses_nothing + a_crash_is_reported);
 
 type Make = fn(u32) -> Cluster;
@@ -115,6 +118,32 @@ fn a_crash_is_reported(make: Make) {
     cluster.greet(0, 1);
 }
 
+/// Two ranks start many copies at once, more than a provider takes and before they have ever met the target.
+fn exposed_memory_is_read_and_written(make: Make) {
+    let lens = [1, 4096, 4097, 99_999, 100_001, 131_073, 3_000_000].into_iter().chain([24; 200]);
+    let total: usize = lens.clone().sum();
+    let (mut window, mut cluster) = (vec![0; 2 * total + 1], make(3));
+    let (_, grant) = cluster.ranks[0].expose(&mut window, true);
+    let mut locals = [1, 2].map(|rank| pattern(rank, total).to_vec());
+    for direction in [Direction::Write, Direction::Read] {
+        for (index, local) in locals.iter_mut().enumerate() {
+            // Each reads what the other has written.
+            let mut offset = total * (index ^ usize::from(direction == Direction::Read));
+            let mut rest = &mut local[..];
+            for len in lens.clone() {
+                cluster.ranks[1 + index].copy(0, direction, grant.skip(offset), rest.split_off_mut(..len).unwrap());
+                offset += len;
+            }
+            assert!(cluster.ranks[1 + index].network.has_unsent());
+        }
+        cluster.run_until(|ranks| ranks.iter().all(|rank| rank.tally.copying == 0));
+        assert!(window == [pattern(1, total), pattern(2, total), &[0]].concat());
+    }
+    assert!(locals == [pattern(2, total), pattern(1, total)]);
+    assert!(cluster.ranks.iter().all(|rank| rank.tally.lost.is_empty()));
+    cluster.greet(1, 0);
+}
+
 /// Every rank sends to every other from the first moment, in all three ways and in sizes of every magnitude.
 fn exchange(mut cluster: Cluster, seed: u64, refusal_percent: u8) {
     const FRAMES: u64 = 40;
@@ -158,9 +187,12 @@ impl Cluster {
         Self::published(size, |directory| Box::new(Tcp::open(directory, &loopback()).unwrap()))
     }
 
-    fn ofi(size: u32) -> Self {
-        let choice = Choice { fast_only: false, domains: vec!["lo".into()] };
-        Self::published(size, |directory| Box::new(Ofi::open(directory, &choice, PATIENCE).unwrap()))
+    pub fn ofi(size: u32) -> Self {
+        Self::published(size, |directory| libfabric(directory, false))
+    }
+
+    fn strict_ofi(size: u32) -> Self {
+        Self::published(size, |directory| libfabric(directory, true))
     }
 
     fn sim(size: u32) -> Self {
@@ -233,6 +265,11 @@ impl Network for SharedMemory {
     }
 }
 
+pub fn libfabric(directory: Arc<Directory>, is_strict: bool) -> Box<dyn Network> {
+    let choice = Choice { fast_only: false, domains: vec!["lo".into()], library: "libfabric.so.1".into(), is_strict };
+    Box::new(Ofi::open(directory, &choice, PATIENCE).unwrap())
+}
+
 pub fn loopback() -> Settings {
     Settings { include: vec!["lo".into()], ..Settings::default() }
 }
@@ -264,6 +301,21 @@ impl Rank {
         taken
     }
 
+    /// The memory must outlive the cluster.
+    pub fn expose(&mut self, memory: &mut [u8], is_writable: bool) -> (Exposure, Grant) {
+        // SAFETY: every test sees to that.
+        unsafe { self.network.remote_access().unwrap().expose(memory.into(), is_writable) }.unwrap()
+    }
+
+    /// The memory must outlive the copy.
+    pub fn copy(&mut self, peer: u32, direction: Direction, remote: Grant, local: &mut [u8]) {
+        self.tally.copying += local.len() as u64;
+        let label = [peer.into(), local.len() as u64];
+        let copy = RemoteCopy { peer: Peer(peer), direction, remote, local: local.into(), label };
+        // SAFETY: every test sees to that.
+        unsafe { self.network.remote_access().unwrap().copy(copy) };
+    }
+
     pub fn poll(&mut self) -> bool {
         self.network.poll(&mut self.tally)
     }
@@ -285,6 +337,8 @@ impl Rank {
 #[derive(Default)]
 pub struct Tally {
     pub lost: Vec<(Peer, String)>,
+    /// The bytes of the copies under way.
+    pub copying: u64,
     counts: HashMap<Peer, u64>,
     landings: HashMap<Peer, Vec<u8>>,
     refusal_percent: u8,
@@ -320,6 +374,11 @@ impl Receiver for Tally {
     fn landed(&mut self, from: Peer, header: Header, len: usize) {
         let payload = self.landings.remove(&from).unwrap();
         self.check(Frame { from, header, payload: &payload[..len] });
+    }
+
+    fn copied(&mut self, peer: Peer, [rank, len]: [u64; 2]) {
+        assert_eq!(rank, peer.0.into());
+        self.copying -= len;
     }
 
     fn lost(&mut self, peer: Peer, why: &str) {

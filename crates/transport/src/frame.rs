@@ -3,6 +3,8 @@
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
+use crate::RemoteAccess;
+
 /// A process, as this process numbers them: its own job by world rank, then the jobs that it connects to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Peer(pub u32);
@@ -34,6 +36,9 @@ pub trait Receiver {
     }
 
     fn landed(&mut self, _from: Peer, _header: Header, _len: usize) {}
+
+    /// A [copy](RemoteAccess::copy) is done.
+    fn copied(&mut self, _peer: Peer, _label: [u64; 2]) {}
 
     /// Nothing more will arrive from `peer`, which did not close in good order.
     fn lost(&mut self, peer: Peer, why: &str);
@@ -73,6 +78,10 @@ pub trait Network: Send {
         false
     }
 
+    fn remote_access(&mut self) -> Option<&mut dyn RemoteAccess> {
+        None
+    }
+
     /// Moves whatever can move, in both directions, and says whether anything did.
     fn poll(&mut self, receiver: &mut dyn Receiver) -> bool;
 
@@ -80,7 +89,7 @@ pub trait Network: Send {
     /// Only the networks that a fault-tolerant job may use have to do anything.
     fn cut(&mut self, _peer: Peer) {}
 
-    /// Whether frames already taken need further polls to reach their peers.
+    /// Whether frames or copies already taken need further polls to reach their end.
     fn has_unsent(&self) -> bool;
 
     /// Prepares for a sleep: returns a descriptor, the same each time, that is readable when a poll has work to do.

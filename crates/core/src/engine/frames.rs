@@ -61,6 +61,10 @@ impl<R: Receiver> Receiver for Counting<'_, R> {
         self.0.landed(from, header, len);
     }
 
+    fn copied(&mut self, peer: Peer, label: [u64; 2]) {
+        self.0.copied(peer, label);
+    }
+
     fn lost(&mut self, peer: Peer, why: &str) {
         self.0.lost(peer, why);
     }

@@ -135,7 +135,10 @@ impl Inbox {
             return self.deliver_whole(receive, envelope, bytes);
         }
         self.begin(receive, envelope, offer.len as usize);
-        self.chores.push(Chore::Obtain { receive, offer });
+        self.chores.push(match bytemuck::try_pod_read_unaligned(bytes) {
+            Ok(grant) => Chore::Read { receive, offer, grant },
+            Err(_) => Chore::Obtain { receive, offer },
+        });
     }
 
     /// Whether to leave a message that has no receive with the transport, for now.
@@ -268,6 +271,10 @@ impl Receiver for Inbox {
             self.slots[receive].sink.landed(header.words[1] as usize, len);
             self.slots.advance(receive, len);
         }
+    }
+
+    fn copied(&mut self, peer: Peer, label: [u64; 2]) {
+        self.chores.push(Chore::EndCopy(peer, label));
     }
 
     #[cold]

@@ -5,9 +5,11 @@ use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 
 use ferry_transport::shm::{Link, Shm};
-use ferry_transport::{Frame, Header, Network, Peer, Receiver};
+use ferry_transport::{Frame, Header, Network, Peer, Receiver, RemoteAccess};
 
 use super::frames::{Counting, FrameCounts};
+use super::inbox::Inbox;
+use super::remote::Loans;
 use super::sink::PIECE_ALIGNMENT;
 use crate::datatype::Buffer;
 
@@ -21,6 +23,7 @@ const LOOPBACK_FRAMES: usize = 16;
 pub struct Links {
     pub shm: Option<Shm>,
     pub frames: FrameCounts,
+    pub(super) loans: Loans,
     /// The job's own, and one for the processes of other jobs.
     networks: [Option<Box<dyn Network>>; 2],
     has_network: bool,
@@ -43,6 +46,7 @@ impl Links {
         Self {
             shm,
             frames: FrameCounts::default(),
+            loans: Loans::default(),
             networks: [network, None],
             has_network,
             first_guest,
@@ -140,7 +144,7 @@ impl Links {
     }
 
     #[inline(always)]
-    pub fn poll(&mut self, receiver: &mut impl Receiver) -> bool {
+    pub fn poll(&mut self, receiver: &mut Inbox) -> bool {
         let moved = self.shm.as_mut().is_some_and(|shm| shm.poll(receiver));
         moved | (!self.is_host_only() && self.poll_elsewhere(receiver))
     }
@@ -158,6 +162,11 @@ impl Links {
     #[inline]
     pub fn has_unsent(&self) -> bool {
         self.networks.iter().flatten().any(|network| network.has_unsent())
+    }
+
+    /// Whether a network has work that no count of frames shows.
+    pub fn is_held_up(&self) -> bool {
+        self.frames.is_held_up || self.has_unsent()
     }
 
     /// Arranges that news from this host rings the bell, and returns descriptors that the networks' news makes
@@ -182,6 +191,16 @@ impl Links {
     /// See [`Network::leave`].
     pub fn leave(&mut self) -> bool {
         self.networks.iter_mut().flatten().all(|network| network.leave())
+    }
+
+    /// The job's network, if it reaches other hosts' memory.
+    pub fn fabric(&mut self) -> Option<&mut dyn RemoteAccess> {
+        self.networks[0].as_mut()?.remote_access()
+    }
+
+    /// The same, if that is the way to `peer`.
+    pub(super) fn remote_access(&mut self, peer: Peer) -> Option<&mut dyn RemoteAccess> {
+        if self.on_host(peer).is_some() { None } else { self.network(peer)?.remote_access() }
     }
 
     /// The network for a peer that is not on this host.
@@ -214,7 +233,8 @@ impl Links {
     }
 
     #[inline(never)]
-    fn poll_elsewhere(&mut self, receiver: &mut impl Receiver) -> bool {
+    fn poll_elsewhere(&mut self, receiver: &mut Inbox) -> bool {
+        self.end_loans(&mut receiver.slots);
         let (mut moved, from) = (false, self.me);
         while self
             .loopback

@@ -7,6 +7,7 @@ mod inbox;
 mod links;
 mod outbox;
 mod queue;
+mod remote;
 mod restraint;
 mod routes;
 mod ruins;

@@ -144,10 +144,15 @@ fn announce(send: Request, links: &mut Links, slots: &mut Slots) -> Announced {
         let address = buffer.contiguous().map_or(0, |start| start.expose_provenance() as u64);
         let offer = Offer { send: send.word(), len: len as u64, address };
         let enclosed = if len <= SHORT && matches!(slot.role, Role::Send(Manner::Synchronous)) { len } else { 0 };
+        let grant = if len > limits.pushed { links.grant(to, send, slots) } else { None };
+        let enclosed = grant.as_ref().map_or(enclosed, size_of_val);
         let fill = |room: &mut [u8]| {
             let (front, rest) = room.split_at_mut(size_of::<Offer>());
             front.copy_from_slice(bytes_of(&offer));
-            buffer.pack(0, rest);
+            match &grant {
+                Some(grant) => rest.copy_from_slice(bytes_of(grant)),
+                None => buffer.pack(0, rest),
+            }
         };
         if links.send(to, envelope.header(Kind::Offer), size_of::<Offer>() + enclosed, fill) {
             return Announced::Fully;

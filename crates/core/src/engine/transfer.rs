@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use ferry_transport::shm::Ticket;
-use ferry_transport::{Header, Peer};
+use ferry_transport::{Grant, Header, Peer};
 
 use super::Engine;
 use super::outbox::Parcel;
@@ -21,6 +21,8 @@ const PAGE: usize = 4096;
 pub enum Chore {
     Tell(Peer, Header),
     Obtain { receive: Request, offer: Offer },
+    Read { receive: Request, offer: Offer, grant: Grant },
+    EndCopy(Peer, [u64; 2]),
     Serve { peer: Peer, send: Request, receive: u64, fetch: Fetch },
 }
 
@@ -41,6 +43,8 @@ impl Engine {
             match chore {
                 Chore::Tell(peer, header) => self.tell(peer, header),
                 Chore::Obtain { receive, offer } => self.obtain(receive, offer),
+                Chore::Read { receive, offer, grant } => self.read_granted(receive, offer, grant),
+                Chore::EndCopy(peer, label) => self.end_copy(peer, label),
                 Chore::Serve { peer, send, receive, fetch } => self.serve(peer, send, receive, fetch),
             }
         }
@@ -65,7 +69,7 @@ impl Engine {
         }
     }
 
-    fn obtain(&mut self, receive: Request, offer: Offer) {
+    pub(super) fn obtain(&mut self, receive: Request, offer: Offer) {
         let slot = &self.inbox.slots[receive];
         let (peer, len, place) = (slot.envelope.key.peer, slot.len.min(slot.sink.buffer.len()), slot.sink.address());
         let share = |range| Share { peer, receive, offer, range };

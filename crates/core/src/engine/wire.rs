@@ -23,7 +23,7 @@ pub enum Kind {
     Whole,
     /// Words: the envelope. Payload: the length.
     Opening,
-    /// Words: the envelope. Payload: an [`Offer`], then the message itself if it is short.
+    /// Words: the envelope. Payload: an [`Offer`], then the message itself if it is short, or a grant to read it.
     Offer,
     /// Words: the receive and the offset. Payload: a piece of the message.
     Data,

@@ -90,15 +90,18 @@ impl Window {
         }
         self.await_stores(rank);
         self.redeem_promise(rank)?;
+        let request_owner = with_request.then(|| self.owner.load(Relaxed));
         let (order, layout) = if let Some(start) = start {
             if self.copy_through_kernel(operation, rank, target.share.address(start), len).is_some() {
                 return Ok(Request::DONE);
+            }
+            if let Some(copy) = self.fabric.as_ref().and_then(|fabric| fabric.start(operation, rank, start, len)) {
+                return self.courier.oversee(rank, copy, request_owner);
             }
             (Order::access(operation, start, len), None)
         } else {
             (Order::access(operation, offset, place.count), Some(&**layout))
         };
-        let request_owner = with_request.then(|| self.owner.load(Relaxed));
         self.courier.send(rank, Errand { order, layout, operation, len, request_owner })
     }
 
@@ -119,8 +122,9 @@ impl Window {
     /// In an active epoch the target is about to wait in MPI anyway, and a message costs less than a system call.
     fn copy_through_kernel(&self, operation: Operation, rank: usize, address: *mut u8, len: usize) -> Option<()> {
         let (target, address) = (&self.targets[rank], address.addr() as u64);
-        let locks = self.memory.shared_locks(rank)?;
-        (self.flavor == Flavor::Create && target.hold.get() >= Hold::Unchecked).then_some(())?;
+        let is_private = matches!(self.flavor, Flavor::Create | Flavor::Allocate);
+        (is_private && target.hold.get() >= Hold::Unchecked && !self.comm.process().params().rma_messages)
+            .then_some(())?;
         let kernel = (*target.kernel.get_or_init(|| self.comm.process().remote_memory(self.group().peer(rank))))?;
         let Operation { action, operand, result } = operation;
         match action {
@@ -131,7 +135,7 @@ impl Window {
             // An update must not overtake an earlier one that went as an order.
             _ if len > LARGEST_KERNEL_UPDATE || !self.courier.is_settled(rank) => None,
             _ => {
-                let _turn = locks.update.hold(self.comm.rank());
+                let _turn = self.memory.shared_locks(rank)?.update.hold(self.comm.rank());
                 let mut bytes = vec![0; len];
                 let copy = bytes.as_mut_ptr();
                 // SAFETY: `copy` has `len` bytes, and the place lies in the window.

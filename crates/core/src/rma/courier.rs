@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use bytemuck::bytes_of;
 use rustc_hash::FxHashSet;
@@ -116,7 +116,24 @@ impl Courier {
             ledger.unconfirmed.insert(rank);
         }
         transfer.start(&self.comm, rank, order, operation.operand, &mut ledger.spare);
+        self.follow(ledger, rank, transfer, request_owner)
+    }
 
+    /// Keeps track of an operation that needs no order, and is done at its target once `copy` completes.
+    pub fn oversee(&self, rank: usize, copy: Request, request_owner: Option<u32>) -> Result<Request> {
+        let ledger = self.ledger.lock().unwrap();
+        self.is_busy.store(true, Relaxed);
+        let transfer = Transfer { sends: [copy, Request::DONE, Request::DONE], ..Transfer::new() };
+        self.follow(ledger, rank, transfer, request_owner)
+    }
+
+    fn follow(
+        &self,
+        mut ledger: MutexGuard<Ledger>,
+        rank: usize,
+        transfer: Transfer,
+        request_owner: Option<u32>,
+    ) -> Result<Request> {
         let (process, mut request) = (self.comm.process(), Request::DONE);
         let tracker = match request_owner {
             _ if transfer.requests().all(|request| request == Request::DONE) => return Ok(request),

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::courier::Courier;
 use super::epoch::{Epochs, HoldCell};
+use super::fabric::Fabric;
 use super::fence::Draft;
 use super::hints::NONCONTIGUOUS;
 use super::memory::{Memory, PAGE, Page};
@@ -78,6 +79,7 @@ impl Window {
             placed.iter_mut().for_each(|share| share.base += region.as_ptr().expose_provenance());
         }
 
+        let fabric = Fabric::join(&comm, flavor, shares[me])?;
         let (is_dynamic, all_direct) = (flavor == Flavor::Dynamic, in_region && on_one_host);
         let memory = Arc::new(Memory::new(region, shared_locks, private, is_dynamic));
         let server = (!all_direct).then(|| {
@@ -90,6 +92,7 @@ impl Window {
         Ok(Self {
             flavor,
             targets: targets.collect(),
+            fabric,
             memory,
             epochs: Epochs::default(),
             draft: Draft::default(),

@@ -259,11 +259,12 @@ impl Window {
     fn release(&self, rank: Option<usize>) -> Result<()> {
         let ranks = rank.map_or(0..self.targets.len(), |rank| rank..rank + 1);
         let held = ranks.clone().filter_map(|rank| Some((rank, self.targets[rank].hold.get().lock()?)));
+        let copied = if self.fabric.is_some() { self.courier.finish(rank) } else { Ok(()) };
         // A server lets go only after the orders before, so that takes no round trip of its own.
         for (rank, _) in held.clone().filter(|&(rank, _)| self.memory.shared_locks(rank).is_none()) {
             self.courier.tell(rank, Kind::Unlock);
         }
-        let completed = self.courier.flush(rank);
+        let completed = copied.and(self.courier.flush(rank));
         let released = held.filter_map(|(rank, kind)| Some(self.memory.shared_locks(rank)?.epoch.release(kind)));
         self.rouse_if(released.fold(false, |any, has_waiters| any | has_waiters));
         ranks.for_each(|rank| self.targets[rank].hold.set(Hold::None));

@@ -1,20 +1,22 @@
 //! One-sided communication.
 //!
-//! An operation reaches its target in the first of three ways that is open to it:
+//! An operation reaches its target in the first of four ways that is open to it:
 //!
 //! 1. by loads and stores, if the memory is mapped here;
 //! 2. by a kernel copy, if the target is on this host and may be busy elsewhere;
-//! 3. as an [`order`], which the [`courier`] sends and the target's [`server`] carries out.
+//! 3. by the [`fabric`], if it reaches the memory of other hosts;
+//! 4. as an [`order`], which the [`courier`] sends and the target's [`server`] carries out.
 //!
 //! Between fences, a short put on one host waits instead for the closing [`fence`] to carry it.
 //!
-//! All three end in [`Action::apply`](operation::Action::apply), and an atomic one holds the target's one
-//! [`UpdateLock`](locks::UpdateLock) meanwhile.
+//! An atomic operation ends in [`Action::apply`](operation::Action::apply) on any of them, and holds the
+//! target's one [`UpdateLock`](locks::UpdateLock) meanwhile.
 
 mod access;
 mod courier;
 mod create;
 mod epoch;
+mod fabric;
 mod fence;
 mod hints;
 mod locks;
@@ -32,6 +34,7 @@ pub use self::access::Place;
 use self::courier::Courier;
 pub use self::epoch::{Assertions, LockKind};
 use self::epoch::{Epochs, HoldCell};
+use self::fabric::Fabric;
 use self::fence::Draft;
 use self::memory::Memory;
 pub use self::operation::Operation;
@@ -45,6 +48,8 @@ pub struct Window {
     comm: Arc<Comm>,
     flavor: Flavor,
     targets: Box<[Target]>,
+    /// Before the memory, which it exposes.
+    fabric: Option<Fabric>,
     memory: Arc<Memory>,
     epochs: Epochs,
     draft: Draft,

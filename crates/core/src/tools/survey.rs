@@ -90,7 +90,7 @@ impl Process {
     fn doubt(&self) -> Option<&'static str> {
         let is_generalized = |slot: &Slot| matches!(slot.role, Role::Generalized(_));
         let has_generalized = self.engine(0).inbox.slots.pending().any(|(_, slot)| is_generalized(slot));
-        let is_held_up = self.engine(0).links.frames.is_held_up;
+        let is_held_up = self.engine(0).links.is_held_up();
         let reasons = [
             (users_threads() != Some(1), "it has other threads"),
             (has_generalized, "it has a generalized request"),

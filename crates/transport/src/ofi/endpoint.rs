@@ -1,60 +1,44 @@
-//! A libfabric endpoint with its buffers: packets out, packets in, and reads of remote memory.
+//! A libfabric endpoint: packets out, packets in, and reads and writes of remote memory.
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
+use super::object::Object;
 use super::provider::Provider;
+use super::slots::{PACKET, RECEIVES, Room, SLOTS, Slots, Use};
 use super::sys;
-use crate::Peer;
-
-/// The largest packet: what RxM sends in one piece by default.
-pub const PACKET: usize = 16 << 10;
-
-const RECEIVES: usize = 64;
-const SLOTS: usize = RECEIVES + 256;
+use crate::{Direction, Grant, Key, Peer, RemoteCopy};
 
 /// How an operation ended.
 pub enum Event<'a> {
     Packet(&'a [u8]),
     Sent(Peer, Result<(), String>),
-    Read(Peer, Result<(), String>),
-}
-
-/// Where a peer's memory may be read.
-#[derive(Clone, Copy)]
-pub struct Source {
-    pub address: u64,
-    pub key: u64,
+    /// A piece of the copy of this number.
+    Copied(Peer, u64, Result<(), String>),
 }
 
 /// Registered memory. It must be dropped before its endpoint.
 pub struct Region {
     mr: Object<sys::Mr>,
-    pub source: Source,
+    pub grant: Grant,
 }
 
 /// The fields are in the order in which they must be closed.
 pub struct Endpoint {
     ep: Object<sys::Ep>,
-    slots_region: Option<Region>,
+    pub slots: Slots,
     cq: Object<sys::Cq>,
     av: Object<sys::Av>,
     domain: Object<sys::Domain>,
     _fabric: Object<sys::Fabric>,
     pub provider: Provider,
-    slots: Slots,
-    /// What each slot past the receives is doing, and for whom.
-    uses: Vec<Option<(Use, Peer)>>,
-    free: Vec<usize>,
+    pub max_packet: usize,
     unposted: VecDeque<usize>,
-    next_key: u64,
 }
 
 // SAFETY: under `FI_THREAD_DOMAIN` any thread may call in, one at a time, which `&mut` ensures.
 unsafe impl Send for Endpoint {}
-// SAFETY: as above; a region stays with its endpoint's owner.
-unsafe impl Send for Region {}
 
 impl Endpoint {
     pub fn open(provider: Provider) -> Result<Self, String> {
@@ -78,12 +62,9 @@ impl Endpoint {
             (fabric, domain, av, cq, ep)
         };
         let mut endpoint = Self {
-            unposted: (0..RECEIVES.min(provider.max_receives().max(1))).collect(),
-            free: (RECEIVES..SLOTS).rev().collect(),
-            uses: vec![None; SLOTS],
+            unposted: RECEIVES.take(provider.max_receives().max(1)).collect(),
+            max_packet: PACKET.min(provider.max_message()),
             slots: Slots::new(),
-            slots_region: None,
-            next_key: 0,
             _fabric: fabric,
             ep,
             cq,
@@ -91,7 +72,6 @@ impl Endpoint {
             domain,
             provider,
         };
-        endpoint.slots_region = endpoint.register_local(endpoint.slots.bytes, sys::SEND | sys::RECV)?;
         endpoint.post_receives()?;
         Ok(endpoint)
     }
@@ -116,49 +96,67 @@ impl Endpoint {
         }
     }
 
-    /// Lets peers read memory for as long as the region lives.
-    pub fn expose(&mut self, memory: &[u8]) -> Result<Region, String> {
-        self.register(memory.into(), sys::REMOTE_READ)
-    }
-
     /// Registers memory for this side of an operation, if the provider wants that.
     pub fn register_local(&mut self, memory: NonNull<[u8]>, access: u64) -> Result<Option<Region>, String> {
         self.provider.needs(sys::MR_LOCAL).then(|| self.register(memory, access)).transpose()
     }
 
-    /// Sends the parts as one packet, or returns false if it must be tried again.
-    pub fn send(&mut self, to: Peer, address: u64, parts: [&[u8]; 2]) -> Result<bool, String> {
-        let Some(&slot) = self.free.last() else { return Ok(false) };
-        // SAFETY: the provider is not using a free slot.
-        let packet = unsafe { &mut self.slots.packet(slot).as_mut()[..parts[0].len() + parts[1].len()] };
-        let (first, second) = packet.split_at_mut(parts[0].len());
-        first.copy_from_slice(parts[0]);
-        second.copy_from_slice(parts[1]);
-        let (desc, context) = (descriptor(&self.slots_region), self.slots.context(slot));
-        // SAFETY: the slot is left alone until its completion.
-        let code =
-            unsafe { (self.ep.get().msg.send)(self.ep.0, packet.as_mut_ptr(), packet.len(), desc, address, context) };
-        self.started("fi_send", code, Use::Send, to)
+    /// A free slot and `len` bytes of its room, to put a packet together in.
+    pub fn reserve(&mut self, len: usize) -> Result<Option<(usize, &mut [u8])>, String> {
+        let Some(slot) = self.slots.next_free(len) else { return Ok(None) };
+        Ok(Some((slot, &mut self.room(slot)?.bytes[..len])))
     }
 
-    /// Starts to read a peer's memory, or returns false if it must be tried again.
+    /// Sends the packet just [reserved](Self::reserve), or returns false if it must be tried again.
+    pub fn send(&mut self, to: Peer, address: u64, slot: usize, len: usize) -> Result<bool, String> {
+        let ((start, desc), context) = (self.room(slot)?.place(), self.slots.context(slot));
+        // SAFETY: the slot is left alone until its completion.
+        let code = unsafe { (self.ep.get().msg.send)(self.ep.0, start, len, desc, address, context) };
+        self.started("fi_send", code, slot, to, Use::Send)
+    }
+
+    /// Starts the first piece of a copy, and returns its length, or 0 if it must be tried again.
     ///
     /// # Safety
-    /// `place` must stay valid, and `region` alive, until the [`Event::Read`].
-    pub unsafe fn read(
+    /// The local memory must stay valid, and `region` alive, until the [`Event::Copied`].
+    pub unsafe fn copy(
         &mut self,
-        (from, address): (Peer, u64),
-        source: Source,
-        place: NonNull<[u8]>,
+        address: u64,
+        RemoteCopy { peer, direction, remote, local, .. }: RemoteCopy,
         region: &Option<Region>,
-    ) -> Result<bool, String> {
-        let Some(&slot) = self.free.last() else { return Ok(false) };
-        let (read, start, context) = (self.ep.get().rma.read, place.as_ptr().cast(), self.slots.context(slot));
-        // SAFETY: the caller's promise.
-        let code = unsafe {
-            read(self.ep.0, start, place.len(), descriptor(region), address, source.address, source.key, context)
+        number: u64,
+    ) -> Result<usize, String> {
+        let is_staged = region.is_none() && self.provider.needs(sys::MR_LOCAL);
+        let len = local.len().min(if is_staged { self.max_packet } else { self.provider.max_message() });
+        let Some(slot) = self.slots.next_free(if is_staged { len } else { 0 }) else { return Ok(0) };
+        let local = NonNull::slice_from_raw_parts(local.cast::<u8>(), len);
+        let (start, mut desc) =
+            if is_staged { self.room(slot)?.place() } else { (local.as_ptr().cast(), descriptor(region)) };
+        if is_staged && direction == Direction::Write {
+            // SAFETY: the caller's promise; the slot is free and large enough.
+            unsafe { start.copy_from_nonoverlapping(local.as_ptr().cast(), len) };
+        }
+        let here = libc::iovec { iov_base: start.cast(), iov_len: len };
+        let there = sys::RemoteRange { address: remote.address, len, key: remote.key };
+        let message = sys::RmaMessage {
+            local: &here,
+            desc: &mut desc,
+            local_count: 1,
+            peer: address,
+            remote: &there,
+            remote_count: 1,
+            context: self.slots.context(slot),
+            data: 0,
         };
-        self.started("fi_read", code, Use::Read, from)
+        let rma = self.ep.get().rma;
+        let (name, call, flags, destination) = match direction {
+            Direction::Read => ("fi_readmsg", rma.readmsg, 0, is_staged.then_some(local)),
+            // Any weaker completion could come before the target can see the bytes.
+            Direction::Write => ("fi_writemsg", rma.writemsg, sys::DELIVERY_COMPLETE, None),
+        };
+        // SAFETY: the caller's promise. The provider keeps no pointer to the message itself.
+        let code = unsafe { call(self.ep.0, &message, flags | sys::COMPLETION) };
+        Ok(if self.started(name, code, slot, peer, Use::Copy(number, destination))? { len } else { 0 })
     }
 
     /// Drives the provider, reports what has ended, and says whether anything has.
@@ -185,24 +183,31 @@ impl Endpoint {
     fn complete(&mut self, entry: sys::CqEntry, outcome: Result<(), String>, report: &mut impl FnMut(Event)) {
         // A provider may report a failure that belongs to no operation.
         let Some(slot) = self.slots.of_context(entry.context) else { return };
-        if slot < RECEIVES {
-            if outcome.is_ok() {
-                // SAFETY: the provider has finished with the slot.
-                report(Event::Packet(unsafe { &self.slots.packet(slot).as_ref()[..entry.len.min(PACKET)] }));
+        if RECEIVES.contains(&slot) {
+            if let (Ok(()), Some(packet)) = (outcome, self.slots.bytes(slot).get(..entry.len)) {
+                report(Event::Packet(packet));
             }
-            self.unposted.push_back(slot);
-        } else if let Some((purpose, peer)) = self.uses[slot].take() {
-            self.free.push(slot);
-            report(if purpose == Use::Send { Event::Sent(peer, outcome) } else { Event::Read(peer, outcome) });
+            return self.unposted.push_back(slot);
+        }
+        match self.slots.vacate(slot) {
+            Some((peer, Use::Send)) => report(Event::Sent(peer, outcome)),
+            Some((peer, Use::Copy(number, destination))) => {
+                if let Some(mut place) = destination.filter(|_| outcome.is_ok()) {
+                    // SAFETY: the memory of a copy is valid until this event.
+                    unsafe { place.as_mut() }.copy_from_slice(&self.slots.bytes(slot)[..place.len()]);
+                }
+                report(Event::Copied(peer, number, outcome));
+            }
+            None => {}
         }
     }
 
     fn post_receives(&mut self) -> Result<(), String> {
         while let Some(&slot) = self.unposted.front() {
-            let (start, context) = (self.slots.packet(slot).as_ptr().cast(), self.slots.context(slot));
-            let desc = descriptor(&self.slots_region);
+            let ((start, desc), context) = (self.room(slot)?.place(), self.slots.context(slot));
+            let (recv, len) = (self.ep.get().msg.recv, self.max_packet);
             // SAFETY: the slot is left alone until its completion.
-            let code = unsafe { (self.ep.get().msg.recv)(self.ep.0, start, PACKET, desc, sys::ADDR_UNSPEC, context) };
+            let code = unsafe { recv(self.ep.0, start, len, desc, sys::ADDR_UNSPEC, context) };
             if !checked(&self.provider, "fi_recv", code)? {
                 break;
             }
@@ -211,19 +216,28 @@ impl Endpoint {
         Ok(())
     }
 
-    fn started(&mut self, call: &str, code: isize, purpose: Use, peer: Peer) -> Result<bool, String> {
+    fn room(&mut self, slot: usize) -> Result<&mut Room, String> {
+        if self.slots.rooms[slot].is_none() {
+            let mut bytes = vec![0; Slots::capacity(slot)];
+            let access = sys::SEND | sys::RECV | sys::READ | sys::WRITE;
+            let region = self.register_local(bytes.as_mut_slice().into(), access)?;
+            self.slots.rooms[slot] = Some(Room { region, bytes });
+        }
+        Ok(self.slots.rooms[slot].as_mut().expect("it has been made"))
+    }
+
+    fn started(&mut self, call: &str, code: isize, slot: usize, peer: Peer, purpose: Use) -> Result<bool, String> {
         let started = checked(&self.provider, call, code)?;
-        if let Some(slot) = self.free.pop_if(|_| started) {
-            self.uses[slot] = Some((purpose, peer));
+        if started {
+            self.slots.occupy(slot, peer, purpose);
         }
         Ok(started)
     }
 
-    fn register(&mut self, memory: NonNull<[u8]>, access: u64) -> Result<Region, String> {
-        // Where the application chooses keys, they must be unique and fit the provider's size.
-        self.next_key += 1;
+    pub fn register(&mut self, memory: NonNull<[u8]>, access: u64) -> Result<Region, String> {
+        // A key is all that a stranger would need, so where the choice is ours it is random.
         let bits = 8 * self.provider.domain_attr().mr_key_size.clamp(1, 8);
-        let (key, start) = (self.next_key & (u64::MAX >> (64 - bits)), memory.as_ptr().cast::<u8>());
+        let (key, start) = (u128::from_le_bytes(Key::random().0) as u64 >> (64 - bits), memory.as_ptr().cast::<u8>());
         let check = |call: &str, code: i32| checked(&self.provider, call, code as isize).map(drop);
         let reg = self.domain.get().mr.reg;
         // SAFETY: the calls are those of fi_mr(3). Registering does not touch the memory's contents.
@@ -239,7 +253,7 @@ impl Endpoint {
             mr
         };
         let address = if self.provider.needs(sys::MR_VIRT_ADDR) { start as u64 } else { 0 };
-        Ok(Region { source: Source { address, key: mr.get().key }, mr })
+        Ok(Region { grant: Grant { address, key: mr.get().key }, mr })
     }
 }
 
@@ -247,88 +261,15 @@ impl Drop for Endpoint {
     fn drop(&mut self) {
         // A region that is bound to the endpoint would keep it from closing.
         if self.provider.needs(sys::MR_ENDPOINT) {
-            self.slots_region = None;
+            self.slots.rooms.iter_mut().flatten().for_each(|room| room.region = None);
         }
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Use {
-    Send,
-    Read,
-}
-
-/// For each operation, a packet's worth of memory and the scratch space that providers may ask for.
-struct Slots {
-    bytes: NonNull<[u8]>,
-    contexts: NonNull<[Context]>,
-}
-
-type Context = [usize; 8];
-
-impl Slots {
-    fn new() -> Self {
-        Self { bytes: vec![0; SLOTS * PACKET].leak().into(), contexts: vec![[0; 8]; SLOTS].leak().into() }
-    }
-
-    fn packet(&self, slot: usize) -> NonNull<[u8]> {
-        assert!(slot < SLOTS);
-        // SAFETY: that is within the allocation.
-        NonNull::slice_from_raw_parts(unsafe { self.bytes.cast().add(slot * PACKET) }, PACKET)
-    }
-
-    fn context(&self, slot: usize) -> *mut c_void {
-        self.contexts.cast::<Context>().as_ptr().wrapping_add(slot).cast()
-    }
-
-    fn of_context(&self, context: usize) -> Option<usize> {
-        Some(context.checked_sub(self.contexts.addr().get())? / size_of::<Context>()).filter(|&slot| slot < SLOTS)
-    }
-}
-
-impl Drop for Slots {
-    fn drop(&mut self) {
-        // SAFETY: both were leaked from vectors with no spare capacity, and the endpoint is closed.
-        drop(unsafe { (Box::from_raw(self.bytes.as_ptr()), Box::from_raw(self.contexts.as_ptr())) });
-    }
-}
-
-/// An open libfabric object, which starts with a [`sys::Fid`].
-struct Object<T>(*mut T);
-
-impl<T> Object<T> {
-    /// # Safety
-    /// `call` must store an open object when it succeeds.
-    unsafe fn open(call: impl FnOnce(*mut *mut T) -> Result<(), String>) -> Result<Self, String> {
-        let mut object = ptr::null_mut();
-        call(&mut object).map(|()| Self(object))
-    }
-
-    fn get(&self) -> &T {
-        // SAFETY: it is open.
-        unsafe { &*self.0 }
-    }
-
-    fn bind<U>(&self, other: &Object<U>, flags: u64) -> i32 {
-        // SAFETY: both are open.
-        unsafe { (self.ops().bind)(self.0.cast(), other.0.cast(), flags) }
-    }
-
-    fn enable(&self) -> i32 {
-        // SAFETY: it is open, and this command takes no argument.
-        unsafe { (self.ops().control)(self.0.cast(), sys::ENABLE, ptr::null_mut()) }
-    }
-
-    fn ops(&self) -> &'static sys::FidOps {
-        // SAFETY: it is open.
-        unsafe { (*self.0.cast::<sys::Fid>()).ops }
-    }
-}
-
-impl<T> Drop for Object<T> {
-    fn drop(&mut self) {
-        // SAFETY: it is open, and not used again.
-        unsafe { (self.ops().close)(self.0.cast()) };
+impl Room {
+    /// Its start and its descriptor.
+    fn place(&mut self) -> (*mut u8, *mut c_void) {
+        (self.bytes.as_mut_ptr(), descriptor(&self.region))
     }
 }
 

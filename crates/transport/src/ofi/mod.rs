@@ -1,27 +1,36 @@
 //! Frames over libfabric, which is loaded at run time: InfiniBand, EFA, Slingshot and whatever else it drives.
 //!
-//! A small frame is one packet. A large one is read by its receiver straight from the sender's memory.
+//! Frames are copied into packets. What is too large for that is exposed, for peers to read or write in place.
 
 mod channel;
+mod copies;
 mod endpoint;
+mod object;
 mod provider;
+mod slots;
 mod sys;
+#[cfg(test)]
+mod tests;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use self::channel::{Channel, Envelope, INLINE, Payload, Route};
-use self::endpoint::{Endpoint, Event, PACKET};
+use self::channel::{Channel, Draft, Envelope, Route, Token};
+use self::endpoint::{Endpoint, Event, Region};
 pub use self::provider::Choice;
 use self::provider::Provider;
 use crate::background::{self, Errands, Mailbox};
-use crate::{Contact, Directory, Header, Name, Network, Peer, Receiver, wire};
+use crate::{Contact, Directory, Exposure, Grant, Header, Name, Network, Peer, Receiver, RemoteAccess, RemoteCopy};
 
-const MAX_PAYLOAD: usize = 4 << 20;
+/// The smallest packet that is worth having.
+const LEAST_PACKET: usize = 8 << 10;
+/// Room in a packet for its envelope, a frame's prefix, and a short frame before that one.
+const HEADROOM: usize = 256;
 
 /// Whether this host has an adapter that makes loading libfabric worth its time.
 pub fn has_adapter() -> bool {
@@ -31,13 +40,14 @@ pub fn has_adapter() -> bool {
 
 /// Reaches the ranks of this job only.
 pub struct Ofi {
-    /// Before the endpoint, since its regions must be closed first.
+    /// Before the endpoint, since their regions must be closed first.
     channels: Channels,
+    exposed: FxHashMap<Exposure, Region>,
+    exposures: u64,
     endpoint: Endpoint,
     address: String,
-    token: u64,
-    /// Where a small frame is put together.
-    frame: Box<[u8]>,
+    token: Token,
+    more_follows: bool,
     timer: OwnedFd,
     /// When the present spell without traffic was first noticed.
     idle_since: Option<Instant>,
@@ -50,8 +60,8 @@ impl Ofi {
     pub fn open(directory: Arc<Directory>, choice: &Choice, timeout: Duration) -> Result<Self, String> {
         let endpoint = background::without_signals(|| Endpoint::open(Provider::find(choice)?))?;
         let (provider, name) = (endpoint.provider.name(), hex::encode(endpoint.name()?));
-        if endpoint.provider.max_message() < PACKET {
-            return Err(format!("the {provider} provider cannot carry a packet of {PACKET} bytes"));
+        if endpoint.max_packet < LEAST_PACKET {
+            return Err(format!("the {provider} provider cannot carry a packet of {LEAST_PACKET} bytes"));
         }
         let found = Arc::new(Mailbox::new().map_err(|error| error.to_string())?);
         let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC);
@@ -65,7 +75,9 @@ impl Ofi {
                 errands: Errands::default(),
                 found,
             },
-            frame: vec![0; wire::PREFIX + INLINE].into(),
+            exposed: FxHashMap::default(),
+            exposures: 0,
+            more_follows: false,
             timer: timer.map_err(|error| error.to_string())?,
             idle_since: None,
             leaving_since: None,
@@ -81,34 +93,26 @@ impl Network for Ofi {
     }
 
     fn max_payload(&self) -> usize {
-        MAX_PAYLOAD.min(self.endpoint.provider.max_message())
+        self.endpoint.max_packet - HEADROOM
     }
 
     fn send_with(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
-        self.channels.with_room(to, len, |channel| {
-            if len <= INLINE {
-                let frame = &mut self.frame[..wire::PREFIX + len];
-                frame[..wire::PREFIX].copy_from_slice(&wire::encode(header, len));
-                fill(&mut frame[wire::PREFIX..]);
-                channel.push(&mut self.endpoint, to, frame);
-            } else {
-                let mut copy = vec![0; len];
-                fill(&mut copy);
-                channel.push_loan(&mut self.endpoint, to, header, Payload::Owned(copy));
+        let more_follows = std::mem::take(&mut self.more_follows);
+        self.channels.with(to, |channel| {
+            let has_room = channel.has_room(len);
+            if has_room {
+                channel.push(&mut self.endpoint, to, Draft { header, len, fill }, more_follows);
             }
+            has_room
         })
     }
 
-    unsafe fn lend(&mut self, to: Peer, header: Header, payload: &[u8]) -> bool {
-        if payload.len() <= INLINE {
-            return self.send(to, header, payload);
-        }
-        let lend = |channel: &mut Channel| channel.push_loan(&mut self.endpoint, to, header, Payload::Lent(payload));
-        self.channels.with_room(to, payload.len(), lend)
+    fn expect_more(&mut self) {
+        self.more_follows = true;
     }
 
-    fn borrows(&self, to: Peer) -> bool {
-        self.channels.all.get(&to).is_some_and(Channel::borrows)
+    fn remote_access(&mut self) -> Option<&mut dyn RemoteAccess> {
+        Some(self)
     }
 
     fn poll(&mut self, receiver: &mut dyn Receiver) -> bool {
@@ -155,6 +159,25 @@ impl Network for Ofi {
         let done = waited > self.timeout || (confirmed && (!sending || waited > self.timeout / 300));
         self.leaving_since = self.leaving_since.filter(|_| !done);
         done
+    }
+}
+
+impl RemoteAccess for Ofi {
+    unsafe fn expose(&mut self, memory: NonNull<[u8]>, is_writable: bool) -> Option<(Exposure, Grant)> {
+        let access = if is_writable { sys::REMOTE_READ | sys::REMOTE_WRITE } else { sys::REMOTE_READ };
+        let region = self.endpoint.register(memory, access).ok()?;
+        self.exposures += 1;
+        let (exposure, grant) = (Exposure(self.exposures), region.grant);
+        self.exposed.insert(exposure, region);
+        Some((exposure, grant))
+    }
+
+    fn withdraw(&mut self, exposure: Exposure) {
+        self.exposed.remove(&exposure);
+    }
+
+    unsafe fn copy(&mut self, copy: RemoteCopy) {
+        self.channels.with(copy.peer, |channel| channel.copy(&mut self.endpoint, copy));
     }
 }
 
@@ -218,31 +241,31 @@ impl Channels {
         outcome
     }
 
-    fn with_room(&mut self, peer: Peer, len: usize, push: impl FnOnce(&mut Channel)) -> bool {
-        self.with(peer, |channel| channel.has_room(len).then(|| push(channel)).is_some())
-    }
-
-    fn dispatch(&mut self, event: Event, token: u64, receiver: &mut dyn Receiver) {
+    fn dispatch(&mut self, event: Event, token: Token, receiver: &mut dyn Receiver) {
         match event {
             Event::Packet(packet) => {
-                // A packet without the token is a stranger's, and nothing else in it is read.
-                if let Some((envelope, frame)) = Envelope::open(packet).filter(|(envelope, _)| envelope.token == token)
+                if let Some((envelope, frames)) = Envelope::open(packet, token)
                     && let Some(from) = self.directory.peer(Name { rank: envelope.rank as u32, ..self.directory.me() })
                 {
-                    self.with(from, |channel| channel.receive(from, envelope, frame, receiver));
+                    self.with(from, |channel| channel.receive(from, envelope, frames, receiver));
                 }
             }
             Event::Sent(peer, outcome) => self.with(peer, |channel| {
                 channel.sends -= 1;
                 channel.attempt(outcome);
             }),
-            Event::Read(peer, outcome) => self.with(peer, |channel| channel.pulled(outcome)),
+            Event::Copied(peer, number, outcome) => self.with(peer, |channel| {
+                channel.copies.end_piece(number);
+                channel.attempt(outcome);
+            }),
         }
     }
 
+    /// The provider itself has failed, so no piece of a copy will ever end.
     fn fail_all(&mut self, why: &str) {
         for (&peer, channel) in &mut self.all {
-            channel.pulled(Err(why.into()));
+            channel.copies.abandon();
+            channel.attempt::<()>(Err(why.into()));
             list(&mut self.busy, peer, channel);
         }
     }

@@ -1,4 +1,4 @@
-//! Loads libfabric and finds a provider with reliable datagrams and remote reads.
+//! Loads libfabric and finds a provider with reliable datagrams, and remote reads and writes.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::{self, NonNull};
@@ -12,6 +12,8 @@ const FAST: [&str; 7] = ["cxi", "efa", "verbs;ofi_rxm", "opx", "psm2", "psm3", "
 /// EFA offers this fabric beside its own. It sends at most about 8 KiB, though it states the limit for reads.
 const SHORT_SENDS: &str = "efa-direct";
 
+const STRICT_MAX_MESSAGE: usize = 100_000;
+
 /// Which provider will do. `FI_PROVIDER` narrows the field first.
 #[derive(Clone, Debug)]
 pub struct Choice {
@@ -19,6 +21,11 @@ pub struct Choice {
     pub fast_only: bool,
     /// The domains (interfaces or adapters) to prefer, by name.
     pub domains: Vec<String>,
+    /// What to load. A process keeps the first that it asks for.
+    pub library: String,
+    /// Whether to keep rules that only hardware has, to try them out: every registration mode that the provider can
+    /// be asked for, and short messages.
+    pub is_strict: bool,
 }
 
 /// One entry of the list that libfabric offers.
@@ -26,23 +33,27 @@ pub struct Provider {
     list: NonNull<sys::Info>,
     pub info: *mut sys::Info,
     pub library: &'static Library,
+    is_strict: bool,
 }
 
 impl Provider {
     pub fn find(choice: &Choice) -> Result<Self, String> {
-        let library = Library::load()?;
+        let library = Library::load(&choice.library)?;
         let mut list = ptr::null_mut();
         // SAFETY: a copy of no information is a zeroed one, with every attribute structure allocated.
         let code = unsafe {
             let hints = (library.dupinfo)(ptr::null()).as_mut().ok_or("libfabric is out of memory")?;
-            hints.caps = sys::MSG | sys::RMA | sys::SEND | sys::RECV | sys::READ | sys::REMOTE_READ | sys::REMOTE_COMM;
+            hints.caps = sys::MSG | sys::SEND | sys::RECV | sys::REMOTE_COMM;
+            hints.caps |= sys::RMA | sys::READ | sys::WRITE | sys::REMOTE_READ | sys::REMOTE_WRITE;
             hints.mode = sys::MODE_CONTEXT | sys::MODE_CONTEXT2;
             (*hints.ep_attr).kind = sys::EP_RDM;
             let domain = &mut *hints.domain_attr;
             domain.threading = sys::THREAD_DOMAIN;
             domain.resource_mgmt = sys::RM_ENABLED;
-            domain.mr_mode =
-                sys::MR_LOCAL | sys::MR_VIRT_ADDR | sys::MR_ALLOCATED | sys::MR_PROV_KEY | sys::MR_ENDPOINT;
+            domain.mr_mode = match choice.is_strict {
+                true => sys::MR_BASIC,
+                false => sys::MR_LOCAL | sys::MR_VIRT_ADDR | sys::MR_ALLOCATED | sys::MR_PROV_KEY | sys::MR_ENDPOINT,
+            };
             let code = (library.getinfo)(sys::API_VERSION, ptr::null(), ptr::null(), 0, hints, &mut list);
             (library.freeinfo)(hints);
             code
@@ -50,9 +61,9 @@ impl Provider {
         let list = NonNull::new(list).ok_or_else(|| {
             let asked =
                 std::env::var("FI_PROVIDER").map_or(String::new(), |name| format!(" (FI_PROVIDER is {name:?})"));
-            format!("no provider has reliable datagrams and remote reads{asked}: {}", library.explain(code as isize))
+            format!("no provider has reliable datagrams and remote access{asked}: {}", library.explain(code as isize))
         })?;
-        let mut provider = Self { list, info: list.as_ptr(), library };
+        let mut provider = Self { list, info: list.as_ptr(), library, is_strict: choice.is_strict };
         let mut offers = Vec::new();
         while !provider.info.is_null() {
             let fast = FAST.iter().any(|name| provider.name().starts_with(name));
@@ -78,7 +89,8 @@ impl Provider {
 
     pub fn max_message(&self) -> usize {
         // SAFETY: as above.
-        unsafe { (*(*self.info).ep_attr).max_msg_size }
+        let stated = unsafe { (*(*self.info).ep_attr).max_msg_size };
+        if self.is_strict { stated.min(STRICT_MAX_MESSAGE) } else { stated }
     }
 
     pub fn max_receives(&self) -> usize {
@@ -87,7 +99,8 @@ impl Provider {
     }
 
     pub fn needs(&self, registration_mode: c_int) -> bool {
-        self.domain_attr().mr_mode & registration_mode != 0
+        let strict = sys::MR_LOCAL | sys::MR_VIRT_ADDR | sys::MR_ALLOCATED | sys::MR_PROV_KEY;
+        (if self.is_strict { strict } else { self.domain_attr().mr_mode }) & registration_mode != 0
     }
 
     fn fabric(&self) -> String {
@@ -125,11 +138,11 @@ impl Library {
         unsafe { text((self.strerror)(code.unsigned_abs() as c_int)) }
     }
 
-    fn load() -> Result<&'static Self, String> {
+    fn load(name: &str) -> Result<&'static Self, String> {
         static LIBRARY: OnceLock<Result<Library, libloading::Error>> = OnceLock::new();
         // SAFETY: the types are those of libfabric's header, and the handle is kept with the functions.
         let loaded = LIBRARY.get_or_init(|| unsafe {
-            let handle = keeping_signal_handlers(|| libloading::Library::new("libfabric.so.1"))?;
+            let handle = keeping_signal_handlers(|| libloading::Library::new(name))?;
             Ok(Self {
                 getinfo: *handle.get(b"fi_getinfo")?,
                 dupinfo: *handle.get(b"fi_dupinfo")?,

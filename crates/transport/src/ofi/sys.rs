@@ -8,14 +8,20 @@ pub const API_VERSION: u32 = 1 << 16 | 9;
 pub const MSG: u64 = 1 << 1;
 pub const RMA: u64 = 1 << 2;
 pub const READ: u64 = 1 << 8;
+pub const WRITE: u64 = 1 << 9;
 pub const RECV: u64 = 1 << 10;
 pub const SEND: u64 = 1 << 11;
 pub const REMOTE_READ: u64 = 1 << 12;
+pub const REMOTE_WRITE: u64 = 1 << 13;
+pub const COMPLETION: u64 = 1 << 24;
+pub const DELIVERY_COMPLETE: u64 = 1 << 28;
 pub const REMOTE_COMM: u64 = 1 << 52;
 
 pub const MODE_CONTEXT: u64 = 1 << 59;
 pub const MODE_CONTEXT2: u64 = 1 << 52;
 
+/// The old name for `MR_VIRT_ADDR`, `MR_ALLOCATED` and `MR_PROV_KEY` together. A provider cannot waive it.
+pub const MR_BASIC: c_int = 1;
 pub const MR_LOCAL: c_int = 1 << 2;
 pub const MR_VIRT_ADDR: c_int = 1 << 4;
 pub const MR_ALLOCATED: c_int = 1 << 5;
@@ -234,7 +240,30 @@ pub struct MsgOps {
 
 #[repr(C)]
 pub struct RmaOps {
-    _size: usize,
-    /// Endpoint, start, length, descriptor, peer, remote address, key, context.
-    pub read: unsafe extern "C" fn(*mut Ep, *mut u8, usize, Any, u64, u64, u64, Any) -> isize,
+    _before: [usize; 3],
+    pub readmsg: RmaCall,
+    _other_writes: [usize; 2],
+    pub writemsg: RmaCall,
+}
+
+/// The last argument is flags.
+type RmaCall = unsafe extern "C" fn(*mut Ep, *const RmaMessage, u64) -> isize;
+
+#[repr(C)]
+pub struct RmaMessage {
+    pub local: *const libc::iovec,
+    pub desc: *mut Any,
+    pub local_count: usize,
+    pub peer: u64,
+    pub remote: *const RemoteRange,
+    pub remote_count: usize,
+    pub context: Any,
+    pub data: u64,
+}
+
+#[repr(C)]
+pub struct RemoteRange {
+    pub address: u64,
+    pub len: usize,
+    pub key: u64,
 }
