@@ -56,6 +56,17 @@ fn delays_change_no_result_and_a_seed_repeats_its_run() {
     (0..5).for_each(|seed| assert_eq!(run(seed), run(seed)));
 }
 
+#[test]
+fn hosts_of_any_size_change_no_result() {
+    for (size, ranks_per_host) in [(5, 2), (14, 4), (21, 6), (40, 36)] {
+        let job = Simulation::on_hosts(size, ranks_per_host, Model::default(), &Params::default());
+        let long = 1100 * size as usize;
+        let programs =
+            [Program::Allreduce(1), Program::Allreduce(long), Program::Broadcast(1), Program::Broadcast(long)];
+        programs.into_iter().chain([Program::Barrier, Program::Split]).for_each(|program| program.run_on(&job));
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Program {
     Barrier,

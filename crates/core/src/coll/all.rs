@@ -1,8 +1,8 @@
 //! The collectives without a root that only move data: barrier, allgather and alltoall.
 
-use super::Blocks;
 use super::scratch::Scratch;
 use super::team::{Method, Team};
+use super::{Blocks, hosts};
 use crate::datatype::Buffer;
 
 /// Pairs of messages that an exchange with every rank has in flight at once.
@@ -16,6 +16,14 @@ pub async fn barrier(team: &mut Team<'_>) {
         team.post_to_all(|_| Buffer::EMPTY);
         return team.receive_from_all(&Blocks::unused(true)).await;
     }
+    match team.comm.hosts() {
+        Some(levels) => Box::pin(hosts::barrier(team, levels)).await,
+        None => barrier_by_doubling(team).await,
+    }
+}
+
+#[inline]
+pub async fn barrier_by_doubling(team: &mut Team<'_>) {
     for distance in doublings(team.size()) {
         team.post_send(team.after(distance), &Buffer::EMPTY);
         team.receive(team.before(distance), Buffer::EMPTY).await;
@@ -24,9 +32,23 @@ pub async fn barrier(team: &mut Team<'_>) {
 
 #[inline]
 pub async fn allgather(team: &mut Team<'_>, input: Option<&Buffer>, output: &Blocks) {
-    let place = output.get(team.rank());
     let total = || (0..team.size()).map(|rank| output.get(rank).len()).sum();
-    if team.method(output.common_len().map_or_else(total, |len| len * team.size())) == Method::Tree {
+    let total = output.common_len().map_or_else(total, |len| len * team.size());
+    if team.size() > 2
+        && let Some(levels) =
+            team.comm.hosts().filter(|_| team.method(total) != Method::Direct && total <= hosts::MOST_GATHERED)
+    {
+        let own = input.cloned().unwrap_or_else(|| output.get(team.rank()));
+        return Box::pin(hosts::allgather(team, levels, &own, output)).await;
+    }
+    allgather_in_view(team, input, output, total).await;
+}
+
+/// Takes no notice of hosts. The blocks have `total` bytes together.
+#[inline(always)]
+pub async fn allgather_in_view(team: &mut Team<'_>, input: Option<&Buffer>, output: &Blocks, total: usize) {
+    let place = output.get(team.rank());
+    if team.method(total) == Method::Tree {
         input.inspect(|input| team.copy(input, &place));
         return Box::pin(allgather_by_doubling(team, output)).await;
     }

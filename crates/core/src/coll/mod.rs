@@ -6,6 +6,7 @@
 mod all;
 mod blocks;
 mod digest;
+mod hosts;
 mod inter;
 mod neighbours;
 mod reduce;
@@ -20,6 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::blocks::Blocks;
 pub use self::digest::{Call, Digest};
+pub(crate) use self::hosts::Hosts;
 pub(crate) use self::scratch::Scratch;
 use self::team::Team;
 use crate::datatype::Buffer;

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::all::doublings;
-use super::rooted::{Edge, broadcast_by_tree, edges};
+use super::rooted::{Edge, broadcast_by_tree, broadcast_in_view, edges};
 use super::scratch::Scratch;
 use super::team::{Method, Team};
 use super::{Blocks, Reduction};
@@ -94,7 +94,7 @@ async fn allreduce_segment(team: &mut Team<'_>, method: Method, reducer: &Reduce
             combine_all(team, reducer, input, output).await;
         }
         Method::Tree => Box::pin(allreduce_by_tree(team, reducer, input, output)).await,
-        Method::Sliced => Box::pin(reduce_in_slices(team, reducer, input, Some(output), None)).await,
+        Method::Sliced => Box::pin(allreduce_in_slices(team, reducer, input, output)).await,
     }
 }
 
@@ -150,6 +150,24 @@ async fn allreduce_by_tree(team: &mut Team<'_>, reducer: &Reducer, input: &Buffe
         team.view = everyone.block(block);
     }
     broadcast_by_tree(team, output, 0).await;
+    team.view = everyone;
+}
+
+/// The same for long data.
+async fn allreduce_in_slices(team: &mut Team<'_>, reducer: &Reducer, input: &Buffer, output: &Buffer) {
+    let (everyone, block) = (team.view, team.comm.ranks_in_a_host_block());
+    if block == 1 {
+        return reduce_in_slices(team, reducer, input, Some(output), None).await;
+    }
+    team.view = everyone.block(block);
+    let leads = team.rank() == 0;
+    reduce_in_slices(team, reducer, input, leads.then_some(output), Some(0)).await;
+    if leads {
+        team.view = everyone.leaders(block);
+        reduce_in_slices(team, reducer, output, Some(output), None).await;
+        team.view = everyone.block(block);
+    }
+    broadcast_in_view(team, output, 0).await;
     team.view = everyone;
 }
 

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::Blocks;
 use super::scratch::Scratch;
 use super::team::{Method, Team};
+use super::{Blocks, hosts};
 use crate::datatype::Buffer;
 
 /// Up to this many ranks, a root copes with a message for each.
@@ -20,8 +20,18 @@ pub async fn broadcast(team: &mut Team<'_>, buffer: &Buffer, root: usize) {
     let is_direct = team.is_forced_to(Method::Direct).unwrap_or_else(|| team.can_multicast(buffer.len()));
     match if is_direct { Method::Direct } else { team.method(buffer.len()) } {
         Method::Direct => broadcast_directly(team, buffer, root).await,
+        _ => match team.comm.hosts() {
+            Some(levels) => Box::pin(hosts::broadcast(team, levels, buffer, root)).await,
+            None => broadcast_in_view(team, buffer, root).await,
+        },
+    }
+}
 
-        Method::Tree => broadcast_by_tree(team, buffer, root).await,
+/// Takes no notice of hosts.
+#[inline]
+pub async fn broadcast_in_view(team: &mut Team<'_>, buffer: &Buffer, root: usize) {
+    match team.method(buffer.len()) {
+        Method::Direct | Method::Tree => broadcast_by_tree(team, buffer, root).await,
         Method::Sliced => Box::pin(broadcast_in_slices(team, buffer, root)).await,
     }
 }
@@ -64,8 +74,7 @@ async fn broadcast_directly(team: &mut Team<'_>, buffer: &Buffer, root: usize) {
     team.settle().await;
 }
 
-/// Halves the ranks again and again, along aligned blocks. A host's ranks usually form such blocks, so the data then
-/// crosses the network once for each host.
+/// Halves the ranks again and again, along aligned blocks.
 pub async fn broadcast_by_tree(team: &mut Team<'_>, buffer: &Buffer, root: usize) {
     for edge in edges(team.rank(), team.size(), root).rev() {
         match edge {

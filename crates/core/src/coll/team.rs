@@ -330,7 +330,9 @@ impl<'a> Team<'a> {
         } else if theirs == Digest::FAILED {
             return self.suffer(error!(ProcFailed, "a member of {} has failed", self.comm.describe()));
         }
-        let (me, other, ours) = (self.comm.rank(), self.view.member(from), self.digest);
+        let (peer, groups) = (self.key(from).peer, [self.comm.group(), self.comm.partners()]);
+        let other = groups.iter().find_map(|group| group.rank_of(peer)).unwrap_or(from);
+        let (me, ours) = (self.comm.rank(), self.digest);
         let sizes = format_args!("in {ours}, rank {other} sends {sent} bytes where rank {me} expects {expected}");
         self.error.get_or_insert(match sent.cmp(&expected) {
             _ if theirs != ours => error!(NotSame, "rank {me} called {ours} where rank {other} called {theirs}"),

@@ -16,6 +16,7 @@ use ferry_transport::shm::LANES;
 pub(crate) use self::create::Repeats;
 pub use self::resources::{SHARED_MEMORY, hardware_info};
 use crate::Process;
+use crate::coll::Hosts;
 use crate::dynamic::Tie;
 use crate::group::Group;
 use crate::info::Info;
@@ -51,6 +52,7 @@ pub struct Comm {
     name: Mutex<String>,
     shares_memory: OnceLock<bool>,
     host_block: OnceLock<usize>,
+    hosts: OnceLock<Option<Box<Hosts>>>,
     all_threaded: OnceLock<bool>,
     _tie: Option<Arc<Tie>>,
 }
@@ -110,6 +112,7 @@ impl Comm {
             topology: None,
             neighbours: OnceLock::new(),
             host_block: OnceLock::new(),
+            hosts: OnceLock::new(),
             record: OnceLock::new(),
             hints: Mutex::default(),
             send_buffer: SendBuffer::default(),
@@ -214,6 +217,12 @@ impl Comm {
     #[inline]
     pub fn shares_memory(&self) -> bool {
         *self.shares_memory.get_or_init(|| self.members().all(|peer| self.process.shares_memory_with(peer)))
+    }
+
+    /// `None` unless the group spans hosts, and some host has several of its ranks.
+    #[inline]
+    pub(crate) fn hosts(&self) -> Option<&Hosts> {
+        self.hosts.get_or_init(|| Hosts::of(self).map(Box::new)).as_deref()
     }
 
     /// The largest power of two such that no aligned block of that many ranks spans hosts; 1 where all share memory, or
