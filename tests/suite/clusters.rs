@@ -28,6 +28,75 @@ fn ranks_share_memory_on_a_host_and_use_the_network_between() {
 }
 
 #[test]
+fn collectives_and_windows_work_on_uneven_hosts() {
+    let cluster = Cluster::with_ssh();
+    for (program, flags) in [
+        ("collectives", "-H h1:3,h2:1,h3:2 --map-by node"),
+        ("collectives", "-H h1:4,h2:2"),
+        ("windows", "-H h1:2,h2:1"),
+        ("windows", "-H h1:2,h2:1 --mca btl ^tcp -x FI_PROVIDER=tcp"),
+    ] {
+        cluster.mpirun(flags).arg(build(program, Abi::Standard)).run().succeeds();
+    }
+}
+
+#[test]
+fn a_collectives_data_crosses_once_for_each_host() {
+    let cluster = Cluster::with_ssh();
+    for (call, mapping, megabytes) in [("bcast", "node", 4), ("allgather", "node", 2), ("allreduce", "slot", 4)] {
+        let (job, before) = (cluster.mpirun(&format!("-H h1:4,h2:4 --map-by {mapping}")), cluster.bytes_from(2));
+        job.arg(build("launch/crossing", Abi::Standard)).arg(call).run().succeeds();
+        let sent = cluster.bytes_from(2) - before;
+        assert!((megabytes * 1_000_000..megabytes * 1_500_000).contains(&sent), "{call}: {sent} bytes");
+    }
+}
+
+#[test]
+fn a_host_without_a_slot_count_is_asked_for_its_cores() {
+    let cluster = Cluster::with_ssh();
+    // A host that gets no rank is not asked, so it does not matter that the last does not exist.
+    fs::write(cluster.directory().join("machines"), "h1\nh2\nh7\n").unwrap();
+    let cores = cluster.mpirun("echo").run().succeeds().len();
+    let cramped = cluster.command("taskset").words("--cpu-list 0").arg(prefix().join("bin/mpirun"));
+    let printed = cramped.words(&format!("-f machines --map-by slot -n {} hostname", cores.min(2))).run().succeeds();
+    assert_eq!(printed, "h1\n".repeat(cores.min(2)));
+    cluster.mpirun("-f machines true").run().fails(1, &["lost the host h7"]);
+}
+
+#[test]
+fn hydras_ways_are_understood() {
+    let cluster = Cluster::with_ssh();
+    fs::write(cluster.directory().join("machines"), "h1:2 binding=user:0 ifhn=h1\nh2:1 binding=none\n").unwrap();
+    let bound = cluster.mpirun("-f machines --report-bindings true").run();
+    for report in ["rank 1 on h1 is bound to CPUs [0]", "rank 2 on h2 is not bound"] {
+        assert!(bound.stderr.contains(report), "{}", bound.stderr);
+    }
+    cluster.mpirun("-H h1 -bind-to user:999 true").run().fails(1, &["on h1", "no CPU 999"]);
+
+    let job = cluster.mpirun("-H h1 -genvnone -genvlist B -genv C c").shell("echo $A$B$C");
+    assert_eq!(job.env("A", "a").env("B", "b").run().succeeds(), "bc\n");
+
+    let by_port = cluster.command("mpiexec.mpich").words("-pmi-port -n 3").arg(census());
+    assert_eq!(by_port.run().succeeds(), "head/3 head/3 head/3\n");
+}
+
+#[cfg(feature = "all")]
+#[test]
+fn lammps_gives_its_answer_across_three_hosts() {
+    let cluster = Cluster::with_ssh();
+    for network in ["", "--mca btl ^tcp -x FI_PROVIDER=tcp"] {
+        let job = cluster.mpirun("-H h1:2,h2:1,h3:1 -x OMP_NUM_THREADS=1 -x LD_DEBUG=files -x LD_DEBUG_OUTPUT=loaded");
+        let printed =
+            job.words(network).words("lmp -in /usr/share/lammps/examples/melt/in.melt -log none").run().succeeds();
+        let printed = printed.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(printed.contains("250 1.6645597 -4.7774327") && printed.contains("on 4 procs"), "{printed}");
+    }
+    let loaded = cluster.command("env").shell("grep -h 'calling init: .*/libmpi.so' loaded.*").run().succeeds();
+    assert_eq!(loaded.matches(prefix().to_str().unwrap()).count(), 8, "{loaded}");
+    assert!(cluster.bytes_from(3) > 1_000_000);
+}
+
+#[test]
 fn a_deadlock_across_hosts_is_diagnosed_and_profiled() {
     let cluster = Cluster::with_ssh();
     let job = cluster.mpirun("--host h1:2,h2:1 --profile run.json").arg(build("hangs", Abi::Standard)).arg("ring");
@@ -90,11 +159,12 @@ fn failures_end_the_job_on_every_host() {
 #[test]
 fn a_cut_link_ends_the_job_on_both_sides() {
     let cluster = Cluster::with_ssh();
-    let job = cluster.mpirun("-H h1,h2 --mca host_timeout 4").arg(ending()).arg("hang").start();
+    let job = cluster.mpirun("-H h1,h2 --mca host_timeout 4");
+    let job = job.shell("setsid tail -f /dev/null & exec $0 hang").arg(ending()).start();
     job.lines(2);
     cluster.cut_cable(2);
     job.wait().fails(1, &["lost the host h2", "4 s"]);
-    cluster.await_end_of("ending|ferry|ssh");
+    cluster.await_end_of("ending|ferry|ssh|sweeper|tail");
 }
 
 #[test]

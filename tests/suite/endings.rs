@@ -42,11 +42,13 @@ fn a_rank_that_never_joins_is_named() {
 }
 
 #[test]
-fn ranks_die_with_the_launcher_even_outside_their_group() {
-    let job = mpirun("-n 2").shell("setsid --wait $0 hang; true").arg(ending()).start();
-    let pids = job.lines(2);
-    job.signal("KILL");
-    eventually("the ranks had ended", || !pids.iter().any(|pid| is_alive(pid)));
+fn ranks_and_their_children_die_with_the_launcher_even_outside_their_group() {
+    for script in ["setsid --wait $0 hang; true", "setsid sh -c 'echo $$; exec sleep 1000' & wait"] {
+        let job = mpirun("-n 2").shell(script).arg(ending()).start();
+        let pids = job.lines(2);
+        job.signal("KILL");
+        eventually("they had ended", || !pids.iter().any(|pid| is_alive(pid)));
+    }
 }
 
 #[test]

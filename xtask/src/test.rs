@@ -51,7 +51,7 @@ const PACKAGES: &[&str] = &[
     "shellcheck",
 ];
 
-const PACKAGES_FOR_ALL: &[&str] = &["git", "libclang-dev", "python3-dev", "python3-venv"];
+const PACKAGES_FOR_ALL: &[&str] = &["git", "lammps", "lammps-examples", "libclang-dev", "python3-dev", "python3-venv"];
 
 /// The arguments go to the test binaries: a name picks the tests that contain it.
 pub fn test(all: bool, arguments: &[String]) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
@@ -58,7 +58,7 @@ pub fn send(socket: &UnixStream, message: &impl Serialize, descriptors: &[Borrow
     send_bytes(socket, &frame[sent..])
 }
 
-pub fn send_bytes(socket: &UnixStream, mut bytes: &[u8]) -> io::Result<()> {
+pub fn send_bytes(socket: &impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         bytes = &bytes[retry_on_intr(|| net::send(socket, bytes, SendFlags::NOSIGNAL))?..];
     }

@@ -89,14 +89,17 @@ impl Foreign {
 
 fn connect(params: &Params) -> Result<Option<(Box<dyn Server>, Standing)>> {
     if let Some(descriptor) = number("PMI_FD") {
-        return pmi::Pmi::connect(descriptor as i32).map(|(server, standing)| Some((Box::new(server) as _, standing)));
+        return pmi::Pmi::inherit(descriptor as i32).map(|(server, standing)| Some((Box::new(server) as _, standing)));
+    }
+    if let Ok(port) = env::var("PMI_PORT") {
+        return pmi::Pmi::dial(&port).map(|(server, standing)| Some((Box::new(server) as _, standing)));
     }
     if env::var_os("PMIX_NAMESPACE").is_some() {
         return pmix::Pmix::connect(&params.pmix_library)
             .map(|(server, standing)| Some((Box::new(server) as _, standing)));
     }
     let crowd = SIZE_VARIABLES.into_iter().find(|name| number(name).is_some_and(|size| size > 1));
-    match crowd.or(env::var_os("PMI_PORT").map(|_| "PMI_PORT")) {
+    match crowd {
         None => Ok(None),
         Some(variable) => Err(Error::Refused(format!(
             "{variable} shows that a launcher started this process as one of several, but it offers neither PMI_FD \

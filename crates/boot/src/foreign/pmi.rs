@@ -1,9 +1,10 @@
 //! Version 1 of PMI's wire protocol, which Hydra and `srun --mpi=pmi2` both speak: lines of `key=value` words.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind};
-use std::os::fd::{BorrowedFd, FromRawFd};
-use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, PoisonError};
+use std::net::TcpStream;
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 
@@ -15,9 +16,9 @@ const PIECE: usize = 120;
 const MORE: &str = "+";
 
 pub struct Pmi {
-    socket: UnixStream,
+    socket: Arc<File>,
     /// Held from a command to its answer.
-    turn: Mutex<()>,
+    answers: Mutex<BufReader<Arc<File>>>,
     space: String,
     rank: u32,
     size: u32,
@@ -26,7 +27,8 @@ pub struct Pmi {
 struct Answer(String);
 
 impl Pmi {
-    pub fn connect(descriptor: i32) -> Result<(Self, Standing)> {
+    /// Takes over the socket in `PMI_FD`.
+    pub fn inherit(descriptor: i32) -> Result<(Self, Standing)> {
         // SAFETY: the launcher opened this descriptor for the MPI library; it is owned only once it proves a socket.
         let socket = unsafe {
             rustix::net::sockopt::socket_type(BorrowedFd::borrow_raw(descriptor)).map_err(|cause| {
@@ -34,28 +36,51 @@ impl Pmi {
                     "PMI_FD={descriptor} is not the launcher's socket ({cause}); has a script closed it?"
                 ))
             })?;
-            UnixStream::from_raw_fd(descriptor)
+            OwnedFd::from_raw_fd(descriptor)
         };
         fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
-        let place = number("PMI_RANK").zip(number("PMI_SIZE")).filter(|(rank, size)| rank < size);
+        let place = number("PMI_RANK").zip(number("PMI_SIZE"));
         let (rank, size) =
             place.ok_or_else(|| Error::Refused("PMI_FD comes without a valid PMI_RANK and PMI_SIZE".into()))?;
-        let mut pmi = Self { socket, turn: Mutex::new(()), space: String::new(), rank, size };
-        pmi.call("init pmi_version=1 pmi_subversion=1")?;
-        pmi.space = pmi.call("get_my_kvsname")?.field("kvsname")?.into();
-        let app_number = pmi.call("get_appnum")?.field("appnum")?.parse().unwrap_or(0);
-        let universe_size = pmi.call("get_universe_size")?.field("size")?.parse().unwrap_or(size);
-        Ok((pmi, Standing { rank, size, app_number, universe_size }))
+        Self { rank, size, ..Self::over(socket) }.begin()
+    }
+
+    /// Connects to the `host:port` in `PMI_PORT`, where the launcher says which rank this is.
+    pub fn dial(port: &str) -> Result<(Self, Standing)> {
+        let id = number("PMI_ID").ok_or_else(|| Error::Refused("PMI_PORT comes without a valid PMI_ID".into()))?;
+        let stream = TcpStream::connect(port)
+            .map_err(|cause| Error::Refused(format!("cannot reach the launcher at PMI_PORT={port}: {cause}")))?;
+        stream.set_nodelay(true)?;
+        let pmi = Self::over(stream.into());
+        pmi.call(&format!("initack pmiid={id}"))?;
+        let [size, rank, _debug] = ["size", "rank", "debug"].map(|name| {
+            let answer = Answer::read(&mut *pmi.answers.lock().unwrap_or_else(PoisonError::into_inner))?;
+            answer.field(name)?.parse::<u32>().map_err(|_| answer.refusal())
+        });
+        Self { rank: rank?, size: size?, ..pmi }.begin()
+    }
+
+    fn over(socket: OwnedFd) -> Self {
+        let socket = Arc::new(File::from(socket));
+        Self { answers: BufReader::new(socket.clone()).into(), socket, space: String::new(), rank: 0, size: 0 }
+    }
+
+    fn begin(mut self) -> Result<(Self, Standing)> {
+        let Self { rank, size, .. } = self;
+        if rank >= size {
+            return Err(Error::Refused(format!("the launcher calls this process rank {rank} of {size}")));
+        }
+        self.call("init pmi_version=1 pmi_subversion=1")?;
+        self.space = self.call("get_my_kvsname")?.field("kvsname")?.into();
+        let app_number = self.call("get_appnum")?.field("appnum")?.parse().unwrap_or(0);
+        let universe_size = self.call("get_universe_size")?.field("size")?.parse().unwrap_or(size);
+        Ok((self, Standing { rank, size, app_number, universe_size }))
     }
 
     fn call(&self, command: &str) -> Result<Answer> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         wire::send_bytes(&self.socket, format!("cmd={command}\n").as_bytes())?;
-        let mut line = String::new();
-        if BufReader::new(&self.socket).read_line(&mut line)? == 0 {
-            return Err(Error::Contact(ErrorKind::UnexpectedEof.into()));
-        }
-        let answer = Answer(line.trim_end().into());
+        let answer = Answer::read(&mut *answers)?;
         if answer.field("rc").is_ok_and(|code| code != "0") || answer.field("info").is_ok_and(|info| info != "ok") {
             return Err(answer.refusal());
         }
@@ -120,6 +145,14 @@ impl Server for Pmi {
 }
 
 impl Answer {
+    fn read(answers: &mut impl BufRead) -> Result<Self> {
+        let mut line = String::new();
+        if answers.read_line(&mut line)? == 0 {
+            return Err(Error::Contact(ErrorKind::UnexpectedEof.into()));
+        }
+        Ok(Self(line.trim_end().into()))
+    }
+
     fn field(&self, name: &str) -> Result<&str> {
         self.0.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('=')).ok_or_else(|| self.refusal())
     }

@@ -1,9 +1,11 @@
 //! The launcher's jobs, the first and those spawned: starting them, and the state of each rank.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::ops::{Index, IndexMut};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use ferry_boot::notices::Member;
@@ -28,6 +30,9 @@ const GRANTED_VARIABLES: [&str; 6] = [
     "SLURM_CPUS_ON_NODE",
     "SLURM_GPUS_ON_NODE",
 ];
+
+/// The same for what all hosts must agree on.
+const PARAMETER_VARIABLES: [&str; 3] = ["FERRY_", "OMPI_MCA_", "FI_"];
 
 pub struct Jobs {
     options: Options,
@@ -72,9 +77,18 @@ impl Jobs {
     }
 
     /// Returns a forwarder if standard input needs one.
-    pub fn start_first(&mut self, tree: &mut Tree) -> Result<Option<Forwarder>> {
+    pub fn start_first(&mut self, tree: &mut Tree, deadline: Option<Instant>) -> Result<Option<Forwarder>> {
         let Options { programs, mapping, binding, reader, universe_size, .. } = &self.options;
-        let (spots, slots) = place(programs, &mut tree.hosts, mapping, binding)?;
+        // Only hosts that would get a rank are asked for their size. Their answers may call for other hosts.
+        let (spots, slots) = loop {
+            let (spots, slots) = place(programs, &mut tree.hosts, mapping, binding)?;
+            let used: BTreeSet<_> = spots.iter().map(|spot| spot.host).filter(|&host| host != Hosts::HERE).collect();
+            let is_guessed = |&host: &usize| tree.hosts.all[host].size_matters && tree.hosts.all[host].size.is_none();
+            match &Vec::from_iter(used.into_iter().filter(is_guessed))[..] {
+                [] => break (spots, slots),
+                guessed => tree.measure(guessed, binding, deadline)?,
+            }
+        };
         self.universe_size = universe_size.unwrap_or(slots).max(spots.len() as u32);
         if self.options.display_map {
             spots
@@ -220,7 +234,10 @@ impl Jobs {
         for (host, ranks) in parts {
             let mut launch = Launch { ranks, ..common.clone() };
             if host != Hosts::HERE {
-                launch.environment.splice(..0, portable_environment(&tree.hosts));
+                launch.environment.splice(..0, portable_environment(&tree.hosts, &self.options));
+            }
+            if let Some(binding) = tree.hosts.all[host].binding.as_ref().filter(|_| !launch.binding.is_chosen()) {
+                launch.binding.bind_to(binding)?;
             }
             tree.send(host, RankOrder::Start(launch.into()));
         }
@@ -249,9 +266,12 @@ impl IndexMut<RankId> for Jobs {
     }
 }
 
-fn portable_environment(hosts: &Hosts) -> impl Iterator<Item = (OsString, OsString)> {
+fn portable_environment(hosts: &Hosts, options: &Options) -> impl Iterator<Item = (OsString, OsString)> {
     let granted = if hosts.are_allocated() { &GRANTED_VARIABLES[..] } else { &[] };
     env::vars_os().filter(move |(name, _)| {
-        !LOCAL_VARIABLES.iter().chain(granted).any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+        let is_among =
+            |starts: &[&str]| starts.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()));
+        let is_passed = !options.passes_only_named || is_among(&PARAMETER_VARIABLES);
+        options.named_variables.contains(name) || (is_passed && !is_among(&LOCAL_VARIABLES) && !is_among(granted))
     })
 }

@@ -37,7 +37,7 @@ const TIMEOUT_STATUS: u8 = libc::ETIMEDOUT as u8;
 
 pub fn run(options: Options, params: Params) -> Result<ExitCode> {
     let mut head = Head::new(options, params, protocol::random()?)?;
-    head.input = head.jobs.start_first(&mut head.tree)?;
+    head.input = head.jobs.start_first(&mut head.tree, head.time_limit.map(|(end, _)| end))?;
     head.inspector.open_to_enquiries();
     head.supervise()
 }
@@ -154,6 +154,7 @@ impl Head {
         self.inspector.follow(&event);
         match event {
             Event::Started { job, failure } => self.on_started(job, failure),
+            Event::Measured { .. } => {}
             Event::Joined { id, run } => {
                 self.require_finalized(id);
                 self.jobs.joined(id, run);

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 use ferry_params::Params;
 
 use crate::mpirun::Hosts;
-use crate::node::{Address, Node, Order, RankOrder, Station};
+use crate::node::{Address, Binding, Event, INTERRUPTIONS, Node, Order, RankOrder, Station, describe_signal};
 use crate::prefix::Prefix;
 
 pub struct Tree {
@@ -47,6 +47,34 @@ impl Tree {
             let station = Station { node, name: details.name.clone(), ..self.root };
             self.node.deliver(Address::Node(self.root.parent_of(node)), Order::Connect { station, command });
             self.nodes.insert(host, node);
+        }
+        Ok(())
+    }
+
+    /// Asks hosts for their sizes, and waits for the answers. No rank may be running yet.
+    pub fn measure(&mut self, hosts: &[usize], binding: &Binding, deadline: Option<Instant>) -> Result<()> {
+        for &host in hosts {
+            self.reach(host)?;
+            self.send(host, RankOrder::Measure { host, binding: binding.clone() });
+        }
+        while let Some(&awaited) = hosts.iter().find(|&&host| self.hosts.all[host].size.is_none()) {
+            if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                bail!("the job has run out of its time limit, waiting for the host {}", self.hosts.all[awaited].name);
+            }
+            let turn = self.node.turn(deadline, None)?;
+            if let Some(signal) = turn.signals.into_iter().find(|signal| INTERRUPTIONS.contains(signal)) {
+                bail!("ended the job on {}", describe_signal(signal));
+            }
+            for event in turn.events {
+                match event {
+                    Event::Measured { host, size } => {
+                        let host = &mut self.hosts.all[host];
+                        host.size = Some(size.map_err(|why| anyhow!("on {}, {why}", host.name))?);
+                    }
+                    Event::HostLost { name, reason } => bail!("lost the host {name}: {reason}"),
+                    _ => {}
+                }
+            }
         }
         Ok(())
     }

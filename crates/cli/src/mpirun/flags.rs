@@ -16,7 +16,7 @@ use super::Options;
 use super::host_list::count;
 use super::placement::Order;
 use crate::near_miss;
-use crate::node::{Level, cpu_list};
+use crate::node::cpu_list;
 
 pub struct Flag {
     /// The first is the one that `--help` shows.
@@ -57,7 +57,7 @@ const FLAGS: &[Flag] = flags! {
     "map-by" "HOW" "slot, node, core, numa, package, ppr:N:WHAT; add :PE=CORES" => |o, v| map_by(o, &v.text())?;
     "rank-by" "HOW" "" => |o, v| o.mapping.numbering = Some(numbering(&v.text())?);
     "bynode" "" "" => |o, _| o.mapping.order = Order::Node;
-    "bind-to" "WHAT" "none, hwthread, core, l3cache, numa or package" => |o, v| bind_to(o, &v.text())?;
+    "bind-to binding" "WHAT" "none, hwthread, core, l3cache, numa or package" => |o, v| o.binding.bind_to(&v.text())?;
     "cpus-per-proc cpus-per-rank" "N" "" => |o, v| o.binding.cores_each = Some(v.count()?);
     "cpu-set cpu-list" "LIST" "" => |o, v| o.binding.only_cores = Some(cpu_list(&v.text())?);
     "use-hwthread-cpus" "" "" => |o, _| o.binding.threads_are_cores = true;
@@ -66,6 +66,8 @@ const FLAGS: &[Flag] = flags! {
     "x" "NAME[=VALUE]" "set a variable (the environment is passed on anyway)" => |o, v| export(o, &v.0[0])?;
     "genv" "NAME VALUE" "" => |o, v| o.environment.push(v.variable()?);
     "env" "NAME VALUE" "" => |o, v| o.next.app.environment.push(v.variable()?);
+    "genvnone envnone" "" "" => |o, _| o.passes_only_named = true;
+    "genvlist envlist" "NAMES" "" => |o, v| o.named_variables.extend(v.text().split(',').map(Into::into));
     "mca gmca prtemca pmixmca" "NAME VALUE" "set a parameter; `ferry info` lists them" => |o, v| set(o, &v.text(), &v.0[1]);
     "tune" "FILES" "" => |o, v| v.text().split(',').try_for_each(|file| o.read_tune_file(file.as_ref()))?;
     "iface" "NAME" "" => |o, v| set(o, "btl_tcp_if_include", &v.0[0]);
@@ -94,7 +96,6 @@ const FLAGS: &[Flag] = flags! {
     "help h" "" "" => |o, _| o.help = true;
     // These ask for what Ferry does anyway.
     "oversubscribe allow-run-as-root genvall envall byslot q quiet" "" "" => |_, _| {};
-    "genvlist envlist" "NAMES" "" => |_, _| {};
 };
 
 impl Flag {
@@ -250,15 +251,6 @@ fn numbering(text: &str) -> Result<Order> {
         "slot" | "fill" | "core" => Ok(Order::Slot),
         _ => bail!("expected slot, fill or node, found {text:?}"),
     }
-}
-
-/// What follows a colon (`overload-allowed`, `if-supported`) only lifts refusals that Ferry does not make.
-fn bind_to(options: &mut Options, text: &str) -> Result<()> {
-    match text.split(':').next().unwrap_or_default().to_lowercase().as_str() {
-        "none" => options.binding.off = true,
-        level => options.binding.unit = Some(level.parse::<Level>()?),
-    }
-    Ok(())
 }
 
 fn output(options: &mut Options, text: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::options::for_each_line;
-use crate::node::{Pin, cpu_list};
+use crate::node::{Binding, Pin, cpu_list};
 
 /// No job has more ranks than this, and no list more hosts.
 pub const COUNT_LIMIT: u32 = 1 << 24;
@@ -19,6 +19,8 @@ pub struct Entry {
     pub max_slots: Option<u32>,
     pub user: Option<String>,
     pub port: Option<u16>,
+    /// A value of `--bind-to`.
+    pub binding: Option<String>,
 }
 
 pub fn parse_list(list: &str) -> Result<Vec<Entry>> {
@@ -89,7 +91,13 @@ impl Entry {
                 ["max_slots" | "max-slots", value] => entry.max_slots = Some(count(value)?),
                 ["user" | "username", value] => entry.user = Some(checked(value)?),
                 ["port", value] => entry.port = Some(value.parse().with_context(|| format!("bad port {value:?}"))?),
-                _ => bail!("expected slots=N, max_slots=N, user=NAME or port=N, found {:?}", setting.join("=")),
+                ["binding", value] => entry.binding = Binding::default().bind_to(value).map(|()| Some(value.into()))?,
+                // Hydra is told which of a host's addresses to use, whereas Ferry finds one that works.
+                ["ifhn", _] => {}
+                _ => bail!(
+                    "expected slots=N, max_slots=N, user=NAME, port=N or binding=HOW, found {:?}",
+                    setting.join("=")
+                ),
             }
         }
         entry.slots = entry.slots.or(entry.max_slots);
@@ -133,7 +141,7 @@ mod tests {
 
     #[test]
     fn mistakes_are_refused() {
-        for line in ["", "a:0", "a:x", "a slots", "a slot=2", "a b", "-v", "a;b", "a port=99999"] {
+        for line in ["", "a:0", "a:x", "a slots", "a slot=2", "a b", "-v", "a;b", "a port=99999", "a binding=user:x"] {
             assert!(Entry::parse(line).is_err(), "{line}");
         }
     }

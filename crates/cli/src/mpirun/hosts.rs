@@ -5,19 +5,22 @@ use std::env;
 use std::ffi::OsString;
 use std::net::IpAddr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ferry_params::Params;
 
 use super::host_list::{self, Entry};
 use super::{Program, allocation};
+use crate::node::Size;
 
 pub struct Hosts {
     /// The first is the one that `mpirun` runs on.
     pub all: Vec<Host>,
     by_name: HashMap<String, usize>,
     allocation: Vec<Share>,
+    /// Each is read once, since it may be a pipe.
+    files: HashMap<PathBuf, Vec<Entry>>,
 }
 
 #[derive(Default)]
@@ -25,6 +28,11 @@ pub struct Host {
     pub name: String,
     /// The ranks that are running there.
     pub ranks: u32,
+    /// Known once the host has been asked. Until then it is taken to be like this one.
+    pub size: Option<Size>,
+    /// Whether a placement has gone by its size.
+    pub size_matters: bool,
+    pub binding: Option<String>,
     user: Option<String>,
     port: Option<u16>,
 }
@@ -49,7 +57,12 @@ impl Hosts {
     }
 
     pub fn only(name: String) -> Self {
-        Self { all: vec![Host { name, ..Host::default() }], by_name: HashMap::new(), allocation: Vec::new() }
+        Self {
+            all: vec![Host { name, ..Host::default() }],
+            by_name: HashMap::new(),
+            files: HashMap::new(),
+            allocation: Vec::new(),
+        }
     }
 
     pub fn are_allocated(&self) -> bool {
@@ -60,7 +73,10 @@ impl Hosts {
     pub fn for_program(&mut self, program: &Program) -> Result<Vec<Share>> {
         let mut shares = self.allocation.clone();
         if let Some(path) = &program.host_file {
-            shares = self.choose(&shares, host_list::read_host_file(path)?, None)?;
+            if !self.files.contains_key(path) {
+                self.files.insert(path.clone(), host_list::read_host_file(path)?);
+            }
+            shares = self.choose(&shares, self.files[path].clone(), None)?;
         }
         if let Some(list) = &program.app.hosts {
             let entries = host_list::parse_list(list).with_context(|| format!("bad host list {list:?}"))?;
@@ -102,7 +118,7 @@ impl Hosts {
     }
 
     fn add(&mut self, entry: Entry) -> Share {
-        let Entry { name, slots, max_slots, user, port } = entry;
+        let Entry { name, slots, max_slots, user, port, binding } = entry;
         let host = if name == self.all[Self::HERE].name || is_this_host(&name) {
             Self::HERE
         } else {
@@ -113,6 +129,7 @@ impl Hosts {
         };
         let known = &mut self.all[host];
         (known.user, known.port) = (user.or(known.user.take()), port.or(known.port));
+        known.binding = binding.or(known.binding.take());
         Share { host, slots, max_slots }
     }
 }

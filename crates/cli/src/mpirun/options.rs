@@ -19,6 +19,9 @@ pub struct Options {
     pub programs: Vec<Program>,
     /// For every program, spawned ones too.
     pub environment: Vec<(OsString, OsString)>,
+    /// Whether other hosts get no more of our environment than the parameters and the named variables.
+    pub passes_only_named: bool,
+    pub named_variables: Vec<OsString>,
     pub parameters: Vec<Setting>,
     pub tuned: Vec<Setting>,
     pub mapping: Mapping,

@@ -59,7 +59,7 @@ pub fn place(
         ensure!(!shares.is_empty(), "--nolocal leaves no host to run on");
         let mut loads: Vec<u32> = hosts.all.iter().map(|host| host.ranks).collect();
         spots.iter().for_each(|spot| loads[spot.host] += 1);
-        let mut rooms = rooms(&shares, &loads, mapping, binding)?;
+        let mut rooms = rooms(&shares, hosts, &loads, mapping, binding)?;
         offered.extend(rooms.iter().map(|room| (room.host, room.slots)));
 
         let wanted = (program.app.ranks > 0).then_some(program.app.ranks);
@@ -88,12 +88,22 @@ struct Room {
     taken: u32,
 }
 
-/// Every host is taken to have the cores and packages of this one.
-fn rooms(shares: &[Share], loads: &[u32], mapping: &Mapping, binding: &Binding) -> Result<Vec<Room>> {
-    let per_host = mapping.per_host.or(binding.ranks_per_host()?);
-    let cores = if shares.iter().any(|share| share.slots.is_none()) { binding.core_count()? } else { 0 };
+fn rooms(
+    shares: &[Share],
+    hosts: &mut Hosts,
+    loads: &[u32],
+    mapping: &Mapping,
+    binding: &Binding,
+) -> Result<Vec<Room>> {
+    let shares = merged(shares);
+    let goes_by_size = |share: &Share| share.slots.is_none() || binding.per_object.is_some();
+    let own_size = shares.iter().any(goes_by_size).then(|| binding.size()).transpose()?;
     let room = |share: Share| {
-        let (slots, load) = (share.slots.unwrap_or(cores), loads[share.host]);
+        let host = &mut hosts.all[share.host];
+        host.size_matters |= goes_by_size(&share);
+        let size = host.size.or(own_size);
+        let per_host = mapping.per_host.or(size.and_then(|size| size.ranks));
+        let (slots, load) = (share.slots.or(size.map(|size| size.cores)).unwrap_or(1), loads[share.host]);
         let fitting = (slots / binding.cores_each.unwrap_or(1)).max(1);
         let limit = if mapping.within_slots { fitting } else { share.max_slots.unwrap_or(u32::MAX) };
         let limit = limit.saturating_sub(load);
@@ -105,7 +115,7 @@ fn rooms(shares: &[Share], loads: &[u32], mapping: &Mapping, binding: &Binding) 
             taken: 0,
         }
     };
-    Ok(merged(shares).into_iter().map(room).collect())
+    Ok(shares.into_iter().map(room).collect())
 }
 
 /// Takes the free slots first, and spreads whatever is left evenly.

@@ -1,10 +1,10 @@
 //! Which CPUs each rank of a host runs on.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use ferry_boot::Cpus;
 use serde::{Deserialize, Serialize};
 
-use super::topology::{Level, Set};
+use super::topology::{Level, Set, cpu_list};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Binding {
@@ -17,8 +17,18 @@ pub struct Binding {
     pub per_object: Option<u32>,
     pub cores_each: Option<u32>,
     pub only_cores: Option<Vec<usize>>,
+    /// The CPUs of each rank on a host in turn, as the kernel numbers them.
+    pub listed: Option<Vec<Set>>,
     pub threads_are_cores: bool,
     pub report: bool,
+}
+
+/// How many ranks a host has room for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Size {
+    pub cores: u32,
+    /// What `ppr:N:WHAT` comes to there.
+    pub ranks: Option<u32>,
 }
 
 /// A rank file's choice: cores, counted within each of some packages or else across the host.
@@ -32,20 +42,47 @@ impl Binding {
     /// The CPUs of this host that the job may use.
     pub fn cpus(&self) -> Result<Cpus> {
         let mut cpus = Cpus::of_this_process()?;
+        if let Some(cpu) = self.listed.iter().flatten().flatten().find(|cpu| !cpus.allowed.contains(cpu)) {
+            bail!("there is no CPU {cpu} to bind to; the job may use {:?}", Vec::from_iter(cpus.allowed));
+        }
         if let Some(cores) = &self.only_cores {
             cpus.allowed = pick(self.core(), &cpus.allowed, cores)?.into_iter().flatten().collect();
         }
         Ok(cpus)
     }
 
-    pub fn core_count(&self) -> Result<u32> {
-        Ok(self.core().objects(&self.cpus()?.allowed).len() as u32)
+    /// This host's.
+    pub fn size(&self) -> Result<Size> {
+        let cpus = self.cpus()?.allowed;
+        let count = |level: Level| level.objects(&cpus).len() as u32;
+        let ranks = self.spread.zip(self.per_object).map(|(level, each)| each.saturating_mul(count(level)));
+        Ok(Size { cores: count(self.core()), ranks })
     }
 
-    /// What `ppr:N:WHAT` comes to on this host.
-    pub fn ranks_per_host(&self) -> Result<Option<u32>> {
-        let Some((level, each)) = self.spread.zip(self.per_object) else { return Ok(None) };
-        Ok(Some(each.saturating_mul(level.objects(&self.cpus()?.allowed).len() as u32)))
+    /// Reads the value of `--bind-to`, or of `binding=` in a host file.
+    ///
+    /// Hydra's `core:2` gives each rank two. Open MPI's words after a colon (`overload-allowed`, `if-supported`) only
+    /// lift refusals that Ferry does not make.
+    pub fn bind_to(&mut self, text: &str) -> Result<()> {
+        let (what, detail) = text.split_once(':').unwrap_or((text, ""));
+        match what.to_lowercase().as_str() {
+            "none" => self.off = true,
+            "rr" => self.unit = Some(Level::Thread),
+            "user" => {
+                let cpus = |one: &str| cpu_list(&one.replace('+', ",")).map(Set::from_iter);
+                self.listed = Some(detail.split(',').map(cpus).collect::<Result<_>>()?);
+            }
+            level => self.unit = Some(level.parse()?),
+        }
+        if let (Some(_), Ok(each)) = (self.unit, detail.parse()) {
+            ensure!(each > 0, "a rank cannot be bound to 0 of anything");
+            self.cores_each = Some(each);
+        }
+        Ok(())
+    }
+
+    pub fn is_chosen(&self) -> bool {
+        self.off || self.unit.is_some() || self.listed.is_some()
     }
 
     /// The CPUs of each rank, or none if the ranks are to run anywhere. Between them they run `threads` threads.
@@ -53,6 +90,9 @@ impl Binding {
         let objects = |level: Level| level.objects(cpus);
         let shares = match self.unit.or(self.cores_each.map(|_| self.core())).or(self.spread) {
             _ if self.off => None,
+            _ if self.listed.is_some() => {
+                self.listed.as_ref().map(|listed| listed.iter().cycle().take(ranks).cloned().collect())
+            }
             Some(unit) => {
                 Some(self.deal(&self.spread.map_or_else(|| vec![cpus.clone()], objects), &objects(unit), ranks))
             }

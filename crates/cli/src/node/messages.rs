@@ -9,7 +9,7 @@ use ferry_boot::protocol::{Description, Reply, Request};
 use rustix::process::WaitStatus;
 use serde::{Deserialize, Serialize};
 
-use super::{Binding, Pin};
+use super::{Binding, Pin, Size};
 
 /// A rank of one of the launcher's jobs. Job 0 is the first; the others were spawned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -48,6 +48,11 @@ pub enum Order {
 pub enum RankOrder {
     /// Answered by `Started`, and in the end by an `Exited` for every rank, whether it started or not.
     Start(Box<Launch>),
+    /// Answered by `Measured`, with the same number.
+    Measure {
+        host: usize,
+        binding: Binding,
+    },
     Reply(RankId, Reply),
     /// Standard input, or its end if empty. Answered by `InputTaken`.
     Input(Vec<u8>),
@@ -63,6 +68,10 @@ pub enum Event {
     Started {
         job: u32,
         failure: Option<Failure>,
+    },
+    Measured {
+        host: usize,
+        size: Result<Size, String>,
     },
     /// A script may run several MPI programs in turn; `run` counts those before this one.
     Joined {

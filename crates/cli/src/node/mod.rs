@@ -24,14 +24,14 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, wait};
 
 pub use self::agent::serve_as_agent;
-pub use self::binding::{Binding, Pin};
+pub use self::binding::{Binding, Pin, Size};
 use self::link::{Link, Mail, Mailbox};
 pub use self::messages::*;
 pub use self::program::exec;
 pub use self::ranks::Ranks;
 use self::signals::Signals;
 pub use self::signals::{INTERRUPTIONS, describe as describe_signal, interruption_is_pending};
-pub use self::topology::{Level, cpu_list};
+pub use self::topology::cpu_list;
 
 pub struct Node {
     station: Station,

@@ -60,7 +60,7 @@ impl Ranks {
         let listener = wire::listen(&socket_name)?;
         listener.set_nonblocking(true)?;
         let (seats, callers, jobs) = Default::default();
-        let _strays = Strays::of(&socket_name);
+        let _strays = Strays::of(&socket_name)?;
         Ok(Self { host_name, socket_name, listener, next_number: 0, seats, callers, jobs, inlet: None, _strays })
     }
 
@@ -83,6 +83,9 @@ impl Ranks {
                 for &Assignment { rank, .. } in &launch.ranks[self.seats.len() - before..] {
                     events.push(Event::Exited(RankId { job: launch.job, rank }, Exit::NeverStarted));
                 }
+            }
+            RankOrder::Measure { host, binding } => {
+                events.push(Event::Measured { host, size: binding.size().map_err(|error| format!("{error:#}")) })
             }
             RankOrder::Reply(id, reply) => {
                 self.seats.values().filter(|seat| seat.id == id).for_each(|seat| seat.reply(&reply))

@@ -2,47 +2,97 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsRawFd;
 
 use ferry_boot::protocol::ADDRESS_VARIABLE;
-use rustix::process::{getpid, set_child_subreaper};
+use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, setsid, waitpid};
 
 use super::process::send_signal;
 
 /// Kills them when dropped. They are told from the launcher's other descendants, such as `ssh`, by their environment.
+///
+/// If this process dies first, a sweeper does it: a copy of this process that only waits for a pipe to close.
 pub struct Strays {
     mark: String,
+    sweeper: Pid,
+    leash: PipeWriter,
 }
 
 impl Strays {
-    pub fn of(socket_name: &str) -> Self {
+    /// Call it while the process has one thread.
+    pub fn of(socket_name: &str) -> io::Result<Self> {
         // Orphans then stay below this process, so that finding them takes no search of the whole host.
         let _ = set_child_subreaper(Some(getpid()));
-        Self { mark: format!("{ADDRESS_VARIABLE}={socket_name}/") }
-    }
-
-    fn includes(&self, pid: i32) -> bool {
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|entry| entry.starts_with(self.mark.as_bytes()))
+        let (mark, (far_end, leash)) = (format!("{ADDRESS_VARIABLE}={socket_name}/"), io::pipe()?);
+        // SAFETY: with no other thread, the child may do all that its parent could.
+        match unsafe { libc::fork() } {
+            0 => be_sweeper(&mark, far_end),
+            pid => Ok(Self { mark, sweeper: Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?, leash }),
+        }
     }
 }
 
 impl Drop for Strays {
-    /// Searches until it meets nobody new, since processes fork and change parents meanwhile.
     fn drop(&mut self) {
-        let mut seen = HashSet::new();
-        loop {
-            let (known, mut waiting) = (seen.len(), children(getpid().as_raw_pid()));
+        let _ = self.leash.write(b".");
+        kill_marked(&self.mark, || {
+            let (mut found, mut waiting) = (Vec::new(), children(getpid().as_raw_pid()));
+            waiting.retain(|&pid| pid != self.sweeper.as_raw_pid());
             while let Some(pid) = waiting.pop() {
                 waiting.extend(children(pid));
-                if seen.insert(pid) && self.includes(pid) {
-                    send_signal(pid, libc::SIGKILL);
-                }
+                found.push(pid);
             }
-            if seen.len() == known {
-                return;
-            }
+            found
+        });
+        let _ = waitpid(Some(self.sweeper), WaitOptions::empty());
+    }
+}
+
+/// A byte on the leash dismisses the sweeper. It has a name and a session of its own, so that what kills the launcher
+/// spares it, and keeps no other descriptor, so that nobody waits for it.
+fn be_sweeper(mark: &str, mut leash: PipeReader) -> ! {
+    let _ = (setsid(), rustix::thread::set_name(c"sweeper"));
+    for descriptor in numbers_in("/proc/self/fd").into_iter().filter(|&other| other != leash.as_raw_fd()) {
+        // SAFETY: their owners are never used or dropped in this process.
+        unsafe { libc::close(descriptor) };
+    }
+    if leash.read_exact(&mut [0]).is_err() {
+        // Twice, since a process shows no environment while it is starting a program.
+        for pause in [0, 200] {
+            std::thread::sleep(std::time::Duration::from_millis(pause));
+            kill_marked(mark, || numbers_in("/proc"));
         }
     }
+    // SAFETY: it ends the process, without running what its parent has left to do.
+    unsafe { libc::_exit(0) }
+}
+
+/// Searches until it meets nobody new, since processes fork and change parents meanwhile. On a busy host somebody is
+/// always new, so it also stops after some searches in vain.
+fn kill_marked(mark: &str, suspects: impl Fn() -> Vec<i32>) {
+    const SEARCHES_IN_VAIN: usize = 8;
+    let is_marked = |pid: &i32| {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|entry| entry.starts_with(mark.as_bytes()))
+    };
+    let (mut seen, mut in_vain) = (HashSet::new(), 0);
+    while in_vain < SEARCHES_IN_VAIN {
+        let known = seen.len();
+        in_vain += 1;
+        for pid in suspects().into_iter().filter(|&pid| seen.insert(pid)).filter(is_marked) {
+            send_signal(pid, libc::SIGKILL);
+            in_vain = 0;
+        }
+        if seen.len() == known {
+            return;
+        }
+    }
+}
+
+fn numbers_in(directory: &str) -> Vec<i32> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
 fn children(pid: i32) -> Vec<i32> {
