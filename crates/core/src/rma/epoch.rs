@@ -29,7 +29,7 @@ pub struct Epochs {
     locked_all: AtomicBool,
     /// Between `start` and `complete`, the targets.
     started: Awaiting<usize>,
-    /// Between `post` and `wait`, the receives of the word from each origin that has not been seen to complete.
+    /// Between `post` and `wait`, the word to each origin, and the receive of its word that it has completed.
     posted: Awaiting<Request>,
     /// Held while a promise is redeemed.
     redeeming: Mutex<()>,
@@ -71,8 +71,10 @@ impl Window {
         ensure!(!self.epochs.posted.is_open(), RmaSync, "the window is already exposed by MPI_Win_post");
         let completions =
             origins.iter().map(|&rank| self.comm.receive_internal(Some(rank), tag::COMPLETED, Buffer::EMPTY));
-        self.epochs.posted.open(completions.collect());
-        if assertions.has(NO_CHECK) { Ok(()) } else { self.signal(&origins, tag::POSTED) }
+        // An origin at its cap on unexpected messages takes the word only in `start`, and this call must not wait for that.
+        let to_tell = if assertions.has(NO_CHECK) { &[][..] } else { &origins };
+        self.epochs.posted.open(completions.chain(self.signal(to_tell, tag::POSTED)).collect());
+        Ok(())
     }
 
     /// Returns when every target has posted.
@@ -96,7 +98,7 @@ impl Window {
         let targets = self.epochs.started.close();
         let targets = targets.ok_or_else(|| error!(RmaSync, "no epoch has been opened by MPI_Win_start"))?;
         targets.iter().for_each(|&rank| self.targets[rank].hold.set(Hold::None));
-        self.complete_operations(None).and(self.signal(&targets, tag::COMPLETED))
+        self.complete_operations(None).and(self.wait_for_all(self.signal(&targets, tag::COMPLETED).collect()))
     }
 
     pub fn wait(&self) -> Result<()> {
@@ -311,8 +313,8 @@ impl Window {
         }
     }
 
-    fn signal(&self, ranks: &[usize], tag: i32) -> Result<()> {
-        self.wait_for_all(ranks.iter().map(|&rank| self.comm.send_internal(rank, tag, &Buffer::EMPTY)).collect())
+    fn signal(&self, ranks: &[usize], tag: i32) -> impl Iterator<Item = Request> {
+        ranks.iter().map(move |&rank| self.comm.send_internal(rank, tag, &Buffer::EMPTY))
     }
 
     fn wait_for_all(&self, requests: Vec<Request>) -> Result<()> {
