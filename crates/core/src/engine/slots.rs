@@ -18,6 +18,8 @@ const GENERATION: u32 = 1 << (INDEX_BITS + LANE_BITS);
 const ID_MASK: u32 = (1 << 30) - 1;
 /// The most requests that the user may hold; the rest of the table is for the engine's own.
 const USER_LIMIT: usize = 4_000_000;
+/// A slot that has been through its 64 generations waits behind this many others, so that a stale request stays stale.
+const RESTING: usize = 1024;
 
 /// An operation under way: 30 bits of generation, lane and slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +28,7 @@ pub struct Request(NonZeroU32);
 pub struct Slots {
     slots: Vec<Slot>,
     free: Vec<u32>,
+    resting: VecDeque<u32>,
     lane: u32,
     /// Tasks to poll, since a request that they await has completed.
     pub woken: VecDeque<Request>,
@@ -125,6 +128,7 @@ impl Slots {
         let mut slots = Self {
             slots: Vec::new(),
             free: Vec::new(),
+            resting: VecDeque::new(),
             lane,
             woken: VecDeque::new(),
             completed: 0,
@@ -140,7 +144,11 @@ impl Slots {
 
     #[inline(always)]
     pub fn check_room(&self) -> Result<()> {
-        ensure!(self.slots.len() < USER_LIMIT || !self.free.is_empty(), NoMem, "{USER_LIMIT} requests are outstanding");
+        ensure!(
+            self.slots.len() < USER_LIMIT + RESTING || !self.free.is_empty(),
+            NoMem,
+            "{USER_LIMIT} requests are outstanding"
+        );
         Ok(())
     }
 
@@ -200,9 +208,14 @@ impl Slots {
     /// The same for a slot whose role is `Receive` already.
     #[inline(always)]
     pub fn release_receive(&mut self, request: Request) {
-        self.free.push(request.index() as u32);
+        let next = if request.to_bits() <= ID_MASK - GENERATION {
+            self.free.push(request.index() as u32);
+            Request(request.0.saturating_add(GENERATION))
+        } else {
+            self.rest(request)
+        };
         let slot = &mut self[request];
-        slot.id = Request::from_bits((request.to_bits() + GENERATION) & ID_MASK);
+        slot.id = next;
         slot.state = State::Free;
         if slot.sink.buffer.contiguous().is_none() {
             slot.sink.buffer = Buffer::EMPTY;
@@ -232,6 +245,17 @@ impl Slots {
     #[cold]
     fn discard(&mut self, request: Request) {
         self.release(request);
+    }
+
+    /// Trades a slot for the one that has rested longest, and returns its first generation.
+    #[cold]
+    #[inline(never)]
+    fn rest(&mut self, last: Request) -> Request {
+        self.resting.push_back(last.index() as u32);
+        if self.resting.len() > RESTING {
+            self.free.extend(self.resting.pop_front());
+        }
+        Request::from_bits(last.to_bits() % GENERATION)
     }
 
     #[cold]
