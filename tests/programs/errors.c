@@ -113,4 +113,5 @@ int main(int argc, char **argv) {
 
     MPI_Finalize();
     if (!strcmp(mistake, "late")) MPI_Barrier(WORLD);
+    if (!strcmp(mistake, "later")) MPI_Barrier(copy);
 }

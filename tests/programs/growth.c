@@ -38,6 +38,11 @@ static long work(MPI_Comm parent, long round) {
     MPI_Info info;
     MPI_Comm comm;
     int next = (rank + 1) % size, previous = (rank + size - 1) % size, is_rare = round % 64 == 0, sum, *memory;
+    /* Freed handles rest for a while, so their tables first grow to a fixed length. */
+    for (int i = 0; round == 0 && i < 100000; i++) {
+        MPI_Irecv(in, 1, MPI_INT, rank, 0, parent, &requests[0]), CHECK(was_cancelled(&requests[0]));
+        MPI_Info_create(&info), MPI_Info_free(&info);
+    }
     if (round % 2) MPI_Comm_dup(parent, &comm);
     else MPI_Comm_split(parent, 0, rank, &comm);
     MPI_Comm_set_errhandler(comm, round % 3 ? MPI_ERRORS_ARE_FATAL : MPI_ERRORS_RETURN);

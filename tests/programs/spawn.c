@@ -52,7 +52,9 @@ static void as_parent(char *program) {
     MPI_Intercomm_merge(children, 0, &merged);
 
     if (rank == 0) {
-        MPI_Comm_spawn(program, (char *[]){"third", NULL}, 2, MPI_INFO_NULL, 0, MPI_COMM_SELF, &third, MPI_ERRCODES_IGNORE);
+        MPI_Info hints;
+        MPI_Info_create(&hints), MPI_Info_set(hints, "mpi_initial_errhandler", "mpi_errors_return"), MPI_Info_set(hints, "env", "DISH=cr\xeape");
+        MPI_Comm_spawn(program, (char *[]){"third", NULL}, 2, hints, 0, MPI_COMM_SELF, &third, MPI_ERRCODES_IGNORE);
         MPI_Intercomm_merge(third, 0, &bridge);
         MPI_Bcast(&size, 1, MPI_INT, 0, bridge);
     }
@@ -70,6 +72,9 @@ static void as_child(MPI_Comm parent, char **argv) {
     CHECK(again == parent && !strcmp(name, "MPI_COMM_PARENT"));
 
     if (!strcmp(argv[1], "third")) {
+        MPI_Errhandler handler;
+        MPI_Comm_get_errhandler(parent, &handler);
+        CHECK(handler == MPI_ERRORS_RETURN && !strcmp(getenv("DISH"), "cr\xeape"));
         MPI_Intercomm_merge(parent, 1, &merged);
         MPI_Bcast(&parents, 1, MPI_INT, 0, merged);
         unite(WORLD, merged, 0, 1, parents);

@@ -31,7 +31,7 @@ fn constants_and_handles_have_the_vendors_values() {
                 // Debian's MPICH was built without this type, and Open MPI traps these two.
                 _ if matches!(handle.name, "MPI_INTEGER16" | "MPI_LB" | "MPI_UB") => {}
                 (Abi::OpenMpi, Some(object)) => conditions.push(format!("(void *){} == &{object}", handle.name)),
-                _ => conditions.push(format!("(int)(long){} == {}", handle.name, handle.mpich)),
+                _ => conditions.push(format!("(int)(long){} == {}", handle.name, handle.mpich.unwrap())),
             }
         }
         assert!(conditions.len() > 250, "only {} of {abi:?}'s values were found", conditions.len());
@@ -55,7 +55,7 @@ fn fortrans_constants_and_handles_have_the_vendors_values() {
         }
         for handle in api.handles.iter().flat_map(|kind| &kind.handles).filter(|handle| handle.name != "MPI_INTEGER16")
         {
-            values.push((handle.name, if abi == Abi::Mpich { Some(handle.mpich) } else { handle.open_mpi_fortran }));
+            values.push((handle.name, if abi == Abi::Mpich { handle.mpich } else { handle.open_mpi_fortran }));
         }
         // A name that this version lacks is implicitly a real, and is passed over.
         let check = |(name, value): (&str, Option<i64>)| {

@@ -26,12 +26,19 @@ fn sessions_come_and_go() {
 }
 
 #[test]
+fn handles_end_with_their_objects_and_sessions() {
+    check_with("lifetimes", Abi::Standard, 3, "--initial-errhandler mpi_errors_return");
+    check_with("lifetimes", Abi::Mpich, 1, "--mca mpi_initial_errhandler MPI_ERRORS_RETURN");
+}
+
+#[test]
 fn the_default_handler_names_the_call_and_the_value() {
     for abi in Abi::ALL {
         let run = |fault| mpirun("-n 1").arg(build("errors", abi)).arg(fault).run();
         run("count").fails_saying(&["rank 0", "MPI_Send failed with MPI_ERR_COUNT", "count is -3"]);
         run("early").fails_saying(&["MPI_Comm_rank", "MPI_Init has not been called"]);
         run("late").fails_saying(&["MPI_Barrier", "MPI_Finalize has already been called"]);
+        run("later").fails_saying(&["MPI_Barrier", "now that MPI_Finalize has been called"]);
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Handle {
     /// The exported object whose address is the handle in Open MPI's C interface.
     pub open_mpi_object: Option<&'static str>,
     pub open_mpi_fortran: Option<i64>,
-    pub mpich: i64,
+    pub mpich: Option<i64>,
 }
 
 impl Constant {
@@ -60,7 +60,7 @@ pub(crate) fn handles() -> Vec<HandleKind> {
         standard: number(row[1]).expect("every handle has a value in the standard ABI"),
         open_mpi_object: Some(row[2]).filter(|object| *object != "-"),
         open_mpi_fortran: number(row[3]),
-        mpich: number(row[4]).map_or(-1, |value| i64::from(value as i32)),
+        mpich: number(row[4]).map(|value| i64::from(value as i32)),
     };
     let sections = sections(include_str!("../table/handles.txt"));
     sections.into_iter().map(|(name, rows)| HandleKind { name, handles: rows.iter().map(handle).collect() }).collect()

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use ferry_core::{Class, Error, Process, Result, ensure};
+use ferry_params::InitialHandler;
 
 use crate::abi::Kind;
 use crate::call::{Arg, Call, Errors, Procedure, Rule};
@@ -56,7 +57,7 @@ pub fn raise(procedure: &Procedure, call: Call, failure: Failure) -> i32 {
     let (handler, kind, id) = match failure.owner().and_then(handles::find_any).or_else(subject) {
         Some(object) => (object.handler.id(), object.kind, object.id),
         None if about_files => (FOR_FILES.id(), Kind::File, FILE_NULL),
-        None => failure.owner().and_then(left_behind).or_else(|| given_handler(call)).unwrap_or_else(homeless),
+        None => failure.owner().and_then(left_behind).or_else(|| given_handler(call)).unwrap_or_else(|| homeless(call)),
     };
     let report =
         || format!("{} failed with {}\n  {}", procedure.name, failure.error().class().name(), failure.error().detail());
@@ -85,6 +86,13 @@ pub fn inherit(object: &Object, call: Call) {
     };
     if let Some(handler) = handler {
         object.handler.replace(handler);
+    }
+}
+
+/// Gives a predefined communicator the handler that the job was started with.
+pub fn initialise(comm: &Object) {
+    if initial() != ERRORS_ARE_FATAL {
+        comm.handler.replace(initial());
     }
 }
 
@@ -211,9 +219,21 @@ fn given_handler(call: Call) -> Option<(u32, Kind, u32)> {
     exists.then_some((handler, kind, kind.null().id))
 }
 
-/// An error that belongs to no object goes to `MPI_COMM_SELF`. Programs from before MPI 4 expect `MPI_COMM_WORLD`, so
-/// that is next.
-fn homeless() -> (u32, Kind, u32) {
+/// An error on a group goes to its session, and one that belongs to no object to `MPI_COMM_SELF`. Programs from before
+/// MPI 4 expect `MPI_COMM_WORLD`, so that is next.
+fn homeless(call: Call) -> (u32, Kind, u32) {
+    if let Some(Entry { object, .. }) = handle::session_behind(call) {
+        return (object.handler.id(), Kind::Session, object.id);
+    }
     let chosen = |id| Some((handles::find(Kind::Comm, id)?.handler.chosen()?, Kind::Comm, id));
-    chosen(COMM_SELF).or_else(|| chosen(COMM_WORLD)).unwrap_or((ERRORS_ARE_FATAL, Kind::Comm, COMM_SELF))
+    chosen(COMM_SELF).or_else(|| chosen(COMM_WORLD)).unwrap_or_else(|| (initial(), Kind::Comm, COMM_SELF))
+}
+
+/// The handler that the job was started with.
+fn initial() -> u32 {
+    match world::params().mpi_initial_errhandler {
+        InitialHandler::Fatal => ERRORS_ARE_FATAL,
+        InitialHandler::Abort => ERRORS_ABORT,
+        InitialHandler::Return => ERRORS_RETURN,
+    }
 }

@@ -4,6 +4,8 @@
 //! has the top two bits set, which keeps it clear of MPICH's values and, sign-extended, of all addresses; then come a
 //! generation, so that a stale handle is noticed, and the slot. Looking one up takes no lock.
 
+use std::collections::VecDeque;
+use std::ffi::OsString;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr;
@@ -34,7 +36,7 @@ pub struct Object {
     pub kind: Kind,
     pub handler: HandlerSlot,
     pub attributes: Attributes,
-    pub name: Mutex<Option<String>>,
+    pub name: Mutex<Option<OsString>>,
     /// The id of the session that it derives from, or 0.
     pub session: AtomicU32,
 }
@@ -103,6 +105,13 @@ pub fn remove<T: Stored>(id: u32) -> Option<T> {
     Some(entry.value)
 }
 
+/// Ends the life of every handle of a kind that derives from this session, or with 0 from the world model.
+pub fn remove_derived<T: Stored>(session: u32) -> impl Iterator<Item = T> {
+    let ids =
+        collect(|Entry::<T> { object, .. }| (object.session.load(Ordering::Relaxed) == session).then_some(object.id));
+    ids.into_iter().filter_map(remove)
+}
+
 /// A panic ends the job, so no lock is ever left poisoned.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -135,6 +144,8 @@ impl<T> Handle<T> {
 }
 
 const SLOT_COUNT: u32 = 1 << 21;
+/// A freed slot waits behind this many others. With 512 generations, an id then comes back after two million frees.
+const RESTING: usize = 4096;
 
 struct Slot {
     tag: AtomicU64,
@@ -146,12 +157,12 @@ static SLOTS: [Slot; SLOT_COUNT as usize] =
     [const { Slot { tag: AtomicU64::new(0), object: AtomicPtr::new(ptr::null_mut()) } }; _];
 
 struct Vacant {
-    /// The ids that freed slots had last.
-    freed: Vec<u32>,
+    /// The ids that freed slots had last, the oldest first.
+    freed: VecDeque<u32>,
     never_used: u32,
 }
 
-static VACANT: Mutex<Vacant> = Mutex::new(Vacant { freed: Vec::new(), never_used: PREDEFINED_SLOTS });
+static VACANT: Mutex<Vacant> = Mutex::new(Vacant { freed: VecDeque::new(), never_used: PREDEFINED_SLOTS });
 
 #[inline(always)]
 fn slot(id: u32) -> &'static Slot {
@@ -166,7 +177,9 @@ fn tag(kind: Kind, id: u32) -> u64 {
 
 fn new_id() -> Result<u32> {
     let mut vacant = lock(&VACANT);
-    if let Some(last) = vacant.freed.pop() {
+    if (vacant.freed.len() > RESTING || vacant.never_used == SLOT_COUNT)
+        && let Some(last) = vacant.freed.pop_front()
+    {
         return Ok(last.wrapping_add(SLOT_COUNT) | USER_BITS);
     }
     ensure!(vacant.never_used < SLOT_COUNT, NoMem, "{SLOT_COUNT} objects have handles, which is the limit; free some");

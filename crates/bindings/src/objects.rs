@@ -60,7 +60,7 @@ macro_rules! object {
     };
 }
 
-object!(Arc<Comm>, Comm, as Comm, adopt |comm: &Comm, object: &Object| comm.set_owner(object.id));
+object!(Arc<Comm>, Comm, as Comm, adopt calls::communicators::adopt);
 object!(Datatype, Datatype, predefined |datatype: &Datatype| datatype.as_named().map(|named| named as u32));
 object!(Group, Group, predefined |group: &Group| group.is_empty().then_some(constants::GROUP_EMPTY));
 object!(Op, Op);

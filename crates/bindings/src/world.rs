@@ -1,15 +1,19 @@
 //! The process's one instance of the core, which the world model and all sessions share.
 
+use std::borrow::Cow;
+use std::mem;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
 use ferry_boot::Job;
+use ferry_core::io::File;
+use ferry_core::rma::Window;
 use ferry_core::{Comm, Process, Result, ensure, error};
 use ferry_params::Params;
 
 use crate::constants::{COMM_SELF, COMM_WORLD, THREAD_MULTIPLE};
-use crate::handles::{self, Entry, lock};
+use crate::handles::{self, Entry, Object, lock};
 use crate::{Outcome, calls, watch};
 
 /// How far the world model has come.
@@ -24,6 +28,8 @@ pub enum Stage {
 pub struct Session {
     pub thread_level: i32,
     pub main_thread: ThreadId,
+    /// The kinds of memory that `MPI_Session_init` was asked to support.
+    pub requested_memory: Option<String>,
     pub send_buffer: Arc<ferry_core::p2p::SendBuffer>,
 }
 
@@ -72,10 +78,21 @@ pub fn finalize() -> Outcome {
     watch::at_finalize(process()?);
     Session::close()?;
     STAGE.store(Stage::Finalized as u8, Ordering::Release);
-    for id in [COMM_SELF, COMM_WORLD] {
-        handles::remove::<Arc<Comm>>(id);
-    }
+    retire_objects(0);
     Ok(())
+}
+
+/// Makes later calls fail on whatever could still communicate for a finalized session, or with 0 for the world model.
+pub fn retire_objects(session: u32) {
+    handles::remove_derived::<Arc<Comm>>(session).for_each(drop);
+    // Taking these apart is collective, and the program may go on reading a window's memory.
+    handles::remove_derived::<Window>(session).for_each(mem::forget);
+    handles::remove_derived::<File>(session).for_each(mem::forget);
+}
+
+/// The parameters, also before there is a process. Starting one reports those that are bad.
+pub fn params() -> Cow<'static, Params> {
+    running().map_or_else(|| Cow::Owned(Params::load().unwrap_or_default()), |process| Cow::Borrowed(process.params()))
 }
 
 /// Ends the job, with a report that says who and where we are.
@@ -111,7 +128,17 @@ impl Session {
             }
         }
         *open += 1;
-        Ok(Self { thread_level, main_thread: thread::current().id(), send_buffer: Arc::default() })
+        Ok(Self {
+            thread_level,
+            main_thread: thread::current().id(),
+            requested_memory: None,
+            send_buffer: Arc::default(),
+        })
+    }
+
+    /// The open session that an object is, or derives from.
+    pub fn of(object: &Object) -> Option<&'static Entry<Self>> {
+        Entry::find(object.id).or_else(|| Entry::find(object.session.load(Ordering::Relaxed)))
     }
 
     /// The last to close lets the process exit.

@@ -1,5 +1,6 @@
-//! Info objects: keys and values, in the order that the keys were first set.
+//! Info objects: keys and values, in the order that the keys were first set. Both are bytes, in any encoding.
 
+use std::ffi::{OsStr, OsString};
 use std::str::FromStr;
 
 use crate::{Result, ensure, error};
@@ -10,7 +11,7 @@ pub const MAX_KEY: usize = 255;
 pub const MAX_VALUE: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Info(Vec<(String, String)>);
+pub struct Info(Vec<(OsString, OsString)>);
 
 impl Info {
     pub const fn new() -> Self {
@@ -18,24 +19,33 @@ impl Info {
     }
 
     /// Sets a user's key, within the standard's limits.
-    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+    pub fn set(&mut self, key: &OsStr, value: &OsStr) -> Result<()> {
         check_key(key)?;
         let len = value.len();
-        ensure!(len <= MAX_VALUE, InfoValue, "the value of \"{key}\" has {len} bytes; the limit is {MAX_VALUE}");
-        self.insert(key, value);
+        ensure!(len <= MAX_VALUE, InfoValue, "the value of {key:?} has {len} bytes; the limit is {MAX_VALUE}");
+        self.insert_verbatim(key, value);
         Ok(())
     }
 
     /// Sets a key of the library's own.
     pub fn insert(&mut self, key: &str, value: impl ToString) {
-        match self.position(key) {
-            Some(index) => self.0[index].1 = value.to_string(),
-            None => self.0.push((key.to_owned(), value.to_string())),
+        self.insert_verbatim(key, value.to_string());
+    }
+
+    pub fn insert_verbatim(&mut self, key: impl AsRef<OsStr>, value: impl Into<OsString>) {
+        match self.position(key.as_ref()) {
+            Some(index) => self.0[index].1 = value.into(),
+            None => self.0.push((key.as_ref().into(), value.into())),
         }
     }
 
+    /// A value, if it is text.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.position(key).map(|index| self.0[index].1.as_str())
+        self.verbatim(key)?.to_str()
+    }
+
+    pub fn verbatim(&self, key: impl AsRef<OsStr>) -> Option<&OsStr> {
+        self.position(key.as_ref()).map(|index| self.0[index].1.as_os_str())
     }
 
     /// A hint's value. One that does not parse is ignored, as any hint may be.
@@ -45,7 +55,7 @@ impl Info {
 
     /// Sets all of another object's keys.
     pub fn update(&mut self, other: &Self) {
-        other.iter().for_each(|(key, value)| self.insert(key, value));
+        other.0.iter().for_each(|(key, value)| self.insert_verbatim(key, value));
     }
 
     /// The keys that have defaults, each with its value here if it has one.
@@ -53,14 +63,14 @@ impl Info {
         defaults.into_iter().map(|(key, default)| (key, self.get(key).unwrap_or(default))).collect()
     }
 
-    pub fn delete(&mut self, key: &str) -> Result<()> {
+    pub fn delete(&mut self, key: &OsStr) -> Result<()> {
         check_key(key)?;
-        let index = self.position(key).ok_or_else(|| error!(InfoNokey, "the info object has no key \"{key}\""))?;
+        let index = self.position(key).ok_or_else(|| error!(InfoNokey, "the info object has no key {key:?}"))?;
         self.0.remove(index);
         Ok(())
     }
 
-    pub fn nth_key(&self, n: i32) -> Result<&str> {
+    pub fn nth_key(&self, n: i32) -> Result<&OsStr> {
         let entry = self.0.get(n as usize);
         Ok(&entry.ok_or_else(|| error!(Arg, "there is no key {n} in an info object of {}", self.len()))?.0)
     }
@@ -73,11 +83,7 @@ impl Info {
         self.0.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
-    }
-
-    fn position(&self, key: &str) -> Option<usize> {
+    fn position(&self, key: &OsStr) -> Option<usize> {
         self.0.iter().position(|(known, _)| known == key)
     }
 }
@@ -90,7 +96,7 @@ impl<K: AsRef<str>, V: ToString> FromIterator<(K, V)> for Info {
     }
 }
 
-pub fn check_key(key: &str) -> Result<()> {
+pub fn check_key(key: &OsStr) -> Result<()> {
     let len = key.len();
     ensure!((1..=MAX_KEY).contains(&len), InfoKey, "the key has {len} bytes; a key has from 1 to {MAX_KEY}");
     Ok(())

@@ -10,7 +10,7 @@ mod value;
 
 pub use load::{Error, Loaded, Setting, Source};
 pub use registry::Parameter;
-pub use value::{Algorithm, Transports, Value};
+pub use value::{Algorithm, InitialHandler, Transports, Value};
 
 registry::parameters! {
     /// The transports to use (`shm`, `tcp`, `ofi`), or after `^` the ones to avoid.
@@ -36,6 +36,11 @@ registry::parameters! {
 
     /// Whether one-sided calls always travel as messages, even where memory is shared.
     rma_messages: bool = false;
+
+    /// The error handler that the predefined communicators start with, and that applies where there are none.
+    mpi_initial_errhandler: InitialHandler = InitialHandler::Fatal;
+    /// The kinds of memory that the program asks MPI to support. It always supports `mpi` and `system`.
+    mpi_memory_alloc_kinds: String = String::new();
 
     /// Whether a job goes on when a rank dies, as with `mpirun --with-ft ulfm`.
     mpi_ft_enable: bool = false;

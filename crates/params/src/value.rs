@@ -46,6 +46,11 @@ choice! {
     Algorithm { Auto = "auto", Direct = "direct", Tree = "tree", Pipeline = "pipeline" }
 }
 
+choice! {
+    /// One of MPI's predefined error handlers.
+    InitialHandler { Fatal = "mpi_errors_are_fatal", Abort = "mpi_errors_abort", Return = "mpi_errors_return" }
+}
+
 /// The transports that a job may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transports {

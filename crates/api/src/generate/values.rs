@@ -64,7 +64,7 @@ pub fn module_constants(api: &Api, abi: Abi) -> Vec<(String, i64)> {
         match abi {
             Abi::Standard => [None, None],
             Abi::OpenMpi => ["__mpi_f08_types_MOD_", "ompi_f08_"].map(|prefix| named(prefix, handle.open_mpi_fortran)),
-            Abi::Mpich => [named("__mpi_f08_compile_constants_MOD_", Some(handle.mpich)), None],
+            Abi::Mpich => [named("__mpi_f08_compile_constants_MOD_", handle.mpich), None],
         }
     };
     all_handles(api).flat_map(variables).flatten().collect()
@@ -87,7 +87,7 @@ fn predefined(kind: &HandleKind, handle: &Handle) -> String {
         handle.standard,
         handle.open_mpi_object.map_or("std::ptr::null()".into(), |object| format!("(&raw const {object}).cast()")),
         handle.open_mpi_fortran.unwrap_or(-1),
-        handle.mpich,
+        handle.mpich.unwrap_or(-1),
     )
 }
 

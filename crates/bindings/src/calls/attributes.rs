@@ -1,5 +1,7 @@
 //! Attributes, their keyvals, and names.
 
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
@@ -66,21 +68,22 @@ pub fn delete_attr(first: &Object, second: i32) -> Outcome {
 
 /// The core has a copy, for its reports.
 pub fn comm_set_name(comm: &Entry<Arc<Comm>>, comm_name: Phrase) -> Result<()> {
-    comm.set_name(comm_name.0.trim_end());
-    Ok(())
+    comm.set_name(comm_name.0.to_string_lossy().trim_end());
+    set_name(&comm.object, comm_name)
 }
 
-pub fn comm_get_name(comm: Option<&Comm>) -> Result<String> {
-    Ok(comm.map_or_else(|| Kind::Comm.null().name.into(), Comm::name))
+pub fn comm_get_name(comm: Option<&Entry<Arc<Comm>>>) -> Result<OsString> {
+    let Some(comm) = comm else { return Ok(Kind::Comm.null().name.into()) };
+    Ok(lock(&comm.object.name).clone().unwrap_or_else(|| comm.name().into()))
 }
 
 pub fn set_name(first: &Object, second: Phrase) -> Result<()> {
-    *lock(&first.name) = Some(second.0.trim_end().into());
+    *lock(&first.name) = Some(OsStr::from_bytes(second.0.as_bytes().trim_ascii_end()).into());
     Ok(())
 }
 
 /// A null handle has a name too.
-pub fn get_name(first: (AnyHandle, Option<&Object>)) -> Result<String> {
+pub fn get_name(first: (AnyHandle, Option<&Object>)) -> Result<OsString> {
     let (AnyHandle(id), object) = first;
     let predefined = || Predefined::with_id(id).map(|predefined| predefined.name.into());
     Ok(object.and_then(|object| lock(&object.name).clone()).or_else(predefined).unwrap_or_default())

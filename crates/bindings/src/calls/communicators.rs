@@ -1,6 +1,5 @@
 //! Making, asking about and freeing communicators.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use ferry_core::comm::SHARED_MEMORY;
@@ -8,13 +7,14 @@ use ferry_core::group::Group;
 use ferry_core::info::Info;
 use ferry_core::{Comm, Process, Request, Result, ensure};
 
+use super::info::with_memory_kinds;
 use crate::abi::Kind;
 use crate::attributes::duplicate;
 use crate::constants::{self, UNDEFINED};
 use crate::handlers::{self, Errhandler};
 use crate::handles::lock;
 use crate::world::Session;
-use crate::{Entry, Freed, Handle, Lazy, Outcome};
+use crate::{Entry, Freed, Handle, Lazy, Object, Outcome};
 
 /// Nothing for `MPI_COMM_NULL`.
 pub(crate) type NewComm = Option<Arc<Comm>>;
@@ -52,8 +52,8 @@ pub fn comm_compare(comm1: &Comm, comm2: &Comm) -> Result<i32> {
     Ok(comm1.compare(comm2) as i32)
 }
 
-pub fn comm_get_info(comm: &Comm) -> Result<Info> {
-    Ok(comm.hints())
+pub fn comm_get_info(comm: &Entry<Arc<Comm>>) -> Result<Info> {
+    Ok(with_memory_kinds(comm.hints(), &comm.object))
 }
 
 pub fn comm_set_info(comm: &Comm, info: Info) -> Result<()> {
@@ -102,7 +102,12 @@ pub fn comm_split(comm: &Comm, color: i32, key: i32) -> Result<NewComm> {
 }
 
 /// An unguided split stores in `info` what it split by.
-pub fn comm_split_type(comm: &Comm, split_type: i32, key: i32, info: Option<&Mutex<Info>>) -> Result<NewComm> {
+pub fn comm_split_type(
+    comm: &Entry<Arc<Comm>>,
+    split_type: i32,
+    key: i32,
+    info: Option<&Mutex<Info>>,
+) -> Result<NewComm> {
     let mut hints = info.map(|info| lock(info).clone()).unwrap_or_default();
     // A rank that passes `MPI_UNDEFINED` cannot tell whether the others look for a resource, so all always do.
     let is_unguided = split_type == constants::COMM_TYPE_HW_UNGUIDED;
@@ -115,7 +120,10 @@ pub fn comm_split_type(comm: &Comm, split_type: i32, key: i32, info: Option<&Mut
     let color = match (split_type, hints.get("mpi_pset_name")) {
         (UNDEFINED, _) => None,
         (constants::COMM_TYPE_SHARED, _) => comm.color_by_resource(SHARED_MEMORY),
-        (constants::COMM_TYPE_RESOURCE_GUIDED, Some(name)) => comm.color_by_process_set(name),
+        (constants::COMM_TYPE_RESOURCE_GUIDED, Some(name)) => {
+            // Only a session knows process sets.
+            comm.color_by_process_set(name).filter(|_| Session::of(&comm.object).is_some())
+        }
         _ => hints.get(HARDWARE_KEY).and_then(|resource| comm.color_by_resource(resource)),
     };
     Ok(comm.split(color, key)?.map(|new| with_hints(new, &hints)))
@@ -161,6 +169,14 @@ pub fn comm_free(comm: Freed<Arc<Comm>>) -> Outcome {
     comm.release().map(drop)
 }
 
+/// Introduces a communicator to the handle that it has just got.
+pub(crate) fn adopt(comm: &Comm, object: &Object) {
+    comm.set_owner(object.id);
+    if matches!(object.id, constants::COMM_WORLD | constants::COMM_SELF) {
+        handlers::initialise(object);
+    }
+}
+
 pub(crate) fn with_hints(comm: Comm, hints: &Info) -> Arc<Comm> {
     comm.set_hints(hints);
     Arc::new(comm)
@@ -168,8 +184,7 @@ pub(crate) fn with_hints(comm: Comm, hints: &Info) -> Arc<Comm> {
 
 /// Lets a communicator use the buffer of the session that its group comes from.
 fn in_session_of(group: &Entry<Group>, mut comm: Comm) -> Comm {
-    let session = Entry::<Session>::find(group.object.session.load(Relaxed));
-    comm.session_buffer = session.map(|session| session.send_buffer.clone());
+    comm.session_buffer = Session::of(&group.object).map(|session| session.send_buffer.clone());
     comm
 }
 

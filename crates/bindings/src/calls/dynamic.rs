@@ -10,7 +10,7 @@ use ferry_core::info::Info;
 use ferry_core::{Comm, Process, Result, ensure};
 
 use crate::handles::{self, Entry, Handle};
-use crate::{Array, Freed, Lazy, Outcome, constants};
+use crate::{Array, Freed, Lazy, Outcome, constants, handlers};
 
 pub fn comm_spawn(
     command: Lazy<OsString>,
@@ -96,7 +96,9 @@ pub fn unpublish_name(process: &Arc<Process>, service_name: &str, _info: Info) -
 /// Part of starting MPI, since the parents wait for it.
 pub(crate) fn meet_parent(process: &Process) -> Result<()> {
     if let Some(parent) = process.meet_parent()? {
-        PARENT.store(handles::insert(parent)?.object.id, Relaxed);
+        let parent = &handles::insert(parent)?.object;
+        handlers::initialise(parent);
+        PARENT.store(parent.id, Relaxed);
     }
     Ok(())
 }

@@ -8,11 +8,12 @@ use ferry_core::group::Group;
 use ferry_core::info::Info;
 use ferry_core::{Process, Result, ensure, error};
 
+use super::info::{MEMORY_KINDS, with_memory_kinds};
 use crate::abi::Kind;
 use crate::constants::{THREAD_FUNNELED, THREAD_MULTIPLE, THREAD_SERIALIZED, THREAD_SINGLE};
 use crate::handlers::Errhandler;
 use crate::world::{self, Session, Stage};
-use crate::{Abi, Address, Caller, Freed, Outcome};
+use crate::{Abi, Address, Caller, Entry, Freed, Outcome};
 
 const THREAD_LEVELS: [(&str, i32); 4] = [
     ("MPI_THREAD_SINGLE", THREAD_SINGLE),
@@ -62,23 +63,20 @@ pub fn session_init(info: Info, errhandler: Option<&Errhandler>) -> Result<Sessi
     let wanted =
         info.get("thread_level").unwrap_or(if is_threaded { "MPI_THREAD_MULTIPLE" } else { "MPI_THREAD_SINGLE" });
     let level = THREAD_LEVELS.iter().find(|(name, _)| *name == wanted);
-    Session::open(
-        level.ok_or_else(|| error!(InfoValue, "thread_level is {wanted}, which is no level of thread support"))?.1,
-    )
+    let level =
+        level.ok_or_else(|| error!(InfoValue, "thread_level is {wanted}, which is no level of thread support"))?;
+    Ok(Session { requested_memory: info.hint(MEMORY_KINDS), ..Session::open(level.1)? })
 }
 
 pub fn session_finalize(session: Freed<Session>) -> Outcome {
     Session::close()?;
+    world::retire_objects(session.object.id);
     session.release().map(drop)
 }
 
-pub fn session_get_info(session: &Session) -> Result<Info> {
-    let mut info = Info::new();
-    for (name, _) in THREAD_LEVELS.iter().filter(|(_, level)| *level == session.thread_level) {
-        info.insert("thread_level", name);
-    }
-    info.insert("mpi_memory_alloc_kinds", "mpi,system");
-    Ok(info)
+pub fn session_get_info(session: &Entry<Session>) -> Result<Info> {
+    let level = THREAD_LEVELS.iter().filter(|(_, level)| *level == session.thread_level);
+    Ok(with_memory_kinds(level.map(|(name, _)| ("thread_level", name)).collect(), &session.object))
 }
 
 pub fn session_get_num_psets(_session: &Session, _info: Info) -> Result<usize> {

@@ -1,6 +1,7 @@
 //! Error handlers, classes, codes and strings. Codes here are the caller's ABI's own.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::sync::Mutex;
 
 use ferry_core::{Class, Result, ensure, error};
@@ -61,12 +62,12 @@ pub fn error_class(errorcode: i32) -> Result<i32> {
     if is_predefined(errorcode) { Ok(errorcode) } else { with_added(errorcode, |added| added.class) }
 }
 
-pub fn error_string(errorcode: i32) -> Result<String> {
+pub fn error_string(errorcode: i32) -> Result<OsString> {
     if !is_predefined(errorcode) {
         return with_added(errorcode, |added| added.string.clone().unwrap_or_default());
     }
     let constant = Family::Error.decode(Abi::linked(), errorcode.into());
-    Ok(match constant.and_then(Class::from_value) {
+    let text = match constant.and_then(Class::from_value) {
         Some(class) => match handlers::last_file_error() {
             Some(last) if last.class() == class => {
                 format!("{}: {} (last on a file: {})", class.name(), class.meaning(), last.detail())
@@ -76,7 +77,8 @@ pub fn error_string(errorcode: i32) -> Result<String> {
         None if errorcode == SUCCESS => "MPI_SUCCESS: no error".into(),
         None if constant.is_some() => format!("error {errorcode} of the tool information interface"),
         None => "unknown error".into(),
-    })
+    };
+    Ok(text.into())
 }
 
 pub fn add_error_class() -> Result<i32> {
@@ -117,7 +119,7 @@ pub(crate) fn last_used_code() -> i32 {
 /// A class or code of the user's. A class is its own class.
 struct Added {
     class: i32,
-    string: Option<String>,
+    string: Option<OsString>,
 }
 
 static ADDED: Mutex<BTreeMap<i32, Added>> = Mutex::new(BTreeMap::new());
@@ -127,7 +129,8 @@ fn handler_of_file(file: Option<&Object>) -> &HandlerSlot {
 }
 
 fn call(handler: &HandlerSlot, kind: Kind, id: u32, code: i32) -> Result<()> {
-    let report = || format!("the program raised the error code {code}\n  {}", error_string(code).unwrap_or_default());
+    let report =
+        || format!("the program raised the error code {code}\n  {}", error_string(code).unwrap_or_default().display());
     handlers::invoke(handler.id(), kind, id, code, &report);
     Ok(())
 }

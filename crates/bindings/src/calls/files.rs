@@ -10,11 +10,12 @@ use ferry_core::io::{self, Conversion, File, Mode, Representation, UserRepresent
 use ferry_core::{Comm, Result, ensure, error};
 
 use super::datatypes::{new_handle, with_handle};
+use super::info::with_memory_kinds;
 use crate::abi::Kind;
 use crate::callback::Pass;
 use crate::constants::DISPLACEMENT_CURRENT;
 use crate::handles::lock;
-use crate::{Callback, Freed, Handle, Outcome};
+use crate::{Callback, Entry, Freed, Handle, Outcome};
 
 pub fn file_open(comm: &Comm, filename: PathBuf, amode: i32, info: Info) -> Result<File> {
     File::open(comm, &filename, Mode(amode), &info)
@@ -53,8 +54,8 @@ pub fn file_get_amode(fh: &File) -> Result<i32> {
     Ok(fh.mode().0)
 }
 
-pub fn file_get_info(fh: &File) -> Result<Info> {
-    Ok(fh.info())
+pub fn file_get_info(fh: &Entry<File>) -> Result<Info> {
+    Ok(with_memory_kinds(fh.info(), &fh.object))
 }
 
 pub fn file_set_info(fh: &File, info: Info) -> Result<()> {

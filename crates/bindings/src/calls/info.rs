@@ -1,12 +1,16 @@
 //! Info objects.
 
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::{LazyLock, Mutex};
 
 use ferry_core::Result;
 use ferry_core::info::{self, Info};
+use ferry_params::Value;
 
 use crate::handles::lock;
-use crate::{Freed, Out, Outcome, world};
+use crate::world::Session;
+use crate::{Freed, Object, Out, Outcome, world};
 
 pub fn info_create() -> Result<Info> {
     Ok(Info::new())
@@ -24,22 +28,22 @@ pub fn info_free(info: Freed<Mutex<Info>>) -> Outcome {
     info.release().map(drop)
 }
 
-pub fn info_set(info: &Mutex<Info>, key: &str, value: &str) -> Result<()> {
-    lock(info).set(key, value)
+pub fn info_set(info: &Mutex<Info>, key: OsString, value: OsString) -> Result<()> {
+    lock(info).set(&key, &value)
 }
 
-pub fn info_delete(info: &Mutex<Info>, key: &str) -> Result<()> {
-    lock(info).delete(key)
+pub fn info_delete(info: &Mutex<Info>, key: OsString) -> Result<()> {
+    lock(info).delete(&key)
 }
 
-pub fn info_get_string(info: &Mutex<Info>, key: &str) -> Result<(Option<String>, bool)> {
-    info::check_key(key)?;
-    let value = lock(info).get(key).map(String::from);
+pub fn info_get_string(info: &Mutex<Info>, key: OsString) -> Result<(Option<OsString>, bool)> {
+    info::check_key(&key)?;
+    let value = lock(info).verbatim(key).map(OsString::from);
     let found = value.is_some();
     Ok((value, found))
 }
 
-pub fn info_get_valuelen(info: &Mutex<Info>, key: &str, valuelen: Out<usize>) -> Result<bool> {
+pub fn info_get_valuelen(info: &Mutex<Info>, key: OsString, valuelen: Out<usize>) -> Result<bool> {
     let (value, found) = info_get_string(info, key)?;
     value.map_or(Ok(()), |value| valuelen.set(value.len())).map(|()| found)
 }
@@ -48,8 +52,21 @@ pub fn info_get_nkeys(info: &Mutex<Info>) -> Result<usize> {
     Ok(lock(info).len())
 }
 
-pub fn info_get_nthkey(info: &Mutex<Info>, n: i32) -> Result<String> {
-    lock(info).nth_key(n).map(String::from)
+pub fn info_get_nthkey(info: &Mutex<Info>, n: i32) -> Result<OsString> {
+    lock(info).nth_key(n).map(OsString::from)
+}
+
+pub(crate) const MEMORY_KINDS: &str = "mpi_memory_alloc_kinds";
+
+/// Adds the kinds of memory that an object supports. Parts of them that were asked for are listed in the user's words.
+pub(crate) fn with_memory_kinds(mut info: Info, object: &Object) -> Info {
+    let requested = Session::of(object).and_then(|session| session.requested_memory.clone());
+    let requested = requested.unwrap_or_else(|| world::params().mpi_memory_alloc_kinds.clone());
+    let is_restrictor = |word| matches!(word, "alloc_mem" | "win_allocate" | "win_allocate_shared");
+    let parts = requested.split(',').map(str::trim);
+    let parts = parts.filter(|kind| kind.strip_prefix("mpi:").is_some_and(|rest| rest.split(':').all(is_restrictor)));
+    info.insert(MEMORY_KINDS, ["mpi", "system"].into_iter().chain(parts).collect::<Vec<_>>().join(","));
+    info
 }
 
 /// What `MPI_INFO_ENV` holds. It is the same before and after `MPI_Init`.
@@ -60,13 +77,13 @@ pub(crate) fn environment() -> Info {
 
 fn describe_environment() -> Info {
     let mut info = Info::new();
-    let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let mut words = std::env::args_os();
     if let Some(command) = words.next() {
-        info.insert("command", command);
+        info.insert_verbatim("command", command);
     }
-    let argv = words.collect::<Vec<_>>().join(" ");
+    let argv = words.collect::<Vec<_>>().join(" ".as_ref());
     if !argv.is_empty() {
-        info.insert("argv", &argv[..argv.floor_char_boundary(info::MAX_VALUE - 1)]);
+        info.insert_verbatim("argv", OsStr::from_bytes(&argv.as_bytes()[..argv.len().min(info::MAX_VALUE - 1)]));
     }
     let job = world::process().ok().map(|process| process.job());
     if let Some(size) = job.map(|job| job.size().to_string()).or_else(|| std::env::var("OMPI_COMM_WORLD_SIZE").ok()) {
@@ -74,8 +91,13 @@ fn describe_environment() -> Info {
     }
     info.insert("host", job.map_or_else(ferry_boot::host_name, |job| job.host_name().into()));
     if let Ok(directory) = std::env::current_dir() {
-        info.insert("wdir", directory.display());
+        info.insert_verbatim("wdir", directory);
     }
     info.insert("arch", std::env::consts::ARCH);
+    let params = world::params();
+    info.insert("mpi_initial_errhandler", params.mpi_initial_errhandler.show());
+    if !params.mpi_memory_alloc_kinds.is_empty() {
+        info.insert(MEMORY_KINDS, &params.mpi_memory_alloc_kinds);
+    }
     info
 }

@@ -31,7 +31,7 @@
 //! | `kind[length]` | `&[T]`, `Vec<T>`, or [`Array<T>`](crate::Array) in place | `Vec<T>`, cut to the length |
 //! | `kind[]` | `Array<T>`, then `.take(n)`; `Option<Array<T>>`, nothing for `MPI_UNWEIGHTED` | `Vec<T>` |
 //! | `status` | [`Statuses`](crate::Statuses), for one or an array; `RawStatus` if it must be there | `Status`, whose error is then raised; an `Option` to leave it |
-//! | `text` | `&str`, `String`, `OsString`, `PathBuf` | `String`, an `Option` to leave it; its `text_length` is set for you |
+//! | `text` | `&str`, `String`, `OsString`, `PathBuf` | `String`, `OsString`, an `Option` to leave it; its `text_length` is set for you |
 //! | `argv`, `commands`, `argvs` | `Vec<_>`, `Vec<Vec<_>>` of those | |
 //! | `callback` | [`Callback`](crate::Callback), or an `Option` | |
 //!

@@ -5,7 +5,8 @@ use ferry_core::info::Info;
 use ferry_core::rma::{Assertions, LockKind, Share, Window};
 use ferry_core::{Comm, Result, error};
 
-use crate::{Address, Freed, Object, Outcome, constants};
+use super::info::with_memory_kinds;
+use crate::{Address, Entry, Freed, Object, Outcome, constants};
 
 pub fn win_create(base: Address, size: usize, disp_unit: isize, info: Info, comm: &Comm) -> Result<Window> {
     // SAFETY: the standard has the user keep this memory valid until the window is freed.
@@ -48,8 +49,8 @@ pub fn win_get_group(win: &Window) -> Result<Group> {
     Ok(win.group().clone())
 }
 
-pub fn win_get_info(win: &Window) -> Result<Info> {
-    Ok(win.hints())
+pub fn win_get_info(win: &Entry<Window>) -> Result<Info> {
+    Ok(with_memory_kinds(win.hints(), &win.object))
 }
 
 pub fn win_set_info(win: &Window, info: Info) -> Result<()> {

@@ -9,6 +9,7 @@ use super::{Decode, Encode, FromArg};
 use crate::abi::{Kind, Predefined};
 use crate::call::{Arg, Call, Rule};
 use crate::handles::{self, Entry, Handle, Object, PREDEFINED_SLOTS, Stored, USER_BITS};
+use crate::world::{self, Session, Stage};
 use crate::{Caller, Outcome, constants, handlers, objects};
 
 /// The id of a handle of any kind, unchecked.
@@ -133,7 +134,7 @@ impl<T> Encode for Option<Handle<T>> {
 pub fn encode_new<T: Stored>(value: T, arg: Arg) -> Result<i64> {
     let entry = handles::insert(value)?;
     handlers::inherit(&entry.object, arg.call);
-    entry.object.session.store(session_behind(arg.call).unwrap_or(0), Relaxed);
+    entry.object.session.store(session_behind(arg.call).map_or(0, |session| session.object.id), Relaxed);
     entry.handle().encode(arg)
 }
 
@@ -205,12 +206,16 @@ impl Encode for Option<Message> {
     }
 }
 
-/// The session that the call's first session, group or communicator is or derives from.
-fn session_behind(call: Call) -> Option<u32> {
-    let is_parent = |arg: &Arg| matches!(arg.param().rule, Rule::Handle(Kind::Session | Kind::Group | Kind::Comm));
-    let arg = call.args().filter(|arg| !arg.param().result).find(is_parent)?;
-    let parent = handles::find(arg.kind(), call.caller.handle_id(arg.kind(), arg.value()))?;
-    Some(if parent.kind == Kind::Session { parent.id } else { parent.session.load(Relaxed) })
+/// The session that the call's first session, group, communicator, window or file is or derives from.
+pub fn session_behind(call: Call) -> Option<&'static Entry<Session>> {
+    let parent = |arg: Arg| match arg.param().rule {
+        Rule::Handle(kind @ (Kind::Session | Kind::Group | Kind::Comm | Kind::Win | Kind::File)) => {
+            Some((kind, call.caller.handle_id(kind, arg.value()))).filter(|(_, id)| *id != constants::GROUP_EMPTY)
+        }
+        _ => None,
+    };
+    let (kind, id) = call.args().filter(|arg| !arg.param().result).find_map(parent)?;
+    Session::of(handles::find(kind, id)?)
 }
 
 #[inline(always)]
@@ -246,7 +251,10 @@ fn invalid(arg: Arg, value: i64) -> Error {
     fn complaint(caller: Caller, kind: Kind, value: i64) -> (Class, String) {
         let shown = if caller.has_wide_handle(kind) { value as u64 } else { (value as u32).into() };
         let complaint = match caller.handle_id(kind, value) {
-            id if id >= PREDEFINED_SLOTS => format!("is {shown:#x}, which was freed or never was an MPI_{kind:?}"),
+            PREDEFINED_SLOTS.. if world::stage() == Stage::Finalized => {
+                format!("is {shown:#x}, which is no MPI_{kind:?} now that MPI_Finalize has been called")
+            }
+            PREDEFINED_SLOTS.. => format!("is {shown:#x}, which was freed or never was an MPI_{kind:?}"),
             id => match Predefined::with_id(id) {
                 Some(predefined) => format!("is {}, which cannot be used here", predefined.name),
                 None => format!("is {shown:#x}, which is not an MPI_{kind:?}"),

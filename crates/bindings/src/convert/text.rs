@@ -12,11 +12,11 @@ use super::{FromArg, ToArg};
 use crate::call::{Arg, Rule, Word};
 
 /// A name or a message, whose leading blanks count in Fortran too.
-pub struct Phrase(pub String);
+pub struct Phrase(pub OsString);
 
 impl FromArg for Phrase {
     fn from_arg(arg: Arg) -> Result<Self> {
-        read_with_indent(arg, arg.word()).map(|bytes| Self(String::from_utf8_lossy(bytes).into_owned()))
+        read_with_indent(arg, arg.word()).map(|bytes| Self(OsStr::from_bytes(bytes).into()))
     }
 }
 
@@ -50,7 +50,7 @@ texts! {
 }
 
 /// Stores as much as there is room for, and the length where the procedure reports one.
-impl ToArg for &str {
+impl ToArg for &OsStr {
     fn to_arg(self, arg: Arg) -> Result<()> {
         let Rule::Text(limits) = arg.param().rule else {
             unreachable!("the glue returns text where the table has none")
@@ -70,7 +70,7 @@ impl ToArg for &str {
             let size = if caller.fortran { arg.hidden_length() } else { room.min(self.len() + nul) };
             // SAFETY: the caller gave at least this much room.
             let place = unsafe { slice::from_raw_parts_mut(arg.word() as *mut u8, size) };
-            written = self.floor_char_boundary(room.min(size) - nul);
+            written = self.len().min(room.min(size) - nul);
             place[..written].copy_from_slice(&self.as_bytes()[..written]);
             place[written..].fill(if caller.fortran { b' ' } else { 0 });
         } else if arg.word() == 0 && !asks_need {
@@ -84,18 +84,24 @@ impl ToArg for &str {
     }
 }
 
-impl ToArg for String {
-    fn to_arg(self, arg: Arg) -> Result<()> {
-        self.as_str().to_arg(arg)
-    }
+/// Each type of text. Nothing leaves the user's memory as it is.
+macro_rules! results {
+    ($($text:ty),+) => {$(
+        impl ToArg for $text {
+            fn to_arg(self, arg: Arg) -> Result<()> {
+                OsStr::new(&self).to_arg(arg)
+            }
+        }
+
+        impl ToArg for Option<$text> {
+            fn to_arg(self, arg: Arg) -> Result<()> {
+                self.map_or(Ok(()), |text| text.to_arg(arg))
+            }
+        }
+    )+};
 }
 
-/// Nothing leaves the user's memory as it is.
-impl ToArg for Option<String> {
-    fn to_arg(self, arg: Arg) -> Result<()> {
-        self.map_or(Ok(()), |text| text.to_arg(arg))
-    }
-}
+results!(&str, String, OsString);
 
 fn read<'a>(arg: Arg, address: Word) -> Result<&'a [u8]> {
     read_with_indent(arg, address).map(|text| if arg.caller().fortran { text.trim_ascii_start() } else { text })

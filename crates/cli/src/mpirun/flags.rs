@@ -79,6 +79,8 @@ const FLAGS: &[Flag] = flags! {
     "usize" "N" "" => |o, v| o.universe_size = Some(v.count()?);
     "timeout" "SECONDS" "end the job after this long, saying what each rank was doing" => |o, v| o.timeout = time_limit(&v.text())?;
     "with-ft" "ulfm" "go on when a rank dies, and let the program recover" => |o, v| with_ft(o, &v.text())?;
+    "initial-errhandler mpi_initial_errhandler" "NAME" "" => |o, v| set(o, "mpi_initial_errhandler", &v.0[0]);
+    "memory-alloc-kinds mpi_memory_alloc_kinds" "KINDS" "" => |o, v| set(o, "mpi_memory_alloc_kinds", &v.0[0]);
     "check" "" "check types and buffers, and list what is left over" => |o, _| set(o, "check", "true".as_ref());
     "profile" "FILE" "record time and traffic, for `ferry report` and `ferry top`" => |o, v| set(o, "profile", &v.0[0]);
     "trace" "FILE" "record a timeline, for Perfetto" => |o, v| set(o, "trace", &v.0[0]);

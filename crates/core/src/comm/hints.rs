@@ -4,13 +4,12 @@ use super::Comm;
 use crate::info::Info;
 
 /// The hints of the standard, and their defaults. They only relax what a communicator must do.
-const DEFAULTS: [(&str, &str); 6] = [
+const DEFAULTS: [(&str, &str); 5] = [
     ("mpi_assert_no_any_tag", "false"),
     ("mpi_assert_no_any_source", "false"),
     ("mpi_assert_exact_length", "false"),
     ("mpi_assert_allow_overtaking", "false"),
     ("mpi_assert_strict_persistent_collective_ordering", "false"),
-    ("mpi_memory_alloc_kinds", "mpi,system"),
 ];
 
 impl Comm {

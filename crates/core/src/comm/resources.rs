@@ -56,9 +56,9 @@ impl Comm {
 
     /// The colour of the members that are in the same process set of this name as this one.
     pub fn color_by_process_set(&self, name: &str) -> Option<u64> {
-        match name {
-            "mpi://WORLD" => Some(self.process.job().id()),
-            "mpi://SELF" => Some(self.process.identity(self.process.me())),
+        match name.to_lowercase().as_str() {
+            "mpi://world" => Some(self.process.job().id()),
+            "mpi://self" => Some(self.process.identity(self.process.me())),
             _ => None,
         }
     }

@@ -7,13 +7,15 @@ mod guests;
 mod line;
 mod port;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::{Zeroable, cast_slice, pod_read_unaligned, try_cast_slice};
 use ferry_boot::App;
+use ferry_params::REGISTRY;
 use ferry_transport::Key;
 
 use self::guests::Card;
@@ -173,14 +175,21 @@ impl Program {
         let Self { command, arguments, processes, hints } = self;
         let ranks =
             u32::try_from(processes).map_err(|_| error!(Arg, "cannot spawn {processes} processes of {command:?}"))?;
-        let variables = hints.get("env").unwrap_or_default().lines().filter_map(|line| line.split_once('='));
+        let lines = hints.verbatim("env").unwrap_or_default().as_bytes().split(|&byte| byte == b'\n');
+        let variables = lines.filter_map(|line| {
+            let mut parts = line.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+            Some((parts.next()?.into(), parts.next()?.into()))
+        });
+        let parameters =
+            REGISTRY.iter().filter(|it| matches!(it.name, "mpi_initial_errhandler" | "mpi_memory_alloc_kinds"));
+        let parameters = parameters.filter_map(|it| Some((it.variable().into(), hints.verbatim(it.name)?.into())));
         Ok(App {
             program: command,
             arguments,
             ranks,
-            environment: variables.map(|(name, value)| (name.into(), value.into())).collect(),
-            directory: hints.get("wdir").map(Into::into),
-            path: hints.get("path").map(Into::into),
+            environment: variables.chain(parameters).collect(),
+            directory: hints.verbatim("wdir").map(Into::into),
+            path: hints.verbatim("path").map(Into::into),
             hosts: hints.get("host").or(hints.get("hosts")).map(Into::into),
         })
     }

@@ -148,7 +148,7 @@ impl File {
     /// The hints in use.
     pub fn info(&self) -> Info {
         let mut info = self.state().hints.to_info();
-        info.insert("filename", self.disk.storage.name.display());
+        info.insert_verbatim("filename", &self.disk.storage.name);
         info
     }
 

@@ -1,9 +1,11 @@
 //! One rank's descriptor for a file: the system calls, and their errors as MPI's.
 
+use std::ffi::OsStr;
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -173,10 +175,11 @@ impl FileSystem {
 
 /// Programs written for ROMIO may name the file system before the path, as in `nfs:/home/data`.
 fn split_prefix(name: &Path) -> (&Path, Option<FileSystem>) {
-    match name.to_str().and_then(|name| name.split_once(':')) {
-        Some(("ufs", path)) => (path.as_ref(), None),
-        Some(("nfs", path)) => (path.as_ref(), Some(FileSystem::Nfs)),
-        Some(("lustre" | "gpfs" | "panfs" | "pvfs2", path)) => (path.as_ref(), Some(FileSystem::Parallel)),
+    let mut parts = name.as_os_str().as_bytes().splitn(2, |&byte| byte == b':');
+    match parts.next().zip(parts.next().map(|path| Path::new(OsStr::from_bytes(path)))) {
+        Some((b"ufs", path)) => (path, None),
+        Some((b"nfs", path)) => (path, Some(FileSystem::Nfs)),
+        Some((b"lustre" | b"gpfs" | b"panfs" | b"pvfs2", path)) => (path, Some(FileSystem::Parallel)),
         _ => (name, None),
     }
 }

@@ -6,14 +6,13 @@ use crate::info::Info;
 pub const NONCONTIGUOUS: &str = "alloc_shared_noncontig";
 
 /// The hints of the standard, and their defaults. They only relax what a window must do, and all are safe to ignore.
-const DEFAULTS: [(&str, &str); 7] = [
+const DEFAULTS: [(&str, &str); 6] = [
     ("no_locks", "false"),
     ("accumulate_ordering", "rar,raw,war,waw"),
     ("accumulate_ops", "same_op_no_op"),
     ("mpi_accumulate_granularity", "0"),
     ("same_size", "false"),
     ("same_disp_unit", "false"),
-    ("mpi_memory_alloc_kinds", "mpi,system"),
 ];
 
 impl Window {
