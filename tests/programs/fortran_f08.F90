@@ -26,6 +26,7 @@ program with_f08
   if (ierror /= MPI_ERR_TAG) stop 3
 
   call MPI_Sendrecv(rank, 1, MPI_INTEGER, next, 4, i, 1, MPI_INTEGER, MPI_ANY_SOURCE, 4, copy, status)
+  call MPI_F_sync_reg(i)
   if (status%MPI_SOURCE /= previous .or. i /= previous) stop 4
   b = 1
   call MPI_Allreduce(MPI_IN_PLACE, b, 8, MPI_INTEGER, MPI_SUM, copy)

@@ -22,5 +22,6 @@ mod networks;
 mod one_sided;
 mod other_launchers;
 mod parameters;
+mod procedures;
 mod profiling;
 mod strain;

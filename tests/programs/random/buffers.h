@@ -42,9 +42,9 @@ static MPI_Datatype whole_blocks(const Buffer *b) {
     int blocks = b->length / b->block, way = below(&own, 4);
     MPI_Datatype type;
     if (way == 0 && blocks) {
-        MPI_Type_create_subarray(2, (int[]){blocks, b->stride}, (int[]){blocks, b->block}, (int[]){0, 0}, MPI_ORDER_C, element(), &type);
+        MPI_Type_create_subarray(2, (Count[]){blocks, b->stride}, (Count[]){blocks, b->block}, (Count[]){0, 0}, MPI_ORDER_C, element(), &type);
     } else if (way == 1 && blocks < 500) {
-        int places[500];
+        Count places[500];
         for (int i = 0; i < blocks; i++) places[i] = i * b->stride;
         MPI_Type_create_indexed_block(blocks, b->block, places, element(), &type);
     } else if (way == 2) {
@@ -63,7 +63,7 @@ static void describe(Buffer *b) {
         b->type = stretched(b->type, b->stride), b->count = blocks;
     } else {
         MPI_Datatype members[] = {whole_blocks(b), element()};
-        MPI_Type_create_struct(2, (int[]){1, rest}, (MPI_Aint[]){0, (MPI_Aint)blocks * b->stride * width}, members, &b->type);
+        MPI_Type_create_struct(2, (Count[]){1, rest}, (Bytes[]){0, (MPI_Aint)blocks * b->stride * width}, members, &b->type);
         MPI_Type_free(&members[0]);
         b->type = stretched(b->type, b->span), b->count = 1;
     }

@@ -13,7 +13,8 @@ typedef enum { BLOCKING, NONBLOCKING, PERSISTENT } Form;
 
 /* The arrays of one side of a v or w call. */
 typedef struct {
-    int counts[MOST_RANKS], places[MOST_RANKS];
+    Count counts[MOST_RANKS];
+    Place places[MOST_RANKS];
     MPI_Datatype types[MOST_RANKS];
 } Pieces;
 
@@ -38,8 +39,8 @@ static Word compose(Word f, Word g, int bytes) {
 }
 
 /* It may run on any thread, so it asks the type for the width. */
-static void compose_all(void *in, void *inout, int *count, MPI_Datatype *type) {
-    int bytes;
+static void compose_all(void *in, void *inout, Count *count, MPI_Datatype *type) {
+    Count bytes;
     MPI_Type_size(*type, &bytes);
     for (size_t at = 0; at < (size_t)*count * bytes; at += bytes) {
         Word f = 0, g = 0;

@@ -1,6 +1,7 @@
 /* Random choices. Each step is seeded afresh, so it can be run again by itself. */
 #pragma once
 #include "check.h"
+#include "counts.h"
 
 #include <stdint.h>
 #include <unistd.h>

@@ -46,7 +46,8 @@ static void *run(void *number) {
 
 int main(int argc, char **argv) {
     char *unit, *buffer = malloc(BUFFERED);
-    int provided, bytes;
+    int provided;
+    Count bytes;
     CHECK(argc > 2);
     seed = strtoul(argv[1], NULL, 10), steps = strtol(argv[2], &unit, 10);
     threads = argc > 3 ? atol(argv[3]) : 1, first_step = argc > 4 ? atol(argv[4]) : 0;

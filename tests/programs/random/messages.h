@@ -41,7 +41,7 @@ static Buffer outgoing(const Message *m) {
 static Buffer room_for(int length) { return shaped(1, length + (one_in(&own, 3) ? some_bytes(&own, 14) / width : 0)); }
 
 static void check_envelope(const Message *m, const MPI_Status *status) {
-    int length;
+    Count length;
     MPI_Get_count(status, element(), &length);
     CHECK(status->MPI_SOURCE == m->from && status->MPI_TAG == m->tag && length == m->length);
 }
@@ -70,7 +70,8 @@ static MPI_Status receive(Buffer *b, int source, int tag, int longest) {
     MPI_Status probed, status;
     MPI_Message message;
     MPI_Request request;
-    int way = below(&own, 8), found = 0, length = longest;
+    int way = below(&own, 8), found = 0;
+    Count length = longest;
     if (way == 0) MPI_Probe(source, tag, comm, &probed);
     while (way == 1 && !found) MPI_Iprobe(source, tag, comm, &found, &probed);
     if (way == 2) MPI_Mprobe(source, tag, comm, &message, &probed);
