@@ -70,7 +70,7 @@ impl Process {
     pub fn finish(&self, request: Request) -> Result<Ended> {
         let (status, is_persistent) = match self.finish_plainly(request) {
             Plainly::Received(delivery, is_persistent) => (Status::received(delivery, usize::MAX), is_persistent),
-            Plainly::Sent => (Status::EMPTY, true),
+            Plainly::Done(is_persistent) => (Status::EMPTY, is_persistent),
             Plainly::Not => return self.finish_anyhow(request),
         };
         Ok(Ended { status, owner: 0, is_persistent })
@@ -219,7 +219,7 @@ impl Process {
         }
     }
 
-    /// Waits for and finishes the usual requests: a receive that goes well, and a round of a short persistent send.
+    /// Waits for and finishes the usual requests: those that go well, and have no code of the user's to run.
     #[inline(never)]
     fn finish_plainly(&self, request: Request) -> Plainly {
         self.wait_until(
@@ -232,31 +232,33 @@ impl Process {
                 let (round, slot) = match &mut slot.role {
                     Role::Persistent(Persistent { round: done @ Some(Request::DONE), .. }) => {
                         *done = None;
-                        return Some(Plainly::Sent);
+                        return Some(Plainly::Done(true));
                     }
                     &mut Role::Persistent(Persistent { round: Some(round), .. }) => (round, &slots[round]),
                     _ => (request, &*slot),
                 };
-                match slot.state {
-                    State::Pending if matches!(slot.role, Role::Receive) => {
-                        slots.is_stalled(round).then_some(Plainly::Not)
-                    }
-                    State::Complete if matches!(slot.role, Role::Receive) && slot.len <= slot.sink.buffer.len() => {
-                        let delivery = slot.delivery();
-                        // A check of its type needs the size of the buffer too.
-                        if marks::is_marked(delivery) {
-                            return Some(Plainly::Not);
-                        }
+                let (delivery, is_persistent) = (slot.delivery(), round != request);
+                let outcome = match (slot.state, &slot.role) {
+                    (State::Pending, Role::Receive) => return slots.is_stalled(round).then_some(Plainly::Not),
+                    (State::Pending, Role::Send(_) | Role::Task(_)) => return None,
+                    // A check of a marked message's type needs the size of the buffer too.
+                    (State::Complete, Role::Receive)
+                        if slot.len <= slot.sink.buffer.len() && !marks::is_marked(delivery) =>
+                    {
                         slots.release_receive(round);
-                        if round != request
-                            && let Role::Persistent(persistent) = &mut slots[request].role
-                        {
-                            persistent.round = None;
-                        }
-                        Some(Plainly::Received(delivery, round != request))
+                        Plainly::Received(delivery, is_persistent)
                     }
-                    _ => Some(Plainly::Not),
+                    (State::Complete, Role::Send(_) | Role::Done) => {
+                        // These roles own nothing.
+                        std::mem::forget(slots.release(round));
+                        Plainly::Done(is_persistent)
+                    }
+                    _ => return Some(Plainly::Not),
+                };
+                if is_persistent && let Role::Persistent(persistent) = &mut slots[request].role {
+                    persistent.round = None;
                 }
+                Some(outcome)
             },
         )
     }
@@ -319,7 +321,7 @@ impl Process {
 enum Plainly {
     /// With whether the request is persistent.
     Received(Delivery, bool),
-    Sent,
+    Done(bool),
     Not,
 }
 

@@ -27,6 +27,11 @@ impl Status {
         self.error.take().map_or(Ok(self), Err)
     }
 
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        matches!(self, Self { source: ANY_SOURCE, tag: ANY_TAG, bytes: 0, cancelled: false, error: None })
+    }
+
     /// The status of a receive into a buffer of `capacity` bytes.
     #[inline(always)]
     pub(crate) fn received(delivery: Delivery, capacity: usize) -> Self {

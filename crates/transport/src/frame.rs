@@ -29,6 +29,11 @@ pub trait Receiver {
     /// Takes a frame, or returns false to have it offered again by a later poll, before any other from that peer.
     fn accept(&mut self, frame: Frame) -> bool;
 
+    /// Whether nothing more is expected just now. Looking for a frame that is not there yet slows its sender down.
+    fn is_content(&self) -> bool {
+        false
+    }
+
     /// Where a payload of `len` bytes may be read to, to spare a copy. The transport that uses the place then calls
     /// [`Self::landed`] in place of [`Self::accept`]. The place stays valid until then, or until the peer is lost.
     fn landing(&mut self, _from: Peer, _header: Header, _len: usize) -> Option<NonNull<u8>> {

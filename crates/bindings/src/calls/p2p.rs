@@ -161,6 +161,10 @@ pub fn mrecv(
     _message: Out<AnyHandle>,
     status: Statuses,
 ) -> Outcome {
+    if let Some(outcome) = message.and_then(|message| process.receive_message_now(message, &buf)) {
+        status.set(0, &outcome);
+        return Ok(_message.set(AnyHandle(MESSAGE_NULL))?);
+    }
     let Ended { status: outcome, owner, .. } = process.finish(imrecv(process, buf, message, _message)?)?;
     status.set(0, &outcome);
     outcome.error.map_or(Ok(()), |error| Err(Failure::from(error).on(owner)))

@@ -128,7 +128,7 @@ impl Inbox {
     }
 
     fn deliver_offer(&mut self, receive: Request, envelope: Envelope, payload: &[u8]) {
-        let (offer, bytes) = split_offer(payload);
+        let (offer, bytes) = Offer::split(payload);
         let peer = envelope.key.peer;
         if bytes.len() as u64 == offer.len {
             self.chores.push(Chore::Tell(peer, Kind::Taken.header(offer.send, offer.len)));
@@ -172,7 +172,7 @@ impl Inbox {
         if !self.holding.is_empty() && self.unexpected_bytes <= self.unexpected_limit / 2 {
             self.ask_to_hold(envelope.key.peer, false);
         }
-        let len = if is_offer { split_offer(payload).0.len } else { pod_read_unaligned(payload) } as usize;
+        let len = if is_offer { Offer::split(payload).0.len } else { pod_read_unaligned(payload) } as usize;
         match self.take_posted(envelope.key) {
             Some(receive) if is_offer => self.deliver_offer(receive, envelope, payload),
             Some(receive) => self.open(receive, envelope, len),
@@ -233,7 +233,7 @@ impl Inbox {
     fn retract(&mut self, from: Peer, send: u64, revoked: u64) {
         // Known from here on, so that no receive takes a later message in this one's place.
         self.ruins.revoked.extend((revoked != 0).then(|| Context::within(revoked)));
-        let is_it = |body: &Body| matches!(body, Body::Offered(payload) if split_offer(payload).0.send == send);
+        let is_it = |body: &Body| matches!(body, Body::Offered(payload) if Offer::split(payload).0.send == send);
         if let Some(position) = self.unexpected.position(|key, arrival| key.peer == from && is_it(&arrival.body)) {
             self.withdraw(position);
             self.chores.push(Chore::Tell(from, Kind::Retracted.header(send, revoked)));
@@ -260,6 +260,11 @@ impl Receiver for Inbox {
         true
     }
 
+    #[inline(always)]
+    fn is_content(&self) -> bool {
+        self.posted.is_empty() && self.declines()
+    }
+
     fn landing(&mut self, from: Peer, header: Header, len: usize) -> Option<NonNull<u8>> {
         let [target, offset] = header.words;
         let receive = (Kind::of(header)? == Kind::Data).then(|| self.target(from, target, len))??;
@@ -284,8 +289,18 @@ impl Receiver for Inbox {
 }
 
 impl Body {
+    /// The message, which has `len` bytes, if all of it is here.
     #[inline(always)]
-    fn of(payload: &[u8]) -> Self {
+    pub fn bytes(&self, len: usize) -> Option<&[u8]> {
+        match self {
+            Self::Short(words) => Some(&bytemuck::bytes_of(words)[..len]),
+            Self::Stored(bytes) => Some(bytes),
+            Self::Pushed(_) | Self::Offered(_) => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn of(payload: &[u8]) -> Self {
         match payload.len() {
             // Words, since reading back what `memcpy` has just written in smaller pieces would stall.
             8 => Self::Short([pod_read_unaligned(payload), 0]),
@@ -309,9 +324,4 @@ impl Arrival {
                 Body::Pushed(_) => self.len,
             }
     }
-}
-
-fn split_offer(payload: &[u8]) -> (Offer, &[u8]) {
-    let (offer, bytes) = payload.split_at(size_of::<Offer>());
-    (pod_read_unaligned(offer), bytes)
 }

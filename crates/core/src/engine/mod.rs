@@ -11,6 +11,7 @@ mod remote;
 mod restraint;
 mod routes;
 mod ruins;
+mod shortcut;
 mod sink;
 mod slots;
 mod transfer;
@@ -18,11 +19,11 @@ mod wire;
 
 use ferry_params::Params;
 use ferry_transport::Peer;
-use ferry_transport::shm::Ticket;
+use ferry_transport::shm::{HugePages, Ticket};
 
 use self::inbox::{Body, Inbox};
+use self::links::LONGEST_PUSHED;
 pub use self::links::Links;
-use self::links::{LONGEST_PUSHED, SHORT};
 use self::outbox::{Outbox, Parcel};
 use self::routes::Routes;
 pub use self::ruins::revoked;
@@ -31,7 +32,7 @@ pub use self::slots::{Manner, Request, Role, Slot, Slots, State, no_such_request
 use self::transfer::Share;
 use self::wire::Kind;
 pub use self::wire::{ANY_PEER, Envelope, Key};
-use crate::datatype::{Buffer, copy_bytes};
+use crate::datatype::Buffer;
 use crate::{Result, Status, error};
 
 /// Fruitless polls after which a receiver stops counting on its senders.
@@ -46,6 +47,8 @@ pub struct Engine {
     /// `None` if kernel copies are not to be used.
     single_copy_min: Option<usize>,
     routes: Routes,
+    /// `None` if the user's buffers are to stay on the pages that they have.
+    huge_pages: Option<HugePages>,
     /// Polls since anything last moved.
     pub idle_polls: u32,
     /// What the latest probe looked for.
@@ -70,6 +73,7 @@ impl Engine {
             delegated: Vec::new(),
             single_copy_min: params.single_copy.then_some(params.single_copy_min),
             routes: Routes::default(),
+            huge_pages: params.huge_pages.then(HugePages::default),
             idle_polls: 0,
             sought: None,
         }
@@ -78,36 +82,6 @@ impl Engine {
     #[inline(always)]
     pub fn slots(&mut self) -> &mut Slots {
         &mut self.inbox.slots
-    }
-
-    /// Sends a short message on the spot, with no request, if there is room for it. `prompt` says that the caller
-    /// blocks for the answer, if there is one.
-    #[inline(always)]
-    pub fn send_now(&mut self, envelope: Envelope, bytes: &[u8], prompt: bool) -> bool {
-        let (to, len) = (envelope.key.peer, bytes.len());
-        let header = envelope.header(Kind::Whole);
-        if self.outbox.holds_for(to) || len > SHORT || !self.inbox.restraint.allows(len) {
-            false
-        } else if len <= size_of::<u64>() {
-            // With receives posted, the answer takes the long way through requests.
-            let prompt = prompt && self.inbox.posted.is_empty();
-            self.links.send_paced(
-                to,
-                header,
-                len,
-                prompt,
-                #[inline(always)]
-                move |room| copy_bytes(bytes, room),
-            )
-        } else {
-            self.links.send(
-                to,
-                header,
-                len,
-                #[inline(always)]
-                move |room| room.copy_from_slice(bytes),
-            )
-        }
     }
 
     /// Sends a message to several peers on this host at once, in place of the envelope's. Returns how many of the first
@@ -131,41 +105,13 @@ impl Engine {
             Manner::Plain if !self.inbox.posted.is_empty() => Manner::Crossing,
             manner => manner,
         };
+        self.note_use(envelope.key.peer, buffer);
         let (send, slot) = self.inbox.slots.allocate(owner);
         (slot.role, slot.envelope, slot.sink) = (Role::Send(manner), envelope, buffer.clone().into());
         (slot.len, slot.remaining) = (buffer.len(), buffer.len());
         self.inbox.slots.sending += 1;
         self.post(envelope.key.peer, Parcel::Message(send));
         send
-    }
-
-    /// Receives a short message with no request, if it is the very next thing to happen within `spins` looks.
-    #[inline(always)]
-    pub fn receive_now(&mut self, key: Key, sink: &Sink, spins: u32) -> Option<Delivery> {
-        if !self.inbox.unexpected.is_empty() {
-            return self.receive_stored(key, sink);
-        }
-        let spins = if self.outbox.is_empty() && self.links.is_host_only() { spins } else { 0 };
-        let link = self.links.on_host(key.peer).filter(|_| self.inbox.posted.is_empty())?;
-        let mut delivery = None;
-        for _ in 0..=spins {
-            let outcome = link.receive(
-                #[inline(always)]
-                |frame| {
-                    let envelope = Envelope::read(frame.from, frame.header);
-                    if frame.header.kind == Kind::Whole as u8 && key.matches(envelope.key) {
-                        sink.put(0, frame.payload);
-                        delivery = Some(Delivery::new(envelope, frame.payload.len()));
-                    }
-                    delivery.is_some()
-                },
-            );
-            if outcome.is_some() {
-                break;
-            }
-            std::hint::spin_loop();
-        }
-        delivery
     }
 
     #[inline(always)]
@@ -193,9 +139,7 @@ impl Engine {
         self.sought = Some(key);
         let position = self.inbox.unexpected.find_message(key)?;
         let (envelope, len, body) = self.inbox.withdraw(position);
-        let (message, slot) = self.inbox.slots.allocate(owner);
-        (slot.role, slot.envelope, slot.len) = (Role::Message(body), envelope, len);
-        Some((message, slot.delivery()))
+        Some(self.hold_aside(envelope, len, body, owner))
     }
 
     /// Turns the message into a receive.
@@ -281,17 +225,10 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn receive_stored(&mut self, key: Key, sink: &Sink) -> Option<Delivery> {
-        let position = self.inbox.unexpected.find_message(key)?;
-        let (key, arrival) = self.inbox.unexpected.get(position);
-        let delivery = Delivery { source: arrival.source, tag: key.tag, len: arrival.len };
-        match &arrival.body {
-            Body::Short(words) => sink.put(0, &bytemuck::bytes_of(words)[..arrival.len]),
-            Body::Stored(bytes) => sink.put(0, bytes),
-            Body::Pushed(_) | Body::Offered(_) => return None,
-        }
-        self.inbox.withdraw(position);
-        Some(delivery)
+    fn hold_aside(&mut self, envelope: Envelope, len: usize, body: Body, owner: u32) -> (Request, Delivery) {
+        let (message, slot) = self.inbox.slots.allocate(owner);
+        (slot.role, slot.envelope, slot.len) = (Role::Message(body), envelope, len);
+        (message, slot.delivery())
     }
 
     #[inline(never)]

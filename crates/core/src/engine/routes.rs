@@ -8,30 +8,33 @@ use std::time::Instant;
 
 use super::slots::{Request, Slots, State};
 
-/// Trials by a route when its turn comes. The first finds the caches set up for another route.
-const TRIALS_PER_TURN: u32 = 2;
-/// The routes take turns from trial 0, 16 and 64 on, and then at this interval.
-const EXPLORATION: u32 = 256;
+/// Trials by a route when its turn comes. The first find the caches set up for another route.
+const TRIALS_PER_TURN: u32 = 3;
+/// The routes take turns from the first trial on, from this one on, and then at the second interval.
+const EXPLORATIONS: [u32; 2] = [64, 512];
 /// The most transfers that one trial covers.
 const LONGEST_TRIAL: u32 = 32;
 /// How fast an estimate may grow. Interruptions only ever add time, so a fast transfer is believed at once.
 const DRIFT: f32 = 1.1;
 
+/// What no clock here sees of a push: the receiver's program has yet to fetch the data from the sender's cache.
+const FETCHING: f32 = 1.5;
+
 #[derive(Clone, Copy)]
 pub enum Route {
-    /// The kernel copies it all for the receiver.
-    Pull,
-    /// The kernel copies one half for each side.
-    Halves,
     /// The sender fills the ring while the receiver drains it.
     Ring,
+    /// The kernel copies it all for the sender.
+    Push,
+    /// The kernel copies one half for each side.
+    Halves,
 }
 
-const ROUTES: [Route; 3] = [Route::Pull, Route::Halves, Route::Ring];
+const ROUTES: [Route; 3] = [Route::Ring, Route::Push, Route::Halves];
 
 #[derive(Default)]
 pub struct Routes {
-    /// By the logarithm of the length.
+    /// By the logarithm of the length, and by whether messages cross.
     records: Vec<Record>,
     trial: Option<Trial>,
 }
@@ -53,12 +56,14 @@ struct Trial {
 }
 
 impl Routes {
-    pub fn choose(&mut self, receive: Request, len: usize) -> Route {
+    /// Where messages cross, both sides are busy already, and halves would only seem to gain: a core that reads the
+    /// other's buffer takes the lines away from it, which its program pays for when it writes them again.
+    pub fn choose(&mut self, receive: Request, len: usize, crossing: bool) -> Route {
         let trial = self.trial.get_or_insert_with(|| {
-            let class = len.ilog2() as usize;
+            let class = 2 * len.ilog2() as usize + usize::from(crossing);
             let blank = Record { seconds_per_byte: [f32::INFINITY; _], trials: 0 };
             self.records.resize(self.records.len().max(class + 1), blank);
-            let route = self.records[class].next_route();
+            let route = self.records[class].next_route(crossing);
             Trial { route, class, start: Instant::now(), transfers: 0, bytes: 0, last: receive }
         });
         if trial.transfers < LONGEST_TRIAL {
@@ -84,14 +89,16 @@ impl Routes {
 }
 
 impl Record {
-    fn next_route(&mut self) -> Route {
-        let trial = self.trials;
+    fn next_route(&mut self, crossing: bool) -> Route {
+        let routes = if crossing { &ROUTES[..2] } else { &ROUTES };
+        let (trial, [second, interval]) = (self.trials, EXPLORATIONS);
         self.trials = trial.wrapping_add(1);
-        let round = [64, 16].into_iter().find(|start| (*start..EXPLORATION).contains(&trial)).unwrap_or(0);
-        if let Some(&route) = ROUTES.get(((trial % EXPLORATION - round) / TRIALS_PER_TURN) as usize) {
+        let exploring_for = if (second..interval).contains(&trial) { trial - second } else { trial % interval };
+        if let Some(&route) = routes.get((exploring_for / TRIALS_PER_TURN) as usize) {
             return route;
         }
-        let cost = |route: &Route| self.seconds_per_byte[*route as usize];
-        ROUTES.into_iter().min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(Route::Ring)
+        let surcharge = |route| if crossing && matches!(route, Route::Push) { FETCHING } else { 1.0 };
+        let cost = |&route: &Route| self.seconds_per_byte[route as usize] * surcharge(route);
+        routes.iter().copied().min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(Route::Ring)
     }
 }

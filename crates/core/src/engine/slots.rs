@@ -76,6 +76,8 @@ pub enum Role {
     Task(Task),
     Generalized(std::sync::Arc<dyn Generalized>),
     Persistent(Persistent),
+    /// Ended with nothing to report.
+    Done,
     /// Ended with this outcome.
     Finished(Box<Status>),
 }
@@ -138,7 +140,7 @@ impl Slots {
         // The first slot is that of `Request::DONE`: complete for ever, and found by no look-up.
         slots.grow();
         let done = &mut slots.slots[0];
-        (done.id, done.state, done.role) = (Request(NonZeroU32::MAX), State::Complete, Role::Send(Manner::Plain));
+        (done.id, done.state, done.role) = (Request(NonZeroU32::MAX), State::Complete, Role::Done);
         slots
     }
 
@@ -183,7 +185,8 @@ impl Slots {
 
     /// Completes a request with an outcome other than a delivered message.
     pub fn finish(&mut self, request: Request, status: Status) {
-        let role = std::mem::replace(&mut self[request].role, Role::Finished(Box::new(status)));
+        let ended = if status.is_empty() { Role::Done } else { Role::Finished(Box::new(status)) };
+        let role = std::mem::replace(&mut self[request].role, ended);
         self.sending -= usize::from(matches!(role, Role::Send { .. }));
         self.complete(request);
     }

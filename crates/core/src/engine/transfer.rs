@@ -1,7 +1,8 @@
 //! Moves an offered message once it has matched.
 //!
-//! On a host there are three [`Route`]s, and in two of them both sides work at once. Yet a sender that is away computing holds nothing up, since its share comes with a ticket, and the
-//! receiver takes the ticket back and reads that share too. Whatever the kernel refuses to copy is streamed.
+//! On a host there are several [`Route`]s, and all put the sender to work. Yet a sender that is away computing holds
+//! nothing up, since its share comes with a ticket, and the receiver takes the ticket back and reads that share too.
+//! Whatever the kernel refuses to copy is streamed.
 
 use std::num::NonZeroU32;
 use std::ops::Range;
@@ -14,6 +15,7 @@ use super::outbox::Parcel;
 use super::routes::Route;
 use super::slots::Request;
 use super::wire::{Fetch, Kind, Offer};
+use crate::datatype::Buffer;
 
 const PAGE: usize = 4096;
 
@@ -69,25 +71,40 @@ impl Engine {
         }
     }
 
+    /// Counts a use of a buffer that the kernel may come to copy.
+    #[inline]
+    pub(super) fn note_use(&mut self, peer: Peer, buffer: &Buffer) {
+        if self.single_copy_min.is_some_and(|least| buffer.len() > least)
+            && let (Some(pages), Some(start)) = (&mut self.huge_pages, buffer.contiguous())
+            && self.links.on_host(peer).is_some()
+        {
+            pages.note_use(start.addr()..start.addr() + buffer.len());
+        }
+    }
+
     pub(super) fn obtain(&mut self, receive: Request, offer: Offer) {
         let slot = &self.inbox.slots[receive];
         let (peer, len, place) = (slot.envelope.key.peer, slot.len.min(slot.sink.buffer.len()), slot.sink.address());
+        let filled = place.map(|_| slot.sink.buffer.part(0..len));
         let share = |range| Share { peer, receive, offer, range };
         if len < slot.len {
             self.count_as_taken(&share(len..slot.len));
         }
+        filled.inspect(|filled| self.note_use(peer, filled));
         let direct = self.single_copy_min.filter(|_| offer.address != 0).zip(place);
         match direct.filter(|_| self.links.on_host(peer).is_some_and(|link| link.remote_memory().is_some())) {
             _ if len == 0 => {}
-            Some((least, place)) if len >= least.max(2 * PAGE) => match self.routes.choose(receive, len) {
-                Route::Pull => self.read(share(0..len)),
-                Route::Halves => {
-                    let middle = len / 2 / PAGE * PAGE;
-                    self.delegate(share(middle..len), place.expose_provenance() as u64);
-                    self.read(share(0..middle));
+            Some((least, place)) if len >= least.max(2 * PAGE) => {
+                match self.routes.choose(receive, len, self.inbox.slots.sending > 0) {
+                    Route::Push => self.delegate(share(0..len), place.expose_provenance() as u64),
+                    Route::Halves => {
+                        let middle = len / 2 / PAGE * PAGE;
+                        self.delegate(share(middle..len), place.expose_provenance() as u64);
+                        self.read(share(0..middle));
+                    }
+                    Route::Ring => self.delegate(share(0..len), 0),
                 }
-                Route::Ring => self.delegate(share(0..len), 0),
-            },
+            }
             Some(_) => self.delegate(share(0..len), 0),
             None => self.fetch(&share(0..len), 0, None),
         }

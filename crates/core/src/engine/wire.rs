@@ -92,6 +92,14 @@ impl Kind {
     }
 }
 
+impl Offer {
+    /// Parts the payload of an offer's frame.
+    pub fn split(payload: &[u8]) -> (Self, &[u8]) {
+        let (offer, bytes) = payload.split_at(size_of::<Self>());
+        (bytemuck::pod_read_unaligned(offer), bytes)
+    }
+}
+
 impl Key {
     /// Whether a receive with this key takes a message with that one.
     #[inline(always)]

@@ -123,12 +123,18 @@ impl Comm {
     /// Like [`Self::probe`]. There is no message when the source is `PROC_NULL`.
     pub fn matched_probe(&self, source: i32, tag: i32, block: bool) -> Result<Option<(Option<Message>, Status)>> {
         let Some(key) = self.key(source, tag)? else { return Ok(Some((None, Status::FROM_NOBODY))) };
-        let found = self.look(
-            key,
-            block,
-            #[inline(always)]
-            || self.process().engine(self.lane()).set_aside(key, self.owner()),
-        )?;
+        let (process, owner) = (self.process(), self.owner());
+        let prompt = block && !process.is_resilient();
+        let found =
+            match prompt.then(|| process.engine(self.lane()).set_aside_now(key, owner, process.spins())).flatten() {
+                None => self.look(
+                    key,
+                    block,
+                    #[inline(always)]
+                    || process.engine(self.lane()).set_aside(key, owner),
+                )?,
+                found => found,
+            };
         Ok(found.map(|(message, delivery)| (Some(Message(message)), Status::received(delivery, usize::MAX))))
     }
 
@@ -262,6 +268,13 @@ impl Process {
             self.attend();
         }
         Ok(receive)
+    }
+
+    /// Receives a message from a matched probe, if that takes no waiting and nothing is amiss.
+    #[inline(always)]
+    pub fn receive_message_now(&self, Message(message): Message, buffer: &Buffer) -> Option<Status> {
+        let delivery = self.engine(message.lane()).receive_set_aside_now(message, &buffer.clone().into())?;
+        Some(Status::received(delivery, buffer.len()))
     }
 
     /// Starts a send outside any communicator's point-to-point traffic.

@@ -155,6 +155,9 @@ impl Channel {
                 // Not the very next slot, which the reader is polling.
                 prefetch_for_write(out.slot_at(position + 4));
             }
+            if len == 0 {
+                // A bare notice is often followed at once by a message. prefetch_for_write(out.slot_at(position + 1));
+            }
             out.slot_at(position).publish(stamp.toggled(out.lap(position)), header, apart, fill);
         }
         true

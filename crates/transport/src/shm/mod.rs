@@ -6,6 +6,7 @@
 mod bell;
 mod board;
 mod channel;
+mod huge;
 mod link;
 mod remote;
 mod segment;
@@ -18,12 +19,13 @@ use std::sync::atomic::{AtomicU8, Ordering};
 pub use bell::{Bell, Listening};
 use board::Board;
 pub use board::SHEET;
+pub use huge::HugePages;
 pub use link::{Link, Ticket};
 pub use remote::RemoteMemory;
 pub use segment::{Region, Segment};
 pub use sync::prefetch_for_read;
 
-use crate::{Header, Peer, Receiver};
+use crate::{Frame, Header, Peer, Receiver};
 
 /// Independent sets of links, so that threads need not share one.
 pub const LANES: usize = 4;
@@ -111,6 +113,23 @@ impl Shm {
             moved |= self.answer_knocks(receiver);
         }
         moved
+    }
+
+    /// Offers `take` the first frame that comes on any link within `spins` looks, unless somebody knocks.
+    #[inline(never)]
+    pub fn await_any(&mut self, spins: u32, mut take: impl FnMut(Frame) -> bool) {
+        for _ in 0..=spins {
+            if self.anyone_knocked() {
+                return;
+            }
+            for place in 0..self.watched.len() {
+                if self.links[self.watched[place]].as_mut().and_then(|link| link.receive(&mut take)).is_some() {
+                    // The others come first next time.
+                    return self.watched.rotate_left(place + 1);
+                }
+            }
+            std::hint::spin_loop();
+        }
     }
 
     /// Whether any sender has been told not to knock.
@@ -230,6 +249,7 @@ fn drain(link: &mut Link, receiver: &mut (impl Receiver + ?Sized)) -> Drained {
             #[inline(always)]
             |frame| receiver.accept(frame),
         ) {
+            Some(true) if receiver.is_content() => break,
             Some(true) if taken >= 2 => link.read_ahead(),
             Some(true) => {}
             outcome => return Drained { any: taken > 0, all: outcome.is_none() },

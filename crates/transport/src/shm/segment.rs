@@ -134,7 +134,7 @@ impl Segment {
     }
 
     pub(super) fn max_payload(&self) -> usize {
-        (self.ring_bytes / 4)
+        self.ring_bytes / 4
     }
 
     /// Maps the area shared with `rank`: a header of type `T`, the rings from the lower rank and from the higher,
