@@ -4,12 +4,42 @@ use std::slice;
 
 use ferry_core::coll::{Blocks, Collective, Reduction};
 use ferry_core::datatype::Buffer;
-use ferry_core::{Class, ensure};
+use ferry_core::{Class, PROC_NULL, ROOT, ensure};
 
 use crate::comm::int;
 use crate::data::{packed_size, sink, source, zeroed};
 use crate::op::Op;
 use crate::{Comm, Data, Result};
+
+/// The root of a collective: a rank. On an [inter-communicator](Comm::join) that is what the other group says, while
+/// the root itself says [`Here`] and the rest of its group `None`.
+pub trait Root: Copy {
+    #[doc(hidden)]
+    fn root(self) -> Result<i32>;
+}
+
+/// This rank, as the [`Root`] of a collective on an inter-communicator.
+#[derive(Clone, Copy, Debug)]
+pub struct Here;
+
+impl Root for usize {
+    #[inline(always)]
+    fn root(self) -> Result<i32> {
+        int(self, Class::Root)
+    }
+}
+
+impl Root for Option<usize> {
+    fn root(self) -> Result<i32> {
+        self.map_or(Ok(PROC_NULL), Root::root)
+    }
+}
+
+impl Root for Here {
+    fn root(self) -> Result<i32> {
+        Ok(ROOT)
+    }
+}
 
 /// Collectives. A slice that matters only at the root may be empty on the other ranks.
 impl Comm {
@@ -21,13 +51,13 @@ impl Comm {
 
     /// Copies the root's values to every rank.
     #[inline]
-    pub fn broadcast<T: Data>(&self, values: &mut [T], root: usize) -> Result<()> {
+    pub fn broadcast<T: Data>(&self, values: &mut [T], root: impl Root) -> Result<()> {
         // SAFETY: the call blocks.
-        self.raw.run(&Collective::Broadcast { buffer: unsafe { sink(values) }, root: int(root, Class::Root)? })
+        self.raw.run(&Collective::Broadcast { buffer: unsafe { sink(values) }, root: root.root()? })
     }
 
     /// Makes every rank's vector a copy of the root's, whatever its length.
-    pub fn broadcast_vec<T: Data>(&self, values: &mut Vec<T>, root: usize) -> Result<()> {
+    pub fn broadcast_vec<T: Data>(&self, values: &mut Vec<T>, root: impl Root) -> Result<()> {
         let mut len = [values.len()];
         self.broadcast(&mut len, root)?;
         values.resize(len[0], zeroed());
@@ -35,37 +65,42 @@ impl Comm {
     }
 
     /// Collects equally many values from each rank at the root, in rank order.
-    pub fn gather<T: Data>(&self, own: &[T], all: &mut [T], root: usize) -> Result<()> {
+    pub fn gather<T: Data>(&self, own: &[T], all: &mut [T], root: impl Root) -> Result<()> {
+        let root = root.root()?;
         // SAFETY: the call blocks.
         let (input, output) = unsafe { (Some(source(own)), self.at_root(root, all, own.len())?) };
-        self.raw.run(&Collective::Gather { input, output, root: int(root, Class::Root)? })
+        self.raw.run(&Collective::Gather { input, output, root })
     }
 
     /// Collects any number of values from each rank. The root gets a vector for each, and the others none.
-    pub fn gather_vecs<T: Data>(&self, own: &[T], root: usize) -> Result<Vec<Vec<T>>> {
-        let mut lens = vec![0; if self.rank() == root { self.size() } else { 0 }];
+    pub fn gather_vecs<T: Data>(&self, own: &[T], root: impl Root) -> Result<Vec<Vec<T>>> {
+        let mut lens = vec![0; if self.raw.is_root(root.root()?)? { self.partners() } else { 0 }];
         self.gather(&[own.len()], &mut lens, root)?;
-        let root = int(root, Class::Root)?;
+        let root = root.root()?;
         // SAFETY: the call blocks.
         self.fill_vecs(&lens, |output| Collective::Gather { input: Some(unsafe { source(own) }), output, root })
     }
 
     /// Deals the root's values out in rank order, equally many to each.
-    pub fn scatter<T: Data>(&self, all: &[T], own: &mut [T], root: usize) -> Result<()> {
+    pub fn scatter<T: Data>(&self, all: &[T], own: &mut [T], root: impl Root) -> Result<()> {
+        let root = root.root()?;
         // SAFETY: the call blocks, and only reads its input.
         let (input, output) = unsafe { (self.at_root(root, readable(all), own.len())?, Some(sink(own))) };
-        self.raw.run(&Collective::Scatter { input, output, root: int(root, Class::Root)? })
+        self.raw.run(&Collective::Scatter { input, output, root })
     }
 
     /// Gives each rank its part, of any length. Only the root's `parts` matter.
-    pub fn scatter_vecs<T: Data>(&self, parts: &[impl AsRef<[T]>], root: usize) -> Result<Vec<T>> {
+    pub fn scatter_vecs<T: Data>(&self, parts: &[impl AsRef<[T]>], root: impl Root) -> Result<Vec<T>> {
         let parts: Vec<&[T]> = parts.iter().map(AsRef::as_ref).collect();
-        let mut len = [0];
+        let (mut len, checked) = ([0], root.root()?);
+        if self.raw.is_root(checked)? {
+            self.check_parts(&parts)?;
+        }
         self.scatter(&lens_of(&parts), &mut len, root)?;
         let mut own = vec![zeroed(); len[0]];
         // SAFETY: the call blocks.
         let (input, output) = unsafe { (listed(&parts), Some(sink(own.as_mut_slice()))) };
-        self.raw.run(&Collective::Scatter { input, output, root: int(root, Class::Root)? }).map(|()| own)
+        self.raw.run(&Collective::Scatter { input, output, root: checked }).map(|()| own)
     }
 
     /// Like [`gather`](Self::gather), for every rank.
@@ -98,24 +133,27 @@ impl Comm {
     /// Sends each rank its part, of any length, and returns the part from each.
     pub fn all_to_all_vecs<T: Data>(&self, parts: &[impl AsRef<[T]>]) -> Result<Vec<Vec<T>>> {
         let parts: Vec<&[T]> = parts.iter().map(AsRef::as_ref).collect();
-        ensure!(parts.len() == self.size(), Count, "there are {} parts for {} ranks", parts.len(), self.size());
-        let mut lens = vec![0; self.size()];
+        let mut lens = vec![0; self.partners()];
+        self.check_parts(&parts)?;
         self.all_to_all(&lens_of(&parts), &mut lens)?;
         // SAFETY: the call blocks.
         self.fill_vecs(&lens, |output| Collective::Alltoall { input: Some(unsafe { listed(&parts) }), output })
     }
 
     /// Combines the ranks' values, place by place, into the root's `result`.
-    pub fn reduce<T: Data>(&self, own: &[T], result: &mut [T], op: impl Op<T>, root: usize) -> Result<()> {
+    pub fn reduce<T: Data>(&self, own: &[T], result: &mut [T], op: impl Op<T>, root: impl Root) -> Result<()> {
+        let root = root.root()?;
+        let is_root = self.raw.is_root(root)?;
         // SAFETY: the call blocks.
         let reduction = unsafe {
-            if self.rank() == root {
+            if is_root && root != ROOT {
                 self.reduction(Some(own), result, op)?
             } else {
-                Reduction { input: Some(source(own)), output: Buffer::EMPTY, reducer: op.reducer(self)? }
+                let output = if is_root { sink(result) } else { Buffer::EMPTY };
+                Reduction { input: Some(source(own)), output, reducer: op.reducer(self)? }
             }
         };
-        self.raw.run(&Collective::Reduce { reduction, root: int(root, Class::Root)? })
+        self.raw.run(&Collective::Reduce { reduction, root })
     }
 
     /// Like [`reduce`](Self::reduce), for every rank. All get the same bits.
@@ -168,12 +206,14 @@ impl Comm {
 impl Comm {
     pub(crate) unsafe fn plan_all_gather<T: Data>(&self, own: &[T], all: *mut [T]) -> Result<Collective> {
         // SAFETY: the caller's promise.
-        unsafe { Ok(Collective::Allgather { input: Some(source(own)), output: blocks(all, self.size(), own.len())? }) }
+        unsafe {
+            Ok(Collective::Allgather { input: Some(source(own)), output: blocks(all, self.partners(), own.len())? })
+        }
     }
 
     pub(crate) unsafe fn plan_all_to_all<T: Data>(&self, outgoing: &[T], incoming: *mut [T]) -> Result<Collective> {
         // SAFETY: the caller's promise.
-        let cut = |values| unsafe { blocks(values, self.size(), outgoing.len() / self.size()) };
+        let cut = |values| unsafe { blocks(values, self.partners(), outgoing.len() / self.partners()) };
         Ok(Collective::Alltoall { input: Some(cut(readable(outgoing))?), output: cut(incoming)? })
     }
 
@@ -190,9 +230,24 @@ impl Comm {
         unsafe { Ok(Reduction { input: own.map(|own| source(own)), output: sink(result), reducer: op.reducer(self)? }) }
     }
 
-    unsafe fn at_root<T: Data>(&self, root: usize, all: *mut [T], each: usize) -> Result<Blocks> {
+    unsafe fn at_root<T: Data>(&self, root: i32, all: *mut [T], own: usize) -> Result<Blocks> {
+        if !self.raw.is_root(root)? {
+            return Ok(Blocks::unused(true));
+        }
+        // The root of an inter-communicator has no part of its own.
+        let each = if root == ROOT { all.len() / self.partners() } else { own };
         // SAFETY: the caller's promise.
-        if self.rank() == root { unsafe { blocks(all, self.size(), each) } } else { Ok(Blocks::unused(true)) }
+        unsafe { blocks(all, self.partners(), each) }
+    }
+
+    fn check_parts<T>(&self, parts: &[&[T]]) -> Result<()> {
+        ensure!(parts.len() == self.partners(), Count, "there are {} parts for {} ranks", parts.len(), self.partners());
+        Ok(())
+    }
+
+    /// The number of ranks that this one exchanges parts with.
+    fn partners(&self) -> usize {
+        self.raw.partners().size()
     }
 
     /// Runs a collective whose output is new vectors of these lengths.

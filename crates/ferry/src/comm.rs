@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use ferry_core::comm::SHARED_MEMORY;
-use ferry_core::{Class, Error};
+use ferry_core::{Class, Error, error};
 
 use crate::Result;
 use crate::runtime::Runtime;
@@ -82,7 +82,7 @@ impl Comm {
     /// ```
     pub fn split(&self, colour: usize, key: i32) -> Result<Self> {
         let part = self.raw.split(Some(colour as u64), key)?;
-        Ok(self.offspring(part.expect("a rank with a colour is in a part")))
+        Ok(self.offspring(part.ok_or_else(|| error!(Comm, "no rank of the remote group has the colour {colour}"))?))
     }
 
     /// Collective. The ranks that can share memory with this one.
@@ -121,7 +121,7 @@ impl Comm {
         Self::new(Arc::new(raw), self.runtime.clone())
     }
 
-    /// A second handle, which keeps a window or a file on this thread.
+    /// A second handle, which keeps a window, a file or a request on this thread.
     pub(crate) fn handle(&self) -> Self {
         Self::new(self.raw.clone(), self.runtime.clone())
     }

@@ -19,6 +19,8 @@
 //! | send your own structs | [`Data`] |
 //! | reduce, with a closure too | [`op`] |
 //! | overlap communication with work | [`Comm::scope`] |
+//! | repeat an operation, or send a message in parts | [`Persistent`], [`PartitionedSend`] |
+//! | join two groups, or start more ranks | [`Comm::join`], [`Comm::spawn`] |
 //! | communicate from several threads | [`Comm::for_thread`] |
 //! | arrange ranks in a grid or a graph | [`Grid`], [`Comm::graph`] |
 //! | reach into other ranks' memory | [`Window`] |
@@ -36,8 +38,11 @@ mod collective;
 mod comm;
 mod data;
 mod file;
+mod inter;
 pub mod op;
 mod p2p;
+mod partitioned;
+mod persistent;
 mod runtime;
 mod scope;
 pub mod testing;
@@ -49,10 +54,13 @@ pub use ferry_core::rma::LockKind;
 pub use ferry_core::{Class, Error, Result};
 pub use ferry_derive::Data;
 
+pub use crate::collective::{Here, Root};
 pub use crate::comm::{Comm, ThreadComm};
 pub use crate::data::{Data, Integer, Number, Shape};
 pub use crate::file::File;
 pub use crate::p2p::{Any, Destination, Source, Status, Tag};
+pub use crate::partitioned::{Arrivals, Partition, PartitionedReceive, PartitionedSend};
+pub use crate::persistent::Persistent;
 pub use crate::runtime::{init, init_threaded};
 pub use crate::scope::{Request, Scope, wait_any};
 pub use crate::topology::{Grid, Shift, balanced_dimensions};

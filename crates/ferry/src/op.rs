@@ -24,12 +24,12 @@
 //! world.all_reduce_value(1.5_f64, ferry::op::BitXor);
 //! ```
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use ferry_core::Process;
 use ferry_core::op::{self, Builtin, Reducer, UserFunction, UserOp};
 
-use crate::runtime::{PANIC_STATUS, abort};
+use crate::runtime::without_unwinding;
 use crate::{Comm, Data, Integer, Number, Result, data};
 
 /// A way to combine two values of `T`: one of this module's, or a closure.
@@ -118,6 +118,24 @@ pub(crate) mod sealed {
     }
 }
 
+/// A closure that the core calls and drops, in the midst of any operation. A panic in either must not unwind.
+struct UserCode<F> {
+    combine: Option<F>,
+    process: Arc<Process>,
+}
+
+impl<F> UserCode<F> {
+    fn run(&self, body: impl FnOnce(&F)) {
+        without_unwinding(&self.process, || self.combine.as_ref().map(body));
+    }
+}
+
+impl<F> Drop for UserCode<F> {
+    fn drop(&mut self) {
+        without_unwinding(&self.process, || self.combine = None);
+    }
+}
+
 type Borrowing<'a> = dyn Fn(*const u8, *mut u8, usize, &ferry_core::datatype::Datatype, u32) + Send + Sync + 'a;
 
 unsafe fn of_closure<T: Data>(
@@ -125,17 +143,15 @@ unsafe fn of_closure<T: Data>(
     commutative: bool,
     comm: &Comm,
 ) -> Result<Reducer> {
-    let process = comm.raw.process().clone();
+    let user = UserCode { combine: Some(combine), process: comm.raw.process().clone() };
     let function: Box<Borrowing> = Box::new(move |left, right, count, _, _| {
         let (left, right) = (left.cast::<T>(), right.cast::<T>());
-        // SAFETY: the core passes `count` values on each side, aligned to 16 bytes at most.
-        let step = |at| unsafe {
-            right.add(at).write_unaligned(combine(left.add(at).read_unaligned(), right.add(at).read_unaligned()));
-        };
-        // To unwind through a collective would free buffers that other ranks are copying into.
-        if catch_unwind(AssertUnwindSafe(|| (0..count).for_each(step))).is_err() {
-            abort(&process, PANIC_STATUS, "the closure of a reduction panicked");
-        }
+        user.run(|combine| {
+            // SAFETY: the core passes `count` values on each side, aligned to 16 bytes at most.
+            (0..count).for_each(|at| unsafe {
+                right.add(at).write_unaligned(combine(left.add(at).read_unaligned(), right.add(at).read_unaligned()));
+            });
+        });
     });
     // SAFETY: only the lifetime changes, and the caller answers for that.
     let function = unsafe { std::mem::transmute::<Box<Borrowing>, Box<UserFunction>>(function) };

@@ -1,8 +1,9 @@
 //! Joining the job, and leaving it.
 
 use std::ffi::{c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{process, ptr, thread};
 
 use ferry_boot::Job;
@@ -31,11 +32,16 @@ pub(crate) struct Runtime {
     process: Arc<Process>,
     /// The process and the thread that joined.
     joiner: (u32, Pid),
+    parent: Mutex<Option<Arc<ferry_core::Comm>>>,
 }
 
 impl Runtime {
     pub fn abort(&self, code: i32, reason: &str) -> ! {
         abort(&self.process, code, reason)
+    }
+
+    pub fn take_parent(&self) -> Option<Arc<ferry_core::Comm>> {
+        self.parent.lock().unwrap().take()
     }
 
     /// Unwinding would free buffers that other ranks still use, and leave those ranks waiting.
@@ -47,9 +53,15 @@ impl Runtime {
 }
 
 /// What any Rust program exits with after a panic.
-pub(crate) const PANIC_STATUS: i32 = 101;
+const PANIC_STATUS: i32 = 101;
 
-pub(crate) fn abort(process: &Process, code: i32, reason: &str) -> ! {
+/// Runs the user's code where unwinding would free buffers that other ranks may be using.
+#[inline(always)]
+pub(crate) fn without_unwinding<R>(process: &Process, body: impl FnOnce() -> R) -> R {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| abort(process, PANIC_STATUS, "the program panicked"))
+}
+
+fn abort(process: &Process, code: i32, reason: &str) -> ! {
     let job = process.job();
     job.abort(code, &format!("ferry: rank {} on {}: {reason}", job.rank(), job.host_name()))
 }
@@ -66,17 +78,17 @@ fn start(threaded: bool) -> Result<Comm> {
     ensure!(!STARTED.swap(true, Ordering::Relaxed), Other, "this process has already called ferry::init");
     let params = Params::load().map_err(|cause| error!(Other, "{cause}"))?;
     let job = Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?;
-    ensure!(job.parent().is_none(), UnsupportedOperation, "MPI_Comm_spawn cannot start a program of the ferry crate");
     let process = Process::start(job, params, threaded)?;
+    let parent = Mutex::new(process.meet_parent()?);
     ensure!(on_exit(leave, ptr::null_mut()) == 0, NoMem, "there is no room for an exit handler");
-    let runtime = RUNTIME.get_or_init(|| Arc::new(Runtime { process, joiner: (process::id(), gettid()) }));
+    let runtime = RUNTIME.get_or_init(|| Arc::new(Runtime { process, joiner: (process::id(), gettid()), parent }));
     Ok(Comm::new(runtime.process.world(), runtime.clone()))
 }
 
 /// A destructor could not do this: it cannot tell a rank that has finished from one that gives up.
 extern "C" fn leave(status: c_int, _: *mut c_void) {
     let Some(runtime) = RUNTIME.get() else { return };
-    let Runtime { process, joiner } = &**runtime;
+    let Runtime { process, joiner, .. } = &**runtime;
     // While communicators remain, another thread may be inside the core without a lock.
     let may_enter = joiner.0 == process::id() && (joiner.1 == gettid() || Arc::strong_count(runtime) == 1);
     if status == 0

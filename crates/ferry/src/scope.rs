@@ -7,16 +7,17 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ptr;
 
+use ferry_core::Process;
 use ferry_core::coll::Collective;
 use ferry_core::p2p::Mode;
 use ferry_core::request::Progress;
-use ferry_core::{Class, Process};
 use slab::Slab;
 
-use crate::comm::int;
 use crate::data::{sink, source};
 use crate::op::Op;
-use crate::{Comm, Data, Destination, Result, Source, Status, Tag};
+use crate::persistent::finish_run;
+use crate::runtime::without_unwinding;
+use crate::{Comm, Data, Destination, Persistent, Result, Root, Source, Status, Tag};
 
 /// Starts operations on buffers that outlive it; see [`Comm::scope`].
 pub struct Scope<'scope, 'env: 'scope> {
@@ -36,7 +37,20 @@ pub struct Request<'scope, T> {
     lent: PhantomData<&'scope mut [T]>,
 }
 
-type Pending = RefCell<Slab<ferry_core::Request>>;
+type Pending = RefCell<Slab<Operation>>;
+
+#[derive(Clone, Copy)]
+struct Operation {
+    request: ferry_core::Request,
+    is_persistent: bool,
+}
+
+impl Operation {
+    #[inline(always)]
+    fn wait(self, process: &Process) -> ferry_core::Status {
+        if self.is_persistent { finish_run(process, self.request) } else { process.wait(self.request) }
+    }
+}
 
 impl Comm {
     /// Runs `body`, and then waits for every operation that it started. If `body` fails, the sends and receives
@@ -99,20 +113,15 @@ impl Comm {
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
         let scope = Scope { comm: self, pending: Pending::default(), invariant: PhantomData };
-        let outcome = self.without_unwinding(|| body(&scope));
-        let (process, requests) = (self.raw.process(), scope.pending.take());
+        let process = self.raw.process();
+        let outcome = without_unwinding(process, || body(&scope));
+        let operations = scope.pending.take();
         if outcome.is_err() {
-            requests.iter().for_each(|(_, &request)| drop(process.cancel(request)));
+            operations.iter().for_each(|(_, operation)| drop(process.cancel(operation.request)));
         }
-        let ended = requests.iter().map(|(_, &request)| process.wait(request).into_result());
-        ended.fold(outcome, |outcome, ended| outcome.and_then(|value| ended.map(|_| value)))
-    }
-
-    /// Runs the user's code while other ranks may use its buffers, so that a panic cannot free them.
-    #[inline(always)]
-    pub(crate) fn without_unwinding<R>(&self, body: impl FnOnce() -> R) -> R {
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
-        outcome.unwrap_or_else(|_| self.abort(crate::runtime::PANIC_STATUS, "the program panicked"))
+        // All must be over before the outcome is dropped, whose destructor may panic.
+        let failure = operations.iter().fold(None, |first, (_, operation)| first.or(operation.wait(process).error));
+        outcome.and_then(|value| failure.map_or(Ok(value), Err))
     }
 }
 
@@ -147,20 +156,20 @@ impl<'scope> Scope<'scope, '_> {
 
     /// Starts a barrier.
     pub fn barrier(&'scope self) -> Result<Request<'scope, u8>> {
-        self.start(&mut [], |_| Ok(Collective::Barrier))
+        self.begin(&mut [], |_| Ok(Collective::Barrier))
     }
 
     /// Starts a broadcast.
-    pub fn broadcast<T: Data>(&'scope self, values: &'scope mut [T], root: usize) -> Result<Request<'scope, T>> {
-        let root = int(root, Class::Root)?;
+    pub fn broadcast<T: Data>(&'scope self, values: &'scope mut [T], root: impl Root) -> Result<Request<'scope, T>> {
+        let root = root.root()?;
         // SAFETY: the borrow lasts for the scope.
-        self.start(values, |values| Ok(Collective::Broadcast { buffer: unsafe { sink(values) }, root }))
+        self.begin(values, |values| Ok(Collective::Broadcast { buffer: unsafe { sink(values) }, root }))
     }
 
     /// Starts to collect every rank's values.
     pub fn all_gather<T: Data>(&'scope self, own: &'scope [T], all: &'scope mut [T]) -> Result<Request<'scope, T>> {
         // SAFETY: the borrows last for the scope.
-        self.start(all, |all| unsafe { self.comm.plan_all_gather(own, all) })
+        self.begin(all, |all| unsafe { self.comm.plan_all_gather(own, all) })
     }
 
     /// Starts an exchange between all ranks.
@@ -170,7 +179,7 @@ impl<'scope> Scope<'scope, '_> {
         incoming: &'scope mut [T],
     ) -> Result<Request<'scope, T>> {
         // SAFETY: the borrows last for the scope.
-        self.start(incoming, |incoming| unsafe { self.comm.plan_all_to_all(outgoing, incoming) })
+        self.begin(incoming, |incoming| unsafe { self.comm.plan_all_to_all(outgoing, incoming) })
     }
 
     /// Starts a reduction for every rank.
@@ -181,10 +190,18 @@ impl<'scope> Scope<'scope, '_> {
         op: impl Op<T> + 'scope,
     ) -> Result<Request<'scope, T>> {
         // SAFETY: the borrows last for the scope, and the core drops a task before it completes its request.
-        self.start(result, |result| unsafe { self.comm.reduction(Some(own), result, op) }.map(Collective::Allreduce))
+        self.begin(result, |result| unsafe { self.comm.reduction(Some(own), result, op) }.map(Collective::Allreduce))
     }
 
-    fn start<T>(
+    /// Starts a run of a persistent operation. Its request hands back the values that came, or else all of them.
+    #[inline]
+    pub fn start<T: Data>(&'scope self, operation: &'scope mut Persistent<T>) -> Result<Request<'scope, T>> {
+        let &mut Persistent { request, values, is_receive, .. } = operation;
+        self.comm.raw.process().start_request(request)?;
+        Ok(self.enter(Operation { request, is_persistent: true }, values.as_ptr(), is_receive))
+    }
+
+    fn begin<T>(
         &'scope self,
         output: &'scope mut [T],
         plan: impl FnOnce(*mut [T]) -> Result<Collective>,
@@ -195,7 +212,12 @@ impl<'scope> Scope<'scope, '_> {
 
     #[inline(always)]
     fn keep<T>(&'scope self, request: ferry_core::Request, output: *mut [T], is_receive: bool) -> Request<'scope, T> {
-        let entry = self.pending.borrow_mut().insert(request);
+        self.enter(Operation { request, is_persistent: false }, output, is_receive)
+    }
+
+    #[inline(always)]
+    fn enter<T>(&'scope self, operation: Operation, output: *mut [T], is_receive: bool) -> Request<'scope, T> {
+        let entry = self.pending.borrow_mut().insert(operation);
         Request {
             process: self.comm.raw.process(),
             pending: &self.pending,
@@ -211,8 +233,8 @@ impl<'scope, T: Data> Request<'scope, T> {
     /// Waits, and hands back the values that the operation wrote: none, for a send.
     #[inline]
     pub fn wait(self) -> Result<(&'scope mut [T], Status)> {
-        let request = self.pending.borrow_mut().remove(self.entry);
-        let mut status = Status::of::<T>(self.process.wait(request))?;
+        let operation = self.pending.borrow_mut().remove(self.entry);
+        let mut status = Status::of::<T>(operation.wait(self.process))?;
         if !self.is_receive {
             status.len = self.output.len();
         }
@@ -231,7 +253,7 @@ impl<'scope, T: Data> Request<'scope, T> {
     }
 
     fn raw(&self) -> ferry_core::Request {
-        self.pending.borrow()[self.entry]
+        self.pending.borrow()[self.entry].request
     }
 }
 

@@ -46,7 +46,9 @@ fn be_a_rank(body: impl FnOnce(&Comm) -> Result<()>) -> ! {
     if let Err(error) = body(&world) {
         world.abort(1, error);
     }
-    println!("{PASSED}");
+    if world.raw.process().job().parent().is_none() {
+        println!("{PASSED}");
+    }
     process::exit(0)
 }
 

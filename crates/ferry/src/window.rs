@@ -13,6 +13,7 @@ use ferry_core::{Class, error};
 use crate::comm::int;
 use crate::data::{datatype, sink, source, zeroed};
 use crate::op::Predefined;
+use crate::runtime::without_unwinding;
 use crate::{Comm, Data, Integer, LockKind, Result};
 
 /// An array on each rank, which the others can read and write without that rank's help.
@@ -129,7 +130,7 @@ impl<T: Data> Window<T> {
         end: impl FnOnce() -> Result<()>,
     ) -> Result<R> {
         let epoch = Locked(Epoch { window: self, invariant: PhantomData });
-        let outcome = self.comm.without_unwinding(|| body(&epoch));
+        let outcome = without_unwinding(self.comm.raw.process(), || body(&epoch));
         self.must(end());
         outcome
     }

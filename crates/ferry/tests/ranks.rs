@@ -1,12 +1,12 @@
 //! The safe API, on real jobs.
 
 use std::fmt::Debug;
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{env, fs, mem, process, thread};
 
 use ferry::op::{BitOr, Commutative, Max, Replace, Sum};
 use ferry::testing::on_ranks;
-use ferry::{Any, Class, Comm, Data, LockKind, Mode, Result, wait_any};
+use ferry::{Any, Class, Comm, Data, Here, LockKind, Mode, Result, wait_any};
 
 /// Has padding, and fields that the compiler reorders.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Data)]
@@ -20,6 +20,14 @@ struct Sparse<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Data)]
 #[repr(C, align(32))]
 struct Affine(u64, u64);
+
+struct PanicsWhenDropped;
+
+impl Drop for PanicsWhenDropped {
+    fn drop(&mut self) {
+        panic!("dropped");
+    }
+}
 
 /// Enough values to go by every protocol but the one for short messages.
 const LONG: usize = 50_000;
@@ -185,6 +193,122 @@ fn communicators_and_topologies_have_the_right_members() {
 }
 
 #[test]
+fn two_groups_exchange_across_an_inter_communicator() {
+    on_ranks(5, |world| {
+        let (rank, side) = (world.rank(), world.rank() % 2);
+        let both = world.split(side, 0)?.join(world, 1 - side, 0)?;
+        let theirs: Vec<_> = (1 - side..5).step_by(2).collect();
+        let ragged: Vec<_> = theirs.iter().map(|&rank| sparse(rank, rank)).collect();
+        assert_eq!(both.all_gather_vecs(&sparse(rank, rank))?, ragged);
+        assert_eq!(both.all_to_all_vecs(&ragged)?, vec![sparse(rank, rank); theirs.len()]);
+
+        // The odd ranks are served by rank 2, which is rank 1 of the even ones.
+        let (mut text, mut sum) = (vec![rank; rank], [0]);
+        match rank {
+            2 => {
+                both.broadcast_vec(&mut text, Here)?;
+                assert_eq!(both.gather_vecs(&both.scatter_vecs(&ragged, Here)?, Here)?, ragged);
+                both.reduce(&[], &mut sum, Sum, Here)?;
+                assert_eq!(both.receive_value::<usize>(1, 0)?.0, sum[0] - 1);
+            }
+            _ => {
+                let root = (side == 1).then_some(1);
+                both.broadcast_vec(&mut text, root)?;
+                assert_eq!(text, if side == 1 { vec![2, 2] } else { vec![rank; rank] });
+                both.gather_vecs(&both.scatter_vecs(&ragged, root)?, root)?;
+                both.reduce(&[rank], &mut [], Sum, root)?;
+                both.send(&[rank], (rank == 3).then_some(1), 0)?;
+            }
+        }
+        assert_eq!(both.merge(side == 0)?.rank(), [2, 0, 3, 1, 4][rank]);
+        refused(both.split(side, 0), Class::Comm, "colour");
+        refused(both.scan(&[1], &mut [0], Sum), Class::Comm, "scan");
+        refused(both.window::<u8>(1).map(drop), Class::Comm, "inter-communicator");
+        refused(world.merge(true), Class::Comm, "not an inter-communicator");
+        refused(world.broadcast(&mut [0], Here), Class::Root, "root");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_job_spawns_another_and_merges_with_it() {
+    on_ranks(2, |world| {
+        let (other, is_child) = match world.take_parent() {
+            Some(parent) => (parent, true),
+            None => {
+                refused(world.spawn("/no/such/program", [""; 0], 1), Class::Spawn, "/no/such/program");
+                (world.spawn(env::current_exe().unwrap(), env::args_os().skip(1), 3)?, false)
+            }
+        };
+        assert!(world.take_parent().is_none());
+        let all = other.merge(is_child)?;
+        assert_eq!(all.all_gather_vecs(&[world.size()])?.concat(), [2, 2, 3, 3, 3]);
+        all.disconnect().and(other.disconnect())
+    });
+}
+
+#[test]
+fn persistent_operations_run_again_and_again() {
+    on_ranks(3, |world| {
+        let (rank, (left, right)) = (world.rank(), ring(world));
+        for len in [0, 1, LONG] {
+            let mut outgoing = world.persistent_send(sparse(9, len), right, 0)?;
+            let mut incoming = world.persistent_receive(sparse(9, len + 1), Any, 0)?;
+            let mut product = world.persistent_all_reduce(vec![0; len], |a: usize, b: usize| a * b)?;
+            let (mut news, mut barrier) = (world.persistent_broadcast(vec![0], 1)?, world.persistent_barrier()?);
+            for step in 0..3 {
+                outgoing.copy_from_slice(&sparse(rank + step, len));
+                product.fill(step);
+                news[0] = rank + step;
+                world.scope(|scope| {
+                    let receive = scope.start(&mut incoming)?;
+                    scope.start(&mut outgoing)?;
+                    scope.start(&mut product)?;
+                    scope.start(&mut barrier)?;
+                    assert_eq!(scope.start(&mut news)?.wait()?.0, [1 + step]);
+                    assert_eq!(receive.wait()?.0, sparse(left + step, len));
+                    Ok(())
+                })?;
+                assert_eq!(*product, vec![step.pow(3); len]);
+            }
+        }
+        let mut unanswered = world.persistent_receive(vec![0], left, 1)?;
+        for _ in 0..2 {
+            refused(world.scope(|scope| scope.start(&mut unanswered).and(world.send(&[0], 3, 0))), Class::Rank, "3");
+        }
+        refused(world.persistent_send(vec![0], 3, 0).map(drop), Class::Rank, "no rank 3");
+        Ok(())
+    });
+}
+
+#[test]
+#[expect(clippy::forget_non_drop, reason = "it must stay harmless even if partitions gain a destructor")]
+fn partitions_arrive_one_by_one_and_forgotten_ones_too() {
+    on_ranks(3, |world| {
+        let (rank, (left, right)) = (world.rank(), ring(world));
+        for len in [1, LONG / 10] {
+            let mut send = world.partitioned_send(4, len, right, 0)?;
+            let mut receive = world.partitioned_receive::<Sparse<f64>>(2, 2 * len, left, 0)?;
+            for step in 0..2 {
+                receive.run(|arrivals| {
+                    send.run(|mut partitions| {
+                        partitions.iter_mut().for_each(|it| it.copy_from_slice(&sparse(rank + step, len)));
+                        partitions.drain(2..).try_for_each(|partition| partition.ready())?;
+                        assert_eq!(arrivals.wait(1)?, sparse(left + step, len).repeat(2));
+                        assert_eq!(arrivals.get(0)?, None);
+                        refused(arrivals.wait(2), Class::Arg, "no partition 2");
+                        mem::forget(partitions.pop());
+                        world.barrier()
+                    })
+                })?;
+                assert_eq!(*receive, sparse(left + step, len).repeat(4));
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn threads_communicate_at_once() {
     on_ranks(2, |world| {
         let threads = [1, 2, 3].map(|step| {
@@ -248,8 +372,13 @@ fn a_panic_or_an_error_on_one_rank_ends_the_job_and_fails_the_test() {
         report(|world| if world.rank() == 1 { panic!("only here") } else { world.barrier() }),
         report(|world| world.all_reduce_value(0, |_: u8, _: u8| panic!("cannot add")).map(drop)),
         report(|world| if world.rank() == 1 { world.send(&[0], 7, 0) } else { world.barrier() }),
+        report(|world| {
+            let bomb = PanicsWhenDropped;
+            let op = move |a: u8, _: u8| (&bomb, a).1;
+            catch_unwind(AssertUnwindSafe(|| world.all_reduce_value(0, op))).map_or(Ok(()), |sum| sum.map(drop))
+        }),
     ];
-    for (report, phrase) in reports.iter().zip(["only here", "cannot add", "no rank 7"]) {
+    for (report, phrase) in reports.iter().zip(["only here", "cannot add", "no rank 7", "dropped"]) {
         assert!(report.contains(phrase) && report.contains("ferry: rank"), "{report}");
     }
 }
