@@ -31,6 +31,9 @@ const PACKAGES: &[&str] = &[
     "man-db",
     "meson",
     "pkgconf",
+    // The shells that completions are for.
+    "fish",
+    "zsh",
     // A cluster on one machine.
     "iproute2",
     "libfabric1",

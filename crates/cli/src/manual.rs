@@ -6,14 +6,15 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
-use clap_complete::Shell;
+use clap_complete::{Generator, Shell};
 
-use crate::{VERSION, mpirun, wrapper};
+use crate::{VERSION, info, mpirun, wrapper};
 
 /// Puts them where `man` and the shells look, below a `share` directory.
 pub fn write(share: &Path) -> Result<ExitCode> {
     let launchers = ["mpirun", "mpiexec"].map(|name| mpirun::definition().name(name));
-    for command in [crate::Command::command()].into_iter().chain(launchers).chain(wrapper::definitions()) {
+    let others = [crate::Command::command(), info::Query::command().name("ompi_info")];
+    for command in others.into_iter().chain(launchers).chain(wrapper::definitions()) {
         describe(command.version(VERSION), share).with_context(|| format!("cannot write to {}", share.display()))?;
     }
     Ok(ExitCode::SUCCESS)
@@ -29,7 +30,17 @@ fn describe(mut command: clap::Command, share: &Path) -> Result<()> {
         (Shell::Fish, "fish/vendor_completions.d"),
         (Shell::Zsh, "zsh/site-functions"),
     ] {
-        clap_complete::generate_to(shell, &mut command, &name, directory(path)?)?;
+        fs::write(directory(path)?.join(shell.file_name(&name)), completions(shell, &mut command, &name)?)?;
     }
     Ok(())
+}
+
+/// A colon in the name of an option or a value is syntax to zsh, and clap leaves it unescaped.
+fn completions(shell: Shell, command: &mut clap::Command, name: &str) -> Result<String> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, command, name, &mut script);
+    let names = command.get_arguments().filter(|_| shell == Shell::Zsh).flat_map(|argument| {
+        argument.get_value_names().unwrap_or_default().iter().map(|name| name.as_str()).chain(argument.get_long())
+    });
+    Ok(names.fold(String::from_utf8(script)?, |script, name| script.replace(name, &name.replace(':', "\\:"))))
 }

@@ -66,11 +66,13 @@ const QUERIES: &[(&str, &str)] = &[
     ("showme:version", "print Ferry's version"),
 ];
 
-/// Each language's wrapper, for the manual pages and completions.
+/// The wrappers, for the manual pages and completions.
 pub fn definitions() -> impl Iterator<Item = clap::Command> {
-    LANGUAGES.iter().map(|Language { name, wrappers, compiler, compiler_key, flags_key, .. }| {
+    let all = LANGUAGES.iter().flat_map(|language| language.wrappers.iter().map(move |&wrapper| (wrapper, language)));
+    let installed = all.filter(|(wrapper, _)| !wrapper.ends_with("_abi"));
+    installed.map(|(wrapper, Language { name, compiler, compiler_key, flags_key, .. })| {
         let passed = Arg::new("ARGUMENTS").help("passed to the compiler").num_args(1..).value_hint(ValueHint::AnyPath);
-        clap::Command::new(wrappers[0])
+        clap::Command::new(wrapper)
             .about(format!("Compile and link MPI programs in {name}"))
             .disable_help_flag(true)
             .disable_version_flag(true)

@@ -65,3 +65,7 @@ pub use crate::runtime::{init, init_threaded};
 pub use crate::scope::{Request, Scope, wait_any};
 pub use crate::topology::{Grid, Shift, balanced_dimensions};
 pub use crate::window::{Epoch, Locked, Window};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct ManualPage;
