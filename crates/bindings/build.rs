@@ -6,6 +6,8 @@ use std::{env, fs, io};
 use ferry_api::Api;
 use ferry_api::generate::entries::{self, Glue};
 use ferry_api::generate::values;
+use quote::ToTokens;
+use syn::{FnArg, Item, ItemFn, Pat, PatType, Visibility};
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=src/calls");
@@ -21,34 +23,23 @@ fn main() -> io::Result<()> {
     fs::write(out.join("tables.rs"), values::tables(&api))
 }
 
-/// The functions that a file declares `pub`, at the start of a line as rustfmt leaves them.
+/// The functions that a file declares `pub`.
 fn signatures(path: &Path) -> io::Result<Vec<Glue>> {
     let module = path.file_stem().unwrap_or_default().to_string_lossy();
-    let signature = |text: &str| {
-        let (name, rest) = text.split_once('(')?;
-        let params = parameters(rest).into_iter().filter_map(|param| param.split_once(':'));
-        let params = params.map(|(name, ty)| (name.trim().trim_start_matches("mut ").into(), ty.trim().into()));
-        Some(Glue { module: module.to_string(), name: name.into(), params: params.collect() })
-    };
-    Ok(fs::read_to_string(path)?.split("\npub fn ").skip(1).filter_map(signature).collect())
+    let file = syn::parse_file(&fs::read_to_string(path)?);
+    let file = file.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+    let glue = file.items.iter().filter_map(|item| match item {
+        Item::Fn(ItemFn { vis: Visibility::Public(_), sig, .. }) => {
+            let params = sig.inputs.iter().filter_map(parameter).collect();
+            Some(Glue { module: module.to_string(), name: sig.ident.to_string(), params })
+        }
+        _ => None,
+    });
+    Ok(glue.collect())
 }
 
-/// Splits what follows an opening parenthesis at its own commas, up to the closing one.
-fn parameters(text: &str) -> Vec<&str> {
-    let (mut parameters, mut start, mut depth) = (Vec::new(), 0, 0);
-    for (at, letter) in text.char_indices() {
-        match letter {
-            ',' | ')' if depth == 0 => {
-                parameters.push(&text[start..at]);
-                start = at + 1;
-                if letter == ')' {
-                    break;
-                }
-            }
-            '(' | '<' | '[' => depth += 1,
-            ')' | '>' | ']' => depth -= 1,
-            _ => {}
-        }
-    }
-    parameters
+fn parameter(argument: &FnArg) -> Option<(String, String)> {
+    let FnArg::Typed(PatType { pat, ty, .. }) = argument else { return None };
+    let Pat::Ident(name) = &**pat else { return None };
+    Some((name.ident.to_string(), ty.to_token_stream().to_string().replace(' ', "")))
 }

@@ -6,26 +6,11 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::{Run, repository, tool};
+use crate::{Abi, Run, repository, tool};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Abi {
-    Standard,
-    OpenMpi,
-    Mpich,
-}
-
-impl Abi {
-    pub const ALL: [Self; 3] = [Self::Standard, Self::OpenMpi, Self::Mpich];
-
-    /// This ABI's `mpicc` or `mpifort`: ours, or Debian's.
-    pub fn wrapper(self, name: &str) -> Run {
-        match self {
-            Self::Standard => tool(name),
-            Self::OpenMpi => Run::new(format!("{name}.openmpi")),
-            Self::Mpich => Run::new(format!("{name}.mpich")),
-        }
-    }
+/// An ABI's `mpicc` or `mpifort`: ours, or Debian's.
+pub fn wrapper(abi: Abi, name: &str) -> Run {
+    if abi == Abi::Standard { tool(name) } else { Run::new(format!("{name}.{}", abi.name())) }
 }
 
 /// Compiles `programs/NAME.c`, once in a run of the tests. The program refuses to start on any MPI but Ferry.
@@ -47,7 +32,7 @@ fn compile(name: &str, abi: Abi, flags: &[&str]) -> PathBuf {
     once.get_or_init(|| {
         fs::create_dir_all(output.parent().unwrap()).unwrap();
         let programs = repository().join("tests/programs");
-        let compiler = abi.wrapper("mpicc").words("-g -Werror=implicit-function-declaration -I").arg(&programs);
+        let compiler = wrapper(abi, "mpicc").words("-g -Werror=implicit-function-declaration -I").arg(&programs);
         compiler.arg(programs.join(format!("{name}.c"))).args(flags).arg("-o").arg(&output).run().succeeds();
     });
     output

@@ -16,8 +16,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-pub use build::{Abi, build, build_with};
+pub use build::{build, build_with, wrapper};
 pub use cluster::Cluster;
+pub use ferry_api::Abi;
 pub use run::{Checked, Outcome, Run, Running, eventually, is_alive};
 pub use tempfile::TempDir;
 

@@ -6,22 +6,21 @@ use std::path::{Path, PathBuf};
 
 use ferry_api::Api;
 use ferry_api::generate::{exports, header};
-use ferry_tests::{Abi, Run, mpirun, prefix, repository, scratch};
+use ferry_tests::{Abi, Run, mpirun, prefix, repository, scratch, wrapper};
 
-const VENDORS: [(Abi, ferry_api::Abi); 2] =
-    [(Abi::OpenMpi, ferry_api::Abi::OpenMpi), (Abi::Mpich, ferry_api::Abi::Mpich)];
+const VENDORS: [Abi; 2] = [Abi::OpenMpi, Abi::Mpich];
 
 #[test]
 fn constants_and_handles_have_the_vendors_values() {
     let api = Api::load();
-    for (abi, column) in VENDORS {
-        let declared = words(&abi.wrapper("mpicc").words("-E -dD -x c -").input(b"#include <mpi.h>").run().succeeds());
+    for abi in VENDORS {
+        let declared = words(&wrapper(abi, "mpicc").words("-E -dD -x c -").input(b"#include <mpi.h>").run().succeeds());
         let mut conditions = Vec::new();
         for constant in api.families.iter().flat_map(|family| &family.constants) {
             // Open MPI 4.1's header has the removed combiners only as traps.
             let is_trap =
                 abi == Abi::OpenMpi && constant.name.contains("COMBINER") && constant.name.ends_with("_INTEGER");
-            if let Some(value) = constant.value(column).filter(|_| declared.contains(constant.name) && !is_trap) {
+            if let Some(value) = constant.value(abi).filter(|_| declared.contains(constant.name) && !is_trap) {
                 conditions.push(format!("(long){} == {value}", constant.name));
             }
         }
@@ -37,21 +36,19 @@ fn constants_and_handles_have_the_vendors_values() {
         assert!(conditions.len() > 250, "only {} of {abi:?}'s values were found", conditions.len());
         let checks: String = conditions.iter().map(|test| format!("if (!({test})) puts(\"{test}\");\n")).collect();
         let source = format!("#include <mpi.h>\n#include <stdio.h>\nint main(void) {{ {checks} }}");
-        assert_eq!(compile_and_run(abi.wrapper("mpicc"), "values.c", &source), "", "wrong for {abi:?}");
+        assert_eq!(compile_and_run(wrapper(abi, "mpicc"), "values.c", &source), "", "wrong for {abi:?}");
     }
 }
 
 #[test]
 fn fortrans_constants_and_handles_have_the_vendors_values() {
     let api = Api::load();
-    for (abi, column) in VENDORS {
+    for abi in VENDORS {
         let mut values = Vec::new();
         for family in api.families.iter().filter(|family| family.c_type == "int" && family.name != "limit") {
             let is_odd_one = |value| abi == Abi::Mpich && family.name == "keyval" && value % 2 == 1;
             let in_fortran = |value| value + i64::from(is_odd_one(value));
-            values.extend(
-                family.constants.iter().map(|constant| (constant.name, constant.value(column).map(in_fortran))),
-            );
+            values.extend(family.constants.iter().map(|constant| (constant.name, constant.value(abi).map(in_fortran))));
         }
         for handle in api.handles.iter().flat_map(|kind| &kind.handles).filter(|handle| handle.name != "MPI_INTEGER16")
         {
@@ -72,13 +69,13 @@ fn fortrans_constants_and_handles_have_the_vendors_values() {
             end subroutine\nend\n",
             values.into_iter().filter_map(check).collect::<String>()
         );
-        assert_eq!(compile_and_run(abi.wrapper("mpifort"), "values.f90", &source), "", "wrong for {abi:?}");
+        assert_eq!(compile_and_run(wrapper(abi, "mpifort"), "values.f90", &source), "", "wrong for {abi:?}");
     }
 }
 
 #[test]
 fn prototypes_agree_with_mpichs() {
-    let declared = words(&Abi::Mpich.wrapper("mpicc").words("-E -x c -").input(b"#include <mpi.h>").run().succeeds());
+    let declared = words(&wrapper(Abi::Mpich, "mpicc").words("-E -x c -").input(b"#include <mpi.h>").run().succeeds());
     let mut source = String::from("#include <mpi.h>\n");
     // These have a different count in the standard ABI, and MPICH 4.0 differs from MPI 5.0 in the others.
     let differing = ["Psend_init", "Precv_init", "Pready_list", "Status_f2f08", "Status_f082f"];
@@ -90,13 +87,13 @@ fn prototypes_agree_with_mpichs() {
         }
     }
     assert!(source.lines().count() > 550);
-    Abi::Mpich.wrapper("mpicc").words("-fsyntax-only -x c -").input(source.as_bytes()).run().succeeds();
+    wrapper(Abi::Mpich, "mpicc").words("-fsyntax-only -x c -").input(source.as_bytes()).run().succeeds();
 }
 
 #[test]
 fn the_libraries_export_what_the_table_says_and_no_more() {
     let api = Api::load();
-    for abi in ferry_api::Abi::ALL {
+    for abi in Abi::ALL {
         let listed: BTreeSet<_> = exports::exports(&api, abi).into_iter().map(|export| export.name).collect();
         let exported = symbols(&library(abi));
         assert_eq!(listed.symmetric_difference(&exported).collect::<Vec<_>>(), [""; 0], "{abi:?}");
@@ -117,7 +114,7 @@ fn every_procedure_of_the_standard_has_glue_and_is_exported() {
         in_fortran.extend(procedure.in_fortran().then(|| name.to_lowercase() + "_"));
     }
     assert!(in_c.len() >= 690, "MPI 5.0 has 690 functions in C, and the table {}", in_c.len());
-    for abi in ferry_api::Abi::ALL {
+    for abi in Abi::ALL {
         let exported = symbols(&library(abi));
         for (names, profiling) in [(&in_c, "P"), (&in_fortran, "p")] {
             let names = names.iter().flat_map(|name| [name.clone(), format!("{profiling}{name}")]);
@@ -130,7 +127,7 @@ fn every_procedure_of_the_standard_has_glue_and_is_exported() {
 fn every_procedure_of_the_vendors_is_exported() {
     let directory = PathBuf::from(format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH));
     let open_mpi = ["libmpi.so.40", "libmpi_mpifh.so.40", "libmpi_usempif08.so.40"];
-    for ((_, abi), names) in VENDORS.into_iter().zip([&open_mpi[..], &["libmpich.so.12", "libmpichfort.so.12"]]) {
+    for (abi, names) in VENDORS.into_iter().zip([&open_mpi[..], &["libmpich.so.12", "libmpichfort.so.12"]]) {
         let ours = symbols(&library(abi));
         let is_public = |name: &String| {
             let is_c = name.starts_with("MPI_") && name.contains(char::is_lowercase) && !name.ends_with("_f");
@@ -145,7 +142,7 @@ fn every_procedure_of_the_vendors_is_exported() {
 
 #[test]
 fn the_libraries_need_only_the_c_runtime() {
-    for abi in ferry_api::Abi::ALL {
+    for abi in Abi::ALL {
         let dynamic = Run::new("readelf").arg("-d").arg(library(abi)).run().succeeds();
         for needed in dynamic.lines().filter(|line| line.contains("NEEDED")) {
             assert!(
@@ -156,7 +153,7 @@ fn the_libraries_need_only_the_c_runtime() {
     }
 }
 
-fn library(abi: ferry_api::Abi) -> PathBuf {
+fn library(abi: Abi) -> PathBuf {
     prefix()
         .join(["lib/libmpi_abi.so.1", "lib/ferry/openmpi/libmpi.so.40", "lib/ferry/mpich/libmpi.so.12"][abi as usize])
 }

@@ -1,6 +1,6 @@
 //! Handles, attributes, error handlers, info objects and sessions.
 
-use ferry_tests::{Abi, Run, build, check, check_with, mpirun, repository, scratch};
+use ferry_tests::{Abi, Run, build, check, check_with, mpirun, repository, scratch, wrapper};
 
 #[test]
 fn attributes_are_copied_and_deleted_by_their_callbacks() {
@@ -45,7 +45,15 @@ fn the_default_handler_names_the_call_and_the_value() {
 #[test]
 fn open_mpis_cxx_header_needs_nothing_that_we_lack() {
     let directory = scratch();
-    let compiler: Run = Abi::OpenMpi.wrapper("mpicxx").directory(&directory).words("-w -Wl,-z,now");
+    let compiler: Run = wrapper(Abi::OpenMpi, "mpicxx").directory(&directory).words("-w -Wl,-z,now");
     compiler.arg(repository().join("tests/programs/cxx_bindings.cc")).run().succeeds();
     mpirun("-n 3").arg(directory.path().join("a.out")).run().succeeds();
+}
+
+#[test]
+fn gpu_buffers_are_said_to_be_unsupported() {
+    let (source, directory) =
+        (b"#include <mpi.h>\n#include <mpi-ext.h>\nint main() { return MPIX_Query_cuda_support(); }", scratch());
+    wrapper(Abi::Standard, "mpicc").words("-Werror -x c -").input(source).directory(&directory).run().succeeds();
+    mpirun("-n 1 ./a.out").directory(&directory).run().succeeds();
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ferry_tests::{Abi, Run, mpirun, repository, scratch, tool};
+use ferry_tests::{Abi, Run, mpirun, repository, scratch, tool, wrapper};
 
 #[test]
 fn mpif_h() {
@@ -65,7 +65,7 @@ fn check(program: &str) {
             Abi::OpenMpi => "-fallow-argument-mismatch",
             Abi::Standard | Abi::Mpich => "-DSECTIONS",
         };
-        run(abi.wrapper("mpifort").env("XDG_CACHE_HOME", repository().join("target/cache")).words(flags), program);
+        run(wrapper(abi, "mpifort").env("XDG_CACHE_HOME", repository().join("target/cache")).words(flags), program);
     }
 }
 

@@ -1,5 +1,9 @@
 //! Fills a prefix. Every file is replaced by a rename, so jobs that are running from it carry on.
 
+#[path = "../../crates/audit/src/names.rs"]
+#[expect(dead_code, reason = "the variable is for the auditor and `mpirun`")]
+mod names;
+
 use std::ffi::OsString;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -19,57 +23,20 @@ const COMMANDS: &[&str] =
 
 const PKG_CONFIG_NAMES: &[&str] = &["ferry", "mpi", "mpi-c", "mpi-cxx"];
 
-struct Library {
-    abi: Abi,
-    directory: &'static str,
-    soname: &'static str,
-    /// Other names that programs ask for. The loader sees that they are one file, and loads it once.
-    aliases: &'static [&'static str],
-}
-
-const LIBRARIES: [Library; 3] = [
-    Library {
-        abi: Abi::Standard,
-        directory: "lib",
-        soname: "libmpi_abi.so.1",
-        aliases: &["libmpi_abi.so", "libmpi_abi.so.0"],
-    },
-    Library {
-        abi: Abi::OpenMpi,
-        directory: "lib/ferry/openmpi",
-        soname: "libmpi.so.40",
-        aliases: &[
-            "libmpi.so",
-            "libmpi_cxx.so.40",
-            "libmpi_mpifh.so.40",
-            "libmpi_usempi_ignore_tkr.so.40",
-            "libmpi_usempif08.so.40",
-        ],
-    },
-    Library {
-        abi: Abi::Mpich,
-        directory: "lib/ferry/mpich",
-        soname: "libmpi.so.12",
-        aliases: &[
-            "libmpi.so",
-            "libmpich.so.12",
-            "libmpich.so",
-            "libmpifort.so.12",
-            "libmpichfort.so.12",
-            "libmpicxx.so.12",
-            "libmpichcxx.so.12",
-        ],
-    },
-];
+/// Only for linking against MPICH's ABI. At run time `libmpi.so` stands for Open MPI's.
+const MPICH_LINK_NAMES: &[&str] = &["libmpi.so", "libmpich.so"];
 
 pub fn install(prefix: &Path, quick: bool) -> Result<()> {
     let built = build(quick)?;
     let api = Api::load();
 
-    for library in &LIBRARIES {
-        let directory = prefix.join(library.directory);
-        copy(&link(&api, library, &built)?, &directory.join(library.soname))?;
-        library.aliases.iter().try_for_each(|alias| alias_of(library.soname, &directory.join(alias)))?;
+    for (abi, (directory, names)) in Abi::ALL.into_iter().zip(names::STAND_INS) {
+        let (directory, soname) = (prefix.join(format!("lib{directory}")), names[0]);
+        copy(&link(&api, abi, soname, &built)?, &directory.join(soname))?;
+        // The loader sees that these are one file, and loads it once.
+        for alias in names[1..].iter().chain(if abi == Abi::Mpich { MPICH_LINK_NAMES } else { &[] }) {
+            alias_of(soname, &directory.join(alias))?;
+        }
     }
     copy(&built.join("libferry_audit.so"), &prefix.join("lib/ferry/libferry_audit.so"))?;
 
@@ -102,11 +69,11 @@ fn build(quick: bool) -> Result<PathBuf> {
 }
 
 /// Makes one ABI's shared library from the static one, if that has changed.
-fn link(api: &Api, library: &Library, built: &Path) -> Result<PathBuf> {
-    let file = |extension| built.join(library.abi.name()).with_extension(extension);
+fn link(api: &Api, abi: Abi, soname: &str, built: &Path) -> Result<PathBuf> {
+    let file = |extension| built.join(abi.name()).with_extension(extension);
     let (archive, names, versions, shared) = (built.join("libferry_bindings.a"), file("ld"), file("map"), file("so"));
-    let exports = exports::exports(api, library.abi);
-    write(&exports::linker_script(&exports, library.abi), &names)?;
+    let exports = exports::exports(api, abi);
+    write(&exports::linker_script(&exports, abi), &names)?;
     write(&exports::version_script(&exports), &versions)?;
     let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
     if [&archive, &names, &versions].iter().all(|input| modified(input) < modified(&shared)) {
@@ -117,7 +84,7 @@ fn link(api: &Api, library: &Library, built: &Path) -> Result<PathBuf> {
     // Only functions may bind locally: an executable can have its own copy of our variables.
     cc.arg(versions).arg("-Wl,--gc-sections,--as-needed,--no-undefined,--strip-debug,-Bsymbolic-functions,-z,now");
     // Threads and exit handlers may outlive a dlclose.
-    cc.arg(format!("-Wl,-z,nodelete,-soname,{}", library.soname)).args(["-lpthread", "-ldl", "-lm"]);
+    cc.arg(format!("-Wl,-z,nodelete,-soname,{soname}")).args(["-lpthread", "-ldl", "-lm"]);
     run(&mut cc)?;
     Ok(shared)
 }

@@ -1,16 +1,16 @@
-//! The libraries that Ferry stands in for. The auditor and `mpirun` both compile this file.
+//! The libraries that Ferry stands in for. The auditor, `mpirun` and the installer all compile this file.
 
 /// Tells the auditor where the prefix's `lib` directory is.
 pub const DIRECTORY_VARIABLE: &str = "FERRY_LIBRARY_DIRECTORY";
 
-/// For each ABI, its directory below `lib` and its libraries.
+/// For each ABI, its directory below `lib` and its library's names. The first is its own, and the rest are links to it.
 pub const STAND_INS: &[(&str, &[&str])] = &[
-    ("", &["libmpi_abi.so", "libmpi_abi.so.0", "libmpi_abi.so.1"]),
+    ("", &["libmpi_abi.so.1", "libmpi_abi.so", "libmpi_abi.so.0"]),
     (
         "/ferry/openmpi",
         &[
-            "libmpi.so",
             "libmpi.so.40",
+            "libmpi.so",
             "libmpi_cxx.so.40",
             "libmpi_mpifh.so.40",
             "libmpi_usempi_ignore_tkr.so.40",

@@ -30,10 +30,6 @@ impl Callback {
         self.address == 1
     }
 
-    pub fn address(self) -> Word {
-        self.address
-    }
-
     pub fn handle(self, kind: Kind, id: u32) -> i64 {
         self.caller.handle_value(kind, id)
     }
@@ -96,17 +92,15 @@ impl Callback {
     }
 
     /// For an `MPI_Grequest_query_function`. The status comes with the function's error, if it returned one.
-    pub fn query_request(self, extra_state: isize, mut status: Status) -> Status {
+    pub fn query_request(self, extra_state: isize) -> Status {
         let mut room = RawStatus::ROOM;
         let raw = RawStatus::within(&mut room);
-        raw.store(&status);
+        raw.store(&Status::EMPTY);
         // SAFETY: these are its arguments.
         let outcome = unsafe {
             self.try_call("query function", &[Pass::Address(extra_state as Word), Pass::Address(raw.address())])
         };
-        status = raw.load();
-        status.error = outcome.err().map(|failure| failure.error().clone());
-        status
+        Status { error: outcome.err().map(|failure| failure.error().clone()), ..raw.load() }
     }
 
     /// For an `MPI_Grequest_free_function`.

@@ -4,38 +4,39 @@
 //! plain Rust function, its *glue*: [`calls`] shows how to write one. This crate is built once, as a static library;
 //! `cargo xtask install` links it three times, under the names that each ABI exports.
 
-pub mod abi;
-pub mod attributes;
-pub mod call;
-pub mod callback;
-pub mod calls;
+mod abi;
+mod attributes;
+mod call;
+mod callback;
+mod calls;
 mod check;
-pub mod convert;
+mod convert;
 mod cxx;
-pub mod failure;
-pub mod fortran;
-pub mod handlers;
-pub mod handles;
-pub mod objects;
-pub mod watch;
-pub mod world;
+mod failure;
+mod fortran;
+mod handlers;
+mod handles;
+mod objects;
+mod watch;
+mod world;
 
-pub use abi::{Abi, Caller};
-pub use callback::Callback;
-pub use convert::{Address, Array, Freed, InOut, Lazy, Out, Statuses};
-pub use failure::{Failure, Outcome};
-pub use handles::{Entry, Handle, Object};
+use abi::{Abi, Caller};
+use callback::Callback;
+use convert::{Address, Array, Freed, InOut, Lazy, Out, Statuses};
+use failure::{Failure, Outcome};
+use handles::{Entry, Handle, Object};
 
 /// The standard ABI's constants without their `MPI_`. Glue sees these values whatever the caller's ABI.
-pub mod constants {
+#[allow(dead_code, reason = "it holds them all")]
+mod constants {
     include!(concat!(env!("OUT_DIR"), "/constants.rs"));
 }
 
 /// Which form of a collective was called.
-pub enum Form {
+enum Form {
     Blocking,
     Nonblocking,
-    Persistent(ferry_core::info::Info),
+    Persistent,
 }
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, unsafe_op_in_unsafe_fn, unused)]

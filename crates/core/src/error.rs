@@ -5,7 +5,7 @@ use std::fmt;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// One pointer wide, so that a `Result` on a fast path stays in registers.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Error(Box<(Class, String)>);
 
 /// Builds an [`Error`] out of line: `error!(Rank, "there is no rank {rank}")`.
@@ -45,6 +45,13 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}: {}", self.class().name(), self.detail())
+    }
+}
+
+/// This is what a `main` that returns an error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -191,7 +191,11 @@ fn body(procedure: &Procedure, glue: &Glue, inline: &str) -> String {
         ("caller", _) => "call.caller".into(),
         ("process", _) => "crate::world::process()?".into(),
         ("form", _) if procedure.form == Form::Persistent => {
-            format!("crate::Form::Persistent(call.get({})?)", procedure.params.len() - 2)
+            // No hint has any effect, but the handle is checked.
+            format!(
+                "call.get::<ferry_core::info::Info>({}).map(|_| crate::Form::Persistent)?",
+                procedure.params.len() - 2
+            )
         }
         ("form", _) => format!("crate::Form::{:?}", procedure.form),
         _ => panic!("calls::{}::{}: {} has no parameter `{name}`", glue.module, glue.name, procedure.c_name()),

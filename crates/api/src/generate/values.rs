@@ -31,7 +31,7 @@ pub fn tables(api: &Api) -> String {
         format!("#[unsafe(no_mangle)] static {name}: i32 = {value};\n")
     });
     format!(
-        "#[derive(Clone, Copy, Debug, PartialEq, Eq)] pub enum Family {{ {families} }}
+        "#[allow(dead_code)] #[derive(Clone, Copy, Debug, PartialEq, Eq)] pub enum Family {{ {families} }}
         impl Family {{
             /// The value of each constant in each ABI.
             #[inline(always)] pub const fn values(self) -> &'static [[i32; 3]] {{ match self {{ {values} }} }}

@@ -330,13 +330,13 @@ fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
     if collective.is_aliased(comm) {
         check_aliasing(&collective)?;
     }
-    if !matches!(form, Form::Persistent(_)) {
+    if !matches!(form, Form::Persistent) {
         comm.observe_collective(&collective);
     }
     match form {
         Form::Blocking => comm.run(&collective).map(|()| None),
         Form::Nonblocking => comm.start(collective).map(Some),
-        Form::Persistent(_) => comm.prepare(collective).map(Some),
+        Form::Persistent => comm.prepare(collective).map(Some),
     }
 }
 

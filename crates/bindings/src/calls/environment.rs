@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 use std::thread;
 use std::time::Instant;
 
+use ferry_core::comm::PROCESS_SETS;
 use ferry_core::group::Group;
 use ferry_core::info::Info;
 use ferry_core::{Process, Result, ensure, error};
@@ -21,8 +22,6 @@ const THREAD_LEVELS: [(&str, i32); 4] = [
     ("MPI_THREAD_SERIALIZED", THREAD_SERIALIZED),
     ("MPI_THREAD_MULTIPLE", THREAD_MULTIPLE),
 ];
-
-const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
 
 pub fn init() -> Result<()> {
     world::init(THREAD_SINGLE)
@@ -91,13 +90,11 @@ pub fn session_get_nth_pset(_session: &Session, _info: Info, n: usize) -> Result
 }
 
 pub fn session_get_pset_info(process: &Process, _session: &Session, pset_name: &str) -> Result<Info> {
-    let mut info = Info::new();
-    info.insert("mpi_size", process_set(process, pset_name)?.size());
-    Ok(info)
+    Ok(Info::from_iter([("mpi_size", process.process_set(pset_name)?.size())]))
 }
 
 pub fn group_from_session_pset(process: &Process, _session: &Session, pset_name: &str) -> Result<Group> {
-    process_set(process, pset_name)
+    process.process_set(pset_name)
 }
 
 /// Open MPI's ABI has no values for the constants that came after 4.0.
@@ -152,12 +149,4 @@ pub fn free_mem(base: Address) -> Result<()> {
 
 pub fn query_gpu_support() -> Result<bool> {
     Ok(false)
-}
-
-fn process_set(process: &Process, name: &str) -> Result<Group> {
-    match PROCESS_SETS.iter().position(|known| known.eq_ignore_ascii_case(name)) {
-        Some(0) => Ok(process.world().group().clone()),
-        Some(_) => Ok(process.alone().group().clone()),
-        None => Err(error!(Arg, "there is no process set {name}; there are {}", PROCESS_SETS.join(" and "))),
-    }
 }

@@ -26,7 +26,7 @@ pub fn abi_get_version(caller: Caller) -> Result<(i32, i32)> {
 }
 
 pub fn abi_get_info() -> Result<Info> {
-    Ok(info_of(["mpi_aint_size", "mpi_count_size", "mpi_offset_size"].map(|key| (key.into(), "8"))))
+    Ok(Info::from_iter(["mpi_aint_size", "mpi_count_size", "mpi_offset_size"].map(|key| (key, 8))))
 }
 
 /// Fortran's default kinds, as every compiler on our platforms has them.
@@ -39,9 +39,8 @@ pub fn abi_get_fortran_info(caller: Caller) -> Result<Option<Info>> {
     let supported = "logical1 logical2 logical4 logical8 logical16 integer1 integer2 integer4 integer8 integer16 \
         real2 real4 real8 real16 complex4 complex8 complex16 complex32 double_complex";
     let sizes = sizes.map(|(name, size)| (format!("mpi_{name}_size"), size));
-    Ok(Some(info_of(
-        sizes.into_iter().chain(supported.split(' ').map(|name| (format!("mpi_{name}_supported"), "true"))),
-    )))
+    let supported = supported.split(' ').map(|name| (format!("mpi_{name}_supported"), "true"));
+    Ok(Some(sizes.into_iter().chain(supported).collect()))
 }
 
 /// The standard has this fail where the library already knows.
@@ -68,10 +67,4 @@ fn check_logicals(size: usize, addresses: [Address; 2]) -> Result<()> {
     ensure!(size.is_power_of_two() && size <= 16, Arg, "there is no logical of {size} bytes");
     ensure!(!addresses.contains(&Address::default()), Arg, "logical_true or logical_false is a null pointer");
     Ok(())
-}
-
-fn info_of(pairs: impl IntoIterator<Item = (String, &'static str)>) -> Info {
-    let mut info = Info::new();
-    pairs.into_iter().for_each(|(key, value)| info.insert(&key, value));
-    info
 }

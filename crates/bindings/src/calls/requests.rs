@@ -299,7 +299,7 @@ struct Callbacks {
 
 impl Generalized for Callbacks {
     fn query(&self) -> Status {
-        self.query.map_or(Status::EMPTY, |query| query.query_request(self.extra_state, Status::EMPTY))
+        self.query.map_or(Status::EMPTY, |query| query.query_request(self.extra_state))
     }
 
     fn free(&self) -> Result<()> {

@@ -24,11 +24,6 @@ impl<T> Array<T> {
     }
 
     #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    #[inline(always)]
     fn check(&self, index: usize) -> Result<()> {
         assert!(index < self.len);
         if self.base == 0 { Err(self.arg.null_pointer()) } else { Ok(()) }

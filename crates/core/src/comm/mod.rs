@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use ferry_transport::shm::LANES;
 
 pub(crate) use self::create::Repeats;
-pub use self::resources::{SHARED_MEMORY, hardware_info};
+pub use self::resources::{PROCESS_SETS, SHARED_MEMORY, hardware_info};
 use crate::Process;
 use crate::coll::Hosts;
 use crate::dynamic::Tie;

@@ -6,11 +6,14 @@ use ferry_boot::Cpus;
 
 use super::create::Wish;
 use super::{Comm, Context};
-use crate::Result;
+use crate::group::Group;
 use crate::info::Info;
+use crate::{Process, Result, error};
 
 /// The name of what `MPI_COMM_TYPE_SHARED` splits by.
 pub const SHARED_MEMORY: &str = "mpi_shared_memory";
+
+pub const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
 
 /// A kind of hardware, named as hwloc and so the other MPIs name it.
 #[derive(Clone, Copy)]
@@ -38,6 +41,17 @@ pub fn hardware_info() -> Info {
     [(SHARED_MEMORY, true)].into_iter().chain(confined).collect()
 }
 
+impl Process {
+    /// The members of one of [`PROCESS_SETS`].
+    pub fn process_set(&self, name: &str) -> Result<Group> {
+        match PROCESS_SETS.iter().position(|known| known.eq_ignore_ascii_case(name)) {
+            Some(0) => Ok(Group::range(0, self.job().size() as usize)),
+            Some(_) => Ok(Group::range(self.me().0, 1)),
+            None => Err(error!(Arg, "there is no process set {name}; there are {}", PROCESS_SETS.join(" and "))),
+        }
+    }
+}
+
 impl Comm {
     /// The colour of the members that use the same instance of a resource as this one, if it uses just one.
     pub fn color_by_resource(&self, resource: &str) -> Option<u64> {
@@ -56,11 +70,8 @@ impl Comm {
 
     /// The colour of the members that are in the same process set of this name as this one.
     pub fn color_by_process_set(&self, name: &str) -> Option<u64> {
-        match name.to_lowercase().as_str() {
-            "mpi://world" => Some(self.process.job().id()),
-            "mpi://self" => Some(self.process.identity(self.process.me())),
-            _ => None,
-        }
+        let set = self.process.process_set(name).ok()?;
+        Some(self.process.identity(set.peer(0)))
     }
 
     /// Collective. The largest kind of hardware that divides the members that join, if any does.

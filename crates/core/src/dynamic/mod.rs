@@ -79,7 +79,7 @@ impl Comm {
     ///
     /// At the root, `trade` gives our message to the other root and returns theirs. Its error is every member's.
     pub(crate) fn meet(&self, root: i32, trade: impl FnOnce(&[u8]) -> Result<Vec<u8>>) -> Result<Self> {
-        ensure!(!self.is_inter(), Comm, "{} is an inter-communicator", self.describe());
+        self.check_intra()?;
         let (process, is_root) = (self.process(), self.is_root(root)?);
         let _until_met = process.indispensable();
         let card = process.card();
