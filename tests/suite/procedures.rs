@@ -10,7 +10,8 @@ use ferry_tests::{Abi, build, build_with, mpirun, repository, scratch};
 #[test]
 fn the_tour_works_through_the_vendors_abis() {
     for abi in [Abi::OpenMpi, Abi::Mpich] {
-        mpirun("-n 3").directory(&scratch()).arg(build("tour/main", abi)).run().succeeds();
+        let directory = scratch();
+        mpirun("-n 3").directory(&directory).arg(build("tour/main", abi)).run().succeeds();
     }
 }
 
