@@ -1,4 +1,5 @@
-/* What the survivors see when the last rank dies. Needs three ranks or more, and --with-ft ulfm. */
+/* What the survivors see when the last rank dies. Needs three ranks or more, and --with-ft ulfm unless it
+ * only revokes. */
 #include "check.h"
 
 #include <mpi-ext.h>
@@ -84,7 +85,10 @@ int main(int argc, char **argv) {
     MPI_Comm_get_parent(&parent);
     if (parent != MPI_COMM_NULL) replace(parent, NULL);
     if (argc > 1 && !strcmp(argv[1], "all")) raise(SIGKILL);
-    if (argc > 1 && !strcmp(argv[1], "window")) MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &(MPI_Win){0});
+    if (argc > 1 && !strcmp(argv[1], "revoke")) {
+        revoking_ends_waits_on_the_living(WORLD);
+        return MPI_Finalize();
+    }
 
     int victim = size - 1, count;
     if (rank == victim) {

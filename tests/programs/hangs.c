@@ -34,6 +34,35 @@ int main(int argc, char **argv) {
         MPI_Irecv(ints, 1, MPI_INT, next, 42, WORLD, &request);
         for (int done = 0; !done;) MPI_Test(&request, &done, IGNORE);
     }
+    WAY("knot") {
+        /* Ranks 0 to 2 wait for each other, in three ways, though rank 0 would take a message from anyone. */
+        MPI_Comm trio;
+        MPI_Comm_split(WORLD, rank < 3, 0, &trio);
+        if (rank == 0) MPI_Irecv(ints + 1, 1, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, &request), receive(1, 42);
+        if (rank == 1) MPI_Probe(MPI_ANY_SOURCE, 42, trio, IGNORE);
+        if (rank == 2) MPI_Barrier(WORLD);
+        if (rank == 3) for (int found = 0; !found; usleep(1000)) MPI_Iprobe(0, 42, WORLD, &found, IGNORE);
+        pause();
+    }
+    WAY("no-knot") {
+        /* Three pairs seem to wait for each other. The last rank frees them: by a wildcard, by one request of two, and
+         * by a broadcast that rank 4 passes on to rank 5 from within its receive. */
+        MPI_Comm relay;
+        MPI_Request both[2];
+        MPI_Comm_split(WORLD, rank >= 4, (int[]){0, 0, 0, 0, 2, 3, 0, 1}[rank], &relay);
+        if (rank >= 6) sleep(6);
+        if (rank >= 4) MPI_Ibcast(ints + 2, 1, MPI_INT, 0, relay, &request);
+        if (rank == 7) MPI_Send(ints, 1, MPI_INT, 0, 42, WORLD), MPI_Send(ints, 1, MPI_INT, 2, 42, WORLD);
+        if (rank == 0) receive(MPI_ANY_SOURCE, 42);
+        if (rank == 2) {
+            for (int i = 0; i < 2; i++) MPI_Irecv(ints + i, 1, MPI_INT, i ? 7 : 3, 42, WORLD, &both[i]);
+            MPI_Waitany(2, both, &(int){0}, IGNORE);
+            CHECK(was_cancelled(&both[0]));
+        }
+        if (rank == 1 || rank == 3 || rank == 4) receive(rank ^ 1, 42);
+        if (rank >= 4) MPI_Wait(&request, IGNORE);
+        if (rank == 0 || rank == 2 || rank == 5) MPI_Send(ints, 1, MPI_INT, rank ^ 1, 42, WORLD);
+    }
     WAY("wrong-tag") {
         if (rank == 0) MPI_Send(ints, 1, MPI_INT, 1, 7, WORLD);
         if (rank == 1) MPI_Probe(0, 8, WORLD, IGNORE);
@@ -62,6 +91,54 @@ int main(int argc, char **argv) {
         if (rank == 0) MPI_Send(ints, 2, MPI_INT, 1, 5, WORLD);
         if (rank == 1) MPI_Irecv(ints, 2, MPI_FLOAT, MPI_ANY_SOURCE, 5, WORLD, &request), MPI_Wait(&request, IGNORE);
     }
+    /* The same 16 bytes, as an int, a float and a double, or with two ints. */
+    MPI_Datatype mine;
+    MPI_Type_create_struct(3, (int[]){1, 1, 1}, (MPI_Aint[]){0, 4, 8}, (MPI_Datatype[]){MPI_INT, rank == 1 ? MPI_FLOAT : MPI_INT, MPI_DOUBLE}, &mine);
+    MPI_Type_commit(&mine);
+    WAY("prefix") {
+        if (rank == 0) MPI_Send(ints, 1, MPI_INT, 1, 5, WORLD);
+        if (rank == 1) MPI_Recv(ints, 2, mine, 0, 5, WORLD, IGNORE);
+    }
+    WAY("persistent") {
+        (rank == 0 ? MPI_Send_init(ints, 2, mine, 1, 5, WORLD, &request) : MPI_Recv_init(ints, 3, mine, 0, 5, WORLD, &request));
+        MPI_Start(&request);
+        MPI_Wait(&request, IGNORE);
+    }
+    WAY("matched") {
+        MPI_Message message;
+        if (rank == 0) MPI_Send(ints, 1 << 15, mine, 1, 5, WORLD);
+        if (rank == 1) MPI_Mprobe(0, 5, WORLD, &message, IGNORE), MPI_Mrecv(ints, 1 << 15, mine, &message, IGNORE);
+    }
+    WAY("bcast") MPI_Bcast(ints, 2, mine, 0, WORLD);
+    WAY("igather") MPI_Igather(ints, 1, mine, ints + 4, 1, mine, 1, WORLD, &request), MPI_Wait(&request, IGNORE);
+    WAY("alltoallw") {
+        int counts[] = {1, 1}, places[] = {0, 16};
+        MPI_Alltoallw(MPI_IN_PLACE, NULL, NULL, NULL, ints, counts, places, (MPI_Datatype[]){mine, mine}, WORLD);
+    }
+#if MPI_VERSION >= 4
+    WAY("reduction") MPI_Allreduce_init(ints, ints + 1, 1, rank == 1 ? MPI_FLOAT : MPI_INT, MPI_SUM, WORLD, MPI_INFO_NULL, &request);
+#endif
+    WAY("put") {
+        MPI_Win window;
+        MPI_Win_create(ints, 16, 1, MPI_INFO_NULL, WORLD, &window);
+        MPI_Win_fence(0, window);
+        MPI_Put(ints + 4, 2, MPI_INT, next, 0, 1, mine, window);
+        MPI_Win_fence(0, window);
+    }
+    WAY("misordered") {
+        if (rank == 0) MPI_Barrier(WORLD);
+        MPI_Iallreduce(MPI_IN_PLACE, ints, 1, MPI_INT, MPI_SUM, WORLD, &request);
+        if (rank != 0) MPI_Barrier(WORLD);
+        MPI_Wait(&request, IGNORE);
+    }
+    MPI_Type_free(&mine);
+    WAY("restarted") {
+        MPI_Ssend_init(ints, 8, MPI_INT, next, 5, WORLD, &request);
+        MPI_Startall(1, &request);
+        ints[3]++;
+        MPI_Recv(ints + 8, 8, MPI_INT, before, 5, WORLD, IGNORE);
+        MPI_Wait(&request, IGNORE);
+    }
     WAY("overlap") {
         MPI_Irecv(ints, 8, MPI_INT, next, 5, WORLD, &request);
         MPI_Irecv(ints + 7, 8, MPI_INT, next, 6, WORLD, &request);
@@ -75,6 +152,7 @@ int main(int argc, char **argv) {
     WAY("leaks") {
         MPI_Comm copy;
         MPI_Comm_dup(WORLD, &copy);
+        MPI_Recv_init(ints + 3, 1, MPI_INT, next, 8, WORLD, &request);
         MPI_Irecv(ints, 1, MPI_INT, next, 5, WORLD, &request);
         MPI_Send(ints + 1, 1, MPI_INT, next, 6, WORLD);
         MPI_Sendrecv_replace(ints + 2, 1, MPI_INT, next, 7, before, 7, WORLD, IGNORE);

@@ -29,6 +29,18 @@ fn a_near_match_and_ranks_that_have_ended_are_named() {
 }
 
 #[test]
+fn some_ranks_deadlock_while_others_work_and_only_then() {
+    let start = |transport| {
+        [("knot", "direct -n 5"), ("no-knot", "tree -n 8")]
+            .map(|(way, rest)| hang(&format!("{transport} --mca coll_algorithm {rest}"), way).start())
+    };
+    for [knot, no_knot] in ["", TCP].map(start) {
+        knot.wait().fails(1, &["deadlock: ranks 0-2 on", "can never go on", "MPI_Probe", "MPI_Barrier", ": running"]);
+        assert_eq!(no_knot.wait().fails(0, &[]).stderr, "");
+    }
+}
+
+#[test]
 fn sends_that_meet_head_on() {
     hang("-n 2", "head-on").run().fails(1, &["MPI_Ssend", "send to rank 1 with tag 3", "send to rank 0 with tag 3"]);
 }
@@ -76,15 +88,35 @@ fn status_and_top_show_a_slow_job_which_goes_on() {
 }
 
 #[test]
-fn checks_find_mistakes() {
+fn checks_compare_type_signatures() {
     hang("-n 2", "types").run().succeeds();
-    hang("-n 2 --check", "types")
-        .run()
-        .fails(1, &["rank 1", "rank 0 (tag 5) consists of MPI_INT", "MPI_Irecv expects MPI_FLOAT"]);
+    hang("-n 2 --check", "prefix").run().succeeds();
+    let complaint = "rank 0 (tag 5) has MPI_INT as element 0, where MPI_FLOAT is expected";
+    hang("-n 2 --check", "types").run().fails(1, &["rank 1", "MPI_Irecv", complaint]);
+    let calls = [
+        ("persistent", "MPI_Recv_init"),
+        ("matched", "MPI_Mrecv"),
+        ("bcast", "MPI_Bcast"),
+        ("igather", "MPI_Igather"),
+        ("alltoallw", "MPI_Alltoallw"),
+        ("put", "MPI_Put"),
+    ];
+    for (way, call) in calls {
+        hang("-n 2 --check", way).run().fails(1, &[call, "MPI_INT", "MPI_FLOAT", "as element 1"]);
+    }
+    hang("-n 3 --check", "reduction").run().fails(1, &["MPI_Allreduce_init", "MPI_INT", "MPI_FLOAT"]);
+}
+
+#[test]
+fn checks_find_mistakes() {
+    hang("-n 3", "misordered").run().succeeds();
+    hang("-n 3 --check", "misordered").run().fails(1, &["blocking form of MPI_"]);
+    hang("-n 3 --check", "restarted").run().fails(1, &["MPI_Wait", "MPI_Ssend_init was changed"]);
     hang("-n 3 --check", "overlap").run().fails(1, &["overlaps that of an MPI_Irecv"]);
     hang("-n 3 --check", "modified").run().fails(1, &["MPI_Wait", "MPI_Issend was changed"]);
     let leaks = [
         "MPI_Irecv never completed: 1",
+        "MPI_Recv_init never freed: 1",
         "communicators never freed: 1",
         "never received: rank 0 sent a message with tag 6",
     ];
@@ -93,6 +125,8 @@ fn checks_find_mistakes() {
 
 #[test]
 fn checks_pass_sound_programs() {
-    check_with("messages", Abi::Standard, 3, "--check");
+    for program in ["messages", "collectives", "communicators", "windows"] {
+        check_with(program, Abi::Standard, 3, "--check");
+    }
     assert_eq!(mpirun("-n 3 --check").arg(build("traffic", Abi::Mpich)).run().fails(0, &[]).stderr, "");
 }

@@ -1,13 +1,38 @@
 //! Jobs that go on when ranks die.
 
-use ferry_tests::{Abi, Cluster, OFI, TCP, build, check_with, mpirun};
+use ferry_tests::{Abi, Cluster, OFI, TCP, build, check_with, mpirun, scratch};
 
 const FT: &str = "--with-ft ulfm";
+
+/// `SURVIVOR_SEEDS=200` makes a longer trial of the tests that kill at random.
+fn seeds(usually: usize) -> usize {
+    std::env::var("SURVIVOR_SEEDS").map_or(usually, |seeds| seeds.parse().unwrap())
+}
 
 #[test]
 fn survivors_see_the_failure_and_recover() {
     for (ranks, flags) in [(3, ""), (5, "--mca coll_algorithm tree"), (4, TCP)] {
         assert_eq!(check_with("failures", Abi::Standard, ranks, &format!("{FT} {flags}")), "survived\n");
+    }
+}
+
+#[test]
+fn revoking_needs_no_flag() {
+    for flags in ["", TCP] {
+        mpirun(flags).words("-n 3").arg(build("failures", Abi::Standard)).arg("revoke").run().succeeds();
+    }
+}
+
+#[test]
+fn windows_and_files_are_freed_and_replaced_after_a_death() {
+    let (program, directory) = (build("wreckage", Abi::Standard), scratch());
+    let random = (0..seeds(12)).map(|seed| (["allocate", "create", "file"][seed % 3], seed as isize));
+    for (kind, seed) in [("allocate", -1), ("create", -2)].into_iter().chain(random) {
+        for transport in ["", TCP] {
+            let job = mpirun(&format!("{FT} {transport} -n {}", 3 + seed.rem_euclid(5) / 2)).arg(&program);
+            let job = job.words(&format!("{kind} {seed}")).arg(directory.path().join("file"));
+            assert_eq!(job.run().succeeds(), "survived\n");
+        }
     }
 }
 
@@ -18,13 +43,12 @@ fn the_news_reaches_other_hosts() {
     assert_eq!(job.run().succeeds(), "survived\n");
 }
 
-/// `SURVIVOR_SEEDS=100` makes a longer trial of it.
 #[test]
 fn the_solver_gets_the_same_answer_whenever_ranks_die() {
     let solver = build("../../examples/survivor", Abi::Standard);
     let undisturbed = mpirun(FT).words("-n 1").arg(&solver).run().succeeds();
     let answer = undisturbed.strip_suffix(" on 1 ranks\n").unwrap();
-    for seed in 0..std::env::var("SURVIVOR_SEEDS").map_or(3, |seeds| seeds.parse().unwrap()) {
+    for seed in 0..seeds(3) {
         for transport in ["", TCP] {
             let victims = 1 + seed % 2;
             let job = mpirun(&format!("{FT} {transport} -n 5")).arg(&solver).words(&format!("{seed} {victims}"));
@@ -39,7 +63,6 @@ fn what_cannot_be_survived_ends_the_job_and_says_why() {
     let run =
         |flags: &str, case: &str| mpirun(flags).words("-n 3").arg(build("failures", Abi::Standard)).arg(case).run();
     run(FT, "all").fails(137, &["no rank survived"]);
-    run(FT, "window").fails(137, &["rank 2", "SIGKILL"]);
     run("", "plain").fails(137, &["rank 2", "SIGKILL"]);
     run(&format!("{FT} {OFI}"), "plain").fails_saying(&["fault tolerance needs shared memory or tcp"]);
     run("--with-ft maybe", "plain").fails_saying(&["expected ulfm or no", "maybe"]);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use ferry_tests::{Abi, Run, build, check_with, eventually, mpirun, scratch, tool};
+use ferry_tests::{Abi, Run, build, check_with, eventually, mpirun, repository, scratch, tool};
 use serde_json::{Value, json};
 
 fn traffic(flags: &str, directory: &Path) -> Run {
@@ -39,6 +39,28 @@ fn prof_files_count_every_kind_of_traffic() {
         "D|MPI_COMM_WORLD|procs: 0,1,2\nO2A|0|80 bytes|1 msgs sent\nA2O|0|160 bytes|1 msgs sent\nA2A|0|240 bytes|1 msgs",
     ] {
         assert!(text.contains(line), "no {line:?} in\n{text}");
+    }
+}
+
+#[test]
+fn the_users_traffic_is_counted_as_open_mpi_counts_it() {
+    let flags = "--mca pml_monitoring_enable 2 --mca pml_monitoring_enable_output 3 --mca pml_monitoring_filename run";
+    let (ours, theirs) = (scratch(), scratch());
+    traffic(flags, ours.path()).run().succeeds();
+    let source = repository().join("tests/programs/traffic.c");
+    Abi::OpenMpi.wrapper("mpicc").arg(source).directory(theirs.path()).run().succeeds();
+    let open_mpi = Run::new("mpirun.openmpi").words("--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo");
+    let open_mpi = open_mpi.words("--mca pml ob1,monitoring --mca btl vader,self --mca osc rdma,monitoring -n 3");
+    open_mpi.words(flags).arg("./a.out").directory(theirs.path()).run().succeeds();
+    for rank in 0..3 {
+        // Histograms take in the libraries' own messages. Open MPI 4 misses the persistent sends, to the rank before.
+        let starts = ["E", "S", "R"].map(|kind| format!("{kind}\t{rank}\t{}\t", (rank + 1) % 3));
+        let [ours, theirs] = [&ours, &theirs].map(|directory| {
+            let text = fs::read_to_string(directory.path().join(format!("run.{rank}.prof"))).unwrap();
+            let users = text.lines().filter(|line| starts.iter().any(|start| line.starts_with(start)));
+            Vec::from_iter(users.map(|line| line.split(" sent").next().unwrap().to_owned()))
+        });
+        assert!(ours == theirs && ours.len() == 3, "{ours:#?} and {theirs:#?}");
     }
 }
 

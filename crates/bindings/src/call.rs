@@ -1,5 +1,7 @@
 //! One call of a procedure: its arguments as machine words, and how to read them.
 
+use std::sync::LazyLock;
+
 use ferry_core::{Class, Error, Result, error};
 
 use crate::abi::{Binding, Caller, Family, Kind};
@@ -210,6 +212,10 @@ impl Arg {
         self.index.into()
     }
 
+    pub fn name(self) -> &'static str {
+        name_of(self.param().name)
+    }
+
     #[inline(always)]
     pub fn param(self) -> Param {
         self.call.params[usize::from(self.index)]
@@ -312,7 +318,7 @@ impl Arg {
         #[cold]
         #[inline(never)]
         fn refuse(name: u16, class: Class, complaint: &dyn std::fmt::Display) -> Error {
-            Error::new(class, format_args!("{} {complaint}", NAMES.split(' ').nth(name.into()).unwrap_or_default()))
+            Error::new(class, format_args!("{} {complaint}", name_of(name)))
         }
         refuse(self.param().name, class, &complaint)
     }
@@ -321,4 +327,9 @@ impl Arg {
     pub fn null_pointer(self) -> Error {
         self.refuse(Class::Arg, "is a null pointer")
     }
+}
+
+fn name_of(index: u16) -> &'static str {
+    static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| NAMES.split(' ').collect());
+    WORDS[usize::from(index)]
 }

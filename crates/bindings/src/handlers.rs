@@ -96,20 +96,20 @@ pub fn initialise(comm: &Object) {
     }
 }
 
-/// Keeps the handler of a communicator that is being freed, for the errors of requests that outlive it.
-pub fn leave_behind(process: &Process, comm: &Object) {
+/// Keeps the handler of a communicator or window that is being freed, for errors that outlive it.
+pub fn leave_behind(process: &Process, object: &Object) {
     const BETWEEN_SWEEPS: usize = 1024;
-    if comm.handler.id() == ERRORS_ARE_FATAL {
+    if object.handler.id() == ERRORS_ARE_FATAL {
         return;
     }
     let mut left = lock(&LEFT_BEHIND);
     if left.len() % BETWEEN_SWEEPS == BETWEEN_SWEEPS - 1 {
         let owners = process.owners();
-        left.retain(|(owner, _)| owners.contains(owner));
+        left.retain(|(owner, ..)| owners.contains(owner));
     }
     let handler = HandlerSlot::default();
-    handler.replace(comm.handler.id());
-    left.push((comm.id, handler));
+    handler.replace(object.handler.id());
+    left.push((object.id, object.kind, handler));
 }
 
 /// This thread's latest error on a file.
@@ -178,13 +178,14 @@ impl Drop for HandlerSlot {
     }
 }
 
-/// The ids that freed communicators had, with their handlers.
-static LEFT_BEHIND: Mutex<Vec<(u32, HandlerSlot)>> = Mutex::new(Vec::new());
+/// The ids that freed objects had, with their kinds and handlers.
+static LEFT_BEHIND: Mutex<Vec<(u32, Kind, HandlerSlot)>> = Mutex::new(Vec::new());
 
 /// The handler for a request whose communicator has been freed. An owner of 0 is none.
 fn left_behind(owner: u32) -> Option<(u32, Kind, u32)> {
-    let kept = lock(&LEFT_BEHIND).iter().rfind(|(id, _)| *id == owner).map(|(_, handler)| handler.id());
-    (owner != 0).then(|| (kept.unwrap_or(ERRORS_ARE_FATAL), Kind::Comm, Kind::Comm.null().id))
+    let kept = lock(&LEFT_BEHIND).iter().rfind(|(id, ..)| *id == owner).map(|(_, kind, handler)| (handler.id(), *kind));
+    let (handler, kind) = kept.unwrap_or((ERRORS_ARE_FATAL, Kind::Comm));
+    (owner != 0).then(|| (handler, kind, kind.null().id))
 }
 
 fn holders(id: u32) -> Option<&'static AtomicUsize> {

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
-use ferry_core::tools::{Event, Frontend, Profiler};
+use ferry_core::tools::{DIAGNOSES, Event, Frontend, Profiler};
 use ferry_core::{Comm, Process};
 
 use crate::abi::Kind;
@@ -24,7 +24,9 @@ pub struct Visit {
 pub fn enter(procedure: &'static Procedure) -> Option<Visit> {
     let closely = CLOSELY.load(Relaxed);
     if !closely {
-        LATEST.store(ptr::from_ref(procedure).cast_mut(), Relaxed);
+        if DIAGNOSES {
+            LATEST.store(ptr::from_ref(procedure).cast_mut(), Relaxed);
+        }
     } else if !enter_unless_checking(procedure) {
         return None;
     }

@@ -1,5 +1,6 @@
 //! What a rank tells its launcher about itself: what it waits for, and where its time and messages go.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -36,13 +37,41 @@ pub struct Wait {
     /// What might end the wait without any other rank's doing.
     pub doubt: Option<String>,
     pub is_polling: bool,
+    pub prospects: Prospects,
     pub frames: Vec<Frames>,
+}
+
+/// Whom a waiting rank depends on. The ranks are those of its job.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Prospects {
+    /// The call cannot return until each of these is met.
+    pub needs: Vec<Need>,
+    /// Those whose messages may make the library send something meanwhile, as the next step of a collective does.
+    pub prompters: Vec<Range<u32>>,
+    /// Whether it waits for all others to call `MPI_Finalize`.
+    pub is_finalizing: bool,
+}
+
+/// Something that any one of these ranks can do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Need {
+    pub ranks: Vec<Range<u32>>,
+    /// Whether the rank would have to make a new call for it.
+    pub takes_a_call: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CodeAddress {
     pub file: PathBuf,
-    pub offset: u64,
+    pub position: Position,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Position {
+    /// In a program or a library.
+    Offset(u64),
+    /// In a source file.
+    Line(u32),
 }
 
 /// Peers are ranks in the job. `None` is a wildcard.
@@ -50,7 +79,7 @@ pub struct CodeAddress {
 pub enum Operation {
     Receive { from: Option<u32>, tag: Option<i32>, comm: String },
     Send { to: u32, tag: i32, comm: String },
-    Collective { number: u64, comm: String },
+    Collective { turn: String, comm: String },
 }
 
 /// What has gone to and come from one peer over a network.

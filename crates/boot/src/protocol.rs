@@ -14,7 +14,7 @@ use crate::Layout;
 use crate::inspection::Sign;
 use crate::notices::{Member, Notice};
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// Holds `SOCKET/SEAT`: where the host's launcher listens, and which of the processes that it started this is.
 pub const ADDRESS_VARIABLE: &str = "FERRY_LAUNCHER";
@@ -86,7 +86,7 @@ pub enum Reply {
     Value(Vec<u8>),
     Spawned(Spawned),
     Done,
-    /// Comes unasked, when every rank has said that it waits.
+    /// Comes unasked, to ranks that seem to be deadlocked.
     RollCall(u64),
     /// Comes unasked, in a fault-tolerant job.
     Notice(Notice),

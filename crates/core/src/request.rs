@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::engine::{Delivery, Role, Slot, Slots, State, no_such_request};
 use crate::partitioned::Partitioned;
 use crate::resilience::stalled;
-use crate::tools::marks;
+use crate::tools::{Awaited, marks};
 use crate::{Process, Request, Result, Status, ensure, error};
 
 /// The user's side of a generalized request.
@@ -136,6 +136,7 @@ impl Process {
 
     /// An inactive persistent request. `start` must return requests of the same lane.
     pub fn persistent(&self, lane: usize, owner: u32, start: Starter) -> Result<Request> {
+        let start = self.keeping_declaration(start);
         self.new_request(lane, owner, Role::Persistent(Persistent { start, round: None, partitioned: None }))
     }
 
@@ -222,8 +223,9 @@ impl Process {
     /// Waits for and finishes the usual requests: those that go well, and have no code of the user's to run.
     #[inline(never)]
     fn finish_plainly(&self, request: Request) -> Plainly {
-        self.wait_until(
+        self.wait_for(
             request.lane(),
+            Awaited::Request(request),
             #[inline(always)]
             || {
                 let mut engine = self.engine(request.lane());
@@ -241,7 +243,7 @@ impl Process {
                 let outcome = match (slot.state, &slot.role) {
                     (State::Pending, Role::Receive) => return slots.is_stalled(round).then_some(Plainly::Not),
                     (State::Pending, Role::Send(_) | Role::Task(_)) => return None,
-                    // A check of a marked message's type needs the size of the buffer too.
+                    // A marked message has yet to have its type checked.
                     (State::Complete, Role::Receive)
                         if slot.len <= slot.sink.buffer.len() && !marks::is_marked(delivery) =>
                     {
@@ -265,7 +267,7 @@ impl Process {
 
     #[inline(never)]
     fn finish_anyhow(&self, request: Request) -> Result<Ended> {
-        self.wait_until(request.lane(), || self.try_finish(request).transpose())
+        self.wait_for(request.lane(), Awaited::Request(request), || self.try_finish(request).transpose())
     }
 
     /// `None` while the request is pending.
@@ -283,14 +285,19 @@ impl Process {
             }));
         }
         let (owner, is_persistent) = (slot.owner, round != request);
-        let (delivery, capacity) = (slot.delivery(), slot.sink.buffer.len());
+        let (delivery, capacity, sender) = (slot.delivery(), slot.sink.buffer.len(), slot.envelope.key.peer);
         if let Role::Persistent(persistent) = &mut slots[request].role {
             persistent.round = None;
         }
         let role = (round != Request::DONE).then(|| slots.release(round));
         drop(engine);
         let status = match role {
-            Some(Role::Receive) => Status::received(delivery, capacity),
+            Some(Role::Receive) => {
+                if marks::is_marked(delivery) {
+                    self.check_receipt(round, sender, delivery);
+                }
+                Status::received(delivery, capacity)
+            }
             Some(Role::Finished(status)) => *status,
             Some(Role::Generalized(user)) => {
                 let status = user.query();
@@ -327,7 +334,7 @@ enum Plainly {
 
 /// The request itself, or the round of a persistent one.
 #[inline(always)]
-fn active_round(slots: &mut Slots, request: Request) -> Result<Option<(Request, &Slot)>> {
+pub(crate) fn active_round(slots: &mut Slots, request: Request) -> Result<Option<(Request, &Slot)>> {
     let slot =
         slots.find(request).filter(|slot| slot.state != State::Abandoned).ok_or_else(|| no_such_request(request))?;
     let round = match slot.role {

@@ -35,7 +35,7 @@ impl Status {
     /// The status of a receive into a buffer of `capacity` bytes.
     #[inline(always)]
     pub(crate) fn received(delivery: Delivery, capacity: usize) -> Self {
-        let (source, Delivery { tag, len, .. }) = (marks::source_of(delivery, capacity), delivery);
+        let (source, Delivery { tag, len, .. }) = (marks::source_of(delivery), delivery);
         let error = (len > capacity).then(|| truncated(source, tag, len, capacity));
         Self { source: source as i32, tag, bytes: len.min(capacity) as u64, cancelled: false, error }
     }

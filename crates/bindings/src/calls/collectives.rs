@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferry_core::coll::{Blocks, Collective, Reduction};
+use ferry_core::coll::{Blocks, Collective, Reduction, Sequence};
 use ferry_core::datatype::{Buffer, Datatype};
 use ferry_core::op::{Op, Reducer};
 use ferry_core::{Comm, PROC_NULL, Request, Result, ensure, error};
@@ -330,8 +330,10 @@ fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
     if collective.is_aliased(comm) {
         check_aliasing(&collective)?;
     }
-    if !matches!(form, Form::Persistent) {
-        comm.observe_collective(&collective);
+    match form {
+        Form::Blocking => comm.observe_collective(&collective, Sequence::Blocking),
+        Form::Nonblocking => comm.observe_collective(&collective, Sequence::Nonblocking),
+        Form::Persistent => comm.check_collective(&collective, Sequence::Nonblocking),
     }
     match form {
         Form::Blocking => comm.run(&collective).map(|()| None),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ferry_core::request::{Generalized, Progress};
+use ferry_core::tools::Awaited;
 use ferry_core::{Error, Process, Request, Result, Status, error};
 
 use crate::{Array, Callback, Failure, InOut, Out, Outcome, Statuses, world};
@@ -266,7 +267,7 @@ fn look(requests: &Requests, manner: Manner, most: usize, enough: impl Fn(&Surve
         return if process.progress(lane) { survey(requests, most) } else { Ok(first) };
     }
     let mut seen = None;
-    process.wait_until(lane, || {
+    process.wait_for(lane, Awaited::AnyRequest, || {
         let completions = process.completions();
         (seen.replace(completions) != Some(completions))
             .then(|| survey(requests, most))

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use ferry_core::datatype::{Datatype, Named};
 use ferry_core::info::Info;
-use ferry_core::tools::Event;
+use ferry_core::tools::{Event, Interest};
 use ferry_core::{Comm, Process};
 
 use super::tools::{OrCode, bound_comm, item, new_handle, ready, store};
@@ -76,7 +76,7 @@ pub fn t_event_handle_alloc(event_index: i32, obj_handle: Address, caller: Calle
     item(&TYPES, event_index)?;
     let (comm, handle) = (bound_comm(obj_handle, caller)?, new_handle());
     let process = world::process()?;
-    process.tools.subscribe();
+    process.tools.subscribe(Interest::Operations);
     let parting = Arc::new(Parting { handle, farewell: Mutex::new(None) });
     let (event, context) = (event_index as usize, comm.context().0);
     lock(&REGISTRATIONS).insert(handle, Registration { process, event, context, callbacks: BTreeMap::new(), parting });
@@ -195,7 +195,7 @@ thread_local! {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.process.tools.unsubscribe();
+        self.process.tools.unsubscribe(Interest::Operations);
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use ferry_core::Process;
 use ferry_core::datatype::{Datatype, Named};
 use ferry_core::group::Group;
-use ferry_core::tools::{CommRecord, Pattern, Route, Tally};
+use ferry_core::tools::{CommRecord, Interest, Pattern, Route, Tally};
 
 use super::tools::{OrCode, bound_comm, item, new_handle, ready, store};
 use crate::constants::*;
@@ -226,7 +226,7 @@ impl Gauge {
         if std::mem::replace(&mut self.is_running, true) {
             return;
         }
-        self.process.tools.subscribe();
+        self.process.tools.subscribe(Interest::Counts);
         match &mut self.meter {
             Meter::Peers { .. } => {}
             Meter::Calls { pattern, measure, record, at_start, .. } => *at_start = measure.of(record.tally(*pattern)),
@@ -239,7 +239,7 @@ impl Gauge {
         if !std::mem::take(&mut self.is_running) {
             return Ok(());
         }
-        self.process.tools.unsubscribe();
+        self.process.tools.unsubscribe(Interest::Counts);
         match &mut self.meter {
             Meter::Peers { frozen, .. } => *frozen = values,
             Meter::Calls { sum, .. } => *sum = values[0],
@@ -274,7 +274,7 @@ impl Gauge {
 impl Drop for Gauge {
     fn drop(&mut self) {
         if self.is_running {
-            self.process.tools.unsubscribe();
+            self.process.tools.unsubscribe(Interest::Counts);
         }
     }
 }

@@ -3,10 +3,10 @@
 use ferry_core::group::Group;
 use ferry_core::info::Info;
 use ferry_core::rma::{Assertions, LockKind, Share, Window};
-use ferry_core::{Comm, Result, error};
+use ferry_core::{Class, Comm, Result, error};
 
 use super::info::with_memory_kinds;
-use crate::{Address, Entry, Freed, Object, Outcome, constants};
+use crate::{Address, Entry, Failure, Freed, Object, Outcome, constants, handlers, world};
 
 pub fn win_create(base: Address, size: usize, disp_unit: isize, info: Info, comm: &Comm) -> Result<Window> {
     // SAFETY: the standard has the user keep this memory valid until the window is freed.
@@ -41,8 +41,15 @@ pub fn win_shared_query(win: &Window, rank: i32) -> Result<(usize, usize, Addres
 pub fn win_free(win: Freed<Window>) -> Outcome {
     win.check_no_epoch()?;
     win.delete_attributes()?;
-    win.close()?;
-    win.release().map(drop)
+    match win.close() {
+        // The window is gone all the same, but its handler is to hear why.
+        Err(error) if error.class() == Class::ProcFailed => {
+            let id = win.object.id;
+            handlers::leave_behind(world::process()?, &win.object);
+            win.release().and(Err(Failure::from(error).on(id)))
+        }
+        closed => closed.map_err(Failure::from).and_then(|()| win.release().map(drop)),
+    }
 }
 
 pub fn win_get_group(win: &Window) -> Result<Group> {
@@ -118,7 +125,7 @@ pub fn win_flush_local_all(win: &Window) -> Result<()> {
 
 pub fn win_sync(win: &Window) -> Result<()> {
     win.sync();
-    Ok(())
+    win.check_intact()
 }
 
 /// Gives a window that has just got its handle the predefined attributes.

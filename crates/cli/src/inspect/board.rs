@@ -1,6 +1,6 @@
 //! The latest that each rank has said of itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use ferry_boot::inspection::{Frames, Profile, Wait};
@@ -41,7 +41,7 @@ pub enum State {
 /// No rank is at work in MPI's sight.
 pub struct Standstill {
     pub length: Duration,
-    pub waiters: Vec<RankId>,
+    pub waiters: BTreeSet<RankId>,
     /// Whether nothing could end it, provided that what the ranks have said still holds.
     pub is_hopeless: bool,
 }
@@ -93,15 +93,16 @@ impl Board {
         // A rank that has finalized may yet open a session, so only its exit is final.
         let all_are_helpless = waits.len() == self.processes && waits.iter().all(|(_, (wait, _))| wait.doubt.is_none());
         let waiters = waits.into_iter().map(|(id, _)| id).collect();
-        Some(Standstill { length, waiters, is_hopeless: all_are_helpless && self.all_frames_have_arrived() })
+        Some(Standstill { length, waiters, is_hopeless: all_are_helpless && self.frames_have_arrived(|_| true) })
     }
 
-    fn all_frames_have_arrived(&self) -> bool {
+    /// Whether all that these ranks have sent each other has been received.
+    pub fn frames_have_arrived(&self, among: impl Fn(RankId) -> bool) -> bool {
         let received = |rank: &Rank, from: u32| {
             rank.frames.binary_search_by_key(&from, |frames| frames.peer).map_or(0, |at| rank.frames[at].received)
         };
-        self.ranks.iter().all(|(&id, sender)| {
-            sender.frames.iter().all(|frames| {
+        self.ranks.iter().filter(|(id, _)| among(**id)).all(|(&id, sender)| {
+            sender.frames.iter().filter(|frames| among(RankId { rank: frames.peer, ..id })).all(|frames| {
                 let receiver = self.ranks.get(&RankId { rank: frames.peer, ..id });
                 receiver.is_some_and(|rank| rank.has_exited || received(rank, id.rank) == frames.sent)
             })

@@ -55,6 +55,12 @@ pub fn describe(board: &Board) -> String {
     text
 }
 
+/// Such as `ranks 0-3, 7 on node1`.
+pub fn name(board: &Board, ranks: &BTreeSet<RankId>) -> String {
+    let members: Vec<_> = ranks.iter().map(|id| (*id, &board.ranks[id])).collect();
+    printable(&who(&members))
+}
+
 /// Ranks are alike if they name the same peers, or else peers at the same distances.
 fn fold(board: &Board) -> Vec<(Likeness<'_>, Vec<Member<'_>>)> {
     // The last rank of a job has the last word.
@@ -108,11 +114,10 @@ fn describe_operation(operation: &Operation, origin: Option<(u32, u32)>) -> Stri
             format!("receive from {} with {tag} on {comm}", from.map_or("any rank".into(), peer))
         }
         Operation::Send { to, tag, comm } => format!("send to {} with tag {tag} on {comm}", peer(*to)),
-        Operation::Collective { number, comm } => format!("collective {number} on {comm}"),
+        Operation::Collective { turn, comm } => format!("{turn} on {comm}"),
     }
 }
 
-/// Such as `ranks 0-3, 7 on node1`.
 fn who(members: &[Member]) -> String {
     let runs: Vec<_> = members.chunk_by(|(a, _), (b, _)| a.rank + 1 == b.rank).collect();
     let describe = |run: &&[Member]| match run {

@@ -3,6 +3,7 @@
 mod board;
 mod diagnosis;
 mod enquiries;
+mod knot;
 mod page;
 mod profile;
 mod report;
@@ -11,7 +12,7 @@ mod top;
 mod trace;
 mod units;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -20,7 +21,7 @@ use ferry_boot::inspection::{CodeAddress, Sign};
 use ferry_boot::protocol::Request;
 use ferry_params::Params;
 
-use self::board::{Board, Standstill, State};
+use self::board::{Board, State};
 pub use self::enquiries::Target;
 use self::profile::ProfileFile;
 pub use self::report::Report;
@@ -38,8 +39,8 @@ pub struct Inspector {
     board: Arc<Mutex<Board>>,
     next_review: Option<Instant>,
     roll_calls: u64,
-    /// The answers that the latest roll call lacks, unless some rank has stirred since.
-    unanswered: Option<usize>,
+    /// The latest roll call, unless one of its ranks has stirred since.
+    roll: Option<Roll>,
     ends_deadlock: bool,
     patience: Option<Duration>,
     has_reported: bool,
@@ -57,6 +58,14 @@ pub enum Finding {
     Notice(String),
 }
 
+/// Ranks that seem to be deadlocked, and have been asked to look again.
+struct Roll {
+    ranks: BTreeSet<RankId>,
+    /// Whether the suspicion rests on there being no other rank at work.
+    is_everyone: bool,
+    unanswered: usize,
+}
+
 impl Inspector {
     /// Files are created now, so that a bad path costs no run.
     pub fn new(params: &Params) -> Result<Self> {
@@ -64,7 +73,7 @@ impl Inspector {
             board: Arc::default(),
             next_review: None,
             roll_calls: 0,
-            unanswered: None,
+            roll: None,
             ends_deadlock: params.end_deadlock,
             patience: (params.hang_notice > 0).then(|| Duration::from_secs(params.hang_notice.into())),
             has_reported: false,
@@ -84,7 +93,7 @@ impl Inspector {
     pub fn admit(&mut self, id: RankId, host: &str) {
         self.board().admit(id, host);
         self.trace.iter_mut().for_each(|trace| trace.introduce(id, host));
-        self.stirred();
+        self.stirred(id);
     }
 
     pub fn follow(&mut self, event: &Event) {
@@ -93,7 +102,7 @@ impl Inspector {
             Event::Request(id, Request::Resumed) => self.set(id, State::Running),
             Event::Exited(id, _) => {
                 self.board().exited(id);
-                self.stirred();
+                self.stirred(id);
             }
             _ => {}
         }
@@ -103,11 +112,11 @@ impl Inspector {
         match sign {
             Sign::Waiting(wait) => {
                 self.board().waits(id, *wait);
-                self.stirred();
+                self.stirred(id);
             }
             Sign::Awake => self.set(id, State::Running),
             Sign::StillWaiting { roll_call } if roll_call == self.roll_calls => {
-                self.unanswered = self.unanswered.map(|count| count.saturating_sub(1));
+                self.roll.iter_mut().for_each(|roll| roll.unanswered = roll.unanswered.saturating_sub(1));
                 self.next_review = self.next_review.min(Some(Instant::now() + SETTLING));
             }
             Sign::StillWaiting { .. } => {}
@@ -126,22 +135,32 @@ impl Inspector {
     pub fn review(&mut self, processes: usize) -> Option<Finding> {
         self.board().processes = processes;
         self.next_review.take_if(|time| *time <= Instant::now())?;
-        let Standstill { length, waiters, is_hopeless } = self.board().standstill()?;
+        if self.board().ranks.values().all(|rank| rank.wait().is_none()) {
+            return None;
+        }
         self.next_review = Some(Instant::now() + BETWEEN_REVIEWS);
-        let report = match self.unanswered {
-            None if is_hopeless => {
-                (self.roll_calls, self.unanswered) = (self.roll_calls + 1, Some(waiters.len()));
-                return Some(Finding::CallRoll(self.roll_calls, waiters));
+        let standstill = self.board().standstill();
+        if self.roll.is_none() {
+            let everyone = standstill.as_ref().filter(|it| it.is_hopeless).map(|it| (it.waiters.clone(), true));
+            if let Some((ranks, is_everyone)) = everyone.or_else(|| Some((knot::find(&self.board())?, false))) {
+                self.roll_calls += 1;
+                let called = Finding::CallRoll(self.roll_calls, ranks.iter().copied().collect());
+                self.roll = Some(Roll { unanswered: ranks.len(), ranks, is_everyone });
+                return Some(called);
             }
-            Some(0) if self.ends_deadlock => return Some(Finding::Deadlock(self.deadlock())),
+        }
+        let report = match self.roll.as_ref().filter(|roll| roll.unanswered == 0) {
+            Some(roll) if self.ends_deadlock => return Some(Finding::Deadlock(self.deadlock(roll))),
             _ if self.has_reported => return None,
-            Some(0) => self.deadlock() + "  The job is left running, since end_deadlock is off.",
-            _ if self.patience.is_some_and(|patience| length >= patience) => format!(
+            Some(roll) => self.deadlock(roll) + "  The job is left running, since end_deadlock is off.",
+            None => format!(
                 "ferry: every rank has been waiting for {} s and no message has moved; the job is left running\n{}",
-                length.as_secs(),
+                standstill
+                    .map(|it| it.length)
+                    .filter(|&length| self.patience.is_some_and(|it| length >= it))?
+                    .as_secs(),
                 self.describe()
             ),
-            _ => return None,
         };
         self.has_reported = true;
         Some(Finding::Notice(report))
@@ -167,21 +186,23 @@ impl Inspector {
         [profile, self.trace.take().map(TraceFile::finish)].into_iter().flatten().filter_map(Result::err).collect()
     }
 
-    fn deadlock(&self) -> String {
-        format!(
-            "ferry: deadlock: every rank is waiting or has ended, and no message is on its way\n{}",
-            self.describe()
-        )
+    fn deadlock(&self, roll: &Roll) -> String {
+        let finding = match roll.is_everyone {
+            true => "every rank is waiting or has ended, and no message is on its way".into(),
+            false => format!("{} can never go on, whatever the others do", diagnosis::name(&self.board(), &roll.ranks)),
+        };
+        format!("ferry: deadlock: {finding}\n{}", self.describe())
     }
 
     fn set(&mut self, id: RankId, state: State) {
         self.board().set(id, state);
-        self.stirred();
+        self.stirred(id);
     }
 
-    fn stirred(&mut self) {
-        self.unanswered = None;
-        self.next_review.get_or_insert_with(|| Instant::now() + SETTLING);
+    fn stirred(&mut self, id: RankId) {
+        self.roll.take_if(|roll| roll.is_everyone || roll.ranks.contains(&id));
+        let soon = Instant::now() + SETTLING;
+        self.next_review = Some(self.next_review.map_or(soon, |planned| planned.min(soon)));
     }
 
     fn board(&self) -> MutexGuard<'_, Board> {

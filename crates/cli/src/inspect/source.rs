@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::process::{Command, Stdio};
 
-use ferry_boot::inspection::CodeAddress;
+use ferry_boot::inspection::{CodeAddress, Position};
 
 const MOST_PLACES: usize = 3;
 
@@ -24,7 +24,11 @@ impl Sources {
 }
 
 /// A place for each function that was inlined at the address. Without debugging information, it is an offset.
-fn look_up(CodeAddress { file, offset }: &CodeAddress) -> Vec<String> {
+fn look_up(CodeAddress { file, position }: &CodeAddress) -> Vec<String> {
+    let offset = match position {
+        Position::Offset(offset) => offset,
+        Position::Line(line) => return vec![format!("{}:{line}", file.display())],
+    };
     let raw = format!("{}+{offset:#x}", file.file_name().unwrap_or_default().display());
     let mut command = Command::new("addr2line");
     command

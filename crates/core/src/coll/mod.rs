@@ -14,19 +14,21 @@ mod rooted;
 mod scan;
 mod scratch;
 mod team;
+mod turn;
 mod values;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::blocks::Blocks;
 pub use self::digest::{Call, Digest};
 pub(crate) use self::hosts::Hosts;
 pub(crate) use self::scratch::Scratch;
 use self::team::Team;
+pub use self::turn::{Sequence, Turn};
 use crate::datatype::Buffer;
 use crate::op::Reducer;
 use crate::process::Runner;
+use crate::tools::DIAGNOSES;
 use crate::{Comm, PROC_NULL, ROOT, Request, Result, Status, ensure};
 
 /// A collective call with its arguments. An input of `None` is `MPI_IN_PLACE`. Buffers that do not matter on this
@@ -83,15 +85,6 @@ pub struct Reduction {
     pub reducer: Reducer,
 }
 
-/// A collective call's place in the order of its communicator's.
-#[derive(Clone, Copy)]
-pub struct Turn(pub(crate) i32);
-
-impl Turn {
-    /// The same on all ranks, even if an error has put their counts out of step.
-    pub const LAST: Self = Self(i32::MAX);
-}
-
 impl Comm {
     /// The blocking form.
     pub fn run(&self, collective: &Collective) -> Result<()> {
@@ -104,28 +97,15 @@ impl Comm {
     /// The nonblocking form.
     pub fn start(self: &Arc<Self>, collective: Collective) -> Result<Request> {
         self.check(&collective)?;
-        Ok(self.spawn_collective(collective, self.next_turn()))
+        Ok(self.spawn_collective(collective, self.next_turn_in(Sequence::Nonblocking)))
     }
 
     /// The persistent form. All rounds share one turn, since messages between two ranks stay in order.
     pub fn prepare(self: &Arc<Self>, collective: Collective) -> Result<Request> {
         self.check(&collective)?;
-        let (comm, turn, collective) = (self.clone(), self.next_turn(), Arc::new(collective));
+        let (comm, turn, collective) = (self.clone(), self.next_turn_in(Sequence::Nonblocking), Arc::new(collective));
         let start = move || Ok(comm.spawn_collective(collective.clone(), turn));
         self.process().persistent(self.lane(), self.owner(), Box::new(start))
-    }
-
-    /// Every rank takes its turns in the same order, at the call.
-    #[inline]
-    pub fn next_turn(&self) -> Turn {
-        let turn = self.collectives.load(Relaxed);
-        self.collectives.store(turn.wrapping_add(1), Relaxed);
-        Turn(turn as i32 & i32::MAX)
-    }
-
-    /// Whether this rank has come as far as the collective whose messages have this tag.
-    pub(crate) fn has_taken_turn(&self, tag: i32) -> bool {
-        (tag as u32) < self.collectives.load(Relaxed) & i32::MAX as u32
     }
 
     /// The form for use within a task. One turn may serve several collectives, one after the other.
@@ -214,7 +194,7 @@ impl Collective {
     }
 
     #[inline]
-    fn digest(&self) -> Digest {
+    pub(crate) fn digest(&self) -> Digest {
         let call = match self {
             Self::Barrier => Call::Barrier,
             Self::Broadcast { .. } => Call::Bcast,
@@ -229,6 +209,9 @@ impl Collective {
             Self::Scan { inclusive: false, .. } => Call::Exscan,
             Self::Neighbours { .. } => Call::Neighbours,
         };
+        if !DIAGNOSES {
+            return Digest::new(call, 0, 0);
+        }
         Digest::new(call, self.reduction().map_or(0, |it| it.reducer.code()), self.root().unwrap_or(0))
     }
 

@@ -13,9 +13,10 @@ use super::scratch::Scratch;
 use super::{Blocks, Digest, Turn};
 use crate::comm::Traffic;
 use crate::datatype::Buffer;
-use crate::engine::{Delivery, Envelope, Key, Manner, Role, Sink, State, revoked};
+use crate::engine::{Delivery, Envelope, Key, Manner, Role, Sink, State};
 use crate::group::Group;
 use crate::op::Reducer;
+use crate::tools::DIAGNOSES;
 use crate::{Class, Comm, Error, Request, Result, error};
 
 /// Up to this many ranks, everyone may as well talk to everyone.
@@ -65,7 +66,7 @@ impl<'a> Team<'a> {
     pub fn new(comm: &'a Comm, turn: Turn, digest: Digest, spins: u32) -> Self {
         let digest = if comm.is_inter() { digest.without_root() } else { digest };
         let view = View::of(comm.group(), comm.rank());
-        let error = if comm.process().is_resilient() { comm.revocation() } else { None };
+        let error = if comm.process().is_wary() { comm.revocation() } else { None };
         let digest = if error.is_some() { Digest::REVOKED } else { digest };
         Self { comm, view, turn, digest, spins, pending: SmallVec::new(), error }
     }
@@ -306,7 +307,7 @@ impl<'a> Team<'a> {
 
     #[inline(always)]
     fn check(&mut self, from: usize, delivery: Delivery, expected: usize) {
-        if delivery.source != self.digest.0 || delivery.len != expected {
+        if DIAGNOSES && (delivery.source != self.digest.0 || delivery.len != expected) {
             self.disagree(from, Digest(delivery.source), delivery.len, expected);
         }
     }
@@ -325,8 +326,7 @@ impl<'a> Team<'a> {
     #[cold]
     fn disagree(&mut self, from: usize, theirs: Digest, sent: usize, expected: usize) {
         if theirs == Digest::REVOKED {
-            self.comm.note_revoked();
-            return self.suffer(revoked());
+            return self.suffer(self.comm.note_revoked());
         } else if theirs == Digest::FAILED {
             return self.suffer(error!(ProcFailed, "a member of {} has failed", self.comm.describe()));
         }

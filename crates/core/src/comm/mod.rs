@@ -21,7 +21,6 @@ use crate::dynamic::Tie;
 use crate::group::Group;
 use crate::info::Info;
 use crate::p2p::SendBuffer;
-use crate::resilience::Indispensable;
 use crate::tools::CommRecord;
 use crate::topology::{Neighbours, Topology};
 
@@ -35,12 +34,11 @@ pub struct Comm {
     partners: Group,
     is_inter: bool,
     owner: AtomicU32,
-    /// Counts the collective calls so far.
-    pub(crate) collectives: AtomicU32,
+    /// Counts the collective calls so far in each [`Sequence`](crate::coll::Sequence).
+    pub(crate) collectives: [AtomicU32; 3],
     /// Counts the communicators, windows and files made from this one so far.
     creations: AtomicU64,
     pub(crate) agreements: AtomicU64,
-    pub(crate) indispensable: Option<Indispensable>,
     pub(crate) repeats: Repeats,
     pub(crate) topology: Option<Arc<Topology>>,
     pub(crate) neighbours: OnceLock<Neighbours>,
@@ -104,10 +102,9 @@ impl Comm {
             partners: remote.unwrap_or_else(|| group.clone()),
             group,
             owner: 0.into(),
-            collectives: 0.into(),
+            collectives: Default::default(),
             creations: 0.into(),
             agreements: 0.into(),
-            indispensable: None,
             repeats: Repeats::default(),
             topology: None,
             neighbours: OnceLock::new(),

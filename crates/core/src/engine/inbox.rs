@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::queue::Queue;
 use super::restraint::Restraint;
-use super::ruins::{Ruins, revoked};
+use super::ruins::Ruins;
 use super::slots::{Request, Role, Slots, State};
 use super::transfer::Chore;
 use super::wire::{Envelope, Key, Kind, OPENED, Offer};
@@ -26,6 +26,8 @@ pub struct Inbox {
     pub completed_before: u32,
     /// The peers lost since the process last looked, and why.
     pub lost: Vec<(Peer, String)>,
+    /// Whether a peer has been lost or a context revoked since then.
+    pub has_bad_news: bool,
     pub ruins: Box<Ruins>,
     /// Where each peer's pushed message is going.
     opened: FxHashMap<Peer, Request>,
@@ -61,6 +63,7 @@ impl Inbox {
             chores: Vec::new(),
             completed_before: 0,
             lost: Vec::new(),
+            has_bad_news: false,
             ruins: Box::default(),
             opened: FxHashMap::default(),
             restraint: Restraint::default(),
@@ -87,6 +90,11 @@ impl Inbox {
             Body::Offered(payload) => self.deliver_offer(receive, envelope, &payload),
             Body::Pushed(early) => self.deliver_pushed(receive, envelope, len, early),
         }
+    }
+
+    pub fn note_revoked(&mut self, context: Context) {
+        self.ruins.revoked.insert(context);
+        self.has_bad_news = true;
     }
 
     fn deliver_pushed(&mut self, receive: Request, envelope: Envelope, len: usize, early: Request) {
@@ -217,8 +225,10 @@ impl Inbox {
             Kind::Retract => self.retract(from, first, second),
             Kind::Retracted => {
                 let send = self.target(from, first, 0)?;
-                self.slots.finish(send, if second == 0 { Status::CANCELLED } else { Status::failed(revoked()) });
+                let revocation = (second != 0).then(|| self.ruins.revocation(Context::within(second)));
+                self.slots.finish(send, revocation.map_or(Status::CANCELLED, Status::failed));
             }
+            Kind::Revoke => self.note_revoked(Context(first)),
         }
         Some(true)
     }
@@ -232,7 +242,9 @@ impl Inbox {
 
     fn retract(&mut self, from: Peer, send: u64, revoked: u64) {
         // Known from here on, so that no receive takes a later message in this one's place.
-        self.ruins.revoked.extend((revoked != 0).then(|| Context::within(revoked)));
+        if revoked != 0 {
+            self.note_revoked(Context::within(revoked));
+        }
         let is_it = |body: &Body| matches!(body, Body::Offered(payload) if Offer::split(payload).0.send == send);
         if let Some(position) = self.unexpected.position(|key, arrival| key.peer == from && is_it(&arrival.body)) {
             self.withdraw(position);
@@ -285,6 +297,7 @@ impl Receiver for Inbox {
     #[cold]
     fn lost(&mut self, peer: Peer, why: &str) {
         self.lost.push((peer, why.into()));
+        self.has_bad_news = true;
     }
 }
 

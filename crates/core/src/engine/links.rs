@@ -12,6 +12,7 @@ use super::inbox::Inbox;
 use super::remote::Loans;
 use super::sink::PIECE_ALIGNMENT;
 use crate::datatype::Buffer;
+use crate::tools::DIAGNOSES;
 
 /// The largest message that goes whole on any transport.
 pub const SHORT: usize = 4 << 10;
@@ -111,7 +112,7 @@ impl Links {
                     #[inline(always)]
                     move |room| fill(room),
                 );
-                self.frames.sent_on_host += u64::from(gone);
+                self.frames.sent_on_host += u64::from(DIAGNOSES && gone);
                 gone
             }
             None => self.send_elsewhere(to, header.kind, (header.words[0], header.words[1]), len, &mut { fill }),

@@ -26,7 +26,6 @@ use self::links::LONGEST_PUSHED;
 pub use self::links::Links;
 use self::outbox::{Outbox, Parcel};
 use self::routes::Routes;
-pub use self::ruins::revoked;
 pub use self::sink::Sink;
 pub use self::slots::{Manner, Request, Role, Slot, Slots, State, no_such_request};
 use self::transfer::Share;

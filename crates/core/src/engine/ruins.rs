@@ -3,6 +3,7 @@
 //! No send or receive looks for trouble as it starts. A sweep of the pending ones finds it, whenever the engine is idle.
 //! A request is failed only when no living peer can touch its buffer, so a transfer that has begun runs to its end.
 
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use ferry_transport::Peer;
@@ -13,7 +14,7 @@ use super::wire::Kind;
 use super::{ANY_PEER, Engine, Key, Request, Role};
 use crate::comm::Context;
 use crate::group::Group;
-use crate::{Error, Status, error};
+use crate::{Comm, Error, Status, error};
 
 /// A busy engine sweeps once in this many polls.
 const SWEEP_PERIOD: u32 = 256;
@@ -30,6 +31,8 @@ pub struct Ruins {
     pub notices: usize,
     /// For the contexts that receive from any source: the possible senders, and how many deaths the user has acknowledged.
     audiences: FxHashMap<Context, (Group, usize)>,
+    /// The communicators of windows and files, which the death of any member revokes.
+    brittle: Vec<(Context, Group, Weak<Comm>)>,
     /// Sends whose receivers have been asked to give them up.
     retracting: Vec<Request>,
     polls: u32,
@@ -47,16 +50,36 @@ impl Ruins {
 
     /// Why no message with this key will ever pass.
     pub fn obstacle(&self, key: Key) -> Option<Error> {
-        if self.revoked.contains(&Context::within(key.context)) {
-            return Some(revoked());
+        let context = Context::within(key.context);
+        if self.revoked.contains(&context) {
+            return Some(self.revocation(context));
         }
         self.dead.contains(&key.peer).then(|| error!(ProcFailed, "the process at the other end has failed"))
+    }
+
+    /// What operations in a revoked context fail with.
+    pub fn revocation(&self, context: Context) -> Error {
+        match self.brittle.iter().any(|(brittle, ..)| *brittle == context) {
+            true => error!(ProcFailed, "a process that shares this window or file has failed"),
+            false => error!(Revoked, "a member has revoked the communicator"),
+        }
+    }
+
+    pub fn make_brittle(&mut self, comm: &Arc<Comm>) {
+        self.brittle.retain(|(.., comm)| comm.strong_count() > 0);
+        self.brittle.push((comm.context(), comm.group().clone(), Arc::downgrade(comm)));
+        self.revoke_brittle();
     }
 
     /// Whether this is a receive from any source, one of which has died unacknowledged.
     pub fn stalls(&self, key: Key) -> bool {
         let audience = self.audiences.get(&Context(key.context)).filter(|_| key.peer == ANY_PEER);
         audience.is_some_and(|(senders, acknowledged)| self.dead_of(senders).count() > *acknowledged)
+    }
+
+    fn revoke_brittle(&mut self) {
+        let bereaved = self.brittle.iter().filter(|(_, group, _)| self.dead.iter().any(|&peer| group.contains(peer)));
+        self.revoked.extend(bereaved.map(|(context, ..)| *context));
     }
 }
 
@@ -67,6 +90,7 @@ impl Engine {
             return;
         }
         self.inbox.ruins.dead.push(peer);
+        self.inbox.ruins.revoke_brittle();
         self.links.cut(peer);
         self.inbox.restraint.set_held(peer, false);
         self.delegated.retain(|(_, share)| share.peer != peer);
@@ -76,6 +100,10 @@ impl Engine {
             }
         }
         self.sweep();
+    }
+
+    pub fn tell_of_revocation(&mut self, peer: Peer, context: Context) {
+        self.tell(peer, Kind::Revoke.header(context.0, 0));
     }
 
     /// Sweeps if it is time to, and says whether that ended a wait.
@@ -119,8 +147,4 @@ impl Engine {
             self.tell(key.peer, Kind::Retract.header(request.word(), key.context));
         }
     }
-}
-
-pub fn revoked() -> Error {
-    error!(Revoked, "a member has revoked the communicator")
 }

@@ -39,6 +39,8 @@ pub enum Kind {
     Retracted,
     /// Words: 1 to have every message offered from now on, or 0 to end that.
     Hold,
+    /// Words: a context that the sender has revoked. Where ranks may die, the launcher spreads that news.
+    Revoke,
 }
 
 /// What matching compares. A receive's may hold [`ANY_PEER`] and [`ANY_TAG`].
@@ -81,7 +83,7 @@ impl Kind {
     #[inline(always)]
     pub fn of(header: Header) -> Option<Self> {
         use Kind::*;
-        [Whole, Opening, Offer, Data, Fetch, Placed, Taken, Retract, Retracted, Hold]
+        [Whole, Opening, Offer, Data, Fetch, Placed, Taken, Retract, Retracted, Hold, Revoke]
             .get(usize::from(header.kind))
             .copied()
     }

@@ -67,7 +67,7 @@ impl File {
     /// Collective. If it fails on one rank, it fails on all.
     pub fn open(parent: &Comm, name: &Path, mode: Mode, info: &Info) -> Result<Self> {
         ensure!(!parent.is_inter(), Comm, "a file cannot be opened on an inter-communicator");
-        let comm = Arc::new(parent.child(parent.next_creation(), parent.group().clone(), None).indispensable()?);
+        let comm = parent.brittle_child()?;
         comm.set_name(&format!("the file {name:?}"));
         together(&comm, async |team| {
             team.agree_on(mode.check(), "the access mode", mode.0.into()).await?;
@@ -91,14 +91,16 @@ impl File {
         })
     }
 
-    /// Collective.
+    /// Collective. The file is closed even if that fails, as it does once a member has died.
     pub fn close(&self) -> Result<()> {
         // A local file's cache is the one copy that everybody sees. Others may yet have errors to report.
         let is_local = self.disk.storage.file_system == FileSystem::Local;
         let flushed = if is_local || self.mode.has(Mode::DELETE_ON_CLOSE) { Ok(()) } else { self.sync() };
         let mut outcome = together(&self.comm, async |team| team.agree(flushed).await);
         if self.mode.has(Mode::DELETE_ON_CLOSE) {
-            outcome = outcome.and(self.on_first_rank(|| delete(&self.disk.storage.path)));
+            let is_first_alive = (0..self.comm.rank()).all(|rank| self.comm.has_died(rank));
+            let deleted = if is_first_alive { delete(&self.disk.storage.path) } else { Ok(()) };
+            outcome = outcome.and(together(&self.comm, async |team| team.agree(deleted).await));
         }
         outcome.and(self.shared_pointer.close(&self.comm))
     }

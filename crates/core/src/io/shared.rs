@@ -40,6 +40,7 @@ impl SharedPointer {
 
     /// Returns where the pointer was.
     pub fn advance(&self, comm: &Comm, etypes: i64) -> Result<i64> {
+        comm.check_intact()?;
         let Self::Asking(one_at_a_time) = self else { return Ok(self.counter().fetch_add(etypes, SeqCst)) };
         let (_guard, mut before) = (one_at_a_time.lock().unwrap(), [0]);
         comm.sendrecv(&lend(&[etypes]), (0, QUESTION), lend_mut(&mut before), (0, ANSWER))?.into_result()?;
@@ -60,14 +61,14 @@ impl SharedPointer {
     /// Once no rank will ask again.
     pub fn close(&self, comm: &Comm) -> Result<()> {
         if let Self::Serving(_, task) = self {
-            comm.send(&lend(&[0_i64]), 0, QUESTION, Mode::Standard)?;
-            comm.process().wait(*task).into_result()?;
+            let stopped = comm.send(&lend(&[0_i64]), 0, QUESTION, Mode::Standard);
+            comm.process().wait(*task).into_result().and(stopped)?;
         }
         Ok(())
     }
 }
 
-/// Ends at a question from rank 0 itself.
+/// Ends at a question from rank 0 itself, or when a member dies.
 async fn serve(comm: Arc<Comm>, counter: Arc<AtomicI64>) -> Result<Status> {
     let process = comm.process();
     loop {

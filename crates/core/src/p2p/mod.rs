@@ -11,6 +11,7 @@ use crate::comm::Traffic;
 use crate::datatype::Buffer;
 use crate::engine::{ANY_PEER, Delivery, Envelope, Key, Manner, Role, Sink};
 use crate::process::Runner;
+use crate::tools::Awaited;
 use crate::{ANY_SOURCE, ANY_TAG, Comm, Error, PROC_NULL, Process, Request, Result, Status, error};
 
 pub const TAG_UB: i32 = i32::MAX;
@@ -124,7 +125,7 @@ impl Comm {
     pub fn matched_probe(&self, source: i32, tag: i32, block: bool) -> Result<Option<(Option<Message>, Status)>> {
         let Some(key) = self.key(source, tag)? else { return Ok(Some((None, Status::FROM_NOBODY))) };
         let (process, owner) = (self.process(), self.owner());
-        let prompt = block && !process.is_resilient();
+        let prompt = block && !process.is_wary();
         let found =
             match prompt.then(|| process.engine(self.lane()).set_aside_now(key, owner, process.spins())).flatten() {
                 None => self.look(
@@ -157,7 +158,7 @@ impl Comm {
     #[inline(never)]
     fn start_send(&self, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
         let envelope = self.envelope(dest, tag)?;
-        if self.process().is_resilient()
+        if self.process().is_wary()
             && let Some(refusal) = self.refusal(envelope.map(|it| it.key.peer))
         {
             return Ok(refusal);
@@ -179,7 +180,7 @@ impl Comm {
     #[inline(never)]
     fn receive_now(&self, start: *mut u8, len: usize, source: i32, tag: i32) -> Option<Delivery> {
         let (process, key) = (self.process(), self.key(source, tag).ok()??);
-        if process.is_resilient() {
+        if process.is_wary() {
             return None;
         }
         // SAFETY: they are the parts of a buffer that the caller holds.
@@ -190,11 +191,23 @@ impl Comm {
     #[inline(never)]
     fn start_receive(&self, buffer: &Buffer, source: i32, tag: i32) -> Result<Request> {
         let (process, key) = (self.process(), self.key(source, tag)?);
-        if process.is_resilient()
-            && let Some(refusal) = self.refusal(key.map(|key| key.peer))
-        {
-            return Ok(refusal);
+        if process.is_wary() {
+            return self.start_receive_warily(buffer, key);
         }
+        self.post_receive(buffer, key)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn start_receive_warily(&self, buffer: &Buffer, key: Option<Key>) -> Result<Request> {
+        let receive = self.refusal(key.map(|key| key.peer)).map_or_else(|| self.post_receive(buffer, key), Ok)?;
+        self.process().expect_declared(receive);
+        Ok(receive)
+    }
+
+    #[inline(always)]
+    fn post_receive(&self, buffer: &Buffer, key: Option<Key>) -> Result<Request> {
+        let process = self.process();
         let Some(key) = key else {
             return Ok(process.finished(self.lane(), self.owner(), Status::FROM_NOBODY));
         };
@@ -208,7 +221,7 @@ impl Comm {
 
     #[inline(always)]
     fn look<T>(&self, key: Key, block: bool, mut find: impl FnMut() -> Option<T>) -> Result<Option<T>> {
-        if !self.process().is_resilient() {
+        if !self.process().is_wary() {
             return Ok(self.search(block, find));
         }
         self.check_probe(key, false)?;
@@ -218,7 +231,7 @@ impl Comm {
     #[inline(always)]
     fn search<T>(&self, block: bool, mut find: impl FnMut() -> Option<T>) -> Option<T> {
         if block {
-            return Some(self.process().wait_until(self.lane(), find));
+            return Some(self.process().wait_for(self.lane(), Awaited::Message, find));
         }
         find().or_else(|| self.process().progress(self.lane()).then(find)?)
     }

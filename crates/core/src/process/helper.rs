@@ -52,12 +52,6 @@ impl Process {
         }
     }
 
-    /// Whether the helper may be at work.
-    #[inline]
-    pub(crate) fn is_attended(&self) -> bool {
-        self.helper.on_duty.load(Relaxed)
-    }
-
     /// Sends the helper out of the engines, and keeps it out.
     pub(super) fn displace_helper(&self) -> MutexGuard<'_, ()> {
         loop {

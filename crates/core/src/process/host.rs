@@ -9,6 +9,7 @@ use ferry_transport::shm::{Bell, Region, RemoteMemory, Segment, Shm};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::Process;
+use crate::resilience::Tenancy;
 use crate::{Comm, Result, ensure, error};
 
 #[derive(Default)]
@@ -23,6 +24,7 @@ pub struct Host {
 pub struct SharedRegion {
     region: Region,
     is_owner: bool,
+    tenancy: Option<Tenancy>,
 }
 
 impl Host {
@@ -97,7 +99,7 @@ impl Comm {
     pub fn shared_region(&self, len: usize) -> Result<SharedRegion> {
         ensure!(self.shares_memory(), RmaShared, "the ranks of {} do not all share memory", self.describe());
         let heap = self.process().host.heap();
-        let is_owner = self.rank() == 0;
+        let (is_owner, (tenancy, len)) = (self.rank() == 0, Tenancy::begin(self, len));
         // No region lies at offset 0, which therefore stands for failure.
         let mut offset =
             [heap.as_ref().ok().filter(|_| is_owner).and_then(|heap| heap.allocate(len).ok()).unwrap_or(0)];
@@ -106,7 +108,7 @@ impl Comm {
         let everywhere = self.all_agree(region.is_some())?;
         let region =
             region.filter(|_| everywhere).ok_or_else(|| error!(NoMem, "cannot map {len} bytes of shared memory"))?;
-        Ok(SharedRegion { region, is_owner })
+        Ok(SharedRegion { region, is_owner, tenancy })
     }
 }
 
@@ -120,7 +122,8 @@ impl SharedRegion {
 
 impl Drop for SharedRegion {
     fn drop(&mut self) {
-        if self.is_owner {
+        // SAFETY: it is the region's own tenancy.
+        if self.tenancy.as_ref().map_or(self.is_owner, |tenancy| unsafe { tenancy.end(self.as_ptr()) }) {
             self.region.discard();
         }
     }

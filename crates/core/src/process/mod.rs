@@ -23,7 +23,6 @@ use self::lock::{Guard, Lock};
 pub use self::task::Runner;
 pub(crate) use self::task::Task;
 use self::wait::Waiting;
-use crate::coll::{Collective, Turn};
 use crate::comm::Repeats;
 use crate::dynamic::{Guests, Ports};
 use crate::engine::{Engine, Links};
@@ -109,10 +108,8 @@ impl Process {
     /// receive, to answer a cancellation, or just to accept a connection.
     pub fn await_last_callers(&self) -> Result<()> {
         self.drain();
-        if self.is_resilient() {
-            return self.await_survivors();
-        }
-        self.block_on(0, self.world().perform(&Collective::Barrier, Turn::LAST))
+        self.await_checks();
+        self.await_survivors()
     }
 
     /// Sees all that was sent on its way, and lets the process exit.
@@ -176,6 +173,7 @@ impl Process {
         network: Option<Box<dyn Network>>,
     ) -> Arc<Self> {
         let engine = Engine::new(0, Links::new(Peer(job.rank()), host.open_lane(0), network), &params);
+        let resilience = Resilience::new(&params);
         Arc::new_cyclic(|this| Self {
             // SAFETY: the thread level is the user's promise, and the helper shares the lock before it enters.
             first_lane: unsafe { Lock::new(engine, threaded) },
@@ -189,7 +187,7 @@ impl Process {
             params,
             send_buffer: SendBuffer::default(),
             repeats: Repeats::default(),
-            resilience: Resilience::default(),
+            resilience,
             guests: Guests::default(),
             ports: Ports::default(),
             predefined: Mutex::default(),

@@ -11,7 +11,7 @@ use ferry_transport::shm::Listening;
 use rustix::event::{PollFd, PollFlags, epoll, poll};
 
 use super::{Process, Runner};
-use crate::tools::Vigil;
+use crate::tools::{Awaited, Vigil};
 
 /// Looks at a channel, or polls, before a wait first reads the clock.
 const SPINS: u32 = 128;
@@ -68,13 +68,19 @@ impl Waiting {
 impl Process {
     /// Drives the engines, that of `lane` most of all, until `ready` gives a value.
     #[inline(always)]
-    pub fn wait_until<T>(&self, lane: usize, mut ready: impl FnMut() -> Option<T>) -> T {
+    pub fn wait_until<T>(&self, lane: usize, ready: impl FnMut() -> Option<T>) -> T {
+        self.wait_for(lane, Awaited::Other, ready)
+    }
+
+    /// The same, for a caller that can tell diagnosis what `ready` depends on.
+    #[inline(always)]
+    pub fn wait_for<T>(&self, lane: usize, awaited: Awaited, mut ready: impl FnMut() -> Option<T>) -> T {
         let mut lull = Lull::default();
         loop {
             if let Some(value) = ready() {
                 return value;
             }
-            self.await_news(lane, &mut lull);
+            self.await_news(lane, awaited, &mut lull);
         }
     }
 
@@ -148,12 +154,10 @@ impl Process {
         if runner == Runner::User {
             self.helper.note_visit();
         }
-        if self.is_resilient() {
+        if self.is_wary() || engine.inbox.has_bad_news {
             drop(engine);
             moved |= self.face_failures(lane);
             engine = self.engine(lane);
-        } else if !engine.inbox.lost.is_empty() {
-            self.face_losses(&mut engine.inbox.lost);
         }
         let woken = engine.slots().woken.len();
         drop(engine);
@@ -170,21 +174,21 @@ impl Process {
 
     /// Returns when something has moved, or it is time to look at the condition again anyway.
     #[inline(never)]
-    fn await_news(&self, lane: usize, lull: &mut Lull) {
+    fn await_news(&self, lane: usize, awaited: Awaited, lull: &mut Lull) {
         if self.poll_lane(lane, Runner::User) {
             *lull = Lull::default();
         } else if lull.polls < self.spins() {
             lull.polls += 1;
         } else {
-            self.linger(lane, lull);
+            self.linger(lane, awaited, lull);
         }
     }
 
     #[inline(never)]
-    fn linger(&self, lane: usize, lull: &mut Lull) {
+    fn linger(&self, lane: usize, awaited: Awaited, lull: &mut Lull) {
         let now = Instant::now();
         let waited = now - *lull.since.get_or_insert(now);
-        lull.vigil.keep(self, now, waited);
+        lull.vigil.keep(self, awaited, now, waited);
         let spinning = waited < SPIN_TIME && self.spins() > 0;
         if (self.is_threaded() && self.poll_all(Runner::User)) || (!spinning && self.engine(lane).lose_patience()) {
             *lull = Lull::default();

@@ -2,36 +2,39 @@
 //!
 //! The launcher reports deaths and revocations, and each engine then fails the requests that they doom. A collective
 //! that misses a contribution runs on, and marks all that it sends as spoilt.
+//!
+//! A job without fault tolerance pays for none of this until one of its communicators is revoked.
 
 mod agreement;
 mod news;
+mod tenancy;
 
 use std::sync::Arc;
 
 use ferry_transport::Peer;
 
 pub use self::agreement::Agreement;
-pub(crate) use self::news::{Indispensable, Resilience};
+pub(crate) use self::news::Resilience;
+pub(crate) use self::tenancy::Tenancy;
+use crate::coll::{Collective, Turn};
 use crate::comm::Traffic;
-use crate::engine::{ANY_PEER, Engine, Key, revoked};
+use crate::engine::{ANY_PEER, Engine, Key};
 use crate::group::Group;
-use crate::{Comm, Error, Process, Request, Result, Status, ensure, error};
+use crate::{Class, Comm, Error, Process, Request, Result, Status, error};
 
 impl Comm {
     /// Ends every member's operations on this communicator, present and future, apart from agreeing and shrinking.
     pub fn revoke(&self) -> Result<()> {
-        let process = self.process();
-        process.require_resilience()?;
-        if !self.is_revoked()? && self.members().any(|peer| peer != process.me()) {
-            let members = self.members().map(|peer| process.name_of(peer)).map(|name| (name.job, name.rank)).collect();
-            let spread = process.job().revoke(self.context().0, members);
-            spread.map_err(|cause| error!(Other, "cannot revoke {}: {cause}", self.describe()))?;
+        if !self.is_revoked()? && self.members().any(|peer| peer != self.process().me()) {
+            self.spread_revocation()?;
         }
         self.note_revoked();
         Ok(())
     }
 
     pub fn is_revoked(&self) -> Result<bool> {
+        // Without fault tolerance the news comes as a frame, which a loop of these calls must see.
+        self.process().progress(self.lane());
         self.with_latest_news(|engine| engine.inbox.ruins.revoked.contains(&self.context()))
     }
 
@@ -52,27 +55,46 @@ impl Comm {
         })
     }
 
-    /// For the communicator of a window or file, which cannot recover: while it lives, this rank's death ends the job.
-    /// Collective, and fails everywhere if a member has died already.
-    pub(crate) fn indispensable(mut self) -> Result<Self> {
+    /// Collective. The communicator of a window or a file, which any member's death revokes for all: these have locks
+    /// and rounds in which ranks wait for living ones that a death has thrown out of step.
+    pub(crate) fn brittle_child(&self) -> Result<Arc<Self>> {
+        let child = Arc::new(self.child(self.next_creation(), self.group().clone(), None));
         if self.process().is_resilient() {
-            self.indispensable = Some(self.process().indispensable());
-            self.barrier()?;
+            self.process().engine(child.lane()).inbox.ruins.make_brittle(&child);
         }
-        Ok(self)
+        // A member that has seen this communicator revoked may never come, and only a wait on it hears of that.
+        match self.barrier() {
+            Err(error) if error.class() == Class::Revoked => child.revoke().and(Err(error)),
+            met => met.map(|()| child),
+        }
     }
 
-    pub(crate) fn note_revoked(&self) {
+    /// Fails once a death has revoked a [brittle](Self::brittle_child) communicator.
+    #[inline(always)]
+    pub(crate) fn check_intact(&self) -> Result<()> {
+        if self.process().is_resilient() { self.revocation().map_or(Ok(()), Err) } else { Ok(()) }
+    }
+
+    /// Whether the launcher has reported this member's death. Takes no engine's lock.
+    pub(crate) fn has_died(&self, rank: usize) -> bool {
+        self.process().has_died(self.group().peer(rank))
+    }
+
+    /// Returns the error that operations fail with from now on.
+    pub(crate) fn note_revoked(&self) -> Error {
+        self.process().grow_wary();
         let mut engine = self.process().engine(self.lane());
-        engine.inbox.ruins.revoked.insert(self.context());
+        engine.inbox.note_revoked(self.context());
         engine.sweep();
+        let error = engine.inbox.ruins.revocation(self.context());
         drop(engine);
         self.process().notify();
+        error
     }
 
     #[cold]
     pub(crate) fn revocation(&self) -> Option<Error> {
-        self.is_revoked().is_ok_and(|is_revoked| is_revoked).then(revoked)
+        self.obstacle(None)
     }
 
     /// A failed request in place of a send or receive that has no chance. `peer` is `None` for `PROC_NULL`.
@@ -88,6 +110,21 @@ impl Comm {
         self.obstacle(Some(key.peer)).map_or(Ok(()), Err)?;
         let is_stalled = has_looked && self.process().engine(self.lane()).inbox.ruins.stalls(key);
         if is_stalled { Err(sender_failed()) } else { Ok(()) }
+    }
+
+    /// A rank that may die halfway through telling the others leaves that to the launcher.
+    fn spread_revocation(&self) -> Result<()> {
+        let process = self.process();
+        if process.is_resilient() && process.job().has_our_launcher() {
+            let members = self.members().map(|peer| process.name_of(peer)).map(|name| (name.job, name.rank)).collect();
+            let spread = process.job().revoke(self.context().0, members);
+            return spread.map_err(|cause| error!(Other, "cannot revoke {}: {cause}", self.describe()));
+        }
+        for peer in self.members().filter(|&peer| peer != process.me()) {
+            process.engine(self.lane()).tell_of_revocation(peer, self.context());
+        }
+        process.attend();
+        Ok(())
     }
 
     fn obstacle(&self, peer: Option<Peer>) -> Option<Error> {
@@ -133,12 +170,10 @@ impl Process {
     pub(crate) fn await_survivors(&self) -> Result<()> {
         let world = self.world();
         let everyone = Comm::new(world.process(), world.context().derive_from("finalize"), world.group().clone(), None);
-        self.block_on(0, Arc::new(everyone).agreement()?.on_survivors()).map(drop)
-    }
-
-    fn require_resilience(&self) -> Result<()> {
-        ensure!(self.is_resilient(), UnsupportedOperation, "fault tolerance is off; run with mpirun --with-ft ulfm");
-        Ok(())
+        if self.is_resilient() {
+            return self.block_on(0, Arc::new(everyone).agreement()?.on_survivors()).map(drop);
+        }
+        self.block_on(0, everyone.perform(&Collective::Barrier, Turn::LAST))
     }
 }
 

@@ -1,17 +1,20 @@
 //! How a process hears of deaths and revocations, and tells its launcher when its own death can be survived.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ferry_boot::notices::Notice;
-use ferry_transport::Name;
+use ferry_params::Params;
+use ferry_transport::{Name, Peer};
 
 use crate::comm::Context;
 use crate::process::spawn_quietly;
+use crate::tools::Interest;
 use crate::{Process, Result, ensure, error};
 
-#[derive(Default)]
 pub struct Resilience {
+    is_wary: AtomicBool,
     /// How many [`Indispensable`]s there are.
     reasons_to_live: Mutex<usize>,
 }
@@ -19,7 +22,31 @@ pub struct Resilience {
 /// While one exists, this rank is part of something that cannot recover, and its death ends the job.
 pub struct Indispensable(Option<Arc<Process>>);
 
+impl Resilience {
+    pub fn new(params: &Params) -> Self {
+        Self { is_wary: (params.mpi_ft_enable || params.check).into(), reasons_to_live: Mutex::default() }
+    }
+}
+
 impl Process {
+    /// Whether operations take the long way, on which they look for obstacles and are checked.
+    #[inline(always)]
+    pub(crate) fn is_wary(&self) -> bool {
+        self.resilience.is_wary.load(Relaxed)
+    }
+
+    pub(super) fn grow_wary(&self) {
+        if !self.resilience.is_wary.swap(true, Relaxed) {
+            self.tools.subscribe(Interest::Operations);
+        }
+    }
+
+    pub(super) fn has_died(&self, peer: Peer) -> bool {
+        let Name { job, rank } = self.name_of(peer);
+        let mut notices = (0..).map_while(|index| self.job().notice(index));
+        notices.any(|notice| matches!(notice, Notice::Failed(member) if member == (job, rank)))
+    }
+
     /// Starts to listen for notices. The job survives this rank from now on, or once it has met its parent.
     pub(crate) fn start_resilience(&self) -> Result<()> {
         if !self.is_resilient() || !self.job().has_our_launcher() {
@@ -50,6 +77,15 @@ impl Process {
     /// Follows each poll of a lane, and says whether any wait may have ended.
     #[cold]
     pub(crate) fn face_failures(&self, lane: usize) -> bool {
+        let mut engine = self.engine(lane);
+        if std::mem::take(&mut engine.inbox.has_bad_news) && !engine.inbox.ruins.revoked.is_empty() {
+            self.grow_wary();
+        }
+        if !self.is_resilient() {
+            self.face_losses(&mut engine.inbox.lost);
+            return engine.tidy();
+        }
+        drop(engine);
         self.read_notices(lane) | self.review_losses(lane) | self.engine(lane).tidy()
     }
 

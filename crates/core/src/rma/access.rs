@@ -8,7 +8,7 @@ use super::courier::Errand;
 use super::epoch::Hold;
 use super::operation::{Action, Operation, WIDEST};
 use super::order::Order;
-use super::{Flavor, Share, Window};
+use super::{Flavor, Share, Target, Window};
 use crate::datatype::{Buffer, Datatype};
 use crate::tools::Route;
 use crate::{Error, Request, Result, error};
@@ -42,12 +42,11 @@ impl Window {
     #[inline(always)]
     pub fn issue_directly(&self, operation: Operation, rank: usize, displacement: isize) -> bool {
         let len = operation.operand.len().max(operation.result.len());
-        let Some(target) =
-            self.targets.get(rank).filter(|target| target.is_direct && self.is_open(target) && !self.is_monitored())
-        else {
+        let Some(target) = self.targets.get(rank).filter(|target| target.is_direct && self.is_open(target)) else {
             return false;
         };
         let Some(offset) = target.share.locate(displacement, 0..len as isize) else { return false };
+        self.count(operation, target);
         // SAFETY: the bytes lie in the window.
         self.apply(operation, rank, &unsafe { Buffer::from_raw(target.share.address(offset), len) });
         true
@@ -65,10 +64,9 @@ impl Window {
 
     fn dispatch(&self, operation: Operation, place: Place, with_request: bool) -> Result<Request> {
         let Some(target) = self.target(place.rank)? else { return Ok(Request::DONE) };
+        self.check_intact()?;
         self.check_access(place.rank, target)?;
-        if self.is_monitored() {
-            self.count(operation, place.rank as usize);
-        }
+        self.count(operation, target);
         let (rank, layout) = (place.rank as usize, place.datatype.layout()?);
         let len = operation.len(place.datatype.packed_size(place.count)?)?;
         if len == 0 {
@@ -88,7 +86,7 @@ impl Window {
         if start.is_some_and(|start| self.leave_to_fence(operation, rank, start)) {
             return Ok(Request::DONE);
         }
-        self.await_stores(rank);
+        self.await_stores(rank)?;
         self.redeem_promise(rank)?;
         let request_owner = with_request.then(|| self.owner.load(Relaxed));
         let (order, layout) = if let Some(start) = start {
@@ -107,7 +105,7 @@ impl Window {
 
     #[inline(always)]
     fn apply(&self, Operation { action, operand, result }: Operation, rank: usize, memory: &Buffer) {
-        let _turn = if action.is_atomic() { Some(self.memory.locks(rank).update.hold(self.comm.rank())) } else { None };
+        let _turn = if action.is_atomic() { Some(self.memory.locks(rank).update.hold(&self.comm)) } else { None };
         action.apply(memory, operand, result);
     }
 
@@ -125,7 +123,9 @@ impl Window {
         let is_private = matches!(self.flavor, Flavor::Create | Flavor::Allocate);
         (is_private && target.hold.get() >= Hold::Unchecked && !self.comm.process().params().rma_messages)
             .then_some(())?;
-        let kernel = (*target.kernel.get_or_init(|| self.comm.process().remote_memory(self.group().peer(rank))))?;
+        // After a death the target frees its memory without waiting for us, so only its server may touch that.
+        (!self.comm.process().is_resilient()).then_some(())?;
+        let kernel = (*target.kernel.get_or_init(|| self.comm.process().remote_memory(target.peer)))?;
         let Operation { action, operand, result } = operation;
         match action {
             // SAFETY: the buffer has `len` bytes, and the place lies in the window.
@@ -135,7 +135,7 @@ impl Window {
             // An update must not overtake an earlier one that went as an order.
             _ if len > LARGEST_KERNEL_UPDATE || !self.courier.is_settled(rank) => None,
             _ => {
-                let _turn = self.memory.shared_locks(rank)?.update.hold(self.comm.rank());
+                let _turn = self.memory.shared_locks(rank)?.update.hold(&self.comm);
                 let mut bytes = vec![0; len];
                 let copy = bytes.as_mut_ptr();
                 // SAFETY: `copy` has `len` bytes, and the place lies in the window.
@@ -149,18 +149,15 @@ impl Window {
     }
 
     #[inline(always)]
-    fn is_monitored(&self) -> bool {
-        self.comm.process().tools.is_on()
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn count(&self, Operation { action, operand, result }: Operation, rank: usize) {
-        let (process, peer) = (self.comm.process(), self.group().peer(rank));
-        let sent = if matches!(action, Action::CompareAndSwap) { result.len() } else { operand.len() };
-        process.count_message(Route::OneSidedSent, peer, sent);
-        if matches!(action, Action::Get) || !result.is_empty() {
-            process.count_message(Route::OneSidedReceived, peer, result.len());
+    fn count(&self, Operation { action, operand, result }: Operation, target: &Target) {
+        let process = self.comm.process();
+        if process.tools.is_on() {
+            std::hint::cold_path();
+            let sent = if matches!(action, Action::CompareAndSwap) { result.len() } else { operand.len() };
+            process.count_message(Route::OneSidedSent, target.peer, sent);
+            if matches!(action, Action::Get) || !result.is_empty() {
+                process.count_message(Route::OneSidedReceived, target.peer, result.len());
+            }
         }
     }
 

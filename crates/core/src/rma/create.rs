@@ -35,31 +35,31 @@ impl Window {
         Self::open(comm, Flavor::Dynamic, Share::new(0, isize::MAX as usize, 1)?, hints)
     }
 
-    /// Collective. Returns once no rank will touch this one's memory again.
+    /// Collective. Returns once no rank will touch this one's memory again, even if it fails because one has died.
     pub fn close(&self) -> Result<()> {
         self.check_no_epoch()?;
         // The barrier lets all finish reading the shared memory before it goes.
-        let completed = self.synchronise();
-        self.comm.barrier()?;
-        if let Some(server) = self.server {
+        let completed = self.synchronise().and(self.comm.barrier());
+        let stopped = self.server.map_or(Ok(()), |server| {
             self.courier.tell(self.comm.rank(), Kind::Stop);
-            self.comm.process().wait(server).into_result()?;
-        }
-        completed.and(self.courier.finish(None))
+            self.comm.process().wait(server).into_result().map(drop)
+        });
+        self.abandon_exposure();
+        completed.and(stopped).and(self.courier.finish(None))
     }
 
     fn open(parent: &Comm, flavor: Flavor, mut own: Share, hints: Info) -> Result<Self> {
         parent.check_intra()?;
-        let comm = Arc::new(parent.child(parent.next_creation(), parent.group().clone(), None).indispensable()?);
+        let comm = parent.brittle_child()?;
         let (process, me) = (comm.process(), comm.rank());
-        let on_one_host = parent.shares_memory() && !process.params().rma_messages;
+        let on_one_host = comm.shares_memory() && !process.params().rma_messages;
         let in_region = flavor == Flavor::Shared || (flavor == Flavor::Allocate && on_one_host);
 
         let mut private = Vec::<Page>::new();
         if flavor == Flavor::Allocate && !in_region {
             let reserved = private.try_reserve_exact(own.size.div_ceil(PAGE)).is_ok();
             ensure!(
-                parent.all_agree(reserved)?,
+                comm.all_agree(reserved)?,
                 NoMem,
                 "a rank cannot allocate its share; this one's has {} bytes",
                 own.size
@@ -67,14 +67,14 @@ impl Window {
             own.base = private.as_mut_ptr().expose_provenance();
         }
         let may_spread = flavor != Flavor::Shared || hints.hint(NONCONTIGUOUS) == Some(true);
-        let all = parent.allgather_values(&[[own.base, own.size, own.unit, may_spread.into()]])?;
+        let all = comm.allgather_values(&[[own.base, own.size, own.unit, may_spread.into()]])?;
         let mut shares: Vec<_> = all.iter().map(|&[base, size, unit, _]| Share { base, size, unit }).collect();
         let alignment = if all.iter().all(|&[.., may_spread]| may_spread == 1) { PAGE } else { 1 };
 
         let shared_locks = if on_one_host { comm.size() } else { 0 };
         let placed = if in_region { &mut shares[..] } else { &mut [] };
         let len = lay_out(placed, Memory::preamble_len(shared_locks), alignment)?;
-        let region = (on_one_host || in_region).then(|| parent.shared_region(len)).transpose()?;
+        let region = (on_one_host || in_region).then(|| comm.shared_region(len)).transpose()?;
         if let Some(region) = &region {
             placed.iter_mut().for_each(|share| share.base += region.as_ptr().expose_provenance());
         }
@@ -86,8 +86,9 @@ impl Window {
             process.spawn(comm.lane(), 0, Runner::Helper, Server::new(comm.clone(), memory.clone(), shares[me]).run())
         });
         let targets = shares.into_iter().enumerate().map(|(rank, share)| {
+            let peer = comm.group().peer(rank);
             let is_direct = all_direct || (rank == me && !is_dynamic);
-            Target { share, is_direct, hold: HoldCell::default(), kernel: OnceLock::new() }
+            Target { share, peer, is_direct, hold: HoldCell::default(), kernel: OnceLock::new() }
         });
         Ok(Self {
             flavor,
@@ -97,6 +98,7 @@ impl Window {
             epochs: Epochs::default(),
             draft: Draft::default(),
             courier: Courier::new(comm.clone(), is_dynamic),
+            is_attentive: server.is_some() || process.is_resilient(),
             server,
             hints: Mutex::new(hints),
             owner: 0.into(),

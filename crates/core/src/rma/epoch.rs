@@ -68,6 +68,7 @@ impl Window {
     pub fn post(&self, origins: &Group, assertions: Assertions) -> Result<()> {
         assertions.allow(NO_CHECK | NO_STORE | NO_PUT)?;
         let origins = self.ranks_of(origins)?;
+        self.check_intact()?;
         ensure!(!self.epochs.posted.is_open(), RmaSync, "the window is already exposed by MPI_Win_post");
         let completions =
             origins.iter().map(|&rank| self.comm.receive_internal(Some(rank), tag::COMPLETED, Buffer::EMPTY));
@@ -95,6 +96,7 @@ impl Window {
     }
 
     pub fn complete(&self) -> Result<()> {
+        self.check_intact()?;
         let targets = self.epochs.started.close();
         let targets = targets.ok_or_else(|| error!(RmaSync, "no epoch has been opened by MPI_Win_start"))?;
         targets.iter().for_each(|&rank| self.targets[rank].hold.set(Hold::None));
@@ -102,6 +104,7 @@ impl Window {
     }
 
     pub fn wait(&self) -> Result<()> {
+        self.check_intact()?;
         let completions = self.epochs.posted.close();
         let completions =
             completions.ok_or_else(|| error!(RmaSync, "the window has not been exposed by MPI_Win_post"))?;
@@ -122,6 +125,7 @@ impl Window {
     pub fn lock(&self, kind: LockKind, rank: i32, assertions: Assertions) -> Result<()> {
         assertions.allow(NO_CHECK)?;
         let Some(target) = self.target(rank)? else { return Ok(()) };
+        self.check_intact()?;
         ensure!(target.hold.get() < Hold::Unchecked, RmaSync, "rank {rank} is already locked");
         self.check_not_started()?;
         self.end_fence()?;
@@ -136,6 +140,7 @@ impl Window {
 
     pub fn unlock(&self, rank: i32) -> Result<()> {
         let Some(target) = self.target(rank)? else { return Ok(()) };
+        self.check_intact()?;
         let is_locked = target.hold.get() >= Hold::Unchecked && !self.epochs.locked_all.load(Relaxed);
         ensure!(is_locked, RmaSync, "rank {rank} has not been locked by MPI_Win_lock");
         self.epochs.locked.fetch_sub(1, Relaxed);
@@ -160,6 +165,7 @@ impl Window {
     }
 
     pub fn unlock_all(&self) -> Result<()> {
+        self.check_intact()?;
         ensure!(
             self.epochs.locked_all.swap(false, Relaxed),
             RmaSync,
@@ -216,7 +222,17 @@ impl Window {
         Ok(())
     }
 
+    /// A death ends every epoch.
     pub fn check_no_epoch(&self) -> Result<()> {
+        self.check_no_open_epoch().or_else(|error| if self.check_intact().is_ok() { Err(error) } else { Ok(()) })
+    }
+
+    /// Frees the requests of an epoch that a death has cut short.
+    pub(super) fn abandon_exposure(&self) {
+        let _failed = self.wait_for_all(self.epochs.posted.close().unwrap_or_default());
+    }
+
+    fn check_no_open_epoch(&self) -> Result<()> {
         ensure!(!self.epochs.posted.is_open(), RmaSync, "MPI_Win_post still awaits its MPI_Win_wait");
         self.check_no_access()
     }
@@ -225,10 +241,10 @@ impl Window {
     pub(super) fn synchronise(&self) -> Result<()> {
         let completed = self.courier.flush(None);
         match self.memory.boards() {
-            Some(boards) => self.exchange_notes(boards),
+            Some(boards) => self.exchange_notes(boards)?,
             None => self.comm.barrier()?,
         }
-        completed
+        self.check_intact().and(completed)
     }
 
     #[inline]
@@ -245,10 +261,7 @@ impl Window {
     fn acquire(&self, rank: usize, kind: LockKind) -> Result<()> {
         let is_shared = kind == LockKind::Shared;
         if let Some(locks) = self.memory.shared_locks(rank) {
-            let wait = |is_mine: &dyn Fn() -> bool| {
-                self.comm.process().wait_until(self.comm.lane(), || is_mine().then_some(()))
-            };
-            self.rouse_if(locks.epoch.acquire(kind, wait));
+            self.rouse_if(locks.epoch.acquire(kind, |is_mine| self.wait_until(is_mine))?);
         } else {
             self.courier.tell(rank, if is_shared { Kind::LockShared } else { Kind::LockExclusive });
             self.courier.finish(Some(rank))?;
@@ -271,7 +284,7 @@ impl Window {
         self.rouse_if(released.fold(false, |any, has_waiters| any | has_waiters));
         ranks.for_each(|rank| self.targets[rank].hold.set(Hold::None));
         self.sync();
-        completed
+        self.check_intact().and(completed)
     }
 
     #[inline(never)]
@@ -282,13 +295,13 @@ impl Window {
     fn complete_operations(&self, rank: Option<usize>) -> Result<()> {
         let completed = self.courier.flush(rank);
         self.sync();
-        completed
+        self.check_intact().and(completed)
     }
 
     /// Programs wait for each other in loops of passive calls, which must not starve a server or a rank on this core.
     #[inline(always)]
     fn must_give_way(&self) -> bool {
-        self.server.is_some() || self.comm.process().spins() == 0
+        self.is_attentive || self.comm.process().spins() == 0
     }
 
     fn give_way(&self) {
@@ -333,6 +346,7 @@ impl Window {
 
     #[inline(always)]
     fn locked_target(&self, rank: i32) -> Result<Option<&Target>> {
+        self.check_intact()?;
         let target = self.target(rank)?;
         ensure!(
             target.is_none_or(|target| target.hold.is_at_least(Hold::Unchecked)),
@@ -347,11 +361,13 @@ impl Window {
     }
 
     fn check_passive(&self) -> Result<()> {
+        self.check_intact()?;
         ensure!(self.is_passive(), RmaSync, "no rank of the window is locked");
         Ok(())
     }
 
     fn check_no_access(&self) -> Result<()> {
+        self.check_intact()?;
         ensure!(!self.is_passive(), RmaSync, "the window is still locked");
         self.check_not_started()
     }

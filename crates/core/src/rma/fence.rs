@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use bytemuck::{Pod, Zeroable};
 
 use super::Window;
+use crate::Result;
 use crate::datatype::Buffer;
 
 /// Past this, reading every rank's note costs more than a barrier's rounds.
@@ -92,7 +93,9 @@ impl Default for Draft {
 
 impl Window {
     /// Collective. `boards` has one for each rank.
-    pub(super) fn exchange_notes(&self, boards: &[Board]) {
+    pub(super) fn exchange_notes(&self, boards: &[Board]) -> Result<()> {
+        // After a fence that was given up, the others may still be reading either note.
+        self.check_intact()?;
         let (process, me) = (self.comm.process(), self.comm.rank());
         let (fence, others) = (self.draft.pin_to(&boards[me]), (me + 1..boards.len()).chain(0..me));
         let mut awaited = others.clone().map(|rank| boards[rank].note(fence)).peekable();
@@ -103,18 +106,21 @@ impl Window {
         // Rousing waits for our note to leave this core. Looking first lets the others' arrive meanwhile.
         let _ = (0..process.spins() / 4).any(|_| all_pinned());
         others.clone().for_each(|rank| process.rouse(self.group().peer(rank)));
-        process.wait_until(self.comm.lane(), || all_pinned().then_some(()));
+        self.wait_until(all_pinned)?;
 
         others.for_each(|rank| self.store_puts(boards[rank].note(fence)));
         boards[me].stored.store(fence, Release);
+        Ok(())
     }
 
     /// Waits until `rank` has stored the puts of the last fence, which it is about to do without anyone's help.
-    pub(super) fn await_stores(&self, rank: usize) {
-        let (Some(boards), fence) = (self.memory.boards(), self.draft.fences.load(Relaxed)) else { return };
+    pub(super) fn await_stores(&self, rank: usize) -> Result<()> {
+        let (Some(boards), fence) = (self.memory.boards(), self.draft.fences.load(Relaxed)) else { return Ok(()) };
         while boards[rank].stored.load(Acquire) != fence {
             self.comm.process().progress(self.comm.lane());
+            self.check_intact()?;
         }
+        Ok(())
     }
 
     fn store_puts(&self, note: &Note) {

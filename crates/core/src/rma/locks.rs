@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::LockKind;
+use crate::{Comm, Result};
 
 #[derive(Default)]
 #[repr(C)]
@@ -34,18 +35,24 @@ pub struct EpochLock {
 
 impl UpdateLock {
     #[inline(always)]
-    pub fn hold(&self, rank: usize) -> Turn<'_> {
-        while self.0.compare_exchange_weak(0, rank as u32 + 1, Acquire, Relaxed).is_err() {
-            self.await_release();
+    pub fn hold(&self, comm: &Comm) -> Turn<'_> {
+        while self.0.compare_exchange_weak(0, comm.rank() as u32 + 1, Acquire, Relaxed).is_err() {
+            self.await_release(comm);
         }
         Turn(self)
     }
 
+    /// Breaks the lock of an owner that has died. The next synchronisation then reports that the data is in doubt.
     #[cold]
-    fn await_release(&self) {
+    fn await_release(&self, comm: &Comm) {
         const SPINS: usize = 64;
-        for turn in (0..).take_while(|_| self.0.load(Relaxed) != 0) {
-            if turn < SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
+        for turn in 0.. {
+            match self.0.load(Relaxed) {
+                0 => return,
+                _ if turn < SPINS => std::hint::spin_loop(),
+                owner if comm.has_died(owner as usize - 1) => drop(self.0.compare_exchange(owner, 0, Relaxed, Relaxed)),
+                _ => std::thread::yield_now(),
+            }
         }
     }
 }
@@ -59,18 +66,18 @@ impl Drop for Turn<'_> {
 
 impl EpochLock {
     /// Takes the lock, calling `wait` with the condition to wait for if it must. Says whether to wake the waiters.
-    #[must_use]
-    pub fn acquire(&self, kind: LockKind, wait: impl FnOnce(&dyn Fn() -> bool)) -> bool {
+    /// If `wait` fails, no later ticket is ever served.
+    pub fn acquire(&self, kind: LockKind, wait: impl FnOnce(&dyn Fn() -> bool) -> Result<()>) -> Result<bool> {
         let ticket = self.next_ticket.fetch_add(1, Relaxed);
         let turn = if kind == LockKind::Shared { &self.reader_turn } else { &self.writer_turn };
         // Sequentially consistent, with `advance`: either we see the new turn, or it sees that we wait.
         let is_mine = || turn.load(SeqCst) == ticket;
         if !is_mine() {
             self.waiters.fetch_add(1, SeqCst);
-            wait(&is_mine);
+            wait(&is_mine)?;
             self.waiters.fetch_sub(1, Relaxed);
         }
-        kind == LockKind::Shared && self.advance(&self.reader_turn)
+        Ok(kind == LockKind::Shared && self.advance(&self.reader_turn))
     }
 
     /// Says whether to wake the waiters.

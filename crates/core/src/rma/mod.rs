@@ -11,6 +11,9 @@
 //!
 //! An atomic operation ends in [`Action::apply`](operation::Action::apply) on any of them, and holds the
 //! target's one [`UpdateLock`](locks::UpdateLock) meanwhile.
+//!
+//! The death of a member revokes the window's communicator. From then on every call that synchronises fails without
+//! waiting for anyone, and all that is left to do is to close the window.
 
 mod access;
 mod courier;
@@ -28,6 +31,7 @@ mod server;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use ferry_transport::Peer;
 use ferry_transport::shm::RemoteMemory;
 
 pub use self::access::Place;
@@ -56,6 +60,8 @@ pub struct Window {
     courier: Courier,
     /// The task that serves other ranks' orders, unless they all map this rank's memory.
     server: Option<Request>,
+    /// Whether even a call that needs no message must poll: for the server, or for news of a death.
+    is_attentive: bool,
     hints: Mutex<Info>,
     owner: AtomicU32,
 }
@@ -80,6 +86,7 @@ pub struct Share {
 
 struct Target {
     share: Share,
+    peer: Peer,
     /// Whether operations use loads and stores.
     is_direct: bool,
     hold: HoldCell,
@@ -127,9 +134,22 @@ impl Window {
         self.memory.attached()?.remove(base.addr())
     }
 
+    /// Fails once a member is known to have died.
+    #[inline(always)]
+    pub fn check_intact(&self) -> Result<()> {
+        self.comm.check_intact()
+    }
+
     /// Sets the number that this window's requests remember it by.
     pub fn set_owner(&self, owner: u32) {
         self.owner.store(owner, Relaxed);
+    }
+
+    /// Waits for something in shared memory, unless a member dies first.
+    #[inline(always)]
+    fn wait_until(&self, mut has_happened: impl FnMut() -> bool) -> Result<()> {
+        let outcome = || if has_happened() { Some(Ok(())) } else { self.check_intact().err().map(Err) };
+        self.comm.process().wait_until(self.comm.lane(), outcome)
     }
 
     /// `None` for `PROC_NULL`.

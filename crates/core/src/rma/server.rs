@@ -88,8 +88,7 @@ impl Server {
                 Buffer::from_raw(former.as_mut_ptr(), former.len()),
             )
         };
-        let me = self.comm.rank();
-        let turn = action.is_atomic().then(|| self.memory.locks(me).update.hold(me));
+        let turn = action.is_atomic().then(|| self.memory.locks(self.comm.rank()).update.hold(&self.comm));
         action.apply(&target, &operand, &result);
         drop(turn);
         if order.fetches() { self.send(origin, &result).await } else { Ok(()) }

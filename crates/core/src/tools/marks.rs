@@ -1,40 +1,128 @@
-//! Under `--check`, a message bears the mark of its basic type, in the top byte of its sender's rank.
+//! How `--check` compares the type of a message with that of its receive.
+//!
+//! The language binding [`declare`]s a call's types. A sender numbers the signatures that it uses with each peer, sends
+//! each one ahead of its first use, and *marks* a message with that number, in the top byte of the sender's rank.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::sync::{Arc, Mutex};
 
-use crate::datatype::{Datatype, Named};
+use bytemuck::{bytes_of, bytes_of_mut};
+use ferry_transport::Peer;
+use rustc_hash::FxHashMap;
+
+use super::Signature;
+use crate::comm::{Context, Traffic};
+use crate::datatype::Buffer;
 use crate::engine::Delivery;
+use crate::request::Starter;
+use crate::{Envelope, Key, Message, Process, Request};
 
 const SHIFT: u32 = 24;
-/// The handles of the predefined types differ only in their low byte.
-const FIRST_HANDLE: u32 = Named::Int as u32 & !0xff;
-/// The mark of a message that any type may receive.
-const UNTYPED: u32 = Named::Byte as u32 & 0xff;
+const MOST_MARKS: usize = 255;
 
-/// A message that this thread has been handed.
-#[derive(Clone, Copy)]
-pub struct Receipt {
-    /// `None` if any type may receive it.
-    pub basic: Option<Named>,
-    pub source: u32,
-    pub tag: i32,
-    /// That of the receive's buffer.
-    pub capacity: usize,
+pub type Types = Vec<Arc<Signature>>;
+
+/// The types of a call. A `w` collective has one for each block, and any other call at most one each way.
+#[derive(Clone, Default)]
+pub struct Declaration {
+    pub call: &'static str,
+    pub sent: Types,
+    pub expected: Types,
 }
 
-/// The one type that all elements have, unless there is none or it matches every other.
-pub fn basic_type(datatype: &Datatype) -> Option<Named> {
-    datatype.basic().filter(|&basic| !matches!(basic, Named::Byte | Named::Packed) && basic.members().is_none())
+#[derive(Default)]
+pub(super) struct Marks {
+    /// For each lane and peer. A signature's mark is its index plus one.
+    sent: Mutex<FxHashMap<(usize, Peer), Types>>,
+    heard: Mutex<FxHashMap<(usize, Key), Signature>>,
+    /// The call and the type of each receive, by its bits.
+    expected: Mutex<FxHashMap<u32, (&'static str, Arc<Signature>)>>,
 }
 
-/// Says what this thread's next sends consist of.
-pub fn declare(basic: Option<Named>) {
-    DECLARED.set(basic);
+/// Says what the next operations that this thread starts consist of. Each uses up its part.
+pub fn declare(declaration: Declaration) {
+    let _ = DECLARED.try_with(|declared| declared.replace(declaration));
 }
 
-/// Those since the last call.
-pub fn take_receipts() -> Vec<Receipt> {
-    RECEIPTS.try_with(RefCell::take).unwrap_or_default()
+impl Process {
+    /// Checks a message from a matched probe against the declared type.
+    pub fn check_matched(&self, message: Message) {
+        let message = Request::from_bits(message.to_bits());
+        let found = self.engine(message.lane()).slots().find(message).map(|it| (it.envelope.key.peer, it.delivery()));
+        self.expect_declared(message);
+        if let Some((sender, delivery)) = found {
+            self.check_receipt(message, sender, delivery);
+        }
+    }
+
+    pub(crate) fn expect_declared(&self, receive: Request) {
+        if self.params().check {
+            let mut expected = self.tools.marks.expected.lock().unwrap();
+            match with_declared(|declared| Some((declared.call, declared.expected.pop()?))) {
+                Some(expectation) => expected.insert(receive.to_bits(), expectation),
+                None => expected.remove(&receive.to_bits()),
+            };
+        }
+    }
+
+    /// The mark of the declared type, in its place. It is 0 if the message must go unchecked.
+    pub(super) fn mark_declared(&self, lane: usize, to: Peer) -> u32 {
+        let Some(signature) = with_declared(|declared| declared.sent.pop()) else { return 0 };
+        let mut sent = self.tools.marks.sent.lock().unwrap();
+        let known = sent.entry((lane, to)).or_default();
+        let index = known.iter().position(|it| *it == signature).unwrap_or(known.len());
+        let mark = index as u32 + 1;
+        if index == known.len() {
+            let envelope = Envelope { key: definition(to, mark), source: 0 };
+            if index == MOST_MARKS || !self.send_now(lane, envelope, bytes_of(&*signature), false) {
+                return 0;
+            }
+            known.push(signature);
+        }
+        mark << SHIFT
+    }
+
+    /// Has every round of a persistent request use the types that were declared when it was made.
+    pub(crate) fn keeping_declaration(&self, mut start: Starter) -> Starter {
+        if !self.params().check {
+            return start;
+        }
+        let declaration = take_declared();
+        Box::new(move || {
+            declare(declaration.clone());
+            let round = start();
+            take_declared();
+            round
+        })
+    }
+
+    /// A message has met its receive. One without a mark has no signature behind it, and passes.
+    #[cold]
+    pub(crate) fn check_receipt(&self, receive: Request, sender: Peer, delivery: Delivery) {
+        let Some((call, expected)) = self.tools.marks.expected.lock().unwrap().remove(&receive.to_bits()) else {
+            return;
+        };
+        let sent = self.signature_behind(receive.lane(), definition(sender, delivery.source >> SHIFT));
+        if let Some(mismatch) = sent.mismatch(&expected, delivery.len) {
+            let (source, tag) = (source_of(delivery), delivery.tag);
+            self.fail_check(call, &format!("the message from rank {source} (tag {tag}) {mismatch}"));
+        }
+    }
+
+    /// The definition has come before any message that bears its mark.
+    fn signature_behind(&self, lane: usize, definition: Key) -> Signature {
+        *self.tools.marks.heard.lock().unwrap().entry((lane, definition)).or_insert_with(|| {
+            let mut signature = Signature::default();
+            // SAFETY: any bytes make a signature, and the receive is over when it returns.
+            let buffer = unsafe { Buffer::from_raw(bytes_of_mut(&mut signature).as_mut_ptr(), size_of::<Signature>()) };
+            self.engine(lane).receive_now(definition, &buffer.into(), 0);
+            signature
+        })
+    }
+}
+
+pub(super) fn take_declared() -> Declaration {
+    with_declared(std::mem::take)
 }
 
 #[inline(always)]
@@ -44,34 +132,20 @@ pub(crate) fn is_marked(delivery: Delivery) -> bool {
 
 /// The sender's rank, without the mark.
 #[inline(always)]
-pub(crate) fn source_of(delivery: Delivery, capacity: usize) -> u32 {
-    if !is_marked(delivery) {
-        return delivery.source;
-    }
-    keep_receipt(delivery.source, delivery.tag, delivery.len == 0, capacity)
-}
-
-pub(super) fn outgoing() -> u32 {
-    DECLARED.get().map_or(UNTYPED, |basic| basic as u32 & 0xff) << SHIFT
+pub(crate) fn source_of(delivery: Delivery) -> u32 {
+    delivery.source % (1 << SHIFT)
 }
 
 thread_local! {
-    static DECLARED: Cell<Option<Named>> = const { Cell::new(None) };
-    static RECEIPTS: RefCell<Vec<Receipt>> = const { RefCell::new(Vec::new()) };
+    static DECLARED: RefCell<Declaration> = RefCell::default();
 }
 
-#[cold]
-#[inline(never)]
-fn keep_receipt(marked: u32, tag: i32, is_empty: bool, capacity: usize) -> u32 {
-    /// In a thread that nobody takes them from.
-    const MOST_KEPT: usize = 1 << 22;
-    let (mark, source) = (marked >> SHIFT, marked % (1 << SHIFT));
-    let basic = Named::from_value(FIRST_HANDLE | mark).filter(|_| mark != UNTYPED && !is_empty);
-    let _ = RECEIPTS.try_with(|receipts| {
-        let mut receipts = receipts.borrow_mut();
-        if receipts.len() < MOST_KEPT {
-            receipts.push(Receipt { basic, source, tag, capacity });
-        }
-    });
-    source
+/// Nothing is declared in a thread that is ending.
+fn with_declared<T: Default>(work: impl FnOnce(&mut Declaration) -> T) -> T {
+    DECLARED.try_with(|declared| work(&mut declared.borrow_mut())).unwrap_or_default()
+}
+
+/// Of the message that says what a mark stands for.
+fn definition(peer: Peer, mark: u32) -> Key {
+    Key { context: Context(0).derive_from("marks").of(Traffic::Internal), peer, tag: mark as i32 }
 }

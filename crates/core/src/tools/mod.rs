@@ -2,10 +2,13 @@
 //!
 //! While nobody looks, all of this costs an operation one predictable branch.
 
+mod comparison;
 pub mod marks;
 mod monitor;
 mod prof_file;
 mod profiler;
+mod prospects;
+mod signature;
 mod stack;
 mod survey;
 mod vigil;
@@ -13,24 +16,33 @@ mod vigil;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use ferry_boot::inspection::Sign;
+use ferry_boot::inspection::{CodeAddress, Sign};
 use ferry_params::Params;
 use ferry_transport::Peer;
 
+use self::marks::Marks;
 pub use self::monitor::{CommRecord, Monitor, Pattern, Route, Tally};
 pub use self::profiler::Profiler;
+pub use self::prospects::Awaited;
+pub use self::signature::Signature;
 pub(crate) use self::vigil::Vigil;
 use self::vigil::Watchman;
-use crate::coll::Collective;
+use crate::coll::{Collective, Sequence};
 use crate::comm::Traffic;
 use crate::{Comm, Envelope, Key, Process};
 
+/// False only in the build against which `bench/overhead` measures what diagnosis costs.
+pub const DIAGNOSES: bool = option_env!("BUILD_WITHOUT_DIAGNOSIS").is_none();
+
 pub struct Tools {
-    /// How many parties want to hear of every operation.
+    /// The sum of the [`Interest`]s of all parties.
     audience: AtomicU32,
     pub monitor: Monitor,
     pub profiler: Option<Profiler>,
     watchman: Watchman,
+    marks: Marks,
+    /// The comparisons of nonblocking collectives that are under way.
+    comparisons: AtomicU32,
     frontend: OnceLock<&'static dyn Frontend>,
 }
 
@@ -38,10 +50,22 @@ pub struct Tools {
 pub trait Frontend: Sync {
     /// The procedure that this thread is in.
     fn current_call(&self) -> Option<&'static str>;
+    /// Where the program made that call.
+    fn callers(&self) -> Vec<CodeAddress> {
+        stack::callers()
+    }
     /// The communicators that the user holds.
     fn communicators(&self) -> Vec<Arc<Comm>>;
     /// Called on the user's thread, with no lock held.
-    fn raise(&self, comm: &Comm, event: Event);
+    fn raise(&self, _comm: &Comm, _event: Event) {}
+}
+
+#[derive(Clone, Copy)]
+pub enum Interest {
+    /// Operations are to be counted.
+    Counts = 1,
+    /// They are also to be checked, and raised as events.
+    Operations = 1 << 20,
 }
 
 #[derive(Clone, Copy)]
@@ -52,28 +76,35 @@ pub enum Event {
 
 impl Tools {
     pub(crate) fn new(params: &Params, ranks: u32) -> Self {
-        let profiler = Profiler::new(params);
-        let is_wanted = params.pml_monitoring_enable > 0 || params.check || profiler.is_some() || params.mpi_ft_enable;
-        Self {
-            audience: u32::from(is_wanted).into(),
+        let tools = Self {
+            audience: 0.into(),
             monitor: Monitor::new(params, ranks),
-            profiler,
+            profiler: Profiler::new(params),
             watchman: Watchman::default(),
+            marks: Marks::default(),
+            comparisons: 0.into(),
             frontend: OnceLock::new(),
+        };
+        if params.check || params.mpi_ft_enable {
+            tools.subscribe(Interest::Operations);
+        } else if params.pml_monitoring_enable > 0 || tools.profiler.is_some() {
+            tools.subscribe(Interest::Counts);
         }
+        tools
     }
 
     pub fn set_frontend(&self, frontend: &'static dyn Frontend) {
         self.frontend.get_or_init(|| frontend);
     }
 
-    /// Has operations counted and events raised, until the matching [`Self::unsubscribe`].
-    pub fn subscribe(&self) {
-        self.audience.fetch_add(1, Relaxed);
+    /// Lasts until the matching [`Self::unsubscribe`].
+    pub fn subscribe(&self, interest: Interest) {
+        self.monitor.prepare();
+        self.audience.fetch_add(interest as u32, Relaxed);
     }
 
-    pub fn unsubscribe(&self) {
-        self.audience.fetch_sub(1, Relaxed);
+    pub fn unsubscribe(&self, interest: Interest) {
+        self.audience.fetch_sub(interest as u32, Relaxed);
     }
 
     #[inline(always)]
@@ -81,11 +112,20 @@ impl Tools {
         self.audience.load(Relaxed) != 0
     }
 
+    fn callers(&self) -> Vec<CodeAddress> {
+        self.frontend.get().map(|frontend| frontend.callers()).unwrap_or_default()
+    }
+
     fn communicators(&self) -> Vec<Arc<Comm>> {
         self.frontend.get().map(|frontend| frontend.communicators()).unwrap_or_default()
     }
 
-    #[inline]
+    #[inline(always)]
+    fn only_counts(&self) -> bool {
+        self.audience.load(Relaxed) < Interest::Operations as u32
+    }
+
+    #[inline(never)]
     fn raise(&self, comm: &Comm, event: Event) {
         if let Some(frontend) = self.frontend.get() {
             frontend.raise(comm, event);
@@ -103,26 +143,31 @@ impl Comm {
         Envelope { source: envelope.source | self.record_send(envelope.key.peer, envelope.key.tag, bytes), ..envelope }
     }
 
-    /// Sends a short message on the spot, and only then counts it. Checks and fault tolerance decline, for the long way.
-    #[cold]
+    /// Sends a short message on the spot, and only then counts it. A wary process declines, for the long way.
     #[inline(never)]
     pub(crate) fn send_now_observed(&self, peer: Peer, tag: i32, bytes: &[u8]) -> bool {
         let (process, key) = (self.process(), Key { context: self.context().of(Traffic::PointToPoint), peer, tag });
         let envelope = Envelope { key, source: self.rank() as u32 };
-        let sent =
-            !process.params().check && !process.is_resilient() && process.send_now(self.lane(), envelope, bytes, true);
-        if sent {
+        let sent = !process.is_wary() && process.send_now(self.lane(), envelope, bytes, true);
+        if sent && process.tools.only_counts() {
+            process.count_message(Route::External, peer, bytes.len());
+        } else if sent {
             self.record_send(peer, tag, bytes.len());
         }
         sent
     }
 
-    /// The user has called a collective.
+    /// The user has called a collective that is not persistent.
     #[inline(always)]
-    pub fn observe_collective(&self, collective: &Collective) {
-        if self.process().tools.is_on() {
+    pub fn observe_collective(self: &Arc<Self>, collective: &Collective, sequence: Sequence) {
+        let tools = &self.process().tools;
+        if tools.is_on() {
+            std::hint::cold_path();
             let bytes = self.record_collective(collective);
-            self.process().tools.raise(self, Event::Collective { bytes });
+            if !tools.only_counts() {
+                self.check_collective(collective, sequence);
+                tools.raise(self, Event::Collective { bytes });
+            }
         }
     }
 
@@ -131,8 +176,12 @@ impl Comm {
     fn record_send(&self, to: Peer, tag: i32, bytes: usize) -> u32 {
         let process = self.process();
         process.count_message(Route::External, to, bytes);
+        if process.tools.only_counts() {
+            return 0;
+        }
+        let mark = process.mark_declared(self.lane(), to);
         process.tools.raise(self, Event::Send { to, tag, bytes });
-        if process.params().check { marks::outgoing() } else { 0 }
+        mark
     }
 }
 
@@ -141,14 +190,21 @@ impl Process {
     #[inline(always)]
     pub(crate) fn observe_internal(&self, context: u64, to: Peer, bytes: usize) {
         if self.tools.is_on() && traffic_of(context) != Traffic::PointToPoint {
-            self.count_message(Route::Internal, to, bytes);
+            self.count_internal(to, bytes);
         }
+    }
+
+    /// Ends the job over a mistake that `--check` has found.
+    pub fn fail_check(&self, call: &str, complaint: &str) -> ! {
+        self.last_words();
+        let (rank, host) = (self.job().rank(), self.job().host_name());
+        self.job().abort(1, &format!("ferry: rank {rank} on {host}: {call} failed a check\n  {complaint}"))
     }
 
     /// Tells the launcher where this thread is and hands in the profile, for a job that it is about to abort.
     pub fn last_words(&self) {
         self.send_last_profile();
-        self.job().signal(Sign::Failing(stack::callers()));
+        self.job().signal(Sign::Failing(self.tools.callers()));
     }
 
     /// Hands in all that has been gathered, before the process may exit.

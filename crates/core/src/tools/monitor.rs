@@ -1,5 +1,6 @@
 //! Counts of what this rank sends to each other, by the rules of Open MPI's monitoring component.
 
+use std::ops::Add;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -16,7 +17,8 @@ pub(super) const BUCKETS: usize = 66;
 
 pub struct Monitor {
     ranks: u32,
-    peers: OnceLock<Box<[OnceLock<Box<PeerRecord>>]>>,
+    /// Zero pages, of which only those of the peers in use ever take up memory.
+    peers: OnceLock<Box<[PeerRecord]>>,
     pub(super) comms: Mutex<Vec<Arc<CommRecord>>>,
     /// Whether the library's own messages are shown apart from the user's.
     pub(super) separates: bool,
@@ -52,14 +54,19 @@ pub struct Tally {
 pub struct CommRecord {
     pub(super) name: Mutex<String>,
     pub(super) group: Group,
-    counters: [Counter; 3],
+    partners: Group,
+    me: Peer,
+    /// For each pattern, the calls that mean equally many bytes for every other partner, with the bytes for one.
+    even: [Counter; 3],
+    /// The other calls, with all their bytes. These also count in each peer's own record.
+    uneven: [Counter; 3],
 }
 
-#[derive(Default)]
+/// For each route, the bytes; and the messages, by size where the route is external or internal.
+#[repr(C)]
 struct PeerRecord {
     counters: [Counter; 5],
-    /// For the external and the internal route.
-    sizes: [OnceLock<Box<[AtomicU64; BUCKETS]>>; 2],
+    sizes: [[AtomicU64; BUCKETS]; 2],
 }
 
 #[derive(Default)]
@@ -81,118 +88,130 @@ impl Monitor {
     }
 
     pub fn tally(&self, route: Route, peer: Peer) -> Tally {
-        self.find(peer).map(|record| record.counters[route as usize].read()).unwrap_or_default()
+        let Some(record) = self.find(peer) else { return Tally::default() };
+        let mut tally = record.counters[route as usize].read();
+        tally.messages +=
+            record.sizes.get(route as usize).into_iter().flatten().map(|it| it.load(Relaxed)).sum::<u64>();
+        if route == Route::Collective {
+            let comms = self.comms.lock().unwrap();
+            let shared = comms.iter().filter(|comm| comm.me != peer && comm.partners.contains(peer));
+            tally = shared.flat_map(|comm| &comm.even).map(Counter::read).fold(tally, Add::add);
+        }
+        tally
     }
 
     /// The same, but the external route takes in the internal one unless the parameters separate them.
     pub fn shown(&self, route: Route, peer: Peer) -> Tally {
-        let (own, internal) = (self.tally(route, peer), self.tally(Route::Internal, peer));
         match route {
-            Route::External if !self.separates => {
-                Tally { messages: own.messages + internal.messages, bytes: own.bytes + internal.bytes }
-            }
+            Route::External if !self.separates => self.tally(route, peer) + self.tally(Route::Internal, peer),
             Route::Internal if !self.separates => Tally::default(),
-            _ => own,
+            _ => self.tally(route, peer),
         }
     }
 
     pub fn reset(&self) {
-        for record in self.peers().filter_map(|peer| self.find(peer)) {
+        for record in self.peers.get().into_iter().flatten() {
             record.counters.iter().for_each(Counter::reset);
-            let buckets = record.sizes.iter().filter_map(OnceLock::get).flat_map(|sizes| sizes.iter());
-            buckets.for_each(|bucket| bucket.store(0, Relaxed));
+            record.sizes.iter().flatten().for_each(clear);
         }
-        self.comms.lock().unwrap().iter().flat_map(|record| &record.counters).for_each(Counter::reset);
+        let comms = self.comms.lock().unwrap();
+        comms.iter().flat_map(|record| record.even.iter().chain(&record.uneven)).for_each(Counter::reset);
     }
 
-    /// Those that anything has gone to.
-    pub(super) fn peers(&self) -> impl Iterator<Item = Peer> {
-        (0..self.ranks).map(Peer).filter(|&peer| self.find(peer).is_some())
+    pub(super) fn prepare(&self) {
+        // SAFETY: a record consists of counters, which start as zeros.
+        self.peers.get_or_init(|| unsafe { Box::new_zeroed_slice(self.ranks as usize).assume_init() });
+    }
+
+    pub(super) fn peers(&self) -> impl Iterator<Item = Peer> + use<> {
+        (0..self.ranks).map(Peer)
     }
 
     pub(super) fn bucket(&self, route: Route, peer: Peer, bucket: usize) -> u64 {
-        let sizes = self.find(peer).and_then(|record| record.sizes[route as usize].get());
-        sizes.map_or(0, |sizes| sizes[bucket].load(Relaxed))
-    }
-
-    fn find(&self, peer: Peer) -> Option<&PeerRecord> {
-        Some(self.peers.get()?.get(peer.0 as usize)?.get()?)
+        self.find(peer).map_or(0, |record| record.sizes[route as usize][bucket].load(Relaxed))
     }
 
     /// `None` for a process of another job.
-    #[inline]
-    fn record(&self, peer: Peer) -> Option<&PeerRecord> {
-        let peers = self.peers.get_or_init(|| (0..self.ranks).map(|_| OnceLock::new()).collect());
-        Some(peers.get(peer.0 as usize)?.get_or_init(Box::default))
+    #[inline(always)]
+    fn find(&self, peer: Peer) -> Option<&PeerRecord> {
+        self.peers.get()?.get(peer.0 as usize)
     }
 }
 
 impl CommRecord {
     pub fn tally(&self, pattern: Pattern) -> Tally {
-        self.counters[pattern as usize].read()
+        let Tally { messages, bytes } = self.even[pattern as usize].read();
+        let others = self.partners.size() - usize::from(self.partners.contains(self.me));
+        Tally { messages, bytes: bytes * others as u64 } + self.uneven[pattern as usize].read()
     }
 }
 
 impl Process {
-    #[inline(never)]
+    /// Two plain adds, unless the user has threads.
+    #[inline(always)]
     pub(crate) fn count_message(&self, route: Route, peer: Peer, bytes: usize) {
-        let Some(record) = self.tools.monitor.record(peer) else { return };
-        let contested = self.is_threaded() || (route == Route::Internal && self.is_attended());
-        record.counters[route as usize].count(bytes, contested);
-        if let Some(sizes) = record.sizes.get(route as usize) {
-            let sizes = sizes.get_or_init(|| Box::new([const { AtomicU64::new(0) }; BUCKETS]));
-            add(&sizes[(usize::BITS - bytes.leading_zeros()) as usize], 1, contested);
+        let Some(record) = self.tools.monitor.find(peer) else { return };
+        let counter = &record.counters[route as usize];
+        let bucket = (usize::BITS - bytes.leading_zeros()) as usize;
+        let messages = record.sizes.get(route as usize).map_or(&counter.messages, |sizes| &sizes[bucket]);
+        if self.is_threaded() {
+            messages.fetch_add(1, Relaxed);
+            counter.bytes.fetch_add(bytes as u64, Relaxed);
+        } else {
+            add(messages, 1);
+            add(&counter.bytes, bytes as u64);
         }
+    }
+
+    /// The helper sends such messages too. The engine's lock keeps it out for less than a locked add would cost.
+    #[inline(never)]
+    pub(super) fn count_internal(&self, peer: Peer, bytes: usize) {
+        let _turn = (!self.is_threaded()).then(|| self.engine(0));
+        self.count_message(Route::Internal, peer, bytes);
     }
 }
 
 impl Comm {
+    #[inline]
     pub fn record(&self) -> &Arc<CommRecord> {
         self.record.get_or_init(|| {
-            let record = CommRecord { name: self.name().into(), group: self.group().clone(), counters: <_>::default() };
-            let record = Arc::new(record);
+            let record = Arc::new(CommRecord {
+                name: self.name().into(),
+                group: self.group().clone(),
+                partners: self.partners().clone(),
+                me: self.process().me(),
+                even: Default::default(),
+                uneven: Default::default(),
+            });
             self.process().tools.monitor.comms.lock().unwrap().push(record.clone());
             record
         })
     }
 
     /// Returns the bytes counted. A rooted collective counts only at its root.
-    #[cold]
     #[inline(never)]
     pub(super) fn record_collective(&self, collective: &Collective) -> usize {
         use Pattern::*;
         let is_root = |root: i32| root == if self.is_inter() { ROOT } else { self.rank() as i32 };
-        let others = || (0..self.partners().size()).filter(|&rank| self.is_inter() || rank != self.rank());
-        let evenly = |len: usize| others().map(move |rank| (rank, len));
         match collective {
-            Collective::Barrier => self.count_shares(AllToAll, evenly(0)),
-            Collective::Broadcast { buffer, root } if is_root(*root) => {
-                self.count_shares(OneToAll, evenly(buffer.len()))
-            }
-            Collective::Scatter { input, root, .. } if is_root(*root) => {
-                self.count_shares(OneToAll, others().map(|rank| (rank, block_len(input, rank))))
-            }
-            Collective::Gather { output, root, .. } if is_root(*root) => {
-                self.count_shares(AllToOne, others().map(|rank| (rank, block_len(output, rank))))
-            }
+            Collective::Barrier => self.count_evenly(AllToAll, 0),
+            Collective::Broadcast { buffer, root } if is_root(*root) => self.count_evenly(OneToAll, buffer.len()),
+            Collective::Scatter { input, root, .. } if is_root(*root) => self.count_blocks(OneToAll, input),
+            Collective::Gather { output, root, .. } if is_root(*root) => self.count_blocks(AllToOne, output),
             Collective::Reduce { reduction, root } if is_root(*root) => {
-                self.count_shares(AllToOne, evenly(reduction.output.len()))
+                self.count_evenly(AllToOne, reduction.output.len())
             }
             Collective::Allgather { input, output } => {
-                let own = input.as_ref().map_or_else(|| block_len(output, self.rank()), Buffer::len);
-                self.count_shares(AllToAll, evenly(own))
+                self.count_evenly(AllToAll, input.as_ref().map_or_else(|| block_len(output, self.rank()), Buffer::len))
             }
-            Collective::Alltoall { input, output } => {
-                let blocks = input.as_ref().unwrap_or(output);
-                self.count_shares(AllToAll, others().map(|rank| (rank, block_len(blocks, rank))))
-            }
-            Collective::Allreduce(reduction) => self.count_shares(AllToAll, evenly(reduction.output.len())),
+            Collective::Alltoall { input, output } => self.count_blocks(AllToAll, input.as_ref().unwrap_or(output)),
+            Collective::Allreduce(reduction) => self.count_evenly(AllToAll, reduction.output.len()),
             Collective::ReduceScatter { lens, .. } => {
-                self.count_shares(AllToAll, others().map(|rank| (rank, lens.get(rank).copied().unwrap_or(0))))
+                self.count_shares(AllToAll, self.others().map(|rank| (rank, lens.get(rank).copied().unwrap_or(0))))
             }
             Collective::Scan { reduction, .. } => {
                 let len = reduction.input.as_ref().unwrap_or(&reduction.output).len();
-                self.count_shares(AllToAll, evenly(len).filter(|&(rank, _)| rank > self.rank()))
+                self.count_shares(AllToAll, (self.rank() + 1..self.size()).map(|rank| (rank, len)))
             }
             Collective::Neighbours { input, .. } => {
                 let destinations = self.neighbours().into_iter().flat_map(|it| it.destinations.iter().enumerate());
@@ -203,22 +222,51 @@ impl Comm {
         }
     }
 
+    /// Costs the same however many ranks there are.
+    #[inline(always)]
+    fn count_evenly(&self, pattern: Pattern, len: usize) -> usize {
+        self.record().even[pattern as usize].count(len);
+        len * (self.partners().size() - usize::from(!self.is_inter()))
+    }
+
+    #[inline(always)]
+    fn count_blocks(&self, pattern: Pattern, blocks: &Blocks) -> usize {
+        match blocks {
+            Blocks::Listed(_) => self.count_shares(pattern, self.others().map(|rank| (rank, block_len(blocks, rank)))),
+            _ => self.count_evenly(pattern, block_len(blocks, 0)),
+        }
+    }
+
+    #[inline(never)]
     fn count_shares(&self, pattern: Pattern, shares: impl Iterator<Item = (usize, usize)>) -> usize {
         let mut total = 0;
         for (rank, bytes) in shares {
             self.process().count_message(Route::Collective, self.partners().peer(rank), bytes);
             total += bytes;
         }
-        self.record().counters[pattern as usize].count(total, false);
+        self.record().uneven[pattern as usize].count(total);
         total
+    }
+
+    fn others(&self) -> impl Iterator<Item = usize> {
+        (0..self.partners().size()).filter(|&rank| self.is_inter() || rank != self.rank())
+    }
+}
+
+impl Add for Tally {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { messages: self.messages + other.messages, bytes: self.bytes + other.bytes }
     }
 }
 
 impl Counter {
-    #[inline]
-    fn count(&self, bytes: usize, contested: bool) {
-        add(&self.messages, 1, contested);
-        add(&self.bytes, bytes as u64, contested);
+    /// For a communicator's counter, since its collectives are called one at a time.
+    #[inline(always)]
+    fn count(&self, bytes: usize) {
+        add(&self.messages, 1);
+        add(&self.bytes, bytes as u64);
     }
 
     fn read(&self) -> Tally {
@@ -226,22 +274,26 @@ impl Counter {
     }
 
     fn reset(&self) {
-        self.messages.store(0, Relaxed);
-        self.bytes.store(0, Relaxed);
+        clear(&self.messages);
+        clear(&self.bytes);
     }
 }
 
 /// A lone writer spares itself the locked instruction.
-#[inline]
-fn add(counter: &AtomicU64, amount: u64, contested: bool) {
-    if contested {
-        counter.fetch_add(amount, Relaxed);
-    } else {
-        counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
+#[inline(always)]
+fn add(counter: &AtomicU64, amount: u64) {
+    counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
+}
+
+/// Leaves a page that was never written as it is.
+fn clear(counter: &AtomicU64) {
+    if counter.load(Relaxed) != 0 {
+        counter.store(0, Relaxed);
     }
 }
 
-fn block_len(blocks: &Blocks, rank: usize) -> usize {
+#[inline(always)]
+pub(super) fn block_len(blocks: &Blocks, rank: usize) -> usize {
     match blocks {
         Blocks::Listed(buffers) => buffers.get(rank).map_or(0, Buffer::len),
         _ => blocks.common_len().unwrap_or(0),

@@ -59,11 +59,20 @@ impl Profiler {
     }
 
     pub fn leave(&self, name: &'static str) {
+        self.account(name, 1);
+    }
+
+    /// Leaves a call that will be entered again, once it has run some of the user's code.
+    pub fn pause(&self, name: &'static str) {
+        self.account(name, 0);
+    }
+
+    fn account(&self, name: &'static str, calls: u64) {
         let Some(entered) = ENTERED.take() else { return };
         let (length, mut ledger) = (entered.elapsed(), self.ledger.lock().unwrap());
         ledger.inside = None;
         let call = ledger.calls.entry(name.as_ptr().addr()).or_insert_with(|| unused(name));
-        call.count += 1;
+        call.count += calls;
         call.seconds += length.as_secs_f64();
         call.waiting += WAITED.get().min(length).as_secs_f64();
         if let Some(left) = ledger.spans_left.checked_sub(1) {
@@ -98,7 +107,7 @@ impl Process {
                 std::thread::sleep(interval);
                 let Some(process) = process.upgrade() else { return };
                 process.send_profile(false);
-                interval = INTERVAL.max(INTERVAL_FOR_EACH_PEER * process.tools.monitor.peers().count() as u32);
+                interval = INTERVAL.max(INTERVAL_FOR_EACH_PEER * process.flows(Route::External, None).len() as u32);
             }
         };
         spawn_quietly("ferry-profile", report).map(drop).map_err(|cause| error!(Other, "cannot profile: {cause}"))

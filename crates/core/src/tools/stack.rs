@@ -4,7 +4,7 @@ use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::{env, ptr};
 
-use ferry_boot::inspection::CodeAddress;
+use ferry_boot::inspection::{CodeAddress, Position};
 
 const DEEPEST: usize = 64;
 const CALLERS_KEPT: usize = 3;
@@ -37,5 +37,5 @@ fn locate(address: *const c_void) -> Option<CodeAddress> {
         (module.bias, OsStr::from_bytes(CStr::from_ptr(module.name).to_bytes()))
     };
     let file = if name.is_empty() { env::current_exe() } else { std::path::absolute(name) };
-    Some(CodeAddress { file: file.ok()?, offset: address.addr().wrapping_sub(bias) as u64 })
+    Some(CodeAddress { file: file.ok()?, position: Position::Offset(address.addr().wrapping_sub(bias) as u64) })
 }

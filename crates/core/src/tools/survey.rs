@@ -6,8 +6,8 @@ use std::sync::Arc;
 use ferry_boot::inspection::{Frames, Operation, Wait};
 use ferry_transport::Peer;
 
-use super::{stack, traffic_of};
-use crate::coll::{Digest, Turn};
+use super::{Awaited, traffic_of};
+use crate::coll::{Digest, Sequence, Turn};
 use crate::comm::Traffic;
 use crate::engine::{Role, Slot};
 use crate::{ANY_PEER, ANY_TAG, Comm, Envelope, Error, Key, Process, error};
@@ -26,7 +26,7 @@ impl Process {
             let comm = find(&comms, message.key)?;
             let (theirs, me) = (self.describe_stray(message, &comms), self.job().rank());
             let error = error!(NotSame, "{theirs}, where rank {me} made another call or named another root");
-            comm.has_taken_turn(message.key.tag).then(|| (comm.clone(), error))
+            (comm.has_taken(Turn(message.key.tag)) && comm.revocation().is_none()).then(|| (comm.clone(), error))
         })
     }
 
@@ -36,9 +36,12 @@ impl Process {
         messages.into_iter().take(MOST_STRAYS).map(|message| self.describe_stray(message, &comms)).collect()
     }
 
-    pub(super) fn survey(&self, is_polling: bool) -> Wait {
+    /// Nothing is `awaited` in a loop of tests.
+    pub(super) fn survey(&self, awaited: Option<Awaited>) -> Wait {
+        let is_polling = awaited.is_none();
         let call = self.tools.frontend.get().and_then(|frontend| frontend.current_call()).unwrap_or("a call of MPI");
-        let (comms, is_probe) = (self.tools.communicators(), call.ends_with("robe"));
+        let (comms, is_probe) =
+            (self.tools.communicators(), awaited == Some(Awaited::Message) || call.ends_with("robe"));
         let (mut receives, mut sends) = (Vec::new(), Vec::new());
         for lane in self.lanes() {
             let engine = self.engine(lane);
@@ -62,12 +65,13 @@ impl Process {
         }
         Wait {
             call: call.into(),
-            stack: stack::callers(),
+            stack: self.tools.callers(),
             operations,
             operations_left_out,
             strays: self.near_matches(&receives[..receives.len().min(SEARCHED)], &comms),
             doubt: if is_polling { Some("it polls, and may give up".into()) } else { self.doubt().map(Into::into) },
             is_polling,
+            prospects: awaited.map(|awaited| self.prospects(awaited, &comms)).unwrap_or_default(),
             frames: self.network_frames(),
         }
     }
@@ -106,7 +110,7 @@ impl Process {
     fn near_matches(&self, receives: &[Key], comms: &[Arc<Comm>]) -> Vec<String> {
         let remark = |message: Key| match traffic_of(message.context) {
             Traffic::Collective => {
-                find(comms, message)?.has_taken_turn(message.tag).then_some("which does not fit the call here".into())
+                find(comms, message)?.has_taken(Turn(message.tag)).then_some("which does not fit the call here".into())
             }
             _ => receives.iter().filter(|key| traffic_of(key.context) == Traffic::PointToPoint).find_map(|&receive| {
                 let amended = [
@@ -138,7 +142,7 @@ impl Process {
         let (sender, comm) = (self.describe_peer(key.peer), name(comms, key));
         match traffic_of(key.context) {
             Traffic::Collective => {
-                format!("{sender} called {} as collective {} on {comm}", Digest(source), number(key))
+                format!("{sender} called {} as {} on {comm}", Digest(source), turn(key))
             }
             _ => format!("{sender} sent a message with tag {} on {comm}", key.tag),
         }
@@ -152,7 +156,7 @@ impl Process {
 fn operation(key: Key, is_send: bool, comms: &[Arc<Comm>]) -> Operation {
     let comm = name(comms, key);
     match traffic_of(key.context) {
-        Traffic::Collective => Operation::Collective { number: number(key), comm },
+        Traffic::Collective => Operation::Collective { turn: turn(key), comm },
         _ if is_send => Operation::Send { to: key.peer.0, tag: key.tag, comm },
         _ => {
             let (from, tag) = ((key.peer != ANY_PEER).then_some(key.peer.0), (key.tag != ANY_TAG).then_some(key.tag));
@@ -162,8 +166,13 @@ fn operation(key: Key, is_send: bool, comms: &[Arc<Comm>]) -> Operation {
 }
 
 /// A collective's tag is its turn. People count from 1.
-fn number(key: Key) -> u64 {
-    key.tag as u64 + 1
+fn turn(key: Key) -> String {
+    let kind = match Turn(key.tag).sequence() {
+        Some(Sequence::Nonblocking) => "nonblocking ",
+        Some(Sequence::Check) => "the check of ",
+        _ => "",
+    };
+    format!("{kind}collective {}", Turn(key.tag).number() + 1)
 }
 
 /// The barrier that ends `MPI_Finalize` is not.
@@ -175,7 +184,7 @@ fn is_users(key: Key) -> bool {
     }
 }
 
-fn find(comms: &[Arc<Comm>], key: Key) -> Option<&Arc<Comm>> {
+pub(super) fn find(comms: &[Arc<Comm>], key: Key) -> Option<&Arc<Comm>> {
     comms.iter().find(|comm| comm.context().of(traffic_of(key.context)) == key.context)
 }
 

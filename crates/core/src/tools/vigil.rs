@@ -1,7 +1,7 @@
 //! A rank's part in the diagnosis of hangs.
 //!
 //! Once nothing has moved for half a second it tells the launcher what it waits for, and tells it again when the lull
-//! ends. When all ranks wait, the launcher calls the roll. A rank answers only after it has polled again and found its
+//! ends. When ranks seem stuck, the launcher calls the roll. A rank answers only after it has polled again and found its
 //! condition still false, so whatever another rank did to shared memory before it fell silent has been seen by then.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use ferry_boot::inspection::Sign;
 
-use super::Profiler;
+use super::{Awaited, DIAGNOSES, Profiler};
 use crate::Process;
 
 const LONG: Duration = Duration::from_millis(500);
@@ -54,9 +54,9 @@ struct Polling {
 impl Vigil {
     /// Call this at each turn of a wait in which nothing has moved for `waited`.
     #[inline]
-    pub fn keep(&mut self, process: &Process, now: Instant, waited: Duration) {
-        if waited >= LONG - BETWEEN_LOOKS || process.tools.profiler.is_some() {
-            self.0.get_or_insert_with(|| Kept::new(process, now - waited)).turn(now);
+    pub fn keep(&mut self, process: &Process, awaited: Awaited, now: Instant, waited: Duration) {
+        if (DIAGNOSES && waited >= LONG - BETWEEN_LOOKS) || process.tools.profiler.is_some() {
+            self.0.get_or_insert_with(|| Kept::new(process, now - waited)).turn(awaited, now);
         }
     }
 }
@@ -65,7 +65,7 @@ impl Process {
     /// A call that does not block has found nothing, for this many times in a row.
     #[inline]
     pub(crate) fn polled_in_vain(&self, polls: u32) {
-        if polls.is_multiple_of(POLLS) && polls > 0 {
+        if DIAGNOSES && polls.is_multiple_of(POLLS) && polls > 0 {
             self.watch_polling();
         }
     }
@@ -83,7 +83,7 @@ impl Process {
         }
         let activity = self.activity();
         if activity.is_some() && activity == state.activity {
-            self.job().signal(Sign::Waiting(self.survey(true).into()));
+            self.job().signal(Sign::Waiting(self.survey(None).into()));
         }
         (state.activity, state.next_word) = (activity, now + BETWEEN_REMINDERS);
     }
@@ -97,7 +97,7 @@ impl Kept {
     }
 
     #[inline(never)]
-    fn turn(&mut self, now: Instant) {
+    fn turn(&mut self, awaited: Awaited, now: Instant) {
         if now < self.next_look || !self.process.job().has_our_launcher() {
             return;
         }
@@ -110,7 +110,7 @@ impl Kept {
             self.answer_roll_call();
         } else if !self.process.tools.watchman.has_speaker.swap(true, Relaxed) {
             self.has_told = true;
-            self.process.job().signal(Sign::Waiting(self.process.survey(false).into()));
+            self.process.job().signal(Sign::Waiting(self.process.survey(Some(awaited)).into()));
         }
     }
 

@@ -1,0 +1,101 @@
+//! Finds the datatypes that a call sends and expects, by the names that the standard gives its parameters.
+
+use std::sync::Arc;
+
+use ferry_core::datatype::{Buffer, Datatype};
+use ferry_core::tools::Signature;
+use ferry_core::tools::marks::{self, Declaration, Types};
+use ferry_core::{Comm, Message, PROC_NULL, Process};
+
+use crate::call::{Arg, Call};
+use crate::convert::FromArg;
+use crate::{Address, Array};
+
+/// A bad argument declares nothing, and is left for the call itself to refuse.
+pub fn declare(process: &Process, name: &'static str, call: Call) {
+    let arguments = Arguments { call, name: name.to_ascii_lowercase() };
+    let (sent, expected) = arguments.of_messages().or_else(|| arguments.of_collective()).unwrap_or_default();
+    let is_receive = !expected.is_empty();
+    marks::declare(Declaration { call: name, sent, expected });
+    if let Some(Some(message)) = is_receive.then(|| arguments.get::<Option<Message>>("message")).flatten() {
+        process.check_matched(message);
+    }
+    if let Some(complaint) = arguments.one_sided_mismatch() {
+        process.fail_check(name, &complaint);
+    }
+}
+
+struct Arguments {
+    call: Call,
+    /// The procedure's, in lower case.
+    name: String,
+}
+
+impl Arguments {
+    fn of_messages(&self) -> Option<(Types, Types)> {
+        self.find("buf").or(self.find("sendtag")).filter(|_| self.find("partitions").is_none())?;
+        let side = |peer: &str, own_type: &str| match self.get::<i32>(peer) {
+            Some(PROC_NULL) | None => Vec::new(),
+            Some(_) => self.single(if self.find(own_type).is_some() { own_type } else { "datatype" }),
+        };
+        let expected =
+            if self.find("message").is_some() { self.single("datatype") } else { side("source", "recvtype") };
+        Some((side("dest", "sendtype"), expected))
+    }
+
+    /// Reads no argument that the standard says is ignored on this rank.
+    fn of_collective(&self) -> Option<(Types, Types)> {
+        self.find("sendbuf").or(self.find("buffer").and(self.find("root")))?;
+        let (comm, root) = (self.get::<&Comm>("comm")?, self.get::<i32>("root"));
+        let is_root = root.map_or(Ok(false), |root| comm.is_root(root)).ok().filter(|_| root != Some(PROC_NULL))?;
+        let has_own_part = !(is_root && comm.is_inter());
+        let (sends, receives) = match root {
+            None => (true, true),
+            Some(_) if self.name.contains("bcast") || self.name.contains("scatter") => (is_root, has_own_part),
+            Some(_) => (has_own_part, is_root),
+        };
+        if self.find("op").is_some() || self.name.contains("bcast") {
+            let types = |matters| if matters { self.single("datatype") } else { Vec::new() };
+            return Some((types(sends), types(receives)));
+        }
+        let neighbours = comm.neighbours().ok().filter(|_| self.name.contains("neighbor"));
+        let all = comm.partners().size();
+        let (outgoing, incoming) = neighbours.map_or((all, all), |it| (it.destinations.len(), it.sources.len()));
+        let expected = if receives { self.side("recv", incoming)?.unwrap_or_default() } else { Vec::new() };
+        let sent = if sends { self.side("send", outgoing)?.unwrap_or_else(|| expected.clone()) } else { Vec::new() };
+        Some((sent, expected))
+    }
+
+    /// Both sides of a one-sided call are described at its origin.
+    fn one_sided_mismatch(&self) -> Option<String> {
+        self.get::<i32>("target_rank").filter(|&rank| rank != PROC_NULL && self.find("op").is_none())?;
+        let [origin, target] = ["origin_datatype", "target_datatype"].map(|name| self.get::<&Datatype>(name));
+        let target_len = target?.packed_size(self.get("target_count")?).ok()?;
+        let len = self.get::<Buffer>("origin_addr")?.len().min(target_len);
+        let mismatch = Signature::of(origin?).mismatch(&Signature::of(target?), len)?;
+        Some(format!("the origin's data {mismatch} at the target"))
+    }
+
+    /// The types of the `send` or `recv` side, which has so many blocks. The inner `None` is `MPI_IN_PLACE`.
+    fn side(&self, side: &str, blocks: usize) -> Option<Option<Types>> {
+        let Some(_) = self.get::<Option<Address>>(&format!("{side}buf"))? else { return Some(None) };
+        let Some(types) = self.get::<Array<&Datatype>>(&format!("{side}types")) else {
+            return Some(Some(self.single(&format!("{side}type"))));
+        };
+        let counts = self.get::<Array<usize>>(&format!("{side}counts"))?;
+        let datatype = |block| counts.get(block).ok().filter(|&count| count > 0).and_then(|_| types.get(block).ok());
+        Some(Some((0..blocks).map(|block| Arc::new(datatype(block).map(Signature::of).unwrap_or_default())).collect()))
+    }
+
+    fn single(&self, name: &str) -> Types {
+        Vec::from_iter(self.get::<&Datatype>(name).map(|datatype| Arc::new(Signature::of(datatype))))
+    }
+
+    fn get<T: FromArg>(&self, name: &str) -> Option<T> {
+        T::from_arg(self.find(name)?).ok()
+    }
+
+    fn find(&self, name: &str) -> Option<Arg> {
+        self.call.args().find(|arg| arg.name() == name)
+    }
+}
