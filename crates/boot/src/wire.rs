@@ -118,3 +118,28 @@ fn body_length(bytes: [u8; LENGTH_BYTES]) -> io::Result<usize> {
         length => Err(io::Error::new(ErrorKind::InvalidData, format!("a message of {length} bytes is too long"))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use crate::Layout;
+    use crate::protocol::{App, Description, Identity, Reply, Request};
+
+    #[test]
+    fn fuzz_messages_between_ranks_and_launchers() {
+        let app = App { program: "a.out".into(), arguments: vec!["-v".into()], ranks: 2, ..App::default() };
+        let requests = [Request::Hello { version: 1, seat: 2 }, Request::Spawn { apps: vec![app], parent: vec![7; 9] }];
+        ferry_fuzz::fuzz(&[requests.iter().flat_map(encode).collect::<Vec<_>>()], takes_all::<Request>);
+
+        let job = Description { id: 1, secret: [2; _], layout: Layout::uniform(5, 2), universe_size: 5, parent: None };
+        let welcome = Reply::Welcome(Identity { job, rank: 3, app_number: 0, crowded: false, ancestor: Some(1) });
+        ferry_fuzz::fuzz(&[encode(&welcome), encode(&Reply::Refused("no".into()))], takes_all::<Reply>);
+    }
+
+    fn takes_all<T: DeserializeOwned>(bytes: &[u8]) -> bool {
+        let mut received = bytes.to_vec();
+        while let Ok(Some(_)) = take::<T>(&mut received) {}
+        received.is_empty()
+    }
+}

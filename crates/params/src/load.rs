@@ -137,3 +137,23 @@ fn variables() -> Vec<Setting> {
     }
     by_prefix.into_iter().flat_map(|(_, settings)| settings).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_parameter_files() {
+        let sample = "# tuning\r\nbtl = ^ofi,tcp\nsingle_copy_min = '64 KiB' # why\ncheck=yes\nbtl_tcp_port_min = 9000\n\
+            btl_tcp_port_range = 100\ncoll_algorithm = \"tree\"\nbtl_tcp_if_include = eth0, 10.1.0.0/16\npml = ob1\n";
+        ferry_fuzz::fuzz_file(&[sample], |path| {
+            let Ok(Loaded { params, .. }) = Setting::read_file(path).and_then(Loaded::from_settings) else {
+                return false;
+            };
+            let mut copy = Params::default();
+            REGISTRY.iter().for_each(|parameter| (parameter.set)(&mut copy, &(parameter.get)(&params)).unwrap());
+            assert!(copy == params && !params.tcp_ports().is_empty());
+            true
+        });
+    }
+}

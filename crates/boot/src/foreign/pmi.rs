@@ -1,7 +1,7 @@
 //! Version 1 of PMI's wire protocol, which Hydra and `srun --mpi=pmi2` both speak: lines of `key=value` words.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind};
+use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::net::TcpStream;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -14,6 +14,8 @@ use crate::{Error, Result, wire};
 /// A value travels in hexadecimal, in pieces of this many bytes; each but the last ends in [`MORE`].
 const PIECE: usize = 120;
 const MORE: &str = "+";
+/// Servers keep to 1 KiB, but for the map of an irregular job.
+const LONGEST_ANSWER: usize = 1 << 20;
 
 pub struct Pmi {
     socket: Arc<File>,
@@ -147,8 +149,12 @@ impl Server for Pmi {
 impl Answer {
     fn read(answers: &mut impl BufRead) -> Result<Self> {
         let mut line = String::new();
-        if answers.read_line(&mut line)? == 0 {
-            return Err(Error::Contact(ErrorKind::UnexpectedEof.into()));
+        match answers.take(LONGEST_ANSWER as u64).read_line(&mut line)? {
+            LONGEST_ANSWER => {
+                return Err(Error::Refused(format!("the launcher's answer is over {LONGEST_ANSWER} bytes long")));
+            }
+            _ if !line.ends_with('\n') => return Err(Error::Contact(ErrorKind::UnexpectedEof.into())),
+            _ => {}
         }
         Ok(Self(line.trim_end().into()))
     }
@@ -171,7 +177,7 @@ fn parse_mapping(text: &str, size: u32) -> Option<Vec<u32>> {
     let words = text.strip_prefix("(vector,")?.split(['(', ')', ',']).filter(|word| !word.is_empty());
     let numbers = words.map(|word| word.parse::<u32>().ok()).collect::<Option<Vec<_>>>()?;
     let (blocks, []) = numbers.as_chunks() else { return None };
-    let round = blocks.iter().flat_map(|&[first, hosts, each]| {
+    let round = blocks.iter().filter(|[_, _, each]| *each > 0).flat_map(|&[first, hosts, each]| {
         (first..first.saturating_add(hosts)).flat_map(move |host| std::iter::repeat_n(host, each as usize))
     });
     Some(round.cycle().take(size as usize).collect()).filter(|hosts: &Vec<_>| !hosts.is_empty())
@@ -179,13 +185,35 @@ fn parse_mapping(text: &str, size: u32) -> Option<Vec<u32>> {
 
 #[cfg(test)]
 mod tests {
-    use super::parse_mapping;
+    use std::io::Write;
+    use std::net::Shutdown;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
 
     #[test]
     fn mappings_are_expanded_and_repeated() {
         assert_eq!(parse_mapping("(vector,(0,2,2),(2,1,1))", 7).unwrap(), [0, 0, 1, 1, 2, 0, 0]);
-        for bad in ["", "(vector,)", "(vector,(0,2))", "(vector,(0,0,4))", "(vector,(a,1,1))"] {
+        for bad in
+            ["", "(vector,)", "(vector,(0,2))", "(vector,(0,0,4))", "(vector,(0,4294967295,0))", "(vector,(a,1,1))"]
+        {
             assert_eq!(parse_mapping(bad, 4), None, "{bad}");
         }
+    }
+
+    #[test]
+    fn fuzz_a_launchers_answers() {
+        let sample = "cmd=response_to_init pmi_version=1 rc=0\ncmd=my_kvsname kvsname=job\ncmd=appnum appnum=0\n\
+            cmd=universe_size size=4\ncmd=get_result rc=0 value=(vector,(0,2,1),(2,1,2))\n\
+            cmd=get_result rc=0 value=6869+\ncmd=get_result rc=0 value=21.\ncmd=lookup_result info=ok port=70\n";
+        ferry_fuzz::fuzz(&[sample], |answers| {
+            let (ours, mut launcher) = UnixStream::pair().unwrap();
+            launcher.set_nonblocking(true).unwrap();
+            let _as_much_as_fits = launcher.write(answers);
+            launcher.shutdown(Shutdown::Write).unwrap();
+            let Ok((pmi, _)) = Pmi { size: 4, ..Pmi::over(ours.into()) }.begin() else { return false };
+            let hosts = pmi.hosts().inspect(|hosts| assert_eq!(hosts.len(), 4));
+            hosts.is_some() & pmi.get(1, "key").is_ok() & pmi.lookup_name("service").is_ok()
+        });
     }
 }

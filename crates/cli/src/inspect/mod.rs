@@ -3,6 +3,8 @@
 mod board;
 mod diagnosis;
 mod enquiries;
+#[cfg(test)]
+mod fuzz;
 mod knot;
 mod page;
 mod profile;

@@ -2,6 +2,8 @@
 
 mod allocation;
 mod flags;
+#[cfg(test)]
+mod fuzz;
 mod host_list;
 mod hosts;
 mod options;

@@ -279,3 +279,36 @@ fn split_frame<'a>(frames: &mut &'a [u8]) -> Result<(Header, &'a [u8]), String> 
     (payload, *frames) = rest.split_at_checked(len).ok_or_else(damaged)?;
     Ok((header, payload))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Counter(u64);
+
+    impl Receiver for Counter {
+        fn accept(&mut self, _: Frame) -> bool {
+            self.0 += 1;
+            true
+        }
+
+        fn lost(&mut self, _: Peer, _: &str) {}
+    }
+
+    #[test]
+    fn fuzz_packets() {
+        const TOKEN: Token = [7; _];
+        let frame = [&wire::encode(Header::default(), 3)[..], b"abc"].concat();
+        let mut envelope = [0; Envelope::BYTES];
+        Envelope { rank: 1, number: 0, delivered: 0 }.write(TOKEN, &mut envelope);
+        ferry_fuzz::fuzz(&[[&envelope[..], &frame, &frame].concat()], |packet| {
+            let Some((envelope, frames)) = Envelope::open(packet, TOKEN) else { return false };
+            let (mut channel, mut counter) = (Channel::default(), Counter(0));
+            channel.receive(Peer(1), envelope, frames, &mut counter);
+            assert!(
+                counter.0 <= channel.delivered && channel.early.len() as u64 <= WINDOW + 1 && channel.confirmed == 0
+            );
+            counter.0 == 2
+        });
+    }
+}

@@ -167,3 +167,17 @@ fn this_stack() -> io::Result<u64> {
     let namespace = fs::metadata("/proc/thread-self/ns/net")?.ino();
     Ok(u128::from_le_bytes(Key::derive(&boot, &namespace.to_le_bytes()).0) as u64)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_addresses() {
+        ferry_fuzz::fuzz(&["node7/3f/40000/10.0.0.7,fd00::1"], |text| {
+            let Ok(address) = String::from_utf8_lossy(text).parse::<Address>() else { return false };
+            assert_eq!(address.to_string().parse::<Address>().unwrap().ips, address.ips);
+            true
+        });
+    }
+}

@@ -153,3 +153,56 @@ impl Inbox {
         self.bytes[self.start..self.end].first_chunk().map(wire::decode)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use std::io::Write;
+    use std::os::fd::OwnedFd;
+    use std::os::unix::net::UnixStream;
+
+    /// Refuses every other offer of a frame, and has a place for long ones.
+    #[derive(Default)]
+    struct Choosy {
+        refuses: bool,
+        place: Vec<u8>,
+        frames: usize,
+    }
+
+    impl Receiver for Choosy {
+        fn accept(&mut self, frame: Frame) -> bool {
+            assert!(frame.payload.len() <= MAX_PAYLOAD && frame.header.kind < wire::FAREWELL.kind);
+            self.refuses ^= true;
+            self.frames += usize::from(!self.refuses);
+            !self.refuses
+        }
+
+        fn landing(&mut self, _: Peer, _: Header, len: usize) -> Option<NonNull<u8>> {
+            self.place = vec![0; len];
+            NonNull::new(self.place.as_mut_ptr())
+        }
+
+        fn landed(&mut self, _: Peer, _: Header, len: usize) {
+            assert_eq!(len, self.place.len());
+            self.frames += 1;
+        }
+
+        fn lost(&mut self, _: Peer, _: &str) {}
+    }
+
+    #[test]
+    fn fuzz_streams_of_frames() {
+        let prefix = |len| wire::encode(Header { kind: 1, words: [2, 3] }, len).to_vec();
+        let short = [prefix(0), prefix(5), vec![9; 5], wire::encode(wire::FAREWELL, 0).into(), prefix(3 * READ_AHEAD)];
+        ferry_fuzz::fuzz(&[short.concat()], |start| {
+            let (ours, mut theirs) = UnixStream::pair().unwrap();
+            theirs.set_nonblocking(true).unwrap();
+            let _as_much_as_fits = theirs.write(&[start, &[0; 3 * READ_AHEAD]].concat());
+            drop(theirs);
+            let (stream, mut inbox, mut receiver) = (OwnedFd::from(ours).into(), Inbox::default(), Choosy::default());
+            while inbox.poll(&stream, Peer(0), &mut receiver).is_ok() {}
+            receiver.frames == 3
+        });
+    }
+}
