@@ -3,6 +3,7 @@
 mod helper;
 mod host;
 mod lock;
+mod sharing;
 mod task;
 mod wait;
 
@@ -20,9 +21,10 @@ pub(crate) use self::helper::spawn_quietly;
 use self::host::Host;
 pub use self::host::SharedRegion;
 use self::lock::{Guard, Lock};
+use self::sharing::Sharing;
 pub use self::task::Runner;
 pub(crate) use self::task::Task;
-use self::wait::Waiting;
+use self::wait::NetworkWatcher;
 use crate::comm::Repeats;
 use crate::dynamic::{Guests, Ports};
 use crate::engine::{Engine, Links};
@@ -37,7 +39,8 @@ pub struct Process {
     /// Opened by the first communicator that uses each.
     other_lanes: [OnceLock<Box<Lock<Engine>>>; LANES - 1],
     threaded: AtomicBool,
-    waiting: Waiting,
+    sharing: Sharing,
+    network_watcher: NetworkWatcher,
     helper: Helper,
     host: Host,
     job: Arc<Job>,
@@ -179,7 +182,8 @@ impl Process {
             first_lane: unsafe { Lock::new(engine, threaded) },
             other_lanes: Default::default(),
             threaded: threaded.into(),
-            waiting: Waiting::new(job.is_crowded()),
+            sharing: Sharing::new(&job),
+            network_watcher: OnceLock::new(),
             helper: Helper::default(),
             tools: Tools::new(&params, job.size()),
             host,

@@ -1,7 +1,7 @@
 //! The one wait loop: poll, spin for about the cost of a wake-up, yield, and then sleep.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -10,33 +10,20 @@ use ferry_transport::Peer;
 use ferry_transport::shm::Listening;
 use rustix::event::{PollFd, PollFlags, epoll, poll};
 
+use super::sharing::SPINS;
 use super::{Process, Runner};
 use crate::tools::{Awaited, Vigil};
 
-/// Looks at a channel, or polls, before a wait first reads the clock.
-const SPINS: u32 = 128;
 const SPIN_TIME: Duration = Duration::from_micros(100);
 /// Where processors are contested, a rank spins only for one that is running, and for no longer than this.
 const BRIEF_SPIN: Duration = Duration::from_micros(3);
 const YIELD_TIME: Duration = Duration::from_millis(1);
-/// A yield that takes longer than this has let another thread run.
-const CONTEXT_SWITCH: Duration = Duration::from_nanos(1500);
-/// One that takes longer than this has lost a whole time slice to a thread that does not yield back.
-const TIME_SLICE: Duration = Duration::from_millis(1);
-/// Long waits that go straight to sleep after that.
-const YIELDS_SKIPPED: u32 = 64;
 /// The first sleep is short for the reason given at `Shm::before_sleep`.
 const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(250)];
 const LAUNCHER_FIRST: Duration = Duration::from_secs(1);
 
-/// What this process has learnt about who else wants its processor.
-pub struct Waiting {
-    crowded: bool,
-    /// 0 while other threads are ready to run here.
-    spins: AtomicU32,
-    yields_to_skip: AtomicU32,
-    network_watcher: OnceLock<(Thread, Arc<OwnedFd>)>,
-}
+/// The thread that [`Process::watch`] starts, and what it waits for.
+pub(super) type NetworkWatcher = OnceLock<(Thread, Arc<OwnedFd>)>;
 
 /// How long one wait has gone without anything moving.
 #[derive(Default)]
@@ -46,23 +33,6 @@ pub(super) struct Lull {
     listening: Option<Listening>,
     naps: usize,
     vigil: Vigil,
-}
-
-impl Waiting {
-    pub fn new(crowded: bool) -> Self {
-        let spins = if crowded { 0 } else { SPINS };
-        Self { crowded, spins: spins.into(), yields_to_skip: 0.into(), network_watcher: OnceLock::new() }
-    }
-
-    fn yield_processor(&self, now: Instant) {
-        thread::yield_now();
-        let away = now.elapsed();
-        if away > TIME_SLICE {
-            self.yields_to_skip.store(YIELDS_SKIPPED, Relaxed);
-        }
-        let contested = self.crowded || (CONTEXT_SWITCH..TIME_SLICE).contains(&away);
-        self.spins.store(if contested { 0 } else { SPINS }, Relaxed);
-    }
 }
 
 impl Process {
@@ -93,8 +63,8 @@ impl Process {
         let idle_polls = self.engine(lane).idle_polls;
         self.polled_in_vain(idle_polls);
         let period = if self.spins() == 0 { 4 } else { 1024 };
-        if idle_polls.is_multiple_of(period) && self.waiting.yields_to_skip.load(Relaxed) == 0 {
-            self.waiting.yield_processor(Instant::now());
+        if idle_polls.is_multiple_of(period) && self.sharing.is_yielding_worthwhile() {
+            self.sharing.yield_processor(Instant::now());
         }
         self.is_threaded() && idle_polls.is_multiple_of(4) && self.poll_all(Runner::User)
     }
@@ -107,7 +77,7 @@ impl Process {
     /// How often it is worth looking for a message before doing anything slower.
     #[inline(always)]
     pub(crate) fn spins(&self) -> u32 {
-        self.waiting.spins.load(Relaxed)
+        self.sharing.spins()
     }
 
     /// Wakes this process's other threads, after something that one of them may be waiting for.
@@ -196,19 +166,16 @@ impl Process {
         } else if spinning {
             lull.polls = SPINS - 64;
             std::hint::spin_loop();
-        } else if waited > YIELD_TIME || lull.naps > 0 || lull.listening.is_some() {
-            self.doze(lull, Runner::User);
-        } else if let Some(left) = self.waiting.yields_to_skip.load(Relaxed).checked_sub(1) {
-            self.waiting.yields_to_skip.store(left, Relaxed);
+        } else if waited > YIELD_TIME || lull.naps > 0 || lull.listening.is_some() || self.sharing.skip_yield() {
             self.doze(lull, Runner::User);
         } else if waited > BRIEF_SPIN || !self.engine(lane).awaits_running_rank() {
-            self.host.step_away(|| self.waiting.yield_processor(now));
+            self.host.step_away(|| self.sharing.yield_processor(now));
         }
     }
 
     /// Has a thread ring the bell once the network has news, since no system call waits for a futex and a socket.
     fn watch(&self, network: BorrowedFd) {
-        let (watcher, watched) = self.waiting.network_watcher.get_or_init(|| {
+        let (watcher, watched) = self.network_watcher.get_or_init(|| {
             let watched = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC).expect("a spare descriptor"));
             let (networks, process) = (watched.clone(), self.this.clone());
             let watcher = super::helper::spawn_quietly("ferry-network", move || {
