@@ -7,7 +7,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use ferry_transport::Peer;
-use ferry_transport::shm::Listening;
+use ferry_transport::shm::{Listening, Shm};
 use rustix::event::{PollFd, PollFlags, epoll, poll};
 
 use super::sharing::SPINS;
@@ -170,6 +170,7 @@ impl Process {
             self.doze(lull, Runner::User);
         } else if waited > BRIEF_SPIN || !self.engine(lane).awaits_running_rank() {
             self.host.step_away(|| self.sharing.yield_processor(now));
+            self.engine(lane).links.shm.iter().for_each(Shm::look_ahead);
         }
     }
 

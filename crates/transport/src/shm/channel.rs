@@ -151,6 +151,7 @@ impl Channel {
         } else {
             let position = out.slot;
             out.slot += 1;
+
             if len <= SLOT_PAYLOAD {
                 // Not the very next slot, which the reader is polling.
                 prefetch_for_write(out.slot_at(position + 4));
@@ -205,6 +206,15 @@ impl Channel {
     #[inline(always)]
     pub fn read_ahead(&self) {
         prefetch_for_read(self.incoming.slot_at(self.incoming.slot + READ_AHEAD));
+    }
+
+    /// Fetches the slots of the next frames in both directions.
+    #[inline(always)]
+    pub fn look_ahead(&self) {
+        prefetch_for_read(self.incoming.slot_at(self.incoming.slot));
+        prefetch_for_read(self.incoming.slot_at(self.incoming.slot + 1));
+        prefetch_for_read(self.incoming.express_slot(0));
+        prefetch_for_write(self.outgoing.slot_at(self.outgoing.slot));
     }
 
     #[cold]

@@ -134,6 +134,11 @@ impl Link {
         self.channel.read_ahead();
     }
 
+    #[inline(always)]
+    pub(super) fn look_ahead(&self) {
+        self.channel.look_ahead();
+    }
+
     /// False if the peer has given up its processor to wait.
     pub fn peer_is_running(&self) -> bool {
         !self.segment.desk(self.rank).is_away.0.load(Ordering::Relaxed)

@@ -132,6 +132,11 @@ impl Shm {
         }
     }
 
+    /// Fetches what has come on all links at once, where a poll would wait for one after the other.
+    pub fn look_ahead(&self) {
+        self.watched_links().for_each(Link::look_ahead);
+    }
+
     /// Whether any sender has been told not to knock.
     pub fn is_watching(&self) -> bool {
         self.watched_links().any(Link::is_watched)
