@@ -83,7 +83,7 @@ impl Family {
 
 impl Predefined {
     pub fn with_id(id: u32) -> Option<&'static Self> {
-        PREDEFINED.iter().find(|predefined| predefined.id == id)
+        (id < handles::PREDEFINED_SLOTS).then(|| PREDEFINED.iter().find(|predefined| predefined.id == id))?
     }
 
     #[inline(always)]

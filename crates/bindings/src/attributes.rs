@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use ferry_core::{Result, ensure, error};
 
@@ -14,7 +14,7 @@ use crate::{Callback, Caller, Outcome, constants};
 
 /// An object's attributes, in the order in which they were set.
 #[derive(Default)]
-pub struct Attributes(Mutex<Vec<Attribute>>);
+pub struct Attributes(OnceLock<Mutex<Vec<Attribute>>>);
 
 pub struct Keyval {
     pub kind: Kind,
@@ -40,6 +40,17 @@ struct Attribute {
     /// Nothing for a predefined attribute.
     keyval: Option<Arc<Keyval>>,
     value: Value,
+}
+
+impl Attributes {
+    fn edit(&self) -> MutexGuard<'_, Vec<Attribute>> {
+        lock(self.0.get_or_init(Mutex::default))
+    }
+
+    /// Most objects never have one, and are spared the lock.
+    fn read<T: Default>(&self, read: impl FnOnce(&[Attribute]) -> T) -> T {
+        self.0.get().map_or_else(T::default, |all| read(&lock(all)))
+    }
 }
 
 impl Value {
@@ -114,13 +125,13 @@ impl Object {
     pub fn set_attribute(&self, number: i32, value: Value) -> Outcome {
         let keyval = Keyval::find(number, self.kind)?;
         self.delete_attribute(number)?;
-        lock(&self.attributes.0).push(Attribute { number, keyval: Some(keyval), value });
+        self.attributes.edit().push(Attribute { number, keyval: Some(keyval), value });
         Ok(())
     }
 
     /// Sets a predefined attribute, unless it is set, and returns its value.
     pub fn preset_attribute(&self, number: i32, value: Value) -> Value {
-        let mut attributes = lock(&self.attributes.0);
+        let mut attributes = self.attributes.edit();
         if let Some(attribute) = attributes.iter().find(|attribute| attribute.number == number) {
             return attribute.value.clone();
         }
@@ -150,13 +161,14 @@ impl Object {
             // SAFETY: these are a delete function's arguments.
             unsafe { delete.try_call("attribute's delete function", &args.map(Pass::Value)) }?;
         }
-        lock(&self.attributes.0).retain(|attribute| attribute.number != number);
+        self.attributes.edit().retain(|attribute| attribute.number != number);
         Ok(())
     }
 
     /// The last set goes first, as `MPI_Finalize` requires.
     pub fn delete_attributes(&self) -> Outcome {
-        let last = || lock(&self.attributes.0).iter().rfind(|last| last.keyval.is_some()).map(|last| last.number);
+        let last =
+            || self.attributes.read(|all| all.iter().rfind(|last| last.keyval.is_some()).map(|last| last.number));
         while let Some(number) = last() {
             self.delete_attribute(number)?;
         }
@@ -164,10 +176,9 @@ impl Object {
     }
 
     fn copy_attributes(&self, to: &Self) -> Outcome {
-        let attributes = lock(&self.attributes.0).clone();
-        for attribute in attributes {
+        for attribute in self.attributes.read(<[_]>::to_vec) {
             if let Some(value) = self.copy_of(&attribute)? {
-                lock(&to.attributes.0).push(Attribute { value, ..attribute });
+                to.attributes.edit().push(Attribute { value, ..attribute });
             }
         }
         Ok(())
@@ -198,7 +209,7 @@ impl Object {
     }
 
     fn find_attribute(&self, number: i32) -> Option<Attribute> {
-        lock(&self.attributes.0).iter().find(|attribute| attribute.number == number).cloned()
+        self.attributes.read(|all| all.iter().find(|attribute| attribute.number == number).cloned())
     }
 
     fn seen_by(&self, callback: Callback) -> i64 {

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::engine::{Delivery, Role, Slot, Slots, State, no_such_request};
+use crate::engine::{Delivery, Engine, Role, Slot, Slots, State, no_such_request};
 use crate::partitioned::Partitioned;
+use crate::process::Guard;
 use crate::resilience::stalled;
 use crate::tools::{Awaited, marks};
 use crate::{Process, Request, Result, Status, ensure, error};
@@ -33,6 +34,10 @@ pub struct Ended {
     /// Also set for a stalled receive, which likewise outlives its wait.
     pub is_persistent: bool,
 }
+
+/// Finishes one request after another, and keeps the engine for as long as they are receives that have ended well.
+#[derive(Default)]
+pub struct Harvest<'a>(Option<Guard<'a, Engine>>);
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Progress {
@@ -76,7 +81,7 @@ impl Process {
         Ok(Ended { status, owner: 0, is_persistent })
     }
 
-    /// The same, for a request that is known to be valid and not persistent.
+    /// Like [`Self::finish`], for a request that is known to be valid and not persistent.
     #[inline]
     pub fn wait(&self, request: Request) -> Status {
         match request {
@@ -243,10 +248,7 @@ impl Process {
                 let outcome = match (slot.state, &slot.role) {
                     (State::Pending, Role::Receive) => return slots.is_stalled(round).then_some(Plainly::Not),
                     (State::Pending, Role::Send(_) | Role::Task(_)) => return None,
-                    // A marked message has yet to have its type checked.
-                    (State::Complete, Role::Receive)
-                        if slot.len <= slot.sink.buffer.len() && !marks::is_marked(delivery) =>
-                    {
+                    _ if has_arrived(slot) => {
                         slots.release_receive(round);
                         Plainly::Received(delivery, is_persistent)
                     }
@@ -323,6 +325,35 @@ impl Process {
             _ => Err(error!(Request, "{:#x} is not a persistent request", request.to_bits())),
         }
     }
+}
+
+impl<'a> Harvest<'a> {
+    /// See [`Process::finish`].
+    #[inline(always)]
+    pub fn finish(&mut self, process: &'a Process, request: Request) -> Result<Ended> {
+        let engine = self.0.get_or_insert_with(
+            #[inline(always)]
+            || process.engine(request.lane()),
+        );
+        // An engine does not find the request of another lane.
+        if let Some(delivery) =
+            engine.slots().find(request).filter(|slot| has_arrived(slot)).map(|slot| slot.delivery())
+        {
+            engine.slots().release_receive(request);
+            return Ok(Ended { status: Status::received(delivery, usize::MAX), owner: 0, is_persistent: false });
+        }
+        self.0 = None;
+        process.finish(request)
+    }
+}
+
+/// Whether this is a receive that needs nothing but its delivery. A marked message has yet to have its type checked.
+#[inline(always)]
+fn has_arrived(slot: &Slot) -> bool {
+    slot.state == State::Complete
+        && matches!(slot.role, Role::Receive)
+        && slot.len <= slot.sink.buffer.len()
+        && !marks::is_marked(slot.delivery())
 }
 
 enum Plainly {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ferry_core::request::{Generalized, Progress};
 use ferry_core::tools::Awaited;
+use ferry_core::request::{Ended, Generalized, Harvest, Progress};
 use ferry_core::{Error, Process, Request, Result, Status, error};
 
 use crate::{Array, Callback, Failure, InOut, Out, Outcome, Statuses, world};
@@ -149,6 +149,20 @@ type Ending = (Status, u32);
 /// Returns how a request ended, and what becomes of the user's handle.
 #[inline(always)]
 fn finish(request: Option<Request>, manner: Manner) -> Result<(Ending, Option<Request>)> {
+    finish_by(
+        #[inline(always)]
+        |process, request| process.finish(request),
+        request,
+        manner,
+    )
+}
+
+#[inline(always)]
+fn finish_by(
+    end: impl FnOnce(&'static Process, Request) -> Result<Ended>,
+    request: Option<Request>,
+    manner: Manner,
+) -> Result<(Ending, Option<Request>)> {
     let Some(request) = request.filter(|&request| request != Request::DONE) else {
         return Ok(((Status::EMPTY, 0), None));
     };
@@ -156,7 +170,7 @@ fn finish(request: Option<Request>, manner: Manner) -> Result<(Ending, Option<Re
     if manner == Manner::Peek {
         return Ok(((process.status_of(request), process.owner_of(request)), Some(request)));
     }
-    let ended = process.finish(request)?;
+    let ended = end(process, request)?;
     Ok(((ended.status, ended.owner), ended.is_persistent.then_some(request)))
 }
 
@@ -174,9 +188,14 @@ fn finish_each(
     manner: Manner,
     statuses: Statuses,
 ) -> Outcome {
-    let mut failure = None;
+    let (mut failure, mut harvest) = (None, Harvest::default());
     for (position, index) in indices.enumerate() {
-        let ((status, owner), left) = finish(requests.get(index)?, manner)?;
+        let ((status, owner), left) = finish_by(
+            #[inline(always)]
+            |process, request| harvest.finish(process, request),
+            requests.get(index)?,
+            manner,
+        )?;
         if manner != Manner::Peek {
             requests.set(index, left)?;
         }

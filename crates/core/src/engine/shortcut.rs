@@ -19,8 +19,6 @@ impl Engine {
         if self.outbox.holds_for(to) || len > SHORT || !self.inbox.restraint.allows(len) {
             false
         } else if len <= size_of::<u64>() {
-            // With receives posted, the answer takes the long way through requests.
-            let prompt = prompt && self.inbox.posted.is_empty();
             self.links.send_paced(
                 to,
                 header,
@@ -127,6 +125,8 @@ impl Engine {
                 {
                     break;
                 }
+                // Two, since each look takes the line away from a peer that may be about to answer on it.
+                std::hint::spin_loop();
                 std::hint::spin_loop();
             }
         }

@@ -3,12 +3,7 @@
 //!
 //! All of them have the contract of [`super::Kernel::apply`].
 
-use ferry_transport::shm::prefetch_for_read;
-
 use super::arithmetic::Operation;
-
-/// One operand usually lies in another core's cache, further away than the processor looks ahead by itself.
-const READ_AHEAD: usize = 2 << 10;
 
 pub(super) type Function = unsafe fn(left: *const u8, right: *const u8, out: *mut u8, bytes: usize);
 
@@ -90,8 +85,6 @@ unsafe fn vectors<O: Operation<T>, T: Copy, const LANES: usize>(
     // SAFETY: every access lies within `bytes`, and any bits are a valid `T`.
     unsafe {
         while bytes - done >= width {
-            prefetch_for_read(left.wrapping_add(done + READ_AHEAD));
-            prefetch_for_read(right.wrapping_add(done + READ_AHEAD));
             let mut lanes = left.add(done).cast::<[T; LANES]>().read_unaligned();
             let others = right.add(done).cast::<[T; LANES]>().read_unaligned();
             for lane in 0..LANES {

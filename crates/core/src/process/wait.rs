@@ -149,6 +149,7 @@ impl Process {
             *lull = Lull::default();
         } else if lull.polls < self.spins() {
             lull.polls += 1;
+            std::hint::spin_loop();
         } else {
             self.linger(lane, awaited, lull);
         }

@@ -10,6 +10,7 @@ mod huge;
 mod link;
 mod remote;
 mod segment;
+mod slot;
 mod sync;
 
 use std::ptr::NonNull;
@@ -23,7 +24,6 @@ pub use huge::HugePages;
 pub use link::{Link, Ticket};
 pub use remote::RemoteMemory;
 pub use segment::{Region, Segment};
-pub use sync::prefetch_for_read;
 
 use crate::{Frame, Header, Peer, Receiver};
 

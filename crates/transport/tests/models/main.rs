@@ -6,16 +6,20 @@ mod bell;
 #[allow(dead_code)]
 #[path = "../../src/shm/channel.rs"]
 mod channel;
+#[allow(dead_code)]
+#[path = "../../src/shm/slot.rs"]
+mod slot;
 mod sync;
 
 use std::ptr::NonNull;
 use std::time::Duration;
 
 use bell::Bell;
-use channel::{Apart, Channel, Common, Rings, Shuttles, Slot};
+use channel::{Apart, Channel, Common, Rings, Shuttles};
 use ferry_transport::Header;
 use loom::sync::Arc;
 use loom::thread;
+use slot::{Slot, Stamped};
 use sync::{AtomicU32, Ordering, UnsafeCell};
 
 #[test]
@@ -86,18 +90,18 @@ fn swap(len: usize) {
 
 /// Both ends, with rings so small that they fill and wrap.
 fn channel() -> [Channel; 2] {
-    fn slot<const PAYLOAD: usize>() -> Slot<PAYLOAD> {
-        Slot { stamp: Default::default(), body: UnsafeCell::new(([0; 2], [0; PAYLOAD])) }
+    fn slot<Body>(body: Body) -> Stamped<Body> {
+        Stamped { stamp: Default::default(), body: UnsafeCell::new(body) }
     }
     fn leak<T>(value: T) -> NonNull<T> {
         Box::leak(Box::new(value)).into()
     }
     let common = leak(Common {
-        express: std::array::from_fn(|_| Apart([slot(), slot()])),
+        express: Apart([(); 2].map(|()| [[0; _]; 2].map(slot))),
         freed: std::array::from_fn(|_| Apart(Default::default())),
     });
     let rings = [(); 2].map(|()| Rings {
-        slots: leak::<[Slot; 2]>([slot(), slot()]).cast(),
+        slots: leak::<[Slot; 2]>([([0; 2], [0; _]); 2].map(slot)).cast(),
         slot_count: 2,
         bytes: leak([0_u8; 256]).cast(),
         byte_count: 256,
@@ -108,7 +112,7 @@ fn channel() -> [Channel; 2] {
 }
 
 fn header(number: u8) -> Header {
-    Header { kind: number, words: [number.into(); 2] }
+    Header { kind: number, words: [(number / 5).into(), number.into()] }
 }
 
 fn send(end: &mut Channel, number: u8, len: usize) {
