@@ -1,5 +1,6 @@
 //! How a rank finds its job, and what it tells the launcher.
 
+pub mod checkpoint;
 mod cpus;
 mod foreign;
 pub mod inspection;

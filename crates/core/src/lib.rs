@@ -1,5 +1,6 @@
 //! What MPI means, a module a chapter.
 
+mod checkpoint;
 pub mod coll;
 pub mod comm;
 pub mod datatype;

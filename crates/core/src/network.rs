@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferry_boot::Job;
+use ferry_boot::checkpoint::ADDRESS_KEY;
 use ferry_params::Params;
 use ferry_transport::ofi::{self, Ofi};
 use ferry_transport::tcp::{self, Tcp};
 use ferry_transport::{Directory, Name, Network};
 
 use crate::{Result, ensure, error};
-
-const ADDRESS_KEY: &str = "network";
 
 /// Opens the network, unless shared memory reaches every rank.
 ///
@@ -35,9 +34,12 @@ pub fn open(job: &Arc<Job>, params: &Params) -> Result<Option<Box<dyn Network>>>
         Some(Err(error)) if !tcp => return Err(error),
         _ => ("tcp", open_tcp(directory(job, "tcp"), params)?),
     };
-    let published = job.publish(ADDRESS_KEY, format!("{kind} {}", network.address()).as_bytes());
-    published.map_err(|cause| error!(Other, "cannot publish this rank's address: {cause}"))?;
+    publish(job, kind, &*network).map_err(|cause| error!(Other, "cannot publish this rank's address: {cause}"))?;
     Ok(Some(network))
+}
+
+pub(crate) fn publish(job: &Job, kind: &str, network: &dyn Network) -> ferry_boot::Result<()> {
+    job.publish(ADDRESS_KEY, format!("{kind} {}", network.address()).as_bytes())
 }
 
 pub(crate) fn is_needed(job: &Job, params: &Params) -> bool {

@@ -120,6 +120,10 @@ impl Errands {
         Ok(())
     }
 
+    pub fn are_running(&self) -> bool {
+        locked(&self.0).threads > 0
+    }
+
     fn work(shared: &Mutex<Queue>) {
         loop {
             let mut queue = locked(shared);

@@ -1,5 +1,6 @@
 //! The contract between the core and every transport.
 
+use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
@@ -106,4 +107,23 @@ pub trait Network: Send {
     ///
     /// The network stays usable, and the next frame for a peer takes the leave back.
     fn leave(&mut self) -> bool;
+
+    /// This network, if it can be closed for a checkpoint.
+    fn closable(&mut self) -> Option<&mut dyn Closable> {
+        None
+    }
+}
+
+/// A network that can give up all that ties it to its hosts, and lose no frame.
+///
+/// These methods block. Nothing else may use the network from the first of them to the last.
+pub trait Closable: Network {
+    /// Waits for the connections that are being made, or says why the network cannot close now.
+    fn settle(&mut self) -> Result<(), String>;
+
+    /// Takes in what is on its way, and closes. Every peer must have settled, and must close too.
+    fn close(&mut self) -> io::Result<()>;
+
+    /// Opens under a new address, which peers must look up afresh.
+    fn reopen(&mut self) -> io::Result<()>;
 }

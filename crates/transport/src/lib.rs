@@ -16,5 +16,5 @@ mod wire;
 
 pub use background::without_signals;
 pub use directory::{Contact, Directory, Key, Lookup, Name};
-pub use frame::{Frame, Header, Network, Peer, Receiver};
+pub use frame::{Closable, Frame, Header, Network, Peer, Receiver};
 pub use remote::{Direction, Exposure, Grant, RemoteAccess, RemoteCopy};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ferry_core::tools::Awaited;
 use ferry_core::request::{Ended, Generalized, Harvest, Progress};
+use ferry_core::tools::Awaited;
 use ferry_core::{Error, Process, Request, Result, Status, error};
 
 use crate::{Array, Callback, Failure, InOut, Out, Outcome, Statuses, world};

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 
 use ferry_transport::shm::{Link, Shm};
-use ferry_transport::{Frame, Header, Network, Peer, Receiver, RemoteAccess};
+use ferry_transport::{Closable, Frame, Header, Network, Peer, Receiver, RemoteAccess};
 
 use super::frames::{Counting, FrameCounts};
 use super::inbox::Inbox;
@@ -202,6 +202,13 @@ impl Links {
     /// The same, if that is the way to `peer`.
     pub(super) fn remote_access(&mut self, peer: Peer) -> Option<&mut dyn RemoteAccess> {
         if self.on_host(peer).is_some() { None } else { self.network(peer)?.remote_access() }
+    }
+
+    /// The job's network, or why it cannot be closed for a checkpoint.
+    pub fn closable(&mut self) -> Result<&mut dyn Closable, String> {
+        let [Some(network), None] = &mut self.networks else { return Err("it has met another job".into()) };
+        let refusal = "it uses libfabric, whose state cannot be saved; start the job with --mca btl ^ofi";
+        network.closable().ok_or_else(|| refusal.into())
     }
 
     /// The network for a peer that is not on this host.

@@ -13,6 +13,7 @@ use rustix::thread::{MembarrierCommand, membarrier};
 
 use super::wait::Lull;
 use super::{Process, Runner};
+use crate::engine::Engine;
 
 /// The time between looks, which doubles while they find the user at work.
 const INTERVAL: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(16);
@@ -64,6 +65,15 @@ impl Process {
         }
     }
 
+    /// Lets a thread that is not the user's have the first engine to itself, or tells it why it cannot.
+    pub(crate) fn seize_engine(&self, work: impl FnOnce(Result<&mut Engine, String>)) {
+        let _turn = self.displace_helper();
+        if !self.is_threaded() && membarrier(MembarrierCommand::RegisterPrivateExpedited).is_err() {
+            return work(Err("its kernel refuses the membarrier system call".into()));
+        }
+        self.as_second_thread(|| work(Ok(&mut self.engine(0))));
+    }
+
     #[cold]
     fn call_helper(&self) {
         self.helper.on_duty.store(true, Relaxed);
@@ -81,9 +91,10 @@ impl Process {
     /// Drives the engines until the user is back or nothing is left to do.
     fn stand_in(&self) {
         let _turn = self.helper.turn.lock().unwrap();
-        if !self.is_threaded() {
-            self.first_lane.share(|| membarrier(MembarrierCommand::PrivateExpedited).expect("it is registered"));
-        }
+        self.as_second_thread(|| self.drive());
+    }
+
+    fn drive(&self) {
         let (mut lull, mut last_moved) = (Lull::default(), Instant::now());
         while !self.helper.visited.load(Relaxed) {
             if self.poll_all(Runner::Helper) {
@@ -96,6 +107,14 @@ impl Process {
                 self.doze(&mut lull, Runner::Helper);
             }
         }
+    }
+
+    /// The caller has the helper's turn.
+    fn as_second_thread(&self, work: impl FnOnce()) {
+        if !self.is_threaded() {
+            self.first_lane.share(|| membarrier(MembarrierCommand::PrivateExpedited).expect("it is registered"));
+        }
+        work();
         if !self.is_threaded() {
             // SAFETY: we leave the engine to the user's thread.
             unsafe { self.first_lane.make_private() };

@@ -66,7 +66,7 @@ impl Host {
         if let Some(segment) = self.shared.as_ref().map(|(segment, _)| segment).or(self.private.get()) {
             return Ok(segment);
         }
-        let segment = Segment::open(memfd_create("ferry", MemfdFlags::CLOEXEC)?, 0, 1, false)?;
+        let segment = Segment::open(memfd_create("ferry-heap", MemfdFlags::CLOEXEC)?, 0, 1, false)?;
         Ok(self.private.get_or_init(|| Arc::new(segment)))
     }
 }

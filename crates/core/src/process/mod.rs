@@ -65,6 +65,9 @@ impl Process {
         let process = Self::assemble(job, params, threaded, host, network);
         process.start_profiling()?;
         process.start_resilience()?;
+        if process.job.has_our_launcher() && network::is_needed(&process.job, &process.params) {
+            let _ = process.await_checkpoints();
+        }
         Ok(process)
     }
 

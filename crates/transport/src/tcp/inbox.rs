@@ -47,7 +47,7 @@ unsafe impl Send for Inbox {}
 impl Inbox {
     /// Reads what has come and delivers it. Says whether anything moved.
     pub fn poll(&mut self, stream: &TcpStream, from: Peer, receiver: &mut dyn Receiver) -> Result<bool, End> {
-        if self.refused {
+        if std::mem::take(&mut self.refused) {
             return self.deliver(stream, from, receiver);
         }
         for turn in 0..READS {
@@ -62,6 +62,20 @@ impl Inbox {
 
     pub fn is_refused(&self) -> bool {
         self.refused
+    }
+
+    /// Takes bytes that were read elsewhere. The next poll delivers them, as it would a refused frame.
+    pub fn stock(&mut self, mut arrived: &[u8]) {
+        if let Some(landing) = &mut self.landing {
+            // SAFETY: as in `read`.
+            let place = unsafe { landing.unfilled.as_mut() };
+            let (filled, unfilled) = place.split_at_mut(arrived.len().min(place.len()));
+            filled.copy_from_slice(&arrived[..filled.len()]);
+            (landing.unfilled, arrived) = (unfilled.into(), &arrived[filled.len()..]);
+        }
+        self.bytes.truncate(self.end);
+        self.bytes.extend_from_slice(arrived);
+        (self.end, self.refused) = (self.bytes.len(), true);
     }
 
     /// Gives back the memory of an inbox that is not in use.

@@ -137,6 +137,16 @@ impl Link {
         }
     }
 
+    /// Gives up an open connection, for a later one to go on with what the outbox holds.
+    pub fn break_off(&mut self) -> Option<Arc<TcpStream>> {
+        let State::Open(stream, _) = &self.state else { return None };
+        let stream = stream.clone();
+        // From here on the alarm leaves the outbox alone.
+        self.outbox().is_held = false;
+        (self.state, self.jammed, self.burst) = (State::Connecting, false, Burst::default());
+        Some(stream)
+    }
+
     pub fn end(&mut self, epoll: &OwnedFd) {
         _ = self.watch(epoll, false);
         if let State::Open(stream, _) = &self.state {

@@ -5,6 +5,7 @@
 
 mod address;
 mod alarm;
+mod closing;
 mod dial;
 mod door;
 mod handshake;
@@ -32,8 +33,8 @@ pub use self::door::{Door, Resident};
 use self::inbox::End;
 use self::link::{Link, State};
 use self::outbox::Outbox;
-use self::switchboard::{News, Reception, Switchboard};
-use crate::{Directory, Header, Network, Peer, Receiver, wire};
+use self::switchboard::{News, Switchboard};
+use crate::{Closable, Directory, Header, Network, Peer, Receiver, wire};
 
 const MAX_PAYLOAD: usize = 1 << 20;
 
@@ -52,7 +53,9 @@ const COLD_POLLS: u64 = 8;
 const BELL: u64 = u64::MAX;
 
 pub struct Tcp {
-    door: Door,
+    /// `None` while the network is closed.
+    door: Option<Door>,
+    settings: Settings,
     switchboard: Arc<Switchboard>,
     epoll: OwnedFd,
     alarm: Alarm,
@@ -70,19 +73,30 @@ pub struct Tcp {
 impl Tcp {
     /// Starts to listen. Peers find this process once its [address](Network::address) is published.
     pub fn open(directory: Arc<Directory>, settings: &Settings) -> io::Result<Self> {
-        let key = directory.key(directory.me().rank);
         let switchboard = Switchboard::new(directory, settings.timeout)?;
-        let door = Door::open(settings, key, Arc::new(Reception(switchboard.clone())))?;
+        let (door, settings) = (Some(switchboard.open_door(settings)?), settings.clone());
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &switchboard.news.bell, epoll::EventData::new_u64(BELL), epoll::EventFlags::IN)?;
         let (alarm, links, hot, unsent) = Default::default();
-        Ok(Self { door, switchboard, epoll, alarm, links, hot, unsent, open: 0, turn: 0, more_follows: false })
+        Ok(Self {
+            door,
+            settings,
+            switchboard,
+            epoll,
+            alarm,
+            links,
+            hot,
+            unsent,
+            open: 0,
+            turn: 0,
+            more_follows: false,
+        })
     }
 }
 
 impl Network for Tcp {
     fn address(&self) -> String {
-        self.door.address().to_string()
+        self.door.as_ref().map(|door| door.address().to_string()).unwrap_or_default()
     }
 
     fn max_payload(&self) -> usize {
@@ -166,6 +180,10 @@ impl Network for Tcp {
             State::Ended => true,
         };
         self.unsent.is_empty() && self.switchboard.is_quiet() && self.links.values().all(is_safe)
+    }
+
+    fn closable(&mut self) -> Option<&mut dyn Closable> {
+        Some(self)
     }
 }
 

@@ -6,8 +6,8 @@ use std::net::TcpStream;
 use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::Duration;
 
-use super::door::Resident;
-use super::{Address, dial, socket};
+use super::door::{Door, Resident};
+use super::{Address, Settings, dial, socket};
 use crate::background::{Errands, Mailbox};
 use crate::directory::locked;
 use crate::{Directory, Name, Peer};
@@ -33,6 +33,20 @@ impl Switchboard {
     pub fn new(directory: Arc<Directory>, timeout: Duration) -> io::Result<Arc<Self>> {
         let (errands, claimed, claim_made, watched) = Default::default();
         Ok(Arc::new(Self { news: Mailbox::new()?, directory, timeout, errands, claimed, claim_made, watched }))
+    }
+
+    /// Starts to listen for peers.
+    pub fn open_door(self: &Arc<Self>, settings: &Settings) -> io::Result<Door> {
+        Door::open(settings, self.directory.key(self.directory.me().rank), Arc::new(Reception(self.clone())))
+    }
+
+    pub fn is_calling(&self) -> bool {
+        self.errands.are_running()
+    }
+
+    /// Lets each peer be connected anew.
+    pub fn forget_connections(&self) {
+        locked(&self.claimed).clear();
     }
 
     /// Starts to connect to `peer`. The outcome arrives as news.
@@ -109,7 +123,7 @@ impl Switchboard {
 }
 
 /// The switchboard as its door sees it.
-pub struct Reception(pub Arc<Switchboard>);
+struct Reception(Arc<Switchboard>);
 
 impl Resident for Reception {
     fn wants(&self, caller: Name) -> bool {
