@@ -2,6 +2,7 @@
 
 mod abis;
 mod build_systems;
+mod checkpoints;
 mod clusters;
 mod collectives;
 mod communicators;

@@ -1,5 +1,6 @@
 //! `cargo xtask`: what cargo cannot do alone.
 
+mod criu;
 mod demo;
 mod dist;
 mod docs;

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::install::install;
-use crate::{cargo, run, workspace};
+use crate::{cargo, criu, run, workspace};
 
 /// Debian's names.
 const PACKAGES: &[&str] = &[
@@ -68,9 +68,12 @@ pub fn test(all: bool, arguments: &[String]) -> Result<()> {
         .arg("--")
         .args(arguments)
         .env("FERRY_TEST_PREFIX", quick_prefix()?);
-    if !is_root() {
-        eprintln!("Leaving out the tests of clusters, which only root can set up.");
-        test.args(["--skip", "clusters::"]);
+    if is_root() {
+        install_packages(criu::PACKAGES)?;
+        test.env("FERRY_CRIU", criu::provide()?);
+    } else {
+        eprintln!("Leaving out the tests of clusters and checkpoints, which only root can set up.");
+        test.args(["--skip", "clusters::", "--skip", "checkpoints::"]);
     }
     run(&mut test)
 }

@@ -1,5 +1,6 @@
 //! Every command of Ferry, in one binary that acts by the name it was called with.
 
+mod checkpoint;
 mod info;
 mod inspect;
 mod launch;
@@ -43,6 +44,10 @@ enum Command {
     Top(inspect::Target),
     /// Sum up a profile, and write it as a web page
     Report(inspect::Report),
+    /// Save a running job, so that it can be restarted
+    Checkpoint(checkpoint::Checkpoint),
+    /// Continue a job from its checkpoint
+    Restart(checkpoint::Restart),
     /// Serve an mpirun on another host, over standard input and output
     #[command(hide = true)]
     Agent,
@@ -69,6 +74,8 @@ fn main() -> ExitCode {
             Command::Status(job) => job.status(),
             Command::Top(job) => job.top(),
             Command::Report(report) => report.write(),
+            Command::Checkpoint(checkpoint) => checkpoint.take(),
+            Command::Restart(restart) => restart.run(),
             Command::Agent => node::serve_as_agent(),
             Command::Adopt => launch::adopt(),
             Command::Manual { directory } => manual::write(&directory),

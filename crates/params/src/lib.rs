@@ -77,6 +77,8 @@ registry::parameters! {
     connect_timeout: u32 = 600;
     /// The seconds that ranks get between `SIGTERM` and `SIGKILL` when a job is ended.
     kill_delay: u32 = 1, also "odls_base_sigkill_timeout";
+    /// The CRIU command, which saves and restores the processes of a checkpoint.
+    criu: String = "criu".into();
     /// Whether each process is a job of its own, whatever launcher started it.
     singleton: bool = false;
     /// The libfabric to load.

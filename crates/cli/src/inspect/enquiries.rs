@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::process::{self, ExitCode};
+use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, thread};
@@ -12,6 +12,7 @@ use ferry_boot::wire;
 
 use super::board::Board;
 use super::{diagnosis, top};
+use crate::node::public_id;
 
 const SOCKET_PREFIX: &str = "ferry-mpirun-";
 /// How long either side waits for the other. Reading a large program's source lines takes a while.
@@ -68,16 +69,20 @@ impl Target {
 }
 
 /// A job runs all the same if it cannot be asked about.
-pub fn serve(board: Arc<Mutex<Board>>) {
-    let Ok(listener) = wire::listen(&format!("{SOCKET_PREFIX}{}", process::id())) else { return };
+pub fn serve(board: Arc<Mutex<Board>>, receptionist: impl Fn(UnixStream) -> io::Result<()> + Send + 'static) {
+    let Ok(listener) = wire::listen(&format!("{SOCKET_PREFIX}{}", public_id())) else { return };
     let _ = thread::Builder::new().spawn(move || {
         for socket in listener.incoming().map_while(Result::ok) {
-            let _ = answer(&socket, &board);
+            let _ = answer(&socket, &board, &receptionist);
         }
     });
 }
 
-fn answer(socket: &UnixStream, board: &Mutex<Board>) -> io::Result<()> {
+fn answer(
+    socket: &UnixStream,
+    board: &Mutex<Board>,
+    receptionist: impl Fn(UnixStream) -> io::Result<()>,
+) -> io::Result<()> {
     wire::trusted_peer(socket)?;
     socket.set_read_timeout(Some(PATIENCE))?;
     socket.set_write_timeout(Some(PATIENCE))?;
@@ -87,18 +92,25 @@ fn answer(socket: &UnixStream, board: &Mutex<Board>) -> io::Result<()> {
         ["status"] => {
             // A copy, so that the launcher need not wait while source lines are looked up.
             let board = board.lock().unwrap().clone();
-            format!("mpirun {}: processes running: {}\n{}", process::id(), board.processes, diagnosis::describe(&board))
+            format!("mpirun {}: processes running: {}\n{}", public_id(), board.processes, diagnosis::describe(&board))
         }
         ["top", lines] => top::table(&board.lock().unwrap(), lines.parse().unwrap_or(usize::MAX)),
+        ["checkpoint"] => return receptionist(socket.try_clone()?),
         _ => return Ok(()),
     };
     wire::send_bytes(socket, text.as_bytes())
 }
 
-fn ask(pid: u32, question: &str) -> Result<String> {
-    let mut socket = connect(pid).with_context(|| format!("process {pid} is not an mpirun of yours on this host"))?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+/// Puts a question to an `mpirun`, and returns the socket on which it answers.
+pub fn call(pid: u32, question: &str) -> Result<UnixStream> {
+    let socket = connect(pid).with_context(|| format!("process {pid} is not an mpirun of yours on this host"))?;
     wire::send_bytes(&socket, format!("{question}\n").as_bytes())?;
+    Ok(socket)
+}
+
+fn ask(pid: u32, question: &str) -> Result<String> {
+    let mut socket = call(pid, question)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
     let mut answer = String::new();
     socket.read_to_string(&mut answer).with_context(|| format!("mpirun {pid} does not answer"))?;
     Ok(answer)

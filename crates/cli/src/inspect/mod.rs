@@ -12,9 +12,11 @@ mod report;
 mod source;
 mod top;
 mod trace;
-mod units;
+pub mod units;
 
 use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -24,7 +26,7 @@ use ferry_boot::protocol::Request;
 use ferry_params::Params;
 
 use self::board::{Board, State};
-pub use self::enquiries::Target;
+pub use self::enquiries::{Target, call};
 use self::profile::ProfileFile;
 pub use self::report::Report;
 use self::source::Sources;
@@ -88,8 +90,9 @@ impl Inspector {
         })
     }
 
-    pub fn open_to_enquiries(&self) {
-        enquiries::serve(self.board.clone());
+    /// Those who call for a checkpoint are passed to `receptionist`.
+    pub fn open_to_enquiries(&self, receptionist: impl Fn(UnixStream) -> io::Result<()> + Send + 'static) {
+        enquiries::serve(self.board.clone(), receptionist);
     }
 
     pub fn admit(&mut self, id: RankId, host: &str) {

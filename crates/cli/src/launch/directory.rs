@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use ferry_boot::checkpoint::ADDRESS_KEY;
 use ferry_boot::protocol::Reply;
+use serde::{Deserialize, Serialize};
 
 use crate::node::RankId;
 
 /// Who published, in which of its runs, and under what name.
 pub type Key = (RankId, u32, String);
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Directory {
     values: HashMap<Key, Vec<u8>>,
     waiters: HashMap<Key, Vec<RankId>>,
@@ -32,6 +34,15 @@ impl Directory {
             self.waiters.entry(key).or_default().push(asker);
         }
         value
+    }
+
+    pub fn has_addresses(&self) -> bool {
+        self.values.keys().any(|(.., key)| key == ADDRESS_KEY)
+    }
+
+    /// The ranks are about to close their networks, and will publish anew.
+    pub fn forget_addresses(&mut self) {
+        self.values.retain(|(.., key), _| key != ADDRESS_KEY);
     }
 
     pub fn publish_name(&mut self, service: String, port: String) -> Reply {

@@ -15,7 +15,7 @@ use ferry_boot::{App, Layout, Spawned};
 use super::input::Forwarder;
 use super::tree::Tree;
 use crate::mpirun::{Hosts, Mapping, Options, Program, Spot, place};
-use crate::node::{Assignment, Binding, Input, Launch, RankId, RankOrder};
+use crate::node::{Assignment, Binding, HostImage, Input, Launch, RankId, RankOrder};
 
 /// How the names of variables start that describe a host or a login, and so are not passed to other hosts.
 const LOCAL_VARIABLES: [&str; 8] =
@@ -47,7 +47,7 @@ pub struct Rank {
     pub phase: Phase,
     /// Which of the MPI programs that it has run is the latest.
     pub run: u32,
-    running: bool,
+    pub running: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -110,6 +110,7 @@ impl Jobs {
 
     /// A spawned job takes the free slots of the first job's hosts, unless it names its own, and is not bound.
     pub fn spawn(&mut self, spawner: RankId, apps: Vec<App>, parent: Vec<u8>, tree: &mut Tree) -> Result<()> {
+        ensure!(!self.options.is_copy, "a job that was restarted after an upgrade of Ferry cannot spawn");
         ensure!(!apps.is_empty() && apps.iter().all(|app| app.ranks > 0), "each program needs at least one process");
         let first = self.options.programs.first().cloned().unwrap_or_default();
         let with_hosts = |app: &App| match app.hosts {
@@ -133,6 +134,30 @@ impl Jobs {
         self.record(Job::default(), [Hosts::HERE].into_iter(), tree);
         self.joined(id, 0);
         id
+    }
+
+    /// Counts the ranks of a checkpoint as the first job, each image's on the host in the same place.
+    pub fn take_up(&mut self, images: &[HostImage], hosts: &[usize], tree: &mut Tree) {
+        let Description { id, layout, universe_size, .. } = &images[0].description;
+        let hosts = (0..layout.size()).map(|rank| hosts[layout.host_of(rank) as usize]);
+        self.record(Job { id: *id, ..Job::default() }, hosts, tree);
+        images.iter().flat_map(|image| &image.ranks).for_each(|rank| self.joined(rank.id, rank.runs - 1));
+        self.universe_size = *universe_size;
+    }
+
+    pub fn first_id(&self) -> u64 {
+        self.all[0].id
+    }
+
+    /// The first job's hosts, in the order of its layout.
+    pub fn first_hosts(&self) -> Vec<usize> {
+        let mut seen = BTreeSet::new();
+        self.all[0].ranks.iter().map(|rank| rank.host).filter(|&host| seen.insert(host)).collect()
+    }
+
+    /// What every job gets besides the launcher's own.
+    pub fn environment(&self) -> &[(OsString, OsString)] {
+        &self.options.environment
     }
 
     pub fn running(&self) -> usize {

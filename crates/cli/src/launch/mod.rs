@@ -1,10 +1,12 @@
 //! The head of a launch: it hears from every node, keeps the account of every rank, and decides how the job ends.
 
+mod checkpoint;
 mod directory;
 mod ending;
 mod input;
 mod jobs;
 mod output;
+mod restart;
 mod survival;
 mod tree;
 
@@ -20,12 +22,14 @@ use ferry_boot::wire;
 use ferry_params::Params;
 use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGUSR1, SIGUSR2};
 
+use self::checkpoint::Checkpoints;
 use self::directory::Directory;
 use self::ending::{Cause, Ending};
 use self::input::Forwarder;
 use self::jobs::{Jobs, Phase};
 use self::output::Output;
 pub use self::output::Style;
+pub use self::restart::restart;
 use self::survival::Survival;
 use self::tree::Tree;
 use crate::inspect::{Finding, Inspector};
@@ -35,10 +39,11 @@ use crate::node::{Event, Exit, Failure, RankId, RankOrder, describe_signal};
 /// As Open MPI's.
 const TIMEOUT_STATUS: u8 = libc::ETIMEDOUT as u8;
 
-pub fn run(options: Options, params: Params) -> Result<ExitCode> {
+pub fn run(mut options: Options, params: Params) -> Result<ExitCode> {
+    Checkpoints::rehearse(&mut options.plan, &params)?;
     let mut head = Head::new(options, params, protocol::random()?)?;
     head.input = head.jobs.start_first(&mut head.tree, head.time_limit.map(|(end, _)| end))?;
-    head.inspector.open_to_enquiries();
+    head.open_to_enquiries();
     head.supervise()
 }
 
@@ -68,6 +73,7 @@ struct Head {
     ending: Ending,
     survival: Survival,
     inspector: Inspector,
+    checkpoints: Checkpoints,
     time_limit: Option<(Instant, Duration)>,
 }
 
@@ -77,6 +83,7 @@ impl Head {
         Ok(Self {
             ending: Ending::new(Duration::from_secs(params.kill_delay.into())),
             inspector: Inspector::new(&params)?,
+            checkpoints: Checkpoints::new(options.plan.clone(), options.settings.clone(), &params),
             tree: Tree::new(params, options.prefix.take())?,
             directory: Directory::default(),
             output: Output::new(options.style.clone(), time_limit.map(|(end, _)| end)),
@@ -87,16 +94,25 @@ impl Head {
         })
     }
 
+    fn open_to_enquiries(&mut self) {
+        self.inspector.open_to_enquiries(self.checkpoints.receptionist(self.tree.node.mailbox.postman()));
+    }
+
     fn supervise(mut self) -> Result<ExitCode> {
         let stdin = io::stdin();
         while self.jobs.any_running() && !self.ending.has_given_up() {
             self.inspect();
             let (wants_input, retry) = self.input.as_ref().map_or((false, None), Forwarder::interest);
-            let deadline =
-                [self.inspector.deadline(), self.ending.deadline(), self.time_limit.map(|(end, _)| end), retry]
-                    .into_iter()
-                    .flatten()
-                    .min();
+            let deadline = [
+                self.inspector.deadline(),
+                self.ending.deadline(),
+                self.time_limit.map(|(end, _)| end),
+                retry,
+                self.checkpoints.deadline(),
+            ]
+            .into_iter()
+            .flatten()
+            .min();
             let turn = self.tree.node.turn(deadline, wants_input.then(|| stdin.as_fd()))?;
             turn.signals.into_iter().for_each(|signal| self.on_signal(signal));
             turn.events.into_iter().for_each(|event| self.on_event(event));
@@ -107,6 +123,7 @@ impl Head {
                 let (limit, ranks) = (limit.as_secs_f64(), self.inspector.describe());
                 self.fail(TIMEOUT_STATUS, format!("the job has run out of its time limit of {limit} s\n{ranks}"));
             }
+            self.attend_to_checkpoints();
             if let Some(signal) = self.ending.signal_due() {
                 self.tree.signal(None, signal);
             }
@@ -136,6 +153,8 @@ impl Head {
     fn on_signal(&mut self, signal: i32) {
         match signal {
             SIGCHLD => {}
+            SIGTSTP | SIGCONT if self.checkpoints.is_busy() => {}
+            _ if !self.ending.has_begun() && self.checkpoints.takes_signal(signal) => {}
             SIGUSR1 | SIGUSR2 | SIGCONT => self.tree.signal(None, signal),
             SIGTSTP => {
                 self.tree.signal(None, SIGSTOP);
@@ -180,6 +199,7 @@ impl Head {
                 let lost = self.tree.cut_off(&name);
                 self.jobs.write_off(&lost);
             }
+            Event::Checkpoint(report) => self.on_checkpoint_report(report),
             Event::Notice(text) => self.output.say(&format!("ferry: {text}")),
         }
     }

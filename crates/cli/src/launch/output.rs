@@ -3,18 +3,20 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
+use crate::checkpoint::WrittenFile;
 use crate::node::{RankId, Stream, interruption_is_pending};
 
 const STALL: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// In a pattern `%r` is the rank, `%h` its host, `%j` its job counted from 1, and `%s` the stream.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Style {
     /// The pattern that starts each line.
     pub label: String,
@@ -28,7 +30,7 @@ pub struct Style {
 }
 
 pub struct Output {
-    style: Style,
+    pub style: Style,
     files: HashMap<PathBuf, File>,
     /// For each stream, the rank whose line is unfinished there.
     open_line: [Option<RankId>; 2],
@@ -80,6 +82,16 @@ impl Output {
     pub fn say(&mut self, message: &str) {
         let start = if self.open_line[Stream::Err as usize].take().is_some() { "\n" } else { "" };
         let _ = self.show(Stream::Err, format!("{start}{}\n", message.trim_end()).as_bytes());
+    }
+
+    pub fn written_files(&self) -> anyhow::Result<Vec<WrittenFile>> {
+        self.files.keys().filter(|path| path.is_file()).cloned().map(WrittenFile::note).collect()
+    }
+
+    /// Appends to a file that the job wrote before its restart.
+    pub fn go_on_with(&mut self, path: &Path) -> io::Result<()> {
+        self.files.insert(path.into(), File::options().append(true).open(path)?);
+        Ok(())
     }
 
     /// A slow reader is waited for, but one that has stopped reading cannot keep the job from being ended.

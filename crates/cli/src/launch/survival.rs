@@ -6,12 +6,13 @@ use std::collections::{HashMap, HashSet};
 
 use ferry_boot::notices::{Member, Notice};
 use ferry_boot::protocol::Reply;
+use serde::{Deserialize, Serialize};
 
 use super::Head;
 use super::jobs::Phase;
 use crate::node::{Exit, RankId, describe_signal};
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Survival {
     /// The ranks that have said that the job can do without them.
     dispensable: HashSet<RankId>,

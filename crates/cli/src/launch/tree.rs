@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, bail};
 use ferry_params::Params;
 
 use crate::mpirun::Hosts;
-use crate::node::{Address, Binding, Event, INTERRUPTIONS, Node, Order, RankOrder, Station, describe_signal};
+use crate::node::{Address, Binding, Event, INTERRUPTIONS, Node, Order, RankOrder, Station, Step, describe_signal};
 use crate::prefix::Prefix;
 
 pub struct Tree {
@@ -27,7 +27,7 @@ impl Tree {
         let hosts = Hosts::new()?;
         let patience = Duration::from_secs(params.host_timeout.max(1).into());
         let name = hosts.all[Hosts::HERE].name.clone();
-        let root = Station { node: 0, name, radix: params.routed_radix.max(1), patience };
+        let root = Station { node: 0, name, radix: params.routed_radix.max(1), patience, reserved_pids: None };
         let remote_prefix = remote_prefix.map_or_else(Prefix::of_this_program, |path| Ok(Prefix(path)))?;
         Ok(Self {
             hosts,
@@ -81,6 +81,15 @@ impl Tree {
 
     pub fn send(&mut self, host: usize, order: RankOrder) {
         self.node.deliver(Address::Node(self.nodes[&host]), Order::Ranks(order));
+    }
+
+    pub fn order_step(&mut self, host: usize, step: Step) {
+        self.node.deliver(Address::Node(self.nodes[&host]), Order::Checkpoint(step));
+    }
+
+    /// Has the nodes yet to be started keep the process ids up to this one free.
+    pub fn isolate_agents(&mut self, highest_pid: i32) {
+        self.root.reserved_pids = Some(highest_pid);
     }
 
     pub fn signal(&mut self, job: Option<u32>, signal: i32) {

@@ -81,6 +81,9 @@ const FLAGS: &[Flag] = flags! {
     "with-ft" "ulfm" "go on when a rank dies, and let the program recover" => |o, v| with_ft(o, &v.text())?;
     "initial-errhandler mpi_initial_errhandler" "NAME" "" => |o, v| set(o, "mpi_initial_errhandler", &v.0[0]);
     "memory-alloc-kinds mpi_memory_alloc_kinds" "KINDS" "" => |o, v| set(o, "mpi_memory_alloc_kinds", &v.0[0]);
+    "checkpoint-dir" "DIR" "where the next two put their checkpoint, for `ferry restart`" => |o, v| o.plan.directory = Some(v.path());
+    "checkpoint-every" "TIME" "take a checkpoint this often: 90s, 30m, 2h" => |o, v| o.plan.set_interval(&v.text())?;
+    "checkpoint-signal" "SIGNAL" "take one on this signal; with USR1:stop, then end the job" => |o, v| o.plan.set_signal(&v.text())?;
     "check" "" "check types and buffers, and list what is left over" => |o, _| set(o, "check", "true".as_ref());
     "profile" "FILE" "record time and traffic, for `ferry report` and `ferry top`" => |o, v| set(o, "profile", &v.0[0]);
     "trace" "FILE" "record a timeline, for Perfetto" => |o, v| set(o, "trace", &v.0[0]);
@@ -117,7 +120,7 @@ pub fn help() -> String {
     for flag in FLAGS.iter().filter(|flag| !flag.help.is_empty()) {
         let name = flag.names.split(' ').next().unwrap_or_default();
         let usage = format!("{}{name} {}", if name.len() == 1 { "-" } else { "--" }, flag.values);
-        let _ = writeln!(text, "  {usage:<22}{}", flag.help);
+        let _ = writeln!(text, "  {usage:<27}{}", flag.help);
     }
     text + "\nOpen MPI's and Hydra's other common options work too: see docs/running.md.\n"
 }

@@ -16,7 +16,7 @@ use anyhow::Result;
 use ferry_params::{Loaded, REGISTRY, Source};
 
 pub use self::flags::definition;
-pub use self::hosts::Hosts;
+pub use self::hosts::{Hosts, merged};
 pub use self::options::{Options, Program};
 pub use self::placement::{Mapping, Spot, place};
 use crate::{VERSION, info, launch};
@@ -31,9 +31,15 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
         let loaded = Loaded::new(options.parameters.clone(), options.tuned.clone())?;
         info::warn_of_near_misses(&loaded);
         options.environment.extend(exported(&loaded));
+        options.settings = given(&loaded).collect();
         return launch::run(options, loaded.params);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn given(loaded: &Loaded) -> impl Iterator<Item = (String, String)> {
+    let given = REGISTRY.iter().zip(&loaded.sources).filter(|(_, source)| **source != Source::Default);
+    given.map(|(parameter, _)| (parameter.name.into(), (parameter.get)(&loaded.params)))
 }
 
 /// Ranks get as variables what they could not find for themselves, so that hosts with different files agree.

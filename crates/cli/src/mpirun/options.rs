@@ -11,6 +11,7 @@ use ferry_params::{Setting, Source, text};
 
 use super::Mapping;
 use super::flags::{self, Flag};
+use crate::checkpoint::Plan;
 use crate::launch::Style;
 use crate::node::Binding;
 
@@ -24,6 +25,11 @@ pub struct Options {
     pub named_variables: Vec<OsString>,
     pub parameters: Vec<Setting>,
     pub tuned: Vec<Setting>,
+    /// What those and the other sources come to, for a checkpoint to keep.
+    pub settings: Vec<(String, String)>,
+    pub plan: Plan,
+    /// Whether this command is a checkpoint's copy of Ferry, which has no libraries to start a program with.
+    pub is_copy: bool,
     pub mapping: Mapping,
     pub binding: Binding,
     pub style: Style,

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use ferry_boot::wire;
 
 use super::link::{self, Impatient, Mail, Postman};
-use super::{INTERRUPTIONS, Node, Order, RankOrder, Station, describe_signal};
+use super::{INTERRUPTIONS, Node, Order, RankOrder, Station, describe_signal, isolate};
 
 pub fn serve_as_agent() -> Result<ExitCode> {
     let mut upward = File::from(io::stdout().as_fd().try_clone_to_owned()?);
@@ -19,6 +19,7 @@ pub fn serve_as_agent() -> Result<ExitCode> {
     let mut downward = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let station: Station = wire::read(&mut downward).context("only mpirun starts an agent")?;
     let patience = station.patience;
+    station.reserved_pids.map(isolate).transpose()?;
     let mut node = Node::new(station)?;
 
     let (outbox, queue) = mpsc::sync_channel(link::BACKLOG);

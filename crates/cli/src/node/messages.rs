@@ -9,7 +9,7 @@ use ferry_boot::protocol::{Description, Reply, Request};
 use rustix::process::WaitStatus;
 use serde::{Deserialize, Serialize};
 
-use super::{Binding, Pin, Size};
+use super::{Binding, Pin, Report, Size, Step};
 
 /// A rank of one of the launcher's jobs. Job 0 is the first; the others were spawned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -26,6 +26,8 @@ pub struct Station {
     pub radix: u32,
     /// How long a neighbour may be silent.
     pub patience: Duration,
+    /// In a restarted job, the highest id that a saved process has.
+    pub reserved_pids: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +44,8 @@ pub enum Order {
         command: Vec<OsString>,
     },
     Ranks(RankOrder),
+    /// Answered by `Report::Done`.
+    Checkpoint(Step),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -92,6 +96,7 @@ pub enum Event {
     },
     /// A line for the user.
     Notice(String),
+    Checkpoint(Report),
 }
 
 /// One host's part of a job.

@@ -5,6 +5,8 @@
 
 mod agent;
 mod binding;
+mod checkpoint;
+mod isolation;
 mod link;
 mod messages;
 mod process;
@@ -25,8 +27,13 @@ use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, wait}
 
 pub use self::agent::serve_as_agent;
 pub use self::binding::{Binding, Pin, Size};
-use self::link::{Link, Mail, Mailbox};
+use self::checkpoint::Keeper;
+pub use self::checkpoint::{HostImage, Report, Site, Step};
+pub use self::isolation::{isolate, public_id};
+use self::link::{Link, Mailbox};
+pub use self::link::{Mail, Postman};
 pub use self::messages::*;
+pub use self::process::{Command, c_string, variable};
 pub use self::program::exec;
 pub use self::ranks::Ranks;
 use self::signals::Signals;
@@ -37,7 +44,9 @@ pub struct Node {
     station: Station,
     pub ranks: Ranks,
     links: Vec<Link>,
-    mailbox: Mailbox,
+    pub mailbox: Mailbox,
+    /// Made by the first checkpoint.
+    keeper: Option<Keeper>,
     signals: Signals,
     /// What is to go up the tree.
     events: Vec<Event>,
@@ -67,7 +76,15 @@ impl Node {
     pub fn new(station: Station) -> Result<Self> {
         allow_many_descriptors();
         let (signals, ranks) = (Signals::take()?, Ranks::new(station.name.clone())?);
-        Ok(Self { station, ranks, links: Vec::new(), mailbox: Mailbox::new()?, signals, events: Vec::new() })
+        Ok(Self {
+            station,
+            ranks,
+            links: Vec::new(),
+            mailbox: Mailbox::new()?,
+            keeper: None,
+            signals,
+            events: Vec::new(),
+        })
     }
 
     /// Carries out an order, or passes it on towards the node that it is for.
@@ -85,6 +102,10 @@ impl Node {
                 Ok(link) => self.links.push(link),
                 Err(error) => self.events.push(Event::HostLost { name: station.name, reason: format!("{error:#}") }),
             },
+            Order::Checkpoint(step) => {
+                let keeper = || Keeper::new(self.station.name.clone(), self.mailbox.postman());
+                self.keeper.get_or_insert_with(keeper).obey(step, &mut self.ranks, &mut self.events);
+            }
             Order::Ranks(order) => self.ranks.obey(order, &mut self.events),
         }
     }
@@ -105,6 +126,7 @@ impl Node {
         if turn.signals.contains(&libc::SIGCHLD) {
             while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
                 self.ranks.exited(pid, status.into());
+                self.keeper.iter().for_each(|keeper| keeper.exited(pid, status.into()));
             }
         }
         self.ranks.settle(&mut self.events);

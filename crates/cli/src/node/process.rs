@@ -60,6 +60,11 @@ impl Command<'_> {
 }
 
 impl Group {
+    /// A group that this process did not spawn.
+    pub fn adopt(leader: Pid, lifeline: Lifeline) -> Self {
+        Self { leader, _lifeline: lifeline }
+    }
+
     pub fn signal(&self, signal: i32) {
         send_signal(-self.leader.as_raw_pid(), signal);
     }

@@ -25,16 +25,16 @@ use crate::prefix::Prefix;
 
 pub struct Ranks {
     host_name: String,
-    socket_name: String,
+    pub(super) socket_name: String,
     listener: UnixListener,
     /// Seats and callers share one run of numbers.
-    next_number: u32,
-    seats: BTreeMap<u32, Seat>,
+    pub(super) next_number: u32,
+    pub(super) seats: BTreeMap<u32, Seat>,
     /// Connections that have yet to say which seat they are from.
     callers: BTreeMap<u32, Tenant>,
-    jobs: HashMap<u32, Job>,
+    pub(super) jobs: HashMap<u32, Job>,
     /// The pipe to the rank that reads forwarded input, and what it has yet to take.
-    inlet: Option<(PipeWriter, Vec<u8>)>,
+    pub(super) inlet: Option<(PipeWriter, Vec<u8>)>,
     _strays: Strays,
 }
 
@@ -46,12 +46,12 @@ pub enum Source {
     Inlet,
 }
 
-struct Job {
-    description: Description,
-    crowded: bool,
-    local_size: usize,
+pub(super) struct Job {
+    pub description: Description,
+    pub crowded: bool,
+    pub local_size: usize,
     /// For each run that some rank has yet to join: its shared memory, and how many ranks have it.
-    memories: HashMap<u32, (OwnedFd, usize)>,
+    pub memories: HashMap<u32, (OwnedFd, usize)>,
 }
 
 impl Ranks {
@@ -69,6 +69,12 @@ impl Ranks {
         let number = self.new_number();
         self.seats.insert(number, Seat::adopted(id, Tenant::new(socket)?));
         Ok(())
+    }
+
+    /// Takes over the name that restored ranks know their node by.
+    pub(super) fn listen_as(&mut self, socket_name: String) -> io::Result<()> {
+        (self.listener, self.socket_name) = (wire::listen(&socket_name)?, socket_name);
+        self.listener.set_nonblocking(true)
     }
 
     pub(super) fn obey(&mut self, order: RankOrder, events: &mut Vec<Event>) {
@@ -307,12 +313,12 @@ fn mask(cpus: &Set) -> CpuSet {
     mask
 }
 
-fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+pub(super) fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
 }
 
 /// Like a pipe, but any language's runtime writes to it line by line.
-fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+pub(super) fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC;
     let reader = pty::openpt(flags)?;
     pty::unlockpt(&reader)?;

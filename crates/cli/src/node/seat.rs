@@ -44,7 +44,7 @@ pub struct Tenant {
     pub socket: UnixStream,
     pub pid: Option<Pid>,
     pub lifeline: Option<Lifeline>,
-    received: Vec<u8>,
+    pub received: Vec<u8>,
 }
 
 #[derive(Clone, Copy)]
@@ -124,6 +124,15 @@ impl Seat {
         let tenant = self.tenant.as_ref().and_then(|tenant| tenant.pid);
         if let Some(stray) = tenant.filter(|&pid| getpgid(Some(pid)).is_ok_and(|group| Some(group) != self.leader())) {
             send_signal(stray.as_raw_pid(), signal);
+        }
+    }
+
+    /// Passes on all that a stopped rank has said and printed.
+    pub fn drain(&mut self, events: &mut Vec<Event>) {
+        self.read_requests(events);
+        for (outlet, stream) in self.outlets.iter_mut().zip([Stream::Out, Stream::Err]) {
+            events.extend(outlet.drain().map(|lines| Event::Output(self.id, stream, lines)));
+            events.extend(outlet.take(outlet.unfinished.len()).map(|rest| Event::Output(self.id, stream, rest)));
         }
     }
 

@@ -6,6 +6,7 @@ use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
 
 use ferry_boot::protocol::ADDRESS_VARIABLE;
+use ferry_boot::wire;
 use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, setsid, waitpid};
 
 use super::process::send_signal;
@@ -25,9 +26,10 @@ impl Strays {
         // Orphans then stay below this process, so that finding them takes no search of the whole host.
         let _ = set_child_subreaper(Some(getpid()));
         let (mark, (far_end, leash)) = (format!("{ADDRESS_VARIABLE}={socket_name}/"), io::pipe()?);
+        let launcher = getpid();
         // SAFETY: with no other thread, the child may do all that its parent could.
         match unsafe { libc::fork() } {
-            0 => be_sweeper(&mark, far_end),
+            0 => be_sweeper(socket_name, &mark, launcher, far_end),
             pid => Ok(Self { mark, sweeper: Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?, leash }),
         }
     }
@@ -51,17 +53,21 @@ impl Drop for Strays {
 
 /// A byte on the leash dismisses the sweeper. It has a name and a session of its own, so that what kills the launcher
 /// spares it, and keeps no other descriptor, so that nobody waits for it.
-fn be_sweeper(mark: &str, mut leash: PipeReader) -> ! {
+fn be_sweeper(socket_name: &str, mark: &str, launcher: Pid, mut leash: PipeReader) -> ! {
     let _ = (setsid(), rustix::thread::set_name(c"sweeper"));
     for descriptor in numbers_in("/proc/self/fd").into_iter().filter(|&other| other != leash.as_raw_fd()) {
         // SAFETY: their owners are never used or dropped in this process.
         unsafe { libc::close(descriptor) };
     }
     if leash.read_exact(&mut [0]).is_err() {
+        // The ranks of a restarted job have the same mark, and their node the same socket.
+        let is_restarted = || {
+            wire::connect(socket_name).and_then(|node| wire::trusted_peer(&node)).is_ok_and(|pid| pid != Some(launcher))
+        };
         // Twice, since a process shows no environment while it is starting a program.
         for pause in [0, 200] {
             std::thread::sleep(std::time::Duration::from_millis(pause));
-            kill_marked(mark, || numbers_in("/proc"));
+            kill_marked(mark, || Some(numbers_in("/proc")).filter(|_| !is_restarted()).unwrap_or_default());
         }
     }
     // SAFETY: it ends the process, without running what its parent has left to do.
@@ -90,12 +96,12 @@ fn kill_marked(mark: &str, suspects: impl Fn() -> Vec<i32>) {
     }
 }
 
-fn numbers_in(directory: &str) -> Vec<i32> {
+pub fn numbers_in(directory: &str) -> Vec<i32> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-fn children(pid: i32) -> Vec<i32> {
+pub fn children(pid: i32) -> Vec<i32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
     lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()

@@ -1,0 +1,249 @@
+//! A checkpoint on disk.
+//!
+//! Its directory holds `manifest.json` and the folder of images that it names. A new checkpoint fills a new folder and
+//! then replaces the manifest, so at any moment one checkpoint is whole. The manifest has the checksums of a copy of
+//! `ferry` and of the job's state, which only that copy need understand and which has the checksums of the rest.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use ferry_boot::{protocol, wire};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const VERSION: u32 = 1;
+const MANIFEST: &str = "manifest.json";
+const MANIFEST_LIMIT: u64 = 1 << 20;
+const IMAGES_PREFIX: &str = "images-";
+const FERRY: &str = "bin/ferry";
+const STATE: &str = "state";
+const THIS_PROGRAM: &str = "/proc/self/exe";
+/// With less room than this, a disk counts as full.
+const LEAST_ROOM: u64 = 1 << 20;
+const REMEDY: &str = "restore the checkpoint from a backup, or start the job afresh";
+
+/// A checkpoint that is being written. Dropping it unfinished removes it.
+pub struct Draft {
+    pub directory: PathBuf,
+    pub images: PathBuf,
+    job: u64,
+    _lock: Lock,
+}
+
+/// A complete checkpoint, which no job can replace while this exists.
+pub struct Stored {
+    pub directory: PathBuf,
+    pub images: PathBuf,
+    ferry: Sum,
+    _lock: Lock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sum {
+    pub bytes: u64,
+    pub crc32: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    version: u32,
+    /// The release that wrote it.
+    ferry: String,
+    job: String,
+    images: String,
+    files: BTreeMap<String, Sum>,
+}
+
+struct Lock(File);
+
+impl Draft {
+    /// A checkpoint replaces only an earlier one of the same job.
+    pub fn begin(directory: &Path, job: u64) -> Result<Self> {
+        let cannot_write = || format!("cannot write in {}", directory.display());
+        create_private_folder(directory).with_context(cannot_write)?;
+        let lock = Lock::take(directory)?;
+        let earlier = Manifest::read(directory)?;
+        ensure!(
+            earlier.as_ref().is_none_or(|manifest| manifest.job == job_name(job)),
+            "{} holds a checkpoint of another job; restart that one, remove it, or choose another directory",
+            directory.display()
+        );
+        remove_images_but(directory, earlier.map(|manifest| directory.join(manifest.images)).as_deref());
+        let images = directory.join(format!("{IMAGES_PREFIX}{:016x}", u64::from_ne_bytes(protocol::random()?)));
+        create_private_folder(&images).with_context(cannot_write)?;
+        Ok(Self { directory: directory.into(), images, job, _lock: lock })
+    }
+
+    pub fn commit(&self, state: &impl Serialize) -> Result<()> {
+        self.write(state).with_context(|| format!("cannot write in {}", self.directory.display()))
+    }
+
+    /// Adds to a failure its likely cause, which CRIU does not always name.
+    pub fn explain(&self, failure: String) -> String {
+        match rustix::fs::statvfs(&self.images) {
+            Ok(disk) if disk.f_bavail * disk.f_frsize < LEAST_ROOM => {
+                format!("the disk of {} is full; make room, or use another\n  {failure}", self.directory.display())
+            }
+            _ => failure,
+        }
+    }
+
+    fn write(&self, state: &impl Serialize) -> Result<()> {
+        let ferry = self.images.join(FERRY);
+        create_private_folder(&self.images.join("bin"))?;
+        fs::copy(THIS_PROGRAM, &ferry)?;
+        create_private_file(&self.images.join(STATE))?.write_all(&wire::encode(state))?;
+        let files = [(FERRY.into(), Sum::seal(&ferry)?), (STATE.into(), Sum::seal(&self.images.join(STATE))?)].into();
+
+        let images = self.images.file_name().unwrap_or_default().to_string_lossy().into();
+        let manifest =
+            Manifest { version: VERSION, ferry: crate::VERSION.into(), job: job_name(self.job), images, files };
+        let pending = self.images.join(MANIFEST);
+        create_private_file(&pending)?.write_all((serde_json::to_string_pretty(&manifest)? + "\n").as_bytes())?;
+        for path in [&pending, &self.images.join("bin"), &self.images, &self.directory] {
+            File::open(path)?.sync_all()?;
+        }
+        fs::rename(pending, self.directory.join(MANIFEST))?;
+        Ok(File::open(&self.directory)?.sync_all()?)
+    }
+}
+
+impl Drop for Draft {
+    /// Keeps whichever images the manifest names by now.
+    fn drop(&mut self) {
+        if let Ok(manifest) = Manifest::read(&self.directory) {
+            remove_images_but(&self.directory, manifest.map(|it| self.directory.join(it.images)).as_deref());
+        }
+    }
+}
+
+impl Stored {
+    pub fn open(directory: &Path) -> Result<Self> {
+        let (shown, directory) = (directory.display(), path::absolute(directory)?);
+        let absent = || format!("there is no checkpoint in {shown}");
+        let owner = fs::metadata(directory.join(MANIFEST)).with_context(absent)?.uid();
+        // A checkpoint is a program, and one that chooses whose it becomes.
+        let me = rustix::process::geteuid().as_raw();
+        ensure!(owner == me, "the checkpoint in {shown} belongs to user {owner}; only that user can restart it");
+        let lock = Lock::take(&directory)?;
+        let manifest = Manifest::read(&directory)?.with_context(absent)?;
+        let images = directory.join(&manifest.images);
+        let [Some(&ferry), Some(state)] = [FERRY, STATE].map(|name| manifest.files.get(name)) else {
+            bail!("the checkpoint is damaged: its manifest lacks a checksum; {REMEDY}");
+        };
+        ferry.verify(&images.join(FERRY))?;
+        state.verify(&images.join(STATE))?;
+        Ok(Self { directory, images, ferry, _lock: lock })
+    }
+
+    /// The command that wrote this checkpoint, unless this one is the same.
+    pub fn other_ferry(&self) -> Result<Option<PathBuf>> {
+        Ok((Sum::of(THIS_PROGRAM.as_ref())? != self.ferry).then(|| self.images.join(FERRY)))
+    }
+
+    pub fn state<T: DeserializeOwned>(&self) -> Result<T> {
+        Ok(wire::read(&mut File::open(self.images.join(STATE))?)?)
+    }
+}
+
+impl Sum {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let (mut file, mut hasher) = (BufReader::with_capacity(256 << 10, File::open(path)?), crc32fast::Hasher::new());
+        let mut bytes = 0;
+        while let chunk @ [_, ..] = file.fill_buf()? {
+            let length = chunk.len();
+            hasher.update(chunk);
+            file.consume(length);
+            bytes += length as u64;
+        }
+        Ok(Self { bytes, crc32: hasher.finalize() })
+    }
+
+    /// Makes a file of a checkpoint private and durable, and sums it.
+    pub fn seal(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        file.set_permissions(fs::Permissions::from_mode(file.metadata()?.mode() & 0o700))?;
+        file.sync_all()?;
+        Self::of(path)
+    }
+
+    /// Checks a file of a checkpoint.
+    pub fn verify(self, path: &Path) -> Result<()> {
+        let fault = match Self::of(path) {
+            Ok(found) if found == self => return Ok(()),
+            Ok(Self { bytes, .. }) if bytes != self.bytes => format!("has {bytes} bytes, not {}", self.bytes),
+            Ok(_) => "does not match its checksum".into(),
+            Err(error) => format!("cannot be read ({error})"),
+        };
+        bail!("the checkpoint is damaged: {} {fault}; {REMEDY}", path.display())
+    }
+}
+
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+pub fn create_private_file(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+}
+
+impl Manifest {
+    fn read(directory: &Path) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct AnyManifest {
+            version: u32,
+        }
+        let (path, mut text) = (directory.join(MANIFEST), Vec::new());
+        match File::open(&path).and_then(|file| file.take(MANIFEST_LIMIT).read_to_end(&mut text)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let damaged = |error| anyhow::anyhow!("the checkpoint is damaged: {}: {error}; {REMEDY}", path.display());
+        let AnyManifest { version } = serde_json::from_slice(text).map_err(damaged)?;
+        ensure!(
+            version == VERSION,
+            "{} is of version {version}, and this Ferry reads version {VERSION}; use a later Ferry",
+            path.display()
+        );
+        serde_json::from_slice(text).map(Some).map_err(damaged)
+    }
+}
+
+impl Lock {
+    /// Where the file system has no locks, the checkpoint goes without.
+    fn take(directory: &Path) -> Result<Self> {
+        let file = OpenOptions::new().append(true).create(true).mode(0o600).open(directory.join("lock"));
+        let file = file.with_context(|| format!("cannot write in {}", directory.display()))?;
+        let is_busy = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        ensure!(!is_busy, "another job is writing or reading {} right now; try again", directory.display());
+        Ok(Self(file))
+    }
+}
+
+impl Drop for Lock {
+    /// Closing is not enough once the process has forked.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+fn job_name(job: u64) -> String {
+    format!("{job:016x}")
+}
+
+/// What cannot be removed now is tried again with the next checkpoint.
+fn remove_images_but(directory: &Path, kept: Option<&Path>) {
+    let is_ours = |name: &str| {
+        name.strip_prefix(IMAGES_PREFIX).is_some_and(|id| id.len() == 16 && u64::from_str_radix(id, 16).is_ok())
+    };
+    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+        if entry.file_name().to_str().is_some_and(is_ours) && Some(&*entry.path()) != kept {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
