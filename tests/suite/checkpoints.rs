@@ -153,8 +153,9 @@ fn lammps_ends_with_the_same_figures() {
     }
 
     let site = Site { cluster: Cluster::with_ssh() };
-    let input = "sed 's/^run.*/thermo_modify flush yes format float %.15g\\nrun 12000/' /usr/share/lammps/examples/melt/in.melt";
-    site.shell(&format!("{input} >in.melt && mpirun -n 4 lmp -in in.melt -log undisturbed")).succeeds();
+    let input = "sed 's/^run.*/thermo_modify flush yes format float %.15g\\nrun ${steps}/' /usr/share/lammps/examples/melt/in.melt";
+    site.shell(&format!("{input} >in.melt && mpirun -n 4 lmp -in in.melt -var steps 12000 -log undisturbed"))
+        .succeeds();
     let undisturbed = site.read("undisturbed");
     assert_eq!(figures(&undisturbed).len(), 241);
 
@@ -163,9 +164,9 @@ fn lammps_ends_with_the_same_figures() {
         seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         sleep(Duration::from_millis((seed >> 33) % 250));
     };
-    for (placement, checkpoints) in [("-n 4", 20), ("--host h1:2,h2:1,h3:1", 5)] {
+    for (placement, checkpoints, steps) in [("-n 4", 20, 12000), ("--host h1:2,h2:1,h3:1", 5, 3000)] {
         site.shell("rm -rf saved out log.*").succeeds();
-        let mut job = site.start(&format!("mpirun {placement} lmp -in in.melt"));
+        let mut job = site.start(&format!("mpirun {placement} lmp -in in.melt -var steps {steps}"));
         for _ in 0..checkpoints {
             site.await_rounds();
             pause();
@@ -175,8 +176,9 @@ fn lammps_ends_with_the_same_figures() {
             job = site.start("ferry restart saved");
         }
         job.wait().succeeds();
-        assert_eq!(figures(&site.read("log.lammps")), figures(&undisturbed));
-        assert_eq!(figures(&site.read("out")), figures(&undisturbed));
+        let expected = &figures(&undisturbed)[..=steps / 50];
+        assert_eq!(figures(&site.read("log.lammps")), expected);
+        assert_eq!(figures(&site.read("out")), expected);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use ferry_tests::{Abi, Run, build, check_with, eventually, mpirun, repository, scratch, tool};
+use ferry_tests::{Abi, Run, build, check_with, eventually, mpirun, repository, scratch, tool, wrapper};
 use serde_json::{Value, json};
 
 fn traffic(flags: &str, directory: &Path) -> Run {
@@ -48,7 +48,7 @@ fn the_users_traffic_is_counted_as_open_mpi_counts_it() {
     let (ours, theirs) = (scratch(), scratch());
     traffic(flags, ours.path()).run().succeeds();
     let source = repository().join("tests/programs/traffic.c");
-    Abi::OpenMpi.wrapper("mpicc").arg(source).directory(theirs.path()).run().succeeds();
+    wrapper(Abi::OpenMpi, "mpicc").arg(source).directory(theirs.path()).run().succeeds();
     let open_mpi = Run::new("mpirun.openmpi").words("--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo");
     let open_mpi = open_mpi.words("--mca pml ob1,monitoring --mca btl vader,self --mca osc rdma,monitoring -n 3");
     open_mpi.words(flags).arg("./a.out").directory(theirs.path()).run().succeeds();
