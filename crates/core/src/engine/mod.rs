@@ -6,6 +6,7 @@ mod frames;
 mod inbox;
 mod links;
 mod outbox;
+mod pace;
 mod queue;
 mod remote;
 mod restraint;
@@ -25,6 +26,7 @@ use self::inbox::{Body, Inbox};
 use self::links::LONGEST_PUSHED;
 pub use self::links::Links;
 use self::outbox::{Outbox, Parcel};
+use self::pace::Pace;
 use self::routes::Routes;
 pub use self::sink::Sink;
 pub use self::slots::{Manner, Request, Role, Slot, Slots, State, no_such_request};
@@ -46,6 +48,7 @@ pub struct Engine {
     /// `None` if kernel copies are not to be used.
     single_copy_min: Option<usize>,
     routes: Routes,
+    pace: Pace,
     /// `None` if the user's buffers are to stay on the pages that they have.
     huge_pages: Option<HugePages>,
     /// Polls since anything last moved.
@@ -72,6 +75,7 @@ impl Engine {
             delegated: Vec::new(),
             single_copy_min: params.single_copy.then_some(params.single_copy_min),
             routes: Routes::default(),
+            pace: Pace::default(),
             huge_pages: params.huge_pages.then(HugePages::default),
             idle_polls: 0,
             sought: None,

@@ -112,23 +112,20 @@ impl Engine {
         );
         if key.peer == ANY_PEER {
             if is_undisturbed {
-                shm.await_any(spins, look);
+                self.pace.spin(spins, || shm.look_at_any(&mut look));
             }
         } else if let Some(link) = shm.link(key.peer) {
-            for _ in 0..=if is_undisturbed { spins } else { 0 } {
-                if link
-                    .receive(
+            self.pace.spin(
+                if is_undisturbed { spins } else { 0 },
+                #[inline(always)]
+                || {
+                    link.receive(
                         #[inline(always)]
                         |frame| look(frame),
                     )
                     .is_some()
-                {
-                    break;
-                }
-                // Two, since each look takes the line away from a peer that may be about to answer on it.
-                std::hint::spin_loop();
-                std::hint::spin_loop();
-            }
+                },
+            );
         }
     }
 

@@ -149,7 +149,6 @@ impl Process {
             *lull = Lull::default();
         } else if lull.polls < self.spins() {
             lull.polls += 1;
-            std::hint::spin_loop();
         } else {
             self.linger(lane, awaited, lull);
         }

@@ -115,20 +115,14 @@ impl Shm {
         moved
     }
 
-    /// Offers `take` the first frame that comes on any link within `spins` looks, unless somebody knocks.
+    /// Offers `take` a frame from any link. Says whether there was one, or else somebody has knocked.
     #[inline(never)]
-    pub fn await_any(&mut self, spins: u32, mut take: impl FnMut(Frame) -> bool) {
-        for _ in 0..=spins {
-            if self.anyone_knocked() {
-                return;
-            }
-            for place in 0..self.watched.len() {
-                if self.links[self.watched[place]].as_mut().and_then(|link| link.receive(&mut take)).is_some() {
-                    // The others come first next time.
-                    return self.watched.rotate_left(place + 1);
-                }
-            }
-            std::hint::spin_loop();
+    pub fn look_at_any(&mut self, mut take: impl FnMut(Frame) -> bool) -> bool {
+        self.anyone_knocked() || {
+            let mut offer =
+                |&rank: &usize| self.links[rank].as_mut().and_then(|link| link.receive(&mut take)).is_some();
+            // The others come first next time.
+            self.watched.iter().position(&mut offer).map(|place| self.watched.rotate_left(place + 1)).is_some()
         }
     }
 
