@@ -62,11 +62,12 @@ pub(crate) fn tcp_settings(params: &Params) -> tcp::Settings {
 
 fn open_ofi(job: &Arc<Job>, params: &Params) -> Result<Box<dyn Network>> {
     let tcp::Settings { include: mut domains, timeout, .. } = tcp_settings(params);
-    if domains.is_empty() && job.host_count() == 1 {
+    let (fast_only, spans_hosts, library) = (params.allows_tcp(), job.host_count() > 1, params.ofi_library.clone());
+    if domains.is_empty() && !spans_hosts {
         domains.push("lo".into());
     }
-    let (fast_only, library) = (params.allows_tcp(), params.ofi_library.clone());
-    let ofi = Ofi::open(directory(job, "ofi"), &ofi::Choice { fast_only, domains, library, is_strict: false }, timeout);
+    let choice = ofi::Choice { fast_only, spans_hosts, domains, library, is_strict: false };
+    let ofi = Ofi::open(directory(job, "ofi"), &choice, timeout);
     Ok(Box::new(ofi.map_err(|cause| error!(Other, "cannot use libfabric: {cause}"))?))
 }
 

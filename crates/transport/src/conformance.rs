@@ -266,7 +266,8 @@ impl Network for SharedMemory {
 }
 
 pub fn libfabric(directory: Arc<Directory>, is_strict: bool) -> Box<dyn Network> {
-    let choice = Choice { fast_only: false, domains: vec!["lo".into()], library: "libfabric.so.1".into(), is_strict };
+    let (domains, library) = (vec!["lo".into()], "libfabric.so.1".into());
+    let choice = Choice { fast_only: false, spans_hosts: false, domains, library, is_strict };
     Box::new(Ofi::open(directory, &choice, PATIENCE).unwrap())
 }
 

@@ -16,7 +16,7 @@ use crate::tools::DIAGNOSES;
 
 /// The largest message that goes whole on any transport.
 pub const SHORT: usize = 4 << 10;
-/// The largest that goes without waiting for its receive.
+/// The largest that goes without waiting for its receive, except on a network with remote access.
 pub const LONGEST_PUSHED: usize = 256 << 10;
 /// Frames that a process may have waiting for itself.
 const LOOPBACK_FRAMES: usize = 16;
@@ -83,7 +83,9 @@ impl Links {
         }
         let network = self.network(peer);
         let piece = network.map_or(64 << 10, |network| network.max_payload()) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;
-        Limits { whole: piece.min(16 << 10), pushed: LONGEST_PUSHED, piece }
+        // A remote read takes a registration and a further trip, so it needs more bytes to pay.
+        let pushed = if self.remote_access(peer).is_some() { 2 * LONGEST_PUSHED } else { LONGEST_PUSHED };
+        Limits { whole: piece.min(16 << 10), pushed, piece }
     }
 
     /// Sends a frame whose payload `fill` writes, or returns false when full.

@@ -58,11 +58,17 @@ pub struct Route {
     pub me: u32,
 }
 
-/// A frame whose payload has yet to be written.
+/// A frame that has yet to be written.
 pub struct Draft<'a> {
     pub header: Header,
-    pub len: usize,
-    pub fill: &'a mut dyn FnMut(&mut [u8]),
+    pub payload: Payload<'a>,
+}
+
+pub enum Payload<'a> {
+    /// A length, and what writes so many bytes.
+    Filled(usize, &'a mut dyn FnMut(&mut [u8])),
+    /// Stays valid while the channel has loans. Only for a provider that gathers.
+    Lent(&'a [u8]),
 }
 
 #[derive(Default)]
@@ -78,6 +84,8 @@ pub struct Channel {
     parted: bool,
     pub listed: bool,
     pub sends: usize,
+    /// How many of the sends read memory that was lent.
+    pub loans: usize,
     pub copies: Copies,
 
     /// Frames taken that the provider has not. The first has the number `posted`.
@@ -99,6 +107,10 @@ pub struct Channel {
 impl Channel {
     pub fn has_room(&self, len: usize) -> bool {
         self.ended || (self.taken() - self.confirmed < WINDOW && self.backlog_bytes <= len.max(16 * SMALL_PACKET))
+    }
+
+    pub fn borrows(&self) -> bool {
+        self.loans > 0 && !self.ended
     }
 
     /// Whether something has yet to happen that only further polls bring about.
@@ -135,8 +147,10 @@ impl Channel {
             self.post(endpoint, to, &mut draft);
         }
         if let Some(draft) = draft {
-            let mut frame = vec![0; draft.bytes()];
+            let mut frame = vec![0; draft.bytes() - draft.loan().len()];
+            let loan = draft.loan();
             draft.write(&mut frame);
+            frame.extend(loan);
             self.keep(frame);
         }
         self.owed = self.taken();
@@ -187,7 +201,7 @@ impl Channel {
             if !is_harmless {
                 receiver.lost(peer, &format!("cannot reach {}: {why}", self.host));
             }
-            *self = Self { ended: true, sends: self.sends, listed: self.listed, ..Self::default() };
+            *self = Self { ended: true, sends: self.sends, loans: self.loans, listed: self.listed, ..Self::default() };
         }
         copied || before != (self.delivered, self.posted, self.told, self.ended)
     }
@@ -217,7 +231,8 @@ impl Channel {
         {
             (count, old) = (count + 1, old + frame.len());
         }
-        let new = draft.as_ref().map_or(0, Draft::bytes);
+        let loan = draft.as_ref().map_or(&[][..], Draft::loan);
+        let new = draft.as_ref().map_or(0, Draft::bytes) - loan.len();
         let len = Envelope::BYTES + old + new;
         let Some((slot, packet)) = self.attempt(endpoint.reserve(len)).flatten() else { return false };
         let envelope = Envelope { rank: route.me.into(), number: self.posted, delivered: self.delivered };
@@ -225,14 +240,16 @@ impl Channel {
         let room = self.backlog.range(..count).fold(room, |room, frame| append(room, frame));
         draft.take().into_iter().for_each(|draft| draft.write(room));
 
-        let sent = self.attempt(endpoint.send(to, route.address, slot, len)) == Some(true);
+        // SAFETY: a loan is valid for as long as it is counted.
+        let sent = self.attempt(unsafe { endpoint.send(to, route.address, slot, len, loan) }) == Some(true);
         if sent {
+            self.loans += usize::from(!loan.is_empty());
             self.backlog.drain(..count);
             (self.backlog_bytes, self.posted) =
                 (self.backlog_bytes - old, self.posted + count as u64 + u64::from(new > 0));
             (self.sends, self.told, self.owes_receipt) = (self.sends + 1, self.delivered, false);
         } else if new > 0 {
-            self.keep(endpoint.slots.bytes(slot)[len - new..len].into());
+            self.keep([&endpoint.slots.bytes(slot)[len - new..len], loan].concat());
         }
         sent
     }
@@ -254,13 +271,28 @@ impl Channel {
     }
 }
 
-impl Draft<'_> {
-    fn bytes(&self) -> usize {
-        wire::PREFIX + self.len
+impl<'a> Draft<'a> {
+    pub fn payload_len(&self) -> usize {
+        match self.payload {
+            Payload::Filled(len, _) => len,
+            Payload::Lent(loan) => loan.len(),
+        }
     }
 
+    fn bytes(&self) -> usize {
+        wire::PREFIX + self.payload_len()
+    }
+
+    fn loan(&self) -> &'a [u8] {
+        if let Payload::Lent(loan) = self.payload { loan } else { &[] }
+    }
+
+    /// Writes all but the loan.
     fn write(self, room: &mut [u8]) {
-        (self.fill)(append(room, &wire::encode(self.header, self.len)));
+        let room = append(room, &wire::encode(self.header, self.payload_len()));
+        if let Payload::Filled(_, fill) = self.payload {
+            fill(room);
+        }
     }
 }
 

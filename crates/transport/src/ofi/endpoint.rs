@@ -13,7 +13,8 @@ use crate::{Direction, Grant, Key, Peer, RemoteCopy};
 /// How an operation ended.
 pub enum Event<'a> {
     Packet(&'a [u8]),
-    Sent(Peer, Result<(), String>),
+    /// With whether it had a loan.
+    Sent(Peer, bool, Result<(), String>),
     /// A piece of the copy of this number.
     Copied(Peer, u64, Result<(), String>),
 }
@@ -107,12 +108,29 @@ impl Endpoint {
         Ok(Some((slot, &mut self.room(slot)?.bytes[..len])))
     }
 
-    /// Sends the packet just [reserved](Self::reserve), or returns false if it must be tried again.
-    pub fn send(&mut self, to: Peer, address: u64, slot: usize, len: usize) -> Result<bool, String> {
-        let ((start, desc), context) = (self.room(slot)?.place(), self.slots.context(slot));
-        // SAFETY: the slot is left alone until its completion.
-        let code = unsafe { (self.ep.get().msg.send)(self.ep.0, start, len, desc, address, context) };
-        self.started("fi_send", code, slot, to, Use::Send)
+    /// Sends the packet just [reserved](Self::reserve) and then `loan`, or returns false if it must be tried again.
+    ///
+    /// # Safety
+    /// The loan is empty, unless the provider [gathers](Provider::gathers), and stays valid until the [`Event::Sent`].
+    pub unsafe fn send(
+        &mut self,
+        to: Peer,
+        address: u64,
+        slot: usize,
+        len: usize,
+        loan: &[u8],
+    ) -> Result<bool, String> {
+        let ((start, desc), context, msg) = (self.room(slot)?.place(), self.slots.context(slot), self.ep.get().msg);
+        let parts = [(start, len), (loan.as_ptr().cast_mut(), loan.len())];
+        let parts = parts.map(|(start, iov_len)| libc::iovec { iov_base: start.cast(), iov_len });
+        // SAFETY: the slot is left alone until its completion; the rest is the caller's promise.
+        let code = unsafe {
+            match loan {
+                [] => (msg.send)(self.ep.0, start, len, desc, address, context),
+                _ => (msg.sendv)(self.ep.0, parts.as_ptr(), [desc; 2].as_mut_ptr(), 2, address, context),
+            }
+        };
+        self.started("fi_send", code, slot, to, Use::Send(!loan.is_empty()))
     }
 
     /// Starts the first piece of a copy, and returns its length, or 0 if it must be tried again.
@@ -190,7 +208,7 @@ impl Endpoint {
             return self.unposted.push_back(slot);
         }
         match self.slots.vacate(slot) {
-            Some((peer, Use::Send)) => report(Event::Sent(peer, outcome)),
+            Some((peer, Use::Send(has_loan))) => report(Event::Sent(peer, has_loan, outcome)),
             Some((peer, Use::Copy(number, destination))) => {
                 if let Some(mut place) = destination.filter(|_| outcome.is_ok()) {
                     // SAFETY: the memory of a copy is valid until this event.

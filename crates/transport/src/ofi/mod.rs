@@ -1,6 +1,6 @@
 //! Frames over libfabric, which is loaded at run time: InfiniBand, EFA, Slingshot and whatever else it drives.
 //!
-//! Frames are copied into packets. What is too large for that is exposed, for peers to read or write in place.
+//! Frames travel in packets. What is too large for that is exposed, for peers to read or write in place.
 
 mod channel;
 mod copies;
@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use self::channel::{Channel, Draft, Envelope, Route, Token};
+use self::channel::{Channel, Draft, Envelope, Payload, Route, Token};
 use self::endpoint::{Endpoint, Event, Region};
 pub use self::provider::Choice;
 use self::provider::Provider;
@@ -29,6 +29,8 @@ use crate::{Contact, Directory, Exposure, Grant, Header, Name, Network, Peer, Re
 
 /// The smallest packet that is worth having.
 const LEAST_PACKET: usize = 8 << 10;
+/// A payload this large is sent from where it lies, unless it would have to be registered for that.
+const UNCOPIED: usize = 16 << 10;
 /// Room in a packet for its envelope, a frame's prefix, and a short frame before that one.
 const HEADROOM: usize = 256;
 
@@ -97,14 +99,18 @@ impl Network for Ofi {
     }
 
     fn send_with(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
-        let more_follows = std::mem::take(&mut self.more_follows);
-        self.channels.with(to, |channel| {
-            let has_room = channel.has_room(len);
-            if has_room {
-                channel.push(&mut self.endpoint, to, Draft { header, len, fill }, more_follows);
-            }
-            has_room
-        })
+        self.take(to, Draft { header, payload: Payload::Filled(len, fill) })
+    }
+
+    unsafe fn lend(&mut self, to: Peer, header: Header, payload: &[u8]) -> bool {
+        if payload.len() < UNCOPIED || !self.endpoint.provider.gathers() {
+            return self.send(to, header, payload);
+        }
+        self.take(to, Draft { header, payload: Payload::Lent(payload) })
+    }
+
+    fn borrows(&self, to: Peer) -> bool {
+        self.channels.all.get(&to).is_some_and(Channel::borrows)
     }
 
     fn expect_more(&mut self) {
@@ -182,6 +188,17 @@ impl RemoteAccess for Ofi {
 }
 
 impl Ofi {
+    fn take(&mut self, to: Peer, draft: Draft) -> bool {
+        let more_follows = std::mem::take(&mut self.more_follows);
+        self.channels.with(to, |channel| {
+            let has_room = channel.has_room(draft.payload_len());
+            if has_room {
+                channel.push(&mut self.endpoint, to, draft, more_follows);
+            }
+            has_room
+        })
+    }
+
     /// Enters the addresses that have been looked up.
     #[cold]
     fn resolve(&mut self) -> bool {
@@ -250,8 +267,8 @@ impl Channels {
                     self.with(from, |channel| channel.receive(from, envelope, frames, receiver));
                 }
             }
-            Event::Sent(peer, outcome) => self.with(peer, |channel| {
-                channel.sends -= 1;
+            Event::Sent(peer, had_loan, outcome) => self.with(peer, |channel| {
+                (channel.sends, channel.loans) = (channel.sends - 1, channel.loans - usize::from(had_loan));
                 channel.attempt(outcome);
             }),
             Event::Copied(peer, number, outcome) => self.with(peer, |channel| {

@@ -19,6 +19,7 @@ const STRICT_MAX_MESSAGE: usize = 100_000;
 pub struct Choice {
     /// Whether to refuse one that only wraps sockets.
     pub fast_only: bool,
+    pub spans_hosts: bool,
     /// The domains (interfaces or adapters) to prefer, by name.
     pub domains: Vec<String>,
     /// What to load. A process keeps the first that it asks for.
@@ -43,7 +44,8 @@ impl Provider {
         // SAFETY: a copy of no information is a zeroed one, with every attribute structure allocated.
         let code = unsafe {
             let hints = (library.dupinfo)(ptr::null()).as_mut().ok_or("libfabric is out of memory")?;
-            hints.caps = sys::MSG | sys::SEND | sys::RECV | sys::REMOTE_COMM;
+            hints.caps = sys::MSG | sys::SEND | sys::RECV;
+            hints.caps |= if choice.spans_hosts { sys::REMOTE_COMM } else { sys::LOCAL_COMM };
             hints.caps |= sys::RMA | sys::READ | sys::WRITE | sys::REMOTE_READ | sys::REMOTE_WRITE;
             hints.mode = sys::MODE_CONTEXT | sys::MODE_CONTEXT2;
             (*hints.ep_attr).kind = sys::EP_RDM;
@@ -96,6 +98,12 @@ impl Provider {
     pub fn max_receives(&self) -> usize {
         // SAFETY: as above.
         unsafe { (*(*self.info).rx_attr).size }
+    }
+
+    /// Whether the end of a packet can be sent from any memory, as it is.
+    pub fn gathers(&self) -> bool {
+        // SAFETY: as above.
+        !self.needs(sys::MR_LOCAL) && unsafe { (*(*self.info).tx_attr).iov_limit } >= 2
     }
 
     pub fn needs(&self, registration_mode: c_int) -> bool {

@@ -33,7 +33,8 @@ pub struct Room {
 
 #[derive(Clone, Copy)]
 pub enum Use {
-    Send,
+    /// With whether it reads memory that was lent.
+    Send(bool),
     /// A piece of the copy of this number. A read into the room says where its bytes belong.
     Copy(u64, Option<NonNull<[u8]>>),
 }

@@ -15,6 +15,7 @@ pub const REMOTE_READ: u64 = 1 << 12;
 pub const REMOTE_WRITE: u64 = 1 << 13;
 pub const COMPLETION: u64 = 1 << 24;
 pub const DELIVERY_COMPLETE: u64 = 1 << 28;
+pub const LOCAL_COMM: u64 = 1 << 51;
 pub const REMOTE_COMM: u64 = 1 << 52;
 
 pub const MODE_CONTEXT: u64 = 1 << 59;
@@ -52,11 +53,18 @@ pub struct Info {
     pub caps: u64,
     pub mode: u64,
     _addresses: [usize; 6],
-    _tx_attr: Any,
+    pub tx_attr: *mut TxAttr,
     pub rx_attr: *mut RxAttr,
     pub ep_attr: *mut EpAttr,
     pub domain_attr: *mut DomainAttr,
     pub fabric_attr: *mut FabricAttr,
+}
+
+#[repr(C)]
+pub struct TxAttr {
+    _flags: [u64; 5],
+    _sizes: [usize; 2],
+    pub iov_limit: usize,
 }
 
 #[repr(C)]
@@ -236,6 +244,8 @@ pub struct MsgOps {
     pub recv: Transfer,
     _other_receives: [usize; 2],
     pub send: Transfer,
+    /// Endpoint, parts, descriptors, their number, peer, context.
+    pub sendv: unsafe extern "C" fn(*mut Ep, *const libc::iovec, *mut Any, usize, u64, Any) -> isize,
 }
 
 #[repr(C)]

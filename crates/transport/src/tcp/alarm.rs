@@ -16,8 +16,8 @@ use super::outbox::Outbox;
 use crate::background;
 use crate::directory::locked;
 
-/// The longest that a frame is held.
-const LIMIT: Duration = Duration::from_micros(200);
+/// The longest that a frame is held. A virtual machine may take 15 µs to set a timer, so less would slow bursts down.
+const LIMIT: Duration = Duration::from_micros(400);
 
 #[derive(Default)]
 pub struct Alarm {
@@ -38,7 +38,7 @@ impl Alarm {
     /// Sees to it that what is held `now`, under its outbox's lock, is sent within the limit. Says whether it could.
     #[inline]
     pub fn set(&mut self, now: Instant) -> bool {
-        self.set_at.is_some_and(|then| now - then < LIMIT * 3 / 4) || self.put_back(now)
+        self.set_at.is_some_and(|then| now - then < LIMIT * 7 / 8) || self.put_back(now)
     }
 
     /// Call it after [`Self::set`] has succeeded, before the outbox's lock is released.

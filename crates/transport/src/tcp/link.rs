@@ -17,6 +17,9 @@ use crate::directory::locked;
 /// Frames that follow each other this closely are a burst. It is about what a write costs.
 const BURST_GAP: Duration = Duration::from_micros(3);
 
+/// Once frames are held, and the alarm is set for them, the clock is read for only one in this many.
+const STRIDE: u32 = 8;
+
 /// A frame held this long shows that the user went away to compute.
 const LATE: Duration = Duration::from_micros(100);
 
@@ -47,7 +50,8 @@ pub struct Link {
 struct Burst {
     /// The poll after which the last frame was taken, and when.
     last_frame: Option<(u64, Instant)>,
-    holding: bool,
+    /// How many frames are held.
+    held: u32,
     /// Whether the alarm knows of the link.
     is_watched: bool,
     /// How many more frames of bursts go at once.
@@ -96,6 +100,10 @@ impl Link {
         if self.jammed || (more_follows && !outbox.is_full()) {
             return true;
         }
+        if outbox.is_held && !outbox.is_full() && !self.burst.held.is_multiple_of(STRIDE) {
+            self.burst.held += 1;
+            return true;
+        }
         if !outbox.is_full()
             && let Some(now) = self.burst.continues(turn)
             && alarm.set(now)
@@ -103,7 +111,8 @@ impl Link {
             if !std::mem::replace(&mut self.burst.is_watched, true) {
                 alarm.watch(&self.outbox, stream);
             }
-            (self.burst.last_frame, self.burst.holding, outbox.is_held) = (Some((turn, now)), true, true);
+            (self.burst.last_frame, outbox.is_held) = (Some((turn, now)), true);
+            self.burst.held += 1;
             return true;
         }
         drop(outbox);
@@ -163,7 +172,7 @@ impl Burst {
     /// The time, if a frame taken now may wait.
     fn continues(&mut self, turn: u64) -> Option<Instant> {
         let (_, at) = self.last_frame.filter(|&(then, _)| then == turn)?;
-        let now = Some(Instant::now()).filter(|&now| now - at < BURST_GAP)?;
+        let now = Some(Instant::now()).filter(|&now| now - at < BURST_GAP * self.held.clamp(1, STRIDE))?;
         if self.distrust > 0 {
             self.distrust -= 1;
             return None;
@@ -173,7 +182,7 @@ impl Burst {
 
     /// Learns from how long the held frames have waited.
     fn release(&mut self) {
-        if !std::mem::take(&mut self.holding) {
+        if std::mem::take(&mut self.held) == 0 {
             return;
         }
         if self.last_frame.is_some_and(|(_, at)| at.elapsed() > LATE) {
