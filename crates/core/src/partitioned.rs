@@ -1,8 +1,8 @@
 //! Partitioned communication.
 //!
 //! The nth send with some destination and tag pairs with the nth such receive, so both ends can derive a context of
-//! their own. Each run of ready partitions travels on it as a [`Notice`] and then the data. A short run waits for its
-//! neighbours, but only until the next turn of progress.
+//! their own. Each run of ready partitions travels on it as a [`Notice`] and then the data, in one message if that is
+//! short. A short run waits for its neighbours, but only until the next turn of progress.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -18,7 +18,9 @@ use crate::{Comm, PROC_NULL, Process, Request, Result, Status, ensure, error};
 const NOTICE: i32 = 0;
 const DATA: i32 = 1;
 /// A run of this many bytes is worth messages of its own.
-const LONG_RUN: usize = 8 << 10;
+const LONG_RUN: usize = 128 << 10;
+/// The most data that shares a message with its notice.
+const ENCLOSED: usize = 512;
 
 /// One end of a partitioned transfer.
 pub(crate) struct Partitioned {
@@ -51,7 +53,7 @@ struct Round {
 }
 
 /// Announces some of the sender's partitions.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Notice {
     first: usize,
@@ -173,17 +175,27 @@ impl Partitioned {
         let (first, count) = (round.held.start, round.held.len());
         round.held.start = round.held.end;
         if let Some(line) = self.line.as_ref().filter(|_| count > 0 || self.partitions == 0) {
-            let notice = Scratch::new(size_of::<Notice>());
-            let (partitions, partition_len) = (self.partitions, self.partition_len);
-            notice.unpack(0, bytemuck::bytes_of(&Notice { first, count, partitions, partition_len }));
-            let bytes = first * partition_len..(first + count) * partition_len;
-            let data = self.stage(bytes.clone());
-            if self.buffer.contiguous().is_none() {
-                // SAFETY: the scratch memory is ours, and that long.
-                self.buffer.pack(bytes.start, unsafe { bytes_in(&data) });
+            let notice = Notice { first, count, partitions: self.partitions, partition_len: self.partition_len };
+            let bytes = notice.bytes();
+            let mut send = |tag, message: Scratch| {
+                let send = line.send_internal(0, tag, &message);
+                round.sends.extend((send != Request::DONE).then_some((send, message)));
+            };
+            let enclosed = if bytes.len() <= ENCLOSED { bytes.len() } else { 0 };
+            let message = Scratch::new(size_of::<Notice>() + enclosed);
+            // SAFETY: the scratch memory is ours.
+            let (front, rest) = unsafe { bytes_in(&message) }.split_at_mut(size_of::<Notice>());
+            front.copy_from_slice(bytemuck::bytes_of(&notice));
+            self.buffer.pack(bytes.start, rest);
+            send(NOTICE, message);
+            if enclosed < bytes.len() {
+                let data = self.stage(bytes.clone());
+                if self.buffer.contiguous().is_none() {
+                    // SAFETY: as above.
+                    self.buffer.pack(bytes.start, unsafe { bytes_in(&data) });
+                }
+                send(DATA, data);
             }
-            let sends = [(NOTICE, notice), (DATA, data)].map(|(tag, it)| (line.send_internal(0, tag, &it), it));
-            round.sends.extend(sends.into_iter().filter(|(send, _)| *send != Request::DONE));
         }
     }
 
@@ -207,18 +219,17 @@ impl Partitioned {
 
     async fn receive(self: Arc<Self>, status: Status) -> Result<Status> {
         let Some(line) = &self.line else { return Ok(Status::FROM_NOBODY) };
-        let (mut notice, mut announced, room) = (Notice::default(), 0, self.buffer.len());
+        let (mut message, mut announced, room) = ([0; size_of::<Notice>() + ENCLOSED], 0, self.buffer.len());
         loop {
-            line.receive_bytes(Some(0), NOTICE, bytemuck::bytes_of_mut(&mut notice)).await?;
-            let [start, end] =
-                [notice.first, notice.first + notice.count].map(|it| room.min(it * notice.partition_len));
-            let data = self.stage(start..end);
-            let received = line.process().completion(line.receive_internal(Some(0), DATA, data.clone())).await;
+            line.receive_bytes(Some(0), NOTICE, &mut message).await?;
+            let (notice, enclosed) = message.split_at(size_of::<Notice>());
+            let notice: Notice = bytemuck::pod_read_unaligned(notice);
             // Too long a message is reported once all of it has come.
-            received.error.filter(|error| error.class() != crate::Class::Truncate).map_or(Ok(()), Err)?;
-            if self.buffer.contiguous().is_none() {
-                // SAFETY: the scratch memory is ours, and has been filled.
-                self.buffer.unpack(start, unsafe { bytes_in(&data) });
+            let (start, end) = (notice.bytes().start.min(room), notice.bytes().end.min(room));
+            if notice.bytes().len() <= ENCLOSED {
+                self.buffer.unpack(start, &enclosed[..end - start]);
+            } else {
+                self.receive_run(line, start..end).await?;
             }
             self.note_arrival(start..end);
             announced += notice.count;
@@ -233,6 +244,17 @@ impl Partitioned {
                 return Ok(Status { bytes: sent as u64, ..status });
             }
         }
+    }
+
+    async fn receive_run(&self, line: &Comm, bytes: Range<usize>) -> Result<()> {
+        let data = self.stage(bytes.clone());
+        let received = line.process().completion(line.receive_internal(Some(0), DATA, data.clone())).await;
+        received.error.filter(|error| error.class() != crate::Class::Truncate).map_or(Ok(()), Err)?;
+        if self.buffer.contiguous().is_none() {
+            // SAFETY: the scratch memory is ours, and has been filled.
+            self.buffer.unpack(bytes.start, unsafe { bytes_in(&data) });
+        }
+        Ok(())
     }
 
     /// Those bytes of the buffer, or room for a packed copy of them.
@@ -251,6 +273,12 @@ impl Partitioned {
             round.missing[partition] -= end - bytes.start;
             bytes.start = end;
         }
+    }
+}
+
+impl Notice {
+    fn bytes(&self) -> Range<usize> {
+        self.first * self.partition_len..(self.first + self.count) * self.partition_len
     }
 }
 

@@ -65,21 +65,21 @@ impl Links {
         self.shm.as_mut()?.link(peer)
     }
 
-    /// A message is cut finer when it is short or slow to pack, so that the two sides' copies overlap.
+    /// On a host a message is cut so that the two sides' copies overlap, and finer if it is slow to pack. But each piece
+    /// costs a trip between the cores, and a `crossing` one would find the peer busy with its own.
     #[inline]
     pub fn limits(&mut self, peer: Peer, buffer: &Buffer, crossing: bool) -> Limits {
         if self.on_host(peer).is_some()
             && let Some(shm) = &self.shm
         {
-            let pieces = if crossing {
-                1
-            } else if buffer.contiguous().is_some() {
-                2
-            } else {
-                8
+            let (len, longest) = (buffer.len(), shm.max_payload());
+            let (whole, pieces) = match buffer.contiguous() {
+                _ if crossing => (longest, 1),
+                Some(_) => (longest.min(8 * SHORT), 2),
+                None => (2 * SHORT, 8),
             };
-            let piece = (buffer.len() / pieces).next_power_of_two().clamp(2 * SHORT, shm.max_payload());
-            return Limits { whole: 2 * SHORT, pushed: LONGEST_PUSHED.min(4 * shm.max_payload()), piece };
+            let piece = len.div_ceil(len.div_ceil(longest).max(pieces)).next_multiple_of(SHORT).max(2 * SHORT);
+            return Limits { whole, pushed: LONGEST_PUSHED.min(4 * longest), piece };
         }
         let network = self.network(peer);
         let piece = network.map_or(64 << 10, |network| network.max_payload()) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;

@@ -206,6 +206,10 @@ impl Channel {
                 (start, end) = incoming.place(len);
                 incoming.byte_at(start)
             } else {
+                if len > FETCHED_ON_ARRIVAL {
+                    // It may be a piece, with the next one on its way.
+                    prefetch_for_read(incoming.slot_at(incoming.slot + 1));
+                }
                 let shuttle = self.shuttles.start_of(stamp.note());
                 (0..len.min(FETCHED_ON_ARRIVAL))
                     .step_by(LINE)

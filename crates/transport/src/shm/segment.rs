@@ -23,7 +23,9 @@ const RING_BUDGET: usize = 2 << 20;
 const RING_BYTES: std::ops::RangeInclusive<usize> = 32 << 10..=512 << 10;
 /// A multiple of every page size in use.
 const PAGE: usize = 64 << 10;
-const PAIR_HEADER: usize = 4096;
+/// Half a page, so that long payloads start mid-page. Long buffers start near a page's start, and a copy is slow where
+/// its two ends are at about the same offset.
+const PAIR_HEADER: usize = 2048;
 
 pub struct Segment {
     file: OwnedFd,
