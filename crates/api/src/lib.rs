@@ -13,7 +13,7 @@
 //! | Flag | Meaning |
 //! |---|---|
 //! | `collective` | also has a nonblocking and a persistent form |
-//! | `hot` | in a release build, compiled once for each ABI with every conversion inline |
+//! | `hot` | in a release build, compiled for each ABI, Fortran and the `_c` form, with every conversion inline |
 //! | `hot_nonblocking` | so is this collective's nonblocking form |
 //! | `c`, `fortran` | exists in that language only |
 //! | `deprecated` | not in `mpi_f08` |

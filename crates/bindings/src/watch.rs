@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU8, Ordering::Relaxed};
 
 use ferry_core::tools::{DIAGNOSES, Event, Frontend, Profiler};
 use ferry_core::{Comm, Process};
@@ -22,15 +22,17 @@ pub struct Visit {
 /// `None` if the call must go through [`checked`] instead, which keeps the arguments of all others in registers.
 #[inline(always)]
 pub fn enter(procedure: &'static Procedure) -> Option<Visit> {
-    let closely = CLOSELY.load(Relaxed);
-    if !closely {
+    let level = LEVEL.load(Relaxed);
+    if level == PLAINLY {
         if DIAGNOSES {
             LATEST.store(ptr::from_ref(procedure).cast_mut(), Relaxed);
         }
+    } else if level == BY_THREAD {
+        enter_on_thread(procedure);
     } else if !enter_unless_checking(procedure) {
         return None;
     }
-    Some(Visit { closely })
+    Some(Visit { closely: level > BY_THREAD })
 }
 
 /// Runs a procedure between the checks of `--check`, and returns its error code.
@@ -55,9 +57,14 @@ impl Visit {
     }
 }
 
-/// Sends every later call through `enter_closely` and `leave_closely`. Threads need that: they would fight over one word.
+/// Notes later calls for each thread apart, since threads would fight over one word.
+pub fn by_thread() {
+    LEVEL.fetch_max(BY_THREAD, Relaxed);
+}
+
+/// Sends every later call through `enter_closely` and `leave_closely`.
 pub fn closely() {
-    CLOSELY.store(true, Relaxed);
+    LEVEL.store(CLOSELY, Relaxed);
 }
 
 /// The name of the procedure that this thread entered last.
@@ -104,13 +111,23 @@ impl Frontend for Bindings {
     }
 }
 
-static CLOSELY: AtomicBool = AtomicBool::new(false);
+const PLAINLY: u8 = 0;
+const BY_THREAD: u8 = 1;
+const CLOSELY: u8 = 2;
+
+static LEVEL: AtomicU8 = AtomicU8::new(PLAINLY);
 static LATEST: AtomicPtr<Procedure> = AtomicPtr::new(ptr::null_mut());
 
 thread_local! {
     static CURRENT: Cell<Option<&'static Procedure>> = const { Cell::new(None) };
     /// Calls from the user's callbacks count as part of the call that ran them.
     static DEPTH: Cell<u32> = const { Cell::new(0) };
+}
+
+#[cold]
+#[inline(never)]
+fn enter_on_thread(procedure: &'static Procedure) {
+    CURRENT.set(Some(procedure));
 }
 
 #[cold]

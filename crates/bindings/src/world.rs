@@ -114,7 +114,7 @@ impl Session {
         let mut open = lock(&OPEN_SESSIONS);
         let threads = thread_level == THREAD_MULTIPLE;
         if threads {
-            watch::closely();
+            watch::by_thread();
         }
         match PROCESS.get() {
             None => drop(PROCESS.set(start(threads)?)),

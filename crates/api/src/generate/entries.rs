@@ -251,6 +251,8 @@ fn entry(procedure: &Procedure, entry: Entry, optimised: bool) -> String {
         Entry::Fortran { large: false } if optimised && procedure.is("hot") => {
             inline("Caller::new(Binding::fortran(false))".into())
         }
+        // mpi4py calls nothing but the `_c` forms.
+        Entry::C { large: true } if optimised && procedure.is("hot") => inline("Caller::new(Binding::c(true))".into()),
         Entry::C { large } => format!("enter(&{id}, Binding::c({large}), {words}.as_ptr())"),
         Entry::Legacy => format!("enter(&{id}, Binding::fortran(false), {words}.as_ptr())"),
         Entry::Fortran { large } => format!("enter(&{id}, Binding::fortran({large}), {words}.as_ptr())"),

@@ -36,6 +36,7 @@ pub fn comm_group(comm: &Comm) -> Result<Group> {
     Ok(comm.group().clone())
 }
 
+#[inline]
 pub fn comm_test_inter(comm: &Comm) -> Result<bool> {
     Ok(comm.is_inter())
 }

@@ -161,6 +161,7 @@ pub fn type_size(datatype: &Datatype) -> Result<usize> {
     Ok(datatype.size())
 }
 
+#[inline]
 pub fn type_get_extent(datatype: &Datatype) -> Result<(isize, isize)> {
     Ok((datatype.lower_bound(), datatype.extent()))
 }

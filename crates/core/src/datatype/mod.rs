@@ -103,8 +103,12 @@ impl Datatype {
         }
     }
 
+    #[inline]
     pub fn lower_bound(&self) -> isize {
-        self.shape().lower
+        match &self.0 {
+            Kind::Named(_) => 0,
+            Kind::Derived(derived) => derived.shape.lower,
+        }
     }
 
     pub fn upper_bound(&self) -> isize {
