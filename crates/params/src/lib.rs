@@ -29,7 +29,7 @@ registry::parameters! {
     /// Whether the kernel may copy large messages straight between the ranks of a host.
     single_copy: bool = true;
     /// The smallest message, in bytes, that the kernel copies.
-    single_copy_min: usize = 256 << 10;
+    single_copy_min: usize = 64 << 10;
     /// Whether a buffer that the kernel copies again and again is moved onto huge pages, which it copies faster.
     huge_pages: bool = true;
 

@@ -12,7 +12,9 @@ const FORWARDED: usize = 256;
 
 #[inline]
 pub async fn barrier(team: &mut Team<'_>) {
-    if team.method(0) == Method::Direct {
+    if team.prefers_hub(0) {
+        return Box::pin(barrier_at_hub(team)).await;
+    } else if team.method(0) == Method::Direct {
         team.post_to_all(|_| Buffer::EMPTY);
         return team.receive_from_all(&Blocks::unused(true)).await;
     }
@@ -65,6 +67,16 @@ pub async fn alltoall(team: &mut Team<'_>, input: Option<&Blocks>, output: &Bloc
         (None, Some(input)) => alltoall_directly(team, input, output).await,
         (None, None) => Box::pin(alltoall_in_place(team, output)).await,
     }
+}
+
+async fn barrier_at_hub(team: &mut Team<'_>) {
+    if team.rank() > 0 {
+        team.post_send(0, &Buffer::EMPTY);
+        return team.receive(0, Buffer::EMPTY).await;
+    }
+    team.receive_from_all(&Blocks::unused(true)).await;
+    team.post_copies(&Buffer::EMPTY);
+    team.settle().await;
 }
 
 #[inline]

@@ -15,8 +15,10 @@ use crate::op::Reducer;
 
 /// The most that goes from one rank to another in one step, so that it is still in the cache when it is combined.
 const SEGMENT: usize = 256 << 10;
-/// The most segments' worth that a sliced step covers.
-const MOST_SHARES: usize = 8;
+/// The same for all that one rank combines in a step, from all others.
+const STEP: usize = 1 << 20;
+/// Into how many slices two ranks cut a step, to keep a network busy.
+const LONG_HAUL_SHARES: usize = 8;
 
 #[inline]
 pub async fn reduce(team: &mut Team<'_>, reduction: &Reduction, root: usize) {
@@ -46,7 +48,7 @@ pub async fn allreduce(team: &mut Team<'_>, reduction: &Reduction) {
     let (input, output) = (Scratch::reading(reduction.operand()), Scratch::writing(&reduction.output));
     let (method, shares) = match method {
         // A network carries as much either way, so even two ranks gain by combining half each, and by long steps.
-        _ if team.size() == 2 && is_long_haul(team, input.len()) => (Method::Sliced, MOST_SHARES),
+        _ if team.size() == 2 && is_long_haul(team, input.len()) => (Method::Sliced, LONG_HAUL_SHARES),
         Method::Sliced => (method, team.size()),
         _ => (method, 1),
     };
@@ -66,7 +68,7 @@ pub async fn reduce_scatter(team: &mut Team<'_>, reduction: &Reduction, lens: &[
         Box::pin(allreduce_by_tree(team, reducer, &input, &whole)).await;
         output.copy_from(&Blocks::cut(&whole, lens).get(team.rank()));
     } else {
-        for range in segments(lens.iter().copied().max().unwrap_or(0), reducer, 1) {
+        for range in cut(lens.iter().copied().max().unwrap_or(0), share(team.size()), reducer) {
             let within = |block: &Buffer| block.part(range.start.min(block.len())..range.end.min(block.len()));
             team.post_to_all(|rank| within(&blocks.get(rank)));
             combine_all(team, reducer, &within(&blocks.get(team.rank())), &within(&output)).await;
@@ -89,6 +91,7 @@ fn is_one_segment(reduction: &Reduction) -> bool {
 #[inline(always)]
 async fn allreduce_segment(team: &mut Team<'_>, method: Method, reducer: &Reducer, input: &Buffer, output: &Buffer) {
     match method {
+        _ if team.prefers_hub(input.len()) => Box::pin(allreduce_at_hub(team, reducer, input, output)).await,
         Method::Direct => {
             team.post_copies(input);
             combine_all(team, reducer, input, output).await;
@@ -120,6 +123,16 @@ pub async fn reduce_by_tree(
         }
     }
     output.filter(|_| partial.is_none()).inspect(|output| team.copy(input, output));
+}
+
+async fn allreduce_at_hub(team: &mut Team<'_>, reducer: &Reducer, input: &Buffer, output: &Buffer) {
+    if team.rank() > 0 {
+        team.post_send(0, input);
+        return team.receive(0, output.clone()).await;
+    }
+    collect_and_combine(team, reducer, input, output).await;
+    team.post_copies(output);
+    team.settle().await;
 }
 
 /// For a power of two of ranks.
@@ -223,14 +236,21 @@ async fn collect_and_combine(team: &mut Team<'_>, reducer: &Reducer, own: &Buffe
     }
 }
 
-/// Cuts `len` bytes into steps of a segment for each of `ranks`. There is always at least one.
+/// Cuts `len` bytes into steps of a share for each of `ranks`. There is always at least one.
 #[inline]
 pub fn segments(len: usize, reducer: &Reducer, ranks: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-    let step = if len <= SEGMENT {
-        SEGMENT
-    } else {
-        (SEGMENT * ranks.min(MOST_SHARES)).max(ranks << 13).next_multiple_of(reducer.unit())
-    };
+    cut(len, ranks * share(ranks), reducer)
+}
+
+/// How much one of so many ranks takes from each other one in a step.
+#[inline]
+fn share(ranks: usize) -> usize {
+    (STEP / ranks).clamp(8 << 10, SEGMENT)
+}
+
+#[inline]
+fn cut(len: usize, step: usize, reducer: &Reducer) -> impl Iterator<Item = Range<usize>> + use<> {
+    let step = if len <= step { step } else { step.next_multiple_of(reducer.unit()) };
     std::iter::successors(Some(0), move |start| Some(start + step).filter(|&next| next < len))
         .map(move |start| start..len.min(start + step))
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use ferry_transport::shm::{SHEET, SHEETS};
+
 use super::scratch::Scratch;
 use super::team::{Method, Team};
 use super::{Blocks, hosts};
@@ -14,6 +16,7 @@ const FORWARDED: usize = 2 << 10;
 
 /// The longest slice of a broadcast that is dealt out in one step.
 const SLICE: usize = 128 << 10;
+const BATCH: usize = SHEETS / 2;
 
 #[inline]
 pub async fn broadcast(team: &mut Team<'_>, buffer: &Buffer, root: usize) {
@@ -32,6 +35,9 @@ pub async fn broadcast(team: &mut Team<'_>, buffer: &Buffer, root: usize) {
 pub async fn broadcast_in_view(team: &mut Team<'_>, buffer: &Buffer, root: usize) {
     match team.method(buffer.len()) {
         Method::Direct | Method::Tree => broadcast_by_tree(team, buffer, root).await,
+        Method::Sliced if team.is_forced_to(Method::Sliced).is_none() && team.can_multicast(SHEET) => {
+            Box::pin(broadcast_in_sheets(team, buffer, root)).await
+        }
         Method::Sliced => Box::pin(broadcast_in_slices(team, buffer, root)).await,
     }
 }
@@ -83,6 +89,26 @@ pub async fn broadcast_by_tree(team: &mut Team<'_>, buffer: &Buffer, root: usize
         }
     }
     team.settle().await;
+}
+
+/// The root writes each sheet once for all. It stays at most two batches ahead of the slowest reader,
+/// since without a free sheet it would have to send to each rank.
+async fn broadcast_in_sheets(team: &mut Team<'_>, buffer: &Buffer, root: usize) {
+    let is_root = team.rank() == root;
+    let whole = if is_root { Scratch::reading(buffer) } else { Scratch::writing(buffer) };
+    let batches = whole.len().div_ceil(BATCH * SHEET);
+    for batch in 0..batches {
+        if is_root && batch >= 2 {
+            team.receive_from_all(&Blocks::unused(true)).await;
+        }
+        for start in (batch * BATCH * SHEET..whole.len()).step_by(SHEET).take(BATCH) {
+            broadcast_directly(team, &whole.part(start..whole.len().min(start + SHEET)), root).await;
+        }
+        if !is_root && batch + 2 < batches {
+            team.send(root, &Buffer::EMPTY).await;
+        }
+    }
+    whole.store_in(buffer);
 }
 
 /// The root deals out slices, and then everyone hands its slice to the others.

@@ -26,6 +26,9 @@ const FEW_IF_CROWDED: usize = 16;
 /// A message this long is worth its own latency.
 const WORTHWHILE: usize = 8 << 10;
 
+/// The most that a hub takes from one rank, and from all.
+const HUB: (usize, usize) = (64 << 10, 2 << 20);
+
 /// The lengths that are better written once for all than into each rank's ring.
 const MULTICAST: std::ops::RangeInclusive<usize> = 512..=ferry_transport::shm::SHEET;
 
@@ -108,6 +111,13 @@ impl<'a> Team<'a> {
             size if size <= FEW || (size <= FEW_IF_CROWDED && self.is_crowded()) => Method::Direct,
             _ => Method::Tree,
         })
+    }
+
+    /// Whether rank 0 had best collect `len` bytes from each rank and hand out the result. Where ranks take turns on
+    /// processors, that takes one turn of each and the fewest messages.
+    #[inline]
+    pub fn prefers_hub(&self, len: usize) -> bool {
+        self.size() > FEW && len <= HUB.0 && len * self.size() <= HUB.1 && self.forced().is_none() && self.is_crowded()
     }
 
     /// `None` if the choice is ours.

@@ -10,11 +10,12 @@ use std::ops::Range;
 use ferry_transport::shm::Ticket;
 use ferry_transport::{Grant, Header, Peer};
 
-use super::Engine;
+use super::links::LONGEST_PUSHED;
 use super::outbox::Parcel;
 use super::routes::Route;
 use super::slots::Request;
 use super::wire::{Fetch, Kind, Offer};
+use super::{Engine, Links};
 use crate::datatype::Buffer;
 
 const PAGE: usize = 4096;
@@ -56,7 +57,10 @@ impl Engine {
     /// Reads a share whose sender has not started on it, and says whether there was one.
     #[cold]
     pub(super) fn take_over(&mut self) -> bool {
-        while let Some((ticket, share)) = self.delegated.pop() {
+        // A sender that only waits for a processor will do its share, and faster than the kernel would.
+        let is_busy = |links: &mut Links, peer| links.on_host(peer).is_none_or(|link| link.peer_is_running());
+        while let Some(place) = self.delegated.iter().rposition(|(_, share)| is_busy(&mut self.links, share.peer)) {
+            let (ticket, share) = self.delegated.remove(place);
             if self.links.on_host(share.peer).is_some_and(|link| link.take_back(ticket)) {
                 self.read(share);
                 return true;
@@ -74,7 +78,8 @@ impl Engine {
     /// Counts a use of a buffer that the kernel may come to copy.
     #[inline]
     pub(super) fn note_use(&mut self, peer: Peer, buffer: &Buffer) {
-        if self.single_copy_min.is_some_and(|least| buffer.len() > least)
+        if buffer.len() > LONGEST_PUSHED
+            && self.single_copy_min.is_some_and(|least| buffer.len() >= least)
             && let (Some(pages), Some(start)) = (&mut self.huge_pages, buffer.contiguous())
             && self.links.on_host(peer).is_some()
         {

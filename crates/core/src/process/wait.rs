@@ -160,7 +160,9 @@ impl Process {
         let waited = now - *lull.since.get_or_insert(now);
         lull.vigil.keep(self, awaited, now, waited);
         let spinning = waited < SPIN_TIME && self.spins() > 0;
-        if (self.is_threaded() && self.poll_all(Runner::User)) || (!spinning && self.engine(lane).lose_patience()) {
+        if (self.is_threaded() && self.poll_all(Runner::User))
+            || (waited > SPIN_TIME && self.engine(lane).lose_patience())
+        {
             *lull = Lull::default();
             self.notify();
         } else if spinning {

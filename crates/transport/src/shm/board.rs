@@ -9,7 +9,7 @@ use super::segment::Mapping;
 
 /// The longest payload on a board.
 pub const SHEET: usize = 256 << 10;
-const SHEETS: usize = 8;
+pub const SHEETS: usize = 8;
 
 /// One rank's sheets, and then for each a count of the readers that it still waits for.
 pub(super) struct Board(pub Mapping);

@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 pub use bell::{Bell, Listening};
 use board::Board;
-pub use board::SHEET;
+pub use board::{SHEET, SHEETS};
 pub use huge::HugePages;
 pub use link::{Link, Ticket};
 pub use remote::RemoteMemory;
