@@ -210,7 +210,10 @@ impl Manifest {
             "{} is of version {version}, and this Ferry reads version {VERSION}; use a later Ferry",
             path.display()
         );
-        serde_json::from_slice(text).map(Some).map_err(damaged)
+        let manifest: Self = serde_json::from_slice(text).map_err(damaged)?;
+        let images = &manifest.images;
+        ensure!(names_images(images), "the checkpoint is damaged: {images:?} is no folder of images; {REMEDY}");
+        Ok(Some(manifest))
     }
 }
 
@@ -236,14 +239,34 @@ fn job_name(job: u64) -> String {
     format!("{job:016x}")
 }
 
+fn names_images(name: &str) -> bool {
+    name.strip_prefix(IMAGES_PREFIX).is_some_and(|id| id.len() == 16 && u64::from_str_radix(id, 16).is_ok())
+}
+
 /// What cannot be removed now is tried again with the next checkpoint.
 fn remove_images_but(directory: &Path, kept: Option<&Path>) {
-    let is_ours = |name: &str| {
-        name.strip_prefix(IMAGES_PREFIX).is_some_and(|id| id.len() == 16 && u64::from_str_radix(id, 16).is_ok())
-    };
     for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-        if entry.file_name().to_str().is_some_and(is_ours) && Some(&*entry.path()) != kept {
+        if entry.file_name().to_str().is_some_and(names_images) && Some(&*entry.path()) != kept {
             let _ = fs::remove_dir_all(entry.path());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_manifests() {
+        let sample = r#"{"version": 1, "ferry": "0.1.0", "job": "00000000000000a7", "images": "images-00000000000000b3",
+            "files": {"bin/ferry": {"bytes": 0, "crc32": 0}, "state": {"bytes": 0, "crc32": 0}}}"#;
+        let directory = tempfile::tempdir().unwrap();
+        let images = directory.path().join("images-00000000000000b3");
+        create_private_folder(&images.join("bin")).unwrap();
+        [FERRY, STATE].iter().for_each(|name| fs::write(images.join(name), "").unwrap());
+        ferry_fuzz::fuzz(&[sample], move |manifest| {
+            fs::write(directory.path().join(MANIFEST), manifest).unwrap();
+            Stored::open(directory.path()).inspect(|stored| assert_eq!(stored.images.as_os_str(), images)).is_ok()
+        });
     }
 }
