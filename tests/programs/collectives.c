@@ -152,6 +152,21 @@ static void around_a_ring(void) {
     MPI_Comm_free(&ring);
 }
 
+/* Longer than all that a root can have on its way at once, and moved often enough to be put on huge pages. */
+static void long_vectors(void) {
+    enum { LONG = 700001 };
+    int64_t *vector = malloc(LONG * sizeof *vector);
+    EACH(round, 5) {
+        int root = round % size;
+        EACH(i, LONG) vector[i] = rank == root ? round + i : -1;
+        MPI_Bcast(vector, LONG, MPI_INT64_T, root, WORLD);
+        EACH(i, LONG) CHECK(vector[i] == round + i);
+    }
+    MPI_Allreduce(MPI_IN_PLACE, vector, LONG, MPI_INT64_T, MPI_SUM, WORLD);
+    EACH(i, LONG) CHECK(vector[i] == size * (4 + i));
+    free(vector);
+}
+
 static void bad_arguments(void) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     CHECK_CLASS(MPI_Bcast(in, 1, MPI_INT, size, WORLD), MPI_ERR_ROOT);
@@ -185,6 +200,7 @@ int main(void) {
     many_at_once();
     if (size > 1) between_groups();
     around_a_ring();
+    if (size < 8) long_vectors();
     bad_arguments();
     return MPI_Finalize();
 }

@@ -31,8 +31,17 @@ pub struct Ended {
     pub status: Status,
     /// If the status has an error, what was given to [`Comm::set_owner`](crate::Comm::set_owner); or 0.
     pub owner: u32,
-    /// Also set for a stalled receive, which likewise outlives its wait.
-    pub is_persistent: bool,
+    pub fate: Fate,
+}
+
+/// What has become of a request after its wait.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    Freed,
+    /// It is persistent.
+    Inactive,
+    /// A failure has interrupted this receive from any source, which stays posted.
+    Stalled,
 }
 
 /// Finishes one request after another, and keeps the engine for as long as they are receives that have ended well.
@@ -73,21 +82,21 @@ impl Process {
     /// Waits for a request and frees it, or makes it inactive if it is persistent.
     #[inline(always)]
     pub fn finish(&self, request: Request) -> Result<Ended> {
-        let (status, is_persistent) = match self.finish_plainly(request) {
-            Plainly::Received(delivery, is_persistent) => (Status::received(delivery, usize::MAX), is_persistent),
-            Plainly::Done(is_persistent) => (Status::EMPTY, is_persistent),
+        let (status, fate) = match self.finish_plainly(request) {
+            Plainly::Received(delivery, fate) => (Status::received(delivery, usize::MAX), fate),
+            Plainly::Done(fate) => (Status::EMPTY, fate),
             Plainly::Not => return self.finish_anyhow(request),
         };
-        Ok(Ended { status, owner: 0, is_persistent })
+        Ok(Ended { status, owner: 0, fate })
     }
 
-    /// Like [`Self::finish`], for a request that is known to be valid and not persistent.
+    /// Like [`Self::finish`], for a request that is known to be valid. A stalled one is cancelled.
     #[inline]
     pub fn wait(&self, request: Request) -> Status {
         match request {
             Request::DONE => Status::EMPTY,
             _ => match self.finish(request) {
-                Ok(Ended { is_persistent: true, .. }) if self.is_resilient() => self.give_up(request),
+                Ok(Ended { fate: Fate::Stalled, .. }) => self.give_up(request),
                 outcome => outcome.map_or_else(Status::failed, |ended| ended.status),
             },
         }
@@ -239,27 +248,29 @@ impl Process {
                 let (round, slot) = match &mut slot.role {
                     Role::Persistent(Persistent { round: done @ Some(Request::DONE), .. }) => {
                         *done = None;
-                        return Some(Plainly::Done(true));
+                        return Some(Plainly::Done(Fate::Inactive));
                     }
                     &mut Role::Persistent(Persistent { round: Some(round), .. }) => (round, &slots[round]),
                     _ => (request, &*slot),
                 };
-                let (delivery, is_persistent) = (slot.delivery(), round != request);
+                let (delivery, fate) = (slot.delivery(), Fate::of(request, round));
                 let outcome = match (slot.state, &slot.role) {
                     (State::Pending, Role::Receive) => return slots.is_stalled(round).then_some(Plainly::Not),
                     (State::Pending, Role::Send(_) | Role::Task(_)) => return None,
                     _ if has_arrived(slot) => {
                         slots.release_receive(round);
-                        Plainly::Received(delivery, is_persistent)
+                        Plainly::Received(delivery, fate)
                     }
                     (State::Complete, Role::Send(_) | Role::Done) => {
                         // These roles own nothing.
                         std::mem::forget(slots.release(round));
-                        Plainly::Done(is_persistent)
+                        Plainly::Done(fate)
                     }
                     _ => return Some(Plainly::Not),
                 };
-                if is_persistent && let Role::Persistent(persistent) = &mut slots[request].role {
+                if fate == Fate::Inactive
+                    && let Role::Persistent(persistent) = &mut slots[request].role
+                {
                     persistent.round = None;
                 }
                 Some(outcome)
@@ -283,10 +294,10 @@ impl Process {
             return Ok(slots.is_stalled(round).then(|| Ended {
                 status: stalled(),
                 owner: slot.owner,
-                is_persistent: true,
+                fate: Fate::Stalled,
             }));
         }
-        let (owner, is_persistent) = (slot.owner, round != request);
+        let (owner, fate) = (slot.owner, Fate::of(request, round));
         let (delivery, capacity, sender) = (slot.delivery(), slot.sink.buffer.len(), slot.envelope.key.peer);
         if let Role::Persistent(persistent) = &mut slots[request].role {
             persistent.round = None;
@@ -307,7 +318,7 @@ impl Process {
             }
             _ => Status::EMPTY,
         };
-        Ok(Some(Ended { status, owner, is_persistent }))
+        Ok(Some(Ended { status, owner, fate }))
     }
 
     fn new_request(&self, lane: usize, owner: u32, role: Role) -> Result<Request> {
@@ -327,6 +338,13 @@ impl Process {
     }
 }
 
+impl Fate {
+    #[inline(always)]
+    fn of(request: Request, round: Request) -> Self {
+        if round == request { Self::Freed } else { Self::Inactive }
+    }
+}
+
 impl<'a> Harvest<'a> {
     /// See [`Process::finish`].
     #[inline(always)]
@@ -340,7 +358,7 @@ impl<'a> Harvest<'a> {
             engine.slots().find(request).filter(|slot| has_arrived(slot)).map(|slot| slot.delivery())
         {
             engine.slots().release_receive(request);
-            return Ok(Ended { status: Status::received(delivery, usize::MAX), owner: 0, is_persistent: false });
+            return Ok(Ended { status: Status::received(delivery, usize::MAX), owner: 0, fate: Fate::Freed });
         }
         self.0 = None;
         process.finish(request)
@@ -357,9 +375,8 @@ fn has_arrived(slot: &Slot) -> bool {
 }
 
 enum Plainly {
-    /// With whether the request is persistent.
-    Received(Delivery, bool),
-    Done(bool),
+    Received(Delivery, Fate),
+    Done(Fate),
     Not,
 }
 

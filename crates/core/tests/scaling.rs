@@ -92,7 +92,7 @@ impl Program {
             Self::Split => (vec![rank; 2 * world.size()], &|at| at / 2),
         };
         // SAFETY: the values outlive the collective.
-        let buffer = unsafe { Buffer::from_raw(values.as_mut_ptr().cast(), size_of_val(&*values)) };
+        let buffer = unsafe { Buffer::of_mut(&mut values) };
         let reducer = Reducer::new(&Op::Builtin(Builtin::Sum), &Datatype::named(Named::Int64), 0).unwrap();
         let collective = match self {
             Self::Barrier => Collective::Barrier,

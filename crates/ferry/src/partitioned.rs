@@ -9,7 +9,7 @@ use ferry_core::partitioned::Direction;
 use ferry_core::{Process, Request, ensure, error};
 
 use crate::data::{sink, zeroed};
-use crate::persistent::finish_run;
+
 use crate::runtime::without_unwinding;
 use crate::{Comm, Data, Destination, Persistent, Result, Status, Tag};
 
@@ -225,6 +225,6 @@ impl<T: Data> Partitioned<T> {
     fn run<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
         self.process().start_request(self.operation.request)?;
         let outcome = without_unwinding(self.process(), body);
-        Status::of::<T>(finish_run(self.process(), self.operation.request)).and(outcome)
+        Status::of::<T>(self.process().wait(self.operation.request)).and(outcome)
     }
 }

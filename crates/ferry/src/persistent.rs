@@ -3,10 +3,9 @@
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
+use ferry_core::Request;
 use ferry_core::coll::Collective;
 use ferry_core::p2p::Mode;
-use ferry_core::request::Progress;
-use ferry_core::{Process, Request};
 
 use crate::data::sink;
 use crate::op::Op;
@@ -149,19 +148,4 @@ impl<T> Drop for Persistent<T> {
         // SAFETY: it came from a box, and the core has let go of it.
         drop(unsafe { Box::from_raw(self.values.as_ptr()) });
     }
-}
-
-/// Waits until a persistent request is inactive.
-pub(crate) fn finish_run(process: &Process, request: Request) -> ferry_core::Status {
-    let finish = || process.finish(request).map_or_else(ferry_core::Status::failed, |ended| ended.status);
-    let status = finish();
-    // Under fault tolerance, a receive from any rank can report a death and yet stay posted.
-    while status.error.is_some() && process.progress_of(request).is_ok_and(|it| it != Progress::Inactive) {
-        let _ = process.cancel(request);
-        let last = finish();
-        if last.error.is_none() && !last.cancelled {
-            return last;
-        }
-    }
-    status
 }

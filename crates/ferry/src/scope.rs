@@ -15,7 +15,7 @@ use slab::Slab;
 
 use crate::data::{sink, source};
 use crate::op::Op;
-use crate::persistent::finish_run;
+
 use crate::runtime::without_unwinding;
 use crate::{Comm, Data, Destination, Persistent, Result, Root, Source, Status, Tag};
 
@@ -37,20 +37,7 @@ pub struct Request<'scope, T> {
     lent: PhantomData<&'scope mut [T]>,
 }
 
-type Pending = RefCell<Slab<Operation>>;
-
-#[derive(Clone, Copy)]
-struct Operation {
-    request: ferry_core::Request,
-    is_persistent: bool,
-}
-
-impl Operation {
-    #[inline(always)]
-    fn wait(self, process: &Process) -> ferry_core::Status {
-        if self.is_persistent { finish_run(process, self.request) } else { process.wait(self.request) }
-    }
-}
+type Pending = RefCell<Slab<ferry_core::Request>>;
 
 impl Comm {
     /// Runs `body`, and then waits for every operation that it started. If `body` fails, the sends and receives
@@ -117,10 +104,10 @@ impl Comm {
         let outcome = without_unwinding(process, || body(&scope));
         let operations = scope.pending.take();
         if outcome.is_err() {
-            operations.iter().for_each(|(_, operation)| drop(process.cancel(operation.request)));
+            operations.iter().for_each(|(_, operation)| drop(process.cancel(*operation)));
         }
         // All must be over before the outcome is dropped, whose destructor may panic.
-        let failure = operations.iter().fold(None, |first, (_, operation)| first.or(operation.wait(process).error));
+        let failure = operations.iter().fold(None, |first, (_, operation)| first.or(process.wait(*operation).error));
         outcome.and_then(|value| failure.map_or(Ok(value), Err))
     }
 }
@@ -198,7 +185,7 @@ impl<'scope> Scope<'scope, '_> {
     pub fn start<T: Data>(&'scope self, operation: &'scope mut Persistent<T>) -> Result<Request<'scope, T>> {
         let &mut Persistent { request, values, is_receive, .. } = operation;
         self.comm.raw.process().start_request(request)?;
-        Ok(self.enter(Operation { request, is_persistent: true }, values.as_ptr(), is_receive))
+        Ok(self.enter(request, values.as_ptr(), is_receive))
     }
 
     fn begin<T>(
@@ -212,11 +199,16 @@ impl<'scope> Scope<'scope, '_> {
 
     #[inline(always)]
     fn keep<T>(&'scope self, request: ferry_core::Request, output: *mut [T], is_receive: bool) -> Request<'scope, T> {
-        self.enter(Operation { request, is_persistent: false }, output, is_receive)
+        self.enter(request, output, is_receive)
     }
 
     #[inline(always)]
-    fn enter<T>(&'scope self, operation: Operation, output: *mut [T], is_receive: bool) -> Request<'scope, T> {
+    fn enter<T>(
+        &'scope self,
+        operation: ferry_core::Request,
+        output: *mut [T],
+        is_receive: bool,
+    ) -> Request<'scope, T> {
         let entry = self.pending.borrow_mut().insert(operation);
         Request {
             process: self.comm.raw.process(),
@@ -234,7 +226,7 @@ impl<'scope, T: Data> Request<'scope, T> {
     #[inline]
     pub fn wait(self) -> Result<(&'scope mut [T], Status)> {
         let operation = self.pending.borrow_mut().remove(self.entry);
-        let mut status = Status::of::<T>(operation.wait(self.process))?;
+        let mut status = Status::of::<T>(self.process.wait(operation))?;
         if !self.is_receive {
             status.len = self.output.len();
         }
@@ -253,7 +245,7 @@ impl<'scope, T: Data> Request<'scope, T> {
     }
 
     fn raw(&self) -> ferry_core::Request {
-        self.pending.borrow()[self.entry].request
+        self.pending.borrow()[self.entry]
     }
 }
 

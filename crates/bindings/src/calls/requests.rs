@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferry_core::request::{Ended, Generalized, Harvest, Progress};
+use ferry_core::request::{Ended, Fate, Generalized, Harvest, Progress};
 use ferry_core::tools::Awaited;
 use ferry_core::{Error, Process, Request, Result, Status, error};
 
@@ -171,7 +171,7 @@ fn finish_by(
         return Ok(((process.status_of(request), process.owner_of(request)), Some(request)));
     }
     let ended = end(process, request)?;
-    Ok(((ended.status, ended.owner), ended.is_persistent.then_some(request)))
+    Ok(((ended.status, ended.owner), (ended.fate != Fate::Freed).then_some(request)))
 }
 
 #[inline(always)]

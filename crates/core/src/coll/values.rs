@@ -10,14 +10,14 @@ use crate::{Comm, Result};
 impl Comm {
     pub fn broadcast_values<T: Pod>(&self, values: &mut [T], root: i32) -> Result<()> {
         // SAFETY: the call blocks, so the borrow covers the buffer's use.
-        self.run(&Collective::Broadcast { buffer: unsafe { buffer_of(values) }, root })
+        self.run(&Collective::Broadcast { buffer: unsafe { Buffer::of_mut(values) }, root })
     }
 
     /// Every rank gives equally many values, and gets those of its partners in rank order.
     pub fn allgather_values<T: Pod>(&self, own: &[T]) -> Result<Vec<T>> {
         let mut all = vec![T::zeroed(); own.len() * self.partners().size()];
         // SAFETY: as above; the input is only read.
-        let (input, output) = unsafe { (buffer_of(std::ptr::from_ref(own).cast_mut()), buffer_of(all.as_mut_slice())) };
+        let (input, output) = unsafe { (Buffer::of(own), Buffer::of_mut(&mut all)) };
         self.run(&Collective::Allgather { output: Blocks::within(&output, input.len()), input: Some(input) })?;
         Ok(all)
     }
@@ -26,7 +26,7 @@ impl Comm {
     pub fn allreduce_values(&self, values: &mut [i64], op: Builtin) -> Result<()> {
         let reducer = Reducer::new(&Op::Builtin(op), &Datatype::named(Named::Int64), 0)?;
         // SAFETY: as above.
-        self.run(&Collective::Allreduce(Reduction { input: None, output: unsafe { buffer_of(values) }, reducer }))
+        self.run(&Collective::Allreduce(Reduction { input: None, output: unsafe { Buffer::of_mut(values) }, reducer }))
     }
 
     /// Whether every rank of an intra-communicator says yes.
@@ -35,9 +35,4 @@ impl Comm {
         self.allreduce_values(&mut verdict, Builtin::Min)?;
         Ok(verdict == [1])
     }
-}
-
-unsafe fn buffer_of<T: Pod>(values: *mut [T]) -> Buffer {
-    // SAFETY: the caller's promise.
-    unsafe { Buffer::from_raw(values.cast(), values.len() * size_of::<T>()) }
 }

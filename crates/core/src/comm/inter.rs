@@ -77,7 +77,7 @@ impl Comm {
     fn swap(&self, rank: usize, tag: i32, ours: &[u8]) -> Result<Vec<u8>> {
         let trade = |ours: &[u8], theirs: &mut [u8]| {
             // SAFETY: the receive is waited for below.
-            let buffer = unsafe { Buffer::from_raw(theirs.as_mut_ptr(), theirs.len()) };
+            let buffer = unsafe { Buffer::of_mut(theirs) };
             let receive = self.receive_internal(Some(rank), tag, buffer);
             let sent = self.process.block_on(self.lane, self.send_bytes(rank, tag, ours));
             self.process.wait(receive).into_result().and(sent)

@@ -24,13 +24,13 @@ impl Comm {
 
     pub(crate) async fn send_bytes(&self, rank: usize, tag: i32, bytes: &[u8]) -> Result<()> {
         // SAFETY: the bytes are only read, and no future is dropped before it has finished.
-        let buffer = unsafe { Buffer::from_raw(bytes.as_ptr().cast_mut(), bytes.len()) };
+        let buffer = unsafe { Buffer::of(bytes) };
         self.process.completion(self.send_internal(rank, tag, &buffer)).await.into_result().map(drop)
     }
 
     pub(crate) async fn receive_bytes(&self, rank: Option<usize>, tag: i32, bytes: &mut [u8]) -> Result<Status> {
         // SAFETY: no future is dropped before it has finished.
-        let buffer = unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) };
+        let buffer = unsafe { Buffer::of_mut(bytes) };
         self.process.completion(self.receive_internal(rank, tag, buffer)).await.into_result()
     }
 

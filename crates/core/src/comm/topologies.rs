@@ -82,7 +82,7 @@ impl Comm {
 
     fn exchange_lists<T: bytemuck::Pod>(&self, outgoing: &mut [Vec<T>], incoming: &mut [Vec<T>]) -> Result<()> {
         // SAFETY: the call blocks, so the borrows cover the buffers' use.
-        let block = |list: &mut Vec<T>| unsafe { Buffer::from_raw(list.as_mut_ptr().cast(), size_of_val(&list[..])) };
+        let block = |list: &mut Vec<T>| unsafe { Buffer::of_mut(list) };
         let [input, output] = [outgoing, incoming].map(|lists| Blocks::Listed(lists.iter_mut().map(block).collect()));
         self.run(&Collective::Alltoall { input: Some(input), output })
     }

@@ -4,6 +4,8 @@ use std::mem::MaybeUninit;
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::Arc;
 
+use bytemuck::Pod;
+
 use super::strided::{self, Runs};
 use super::{Datatype, Layout, Named, Strip};
 use crate::{Result, ensure, error};
@@ -71,6 +73,22 @@ impl Buffer {
     #[inline]
     pub unsafe fn from_raw(address: *mut u8, len: usize) -> Self {
         Self { base: address.expose_provenance(), len, layout: None }
+    }
+
+    /// # Safety
+    /// As for [`Buffer::new`], and the buffer is only read.
+    #[inline]
+    pub unsafe fn of<T: Pod>(values: &[T]) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::from_raw(values.as_ptr().cast_mut().cast(), size_of_val(values)) }
+    }
+
+    /// # Safety
+    /// As for [`Buffer::new`].
+    #[inline]
+    pub unsafe fn of_mut<T: Pod>(values: &mut [T]) -> Self {
+        // SAFETY: the caller's promise, and any bytes make a valid `T`.
+        unsafe { Self::from_raw(values.as_mut_ptr().cast(), size_of_val(values)) }
     }
 
     /// # Safety
@@ -146,6 +164,23 @@ impl Buffer {
     pub fn pack(&self, offset: usize, into: &mut [u8]) {
         // SAFETY: the slice is writable.
         unsafe { self.transfer::<true>(offset, into.as_mut_ptr(), into.len()) }
+    }
+
+    /// The same, into memory that another core may have in its cache. Small stores would fetch each line only to
+    /// overwrite it, whereas a long `memcpy` just claims the lines. So scattered data is gathered here first.
+    pub(crate) fn pack_for_peer(&self, offset: usize, into: &mut [u8]) {
+        const STAGE: usize = 16 << 10;
+        if self.layout.is_none() || into.len() < STAGE / 4 {
+            return self.pack(offset, into);
+        }
+        let mut stage = MaybeUninit::<[u8; STAGE]>::uninit();
+        for (part, offset) in into.chunks_mut(STAGE).zip((offset..).step_by(STAGE)) {
+            // SAFETY: the stage holds a part, and packing writes every byte before any is read.
+            unsafe {
+                self.transfer::<true>(offset, stage.as_mut_ptr().cast(), part.len());
+                copy(stage.as_ptr().cast(), part.as_mut_ptr(), part.len());
+            }
+        }
     }
 
     /// Stores `from` as the packed bytes from `offset` on.

@@ -16,6 +16,8 @@ use crate::Status;
 use crate::comm::Context;
 use crate::datatype::Buffer;
 
+pub const NONSENSE: &str = "it sent a frame that makes no sense";
+
 /// All of the engine that a frame can touch. It cannot send, so it leaves its answers as [`Chore`]s.
 pub struct Inbox {
     pub slots: Slots,
@@ -204,7 +206,7 @@ impl Inbox {
     #[inline(never)]
     fn accept_other(&mut self, from: Peer, kind: u8, (first, second): (u64, u64), payload: &[u8]) -> Option<bool> {
         let header = Header { kind, words: [first, second] };
-        match Kind::of(header)? {
+        match Kind::of(header).filter(|kind| kind.fits(payload))? {
             Kind::Whole => return None,
             kind @ (Kind::Opening | Kind::Offer) => {
                 return Some(self.accept_announcement(Envelope::read(from, header), kind == Kind::Offer, payload));
@@ -259,7 +261,7 @@ impl Receiver for Inbox {
         let Header { kind, words: [first, second] } = frame.header;
         if kind != Kind::Whole as u8 {
             return self.accept_other(frame.from, kind, (first, second), frame.payload).unwrap_or_else(|| {
-                self.lost(frame.from, "it sent a frame that makes no sense");
+                self.lost(frame.from, NONSENSE);
                 true
             });
         }

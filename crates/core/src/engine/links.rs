@@ -1,7 +1,6 @@
 //! Picks the transport that reaches a peer.
 
 use std::collections::VecDeque;
-use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 
 use ferry_transport::shm::{Link, Shm};
@@ -130,7 +129,7 @@ impl Links {
             let gone = unsafe { network.lend(to, header, std::slice::from_raw_parts(start.add(offset), len)) };
             return self.frames.sent(to, gone);
         }
-        self.send(to, header, len, |room| pack(buffer, offset, room))
+        self.send(to, header, len, |room| buffer.pack_for_peer(offset, room))
     }
 
     pub fn borrows(&mut self, peer: Peer) -> bool {
@@ -255,21 +254,5 @@ impl Links {
         }
         let receiver = &mut Counting(receiver, &mut self.frames);
         self.networks.iter_mut().flatten().fold(moved, |moved, network| moved | network.poll(receiver))
-    }
-}
-
-/// Packs into a ring. Small stores would fetch each line from the reader's cache only to overwrite it, whereas a long
-/// `memcpy` just claims the lines. So scattered data is gathered in this core's cache first.
-pub fn pack(buffer: &Buffer, offset: usize, room: &mut [u8]) {
-    const STAGE: usize = 16 << 10;
-    if buffer.contiguous().is_some() || room.len() < SHORT {
-        return buffer.pack(offset, room);
-    }
-    let mut stage = MaybeUninit::<[u8; STAGE]>::uninit();
-    for (part, offset) in room.chunks_mut(STAGE).zip((offset..).step_by(STAGE)) {
-        // SAFETY: it is long enough, and packing writes every byte before any is read.
-        let staged = unsafe { std::slice::from_raw_parts_mut(stage.as_mut_ptr().cast(), part.len()) };
-        buffer.pack(offset, staged);
-        part.copy_from_slice(staged);
     }
 }

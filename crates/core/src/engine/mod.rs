@@ -94,7 +94,7 @@ impl Engine {
             peers.iter().all(|&peer| !self.outbox.holds_for(peer)) && self.inbox.restraint.allows(buffer.len());
         let Some(shm) = self.links.shm.as_mut().filter(|_| is_clear) else { return 0 };
         let sent =
-            shm.multicast(peers, envelope.header(Kind::Whole), buffer.len(), |room| links::pack(buffer, 0, room));
+            shm.multicast(peers, envelope.header(Kind::Whole), buffer.len(), |room| buffer.pack_for_peer(0, room));
         self.links.frames.sent_on_host += sent as u64;
         sent
     }

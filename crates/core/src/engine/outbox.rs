@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::bytes_of;
 use ferry_transport::{Header, Peer};
 
-use super::links::{Limits, Links, SHORT, pack};
+use super::links::{Limits, Links, SHORT};
 use super::slots::{Manner, Request, Role, Slot, Slots};
 use super::wire::{Fetch, Kind, OPENED, Offer};
 
@@ -131,7 +131,6 @@ fn limits(send: &Slot, links: &mut Links) -> Limits {
 enum Announced {
     No,
     Fully,
-
     Opening(usize),
 }
 
@@ -162,7 +161,7 @@ fn announce(send: Request, links: &mut Links, slots: &mut Slots) -> Announced {
         if links.send(to, envelope.header(Kind::Opening), 8, |room| room.copy_from_slice(&(len as u64).to_ne_bytes())) {
             return Announced::Opening(len);
         }
-    } else if links.send(to, envelope.header(Kind::Whole), len, |room| pack(buffer, 0, room)) {
+    } else if links.send(to, envelope.header(Kind::Whole), len, |room| buffer.pack_for_peer(0, room)) {
         slots.complete(send);
         return Announced::Fully;
     }

@@ -100,6 +100,7 @@ impl Engine {
 
     /// Offers `take` the next frame on this host if its header fits `key`, unless a posted receive may come first.
     #[inline(always)]
+    #[expect(clippy::redundant_closure, reason = "called by name, a closure is not inlined")]
     fn intercept(&mut self, key: Key, spins: u32, mut take: impl FnMut(Envelope, Frame) -> bool) {
         let is_undisturbed = self.outbox.is_empty() && self.links.is_host_only();
         let Some(shm) = self.links.shm.as_mut().filter(|_| self.inbox.posted.is_empty()) else { return };

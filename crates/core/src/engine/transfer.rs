@@ -8,12 +8,13 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use ferry_transport::shm::Ticket;
-use ferry_transport::{Grant, Header, Peer};
+use ferry_transport::{Grant, Header, Peer, Receiver};
 
+use super::inbox::NONSENSE;
 use super::links::LONGEST_PUSHED;
 use super::outbox::Parcel;
 use super::routes::Route;
-use super::slots::Request;
+use super::slots::{Request, Role, Slot};
 use super::wire::{Fetch, Kind, Offer};
 use super::{Engine, Links};
 use crate::datatype::Buffer;
@@ -158,8 +159,15 @@ impl Engine {
         }
         let unsent = fetch.start as usize..fetch.end as usize;
         let (start, len) = (unsent.start, unsent.len());
-        let buffer = &self.inbox.slots.find(send).expect("a fetch names a pending send").sink.buffer;
-        assert!(unsent.end <= buffer.len(), "a fetch stays within its message");
+        let is_it = |slot: &&mut Slot| {
+            matches!(slot.role, Role::Send(_))
+                && slot.envelope.key.peer == peer
+                && unsent.end <= slot.len
+                && len <= slot.remaining
+        };
+        let Some(buffer) = self.inbox.slots.find(send).filter(is_it).map(|slot| &slot.sink.buffer) else {
+            return self.inbox.lost(peer, NONSENSE);
+        };
         if let Some(from) = buffer.contiguous().filter(|_| fetch.address != 0)
             // SAFETY: the range lies within the send's buffer, and the receiver has offered its own.
             && self.copy(peer, |memory| unsafe { memory.write(fetch.address + fetch.start, from.add(start), len) })

@@ -11,6 +11,7 @@
 use bytemuck::{Pod, Zeroable};
 use ferry_transport::{Header, Peer};
 
+use super::links::LONGEST_PUSHED;
 use crate::ANY_TAG;
 
 /// The target of the data frames that follow an opening.
@@ -80,6 +81,15 @@ pub struct Fetch {
 }
 
 impl Kind {
+    /// Whether a frame of this kind can have that payload.
+    pub fn fits(self, payload: &[u8]) -> bool {
+        match self {
+            Self::Opening => payload.try_into().is_ok_and(|len| u64::from_ne_bytes(len) <= LONGEST_PUSHED as u64),
+            Self::Offer => payload.len() >= size_of::<Offer>(),
+            Self::Fetch => payload.len() == size_of::<Fetch>(),
+            _ => true,
+        }
+    }
     #[inline(always)]
     pub fn of(header: Header) -> Option<Self> {
         use Kind::*;

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use super::team::{lend, lend_mut};
+use crate::datatype::Buffer;
 use crate::p2p::Mode;
 use crate::process::{Runner, SharedRegion};
 use crate::{ANY_SOURCE, Comm, Request, Result, Status};
@@ -42,8 +42,10 @@ impl SharedPointer {
     pub fn advance(&self, comm: &Comm, etypes: i64) -> Result<i64> {
         comm.check_intact()?;
         let Self::Asking(one_at_a_time) = self else { return Ok(self.counter().fetch_add(etypes, SeqCst)) };
-        let (_guard, mut before) = (one_at_a_time.lock().unwrap(), [0]);
-        comm.sendrecv(&lend(&[etypes]), (0, QUESTION), lend_mut(&mut before), (0, ANSWER))?.into_result()?;
+        let (_guard, asked, mut before) = (one_at_a_time.lock().unwrap(), [etypes], [0]);
+        // SAFETY: the call blocks.
+        let (question, answer) = unsafe { (Buffer::of(&asked), Buffer::of_mut(&mut before)) };
+        comm.sendrecv(&question, (0, QUESTION), answer, (0, ANSWER))?.into_result()?;
         Ok(before[0])
     }
 
@@ -61,7 +63,7 @@ impl SharedPointer {
     /// Once no rank will ask again.
     pub fn close(&self, comm: &Comm) -> Result<()> {
         if let Self::Serving(_, task) = self {
-            let stopped = comm.send(&lend(&[0_i64]), 0, QUESTION, Mode::Standard);
+            let stopped = comm.send(&Buffer::EMPTY, 0, QUESTION, Mode::Standard);
             comm.process().wait(*task).into_result().and(stopped)?;
         }
         Ok(())
@@ -73,12 +75,15 @@ async fn serve(comm: Arc<Comm>, counter: Arc<AtomicI64>) -> Result<Status> {
     let process = comm.process();
     loop {
         let mut etypes = [0];
-        let question =
-            process.completion(comm.irecv(lend_mut(&mut etypes), ANY_SOURCE, QUESTION)?).await.into_result()?;
+        // SAFETY: the operation is over before the borrow ends.
+        let question = unsafe { Buffer::of_mut(&mut etypes) };
+        let question = process.completion(comm.irecv(question, ANY_SOURCE, QUESTION)?).await.into_result()?;
         if question.source == 0 {
             return Ok(question);
         }
         let before = [counter.fetch_add(etypes[0], SeqCst)];
-        process.completion(comm.isend(&lend(&before), question.source, ANSWER, Mode::Standard)?).await.into_result()?;
+        // SAFETY: as above.
+        let answer = unsafe { Buffer::of(&before) };
+        process.completion(comm.isend(&answer, question.source, ANSWER, Mode::Standard)?).await.into_result()?;
     }
 }

@@ -38,25 +38,34 @@ impl Team {
 
     pub async fn allgather<T: Pod>(&self, own: T) -> Result<Vec<T>> {
         let mut all = vec![own; self.size()];
-        let output = Blocks::within(&lend_mut(&mut all), size_of::<T>());
+        // SAFETY: the operation is over before the borrow ends.
+        let output = Blocks::within(&unsafe { Buffer::of_mut(&mut all) }, size_of::<T>());
         self.perform(Collective::Allgather { input: None, output }).await.map(|()| all)
     }
 
     pub async fn alltoall<T: Pod>(&self, outgoing: &[T]) -> Result<Vec<T>> {
         let mut incoming = outgoing.to_vec();
-        let [input, output] = [lend(outgoing), lend_mut(&mut incoming)].map(|all| Blocks::within(&all, size_of::<T>()));
+        // SAFETY: as above.
+        let buffers = unsafe { [Buffer::of(outgoing), Buffer::of_mut(&mut incoming)] };
+        let [input, output] = buffers.map(|all| Blocks::within(&all, size_of::<T>()));
         self.perform(Collective::Alltoall { input: Some(input), output }).await.map(|()| incoming)
     }
 
     pub async fn broadcast<T: Pod>(&self, values: &mut [T], root: usize) -> Result<()> {
-        self.perform(Collective::Broadcast { buffer: lend_mut(values), root: root as i32 }).await
+        // SAFETY: as above.
+        self.perform(Collective::Broadcast { buffer: unsafe { Buffer::of_mut(values) }, root: root as i32 }).await
     }
 
     /// Sends and receives, each to or from its rank, all at once.
     pub async fn exchange(&self, sends: &[(usize, &[u8])], receives: &mut [(usize, &mut [u8])]) -> Result<()> {
-        let receives = receives.iter_mut().map(|(rank, room)| self.comm.irecv(lend_mut(room), *rank as i32, self.tag));
-        let sends =
-            sends.iter().map(|(rank, data)| self.comm.isend(&lend(data), *rank as i32, self.tag, Mode::Standard));
+        let receives = receives.iter_mut().map(|(rank, room)| {
+            // SAFETY: as above.
+            self.comm.irecv(unsafe { Buffer::of_mut(room) }, *rank as i32, self.tag)
+        });
+        let sends = sends.iter().map(|(rank, data)| {
+            // SAFETY: as above.
+            self.comm.isend(&unsafe { Buffer::of(data) }, *rank as i32, self.tag, Mode::Standard)
+        });
         let mut outcome = Ok(());
         for request in Vec::from_iter(receives.chain(sends)) {
             outcome = outcome.and(match request {
@@ -76,7 +85,9 @@ impl Team {
     pub async fn agree_on<T>(&self, outcome: Result<T>, what: &str, value: i64) -> Result<T> {
         let mut least = [if outcome.is_ok() { i64::MAX } else { self.rank() as i64 }, value, !value];
         let reducer = Reducer::new(&Op::Builtin(Builtin::Min), &Named::Int64.into(), 0)?;
-        self.perform(Collective::Allreduce(Reduction { input: None, output: lend_mut(&mut least), reducer })).await?;
+        // SAFETY: as above.
+        let output = unsafe { Buffer::of_mut(&mut least) };
+        self.perform(Collective::Allreduce(Reduction { input: None, output, reducer })).await?;
         let (first_failed, lowest, highest) = (least[0], least[1], !least[2]);
         if first_failed < i64::MAX {
             let error = self.error_of(first_failed as usize, outcome.as_ref().err().cloned()).await?;
@@ -99,16 +110,4 @@ impl Team {
     async fn perform(&self, collective: Collective) -> Result<()> {
         self.comm.perform(&collective, self.turn).await
     }
-}
-
-/// For a send that is complete before the borrow ends.
-pub(super) fn lend<T: Pod>(values: &[T]) -> Buffer {
-    // SAFETY: every caller waits for the operation while it holds the borrow, and a send only reads.
-    unsafe { Buffer::from_raw(values.as_ptr().cast_mut().cast(), size_of_val(values)) }
-}
-
-/// For a receive that is complete before the borrow ends.
-pub(super) fn lend_mut<T: Pod>(values: &mut [T]) -> Buffer {
-    // SAFETY: every caller waits for the operation before it looks at the values, and any bytes make a valid `T`.
-    unsafe { Buffer::from_raw(values.as_mut_ptr().cast(), size_of_val(values)) }
 }

@@ -2,7 +2,7 @@
 
 use super::access::Access;
 use super::hints::Hints;
-use super::team::{Team, lend_mut};
+use super::team::Team;
 use super::{File, Memory, Representation, View, collective, together};
 use crate::datatype::Buffer;
 use crate::process::Runner;
@@ -109,7 +109,8 @@ impl File {
             if direction == Direction::Write {
                 representation.encode(&memory, &mut converted)?;
             }
-            lend_mut(&mut converted)
+            // SAFETY: the transfer keeps the vector for as long as the access.
+            unsafe { Buffer::of_mut(&mut converted) }
         };
         let len = access.data.len();
         ensure!(len.is_multiple_of(*etype_size), Type, "{len} bytes are not a whole number of etypes of {etype_size}");

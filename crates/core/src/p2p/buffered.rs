@@ -74,9 +74,9 @@ impl SendBuffer {
         let ledger = self.ledger.get_or_init(Arc::default).clone();
         while ledger.lock().unwrap().used + len > room && process.progress(comm.lane()) {}
         let number = ledger.lock().unwrap().enter(len, room)?;
-        let mut copy = buffer.to_vec();
+        let copy = buffer.to_vec();
         // SAFETY: the task keeps the copy until the send is over.
-        let send = process.send_on(comm.lane(), envelope, &unsafe { Buffer::from_raw(copy.as_mut_ptr(), len) });
+        let send = process.send_on(comm.lane(), envelope, &unsafe { Buffer::of(&copy) });
         let task = comm.process().spawn(comm.lane(), 0, Runner::Helper, async move {
             let status = process.completion(send).await;
             let mut ledger = ledger.lock().unwrap();

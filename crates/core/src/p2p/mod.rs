@@ -1,18 +1,20 @@
 //! Point-to-point communication.
 
 mod buffered;
+mod probe;
 
 use std::sync::Arc;
 
 use ferry_transport::Peer;
 
 pub use self::buffered::{Attachment, SendBuffer};
+pub use self::probe::Message;
 use crate::comm::Traffic;
 use crate::datatype::Buffer;
 use crate::engine::{ANY_PEER, Delivery, Envelope, Key, Manner, Role, Sink};
 use crate::process::Runner;
-use crate::tools::Awaited;
-use crate::{ANY_SOURCE, ANY_TAG, Comm, Error, PROC_NULL, Process, Request, Result, Status, error};
+
+use crate::{ANY_SOURCE, ANY_TAG, Comm, Error, PROC_NULL, Request, Result, Status, error};
 
 pub const TAG_UB: i32 = i32::MAX;
 
@@ -26,10 +28,6 @@ pub enum Mode {
     Synchronous,
     Buffered,
 }
-
-/// A message that a matched probe has taken out of matching.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Message(Request);
 
 impl Comm {
     #[inline(always)]
@@ -98,7 +96,7 @@ impl Comm {
         self.key(from.0, from.1)?;
         let mut copy = if outgoing.is_none() { incoming.to_vec() } else { Vec::new() };
         // SAFETY: the task below keeps the copy until the send is over.
-        let outgoing = outgoing.unwrap_or_else(|| unsafe { Buffer::from_raw(copy.as_mut_ptr(), copy.len()) });
+        let outgoing = outgoing.unwrap_or_else(|| unsafe { Buffer::of_mut(&mut copy) });
         self.process().engine(self.lane()).slots().check_room()?;
         let send = self.isend(&outgoing, to.0, to.1, Mode::Standard)?;
         let (receive, process) = (self.irecv(incoming, from.0, from.1), self.process().clone());
@@ -112,31 +110,6 @@ impl Comm {
             task.parts = parts;
         }
         Ok(both)
-    }
-
-    /// With `block` false, gives up after one turn of progress.
-    pub fn probe(&self, source: i32, tag: i32, block: bool) -> Result<Option<Status>> {
-        let Some(key) = self.key(source, tag)? else { return Ok(Some(Status::FROM_NOBODY)) };
-        let found = self.look(key, block, || self.process().engine(self.lane()).probe(key))?;
-        Ok(found.map(|delivery| Status::received(delivery, usize::MAX)))
-    }
-
-    /// Like [`Self::probe`]. There is no message when the source is `PROC_NULL`.
-    pub fn matched_probe(&self, source: i32, tag: i32, block: bool) -> Result<Option<(Option<Message>, Status)>> {
-        let Some(key) = self.key(source, tag)? else { return Ok(Some((None, Status::FROM_NOBODY))) };
-        let (process, owner) = (self.process(), self.owner());
-        let prompt = block && !process.is_wary();
-        let found =
-            match prompt.then(|| process.engine(self.lane()).set_aside_now(key, owner, process.spins())).flatten() {
-                None => self.look(
-                    key,
-                    block,
-                    #[inline(always)]
-                    || process.engine(self.lane()).set_aside(key, owner),
-                )?,
-                found => found,
-            };
-        Ok(found.map(|(message, delivery)| (Some(Message(message)), Status::received(delivery, usize::MAX))))
     }
 
     // The next few are out of line and take only scalars, so that nothing on their way passes through memory: a store
@@ -219,23 +192,6 @@ impl Comm {
         Ok(receive)
     }
 
-    #[inline(always)]
-    fn look<T>(&self, key: Key, block: bool, mut find: impl FnMut() -> Option<T>) -> Result<Option<T>> {
-        if !self.process().is_wary() {
-            return Ok(self.search(block, find));
-        }
-        self.check_probe(key, false)?;
-        self.search(block, || find().map(Ok).or_else(|| self.check_probe(key, true).err().map(Err))).transpose()
-    }
-
-    #[inline(always)]
-    fn search<T>(&self, block: bool, mut find: impl FnMut() -> Option<T>) -> Option<T> {
-        if block {
-            return Some(self.process().wait_for(self.lane(), Awaited::Message, find));
-        }
-        find().or_else(|| self.process().progress(self.lane()).then(find)?)
-    }
-
     /// `None` for `PROC_NULL`.
     #[inline(always)]
     fn envelope(&self, dest: i32, tag: i32) -> Result<Option<Envelope>> {
@@ -269,87 +225,6 @@ impl Comm {
     fn bad_rank(&self, rank: i32) -> Error {
         let (side, last) = (if self.is_inter() { "remote " } else { "" }, self.partners().size() - 1);
         error!(Rank, "there is no rank {rank}: {} has {side}ranks 0 to {last}", self.describe())
-    }
-}
-
-impl Process {
-    /// Starts to receive a message from a matched probe.
-    pub fn receive_message(&self, Message(receive): Message, buffer: Buffer) -> Result<Request> {
-        let large = buffer.len() > SELF_SUFFICIENT;
-        self.engine(receive.lane()).receive_set_aside(receive, buffer.into())?;
-        if large {
-            self.attend();
-        }
-        Ok(receive)
-    }
-
-    /// Receives a message from a matched probe, if that takes no waiting and nothing is amiss.
-    #[inline(always)]
-    pub fn receive_message_now(&self, Message(message): Message, buffer: &Buffer) -> Option<Status> {
-        let delivery = self.engine(message.lane()).receive_set_aside_now(message, &buffer.clone().into())?;
-        Some(Status::received(delivery, buffer.len()))
-    }
-
-    /// Starts a send outside any communicator's point-to-point traffic.
-    pub fn send_on(&self, lane: usize, envelope: Envelope, buffer: &Buffer) -> Request {
-        self.send_in_manner(lane, envelope, buffer, Manner::Plain, false)
-    }
-
-    #[inline(always)]
-    pub(crate) fn send_in_manner(
-        &self,
-        lane: usize,
-        envelope: Envelope,
-        buffer: &Buffer,
-        manner: Manner,
-        prompt: bool,
-    ) -> Request {
-        self.observe_internal(envelope.key.context, envelope.key.peer, buffer.len());
-        if buffer.as_bytes().is_some_and(
-            #[inline(always)]
-            |bytes| self.send_now(lane, envelope, bytes, prompt),
-        ) {
-            return Request::DONE;
-        }
-        let send = self.engine(lane).send(Envelope { ..envelope }, buffer, manner, 0);
-        self.after_sending();
-        send
-    }
-
-    /// Starts a receive outside any communicator's point-to-point traffic.
-    #[inline]
-    pub fn receive_on(&self, lane: usize, key: Key, sink: impl Into<Sink>) -> Request {
-        let receive = self.engine(lane).receive(key, sink.into(), 0);
-        self.notify();
-        receive
-    }
-
-    #[inline(always)]
-    pub(crate) fn send_now(&self, lane: usize, envelope: Envelope, bytes: &[u8], prompt: bool) -> bool {
-        let mut engine = self.engine(lane);
-        let sent = engine.send_now(envelope, bytes, prompt);
-        if !engine.links.is_host_only() {
-            drop(engine);
-            self.after_sending();
-        }
-        sent
-    }
-
-    /// What was sent may still need polls to leave, or be meant for another thread of this process.
-    #[inline(never)]
-    fn after_sending(&self) {
-        self.attend();
-        self.notify();
-    }
-}
-
-impl Message {
-    pub fn to_bits(self) -> u32 {
-        self.0.to_bits()
-    }
-
-    pub fn from_bits(bits: u32) -> Self {
-        Self(Request::from_bits(bits))
     }
 }
 

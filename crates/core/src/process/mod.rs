@@ -3,6 +3,7 @@
 mod helper;
 mod host;
 mod lock;
+mod messages;
 mod sharing;
 mod task;
 mod wait;

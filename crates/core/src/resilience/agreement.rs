@@ -109,7 +109,7 @@ impl Agreement {
         let process = self.comm.process();
         let send = |&member: &Peer| {
             // SAFETY: the bytes are only read, and every send is awaited below.
-            let buffer = unsafe { Buffer::from_raw(bytes.as_ptr().cast_mut(), bytes.len()) };
+            let buffer = unsafe { Buffer::of(bytes) };
             process.send_on(self.comm.lane(), Envelope { key: self.key(member, tag), source: 0 }, &buffer)
         };
         let sends: Vec<_> = self.members.iter().filter(|&&member| member != process.me()).map(send).collect();
@@ -123,7 +123,7 @@ impl Agreement {
     async fn hear(&self, member: Peer, tag: i32) -> Option<Vec<u8>> {
         let (process, mut bytes) = (self.comm.process(), vec![0; self.ballot.len()]);
         // SAFETY: the receive is awaited at once.
-        let buffer = unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) };
+        let buffer = unsafe { Buffer::of_mut(&mut bytes) };
         let status = process.completion(process.receive_on(self.comm.lane(), self.key(member, tag), buffer)).await;
         status.error.is_none().then_some(bytes)
     }

@@ -203,7 +203,7 @@ impl Courier {
             Kind::Flush | Kind::Unlock => {
                 let mut text = vec![0; self.complaint_len];
                 // SAFETY: the transfer keeps the text until the reply is in.
-                let buffer = unsafe { Buffer::from_raw(text.as_mut_ptr(), text.len()) };
+                let buffer = unsafe { Buffer::of_mut(&mut text) };
                 transfer.reply = self.comm.receive_internal(Some(rank), tag::REPLY, buffer);
                 transfer.expected = Reply::Complaint(text);
                 ledger.unconfirmed.remove(&rank);
@@ -268,7 +268,7 @@ impl Transfer {
 
         let send = |tag, bytes: &mut [u8]| {
             // SAFETY: the transfer keeps both vectors for as long as their sends last.
-            comm.send_internal(rank, tag, &unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) })
+            comm.send_internal(rank, tag, &unsafe { Buffer::of_mut(bytes) })
         };
         self.sends[0] = send(tag::ORDER, spare);
         if self.sends[0] != Request::DONE {

@@ -80,14 +80,9 @@ impl Server {
             _ => {}
         }
         let operand = self.whole(origin, &rest[..operand_len], order.operand_len).await?;
-        let mut former = vec![0; if order.fetches() { target.len() } else { 0 }];
+        let mut former = vec![0_u8; if order.fetches() { target.len() } else { 0 }];
         // SAFETY: both outlive their buffers, and the operand is only read.
-        let (operand, result) = unsafe {
-            (
-                Buffer::from_raw(operand.as_ptr().cast_mut(), operand.len()),
-                Buffer::from_raw(former.as_mut_ptr(), former.len()),
-            )
-        };
+        let (operand, result) = unsafe { (Buffer::of(&operand), Buffer::of_mut(&mut former)) };
         let turn = action.is_atomic().then(|| self.memory.locks(self.comm.rank()).update.hold(&self.comm));
         action.apply(&target, &operand, &result);
         drop(turn);

@@ -63,7 +63,7 @@ impl Comm {
             let [input, output] = [&mut ours, &mut theirs].map(|claims| {
                 let bytes: &mut [u8] = cast_slice_mut(claims);
                 // SAFETY: the vectors outlive the exchange, and any bytes make a claim.
-                Blocks::within(&unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) }, size_of::<Claim>())
+                Blocks::within(&unsafe { Buffer::of_mut(bytes) }, size_of::<Claim>())
             });
             // Whatever keeps the ranks from comparing, or else sets their calls apart, the call itself reports.
             let Ok(()) = self.perform(&Collective::Alltoall { input: Some(input), output }, turn).await else { return };

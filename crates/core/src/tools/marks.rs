@@ -114,7 +114,7 @@ impl Process {
         *self.tools.marks.heard.lock().unwrap().entry((lane, definition)).or_insert_with(|| {
             let mut signature = Signature::default();
             // SAFETY: any bytes make a signature, and the receive is over when it returns.
-            let buffer = unsafe { Buffer::from_raw(bytes_of_mut(&mut signature).as_mut_ptr(), size_of::<Signature>()) };
+            let buffer = unsafe { Buffer::of_mut(bytes_of_mut(&mut signature)) };
             self.engine(lane).receive_now(definition, &buffer.into(), 0);
             signature
         })
