@@ -10,6 +10,9 @@ use crate::Peer;
 ///
 /// Memory is registered for one exposure or one copy and no longer, so nothing is remembered that could go stale.
 pub trait RemoteAccess {
+    /// The most bytes that frames carry faster than a read does, which takes a registration and a further trip.
+    fn break_even(&self) -> usize;
+
     /// Lets whoever learns the grant read `memory`, and write it if `is_writable`. `None` if it cannot be registered.
     ///
     /// # Safety

@@ -82,8 +82,7 @@ impl Links {
         }
         let network = self.network(peer);
         let piece = network.map_or(64 << 10, |network| network.max_payload()) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;
-        // A remote read takes a registration and a further trip, so it needs more bytes to pay.
-        let pushed = if self.remote_access(peer).is_some() { 2 * LONGEST_PUSHED } else { LONGEST_PUSHED };
+        let pushed = self.remote_access(peer).map_or(LONGEST_PUSHED, |network| network.break_even());
         Limits { whole: piece.min(16 << 10), pushed, piece }
     }
 

@@ -50,6 +50,7 @@ pub struct Ofi {
     address: String,
     token: Token,
     more_follows: bool,
+    break_even: usize,
     timer: OwnedFd,
     /// When the present spell without traffic was first noticed.
     idle_since: Option<Instant>,
@@ -78,6 +79,8 @@ impl Ofi {
                 found,
             },
             exposed: FxHashMap::default(),
+            // RxM cuts a long packet into pieces of 16 KiB, and copies each.
+            break_even: if provider.ends_with("ofi_rxm") { 64 << 10 } else { 512 << 10 },
             exposures: 0,
             more_follows: false,
             timer: timer.map_err(|error| error.to_string())?,
@@ -169,6 +172,10 @@ impl Network for Ofi {
 }
 
 impl RemoteAccess for Ofi {
+    fn break_even(&self) -> usize {
+        self.break_even
+    }
+
     unsafe fn expose(&mut self, memory: NonNull<[u8]>, is_writable: bool) -> Option<(Exposure, Grant)> {
         let access = if is_writable { sys::REMOTE_READ | sys::REMOTE_WRITE } else { sys::REMOTE_READ };
         let region = self.endpoint.register(memory, access).ok()?;
