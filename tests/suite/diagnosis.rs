@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ferry_tests::{Abi, Run, TCP, build, check_with, eventually, mpirun, repository, scratch, tool};
+use ferry_tests::{Abi, Run, TCP, build, check_with, eventually, mpirun, repository, rust_example, scratch, tool};
 
 fn hang(flags: &str, way: &str) -> Run {
     mpirun(flags).arg(build("hangs", Abi::Standard)).arg(way)
@@ -37,6 +37,18 @@ fn some_ranks_deadlock_while_others_work_and_only_then() {
     for [knot, no_knot] in ["", TCP].map(start) {
         knot.wait().fails(1, &["deadlock: ranks 0-2 on", "can never go on", "MPI_Probe", "MPI_Barrier", ": running"]);
         assert_eq!(no_knot.wait().fails(0, &[]).stderr, "");
+    }
+}
+
+#[test]
+fn a_rust_program_is_diagnosed_and_profiled() {
+    let directory = scratch();
+    let job = mpirun("-n 3 --check --profile run.json").arg(rust_example("stuck")).directory(directory.path());
+    let receive = "receive from its rank + 1 with tag 42 on ring";
+    job.run().fails(1, &["deadlock", "waiting in Comm::receive", receive, "stuck.rs:13"]);
+    let profile = fs::read_to_string(directory.path().join("run.json")).unwrap();
+    for call in ["Comm::all_reduce_value", "Comm::scope", "Scope::barrier"] {
+        assert_eq!(profile.matches(&format!(r#""name":"{call}","count":5"#)).count(), 3, "{profile}");
     }
 }
 

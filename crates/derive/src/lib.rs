@@ -1,8 +1,8 @@
-//! `#[derive(Data)]`. Use it through the `ferry` crate.
+//! `#[derive(Data)]`, to be used through the `ferry` crate, and an attribute for that crate itself.
 
 use proc_macro::TokenStream;
 use quote::quote;
-use syn::{Data, DeriveInput, Error, parse_macro_input, parse_quote};
+use syn::{Data, DeriveInput, Error, ImplItem, ItemImpl, ReturnType, Type, Visibility, parse_macro_input, parse_quote};
 
 /// Lets a struct travel in messages, if each of its fields can.
 #[proc_macro_derive(Data)]
@@ -26,4 +26,28 @@ pub fn derive_data(input: TokenStream) -> TokenStream {
         }
     }
     .into()
+}
+
+/// Has each public method of an `impl` block that returns a `Result` show in profiles and in reports of hangs.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn watched(_: TokenStream, input: TokenStream) -> TokenStream {
+    let mut block: ItemImpl = parse_macro_input!(input);
+    let owner = name_of(&block.self_ty);
+    for item in &mut block.items {
+        if let ImplItem::Fn(method) = item
+            && matches!(method.vis, Visibility::Public(_))
+            && matches!(&method.sig.output, ReturnType::Type(_, output) if name_of(output) == "Result")
+        {
+            let name = format!("{owner}::{}", method.sig.ident);
+            method.attrs.push(parse_quote!(#[track_caller]));
+            method.block.stmts.insert(0, parse_quote!(let _visit = crate::watch::enter(#name);));
+        }
+    }
+    quote!(#block).into()
+}
+
+fn name_of(of: &Type) -> String {
+    let Type::Path(of) = of else { return String::new() };
+    of.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default()
 }

@@ -2,9 +2,10 @@
 
 use std::slice;
 
-use ferry_core::coll::{Blocks, Collective, Reduction};
+use ferry_core::coll::{Blocks, Collective, Reduction, Sequence};
 use ferry_core::datatype::Buffer;
 use ferry_core::{Class, PROC_NULL, ROOT, ensure};
+use ferry_derive::watched;
 
 use crate::comm::int;
 use crate::data::{packed_size, sink, source, zeroed};
@@ -42,18 +43,19 @@ impl Root for Here {
 }
 
 /// Collectives. A slice that matters only at the root may be empty on the other ranks.
+#[watched]
 impl Comm {
     /// Waits until every rank has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        self.raw.barrier()
+        self.run(&Collective::Barrier)
     }
 
     /// Copies the root's values to every rank.
     #[inline]
     pub fn broadcast<T: Data>(&self, values: &mut [T], root: impl Root) -> Result<()> {
         // SAFETY: the call blocks.
-        self.raw.run(&Collective::Broadcast { buffer: unsafe { sink(values) }, root: root.root()? })
+        self.run(&Collective::Broadcast { buffer: unsafe { sink(values) }, root: root.root()? })
     }
 
     /// Makes every rank's vector a copy of the root's, whatever its length.
@@ -69,7 +71,7 @@ impl Comm {
         let root = root.root()?;
         // SAFETY: the call blocks.
         let (input, output) = unsafe { (Some(source(own)), self.at_root(root, all, own.len())?) };
-        self.raw.run(&Collective::Gather { input, output, root })
+        self.run(&Collective::Gather { input, output, root })
     }
 
     /// Collects any number of values from each rank. The root gets a vector for each, and the others none.
@@ -86,7 +88,7 @@ impl Comm {
         let root = root.root()?;
         // SAFETY: the call blocks, and only reads its input.
         let (input, output) = unsafe { (self.at_root(root, readable(all), own.len())?, Some(sink(own))) };
-        self.raw.run(&Collective::Scatter { input, output, root })
+        self.run(&Collective::Scatter { input, output, root })
     }
 
     /// Gives each rank its part, of any length. Only the root's `parts` matter.
@@ -100,13 +102,13 @@ impl Comm {
         let mut own = vec![zeroed(); len[0]];
         // SAFETY: the call blocks.
         let (input, output) = unsafe { (listed(&parts), Some(sink(own.as_mut_slice()))) };
-        self.raw.run(&Collective::Scatter { input, output, root: checked }).map(|()| own)
+        self.run(&Collective::Scatter { input, output, root: checked }).map(|()| own)
     }
 
     /// Like [`gather`](Self::gather), for every rank.
     pub fn all_gather<T: Data>(&self, own: &[T], all: &mut [T]) -> Result<()> {
         // SAFETY: the call blocks.
-        self.raw.run(&unsafe { self.plan_all_gather(own, all) }?)
+        self.run(&unsafe { self.plan_all_gather(own, all) }?)
     }
 
     /// Like [`gather_vecs`](Self::gather_vecs), for every rank.
@@ -127,7 +129,7 @@ impl Comm {
     /// Sends the i-th of equal parts of `outgoing` to rank i, and receives the i-th part of `incoming` from it.
     pub fn all_to_all<T: Data>(&self, outgoing: &[T], incoming: &mut [T]) -> Result<()> {
         // SAFETY: the call blocks.
-        self.raw.run(&unsafe { self.plan_all_to_all(outgoing, incoming) }?)
+        self.run(&unsafe { self.plan_all_to_all(outgoing, incoming) }?)
     }
 
     /// Sends each rank its part, of any length, and returns the part from each.
@@ -153,21 +155,21 @@ impl Comm {
                 Reduction { input: Some(source(own)), output, reducer: op.reducer(self)? }
             }
         };
-        self.raw.run(&Collective::Reduce { reduction, root })
+        self.run(&Collective::Reduce { reduction, root })
     }
 
     /// Like [`reduce`](Self::reduce), for every rank. All get the same bits.
     #[inline]
     pub fn all_reduce<T: Data>(&self, own: &[T], result: &mut [T], op: impl Op<T>) -> Result<()> {
         // SAFETY: the call blocks.
-        self.raw.run(&Collective::Allreduce(unsafe { self.reduction(Some(own), result, op) }?))
+        self.run(&Collective::Allreduce(unsafe { self.reduction(Some(own), result, op) }?))
     }
 
     /// Like [`all_reduce`](Self::all_reduce), with the result in place of this rank's values.
     #[inline]
     pub fn all_reduce_in_place<T: Data>(&self, values: &mut [T], op: impl Op<T>) -> Result<()> {
         // SAFETY: the call blocks.
-        self.raw.run(&Collective::Allreduce(unsafe { self.reduction(None, values, op) }?))
+        self.run(&Collective::Allreduce(unsafe { self.reduction(None, values, op) }?))
     }
 
     /// Like [`all_reduce`](Self::all_reduce), for one value.
@@ -184,26 +186,42 @@ impl Comm {
         // SAFETY: the call blocks.
         let reduction =
             unsafe { Reduction { input: Some(source(own)), output: sink(part), reducer: op.reducer(self)? } };
-        self.raw.run(&Collective::ReduceScatter { reduction, lens })
+        self.run(&Collective::ReduceScatter { reduction, lens })
     }
 
     /// Combines the values of the ranks up to and including this one.
     pub fn scan<T: Data>(&self, own: &[T], result: &mut [T], op: impl Op<T>) -> Result<()> {
         // SAFETY: the call blocks.
         let reduction = unsafe { self.reduction(Some(own), result, op) }?;
-        self.raw.run(&Collective::Scan { reduction, inclusive: true })
+        self.run(&Collective::Scan { reduction, inclusive: true })
     }
 
     /// Combines the values of the ranks before this one. Rank 0's `result` stays as it is.
     pub fn exclusive_scan<T: Data>(&self, own: &[T], result: &mut [T], op: impl Op<T>) -> Result<()> {
         // SAFETY: the call blocks.
         let reduction = unsafe { self.reduction(Some(own), result, op) }?;
-        self.raw.run(&Collective::Scan { reduction, inclusive: false })
+        self.run(&Collective::Scan { reduction, inclusive: false })
     }
 }
 
 /// What the nonblocking forms share. The caller keeps every argument borrowed until the collective is over.
 impl Comm {
+    #[inline(always)]
+    pub(crate) fn run(&self, collective: &Collective) -> Result<()> {
+        self.raw.observe_collective(collective, Sequence::Blocking);
+        self.raw.run(collective)
+    }
+
+    pub(crate) fn launch(&self, collective: Collective) -> Result<ferry_core::Request> {
+        self.raw.observe_collective(&collective, Sequence::Nonblocking);
+        self.raw.start(collective)
+    }
+
+    pub(crate) fn prepare(&self, collective: Collective) -> Result<ferry_core::Request> {
+        self.raw.check_collective(&collective, Sequence::Nonblocking);
+        self.raw.prepare(collective)
+    }
+
     pub(crate) unsafe fn plan_all_gather<T: Data>(&self, own: &[T], all: *mut [T]) -> Result<Collective> {
         // SAFETY: the caller's promise.
         unsafe {
@@ -255,7 +273,7 @@ impl Comm {
         let mut parts: Vec<_> = lens.iter().map(|&len| vec![zeroed(); len]).collect();
         // SAFETY: the call blocks.
         let output = parts.iter_mut().map(|part| unsafe { sink(part.as_mut_slice()) }).collect();
-        self.raw.run(&plan(Blocks::Listed(output))).map(|()| parts)
+        self.run(&plan(Blocks::Listed(output))).map(|()| parts)
     }
 }
 

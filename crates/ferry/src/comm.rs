@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use ferry_core::comm::SHARED_MEMORY;
 use ferry_core::{Class, Error, error};
+use ferry_derive::watched;
 
-use crate::Result;
 use crate::runtime::Runtime;
+use crate::{Result, watch};
 
 /// A group of ranks, and a space in which their messages meet no others.
 ///
@@ -38,6 +39,7 @@ pub struct ThreadComm(Comm);
 // SAFETY: the process admits several threads before one is made, and nothing else refers to this communicator.
 unsafe impl Send for ThreadComm {}
 
+#[watched]
 impl Comm {
     /// This process's number, from 0.
     #[inline]
@@ -118,7 +120,7 @@ impl Comm {
     }
 
     pub(crate) fn offspring(&self, raw: ferry_core::Comm) -> Self {
-        Self::new(Arc::new(raw), self.runtime.clone())
+        Self::new(watch::listed(Arc::new(raw)), self.runtime.clone())
     }
 
     /// A second handle, which keeps a window, a file or a request on this thread.

@@ -7,6 +7,7 @@ use ferry_core::datatype::{Datatype, Order, Recipe, Subarray};
 use ferry_core::error;
 use ferry_core::info::Info;
 use ferry_core::io::{self, Direction, Memory, Place, Representation};
+use ferry_derive::watched;
 
 use crate::collective::readable;
 use crate::data::{datatype, packed_size, sink};
@@ -41,6 +42,7 @@ pub struct File<T> {
 }
 
 /// Files.
+#[watched]
 impl Comm {
     /// Collective. Opens a file on all ranks, or fails on all.
     pub fn open<T: Data>(&self, path: impl AsRef<Path>, mode: Mode) -> Result<File<T>> {
@@ -50,6 +52,7 @@ impl Comm {
     }
 }
 
+#[watched]
 impl<T: Data> File<T> {
     /// Reads by itself.
     pub fn read_at(&self, values: &mut [T], offset: usize) -> Result<usize> {

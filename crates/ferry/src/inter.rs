@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use ferry_core::Class;
 use ferry_core::dynamic::Program;
 use ferry_core::info::Info;
+use ferry_derive::watched;
 
 use crate::comm::int;
 use crate::{Comm, Result, Tag};
@@ -14,6 +15,7 @@ use crate::{Comm, Result, Tag};
 /// One has two groups. [`rank`](Self::rank) and [`size`](Self::size) tell of this rank's own, but the ranks in calls
 /// are those of the other. In a collective each group gets what the other gave, and a [`Root`](crate::Root) serves the
 /// other group. Scans, reductions in place, topologies, windows and files need a [`merge`](Self::merge) first.
+#[watched]
 impl Comm {
     /// The number of ranks in the other group, if this is an inter-communicator.
     pub fn remote_size(&self) -> Option<usize> {

@@ -47,6 +47,7 @@ mod runtime;
 mod scope;
 pub mod testing;
 mod topology;
+mod watch;
 mod window;
 
 pub use ferry_core::io::Mode;

@@ -4,6 +4,7 @@ use std::slice;
 
 use ferry_core::p2p::Mode;
 use ferry_core::{ANY_SOURCE, ANY_TAG, Class, PROC_NULL, ensure};
+use ferry_derive::watched;
 
 use crate::comm::int;
 use crate::data::{packed_size, sink, source, zeroed};
@@ -45,6 +46,7 @@ pub struct Status {
     pub cancelled: bool,
 }
 
+#[watched]
 impl Comm {
     /// Sends values. It may wait until the receiver asks for them.
     ///

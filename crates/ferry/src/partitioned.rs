@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferry_core::partitioned::Direction;
 use ferry_core::{Process, Request, ensure, error};
+use ferry_derive::watched;
 
 use crate::data::{sink, zeroed};
-
 use crate::runtime::without_unwinding;
+use crate::watch;
 use crate::{Comm, Data, Destination, Persistent, Result, Status, Tag};
 
 /// A persistent send whose partitions leave as soon as each is ready.
@@ -92,6 +93,7 @@ struct Partitioned<T> {
 }
 
 /// Partitioned operations. The nth send with some destination and tag pairs with the nth such receive.
+#[watched]
 impl Comm {
     /// A send of so many partitions, each of `len` zeroed values. From now on, this process's calls take locks.
     pub fn partitioned_send<T: Data>(
@@ -133,6 +135,7 @@ impl Comm {
     }
 }
 
+#[watched]
 impl<T: Data> PartitionedSend<T> {
     /// Starts the send, gives `body` the partitions, and waits until all have gone.
     ///
@@ -155,6 +158,7 @@ impl<T: Data> PartitionedSend<T> {
     }
 }
 
+#[watched]
 impl<T> Partition<'_, T> {
     /// Lets the partition go.
     pub fn ready(self) -> Result<()> {
@@ -180,6 +184,7 @@ impl<T> DerefMut for Partition<'_, T> {
     }
 }
 
+#[watched]
 impl<T: Data> PartitionedReceive<T> {
     /// Starts the receive, runs `body`, and waits until every partition has come. If the transfer fails, this returns
     /// its error, and what `body` saw means nothing.
@@ -196,6 +201,7 @@ impl<T> Deref for PartitionedReceive<T> {
     }
 }
 
+#[watched]
 impl<'run, T: Data> Arrivals<'run, T> {
     /// A partition's values, if they have come.
     pub fn get(&self, index: usize) -> Result<Option<&'run [T]>> {
@@ -224,7 +230,7 @@ impl<T: Data> Partitioned<T> {
 
     fn run<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
         self.process().start_request(self.operation.request)?;
-        let outcome = without_unwinding(self.process(), body);
+        let outcome = without_unwinding(self.process(), || watch::aside(body));
         Status::of::<T>(self.process().wait(self.operation.request)).and(outcome)
     }
 }

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use ferry_core::Request;
 use ferry_core::coll::Collective;
 use ferry_core::p2p::Mode;
+use ferry_derive::watched;
 
 use crate::data::sink;
 use crate::op::Op;
@@ -65,6 +66,7 @@ pub struct Persistent<T> {
 }
 
 /// Persistent operations. Each sets up what its namesake does, and starts nothing.
+#[watched]
 impl Comm {
     /// A send of all the values.
     pub fn persistent_send<T: Data>(&self, values: Vec<T>, to: impl Destination, tag: u32) -> Result<Persistent<T>> {
@@ -89,14 +91,14 @@ impl Comm {
 
     /// Collective. A barrier.
     pub fn persistent_barrier(&self) -> Result<Persistent<u8>> {
-        self.persist(Vec::new(), |_| self.raw.prepare(Collective::Barrier))
+        self.persist(Vec::new(), |_| self.prepare(Collective::Barrier))
     }
 
     /// Collective. A broadcast of the root's values.
     pub fn persistent_broadcast<T: Data>(&self, values: Vec<T>, root: impl Root) -> Result<Persistent<T>> {
         let root = root.root()?;
         // SAFETY: as in `persistent_send`.
-        self.persist(values, |values| self.raw.prepare(Collective::Broadcast { buffer: unsafe { sink(values) }, root }))
+        self.persist(values, |values| self.prepare(Collective::Broadcast { buffer: unsafe { sink(values) }, root }))
     }
 
     /// Collective. A reduction for every rank, with the result in place of the values.
@@ -110,7 +112,7 @@ impl Comm {
     /// ```
     pub fn persistent_all_reduce<T: Data>(&self, values: Vec<T>, op: impl Op<T> + 'static) -> Result<Persistent<T>> {
         // SAFETY: as in `persistent_send`, and the operation borrows nothing.
-        self.persist(values, |it| self.raw.prepare(Collective::Allreduce(unsafe { self.reduction(None, it, op) }?)))
+        self.persist(values, |it| self.prepare(Collective::Allreduce(unsafe { self.reduction(None, it, op) }?)))
     }
 
     /// Gives the values an owner that frees the request first.

@@ -11,7 +11,7 @@ use ferry_core::{Process, ensure, error};
 use ferry_params::Params;
 use rustix::thread::{Pid, gettid};
 
-use crate::{Comm, Result};
+use crate::{Comm, Result, watch};
 
 /// Joins the job, and returns the communicator of all its ranks. A process does so once.
 ///
@@ -63,6 +63,7 @@ pub(crate) fn without_unwinding<R>(process: &Process, body: impl FnOnce() -> R) 
 
 fn abort(process: &Process, code: i32, reason: &str) -> ! {
     let job = process.job();
+    process.last_words();
     job.abort(code, &format!("ferry: rank {} on {}: {reason}", job.rank(), job.host_name()))
 }
 
@@ -79,10 +80,11 @@ fn start(threaded: bool) -> Result<Comm> {
     let params = Params::load().map_err(|cause| error!(Other, "{cause}"))?;
     let job = Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?;
     let process = Process::start(job, params, threaded)?;
-    let parent = Mutex::new(process.meet_parent()?);
+    watch::attach(&process);
+    let parent = Mutex::new(process.meet_parent()?.map(watch::listed));
     ensure!(on_exit(leave, ptr::null_mut()) == 0, NoMem, "there is no room for an exit handler");
     let runtime = RUNTIME.get_or_init(|| Arc::new(Runtime { process, joiner: (process::id(), gettid()), parent }));
-    Ok(Comm::new(runtime.process.world(), runtime.clone()))
+    Ok(Comm::new(watch::listed(runtime.process.world()), runtime.clone()))
 }
 
 /// A destructor could not do this: it cannot tell a rank that has finished from one that gives up.
@@ -93,8 +95,15 @@ extern "C" fn leave(status: c_int, _: *mut c_void) {
     let may_enter = joiner.0 == process::id() && (joiner.1 == gettid() || Arc::strong_count(runtime) == 1);
     if status == 0
         && may_enter
-        && let Err(error) = process.await_last_callers().and_then(|()| process.finalize())
+        && let Err(error) = finalize(process)
     {
         runtime.abort(1, &format!("cannot leave the job: {error}"));
     }
+}
+
+fn finalize(process: &Process) -> Result<()> {
+    let visit = watch::enter(watch::EXIT);
+    process.await_last_callers()?;
+    drop(visit);
+    process.stray_collective().map_or_else(|| process.finalize(), |(_, error)| Err(error))
 }

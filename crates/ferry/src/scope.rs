@@ -11,12 +11,15 @@ use ferry_core::Process;
 use ferry_core::coll::Collective;
 use ferry_core::p2p::Mode;
 use ferry_core::request::Progress;
+use ferry_core::tools::Awaited;
+use ferry_derive::watched;
 use slab::Slab;
 
 use crate::data::{sink, source};
 use crate::op::Op;
 
 use crate::runtime::without_unwinding;
+use crate::watch;
 use crate::{Comm, Data, Destination, Persistent, Result, Root, Source, Status, Tag};
 
 /// Starts operations on buffers that outlive it; see [`Comm::scope`].
@@ -39,6 +42,7 @@ pub struct Request<'scope, T> {
 
 type Pending = RefCell<Slab<ferry_core::Request>>;
 
+#[watched]
 impl Comm {
     /// Runs `body`, and then waits for every operation that it started. If `body` fails, the sends and receives
     /// that are still unmatched are cancelled.
@@ -101,7 +105,7 @@ impl Comm {
     ) -> Result<R> {
         let scope = Scope { comm: self, pending: Pending::default(), invariant: PhantomData };
         let process = self.raw.process();
-        let outcome = without_unwinding(process, || body(&scope));
+        let outcome = without_unwinding(process, || watch::aside(|| body(&scope)));
         let operations = scope.pending.take();
         if outcome.is_err() {
             operations.iter().for_each(|(_, operation)| drop(process.cancel(*operation)));
@@ -113,6 +117,7 @@ impl Comm {
 }
 
 /// Each method starts what its namesake on [`Comm`] does. The buffers stay borrowed until the scope has waited.
+#[watched]
 impl<'scope> Scope<'scope, '_> {
     /// Starts a send.
     #[inline]
@@ -194,7 +199,7 @@ impl<'scope> Scope<'scope, '_> {
         plan: impl FnOnce(*mut [T]) -> Result<Collective>,
     ) -> Result<Request<'scope, T>> {
         let output = ptr::from_mut(output);
-        Ok(self.keep(self.comm.raw.start(plan(output)?)?, output, false))
+        Ok(self.keep(self.comm.launch(plan(output)?)?, output, false))
     }
 
     #[inline(always)]
@@ -221,6 +226,7 @@ impl<'scope> Scope<'scope, '_> {
     }
 }
 
+#[watched]
 impl<'scope, T: Data> Request<'scope, T> {
     /// Waits, and hands back the values that the operation wrote: none, for a send.
     #[inline]
@@ -250,10 +256,13 @@ impl<'scope, T: Data> Request<'scope, T> {
 }
 
 /// Waits until one of the requests is complete, and takes it out of the list. `None` if the list is empty.
+#[track_caller]
 pub fn wait_any<'scope, T: Data>(requests: &mut Vec<Request<'scope, T>>) -> Option<Request<'scope, T>> {
+    let _visit = watch::enter("wait_any");
     let first = requests.first()?;
     let process = first.process;
     let is_over = |request: &Request<T>| !matches!(process.progress_of(request.raw()), Ok(Progress::Pending));
-    let index = process.wait_until(process.lane_of(first.raw()), || requests.iter().position(is_over));
+    let index =
+        process.wait_for(process.lane_of(first.raw()), Awaited::AnyRequest, || requests.iter().position(is_over));
     Some(requests.remove(index))
 }

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use ferry_core::coll::{Blocks, Collective};
 use ferry_core::topology::{Cartesian, DistGraph, Edges, Topology, dims_create};
 use ferry_core::{Class, error};
+use ferry_derive::watched;
 
 use crate::collective::{blocks, readable};
 use crate::comm::{int, ints};
@@ -44,6 +45,7 @@ pub fn balanced_dimensions<const N: usize>(ranks: usize) -> Result<[usize; N]> {
 }
 
 /// Topologies.
+#[watched]
 impl Comm {
     /// Collective. Arranges all ranks in a grid, whose `periodic` dimensions wrap around.
     pub fn grid<const N: usize>(&self, dimensions: [usize; N], periodic: [bool; N]) -> Result<Grid<N>> {
@@ -68,7 +70,7 @@ impl Comm {
         let sources = self.raw.neighbours()?.sources.len();
         // SAFETY: the call blocks.
         let (first, output) = unsafe { (source(own), blocks(incoming, sources, own.len())?) };
-        self.raw.run(&Collective::Neighbours { input: Blocks::Regular { first, stride: 0 }, output })
+        self.run(&Collective::Neighbours { input: Blocks::Regular { first, stride: 0 }, output })
     }
 
     /// Like [`neighbour_all_gather`](Self::neighbour_all_gather), with one of equal parts of `outgoing` for each.
@@ -77,7 +79,7 @@ impl Comm {
         // SAFETY: the call blocks, and only reads its input.
         let cut = |values: *mut [T], count: usize| unsafe { blocks(values, count, values.len() / count.max(1)) };
         let input = cut(readable(outgoing), neighbours.destinations.len())?;
-        self.raw.run(&Collective::Neighbours { input, output: cut(incoming, neighbours.sources.len())? })
+        self.run(&Collective::Neighbours { input, output: cut(incoming, neighbours.sources.len())? })
     }
 
     fn with_topology(&self, topology: Topology) -> Result<Self> {

@@ -9,11 +9,13 @@ use ferry_core::info::Info;
 use ferry_core::op::Op;
 use ferry_core::rma::{self, Assertions, Operation, Place};
 use ferry_core::{Class, error};
+use ferry_derive::watched;
 
 use crate::comm::int;
 use crate::data::{datatype, sink, source, zeroed};
 use crate::op::Predefined;
 use crate::runtime::without_unwinding;
+use crate::watch;
 use crate::{Comm, Data, Integer, LockKind, Result};
 
 /// An array on each rank, which the others can read and write without that rank's help.
@@ -67,6 +69,7 @@ pub struct Epoch<'scope, 'env: 'scope, T> {
 pub struct Locked<'scope, 'env: 'scope, T>(Epoch<'scope, 'env, T>);
 
 /// One-sided communication.
+#[watched]
 impl Comm {
     /// Collective. A window with `len` zeroed values on this rank.
     pub fn window<T: Data>(&self, len: usize) -> Result<Window<T>> {
@@ -81,6 +84,7 @@ impl Comm {
     }
 }
 
+#[watched]
 impl<T: Data> Window<T> {
     /// Collective. Runs `body` between two fences, so that it may access any rank.
     pub fn fence<'env, R>(
@@ -130,7 +134,7 @@ impl<T: Data> Window<T> {
         end: impl FnOnce() -> Result<()>,
     ) -> Result<R> {
         let epoch = Locked(Epoch { window: self, invariant: PhantomData });
-        let outcome = without_unwinding(self.comm.raw.process(), || body(&epoch));
+        let outcome = without_unwinding(self.comm.raw.process(), || watch::aside(|| body(&epoch)));
         self.must(end());
         outcome
     }
@@ -159,10 +163,12 @@ impl<T> Window<T> {
 impl<T> Drop for Window<T> {
     fn drop(&mut self) {
         self.comm.runtime.abort_if_panicking();
+        let _visit = watch::enter("Window::drop");
         self.must(self.raw.close());
     }
 }
 
+#[watched]
 impl<'scope, T: Data> Epoch<'scope, '_, T> {
     /// Writes values to a rank's array.
     #[inline]
@@ -190,6 +196,7 @@ impl<'scope, T: Data> Epoch<'scope, '_, T> {
     }
 }
 
+#[watched]
 impl<T: Data> Locked<'_, '_, T> {
     /// Completes the operations so far at one rank.
     pub fn flush(&self, rank: usize) -> Result<()> {
