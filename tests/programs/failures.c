@@ -46,18 +46,20 @@ static void waits_on_the_dead_return(int victim) {
 
 static void revoking_ends_waits_on_the_living(MPI_Comm comm) {
     MPI_Comm half;
-    MPI_Request requests[2];
+    MPI_Request requests[3];
     int flag = 1;
     MPI_Comm_split(comm, rank == 0, 0, &half);
     MPI_Isend(large, LARGE, MPI_CHAR, !rank, 4, comm, &requests[0]);
     MPI_Irecv(NULL, 0, MPI_INT, !rank, 5, comm, &requests[1]);
+    MPI_Precv_init(&(int){0}, 1, 1, MPI_INT, !rank, 6, comm, MPI_INFO_NULL, &requests[2]);
+    MPI_Start(&requests[2]);
     MPIX_Comm_agree(comm, &flag);
     if (rank == 0) {
         MPIX_Comm_revoke(half);
         MPIX_Comm_revoke(comm);
     }
     CHECK_CLASS(MPI_Barrier(comm), MPIX_ERR_REVOKED);
-    for (int i = 0; i < 2; i++) CHECK_CLASS(MPI_Wait(&requests[i], MPI_STATUS_IGNORE), MPIX_ERR_REVOKED);
+    for (int i = 0; i < 3; i++) CHECK_CLASS(MPI_Wait(&requests[i], MPI_STATUS_IGNORE), MPIX_ERR_REVOKED);
     CHECK_CLASS(MPI_Send(NULL, 0, MPI_INT, !rank, 0, comm), MPIX_ERR_REVOKED);
     CHECK_CLASS(MPI_Barrier(half), rank == 0 ? MPIX_ERR_REVOKED : MPI_SUCCESS);
 }

@@ -12,13 +12,21 @@ static void control_variables(void) {
     CHECK(MPI_T_cvar_get_index("no such thing", &index) == MPI_T_ERR_INVALID_NAME);
     CHECK(!MPI_T_cvar_get_index("connect_timeout", &index));
     CHECK(!MPI_T_cvar_get_info(index, name, &length, NULL, &type, NULL, NULL, NULL, NULL, &scope));
-    CHECK(!strcmp(name, "connect") && length == 16 && type == MPI_INT && scope == MPI_T_SCOPE_READONLY);
+    CHECK(!strcmp(name, "connect") && length == 16 && type == MPI_INT && scope == MPI_T_SCOPE_ALL_EQ);
     CHECK(!MPI_T_cvar_handle_alloc(index, NULL, &handle, &count) && count == 1);
     CHECK(!MPI_T_cvar_read(handle, &value) && value == 77);
-    CHECK(MPI_T_cvar_write(handle, &value) == MPI_T_ERR_CVAR_SET_NEVER);
+    CHECK(MPI_T_cvar_write(handle, &(int){-1}) == MPI_T_ERR_INVALID && !MPI_T_cvar_write(handle, &(int){78}));
     CHECK(!MPI_T_cvar_handle_free(&handle) && handle == MPI_T_CVAR_HANDLE_NULL);
     CHECK(MPI_T_cvar_read(handle, &value) == MPI_T_ERR_INVALID_HANDLE);
     CHECK(MPI_T_cvar_handle_alloc(-1, NULL, &handle, &count) == MPI_T_ERR_INVALID_INDEX);
+}
+
+static void what_was_written_holds_for_good(void) {
+    int index, count, value;
+    MPI_T_cvar_handle handle;
+    CHECK(!MPI_T_cvar_get_index("connect_timeout", &index) && !MPI_T_cvar_handle_alloc(index, NULL, &handle, &count));
+    CHECK(!MPI_T_cvar_read(handle, &value) && value == 78);
+    CHECK(MPI_T_cvar_write(handle, &value) == MPI_T_ERR_CVAR_SET_NEVER);
 }
 
 static void categories_hold_everything(void) {
@@ -100,6 +108,7 @@ int main(void) {
     control_variables();
     categories_hold_everything();
     start();
+    what_was_written_holds_for_good();
     performance_variables();
     events();
     MPI_Finalize();

@@ -160,7 +160,7 @@ fn start(threads: bool) -> Result<Arc<Process>> {
         abort(1, &format!("a bug in Ferry, in {call}\n  {}", panic.to_string().replace('\n', " ")))
     }));
     crate::convert::sentinels::publish();
-    let params = Params::load().map_err(|cause| error!(Other, "{cause}"))?;
+    let params = calls::tools::load_params().map_err(|cause| error!(Other, "{cause}"))?;
     let job = Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?;
     let process = Process::start(job, params, threads).inspect(|process| watch::attach(process))?;
     calls::dynamic::meet_parent(&process)?;

@@ -76,6 +76,10 @@ impl Comm {
         let line = (rank != PROC_NULL).then(|| self.line_to(direction, rank, tag)).transpose()?;
         let partition_len = buffer.len().checked_div(partitions).unwrap_or(0);
         let end = Arc::new(Partitioned { line, direction, buffer, partitions, partition_len, round: Mutex::default() });
+        if let Some(line) = &end.line {
+            let owner = Arc::downgrade(&end);
+            self.process().engine(self.lane()).inbox.ruins.add_offshoot(line.context(), self.context(), owner);
+        }
         let (process, lane, owner, this) = (self.process().clone(), self.lane(), self.owner(), end.clone());
         let start = move || {
             let (end, status) = (this.clone(), Status { source: rank, tag, ..Status::EMPTY });

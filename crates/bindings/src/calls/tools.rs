@@ -3,11 +3,12 @@
 //! It works before `MPI_Init` and after `MPI_Finalize`. Its handles are numbers that are never used twice.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::sync::{Arc, Mutex};
 
 use ferry_core::Comm;
 use ferry_core::datatype::{Datatype, Named};
-use ferry_params::{Parameter, Params, REGISTRY, Value};
+use ferry_params::{Loaded, Parameter, Params, REGISTRY, Setting, Source, Value};
 
 use super::{tool_events, tool_variables};
 use crate::abi::Kind;
@@ -26,6 +27,11 @@ const CATEGORIES: [(&str, &str, &[&str]); 5] = [
     ("diagnosis", "Finding faults and waste", &["end_deadlock", "hang", "check", "profile", "trace"]),
     ("runtime", "Starting and ending jobs, and all else", &[""]),
 ];
+
+/// The parameters that start in one of these ways concern only the ranks, and so can be written before MPI starts.
+const WRITABLE: [&str; 7] = ["btl", "single_copy", "unexpected", "rma", "coll", "pml_monitoring", "connect_timeout"];
+/// The least room that a text's reader is asked for, and the most that a writer may fill.
+const TEXT_ROOM: usize = 256;
 
 pub fn t_init_thread(required: i32) -> Outcome<i32> {
     let mut state = lock(&STATE);
@@ -70,21 +76,19 @@ pub fn t_cvar_get_index(name: &str) -> Outcome<usize> {
     Parameter::position(name).or_code(T_ERR_INVALID_NAME)
 }
 
-/// All ranks must agree on most parameters, so they are set from outside and only read here.
 pub fn t_cvar_get_info(cvar_index: i32) -> Outcome<(&'static str, i32, Datatype, usize, &'static str, i32, i32)> {
     let parameter = item(REGISTRY, cvar_index)?;
     let enumtype = if parameter.allowed == bool::ALLOWED { BOOLEAN } else { 0 };
     let (datatype, meaning) = (Datatype::named(type_of(parameter)), parameter.meaning());
-    Ok((parameter.name, T_VERBOSITY_TUNER_BASIC, datatype, enumtype, meaning, T_BIND_NO_OBJECT, T_SCOPE_READONLY))
+    let scope = if is_writable(parameter) { T_SCOPE_ALL_EQ } else { T_SCOPE_READONLY };
+    Ok((parameter.name, T_VERBOSITY_TUNER_BASIC, datatype, enumtype, meaning, T_BIND_NO_OBJECT, scope))
 }
 
 pub fn t_cvar_handle_alloc(cvar_index: i32) -> Outcome<(usize, usize)> {
     let (parameter, handle) = (item(REGISTRY, cvar_index)?, new_handle());
     let mut state = lock(&STATE);
-    let params = world::process().map(|process| process.params()).ok().or(state.params.as_ref());
-    let value = encode(parameter, params.or_code(T_ERR_NOT_INITIALIZED)?);
-    let count = value.len() / type_of(parameter).size();
-    state.cvars.insert(handle, value);
+    let count = if type_of(parameter) == Named::Char { state.value_of(parameter)?.len().max(TEXT_ROOM) } else { 1 };
+    state.cvars.insert(handle, parameter);
     Ok((handle, count))
 }
 
@@ -96,13 +100,25 @@ pub fn t_cvar_handle_free(handle: InOut<usize>) -> Outcome {
 
 pub fn t_cvar_read(handle: usize, buf: Address) -> Outcome {
     ready()?;
-    store(lock(&STATE).cvars.get(&handle).or_code(T_ERR_INVALID_HANDLE)?, buf)
+    let state = lock(&STATE);
+    store(&state.value_of(state.cvars.get(&handle).or_code(T_ERR_INVALID_HANDLE)?)?, buf)
 }
 
-pub fn t_cvar_write(handle: usize) -> Outcome {
+pub fn t_cvar_write(handle: usize, buf: Address) -> Outcome {
     ready()?;
-    let is_known = lock(&STATE).cvars.contains_key(&handle);
-    Err(Failure::from_constant(if is_known { T_ERR_CVAR_SET_NEVER } else { T_ERR_INVALID_HANDLE }))
+    let mut state = lock(&STATE);
+    let parameter = *state.cvars.get(&handle).or_code(T_ERR_INVALID_HANDLE)?;
+    (is_writable(parameter) && world::running().is_none()).then_some(()).or_code(T_ERR_CVAR_SET_NEVER)?;
+    let value = decode(parameter, buf).or_code(T_ERR_INVALID)?;
+    let setting = Setting { name: parameter.name.into(), value, source: Source::CommandLine };
+    let written = [&state.written[..], &[setting]].concat();
+    let Loaded { params, sources, .. } = Loaded::new(written.clone(), Vec::new()).ok().or_code(T_ERR_INVALID)?;
+    // The site may have fixed the value.
+    Parameter::position(parameter.name)
+        .filter(|&at| sources[at] == Source::CommandLine)
+        .or_code(T_ERR_CVAR_SET_NEVER)?;
+    (state.params, state.written) = (Some(params), written);
+    Ok(())
 }
 
 pub fn t_category_get_num() -> Outcome<usize> {
@@ -153,6 +169,11 @@ impl<T> OrCode<T> for Option<T> {
     }
 }
 
+/// The parameters for MPI to start with. What a tool has written ranks with the command line.
+pub(crate) fn load_params() -> Result<Params, ferry_params::Error> {
+    Ok(Loaded::new(lock(&STATE).written.clone(), Vec::new())?.params)
+}
+
 pub(crate) fn ready() -> Outcome {
     (lock(&STATE).users > 0).then_some(()).or_code(T_ERR_NOT_INITIALIZED)
 }
@@ -192,11 +213,24 @@ struct State {
     /// For as long as MPI has none.
     params: Option<Params>,
     last_handle: usize,
-    cvars: BTreeMap<usize, Vec<u8>>,
+    cvars: BTreeMap<usize, &'static Parameter>,
+    written: Vec<Setting>,
 }
 
 /// Handles start above those that any ABI predefines.
-static STATE: Mutex<State> = Mutex::new(State { users: 0, params: None, last_handle: 1 << 10, cvars: BTreeMap::new() });
+static STATE: Mutex<State> =
+    Mutex::new(State { users: 0, params: None, last_handle: 1 << 10, cvars: BTreeMap::new(), written: Vec::new() });
+
+impl State {
+    fn value_of(&self, parameter: &Parameter) -> Outcome<Vec<u8>> {
+        let params = world::running().map(|process| process.params()).or(self.params.as_ref());
+        Ok(encode(parameter, params.or_code(T_ERR_NOT_INITIALIZED)?))
+    }
+}
+
+fn is_writable(parameter: &Parameter) -> bool {
+    WRITABLE.iter().any(|start| parameter.name.starts_with(start))
+}
 
 fn members(category: i32, names: impl Iterator<Item = &'static str>) -> Outcome<Vec<usize>> {
     item(&CATEGORIES, category)?;
@@ -220,4 +254,16 @@ fn encode(parameter: &Parameter, params: &Params) -> Vec<u8> {
         Named::UnsignedLongLong => number.to_ne_bytes().into(),
         _ => (text + "\0").into(),
     }
+}
+
+fn decode(parameter: &Parameter, from: Address) -> Option<String> {
+    let from = std::ptr::NonNull::new(from)?;
+    // SAFETY: the user was told the value's type, and passes one.
+    Some(unsafe {
+        match type_of(parameter) {
+            Named::Int => from.cast::<i32>().read_unaligned().to_string(),
+            Named::UnsignedLongLong => from.cast::<u64>().read_unaligned().to_string(),
+            _ => CStr::from_ptr(from.as_ptr().cast()).to_str().ok().filter(|text| text.len() < TEXT_ROOM)?.into(),
+        }
+    })
 }

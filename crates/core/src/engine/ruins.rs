@@ -3,6 +3,7 @@
 //! No send or receive looks for trouble as it starts. A sweep of the pending ones finds it, whenever the engine is idle.
 //! A request is failed only when no living peer can touch its buffer, so a transfer that has begun runs to its end.
 
+use std::any::Any;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -33,6 +34,8 @@ pub struct Ruins {
     audiences: FxHashMap<Context, (Group, usize)>,
     /// The communicators of windows and files, which the death of any member revokes.
     brittle: Vec<(Context, Group, Weak<Comm>)>,
+    /// The private contexts that are revoked with a communicator's, for as long as their owners live.
+    offshoots: FxHashMap<Context, (Context, Weak<dyn Any + Send + Sync>)>,
     /// Sends whose receivers have been asked to give them up.
     retracting: Vec<Request>,
     polls: u32,
@@ -51,7 +54,8 @@ impl Ruins {
     /// Why no message with this key will ever pass.
     pub fn obstacle(&self, key: Key) -> Option<Error> {
         let context = Context::within(key.context);
-        if self.revoked.contains(&context) {
+        let stem = self.offshoots.get(&context).map(|(stem, _)| stem);
+        if self.revoked.contains(&context) || stem.is_some_and(|stem| self.revoked.contains(stem)) {
             return Some(self.revocation(context));
         }
         self.dead.contains(&key.peer).then(|| error!(ProcFailed, "the process at the other end has failed"))
@@ -63,6 +67,13 @@ impl Ruins {
             true => error!(ProcFailed, "a process that shares this window or file has failed"),
             false => error!(Revoked, "a member has revoked the communicator"),
         }
+    }
+
+    pub fn add_offshoot(&mut self, offshoot: Context, stem: Context, owner: Weak<dyn Any + Send + Sync>) {
+        if self.offshoots.len() == self.offshoots.capacity() {
+            self.offshoots.retain(|_, (_, owner)| owner.strong_count() > 0);
+        }
+        self.offshoots.insert(offshoot, (stem, owner));
     }
 
     pub fn make_brittle(&mut self, comm: &Arc<Comm>) {

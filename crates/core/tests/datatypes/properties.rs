@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 
 use ferry_core::datatype::{Buffer, Layout, Named, external32};
+use ferry_core::tools::Signature;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -37,6 +38,18 @@ proptest! {
     #![proptest_config(ProptestConfig {
         cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
     })]
+
+    #[test]
+    fn signatures_differ_where_the_type_maps_do(sent in models(), expected in models(), elements in 0..60_usize) {
+        let basics = |model: &Model| {
+            let members = |(named, _): (Named, _)| named.members().map_or(vec![named], |(value, index)| vec![value, index]);
+            let once: Vec<_> = model.data().flat_map(members).collect();
+            once.into_iter().cycle().take_while(|basic| !matches!(basic, Named::Byte | Named::Packed)).take(elements)
+        };
+        let len = basics(&sent).map(Named::size).sum();
+        let found = Signature::of(&sent.datatype).mismatch(&Signature::of(&expected.datatype), len);
+        prop_assert_eq!(found.map(|it| it.element), basics(&sent).zip(basics(&expected)).position(|(a, b)| a != b));
+    }
 
     #[test]
     fn sizes_and_bounds_follow_the_type_map(model in models()) {
