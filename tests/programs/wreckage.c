@@ -119,9 +119,9 @@ static int work(int first_way, int ways, int rounds) {
     return is_well;
 }
 
-static void die_within(double seconds) {
+static void die_after(double seconds) {
     struct sigevent death = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
-    struct itimerspec moment = {.it_value = {0, 1 + (long)(drand48() * seconds * 1e9)}};
+    struct itimerspec moment = {.it_value = {0, 1 + (long)(seconds * 1e9)}};
     timer_t timer;
     timer_create(CLOCK_MONOTONIC, &death, &timer);
     timer_settime(timer, 0, &moment, NULL);
@@ -152,7 +152,8 @@ int main(int argc, char **argv) {
     if (seed < 0) {
         die_with_the_lock(is_victim);
     } else {
-        if (is_victim) die_within(0.03);
+        double lifetime = 0.03 * drand48();
+        if (is_victim) die_after(lifetime);
         while (work(seed, 1, 1 + lrand48() % 32) && release()) {}
     }
     MPIX_Comm_revoke(comm);

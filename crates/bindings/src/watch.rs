@@ -133,7 +133,9 @@ fn enter_on_thread(procedure: &'static Procedure) {
 #[cold]
 #[inline(never)]
 fn enter_unless_checking(procedure: &'static Procedure) -> bool {
-    let is_checking = world::running().is_some_and(|process| process.params().check) && DEPTH.get() == 0;
+    let is_checking = world::running().is_some_and(|process| process.params().check)
+        && DEPTH.get() == 0
+        && check::concerns(procedure);
     if !is_checking {
         enter_closely(procedure);
     }

@@ -25,6 +25,11 @@ use crate::handles::{self, PREDEFINED_SLOTS, Stored, lock};
 /// Past this many outstanding requests, new ones go unwatched, so that checking stays linear.
 const MOST_LOANS: usize = 1024;
 
+/// Only a call with a buffer or a request has anything to check, and programs make very many others.
+pub fn concerns(procedure: &Procedure) -> bool {
+    procedure.params.iter().any(|param| matches!(param.rule, Rule::Buffer | Rule::Handle(Kind::Request)))
+}
+
 /// Refuses a buffer that an operation under way is using, and says what types the call's data has.
 pub fn before_call(process: &Process, procedure: &'static Procedure, call: Call) {
     types::declare(process, procedure.name, call);
