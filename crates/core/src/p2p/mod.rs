@@ -121,10 +121,8 @@ impl Comm {
         let (context, source) = (self.context().of(Traffic::PointToPoint), self.rank() as u32);
         tag >= 0 && (dest as usize) < self.partners().size() && {
             let key = Key { context, peer: self.partners().peer(dest as usize), tag };
-            if self.process().tools.is_on() {
-                return self.send_now_observed(key.peer, tag, bytes);
-            }
-            self.process().send_now(self.lane(), Envelope { key, source }, bytes, true)
+            self.process().observe_attempt(key.peer, bytes.len())
+                && self.process().send_now(self.lane(), Envelope { key, source }, bytes, true)
         }
     }
 
@@ -137,7 +135,7 @@ impl Comm {
             return Ok(refusal);
         }
         let Some(envelope) = envelope else { return Ok(Request::DONE) };
-        let envelope = self.observe_send(envelope, buffer.len());
+        let envelope = self.observe_send(envelope, buffer, mode);
         if mode == Mode::Buffered {
             return self.send_buffered(envelope, buffer).map(|()| Request::DONE);
         }

@@ -29,7 +29,9 @@ pub(crate) use self::vigil::Vigil;
 use self::vigil::Watchman;
 use crate::coll::{Collective, Sequence};
 use crate::comm::Traffic;
-use crate::{Comm, Envelope, Key, Process};
+use crate::datatype::Buffer;
+use crate::p2p::Mode;
+use crate::{Comm, Envelope, Process};
 
 /// False only in the build against which `bench/overhead` measures what diagnosis costs.
 pub const DIAGNOSES: bool = option_env!("BUILD_WITHOUT_DIAGNOSIS").is_none();
@@ -134,27 +136,16 @@ impl Tools {
 }
 
 impl Comm {
-    /// A send of the user's is about to start. Returns the envelope to send it in.
+    /// A send of the user's is about to take the long way. Returns the envelope to send it in.
     #[inline(always)]
-    pub(crate) fn observe_send(&self, envelope: Envelope, bytes: usize) -> Envelope {
+    pub(crate) fn observe_send(&self, envelope: Envelope, buffer: &Buffer, mode: Mode) -> Envelope {
         if !self.process().tools.is_on() {
             return envelope;
         }
-        Envelope { source: envelope.source | self.record_send(envelope.key.peer, envelope.key.tag, bytes), ..envelope }
-    }
-
-    /// Sends a short message on the spot, and only then counts it. A wary process declines, for the long way.
-    #[inline(never)]
-    pub(crate) fn send_now_observed(&self, peer: Peer, tag: i32, bytes: &[u8]) -> bool {
-        let (process, key) = (self.process(), Key { context: self.context().of(Traffic::PointToPoint), peer, tag });
-        let envelope = Envelope { key, source: self.rank() as u32 };
-        let sent = !process.is_wary() && process.send_now(self.lane(), envelope, bytes, true);
-        if sent && process.tools.only_counts() {
-            process.count_message(Route::External, peer, bytes.len());
-        } else if sent {
-            self.record_send(peer, tag, bytes.len());
+        Envelope {
+            source: envelope.source | self.record_send(envelope.key.peer, envelope.key.tag, buffer, mode),
+            ..envelope
         }
-        sent
     }
 
     /// The user has called a collective that is not persistent.
@@ -173,9 +164,12 @@ impl Comm {
 
     /// Returns the message's [mark](marks).
     #[inline(never)]
-    fn record_send(&self, to: Peer, tag: i32, bytes: usize) -> u32 {
-        let process = self.process();
-        process.count_message(Route::External, to, bytes);
+    fn record_send(&self, to: Peer, tag: i32, buffer: &Buffer, mode: Mode) -> u32 {
+        let (process, bytes) = (self.process(), buffer.len());
+        let was_attempted = mode == Mode::Standard && buffer.as_bytes().is_some();
+        if !was_attempted {
+            process.count_message(Route::External, to, bytes);
+        }
         if process.tools.only_counts() {
             return 0;
         }
@@ -186,6 +180,17 @@ impl Comm {
 }
 
 impl Process {
+    /// A standard send of contiguous data is counted as it tries to leave on the spot, whether or not it can.
+    /// Says whether it may, which it may not if somebody wants more than a count.
+    #[inline(always)]
+    pub(crate) fn observe_attempt(&self, to: Peer, bytes: usize) -> bool {
+        !self.tools.is_on() || {
+            std::hint::cold_path();
+            self.count_message(Route::External, to, bytes);
+            self.tools.only_counts()
+        }
+    }
+
     /// The library is about to send something of its own, or a buffered message that has been counted already.
     #[inline(always)]
     pub(crate) fn observe_internal(&self, context: u64, to: Peer, bytes: usize) {
