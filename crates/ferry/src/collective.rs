@@ -250,7 +250,7 @@ impl Comm {
 
     unsafe fn at_root<T: Data>(&self, root: i32, all: *mut [T], own: usize) -> Result<Blocks> {
         if !self.raw.is_root(root)? {
-            return Ok(Blocks::unused(true));
+            return Ok(Blocks::EMPTY);
         }
         // The root of an inter-communicator has no part of its own.
         let each = if root == ROOT { all.len() / self.partners() } else { own };

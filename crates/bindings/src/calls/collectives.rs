@@ -23,13 +23,13 @@ pub fn barrier(comm: &Arc<Comm>, form: Form) -> Started {
 
 #[inline(always)]
 pub fn bcast(comm: &Arc<Comm>, form: Form, buffer: Lazy<Buffer>, root: i32) -> Started {
-    let buffer = if root == PROC_NULL { Buffer::EMPTY } else { buffer.get()? };
+    let buffer = if root == PROC_NULL { Buffer::EMPTY } else { buffer.get_inline()? };
     launch(comm, form, Collective::Broadcast { buffer, root })
 }
 
 #[inline(always)]
 pub fn gather(comm: &Arc<Comm>, form: Form, sendbuf: Lazy<Option<Buffer>>, recvbuf: Series, root: i32) -> Started {
-    let output = if comm.is_root(root)? { recvbuf.required(partners(comm))? } else { Blocks::unused(true) };
+    let output = if comm.is_root(root)? { recvbuf.required(partners(comm))? } else { Blocks::EMPTY };
     launch(comm, form, Collective::Gather { input: own_part(&sendbuf, root)?, output, root })
 }
 
@@ -47,14 +47,14 @@ pub fn gatherv(
     let output = if comm.is_root(root)? {
         varied(recvbuf.get()?, &recvcounts, &displs, &recvtype, partners(comm))?
     } else {
-        Blocks::unused(false)
+        Blocks::UNLISTED
     };
     launch(comm, form, Collective::Gather { input: own_part(&sendbuf, root)?, output, root })
 }
 
 #[inline(always)]
 pub fn scatter(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: Lazy<Option<Buffer>>, root: i32) -> Started {
-    let input = if comm.is_root(root)? { sendbuf.required(partners(comm))? } else { Blocks::unused(true) };
+    let input = if comm.is_root(root)? { sendbuf.required(partners(comm))? } else { Blocks::EMPTY };
     launch(comm, form, Collective::Scatter { input, output: own_part(&recvbuf, root)?, root })
 }
 
@@ -72,7 +72,7 @@ pub fn scatterv(
     let input = if comm.is_root(root)? {
         varied(sendbuf.get()?, &sendcounts, &displs, &sendtype, partners(comm))?
     } else {
-        Blocks::unused(false)
+        Blocks::UNLISTED
     };
     launch(comm, form, Collective::Scatter { input, output: own_part(&recvbuf, root)?, root })
 }
@@ -157,7 +157,7 @@ pub fn reduce(
     op: &Op,
     root: i32,
 ) -> Started {
-    let output = if comm.is_root(root)? { recvbuf.get()? } else { Buffer::EMPTY };
+    let output = if comm.is_root(root)? { recvbuf.get_inline()? } else { Buffer::EMPTY };
     if root == PROC_NULL {
         // Such a rank only takes its turn, whatever its other arguments say.
         return launch(comm, form, Collective::Broadcast { buffer: Buffer::EMPTY, root });
@@ -310,7 +310,7 @@ impl Series {
     /// Nothing for `MPI_IN_PLACE`.
     #[inline(always)]
     fn blocks(&self, blocks: usize) -> Result<Option<Blocks>> {
-        Option::<Address>::from_arg(self.0)?.map(|_| self.required(blocks)).transpose()
+        Ok(if Option::<Address>::from_arg(self.0)?.is_some() { Some(self.required(blocks)?) } else { None })
     }
 
     #[inline(always)]
@@ -359,7 +359,7 @@ fn partners(comm: &Comm) -> usize {
 /// In the root's group of an inter-communicator, where `root` is a constant, nobody has a part of their own.
 #[inline(always)]
 fn own_part(buffer: &Lazy<Option<Buffer>>, root: i32) -> Result<Option<Buffer>> {
-    if root < 0 { Ok(Some(Buffer::EMPTY)) } else { buffer.get() }
+    if root < 0 { Ok(Some(Buffer::EMPTY)) } else { buffer.get_inline() }
 }
 
 #[inline(always)]
@@ -396,7 +396,7 @@ fn varied(
     datatype: &Type,
     blocks: usize,
 ) -> Result<Blocks> {
-    let datatype = datatype.get()?;
+    let datatype = datatype.get_inline()?;
     listed(base, counts, blocks, |index| {
         let elements = displacements.get(index)?;
         let bytes = elements.checked_mul(datatype.extent());

@@ -16,7 +16,7 @@ pub async fn barrier(team: &mut Team<'_>) {
         return Box::pin(barrier_at_hub(team)).await;
     } else if team.method(0) == Method::Direct {
         team.post_to_all(|_| Buffer::EMPTY);
-        return team.receive_from_all(&Blocks::unused(true)).await;
+        return team.receive_from_all(&Blocks::EMPTY).await;
     }
     match team.comm.hosts() {
         Some(levels) => Box::pin(hosts::barrier(team, levels)).await,
@@ -74,7 +74,7 @@ async fn barrier_at_hub(team: &mut Team<'_>) {
         team.post_send(0, &Buffer::EMPTY);
         return team.receive(0, Buffer::EMPTY).await;
     }
-    team.receive_from_all(&Blocks::unused(true)).await;
+    team.receive_from_all(&Blocks::EMPTY).await;
     team.post_copies(&Buffer::EMPTY);
     team.settle().await;
 }

@@ -11,6 +11,10 @@ pub enum Blocks {
 }
 
 impl Blocks {
+    /// For a rank where the argument does not matter, and for messages that carry nothing.
+    pub const EMPTY: Self = Self::Regular { first: Buffer::EMPTY, stride: 0 };
+    /// For a rank where the argument of a `v` form does not matter.
+    pub const UNLISTED: Self = Self::Listed(Vec::new());
     /// `blocks` blocks of `count` elements, one after the other.
     ///
     /// # Safety
@@ -43,11 +47,6 @@ impl Blocks {
         let (len, unit) = (whole.len(), if unit.is_power_of_two() { unit.max(64) } else { unit });
         let step = len.div_ceil(count).next_multiple_of(unit);
         Self::Listed((0..count).map(|index| whole.part(len.min(index * step)..len.min((index + 1) * step))).collect())
-    }
-
-    /// For a rank where the argument does not matter.
-    pub fn unused(regular: bool) -> Self {
-        if regular { Self::within(&Buffer::EMPTY, 0) } else { Self::Listed(Vec::new()) }
     }
 
     /// False for the blocks of a rank where they are unused.

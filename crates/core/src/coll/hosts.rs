@@ -60,7 +60,7 @@ impl Hosts {
 
 pub async fn barrier<'a>(team: &mut Team<'a>, hosts: &'a Hosts) {
     let everyone = std::mem::replace(&mut team.view, hosts.within());
-    rooted::gather(team, None, &Blocks::within(&Buffer::EMPTY, 0), 0).await;
+    rooted::gather(team, None, &Blocks::EMPTY, 0).await;
     if let Some(leaders) = hosts.between() {
         team.view = leaders;
         all::barrier_by_doubling(team).await;

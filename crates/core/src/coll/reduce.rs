@@ -28,7 +28,7 @@ pub async fn reduce(team: &mut Team<'_>, reduction: &Reduction, root: usize) {
         return reduce_by_tree(team, reducer, reduction.operand(), is_root.then_some(&reduction.output), root).await;
     }
     let input = Scratch::reading(reduction.operand());
-    let output = Scratch::writing(if is_root { &reduction.output } else { &Buffer::EMPTY });
+    let output = if is_root { Scratch::writing(&reduction.output) } else { Scratch::new(0) };
     for range in segments(input.len(), reducer, if method == Method::Sliced { team.size() } else { 1 }) {
         let (input, output) = (input.part(range.clone()), is_root.then(|| output.part(range)));
         match method {

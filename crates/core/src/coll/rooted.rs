@@ -99,7 +99,7 @@ async fn broadcast_in_sheets(team: &mut Team<'_>, buffer: &Buffer, root: usize) 
     let batches = whole.len().div_ceil(BATCH * SHEET);
     for batch in 0..batches {
         if is_root && batch >= 2 {
-            team.receive_from_all(&Blocks::unused(true)).await;
+            team.receive_from_all(&Blocks::EMPTY).await;
         }
         for start in (batch * BATCH * SHEET..whole.len()).step_by(SHEET).take(BATCH) {
             broadcast_directly(team, &whole.part(start..whole.len().min(start + SHEET)), root).await;

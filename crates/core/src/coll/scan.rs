@@ -5,7 +5,6 @@ use super::all::doublings;
 use super::reduce::segments;
 use super::scratch::Scratch;
 use super::team::Team;
-use crate::datatype::Buffer;
 
 /// Each round doubles the run of ranks that a partial result covers. An exclusive scan is an inclusive one of the
 /// operands shifted up by a rank.
@@ -15,7 +14,7 @@ pub async fn scan(team: &mut Team<'_>, reduction: &Reduction, inclusive: bool) {
     let shifts_in_place = !inclusive && reduction.input.is_none();
     let input =
         if shifts_in_place { Scratch::copy_of(reduction.operand()) } else { Scratch::reading(reduction.operand()) };
-    let output = Scratch::writing(if me < first { &Buffer::EMPTY } else { &reduction.output });
+    let output = if me < first { Scratch::new(0) } else { Scratch::writing(&reduction.output) };
     for range in segments(input.len(), reducer, 1) {
         let mut partial = input.part(range.clone());
         if !inclusive && me + 1 < size {

@@ -223,14 +223,12 @@ impl<'a> Team<'a> {
     /// Both buffers are contiguous. They may be the same, and may be what a posted send reads.
     #[inline(always)]
     pub async fn receive_combined(&mut self, from: usize, reducer: &Reducer, own: &Buffer, out: &Buffer) {
-        let on_left = from < self.rank();
-        let fold = reducer.kernel().and_then(|kernel| Sink::folding(kernel, own, out, on_left));
-        if let Some(sink) = fold.filter(|_| own.contiguous() != out.contiguous() || self.all_done()) {
-            return self.receive(from, sink).await;
+        if self.post_folding_receive(from, reducer, own, out) {
+            return self.settle().await;
         }
         let theirs = Scratch::new(own.len());
         self.receive(from, theirs.clone()).await;
-        let (left, right) = if on_left { (&*theirs, own) } else { (own, &*theirs) };
+        let (left, right) = if from < self.rank() { (&*theirs, own) } else { (own, &*theirs) };
         self.combine(reducer, left, right, out);
     }
 
@@ -256,6 +254,17 @@ impl<'a> Team<'a> {
         if from.contiguous().is_none() || from.contiguous() != to.contiguous() {
             to.copy_from(from);
         }
+    }
+
+    /// Says whether the operands can be combined as they arrive, and otherwise does nothing.
+    #[inline(always)]
+    fn post_folding_receive(&mut self, from: usize, reducer: &Reducer, own: &Buffer, out: &Buffer) -> bool {
+        let Some(kernel) = reducer.kernel().filter(|_| own.contiguous() != out.contiguous() || self.all_done()) else {
+            return false;
+        };
+        Sink::folding(kernel, own, out, from < self.rank())
+            .inspect(|sink| self.post_receive_within(from, sink, self.spins))
+            .is_some()
     }
 
     #[inline(never)]

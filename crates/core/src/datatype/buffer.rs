@@ -16,8 +16,23 @@ pub struct Buffer {
     /// An address rather than a pointer, since displacements from `MPI_BOTTOM` reach into many allocations.
     base: usize,
     len: usize,
-    /// `None` when the bytes are contiguous from `base`.
-    layout: Option<Arc<Layout>>,
+    layout: Scatter,
+}
+
+/// `None` when the bytes are contiguous.
+#[derive(Clone, Debug, Default)]
+struct Scatter(Option<Arc<Layout>>);
+
+/// Dropping an `Arc` in place hands out its address, and so would keep every buffer on the stack and out of registers.
+impl Drop for Scatter {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn release(_: Arc<Layout>) {}
+        if let Some(layout) = self.0.take() {
+            release(layout);
+        }
+    }
 }
 
 /// No data lies this close to address zero, so a displacement below it from `MPI_BOTTOM` means a null pointer.
@@ -38,7 +53,7 @@ static DENSE_SIZES: [u8; 768] = {
 };
 
 impl Buffer {
-    pub const EMPTY: Self = Self { base: 0, len: 0, layout: None };
+    pub const EMPTY: Self = Self { base: 0, len: 0, layout: Scatter(None) };
 
     /// # Safety
     /// For as long as the buffer or a clone of it is used, the memory described stays valid for that use, and
@@ -65,14 +80,14 @@ impl Buffer {
         let size = usize::from(*DENSE_SIZES.get(value as usize)?);
         // The limit on the count keeps the largest such type, of 32 bytes, from overflowing.
         let usual = size > 0 && count <= isize::MAX as usize / 32 && !address.is_null();
-        usual.then(|| Self { base: address.expose_provenance(), len: count * size, layout: None })
+        usual.then(|| Self { base: address.expose_provenance(), len: count * size, layout: Scatter(None) })
     }
 
     /// # Safety
     /// As for [`Buffer::new`].
     #[inline]
     pub unsafe fn from_raw(address: *mut u8, len: usize) -> Self {
-        Self { base: address.expose_provenance(), len, layout: None }
+        Self { base: address.expose_provenance(), len, layout: Scatter(None) }
     }
 
     /// # Safety
@@ -103,9 +118,9 @@ impl Buffer {
         ensure!(!address.is_null() || is_absolute, Buffer, "the buffer for {len} bytes is a null pointer");
         let base = address.expose_provenance();
         Ok(if layout.is_contiguous(count) {
-            Self { base: base.wrapping_add_signed(span.start), len, layout: None }
+            Self { base: base.wrapping_add_signed(span.start), len, layout: Scatter(None) }
         } else {
-            Self { base, len, layout: Some(layout.clone()) }
+            Self { base, len, layout: Scatter(Some(layout.clone())) }
         })
     }
 
@@ -123,7 +138,7 @@ impl Buffer {
     /// Where the bytes start, if they are all in a row. An empty buffer's address may be null.
     #[inline(always)]
     pub fn contiguous(&self) -> Option<*mut u8> {
-        self.layout.is_none().then(|| self.at(0))
+        self.layout.0.is_none().then(|| self.at(0))
     }
 
     /// The bytes of a contiguous buffer.
@@ -140,14 +155,14 @@ impl Buffer {
         self.base == other.base
             && self.len > 0
             && other.len > 0
-            && self.layout.as_ref().map(Arc::as_ptr) == other.layout.as_ref().map(Arc::as_ptr)
+            && self.layout.0.as_ref().map(Arc::as_ptr) == other.layout.0.as_ref().map(Arc::as_ptr)
     }
 
     /// Some of the bytes of a contiguous buffer.
     #[inline(always)]
     pub fn part(&self, range: std::ops::Range<usize>) -> Self {
-        assert!(self.layout.is_none() && range.start <= range.end && range.end <= self.len);
-        Self { base: self.base + range.start, len: range.end - range.start, layout: None }
+        assert!(self.layout.0.is_none() && range.start <= range.end && range.end <= self.len);
+        Self { base: self.base + range.start, len: range.end - range.start, layout: Scatter(None) }
     }
 
     /// The same elements at another address.
@@ -170,7 +185,7 @@ impl Buffer {
     /// overwrite it, whereas a long `memcpy` just claims the lines. So scattered data is gathered here first.
     pub(crate) fn pack_for_peer(&self, offset: usize, into: &mut [u8]) {
         const STAGE: usize = 16 << 10;
-        if self.layout.is_none() || into.len() < STAGE / 4 {
+        if self.layout.0.is_none() || into.len() < STAGE / 4 {
             return self.pack(offset, into);
         }
         let mut stage = MaybeUninit::<[u8; STAGE]>::uninit();
@@ -215,7 +230,7 @@ impl Buffer {
     /// Visits, in order, the address and length of each run that holds a part of `offset..offset + len`.
     pub fn runs(&self, offset: usize, len: usize, mut visit: impl FnMut(*mut u8, usize)) {
         self.check_range(offset, len);
-        match &self.layout {
+        match &self.layout.0 {
             Some(layout) => layout.runs(offset, len, |displacement, len| visit(self.at(displacement), len)),
             None if len > 0 => visit(self.at(offset as isize), len),
             None => {}
@@ -247,7 +262,7 @@ impl Buffer {
         self.check_range(offset, len);
         // SAFETY: the range lies in the buffer, and the caller vouches for `packed`.
         unsafe {
-            match &self.layout {
+            match &self.layout.0 {
                 None if PACK => copy(self.at(offset as isize), packed, len),
                 None => copy(packed, self.at(offset as isize), len),
                 Some(layout) => Self::transfer_strips::<PACK>(self.at(0), layout, offset, packed, len),

@@ -201,10 +201,6 @@ impl Scalar {
             Self::I128 | Self::F128 | Self::LongDouble => 16,
         }
     }
-
-    pub const fn is_floating(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64 | Self::F128 | Self::LongDouble)
-    }
 }
 
 impl Named {

@@ -71,7 +71,7 @@ impl<T> Queue<T> {
     #[inline(always)]
     pub fn find_message(&mut self, receive: Key) -> Option<usize> {
         let receive = Label::new(receive);
-        if self.first()? == receive { Some(self.head) } else { self.look_up_message(receive) }
+        if receive.key().matches(self.first()?.key()) { Some(self.head) } else { self.look_up_message(receive) }
     }
 
     /// In a queue of receives, the position of the first that takes a message with this key.

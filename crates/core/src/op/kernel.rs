@@ -9,35 +9,28 @@ use crate::datatype::{Family, Named, Scalar};
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel {
     function: Function,
-    unit: u8,
-    builtin: Builtin,
-    exact: bool,
+    /// The unit above the operation's number. One word, since smaller fields would stall the loads that copy them.
+    facts: usize,
 }
 
 impl Kernel {
     /// `None` if the standard does not define the operation for the type.
     #[inline]
     pub fn new(builtin: Builtin, named: Named) -> Option<Self> {
-        let row = ROW_OF[named.slot()];
-        let function = FUNCTIONS[row.index as usize][column(builtin)]?;
-        Some(Self { function, unit: named.size() as u8, builtin, exact: row.exact })
+        let function = FUNCTIONS[usize::from(ROW_OF[named.slot()])][column(builtin)]?;
+        Some(Self::of(function, named.size(), builtin))
     }
 
     /// The packed bytes of one element.
     #[inline]
     pub fn unit(self) -> usize {
-        self.unit.into()
+        self.facts >> 8
     }
 
+    /// The number of its [`Builtin`].
     #[inline]
-    pub fn builtin(self) -> Builtin {
-        self.builtin
-    }
-
-    /// Whether the operands give the same bits in any order and grouping.
-    #[inline]
-    pub fn is_exact(self) -> bool {
-        self.exact && !self.builtin.is_one_sided()
+    pub fn code(self) -> u8 {
+        self.facts as u8
     }
 
     /// Sets `out[i]` to `left[i] op right[i]`.
@@ -53,7 +46,12 @@ impl Kernel {
     /// For data that is only moved.
     pub(super) fn of_bytes(builtin: Builtin) -> Self {
         let function = if builtin == Builtin::Replace { keep_right } else { keep_left };
-        Self { function, unit: 1, builtin, exact: true }
+        Self::of(function, 1, builtin)
+    }
+
+    #[inline]
+    fn of(function: Function, unit: usize, builtin: Builtin) -> Self {
+        Self { function, facts: unit << 8 | builtin as usize }
     }
 }
 
@@ -64,18 +62,11 @@ const fn column(builtin: Builtin) -> usize {
     builtin as usize % COLUMNS
 }
 
-#[derive(Clone, Copy)]
-struct Row {
-    index: u8,
-    exact: bool,
-}
-
-static ROW_OF: [Row; Named::SLOTS] = {
-    let mut table = [Row { index: 0, exact: false }; Named::SLOTS];
+static ROW_OF: [u8; Named::SLOTS] = {
+    let mut table = [0; Named::SLOTS];
     let mut index = 0;
     while index < Named::ALL.len() {
-        let named = Named::ALL[index];
-        table[named.slot()] = Row { index: index as u8, exact: !named.scalar().is_floating() };
+        table[Named::ALL[index].slot()] = index as u8;
         index += 1;
     }
     table

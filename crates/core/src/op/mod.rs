@@ -176,24 +176,10 @@ impl Reducer {
         }
     }
 
-    #[inline]
-    pub fn is_commutative(&self) -> bool {
-        match &self.0 {
-            Method::Builtin(kernel) => !kernel.builtin().is_one_sided(),
-            Method::User(user) => user.is_commutative(),
-        }
-    }
-
-    /// Whether the operands give the same bits in any order and grouping.
-    #[inline]
-    pub fn is_exact(&self) -> bool {
-        self.kernel().is_some_and(Kernel::is_exact)
-    }
-
     /// Which operation this is, in a form that ranks can compare.
     #[inline]
     pub fn code(&self) -> u8 {
-        self.kernel().map_or(Self::USER_CODE, |kernel| kernel.builtin() as u8)
+        self.kernel().map_or(Self::USER_CODE, Kernel::code)
     }
 
     /// A type with no data suits any operation, and any type can be replaced or left alone.

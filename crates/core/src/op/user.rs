@@ -37,10 +37,6 @@ impl BoundOp {
         self.datatype.size().max(1)
     }
 
-    pub fn is_commutative(&self) -> bool {
-        self.op.commutative
-    }
-
     /// # Safety
     /// As for [`super::Kernel::apply`].
     pub unsafe fn combine(&self, left: *const u8, right: *const u8, out: *mut u8, bytes: usize) {

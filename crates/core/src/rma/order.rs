@@ -64,7 +64,7 @@ impl Order {
             Action::Put => Self::control(Kind::Put),
             Action::Get => Self::control(Kind::Get),
             Action::Combine(kernel, basic) => {
-                Self { builtin: kernel.builtin() as u8, basic: basic as u32, ..Self::control(Kind::Combine) }
+                Self { builtin: kernel.code(), basic: basic as u32, ..Self::control(Kind::Combine) }
             }
             Action::CompareAndSwap => Self::control(Kind::CompareAndSwap),
         };
