@@ -43,6 +43,31 @@ fn a_job_across_hosts_moves_to_others() {
 }
 
 #[test]
+fn a_job_under_slurm_goes_on_in_a_new_allocation() {
+    let site = Site::with_marathon_in(Cluster::with_slurm(), Abi::Standard);
+    let flags = "--checkpoint-dir saved --checkpoint-signal TERM";
+    let job = site.start(&format!("salloc -Q -w h1,h2 -n 3 sh -c 'echo $$ >pid; exec mpirun {flags} ./marathon'"));
+    site.await_rounds();
+    site.shell("kill -TERM $(cat pid)").succeeds();
+    site.await_end(job).fails(STOPPED, &["saved 3 ranks"]);
+    let before = site.cluster.bytes_from(3);
+    site.finish(site.start("salloc -Q -w h2,h3 ferry restart saved"), 3);
+    assert!(site.cluster.bytes_from(3) > before + 1_000_000);
+}
+
+#[test]
+fn the_rest_of_the_input_comes_from_the_restart() {
+    let site = Site::with_marathon(Abi::Standard);
+    site.shell("mkfifo tap").succeeds();
+    let job = site.start("mpirun -n 1 sh -c './marathon; head -n 1 >&2' 0<>tap");
+    site.await_rounds();
+    site.checkpoint("saved --stop").succeeds();
+    site.await_end(job).fails(STOPPED, &[]);
+    site.shell("echo the rest >input").succeeds();
+    assert!(site.finish(site.start("ferry restart saved <input"), 1).ends_with("the rest\n"));
+}
+
+#[test]
 fn mpirun_takes_checkpoints_by_the_clock_and_on_a_signal() {
     let site = Site::with_marathon(Abi::Standard);
     let job =
@@ -189,7 +214,11 @@ struct Site {
 
 impl Site {
     fn with_marathon(abi: Abi) -> Self {
-        let site = Self { cluster: Cluster::with_ssh() };
+        Self::with_marathon_in(Cluster::with_ssh(), abi)
+    }
+
+    fn with_marathon_in(cluster: Cluster, abi: Abi) -> Self {
+        let site = Self { cluster };
         fs::copy(build("marathon", abi), site.path("marathon")).unwrap();
         site
     }

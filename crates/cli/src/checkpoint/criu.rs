@@ -19,7 +19,8 @@ use crate::node::{Command, Exit, c_string, variable};
 const LEAST_VERSION: u32 = 4;
 const INSTALL: &str = "install CRIU 4.0 or later, or give its path in the parameter criu";
 /// A rank is in its launcher's session and cgroups, and Ferry checks the files itself.
-const COMMON: [&str; 4] = ["--shell-job", "--manage-cgroups=ignore", "--file-locks", "--file-validation=filesize"];
+const COMMON: [&str; 5] =
+    ["--shell-job", "--manage-cgroups=ignore", "--file-locks", "--file-validation=filesize", "--skip-file-rwx-check"];
 
 pub struct Criu<'a> {
     pub program: &'a str,

@@ -15,8 +15,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ferry_boot::checkpoint::{Order, socket_name};
 use ferry_boot::protocol::Description;
 use rustix::process::Pid;
@@ -145,8 +146,7 @@ impl Keeper {
             Step::Prepare(site) => {
                 let image = site.image.clone().map_or_else(|| outline(ranks), Ok)?;
                 if site.image.is_some() {
-                    let taken = ranks.listen_as(image.socket_name.clone());
-                    taken.ok().context("the job is still running; end it before you restart it")?;
+                    succeed(&image.socket_name, ranks)?;
                 }
                 Box::new(move |worker| worker.prepare(*site, &image))
             }
@@ -196,6 +196,16 @@ impl RankImage {
     fn folder(&self) -> String {
         format!("rank-{}", self.id.rank)
     }
+}
+
+/// Takes the place of the job's former node, which may have been killed only a moment ago.
+fn succeed(socket_name: &str, ranks: &mut Ranks) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(2);
+    while ranks.listen_as(socket_name.into()).is_err() {
+        ensure!(Instant::now() < deadline, "the job is still running; end it before you restart it");
+        thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
 }
 
 /// What the node itself knows.

@@ -16,6 +16,7 @@ use rustix::fs::{AtFlags, OFlags, StatxFlags, fcntl_getfl, statx};
 use rustix::io::ioctl_fionread;
 use rustix::net::{RecvFlags, recv};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
+use rustix::termios::isatty;
 use serde::{Deserialize, Serialize};
 
 use super::{RankImage, memory};
@@ -91,6 +92,7 @@ impl Survey {
             Some(Tie::Lifeline) if !flags.contains(OFlags::ASYNC) => return Ok(()),
             // CRIU saves what a pipe holds, and that is all of the input if the writer has closed.
             Some(Tie::Input) if state.file_type().is_fifo() && has_hung_up(&file) => return Ok(()),
+            Some(Tie::Input) if state.file_type().is_char_device() && !isatty(&file) => return Ok(()),
             Some(&tie) => tie,
             None if state.file_type().is_socket() => {
                 let socket = UnixStream::from(OwnedFd::from(file.try_clone()?));
@@ -135,7 +137,7 @@ fn criu_name(target: &Path, file: &File) -> Result<String> {
     let state = file.metadata()?;
     Ok(if !target.is_absolute() {
         target.to_string_lossy().into()
-    } else if rustix::termios::isatty(file) {
+    } else if isatty(file) {
         format!("tty[{:x}:{:x}]", state.rdev(), state.dev())
     } else {
         format!("file[{:x}:{:x}]", statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)?.stx_mnt_id, state.ino())
