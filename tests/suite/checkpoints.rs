@@ -179,8 +179,15 @@ fn lammps_ends_with_the_same_figures() {
 
     let site = Site { cluster: Cluster::with_ssh() };
     let input = "sed 's/^run.*/thermo_modify flush yes format float %.15g\\nrun ${steps}/' /usr/share/lammps/examples/melt/in.melt";
-    site.shell(&format!("{input} >in.melt && mpirun -n 4 lmp -in in.melt -var steps 12000 -log undisturbed"))
-        .succeeds();
+    site.shell(&format!("{input} >in.melt; touch out")).succeeds();
+    // The time limit applies to each line, since the whole takes long on a busy machine.
+    let run_out = |job: Running, steps: usize| {
+        for line in 0..=steps / 50 {
+            eventually("LAMMPS went on", || figures(&site.read("out")).len() > line);
+        }
+        job.wait().succeeds();
+    };
+    run_out(site.start("mpirun -n 4 lmp -in in.melt -var steps 12000 -log undisturbed"), 12000);
     let undisturbed = site.read("undisturbed");
     assert_eq!(figures(&undisturbed).len(), 241);
 
@@ -200,7 +207,7 @@ fn lammps_ends_with_the_same_figures() {
             site.kill(job);
             job = site.start("ferry restart saved");
         }
-        job.wait().succeeds();
+        run_out(job, steps);
         let expected = &figures(&undisturbed)[..=steps / 50];
         assert_eq!(figures(&site.read("log.lammps")), expected);
         assert_eq!(figures(&site.read("out")), expected);
