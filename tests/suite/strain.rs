@@ -10,6 +10,8 @@ fn random_programs_agree_with_the_model_on_every_transport() {
     random(4, 7, "", 60, 1);
     random(5, 3, TCP, 150, 1);
     random(6, 3, OFI, 60, 1);
+    // Pushes a message longer than any that a host would.
+    random(5008, 5, OFI, 8, 1);
 }
 
 #[test]

@@ -17,6 +17,8 @@ use crate::tools::DIAGNOSES;
 pub const SHORT: usize = 4 << 10;
 /// The largest that goes without waiting for its receive, except on a network with remote access.
 pub const LONGEST_PUSHED: usize = 256 << 10;
+/// The same, whatever such a network would like. A receiver refuses to set aside more for one message.
+pub const LONGEST_OPENED: usize = 1 << 20;
 /// Frames that a process may have waiting for itself.
 const LOOPBACK_FRAMES: usize = 16;
 
@@ -82,7 +84,8 @@ impl Links {
         }
         let network = self.network(peer);
         let piece = network.map_or(64 << 10, |network| network.max_payload()) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;
-        let pushed = self.remote_access(peer).map_or(LONGEST_PUSHED, |network| network.break_even());
+        let pushed =
+            self.remote_access(peer).map_or(LONGEST_PUSHED, |network| network.break_even().min(LONGEST_OPENED));
         Limits { whole: piece.min(16 << 10), pushed, piece }
     }
 

@@ -11,7 +11,7 @@
 use bytemuck::{Pod, Zeroable};
 use ferry_transport::{Header, Peer};
 
-use super::links::LONGEST_PUSHED;
+use super::links::LONGEST_OPENED;
 use crate::ANY_TAG;
 
 /// The target of the data frames that follow an opening.
@@ -84,7 +84,7 @@ impl Kind {
     /// Whether a frame of this kind can have that payload.
     pub fn fits(self, payload: &[u8]) -> bool {
         match self {
-            Self::Opening => payload.try_into().is_ok_and(|len| u64::from_ne_bytes(len) <= LONGEST_PUSHED as u64),
+            Self::Opening => payload.try_into().is_ok_and(|len| u64::from_ne_bytes(len) <= LONGEST_OPENED as u64),
             Self::Offer => payload.len() >= size_of::<Offer>(),
             Self::Fetch => payload.len() == size_of::<Fetch>(),
             _ => true,
