@@ -112,6 +112,6 @@ int main(void) {
     performance_variables();
     events();
     MPI_Finalize();
-    control_variables();
+    what_was_written_holds_for_good();
     CHECK(!MPI_T_finalize() && MPI_T_finalize() == MPI_T_ERR_NOT_INITIALIZED);
 }
