@@ -36,6 +36,7 @@ const TEXT_ROOM: usize = 256;
 pub fn t_init_thread(required: i32) -> Outcome<i32> {
     let mut state = lock(&STATE);
     if state.params.is_none() {
+        state.came_before_mpi = world::running().is_none();
         state.params = Some(Params::load().map_err(|cause| {
             eprintln!("ferry: {cause}");
             Failure::from_constant(T_ERR_CANNOT_INIT)
@@ -80,7 +81,7 @@ pub fn t_cvar_get_info(cvar_index: i32) -> Outcome<(&'static str, i32, Datatype,
     let parameter = item(REGISTRY, cvar_index)?;
     let enumtype = if parameter.allowed == bool::ALLOWED { BOOLEAN } else { 0 };
     let (datatype, meaning) = (Datatype::named(type_of(parameter)), parameter.meaning());
-    let scope = if is_writable(parameter) { T_SCOPE_ALL_EQ } else { T_SCOPE_READONLY };
+    let scope = if is_writable(parameter) && lock(&STATE).came_before_mpi { T_SCOPE_ALL_EQ } else { T_SCOPE_READONLY };
     Ok((parameter.name, T_VERBOSITY_TUNER_BASIC, datatype, enumtype, meaning, T_BIND_NO_OBJECT, scope))
 }
 
@@ -215,11 +216,19 @@ struct State {
     last_handle: usize,
     cvars: BTreeMap<usize, &'static Parameter>,
     written: Vec<Setting>,
+    /// If not, there never was a time to write a variable, and all are read-only.
+    came_before_mpi: bool,
 }
 
 /// Handles start above those that any ABI predefines.
-static STATE: Mutex<State> =
-    Mutex::new(State { users: 0, params: None, last_handle: 1 << 10, cvars: BTreeMap::new(), written: Vec::new() });
+static STATE: Mutex<State> = Mutex::new(State {
+    users: 0,
+    params: None,
+    last_handle: 1 << 10,
+    cvars: BTreeMap::new(),
+    written: Vec::new(),
+    came_before_mpi: false,
+});
 
 impl State {
     fn value_of(&self, parameter: &Parameter) -> Outcome<Vec<u8>> {
