@@ -56,5 +56,6 @@ extern "C" fn ompi_op_set_cxx_callback(op: i64, function: extern "C" fn(*const u
         let datatype = Wrapper { virtual_table: 0, handle: CALLER.handle_value(Kind::Datatype, datatype) };
         function(input, inout, count as i32, &datatype);
     };
-    handles::replace(id, Op::User(Arc::new(UserOp { commutative, function: Box::new(function) })));
+    // SAFETY: the operation has only just been made.
+    unsafe { handles::replace(id, Op::User(Arc::new(UserOp { commutative, function: Box::new(function) }))) };
 }

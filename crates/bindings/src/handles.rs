@@ -87,10 +87,13 @@ pub fn define<T: Stored>(id: u32, value: T) -> &'static Entry<T> {
     Entry::find(id).unwrap_or_else(|| fill(id, value))
 }
 
-/// Gives a handle another value, before its first use.
-pub fn replace<T: Stored>(id: u32, value: T) {
+/// Gives a handle another value.
+///
+/// # Safety
+/// Nothing refers to its value yet.
+pub unsafe fn replace<T: Stored>(id: u32, value: T) {
     if Entry::<T>::find(id).is_some() {
-        // SAFETY: `fill` boxed an `Entry<T>`, and nothing refers to it yet.
+        // SAFETY: `fill` boxed an `Entry<T>`, and the rest is the caller's promise.
         unsafe { (*slot(id).object.load(Ordering::Relaxed).cast::<Entry<T>>()).value = value };
     }
 }

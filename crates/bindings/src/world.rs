@@ -97,8 +97,7 @@ pub fn params() -> Cow<'static, Params> {
 
 /// Ends the job, with a report that says who and where we are.
 pub fn abort(code: i32, report: &str) -> ! {
-    let say =
-        |job: &Job| -> ! { job.abort(code, &format!("ferry: rank {} on {}: {report}", job.rank(), job.host_name())) };
+    let say = |job: &Job| -> ! { job.abort(code, &format!("{}: {report}", job.speaker())) };
     if let Some(process) = PROCESS.get() {
         if !thread::panicking() {
             process.last_words();

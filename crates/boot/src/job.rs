@@ -96,6 +96,11 @@ impl Job {
         &self.host_name
     }
 
+    /// How this rank begins a report.
+    pub fn speaker(&self) -> String {
+        format!("ferry: rank {} on {}", self.rank(), self.host_name())
+    }
+
     /// A number below [`host_count`](Self::host_count).
     pub fn host_of(&self, rank: u32) -> u32 {
         self.me.job.layout.host_of(rank)

@@ -18,7 +18,7 @@ impl Process {
     /// If this fails the job runs all the same, and the launcher refuses its checkpoints.
     pub(crate) fn await_checkpoints(&self) -> io::Result<()> {
         let listener = wire::listen(&checkpoint::socket_name(self.job().id(), self.job().rank()))?;
-        let process = Arc::downgrade(&self.share());
+        let process = Arc::downgrade(&self.this());
         let serve = move || {
             while let Some((order, caller)) = next_order(&listener)
                 && let Some(process) = process.upgrade()
@@ -40,9 +40,8 @@ impl Process {
                 Ok(network) => {
                     answer(caller, Ok(()));
                     if let Err(cause) = self.obey(network, listener) {
-                        let (rank, host) = (self.job().rank(), self.job().host_name());
                         let what = "has lost its network in a checkpoint";
-                        self.job().abort(1, &format!("ferry: rank {rank} on {host} {what}\n  {cause}"));
+                        self.job().abort(1, &format!("{} {what}\n  {cause}", self.job().speaker()));
                     }
                 }
                 Err(reason) => answer(caller, Err(reason)),

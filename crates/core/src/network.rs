@@ -20,7 +20,7 @@ pub fn open(job: &Arc<Job>, params: &Params) -> Result<Option<Box<dyn Network>>>
     if !is_needed(job, params) {
         return Ok(None);
     }
-    let (tcp, ofi) = (params.allows_tcp(), params.allows_ofi() && !params.mpi_ft_enable);
+    let (tcp, ofi) = (params.btl.tcp, params.btl.ofi && !params.mpi_ft_enable);
     ensure!(
         tcp || !params.mpi_ft_enable,
         Other,
@@ -43,7 +43,7 @@ pub(crate) fn publish(job: &Job, kind: &str, network: &dyn Network) -> ferry_boo
 }
 
 pub(crate) fn is_needed(job: &Job, params: &Params) -> bool {
-    job.host_count() > 1 || (job.size() > 1 && !params.allows_shm())
+    job.host_count() > 1 || (job.size() > 1 && !params.btl.shm)
 }
 
 pub(crate) fn open_tcp(directory: Arc<Directory>, params: &Params) -> Result<Box<dyn Network>> {
@@ -62,7 +62,7 @@ pub(crate) fn tcp_settings(params: &Params) -> tcp::Settings {
 
 fn open_ofi(job: &Arc<Job>, params: &Params) -> Result<Box<dyn Network>> {
     let tcp::Settings { include: mut domains, timeout, .. } = tcp_settings(params);
-    let (fast_only, spans_hosts, library) = (params.allows_tcp(), job.host_count() > 1, params.ofi_library.clone());
+    let (fast_only, spans_hosts, library) = (params.btl.tcp, job.host_count() > 1, params.ofi_library.clone());
     if domains.is_empty() && !spans_hosts {
         domains.push("lo".into());
     }

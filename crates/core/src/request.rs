@@ -134,12 +134,6 @@ impl Process {
         self.lanes().flat_map(|lane| self.engine(lane).slots().owners().collect::<BTreeSet<_>>()).collect()
     }
 
-    /// The lane to drive for a request.
-    #[inline]
-    pub fn lane_of(&self, request: Request) -> usize {
-        request.lane()
-    }
-
     /// A request that has already ended this way.
     pub fn finished(&self, lane: usize, owner: u32, status: Status) -> Request {
         let mut engine = self.engine(lane);

@@ -64,7 +64,7 @@ pub(crate) fn without_unwinding<R>(process: &Process, body: impl FnOnce() -> R) 
 fn abort(process: &Process, code: i32, reason: &str) -> ! {
     let job = process.job();
     process.last_words();
-    job.abort(code, &format!("ferry: rank {} on {}: {reason}", job.rank(), job.host_name()))
+    job.abort(code, &format!("{}: {reason}", job.speaker()))
 }
 
 static RUNTIME: OnceLock<Arc<Runtime>> = OnceLock::new();

@@ -262,7 +262,6 @@ pub fn wait_any<'scope, T: Data>(requests: &mut Vec<Request<'scope, T>>) -> Opti
     let first = requests.first()?;
     let process = first.process;
     let is_over = |request: &Request<T>| !matches!(process.progress_of(request.raw()), Ok(Progress::Pending));
-    let index =
-        process.wait_for(process.lane_of(first.raw()), Awaited::AnyRequest, || requests.iter().position(is_over));
+    let index = process.wait_for(first.raw().lane(), Awaited::AnyRequest, || requests.iter().position(is_over));
     Some(requests.remove(index))
 }

@@ -88,18 +88,6 @@ registry::parameters! {
 }
 
 impl Params {
-    pub fn allows_shm(&self) -> bool {
-        self.btl.shm
-    }
-
-    pub fn allows_tcp(&self) -> bool {
-        self.btl.tcp
-    }
-
-    pub fn allows_ofi(&self) -> bool {
-        self.btl.ofi
-    }
-
     /// The ports that a rank may listen on; `0..=0` is any.
     pub fn tcp_ports(&self) -> std::ops::RangeInclusive<u16> {
         match self.btl_tcp_port_min {

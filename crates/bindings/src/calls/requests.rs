@@ -281,7 +281,7 @@ fn look(requests: &Requests, manner: Manner, most: usize, enough: impl Fn(&Surve
     let first = survey(requests, most)?;
     let Some(pending) = first.pending.filter(|_| !enough(&first)) else { return Ok(first) };
     let process = world::process()?;
-    let lane = process.lane_of(pending);
+    let lane = pending.lane();
     if manner != Manner::Wait {
         return if process.progress(lane) { survey(requests, most) } else { Ok(first) };
     }

@@ -14,23 +14,24 @@ pub fn comm_revoke(comm: &Comm) -> Result<()> {
 }
 
 pub fn comm_is_revoked(comm: &Comm) -> Result<bool> {
-    comm.is_revoked()
+    Ok(comm.is_revoked())
 }
 
 pub fn comm_get_failed(comm: &Comm) -> Result<Group> {
-    comm.failed()
+    Ok(comm.failed())
 }
 
 pub fn comm_ack_failed(comm: &Comm, num_to_ack: usize) -> Result<usize> {
-    comm.acknowledge(num_to_ack).map(|acknowledged| acknowledged.size())
+    Ok(comm.acknowledge(num_to_ack).size())
 }
 
 pub fn comm_failure_ack(comm: &Comm) -> Result<()> {
-    comm.acknowledge(usize::MAX).map(drop)
+    comm.acknowledge(usize::MAX);
+    Ok(())
 }
 
 pub fn comm_failure_get_acked(comm: &Comm) -> Result<Group> {
-    comm.acknowledge(0)
+    Ok(comm.acknowledge(0))
 }
 
 pub fn comm_agree(comm: &Arc<Comm>, flag: InOut<i32>) -> Result<()> {
@@ -62,7 +63,8 @@ pub fn comm_ishrink(comm: &Arc<Comm>, newcomm: Out<Arc<Comm>>) -> Result<Request
     Ok(comm.process().spawn(comm.lane(), comm.owner(), Runner::User, async move {
         let survivors = agreement.on_survivors().await?;
         survivors.set_owner(stand_in.owner());
-        handles::replace(stand_in.owner(), Arc::new(survivors));
+        // SAFETY: the user may not use the communicator until this request has completed.
+        unsafe { handles::replace(stand_in.owner(), Arc::new(survivors)) };
         Ok(Status::EMPTY)
     }))
 }

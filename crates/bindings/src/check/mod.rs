@@ -95,7 +95,7 @@ pub fn at_finalize(process: &Process) {
         requests.chain(objects.into_iter().flatten()).chain(messages).map(|it| format!("  {it}\n")).collect();
     if !lines.is_empty() {
         let job = process.job();
-        eprint!("ferry: rank {} on {}: left over at MPI_Finalize\n{lines}", job.rank(), job.host_name());
+        eprint!("{}: left over at MPI_Finalize\n{lines}", job.speaker());
     }
 }
 

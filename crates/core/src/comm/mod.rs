@@ -89,6 +89,18 @@ impl Context {
     }
 }
 
+impl Traffic {
+    /// Undoes [`Context::of`].
+    #[inline(always)]
+    pub fn within(word: u64) -> Self {
+        match word & 3 {
+            0 => Self::PointToPoint,
+            1 => Self::Collective,
+            _ => Self::Internal,
+        }
+    }
+}
+
 impl Comm {
     /// A communicator over `group`, which holds this process, and `remote` if it is an inter-communicator.
     pub fn new(process: &Arc<Process>, context: Context, group: Group, remote: Option<Group>) -> Self {

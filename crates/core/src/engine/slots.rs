@@ -109,7 +109,7 @@ impl Request {
     }
 
     #[inline(always)]
-    pub(crate) fn lane(self) -> usize {
+    pub fn lane(self) -> usize {
         (self.0.get() >> INDEX_BITS) as usize % (1 << LANE_BITS)
     }
 

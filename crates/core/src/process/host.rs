@@ -29,7 +29,7 @@ pub struct SharedRegion {
 
 impl Host {
     pub fn join(job: &Job, params: &Params, threaded: bool) -> Result<Self> {
-        let Some(me) = job.local_index(job.rank()).filter(|_| job.local_size() > 1 && params.allows_shm()) else {
+        let Some(me) = job.local_index(job.rank()).filter(|_| job.local_size() > 1 && params.btl.shm) else {
             return Ok(Self::default());
         };
         let file = job.shared_memory().map_err(|cause| error!(Other, "{cause}"))?;

@@ -155,7 +155,7 @@ impl Process {
         .lock()
     }
 
-    pub(crate) fn share(&self) -> Arc<Self> {
+    pub(crate) fn this(&self) -> Arc<Self> {
         self.this.upgrade().expect("a process lives in an Arc")
     }
 
@@ -205,6 +205,6 @@ impl Process {
     }
 
     fn predefined(&self, index: usize) -> Arc<Comm> {
-        self.predefined.lock().unwrap().get_or_insert_with(|| Comm::predefined(&self.share()))[index].clone()
+        self.predefined.lock().unwrap().get_or_insert_with(|| Comm::predefined(&self.this()))[index].clone()
     }
 }

@@ -202,8 +202,7 @@ impl Process {
         let Some((peer, why)) = losses.drain(..).find(|(peer, _)| self.is_connected_to(*peer)) else { return };
         // If the peer has died, the launcher is about to say how, which is the better report.
         thread::sleep(LAUNCHER_FIRST);
-        let (me, host) = (self.job.rank(), self.job.host_name());
         let lost = if peer.0 < self.job.size() { format!("rank {}", peer.0) } else { self.name_of(peer).to_string() };
-        self.job.abort(1, &format!("ferry: rank {me} on {host} has lost {lost}\n  {why}"))
+        self.job.abort(1, &format!("{} has lost {lost}\n  {why}", self.job().speaker()))
     }
 }

@@ -37,7 +37,7 @@ pub struct Agreement {
 impl Comm {
     /// Collective over the survivors, also of a revoked communicator. Sends nothing yet.
     pub fn agreement(self: &Arc<Self>) -> Result<Agreement> {
-        let (acknowledged, failed) = (self.acknowledge(0)?, self.failed()?);
+        let (acknowledged, failed) = (self.acknowledge(0), self.failed());
         let leader = |group: &Group| self.process().name_of(group.peer(0));
         let side = usize::from(leader(self.group()) > leader(self.partners()));
         let mut members: Vec<_> = self.members().collect();

@@ -25,26 +25,26 @@ use crate::{Class, Comm, Error, Process, Request, Result, Status, error};
 impl Comm {
     /// Ends every member's operations on this communicator, present and future, apart from agreeing and shrinking.
     pub fn revoke(&self) -> Result<()> {
-        if !self.is_revoked()? && self.members().any(|peer| peer != self.process().me()) {
+        if !self.is_revoked() && self.members().any(|peer| peer != self.process().me()) {
             self.spread_revocation()?;
         }
         self.note_revoked();
         Ok(())
     }
 
-    pub fn is_revoked(&self) -> Result<bool> {
+    pub fn is_revoked(&self) -> bool {
         // Without fault tolerance the news comes as a frame, which a loop of these calls must see.
         self.process().progress(self.lane());
         self.with_latest_news(|engine| engine.inbox.ruins.revoked.contains(&self.context()))
     }
 
     /// The partners known to have failed. A later answer starts with the earlier one.
-    pub fn failed(&self) -> Result<Group> {
+    pub fn failed(&self) -> Group {
         self.with_latest_news(|engine| Group::from_peers(engine.inbox.ruins.dead_of(self.partners())))
     }
 
     /// Acknowledges up to `count` of the first [failed](Self::failed) partners, and returns all that are acknowledged.
-    pub fn acknowledge(&self, count: usize) -> Result<Group> {
+    pub fn acknowledge(&self, count: usize) -> Group {
         self.with_latest_news(|engine| {
             let dead: Vec<_> = engine.inbox.ruins.dead_of(self.partners()).collect();
             let acknowledged = engine.inbox.ruins.acknowledged(self.context(), self.partners());
@@ -129,21 +129,20 @@ impl Comm {
 
     fn obstacle(&self, peer: Option<Peer>) -> Option<Error> {
         let (context, peer) = (self.context().of(Traffic::PointToPoint), peer.unwrap_or(self.process().me()));
-        let obstacle = self.with_latest_news(|engine| {
+        self.with_latest_news(|engine| {
             if peer == ANY_PEER {
                 engine.inbox.ruins.acknowledged(self.context(), self.partners());
             }
             engine.inbox.ruins.obstacle(Key { context, peer, tag: 0 })
-        });
-        obstacle.unwrap_or_else(Some)
+        })
     }
 
-    fn with_latest_news<T>(&self, look: impl FnOnce(&mut Engine) -> T) -> Result<T> {
+    fn with_latest_news<T>(&self, look: impl FnOnce(&mut Engine) -> T) -> T {
         let process = self.process();
         if process.read_notices(self.lane()) {
             process.notify();
         }
-        Ok(look(&mut process.engine(self.lane())))
+        look(&mut process.engine(self.lane()))
     }
 }
 

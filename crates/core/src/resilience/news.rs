@@ -54,7 +54,7 @@ impl Process {
             ensure!(is_possible, Other, "mpi_ft_enable is set, but only Ferry's mpirun reports the death of a rank");
             return Ok(());
         }
-        let (job, process) = (self.job().clone(), Arc::downgrade(&self.share()));
+        let (job, process) = (self.job().clone(), Arc::downgrade(&self.this()));
         let listener = spawn_quietly("ferry-notices", move || {
             while job.await_notices() {
                 process.upgrade().inspect(|process| process.rouse(process.me()));
@@ -70,7 +70,7 @@ impl Process {
     pub(crate) fn indispensable(&self) -> Indispensable {
         Indispensable(self.is_resilient().then(|| {
             self.count_reasons_to_live(1);
-            self.share()
+            self.this()
         }))
     }
 

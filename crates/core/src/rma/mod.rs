@@ -16,6 +16,8 @@
 //! waiting for anyone, and all that is left to do is to close the window.
 
 mod access;
+mod active;
+mod assertions;
 mod courier;
 mod create;
 mod epoch;
@@ -26,6 +28,7 @@ mod locks;
 mod memory;
 mod operation;
 mod order;
+mod passive;
 mod server;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -35,13 +38,14 @@ use ferry_transport::Peer;
 use ferry_transport::shm::RemoteMemory;
 
 pub use self::access::Place;
+pub use self::assertions::Assertions;
 use self::courier::Courier;
-pub use self::epoch::{Assertions, LockKind};
 use self::epoch::{Epochs, HoldCell};
 use self::fabric::Fabric;
 use self::fence::Draft;
 use self::memory::Memory;
 pub use self::operation::Operation;
+pub use self::passive::LockKind;
 use crate::group::Group;
 use crate::info::Info;
 use crate::{Comm, Error, PROC_NULL, Request, Result, ensure, error};

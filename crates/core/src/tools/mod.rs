@@ -194,7 +194,7 @@ impl Process {
     /// The library is about to send something of its own, or a buffered message that has been counted already.
     #[inline(always)]
     pub(crate) fn observe_internal(&self, context: u64, to: Peer, bytes: usize) {
-        if self.tools.is_on() && traffic_of(context) != Traffic::PointToPoint {
+        if self.tools.is_on() && Traffic::within(context) != Traffic::PointToPoint {
             self.count_internal(to, bytes);
         }
     }
@@ -202,8 +202,7 @@ impl Process {
     /// Ends the job over a mistake that `--check` has found.
     pub fn fail_check(&self, call: &str, complaint: &str) -> ! {
         self.last_words();
-        let (rank, host) = (self.job().rank(), self.job().host_name());
-        self.job().abort(1, &format!("ferry: rank {rank} on {host}: {call} failed a check\n  {complaint}"))
+        self.job().abort(1, &format!("{}: {call} failed a check\n  {complaint}", self.job().speaker()))
     }
 
     /// Tells the launcher where this thread is and hands in the profile, for a job that it is about to abort.
@@ -220,14 +219,5 @@ impl Process {
         if !frames.is_empty() {
             self.job().signal(Sign::Leaving(frames));
         }
-    }
-}
-
-#[inline(always)]
-fn traffic_of(context: u64) -> Traffic {
-    match context & 3 {
-        0 => Traffic::PointToPoint,
-        1 => Traffic::Collective,
-        _ => Traffic::Internal,
     }
 }

@@ -9,7 +9,6 @@ use ferry_boot::inspection::{Need, Prospects};
 use rustc_hash::FxHashMap;
 
 use super::survey::find;
-use super::traffic_of;
 use crate::coll::Turn;
 use crate::comm::Traffic;
 use crate::engine::{Role, Slot};
@@ -73,7 +72,7 @@ impl Process {
     }
 
     fn need(&self, key: Key, comms: &[Arc<Comm>]) -> Need {
-        let users = find(comms, key).filter(|_| traffic_of(key.context) == Traffic::PointToPoint);
+        let users = find(comms, key).filter(|_| Traffic::within(key.context) == Traffic::PointToPoint);
         let ranks = match (key.peer, users) {
             (ANY_PEER, Some(comm)) => merged(comm.partners().iter().map(|peer| peer.0..peer.0 + 1)),
             (ANY_PEER, None) => merged(Some(0..self.job().size())),
@@ -85,7 +84,7 @@ impl Process {
 
 /// The messages of the collective that a task, or else the blocking call, is in. It needs them all.
 fn collective_steps(pending: &[Pending], task: Option<Request>) -> impl Iterator<Item = &Key> {
-    let steps = pending.iter().filter(|it| traffic_of(it.key.context) == Traffic::Collective);
+    let steps = pending.iter().filter(|it| Traffic::within(it.key.context) == Traffic::Collective);
     let tasks: FxHashMap<_, _> =
         steps.clone().filter_map(|it| Some(((it.key.context, it.key.tag), it.task?))).collect();
     steps.map(|it| &it.key).filter(move |key| tasks.get(&(key.context, key.tag)).copied() == task)

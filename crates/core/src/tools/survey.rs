@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferry_boot::inspection::{Frames, Operation, Wait};
 use ferry_transport::Peer;
 
-use super::{Awaited, traffic_of};
+use super::Awaited;
 use crate::coll::{Digest, Sequence, Turn};
 use crate::comm::Traffic;
 use crate::engine::{Role, Slot};
@@ -22,7 +22,7 @@ impl Process {
     pub fn stray_collective(&self) -> Option<(Arc<Comm>, Error)> {
         self.keep_up();
         let comms = self.tools.communicators();
-        self.unmatched(|key| traffic_of(key.context) == Traffic::Collective).into_iter().find_map(|message| {
+        self.unmatched(|key| Traffic::within(key.context) == Traffic::Collective).into_iter().find_map(|message| {
             let comm = find(&comms, message.key)?;
             let (theirs, me) = (self.describe_stray(message, &comms), self.job().rank());
             let error = error!(NotSame, "{theirs}, where rank {me} made another call or named another root");
@@ -108,19 +108,21 @@ impl Process {
 
     /// The messages that differ from a pending receive in one thing only, and those of collectives that are over here.
     fn near_matches(&self, receives: &[Key], comms: &[Arc<Comm>]) -> Vec<String> {
-        let remark = |message: Key| match traffic_of(message.context) {
+        let remark = |message: Key| match Traffic::within(message.context) {
             Traffic::Collective => {
                 find(comms, message)?.has_taken(Turn(message.tag)).then_some("which does not fit the call here".into())
             }
-            _ => receives.iter().filter(|key| traffic_of(key.context) == Traffic::PointToPoint).find_map(|&receive| {
-                let amended = [
-                    (Key { tag: message.tag, ..receive }, "tag"),
-                    (Key { peer: message.peer, ..receive }, "source"),
-                    (Key { context: message.context, ..receive }, "communicator"),
-                ];
-                let (_, field) = amended.into_iter().find(|(receive, _)| receive.matches(message))?;
-                Some(format!("which would match but for its {field}"))
-            }),
+            _ => receives.iter().filter(|key| Traffic::within(key.context) == Traffic::PointToPoint).find_map(
+                |&receive| {
+                    let amended = [
+                        (Key { tag: message.tag, ..receive }, "tag"),
+                        (Key { peer: message.peer, ..receive }, "source"),
+                        (Key { context: message.context, ..receive }, "communicator"),
+                    ];
+                    let (_, field) = amended.into_iter().find(|(receive, _)| receive.matches(message))?;
+                    Some(format!("which would match but for its {field}"))
+                },
+            ),
         };
         let sentence =
             |message: Envelope| Some(format!("{}, {}", self.describe_stray(message, comms), remark(message.key)?));
@@ -140,7 +142,7 @@ impl Process {
 
     fn describe_stray(&self, Envelope { key, source }: Envelope, comms: &[Arc<Comm>]) -> String {
         let (sender, comm) = (self.describe_peer(key.peer), name(comms, key));
-        match traffic_of(key.context) {
+        match Traffic::within(key.context) {
             Traffic::Collective => {
                 format!("{sender} called {} as {} on {comm}", Digest(source), turn(key))
             }
@@ -155,7 +157,7 @@ impl Process {
 
 fn operation(key: Key, is_send: bool, comms: &[Arc<Comm>]) -> Operation {
     let comm = name(comms, key);
-    match traffic_of(key.context) {
+    match Traffic::within(key.context) {
         Traffic::Collective => Operation::Collective { turn: turn(key), comm },
         _ if is_send => Operation::Send { to: key.peer.0, tag: key.tag, comm },
         _ => {
@@ -177,7 +179,7 @@ fn turn(key: Key) -> String {
 
 /// The barrier that ends `MPI_Finalize` is not.
 fn is_users(key: Key) -> bool {
-    match traffic_of(key.context) {
+    match Traffic::within(key.context) {
         Traffic::PointToPoint => true,
         Traffic::Collective => key.tag != Turn::LAST.0,
         Traffic::Internal => false,
@@ -185,7 +187,7 @@ fn is_users(key: Key) -> bool {
 }
 
 pub(super) fn find(comms: &[Arc<Comm>], key: Key) -> Option<&Arc<Comm>> {
-    comms.iter().find(|comm| comm.context().of(traffic_of(key.context)) == key.context)
+    comms.iter().find(|comm| comm.context().of(Traffic::within(key.context)) == key.context)
 }
 
 /// Without a name, the start of its context tells a communicator from others, and is the same on every rank.

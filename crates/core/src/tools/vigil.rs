@@ -92,7 +92,7 @@ impl Process {
 impl Kept {
     #[cold]
     fn new(process: &Process, since: Instant) -> Box<Self> {
-        let (process, next_look) = (process.share(), since + LONG - BETWEEN_LOOKS);
+        let (process, next_look) = (process.this(), since + LONG - BETWEEN_LOOKS);
         Box::new(Self { process, since, next_look, activity: None, has_told: false, roll_call: None })
     }
 

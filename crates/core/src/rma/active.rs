@@ -1,0 +1,110 @@
+//! Active target synchronisation: fences, and post, start, complete and wait.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Window;
+use super::assertions::{Assertions, NO_CHECK, NO_PRECEDE, NO_PUT, NO_STORE, NO_SUCCEED};
+use super::epoch::Hold;
+use super::order::tag;
+use crate::datatype::Buffer;
+use crate::group::Group;
+use crate::{Request, Result, ensure, error};
+
+impl Window {
+    pub fn fence(&self, assertions: Assertions) -> Result<()> {
+        assertions.allow(NO_STORE | NO_PUT | NO_PRECEDE | NO_SUCCEED)?;
+        self.check_no_epoch()?;
+        self.epochs.fenced.store(!assertions.has(NO_SUCCEED), Relaxed);
+        self.synchronise()
+    }
+
+    pub fn post(&self, origins: &Group, assertions: Assertions) -> Result<()> {
+        assertions.allow(NO_CHECK | NO_STORE | NO_PUT)?;
+        let origins = self.ranks_of(origins)?;
+        self.check_intact()?;
+        ensure!(!self.epochs.posted.is_open(), RmaSync, "the window is already exposed by MPI_Win_post");
+        let completions =
+            origins.iter().map(|&rank| self.comm.receive_internal(Some(rank), tag::COMPLETED, Buffer::EMPTY));
+        // An origin at its cap on unexpected messages takes the word only in `start`, and this call must not wait for that.
+        let to_tell = if assertions.has(NO_CHECK) { &[][..] } else { &origins };
+        self.epochs.posted.open(completions.chain(self.signal(to_tell, tag::POSTED)).collect());
+        Ok(())
+    }
+
+    /// Returns when every target has posted.
+    pub fn start(&self, targets: &Group, assertions: Assertions) -> Result<()> {
+        assertions.allow(NO_CHECK)?;
+        let targets = self.ranks_of(targets)?;
+        self.check_no_access()?;
+        self.end_fence()?;
+        for &rank in &targets {
+            if !assertions.has(NO_CHECK) {
+                let posted = self.comm.receive_internal(Some(rank), tag::POSTED, Buffer::EMPTY);
+                self.comm.process().wait(posted).into_result()?;
+            }
+            self.targets[rank].hold.set(Hold::Started);
+        }
+        self.epochs.started.open(targets);
+        Ok(())
+    }
+
+    pub fn complete(&self) -> Result<()> {
+        self.check_intact()?;
+        let targets = self.epochs.started.close();
+        let targets = targets.ok_or_else(|| error!(RmaSync, "no epoch has been opened by MPI_Win_start"))?;
+        targets.iter().for_each(|&rank| self.targets[rank].hold.set(Hold::None));
+        self.complete_operations(None).and(self.wait_for_all(self.signal(&targets, tag::COMPLETED).collect()))
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.check_intact()?;
+        let completions = self.epochs.posted.close();
+        let completions =
+            completions.ok_or_else(|| error!(RmaSync, "the window has not been exposed by MPI_Win_post"))?;
+        self.wait_for_all(completions)
+    }
+
+    /// Ends the exposure epoch if it is over, and says whether it was.
+    pub fn test(&self) -> Result<bool> {
+        let completions = self.epochs.posted.items.lock().unwrap().clone();
+        for completion in completions {
+            if !self.comm.process().test(completion)? {
+                return Ok(false);
+            }
+        }
+        self.wait().map(|()| true)
+    }
+
+    /// Frees the requests of an epoch that a death has cut short.
+    pub(super) fn abandon_exposure(&self) {
+        let _failed = self.wait_for_all(self.epochs.posted.close().unwrap_or_default());
+    }
+
+    /// Completes every rank's operations. A rank whose own have failed still takes part.
+    pub(super) fn synchronise(&self) -> Result<()> {
+        let completed = self.courier.flush(None);
+        match self.memory.boards() {
+            Some(boards) => self.exchange_notes(boards)?,
+            None => self.comm.barrier()?,
+        }
+        self.check_intact().and(completed)
+    }
+
+    fn signal(&self, ranks: &[usize], tag: i32) -> impl Iterator<Item = Request> {
+        ranks.iter().map(move |&rank| self.comm.send_internal(rank, tag, &Buffer::EMPTY))
+    }
+
+    fn wait_for_all(&self, requests: Vec<Request>) -> Result<()> {
+        let errors = requests.into_iter().map(|request| self.comm.process().wait(request).error);
+        errors.fold(None, Option::or).map_or(Ok(()), Err)
+    }
+
+    fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {
+        let stranger = |member| error!(Group, "the group's rank {member} is not in the window's group");
+        group
+            .iter()
+            .enumerate()
+            .map(|(member, peer)| self.group().rank_of(peer).ok_or_else(|| stranger(member)))
+            .collect()
+    }
+}
