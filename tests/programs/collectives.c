@@ -2,6 +2,7 @@
 #include "check.h"
 
 #include <stdint.h>
+#include <sys/mman.h>
 
 enum { MOST_RANKS = 64 };
 static int nonblocking, counts[MOST_RANKS], starts[MOST_RANKS];
@@ -167,6 +168,21 @@ static void long_vectors(void) {
     free(vector);
 }
 
+/* The root only reads its buffer, even where it sends a packed copy. */
+static void broadcast_of_constants(void) {
+    enum { COUNT = 50001, BYTES = 2 * COUNT * sizeof(int64_t) };
+    int64_t *table = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    MPI_Datatype every_other;
+    MPI_Type_vector(COUNT, 1, 2, MPI_INT64_T, &every_other);
+    MPI_Type_commit(&every_other);
+    EACH(i, 2 * COUNT) table[i] = rank == 0 ? i : -1;
+    if (rank == 0) CHECK(mprotect(table, BYTES, PROT_READ) == 0);
+    MPI_Bcast(table, 1, every_other, 0, WORLD);
+    EACH(i, 2 * COUNT) CHECK(table[i] == (rank == 0 || i % 2 == 0 ? i : -1));
+    MPI_Type_free(&every_other);
+    munmap(table, BYTES);
+}
+
 static void bad_arguments(void) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     CHECK_CLASS(MPI_Bcast(in, 1, MPI_INT, size, WORLD), MPI_ERR_ROOT);
@@ -201,6 +217,7 @@ int main(void) {
     if (size > 1) between_groups();
     around_a_ring();
     if (size < 8) long_vectors();
+    broadcast_of_constants();
     bad_arguments();
     return MPI_Finalize();
 }

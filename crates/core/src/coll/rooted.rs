@@ -108,7 +108,9 @@ async fn broadcast_in_sheets(team: &mut Team<'_>, buffer: &Buffer, root: usize) 
             team.send(root, &Buffer::EMPTY).await;
         }
     }
-    whole.store_in(buffer);
+    if !is_root {
+        whole.store_in(buffer);
+    }
 }
 
 /// The root deals out slices, and then everyone hands its slice to the others.
@@ -128,7 +130,9 @@ async fn broadcast_in_slices(team: &mut Team<'_>, buffer: &Buffer, root: usize) 
             team.receive_from_all(&slices).await;
         }
     }
-    whole.store_in(buffer);
+    if me != root {
+        whole.store_in(buffer);
+    }
 }
 
 fn forwards(team: &Team, len: usize) -> bool {
