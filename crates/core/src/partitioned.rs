@@ -170,7 +170,7 @@ impl Partitioned {
         }
         if let Some(alarm) = round.alarm.take_if(|_| round.unready == 0 || !round.held.is_empty()) {
             process.engine(alarm.lane()).slots().finish(alarm, Status::EMPTY);
-            process.notify();
+            process.notify_with_helper();
         }
     }
 

@@ -88,6 +88,11 @@ impl Process {
         }
     }
 
+    /// The same, for work that the helper must not sleep through.
+    pub(crate) fn notify_with_helper(&self) {
+        self.host.bell().ring_unfenced();
+    }
+
     pub(super) fn poll_all(&self, runner: Runner) -> bool {
         self.lanes().fold(false, |moved, lane| moved | self.poll_lane(lane, runner))
     }
