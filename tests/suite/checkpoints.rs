@@ -29,6 +29,20 @@ fn a_killed_job_goes_on_from_its_checkpoint_again_and_again() {
 }
 
 #[test]
+fn an_output_file_begun_after_the_checkpoint_is_kept() {
+    let site = Site::with_marathon(Abi::Standard);
+    let job = site.start("mpirun -n 1 --output-filename copies sh -c './marathon; cat words >&2'");
+    site.await_rounds();
+    site.checkpoint("saved").succeeds();
+    fs::write(site.path("words"), "first\n").unwrap();
+    site.finish(job, 1);
+    fs::write(site.path("words"), "second\n").unwrap();
+    site.await_end(site.start("ferry restart saved")).fails(0, &["stderr.after-checkpoint.1"]);
+    assert_eq!(site.read("copies/1/rank.0/stderr.after-checkpoint.1"), "first\n");
+    assert_eq!(site.read("copies/1/rank.0/stderr"), "second\n");
+}
+
+#[test]
 fn a_job_across_hosts_moves_to_others() {
     let site = Site::with_marathon(Abi::Standard);
     let job = site.start("mpirun --host h1:2,h2:1 sh -c './marathon; echo $PMI_RANK is done >&2'");

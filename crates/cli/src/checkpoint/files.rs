@@ -25,6 +25,11 @@ impl WrittenFile {
         Ok(Self { path, bytes: state.len(), modified: state.modified()? })
     }
 
+    /// A file that the job had yet to begin at the checkpoint.
+    pub fn unbegun(path: PathBuf) -> Self {
+        Self { path, bytes: 0, modified: SystemTime::now() }
+    }
+
     pub fn check(&self) -> Result<()> {
         let (path, remedy) = (self.path.display(), "put it back as it was");
         let found = fs::metadata(&self.path).ok().map(|state| state.len());

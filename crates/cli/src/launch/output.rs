@@ -37,6 +37,8 @@ pub struct Output {
     /// From when on a stream that takes nothing is given up.
     pub deadline: Option<Instant>,
     abandoned: [bool; 2],
+    /// Whether the files may hold what the job wrote after the checkpoint that it goes on from.
+    pub is_restarted: bool,
 }
 
 impl Style {
@@ -48,7 +50,14 @@ impl Style {
 
 impl Output {
     pub fn new(style: Style, deadline: Option<Instant>) -> Self {
-        Self { style, files: HashMap::new(), open_line: [None; 2], deadline, abandoned: [false; 2] }
+        Self {
+            style,
+            files: HashMap::new(),
+            open_line: [None; 2],
+            deadline,
+            abandoned: [false; 2],
+            is_restarted: false,
+        }
     }
 
     pub fn write(&mut self, id: RankId, host: &str, stream: Stream, bytes: &[u8]) -> io::Result<()> {
@@ -114,6 +123,13 @@ impl Output {
     }
 
     fn file(&mut self, path: PathBuf) -> io::Result<&mut File> {
+        if self.is_restarted
+            && !self.files.contains_key(&path)
+            && path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
+        {
+            let remark = WrittenFile::unbegun(path.clone()).rewind().map_err(io::Error::other)?;
+            remark.iter().for_each(|remark| self.say(&format!("ferry: {remark}")));
+        }
         match self.files.entry(path) {
             Entry::Occupied(open) => Ok(open.into_mut()),
             Entry::Vacant(new) => {

@@ -135,6 +135,7 @@ impl Head {
         for file in stdout.chain(&state.output_files) {
             file.rewind()?.iter().for_each(|remark| self.output.say(&format!("ferry: {remark}")));
         }
+        self.output.is_restarted = true;
         state.output_files.iter().try_for_each(|file| Ok(self.output.go_on_with(&file.path)?))
     }
 
