@@ -58,6 +58,7 @@ impl WrittenFile {
         file.seek(SeekFrom::Start(self.bytes))?;
         let added = io::copy(&mut file, &mut copy)?;
         copy.sync_all()?;
+        File::open(aside.with_file_name("."))?.sync_all()?;
         file.set_len(self.bytes)?;
         // Only an owner may do this, and it merely spares the next restart a remark.
         let _ = file.set_modified(self.modified);

@@ -210,6 +210,12 @@ impl Engine {
         !self.delegated.is_empty() && self.take_over()
     }
 
+    /// Whether anything waits for room, such as the answer to a synchronous send.
+    #[inline(always)]
+    pub fn has_backlog(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
     /// Whether all that this process has sent has left it.
     pub fn is_drained(&self) -> bool {
         self.inbox.slots.sending == 0 && self.outbox.is_empty() && !self.links.has_unsent()

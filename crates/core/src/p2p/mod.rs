@@ -156,7 +156,13 @@ impl Comm {
         }
         // SAFETY: they are the parts of a buffer that the caller holds.
         let sink = Sink::from(unsafe { Buffer::from_raw(start, len) });
-        process.engine(self.lane()).receive_now(key, &sink, process.spins())
+        let mut engine = process.engine(self.lane());
+        let delivery = engine.receive_now(key, &sink, process.spins());
+        if engine.has_backlog() {
+            drop(engine);
+            process.after_sending();
+        }
+        delivery
     }
 
     #[inline(never)]

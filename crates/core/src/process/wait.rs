@@ -134,8 +134,11 @@ impl Process {
             moved |= self.face_failures(lane);
             engine = self.engine(lane);
         }
-        let woken = engine.slots().woken.len();
+        let (woken, has_backlog) = (engine.slots().woken.len(), engine.has_backlog());
         drop(engine);
+        if has_backlog && runner == Runner::User {
+            self.attend();
+        }
         if woken > 0 {
             moved |= self.run_woken(lane, woken, runner);
         }
