@@ -61,7 +61,7 @@ const FLAGS: &[Flag] = flags! {
     "cpus-per-proc cpus-per-rank" "N" "" => |o, v| o.binding.cores_each = Some(v.count()?);
     "cpu-set cpu-list" "LIST" "" => |o, v| o.binding.only_cores = Some(cpu_list(&v.text())?);
     "use-hwthread-cpus" "" "" => |o, _| o.binding.threads_are_cores = true;
-    "report-bindings" "" "print each rank's CPUs" => |o, _| o.binding.report = true;
+    "report-bindings" "" "" => |o, _| o.binding.report = true;
     "display-map display-allocation" "" "" => |o, _| o.display_map = true;
     "x" "NAME[=VALUE]" "set a variable (the environment is passed on anyway)" => |o, v| export(o, &v.0[0])?;
     "genv" "NAME VALUE" "" => |o, v| o.environment.push(v.variable()?);
@@ -72,10 +72,10 @@ const FLAGS: &[Flag] = flags! {
     "tune" "FILES" "" => |o, v| v.text().split(',').try_for_each(|file| o.read_tune_file(file.as_ref()))?;
     "iface" "NAME" "" => |o, v| set(o, "btl_tcp_if_include", &v.0[0]);
     "launcher-exec bootstrap-exec launcher bootstrap" "COMMAND" "" => |o, v| set(o, "plm_rsh_agent", &v.0[0]);
-    "wdir wd" "DIR" "the ranks' working directory" => |o, v| o.next.app.directory = Some(v.path());
+    "wdir wd" "DIR" "" => |o, v| o.next.app.directory = Some(v.path());
     "path" "DIRS" "" => |o, v| o.next.app.path = Some(v.0[0].clone());
     "prefix" "DIR" "" => |o, v| o.prefix = Some(v.path());
-    "app configfile" "FILE" "programs and their flags, one a line" => |o, v| o.read_app_file(&v.path())?;
+    "app configfile" "FILE" "" => |o, v| o.read_app_file(&v.path())?;
     "usize" "N" "" => |o, v| o.universe_size = Some(v.count()?);
     "timeout" "SECONDS" "end the job after this long, saying what each rank was doing" => |o, v| o.timeout = time_limit(&v.text())?;
     "with-ft" "ulfm" "go on when a rank dies, and let the program recover" => |o, v| with_ft(o, &v.text())?;
