@@ -57,6 +57,7 @@ pub fn waitany(array_of_requests: Requests, index: Out<Option<usize>>, status: S
     any(&array_of_requests, Manner::Wait, index, None, status)
 }
 
+#[inline(always)]
 pub fn testany(array_of_requests: Requests, index: Out<Option<usize>>, flag: Out<bool>, status: Statuses) -> Outcome {
     any(&array_of_requests, Manner::Test, index, Some(flag), status)
 }
@@ -230,6 +231,7 @@ fn all(requests: &Requests, manner: Manner, flag: Out<bool>, statuses: Statuses)
     if done { finish_each(requests, 0..requests.len(), manner, statuses) } else { Ok(()) }
 }
 
+#[inline(always)]
 fn any(
     requests: &Requests,
     manner: Manner,
@@ -277,6 +279,7 @@ struct Survey {
 }
 
 /// Surveys the requests for up to `most` complete ones. Unless that is `enough`, waits or makes progress once.
+#[inline(always)]
 fn look(requests: &Requests, manner: Manner, most: usize, enough: impl Fn(&Survey) -> bool) -> Result<Survey> {
     let first = survey(requests, most)?;
     let Some(pending) = first.pending.filter(|_| !enough(&first)) else { return Ok(first) };
@@ -294,6 +297,7 @@ fn look(requests: &Requests, manner: Manner, most: usize, enough: impl Fn(&Surve
     })
 }
 
+#[inline(always)]
 fn survey(requests: &Requests, most: usize) -> Result<Survey> {
     let mut survey = Survey::default();
     for index in 0..requests.len() {
