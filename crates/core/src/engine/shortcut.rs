@@ -5,9 +5,8 @@ use ferry_transport::Frame;
 use super::inbox::Body;
 use super::links::SHORT;
 use super::wire::{Kind, Offer};
-use super::{Delivery, Engine, Envelope, Key, Request, Role, Sink};
+use super::{ANY_PEER, Delivery, Engine, Envelope, Key, Request, Role, Sink};
 use crate::datatype::copy_bytes;
-use crate::engine::ANY_PEER;
 
 impl Engine {
     /// Sends a short message, if there is room for it. `prompt` says that the caller blocks for the answer, if there
