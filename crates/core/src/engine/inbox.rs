@@ -212,7 +212,7 @@ impl Inbox {
                 return Some(self.accept_announcement(Envelope::read(from, header), kind == Kind::Offer, payload));
             }
             Kind::Data => {
-                let receive = self.target(from, first, payload.len())?;
+                let receive = self.target(from, first, payload.len()).filter(|&it| self.takes_data(it))?;
                 self.deliver_piece(receive, second as usize, payload);
             }
             Kind::Placed | Kind::Taken => {
@@ -240,6 +240,10 @@ impl Inbox {
         let request = if word == OPENED { *self.opened.get(&peer)? } else { Request::from_bits(word as u32) };
         let slot = self.slots.find(request)?;
         (slot.state != State::Complete && slot.envelope.key.peer == peer && len <= slot.remaining).then_some(request)
+    }
+
+    fn takes_data(&self, request: Request) -> bool {
+        matches!(self.slots[request].role, Role::Receive | Role::Early(_))
     }
 
     fn retract(&mut self, from: Peer, send: u64, revoked: u64) {
@@ -281,7 +285,9 @@ impl Receiver for Inbox {
 
     fn landing(&mut self, from: Peer, header: Header, len: usize) -> Option<NonNull<u8>> {
         let [target, offset] = header.words;
-        let receive = (Kind::of(header)? == Kind::Data).then(|| self.target(from, target, len))??;
+        let receive = (Kind::of(header)? == Kind::Data)
+            .then(|| self.target(from, target, len))?
+            .filter(|&it| self.takes_data(it))?;
         NonNull::new(self.slots[receive].sink.landing(offset as usize, len)?)
     }
 

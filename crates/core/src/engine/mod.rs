@@ -15,6 +15,8 @@ mod ruins;
 mod shortcut;
 mod sink;
 mod slots;
+#[cfg(test)]
+mod tests;
 mod transfer;
 mod wire;
 
