@@ -26,6 +26,15 @@ macro_rules! ensure {
     };
 }
 
+/// The same for a mistake that Open MPI or MPICH lets pass, which is an error only under `--check`:
+/// `ensure_strict!(process, is_locked, RmaSync, "the window is not locked")`.
+#[macro_export]
+macro_rules! ensure_strict {
+    ($process:expr, $condition:expr, $class:ident, $($detail:tt)+) => {
+        $crate::ensure!($condition || !$process.is_strict(), $class, $($detail)+)
+    };
+}
+
 impl Error {
     #[cold]
     #[inline(never)]

@@ -87,6 +87,11 @@ impl Process {
         &self.params
     }
 
+    /// Whether mistakes that other MPIs tolerate are errors. See [`ensure_strict`](crate::ensure_strict).
+    pub fn is_strict(&self) -> bool {
+        self.params.check
+    }
+
     pub fn send_buffer(&self) -> &SendBuffer {
         &self.send_buffer
     }
