@@ -153,7 +153,7 @@ static void around_a_ring(void) {
     MPI_Comm_free(&ring);
 }
 
-/* Longer than all that a root can have on its way at once, and moved often enough to be put on huge pages. */
+/* Longer than all that a root can have on its way at once. */
 static void long_vectors(void) {
     enum { LONG = 700001 };
     int64_t *vector = malloc(LONG * sizeof *vector);

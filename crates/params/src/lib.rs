@@ -30,8 +30,6 @@ registry::parameters! {
     single_copy: bool = true;
     /// The smallest message, in bytes, that the kernel copies.
     single_copy_min: usize = 64 << 10;
-    /// Whether a buffer that the kernel copies again and again is moved onto huge pages, which it copies faster.
-    huge_pages: bool = true;
 
     /// The family of algorithms that collectives use.
     coll_algorithm: Algorithm = Algorithm::Auto;

@@ -22,7 +22,7 @@ mod wire;
 
 use ferry_params::Params;
 use ferry_transport::Peer;
-use ferry_transport::shm::{HugePages, Ticket};
+use ferry_transport::shm::Ticket;
 
 use self::inbox::{Body, Inbox};
 use self::links::LONGEST_PUSHED;
@@ -51,8 +51,6 @@ pub struct Engine {
     single_copy_min: Option<usize>,
     routes: Routes,
     pace: Pace,
-    /// `None` if the user's buffers are to stay on the pages that they have.
-    huge_pages: Option<HugePages>,
     /// Polls since anything last moved.
     pub idle_polls: u32,
     /// What the latest probe looked for.
@@ -78,7 +76,6 @@ impl Engine {
             single_copy_min: params.single_copy.then_some(params.single_copy_min),
             routes: Routes::default(),
             pace: Pace::default(),
-            huge_pages: params.huge_pages.then(HugePages::default),
             idle_polls: 0,
             sought: None,
         }
@@ -110,7 +107,6 @@ impl Engine {
             Manner::Plain if !self.inbox.posted.is_empty() => Manner::Crossing,
             manner => manner,
         };
-        self.note_use(envelope.key.peer, buffer);
         let (send, slot) = self.inbox.slots.allocate(owner);
         (slot.role, slot.envelope, slot.sink) = (Role::Send(manner), envelope, buffer.clone().into());
         (slot.len, slot.remaining) = (buffer.len(), buffer.len());

@@ -11,13 +11,11 @@ use ferry_transport::shm::Ticket;
 use ferry_transport::{Grant, Header, Peer, Receiver};
 
 use super::inbox::NONSENSE;
-use super::links::LONGEST_PUSHED;
 use super::outbox::Parcel;
 use super::routes::Route;
 use super::slots::{Request, Role, Slot};
 use super::wire::{Fetch, Kind, Offer};
 use super::{Engine, Links};
-use crate::datatype::Buffer;
 
 const PAGE: usize = 4096;
 
@@ -76,27 +74,13 @@ impl Engine {
         }
     }
 
-    /// Counts a use of a buffer that the kernel may come to copy.
-    #[inline]
-    pub(super) fn note_use(&mut self, peer: Peer, buffer: &Buffer) {
-        if buffer.len() > LONGEST_PUSHED
-            && self.single_copy_min.is_some_and(|least| buffer.len() >= least)
-            && let (Some(pages), Some(start)) = (&mut self.huge_pages, buffer.contiguous())
-            && self.links.on_host(peer).is_some()
-        {
-            pages.note_use(start.addr()..start.addr() + buffer.len());
-        }
-    }
-
     pub(super) fn obtain(&mut self, receive: Request, offer: Offer) {
         let slot = &self.inbox.slots[receive];
         let (peer, len, place) = (slot.envelope.key.peer, slot.len.min(slot.sink.buffer.len()), slot.sink.address());
-        let filled = place.map(|_| slot.sink.buffer.part(0..len));
         let share = |range| Share { peer, receive, offer, range };
         if len < slot.len {
             self.count_as_taken(&share(len..slot.len));
         }
-        filled.inspect(|filled| self.note_use(peer, filled));
         let direct = self.single_copy_min.filter(|_| offer.address != 0).zip(place);
         match direct.filter(|_| self.links.on_host(peer).is_some_and(|link| link.remote_memory().is_some())) {
             _ if len == 0 => {}

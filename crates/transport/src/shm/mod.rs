@@ -6,7 +6,6 @@
 mod bell;
 mod board;
 mod channel;
-mod huge;
 mod link;
 mod remote;
 mod segment;
@@ -20,7 +19,6 @@ use std::sync::atomic::{AtomicU8, Ordering};
 pub use bell::{Bell, Listening};
 use board::Board;
 pub use board::{SHEET, SHEETS};
-pub use huge::HugePages;
 pub use link::{Link, Ticket};
 pub use remote::RemoteMemory;
 pub use segment::{Region, Segment};
