@@ -78,7 +78,7 @@ pub async fn reduce_scatter(team: &mut Team<'_>, reduction: &Reduction, lens: &[
 }
 
 fn is_long_haul(team: &Team, len: usize) -> bool {
-    len > SEGMENT && !team.comm.shares_memory() && team.is_forced_to(Method::Sliced) != Some(false)
+    len > SEGMENT && !team.comm.uses_shm() && team.is_forced_to(Method::Sliced) != Some(false)
 }
 
 /// Whether the user's buffers can be worked on just as they are.

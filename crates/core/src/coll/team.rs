@@ -128,7 +128,7 @@ impl<'a> Team<'a> {
 
     /// The same on every rank.
     fn is_crowded(&self) -> bool {
-        self.comm.process().job().is_crowded() && self.comm.shares_memory()
+        self.comm.process().job().is_crowded() && self.comm.uses_shm()
     }
 
     /// Starts a send, which [`Self::settle`] waits for.
@@ -177,7 +177,7 @@ impl<'a> Team<'a> {
     /// Whether [`Self::post_copies`] would write that many bytes just once. The same on every rank.
     #[inline(always)]
     pub fn can_multicast(&self, len: usize) -> bool {
-        self.size() > 2 && MULTICAST.contains(&len) && self.comm.shares_memory()
+        self.size() > 2 && MULTICAST.contains(&len) && self.comm.uses_shm()
     }
 
     /// Receives a block from every other rank, and settles.

@@ -48,7 +48,7 @@ pub struct Comm {
     /// That of the session which this communicator comes from.
     pub session_buffer: Option<Arc<SendBuffer>>,
     name: Mutex<String>,
-    shares_memory: OnceLock<bool>,
+    uses_shm: OnceLock<bool>,
     host_block: OnceLock<usize>,
     hosts: OnceLock<Option<Box<Hosts>>>,
     all_threaded: OnceLock<bool>,
@@ -127,7 +127,7 @@ impl Comm {
             send_buffer: SendBuffer::default(),
             session_buffer: None,
             name: Mutex::default(),
-            shares_memory: OnceLock::new(),
+            uses_shm: OnceLock::new(),
             all_threaded: OnceLock::new(),
         }
     }
@@ -222,10 +222,15 @@ impl Comm {
         Some(self.name()).filter(|name| !name.is_empty()).unwrap_or_else(|| "the communicator".into())
     }
 
-    /// Whether all members, remote ones too, reach each other through shared memory. They all give the same answer.
-    #[inline]
+    /// Whether all members, remote ones too, can map the same memory. They all give the same answer.
     pub fn shares_memory(&self) -> bool {
-        *self.shares_memory.get_or_init(|| self.members().all(|peer| self.process.shares_memory_with(peer)))
+        self.members().all(|peer| self.process.shares_memory_with(peer))
+    }
+
+    /// Whether their messages all go through it.
+    #[inline]
+    pub fn uses_shm(&self) -> bool {
+        *self.uses_shm.get_or_init(|| self.members().all(|peer| self.process.uses_shm_with(peer)))
     }
 
     /// `None` unless the group spans hosts, and some host has several of its ranks.

@@ -25,7 +25,7 @@ impl SharedPointer {
     pub fn new(comm: &Arc<Comm>) -> Result<Self> {
         Ok(if comm.size() == 1 {
             Self::Alone(0.into())
-        } else if comm.shares_memory() {
+        } else if comm.uses_shm() {
             Self::Mapped(comm.shared_region(size_of::<AtomicI64>())?)
         } else if comm.rank() == 0 {
             let counter = Arc::<AtomicI64>::default();

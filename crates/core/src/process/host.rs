@@ -16,6 +16,8 @@ use crate::{Comm, Result, ensure, error};
 pub struct Host {
     /// The segment and the ranks that map it, unless this process shares memory with nobody.
     shared: Option<(Arc<Segment>, Arc<[Peer]>)>,
+    /// Whether messages go through the segment too. Without that it serves only shared windows and wake-ups.
+    carries_messages: bool,
     private: OnceLock<Arc<Segment>>,
     private_bell: Bell,
 }
@@ -29,18 +31,19 @@ pub struct SharedRegion {
 
 impl Host {
     pub fn join(job: &Job, params: &Params, threaded: bool) -> Result<Self> {
-        let Some(me) = job.local_index(job.rank()).filter(|_| job.local_size() > 1 && params.btl.shm) else {
+        let Some(me) = job.local_index(job.rank()).filter(|_| job.local_size() > 1) else {
             return Ok(Self::default());
         };
         let file = job.shared_memory().map_err(|cause| error!(Other, "{cause}"))?;
         let segment = Segment::open(file, me as usize, job.local_size() as usize, threaded)
             .map_err(|cause| error!(Other, "cannot set up the memory shared by this host's ranks: {cause}"))?;
         let peers = (0..job.local_size()).map(|index| Peer(job.local_rank(index))).collect();
-        Ok(Self { shared: Some((Arc::new(segment), peers)), ..Self::default() })
+        Ok(Self { shared: Some((Arc::new(segment), peers)), carries_messages: params.btl.shm, ..Self::default() })
     }
 
     pub fn open_lane(&self, lane: usize) -> Option<Shm> {
-        self.shared.as_ref().map(|(segment, peers)| Shm::new(segment.clone(), lane, peers.clone()))
+        let (segment, peers) = self.shared.as_ref().filter(|_| self.carries_messages)?;
+        Some(Shm::new(segment.clone(), lane, peers.clone()))
     }
 
     /// What this process's threads sleep on.
@@ -62,6 +65,11 @@ impl Host {
         Some((segment, peers.binary_search(&peer).ok()?))
     }
 
+    /// The same, for a peer whose messages go through the segment.
+    fn find_linked(&self, peer: Peer) -> Option<(&Segment, usize)> {
+        self.find(peer).filter(|_| self.carries_messages)
+    }
+
     fn heap(&self) -> std::io::Result<&Arc<Segment>> {
         if let Some(segment) = self.shared.as_ref().map(|(segment, _)| segment).or(self.private.get()) {
             return Ok(segment);
@@ -72,14 +80,19 @@ impl Host {
 }
 
 impl Process {
-    /// Whether `peer` is this process, or one that it reaches through shared memory.
+    /// Whether `peer` is this process, or one that can map the same memory, whatever carries their messages.
     pub fn shares_memory_with(&self, peer: Peer) -> bool {
         peer == self.me() || self.host.find(peer).is_some()
     }
 
+    /// Whether `peer` is this process, or one whose messages go through shared memory.
+    pub fn uses_shm_with(&self, peer: Peer) -> bool {
+        peer == self.me() || self.host.find_linked(peer).is_some()
+    }
+
     /// Kernel copies to and from a peer on this host that has been heard from. This costs a system call, so keep it.
     pub fn remote_memory(&self, peer: Peer) -> Option<RemoteMemory> {
-        let (segment, rank) = self.host.find(peer).filter(|_| self.params.single_copy)?;
+        let (segment, rank) = self.host.find_linked(peer).filter(|_| self.params.single_copy)?;
         segment.remote_memory(rank)
     }
 
@@ -88,9 +101,9 @@ impl Process {
         self.host.find(peer).map_or(self.host.bell(), |(segment, rank)| &segment.desk(rank).bell).ring();
     }
 
-    /// Whether `peer` shares memory with this process and started at `MPI_THREAD_MULTIPLE`. Waits for it to start.
+    /// Whether `peer` is reached through shared memory and started at `MPI_THREAD_MULTIPLE`. Waits for it to start.
     pub(crate) fn started_threaded(&self, peer: Peer) -> bool {
-        self.host.find(peer).is_some_and(|(segment, rank)| self.wait_until(0, || segment.is_threaded(rank)))
+        self.host.find_linked(peer).is_some_and(|(segment, rank)| self.wait_until(0, || segment.is_threaded(rank)))
     }
 }
 

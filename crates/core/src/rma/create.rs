@@ -52,7 +52,7 @@ impl Window {
         parent.check_intra()?;
         let comm = parent.brittle_child()?;
         let (process, me) = (comm.process(), comm.rank());
-        let on_one_host = comm.shares_memory() && !process.params().rma_messages;
+        let on_one_host = comm.uses_shm() && !process.params().rma_messages;
         let in_region = flavor == Flavor::Shared || (flavor == Flavor::Allocate && on_one_host);
 
         let mut private = Vec::<Page>::new();
