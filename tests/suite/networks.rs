@@ -1,6 +1,6 @@
 //! Choosing, using and leaving a network. The transports' own tests are in their crate.
 
-use ferry_tests::{Abi, Cluster, OFI, TCP, build, check_with, mpirun};
+use ferry_tests::{Abi, Cluster, OFI, Run, TCP, build, check_with, mpirun, prefix};
 
 #[test]
 fn libfabric_carries_messages_and_windows() {
@@ -24,6 +24,24 @@ fn finalizing_neither_loses_a_rank_nor_closes_the_network() {
         check_with("leaving", Abi::Standard, 3, network);
         mpirun(network).words("-n 3").arg(build("leaving", Abi::Standard)).arg("unreceived").run().succeeds();
     }
+}
+
+#[test]
+fn a_stopped_rank_is_not_lost() {
+    let program = build("stopped", Abi::Standard);
+    for network in [TCP, OFI] {
+        let start = |when| mpirun(network).words("-n 3 --mca host_timeout 1").arg(&program).arg(when).start();
+        for job in ["first", "handshake", "full", "finalize"].map(start) {
+            job.wait().succeeds();
+        }
+    }
+}
+
+#[test]
+fn a_stopped_rank_is_not_lost_to_more_callers_than_its_kernel_queues() {
+    let script = r#"ip link set lo up && echo 1 >/proc/sys/net/core/somaxconn && exec "$0" "$@""#;
+    let job = Run::new("unshare").args(["--net", "sh", "-c", script]).arg(prefix().join("bin/mpirun")).words(TCP);
+    job.words("-n 7 --mca host_timeout 1").arg(build("stopped", Abi::Standard)).arg("first").run().succeeds();
 }
 
 #[test]

@@ -48,6 +48,11 @@ impl Directory {
         self.me
     }
 
+    /// How many ranks this job has.
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
     pub fn is_guest(&self, peer: Peer) -> bool {
         peer.0 >= self.size
     }

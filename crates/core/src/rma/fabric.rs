@@ -26,8 +26,7 @@ impl Fabric {
     pub fn join(comm: &Arc<Comm>, flavor: Flavor, own: Share) -> Result<Option<Self>> {
         let process = comm.process();
         let is_in_job = comm.group().iter().all(|peer| peer.0 < process.job().size());
-        let is_wanted =
-            is_in_job && flavor != Flavor::Dynamic && !comm.uses_shm() && !process.params().rma_messages;
+        let is_wanted = is_in_job && flavor != Flavor::Dynamic && !comm.uses_shm() && !process.params().rma_messages;
         let mut engine = process.engine(0);
         let Some(network) = engine.links.fabric().filter(|_| is_wanted) else { return Ok(None) };
         let start = NonNull::new(own.address(0)).filter(|_| own.size > 0);

@@ -1,106 +1,181 @@
 //! The calling side: finds the address at which the right process answers.
+//!
+//! A stopped process says nothing, but its kernel still takes connections and acknowledges what is sent. So only the
+//! silence of the host is a sign of loss.
 
-use std::io;
+use std::collections::VecDeque;
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
 use super::address::{self, Address};
 use super::handshake::{ANSWER, Handshake, VERDICT};
+use super::socket;
 use crate::{Key, Name, background};
 
 /// How long an address has to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(200);
 
-/// Connects to the holder of `key`, blocking for at most `timeout`.
-///
-/// `wanted` is asked once the listener is proved. The result is `None` if either end has no use for the connection;
-/// an error names the host, and what became of each address.
+/// A listener's kernel keeps a connection that finds the accept queue full for at least this long.
+const HALF_OPEN_LIFE: Duration = Duration::from_secs(30);
+
+/// Makes one call with a [`Dialer`] that gives the listener no more time than its host.
 pub fn dial(
     me: Name,
     address: &Address,
     key: Key,
     timeout: Duration,
-    wanted: impl FnOnce() -> bool,
+    wanted: impl FnMut() -> bool,
 ) -> Result<Option<TcpStream>, String> {
-    let deadline = Instant::now() + timeout;
-    let cannot_reach = |why: String| format!("cannot reach host {}: {why}", address.host);
-    let routes = address.routes().map_err(|error| cannot_reach(error.to_string()))?;
-    if routes.is_empty() {
-        return Err(cannot_reach("it offers no interface but loopback".into()));
+    Dialer { me, key, timeout, patience: timeout, callers: 1 }.dial(address, wanted)
+}
+
+pub struct Dialer {
+    pub me: Name,
+    /// The listener's.
+    pub key: Key,
+    /// How long the listener's host may stay silent.
+    pub timeout: Duration,
+    /// How long the listener may stay silent on a host that answers.
+    pub patience: Duration,
+    /// How many processes may be calling the same listener.
+    pub callers: u32,
+}
+
+impl Dialer {
+    /// Connects to the holder of the key. The routes are tried in order, without waiting for one to fail.
+    ///
+    /// `wanted` is asked whenever the listener has been proved. The result is `None` if either end has no use for the
+    /// connection; an error names the host, and what became of each address.
+    pub fn dial(&self, address: &Address, mut wanted: impl FnMut() -> bool) -> Result<Option<TcpStream>, String> {
+        let cannot_reach = |why: String| format!("cannot reach host {}: {why}", address.host);
+        let mut routes = VecDeque::from(address.routes().map_err(|error| cannot_reach(error.to_string()))?);
+        if routes.is_empty() {
+            return Err(cannot_reach("it offers no interface but loopback".into()));
+        }
+        let (start, route_count) = (Instant::now(), routes.len() as u32);
+        let head_start = HEAD_START.min(self.timeout / (2 * route_count));
+        let (mut attempts, mut failures) = (Vec::<Attempt>::new(), Vec::new());
+        while attempts.len() + routes.len() > 0 {
+            if attempts.last().is_none_or(|latest| latest.since.elapsed() >= head_start)
+                && let Some(place) = routes.pop_front()
+            {
+                match connect(place) {
+                    Ok(stream) => attempts.push(Attempt::new(place, Handshake::new(stream, self.key))),
+                    Err(error) => failures.push(format!("{place}: {error}")),
+                }
+                continue;
+            }
+            let nap = if routes.is_empty() { self.timeout / 50 } else { head_start / 10 };
+            let Some((at, is_ready)) = self.next_event(&attempts, nap) else { continue };
+            let mut attempt = attempts.remove(at);
+            let outcome = if is_ready { self.advance(&mut attempt, &mut wanted) } else { Err(self.no_answer()) };
+            match outcome {
+                Ok(Some(stands)) => return Ok(stands.then_some(attempt.handshake.stream)),
+                Ok(None) if attempt.stage == Stage::Offered => (attempts, routes) = (vec![attempt], VecDeque::new()),
+                Ok(None) => attempts.insert(at, attempt),
+                Err(error) if start.elapsed() < self.patience && self.may_be_stopped(&attempt, &error, route_count) => {
+                    routes.push_back(attempt.place);
+                }
+                Err(error) => failures.push(format!("{}: {error}", attempt.place)),
+            }
+        }
+        Err(cannot_reach(failures.join("; ")))
     }
-    let Attempt { place, handshake, .. } = race(me, routes, key, timeout).map_err(cannot_reach)?;
-    conclude(handshake, wanted(), deadline).map_err(|error| cannot_reach(format!("{place}: {error}")))
+
+    /// The first attempt that is ready (true), or else the first that is overdue.
+    fn next_event(&self, attempts: &[Attempt], nap: Duration) -> Option<(usize, bool)> {
+        // Judged before the wait, so that an answer that came while this process was stopped is heard first.
+        let overdue = attempts.iter().position(|attempt| match attempt.stage {
+            Stage::Connecting => attempt.since.elapsed() >= self.timeout,
+            _ => attempt.since.elapsed() >= self.patience || socket::silence(&attempt.handshake.stream) >= self.timeout,
+        });
+        let ready = background::wait(&mut attempts.iter().map(Attempt::awaits).collect::<Vec<_>>(), nap);
+        ready.iter().position(|&ready| ready).map(|at| (at, true)).or(overdue.map(|at| (at, false)))
+    }
+
+    /// Acts on what was awaited. Returns the listener's verdict once it has come.
+    fn advance(&self, attempt: &mut Attempt, wanted: &mut impl FnMut() -> bool) -> io::Result<Option<bool>> {
+        let Attempt { handshake, stage, .. } = attempt;
+        match stage {
+            Stage::Connecting => {
+                handshake.say_hello(self.me)?;
+                *stage = Stage::Greeted;
+                socket::tune(&handshake.stream, self.timeout)?;
+            }
+            Stage::Greeted if handshake.hear::<ANSWER>()?.is_some() => {
+                *stage = Stage::Offered;
+                handshake.say(&[wanted().into()])?;
+            }
+            Stage::Greeted => {}
+            Stage::Offered => return Ok(handshake.hear::<VERDICT>()?.map(|[stands]| stands == 1)),
+        }
+        Ok(None)
+    }
+
+    /// Whether an attempt may have failed only because one of the two processes was stopped.
+    fn may_be_stopped(&self, attempt: &Attempt, error: &io::Error, route_count: u32) -> bool {
+        if error.kind() == io::ErrorKind::TimedOut {
+            // A full accept queue makes the kernel ignore callers, just as a dead host or a firewall does.
+            return self.callers.saturating_mul(route_count) > accept_queue_limit()
+                && host_answers(attempt.place, self.timeout);
+        }
+        // A listener hangs up on a handshake that takes too long.
+        !matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::HostUnreachable)
+            && attempt.since.elapsed() >= self.timeout.min(HALF_OPEN_LIFE)
+    }
+
+    fn no_answer(&self) -> io::Error {
+        io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {:?}", self.timeout))
+    }
 }
 
 struct Attempt {
     place: SocketAddr,
     handshake: Handshake,
-    connected: bool,
+    stage: Stage,
+    since: Instant,
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    Connecting,
+    Greeted,
+    /// The listener is proved, and has been told whether the connection is wanted.
+    Offered,
 }
 
 impl Attempt {
-    fn start(place: SocketAddr, key: Key) -> io::Result<Self> {
-        let socket = address::socket_for(place)?;
-        match rustix::net::connect(&socket, &place) {
-            Ok(()) | Err(Errno::INPROGRESS) => {}
-            Err(error) => return Err(error.into()),
-        }
-        Ok(Self { place, handshake: Handshake::new(socket.into(), key), connected: false })
+    fn new(place: SocketAddr, handshake: Handshake) -> Self {
+        Self { place, handshake, stage: Stage::Connecting, since: Instant::now() }
     }
 
     fn awaits(&self) -> PollFd<'_> {
-        PollFd::new(&self.handshake.stream, if self.connected { PollFlags::IN } else { PollFlags::OUT })
-    }
-
-    /// Acts on what was awaited, and says whether the listener is now proved.
-    fn advance(&mut self, me: Name) -> io::Result<bool> {
-        if self.connected {
-            return Ok(self.handshake.hear::<ANSWER>()?.is_some());
-        }
-        self.connected = true;
-        self.handshake.say_hello(me).map(|()| false)
+        let event = if self.stage == Stage::Connecting { PollFlags::OUT } else { PollFlags::IN };
+        PollFd::new(&self.handshake.stream, event)
     }
 }
 
-/// Tries the routes in order without waiting for one to fail, and returns the first at which the key is proved.
-fn race(me: Name, routes: Vec<SocketAddr>, key: Key, timeout: Duration) -> Result<Attempt, String> {
-    let start = Instant::now();
-    let head_start = HEAD_START.min(timeout / (2 * routes.len() as u32));
-    let mut routes = routes.into_iter();
-    let (mut attempts, mut failures) = (Vec::<Attempt>::new(), Vec::new());
-    while start.elapsed() < timeout && attempts.len() + routes.len() > 0 {
-        if let Some(place) = routes.next() {
-            match Attempt::start(place, key) {
-                Ok(attempt) => attempts.push(attempt),
-                Err(error) => failures.push(format!("{place}: {error}")),
-            }
-        }
-        let until = if routes.len() > 0 { start.elapsed() + head_start } else { timeout };
-        while !attempts.is_empty() && start.elapsed() < until {
-            let mut fds: Vec<PollFd> = attempts.iter().map(Attempt::awaits).collect();
-            let ready = background::wait(&mut fds, until.saturating_sub(start.elapsed()));
-            let Some(at) = ready.iter().position(|&ready| ready) else { continue };
-            match attempts[at].advance(me) {
-                Ok(true) => return Ok(attempts.remove(at)),
-                Ok(false) => {}
-                Err(error) => failures.push(format!("{}: {error}", attempts.remove(at).place)),
-            }
-        }
+/// Starts to connect. The stream is writable once that has succeeded or failed.
+fn connect(place: SocketAddr) -> io::Result<TcpStream> {
+    let socket = address::socket_for(place)?;
+    match rustix::net::connect(&socket, &place) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket.into()),
+        Err(error) => Err(error.into()),
     }
-    failures.extend(attempts.iter().map(|attempt| format!("{}: no answer in {timeout:?}", attempt.place)));
-    Err(failures.join("; "))
 }
 
-fn conclude(mut handshake: Handshake, wanted: bool, deadline: Instant) -> io::Result<Option<TcpStream>> {
-    handshake.say(&[wanted.into()])?;
-    loop {
-        if let Some([stands]) = handshake.hear::<VERDICT>()? {
-            return Ok((stands == 1).then_some(handshake.stream));
-        }
-        let left = deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut)?;
-        background::wait(&mut [PollFd::new(&handshake.stream, PollFlags::IN)], left);
-    }
+/// This host's limit stands in for the listener's.
+fn accept_queue_limit() -> u32 {
+    let limit = fs::read_to_string("/proc/sys/net/core/somaxconn").ok().and_then(|text| text.trim().parse().ok());
+    limit.unwrap_or(libc::SOMAXCONN as u32)
+}
+
+/// Nothing can listen on port 0, so a host that is up refuses a call to it.
+fn host_answers(place: SocketAddr, timeout: Duration) -> bool {
+    let call = TcpStream::connect_timeout(&SocketAddr::new(place.ip(), 0), timeout);
+    call.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }

@@ -10,7 +10,7 @@ use rustix::net::sockopt;
 /// Linux 6.15 and later: the longest pause between probes of a full window.
 const TCP_RTO_MAX_MS: i32 = 44;
 
-/// Prepares a proved connection to carry frames, and has the kernel probe it often enough for [`silence`].
+/// Prepares a connection to carry frames, and has the kernel probe it often enough for [`silence`].
 pub fn tune(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     let pause = (timeout / 6).clamp(Duration::from_secs(1), Duration::from_secs(120));
     stream.set_nonblocking(true)?;
@@ -29,7 +29,7 @@ pub fn tune(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
 
 /// How long the other host has left the kernel's packets unanswered.
 ///
-/// `TCP_USER_TIMEOUT` would not do: it also gives up on a live rank that computes while its window is full.
+/// `TCP_USER_TIMEOUT` would not do: it also gives up on a live rank that computes, or is stopped, while its window is full.
 pub fn silence(stream: &TcpStream) -> Duration {
     // SAFETY: the structure holds only integers.
     let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };

@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::Duration;
 
 use super::door::{Door, Resident};
-use super::{Address, Settings, dial, socket};
+use super::{Address, Dialer, Settings, socket};
 use crate::background::{Errands, Mailbox};
 use crate::directory::locked;
 use crate::{Directory, Name, Peer};
@@ -70,25 +70,26 @@ impl Switchboard {
         }
         let contact = self.directory.contact(peer).map_err(|why| format!("its address is unknown: {why}"))?;
         let (me, address) = (self.directory.me(), contact.address.parse::<Address>()?);
-        let mut chosen = false;
-        let outcome = dial(me, &address, contact.key, self.timeout, || {
-            let decides = me < self.directory.name(peer);
-            chosen = decides && self.claim(peer);
-            chosen || !decides
-        });
-        match outcome {
-            Ok(Some(stream)) => {
-                self.claim(peer);
-                self.hand_over(peer, &address.host, stream);
-                Ok(())
-            }
-            Err(_) if !chosen && locked(&self.claimed).contains_key(&peer) => Ok(()),
-            Err(why) => Err(why),
-            Ok(None) => {
-                let settled = !chosen && self.await_claim(peer);
-                settled
-                    .then_some(())
-                    .ok_or_else(|| format!("host {} declined a connection and made none", address.host))
+        let (timeout, callers) = (self.timeout, self.directory.size());
+        let dialer = Dialer { me, key: contact.key, timeout, patience: Duration::MAX, callers };
+        let (decides, mut chosen) = (me < self.directory.name(peer), false);
+        loop {
+            let outcome = dialer.dial(&address, || {
+                chosen = chosen || (decides && self.claim(peer));
+                chosen || !decides
+            });
+            match outcome {
+                Ok(Some(stream)) => {
+                    self.claim(peer);
+                    self.hand_over(peer, &address.host, stream);
+                    return Ok(());
+                }
+                Err(_) if !chosen && locked(&self.claimed).contains_key(&peer) => return Ok(()),
+                Err(why) => return Err(why),
+                Ok(None) if chosen => return Err(format!("host {} declined a connection", address.host)),
+                Ok(None) if self.await_claim(peer) => return Ok(()),
+                // The peer is stopped in the middle of its own call, or gone. Calling again tells which.
+                Ok(None) => {}
             }
         }
     }

@@ -51,9 +51,12 @@ fn an_impossible_length_ends_the_link() {
 }
 
 #[test]
-fn a_listener_that_never_answers_is_named() {
+fn a_port_that_never_answers_is_named() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = silent.local_addr().unwrap().port();
+    // With its queue full it drops packets, as a firewall would.
+    rustix::net::listen(&silent, 0).unwrap();
+    let _filler = TcpStream::connect(("127.0.0.1", port)).unwrap();
     let address = Address { host: "node7".into(), port, ..address_of(&Cluster::tcp(1).ranks[0]) };
     let mut rank = open(0, address.to_string(), &Settings { timeout: Duration::from_millis(200), ..loopback() });
     assert!(rank.send(1, 8));
@@ -114,6 +117,26 @@ fn a_false_address_is_passed_over_and_a_cut_link_is_reported() {
             let why = loss_of(rank);
             assert!(why.contains(place), "{why}");
         }
+    };
+    thread::spawn(test).join().unwrap();
+}
+
+#[test]
+fn a_stopped_rank_is_awaited_until_its_host_falls_silent() {
+    let test = || {
+        // SAFETY: only the network namespace is unshared, which no other thread relies on.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.expect("this test must be run as root");
+        ip("link set lo up");
+        let stopped = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = Address { port: stopped.local_addr().unwrap().port(), ..address_of(&Cluster::tcp(1).ranks[0]) };
+        let settings = Settings { timeout: Duration::from_secs(1), ..loopback() };
+        let mut rank = open(0, address.to_string(), &settings);
+        assert!(rank.send(1, 8));
+        thread::sleep(3 * settings.timeout);
+        rank.poll();
+        assert_eq!(rank.tally.lost, []);
+        ip("link set lo down");
+        assert!(loss_of(&mut rank).ends_with("no answer in 1s"));
     };
     thread::spawn(test).join().unwrap();
 }
