@@ -1,7 +1,9 @@
 /* Gets stuck, seems to, or makes a mistake that only a check finds, in the way that argv[1] names. */
 #include "check.h"
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #define WAY(name) if (!strcmp(argv[1], name))
@@ -18,13 +20,53 @@ static void *idle(void *unused) {
     return unused;
 }
 
+static volatile sig_atomic_t is_signalled;
+
+static void note_signal(int signal) {
+    is_signalled = signal;
+}
+
+/* A rank's very first message, or one behind so many that it cannot leave at once, is received as another type. */
+static void mistype(int earlier) {
+    for (int i = 0; i < earlier; i++) {
+        if (rank == 0) MPI_Isend(ints, 256, MPI_INT, 1, 4, WORLD, &request), MPI_Request_free(&request);
+    }
+    if (rank == 0) MPI_Send(ints, 1, MPI_FLOAT, 1, 5, WORLD);
+    if (rank == 1) usleep(300000), receive(0, 5);
+    exit(MPI_Finalize());
+}
+
 int main(int argc, char **argv) {
     start();
     CHECK(argc == 2);
     int next = (rank + 1) % size, before = (rank + size - 1) % size;
+    WAY("first") mistype(0);
+    WAY("queued") mistype(10000);
+    signal(SIGUSR1, note_signal);
     MPI_Barrier(WORLD);
 
     WAY("ring") receive(next, 42);
+    WAY("ring-with-child") {
+        if (rank == 1 && fork() == 0) idle(NULL);
+        receive(next, 42);
+    }
+    WAY("ring-with-brief-child") {
+        if (rank == 1 && fork() == 0) sleep(2), _exit(0);
+        receive(next, 42);
+    }
+    WAY("ring-with-orphan") {
+        if (rank == 1) CHECK(system("sleep 1000 &") == 0);
+        receive(next, 42);
+    }
+    WAY("ring-with-timer") {
+        if (rank == 1) setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_sec = 1000}, NULL);
+        receive(next, 42);
+    }
+    WAY("ring-with-sigio") {
+        int ends[2];
+        if (rank == 1) CHECK(!pipe(ends) && !fcntl(ends[0], F_SETOWN, getpid()) && !fcntl(ends[0], F_SETFL, O_ASYNC));
+        receive(next, 42);
+    }
     WAY("ring-with-thread") {
         pthread_t thread;
         if (rank == 1) pthread_create(&thread, NULL, idle, NULL);
@@ -35,14 +77,17 @@ int main(int argc, char **argv) {
         for (int done = 0; !done;) MPI_Test(&request, &done, IGNORE);
     }
     WAY("knot") {
-        /* Ranks 0 to 2 wait for each other, in three ways, though rank 0 would take a message from anyone. */
+        /* Ranks 0 to 2 wait for each other, in three ways, though rank 0 would take a message from anyone. The others
+         * work until they get a signal. */
         MPI_Comm trio;
         MPI_Comm_split(WORLD, rank < 3, 0, &trio);
         if (rank == 0) MPI_Irecv(ints + 1, 1, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, &request), receive(1, 42);
         if (rank == 1) MPI_Probe(MPI_ANY_SOURCE, 42, trio, IGNORE);
         if (rank == 2) MPI_Barrier(WORLD);
-        if (rank == 3) for (int found = 0; !found; usleep(1000)) MPI_Iprobe(0, 42, WORLD, &found, IGNORE);
-        pause();
+        for (int found; !is_signalled; usleep(1000)) {
+            if (rank == 3) MPI_Iprobe(0, 42, WORLD, &found, IGNORE);
+        }
+        receive(0, 43);
     }
     WAY("no-knot") {
         /* Three pairs seem to wait for each other. The last rank frees them: by a wildcard, by one request of two, and

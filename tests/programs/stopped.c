@@ -1,4 +1,4 @@
-/* Rank 1 is stopped for three seconds, at the moment that argv[1] names. In "handshake" the others then stop too. */
+/* Rank 1 is stopped for some seconds, at the moment that argv[1] names. In "handshake" the others then stop too. */
 #include <signal.h>
 #include <unistd.h>
 
@@ -20,9 +20,31 @@ static void stop_in(int milliseconds, int seconds) {
     _exit(0);
 }
 
+/* Rank 0 sends more than a stopped rank's kernel takes, and finalizes, which in a session waits for no other rank. */
+static int leave_early(void) {
+    MPI_Session session;
+    MPI_Group group;
+    MPI_Comm comm;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, "all", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Comm_rank(comm, &rank);
+    MPI_Barrier(comm);
+    if (rank == 0) sleep(1);
+    if (rank == 1) stop_in(300, 4);
+    for (int i = 0; i < 240; i++) {
+        if (rank == 0) MPI_Send(data[i], LENGTH, MPI_INT, 1, 0, comm);
+        if (rank == 1) MPI_Recv(data[i], LENGTH, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE);
+    }
+    MPI_Group_free(&group);
+    MPI_Comm_free(&comm);
+    return MPI_Session_finalize(&session);
+}
+
 int main(int argc, char **argv) {
-    start();
     CHECK(argc == 2);
+    WHEN("session") return leave_early();
+    start();
     int messages = 1;
     WHEN("full") messages = MESSAGES, MPI_Barrier(WORLD);
     WHEN("finalize") messages = 0, MPI_Barrier(WORLD);

@@ -40,6 +40,38 @@ static void categories_hold_everything(void) {
     CHECK(cvars == 0 && pvars == 0);
 }
 
+/* Every result may be declined with a null pointer, and the length beside a null buffer is not read. */
+static void results_are_optional(void) {
+    int length, index = -1;
+    char text[4] = "xyz";
+    MPI_T_enum booleans;
+#define GARBAGE (length = -12345, &length)
+    CHECK(!MPI_T_cvar_get_info(0, NULL, GARBAGE, NULL, NULL, NULL, text, NULL, NULL, NULL) && length > 1);
+    CHECK(!MPI_T_pvar_get_info(0, text, NULL, NULL, NULL, NULL, NULL, NULL, GARBAGE, NULL, NULL, NULL, NULL) && length > 1);
+    CHECK(!MPI_T_category_get_info(0, NULL, GARBAGE, text, &(int){0}, NULL, NULL, NULL) && length == sizeof "monitoring");
+    CHECK(!MPI_T_cvar_get_index("end_deadlock", &index));
+    CHECK(!MPI_T_cvar_get_info(index, NULL, NULL, NULL, NULL, &booleans, NULL, NULL, NULL, NULL));
+    CHECK(!MPI_T_enum_get_info(booleans, NULL, NULL, GARBAGE) && length == sizeof "boolean");
+    CHECK(!MPI_T_enum_get_item(booleans, 1, NULL, NULL, GARBAGE) && length == sizeof "true");
+    CHECK(!MPI_T_category_get_cvars(0, 0, NULL) && !MPI_T_category_get_pvars(0, 0, NULL));
+    CHECK(!MPI_T_category_get_categories(0, 0, NULL));
+    int indices[2] = {-1, -1};
+    CHECK(!MPI_T_category_get_pvars(0, 1, indices) && indices[0] == 0 && indices[1] == -1);
+#if MPI_VERSION >= 4
+    MPI_Datatype types[2] = {MPI_CHAR, MPI_CHAR};
+    MPI_Aint places[4] = {-1, -1, -1, -1};
+#define EVENT_INFO(types, places, length) MPI_T_event_get_info(0, NULL, NULL, NULL, types, places, length, NULL, NULL, NULL, NULL, NULL)
+    CHECK(!EVENT_INFO(NULL, NULL, GARBAGE) && length == 3);
+    CHECK(!EVENT_INFO(types, places, NULL) && types[0] == MPI_CHAR && places[0] == -1);
+    CHECK(!EVENT_INFO(types, NULL, (length = 1, &length)) && length == 3);
+    CHECK(types[0] == MPI_UNSIGNED_LONG_LONG && types[1] == MPI_CHAR);
+    CHECK(!EVENT_INFO(NULL, places, (length = 4, &length)) && length == 3 && places[2] == 12 && places[3] == -1);
+    CHECK(!MPI_T_source_get_info(0, NULL, GARBAGE, text, NULL, NULL, NULL, NULL, NULL) && length == sizeof "ferry");
+    CHECK(!MPI_T_category_get_events(0, 0, NULL));
+#endif
+    CHECK(!strcmp(text, "xyz"));
+}
+
 static MPI_T_pvar_handle open_variable(const char *name, int class, int expected_count) {
     int index, count;
     MPI_Comm comm = WORLD;
@@ -107,6 +139,7 @@ int main(void) {
     CHECK(!MPI_T_init_thread(MPI_THREAD_SINGLE, &provided) && provided == MPI_THREAD_SINGLE);
     control_variables();
     categories_hold_everything();
+    results_are_optional();
     start();
     what_was_written_holds_for_good();
     performance_variables();

@@ -2,10 +2,18 @@
 
 use std::fs;
 
-use ferry_tests::{Abi, Run, TCP, build, check_with, eventually, mpirun, repository, rust_example, scratch, tool};
+use ferry_tests::{
+    Abi, Run, Running, TCP, build, check_with, eventually, mpirun, prefix, repository, rust_example, scratch, tool,
+};
 
 fn hang(flags: &str, way: &str) -> Run {
     mpirun(flags).arg(build("hangs", Abi::Standard)).arg(way)
+}
+
+/// Starts `mpirun` with its messages on standard output, where they can be awaited.
+fn start_heard(flags: &str, command: &[&str], way: &str) -> Running {
+    let job = Run::new("sh").args(["-c", r#"exec "$0" "$@" 2>&1"#]).arg(prefix().join("bin/mpirun")).words(flags);
+    job.args(command).arg(build("hangs", Abi::Standard)).arg(way).start()
 }
 
 #[test]
@@ -29,14 +37,25 @@ fn a_near_match_and_ranks_that_have_ended_are_named() {
 }
 
 #[test]
-fn some_ranks_deadlock_while_others_work_and_only_then() {
-    let start = |transport| {
-        [("knot", "direct -n 5"), ("no-knot", "tree -n 8")]
-            .map(|(way, rest)| hang(&format!("{transport} --mca coll_algorithm {rest}"), way).start())
-    };
-    for [knot, no_knot] in ["", TCP].map(start) {
-        knot.wait().fails(1, &["deadlock: ranks 0-2 on", "can never go on", "MPI_Probe", "MPI_Barrier", ": running"]);
-        assert_eq!(no_knot.wait().fails(0, &[]).stderr, "");
+fn a_cycle_beside_ranks_that_work_is_reported_once_and_ended_when_they_wait() {
+    let start = |transport| start_heard(&format!("{transport} --mca coll_algorithm direct -n 5"), &[], "knot");
+    for job in ["", TCP].map(start) {
+        let report = job.await_output(|text| text.contains("left running"));
+        for phrase in ["deadlock: ranks 0-2 on", "can never go on", "MPI_Probe", "MPI_Barrier", ": running"] {
+            assert!(report.contains(phrase), "no {phrase:?} in {report}");
+        }
+        job.signal("USR1");
+        let text = job.wait().fails(1, &[]).stdout;
+        assert!(text.matches("can never go on").count() == 1 && text.contains("every rank is waiting"), "{text}");
+    }
+}
+
+#[test]
+fn what_only_looks_like_a_cycle_is_not_reported() {
+    for job in
+        ["", TCP].map(|transport| hang(&format!("{transport} --mca coll_algorithm tree -n 8"), "no-knot").start())
+    {
+        assert_eq!(job.wait().fails(0, &[]).stderr, "");
     }
 }
 
@@ -64,18 +83,31 @@ fn roots_that_differ_show_at_finalize() {
 
 #[test]
 fn what_is_not_certain_is_reported_once_and_left_running() {
-    let (directory, ways) =
-        (scratch(), [("ring-with-thread", "it has other threads"), ("polling", "polling with MPI_Test")]);
-    for (way, phrase) in ways {
-        let log = directory.path().join(way);
-        let job =
-            Run::new("sh").args(["-c", r#"exec "$@" 2>"$0""#]).arg(&log).arg(ferry_tests::prefix().join("bin/mpirun"));
-        let job = job.words("-n 2 --mca hang_notice 2").arg(build("hangs", Abi::Standard)).arg(way).start();
-        eventually("the notice", || fs::read_to_string(&log).is_ok_and(|text| text.contains(phrase)));
+    let cases: [(&[&str], _, _); _] = [
+        (&[], "ring-with-thread", "it has other threads"),
+        (&[], "ring-with-child", "it has a child process"),
+        (&[], "ring-with-orphan", "is still at work"),
+        (&[], "ring-with-timer", "it has set a timer"),
+        (&[], "ring-with-sigio", "may raise a signal"),
+        (&[], "polling", "polling with MPI_Test"),
+        (&["sh", "-c", r#""$0" "$1" & sleep 1000; kill -USR1 $!"#], "ring", "is still at work"),
+        (&["timeout", "-s", "USR1", "1000"], "ring", "is still at work"),
+    ];
+    let start = |(wrapper, way, phrase)| (start_heard("-n 2 --mca hang_notice 3", wrapper, way), phrase);
+    for (job, phrase) in cases.map(start) {
+        job.await_output(|text| text.contains(phrase));
         job.signal("TERM");
-        job.wait().fails(143, &[]);
-        let text = fs::read_to_string(&log).unwrap();
+        let text = job.wait().fails(143, &[]).stdout;
         assert!(text.matches("left running").count() == 1 && !text.contains("deadlock"), "{text}");
+    }
+}
+
+#[test]
+fn processes_that_cannot_wake_a_rank_do_not_keep_its_job_alive() {
+    let below = |script| mpirun("-n 3 sh -c").arg(script).arg(build("hangs", Abi::Standard)).start();
+    let scripts = [r#""$0" ring; true"#, r#""$0" ring | cat | cat"#, r#""$0" ring & wait"#];
+    for job in Vec::from_iter(scripts.map(below).into_iter().chain([hang("-n 3", "ring-with-brief-child").start()])) {
+        job.wait().fails(1, &["deadlock: every rank is waiting"]);
     }
 }
 
@@ -117,6 +149,23 @@ fn checks_compare_type_signatures() {
         hang("-n 2 --check", way).run().fails(1, &[call, "MPI_INT", "MPI_FLOAT", "as element 1"]);
     }
     hang("-n 3 --check", "reduction").run().fails(1, &["MPI_Allreduce_init", "MPI_INT", "MPI_FLOAT"]);
+}
+
+#[test]
+fn checks_cover_a_message_that_cannot_leave_at_once() {
+    for transport in ["", TCP] {
+        for way in ["first", "queued"] {
+            let complaint = "has MPI_FLOAT as element 0, where MPI_INT is expected";
+            hang(&format!("{transport} -n 3 --check"), way).run().fails(1, &[complaint]);
+        }
+    }
+}
+
+#[test]
+fn checks_follow_any_number_of_requests() {
+    let many = || mpirun("-n 3 --check").arg(build("many_watched", Abi::Standard)).arg("3000");
+    assert_eq!(many().run().fails(0, &[]).stderr, "");
+    many().arg("overlap").run().fails(1, &["overlaps that of an MPI_Irecv"]);
 }
 
 #[test]

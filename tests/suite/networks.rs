@@ -31,7 +31,7 @@ fn a_stopped_rank_is_not_lost() {
     let program = build("stopped", Abi::Standard);
     for network in [TCP, OFI] {
         let start = |when| mpirun(network).words("-n 3 --mca host_timeout 1").arg(&program).arg(when).start();
-        for job in ["first", "handshake", "full", "finalize"].map(start) {
+        for job in ["first", "handshake", "full", "finalize", "session"].map(start) {
             job.wait().succeeds();
         }
     }

@@ -26,6 +26,11 @@ fn the_tool_interface() {
 }
 
 #[test]
+fn thousands_of_handles_and_registrations_all_work() {
+    mpirun("-n 3").arg(build("many_watched", Abi::Standard)).arg("5000").run().succeeds();
+}
+
+#[test]
 fn prof_files_count_every_kind_of_traffic() {
     let directory = scratch();
     let flags = "--mca pml_monitoring_enable 2 --mca pml_monitoring_enable_output 3 --mca pml_monitoring_filename run";

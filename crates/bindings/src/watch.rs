@@ -40,10 +40,10 @@ pub fn enter(procedure: &'static Procedure) -> Option<Visit> {
 #[inline(never)]
 pub fn checked(procedure: &'static Procedure, call: Call) -> i32 {
     let process = world::running().expect("checks are turned on by a process");
-    check::before_call(process, procedure, call);
+    let given = check::before_call(process, procedure, call);
     enter_closely(procedure);
     let outcome = call.require(procedure.required).map_err(Failure::from).and_then(|()| (procedure.body)(&call));
-    check::after_call(process, procedure, call, outcome.is_ok());
+    check::after_call(process, procedure, call, &given, outcome.is_ok());
     leave_closely(procedure);
     outcome.map_or_else(|failure| handlers::raise(procedure, call, failure), |()| 0)
 }
@@ -133,13 +133,14 @@ fn enter_on_thread(procedure: &'static Procedure) {
 #[cold]
 #[inline(never)]
 fn enter_unless_checking(procedure: &'static Procedure) -> bool {
-    let is_checking = world::running().is_some_and(|process| process.params().check)
-        && DEPTH.get() == 0
-        && check::concerns(procedure);
-    if !is_checking {
-        enter_closely(procedure);
+    if world::running().is_some_and(|process| process.params().check) && check::concerns(procedure) {
+        if DEPTH.get() == 0 {
+            return false;
+        }
+        check::pass_over(procedure);
     }
-    !is_checking
+    enter_closely(procedure);
+    true
 }
 
 #[inline]

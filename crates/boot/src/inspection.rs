@@ -22,6 +22,8 @@ pub enum Sign {
     Profile(Box<Profile>),
     /// The calls since the last batch.
     Trace(Vec<Span>),
+    /// Replaces the doubt of the wait in progress.
+    Doubt(Option<String>),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

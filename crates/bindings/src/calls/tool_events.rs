@@ -1,7 +1,7 @@
 //! MPI_T's events. Each is raised at once, on the thread whose call caused it, so none is ever dropped.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex};
@@ -17,7 +17,7 @@ use crate::abi::Family;
 use crate::callback::Pass;
 use crate::constants::*;
 use crate::handles::lock;
-use crate::{Address, Array, Callback, Caller, InOut, Outcome, world};
+use crate::{Address, Array, Callback, Caller, InOut, Lazy, Outcome, world};
 
 /// Name, elements and description. The elements follow each other without gaps.
 const TYPES: [(&str, &[Named], &str); 2] = [
@@ -60,14 +60,15 @@ pub fn t_event_get_index(name: &str) -> Outcome<usize> {
 
 pub fn t_event_get_info(
     event_index: i32,
-    array_of_datatypes: Array<Datatype>,
-    array_of_displacements: Array<usize>,
+    array_of_datatypes: Lazy<Array<Datatype>>,
+    array_of_displacements: Lazy<Array<usize>>,
     num_elements: InOut<usize>,
 ) -> Outcome<(&'static str, i32, usize, Info, &'static str, i32)> {
     let &(name, elements, description) = item(&TYPES, event_index)?;
-    // These fail only for a null pointer, by which the user asks for nothing.
-    let _ = array_of_datatypes.fill(elements.iter().copied().map(Datatype::named));
-    let _ = array_of_displacements.fill((0..elements.len()).map(|index| place(elements, index).start));
+    let displacements = (0..elements.len()).map(|index| place(elements, index).start);
+    // These fail only if the user asks for nothing: by a null pointer, beside which the length may be garbage.
+    let _ = array_of_datatypes.get().and_then(|array| array.fill(elements.iter().copied().map(Datatype::named)));
+    let _ = array_of_displacements.get().and_then(|array| array.fill(displacements));
     num_elements.set(elements.len())?;
     Ok((name, T_VERBOSITY_USER_BASIC, 0, Info::new(), description, T_BIND_MPI_COMM))
 }
@@ -78,15 +79,19 @@ pub fn t_event_handle_alloc(event_index: i32, obj_handle: Address, caller: Calle
     let process = world::process()?;
     process.tools.subscribe(Interest::Operations);
     let parting = Arc::new(Parting { handle, farewell: Mutex::new(None) });
-    let (event, context) = (event_index as usize, comm.context().0);
-    lock(&REGISTRATIONS).insert(handle, Registration { process, event, context, callbacks: BTreeMap::new(), parting });
+    let topic = (event_index as usize, comm.context().0);
+    lock(&REGISTRY).all.insert(handle, Registration { process, topic, callbacks: BTreeMap::new(), parting });
     EVER_REGISTERED.store(true, Relaxed);
     Ok(handle)
 }
 
 pub fn t_event_handle_free(event_registration: usize, user_data: isize, free_cb_function: Option<Callback>) -> Outcome {
     ready()?;
-    let registration = lock(&REGISTRATIONS).remove(&event_registration).or_code(T_ERR_INVALID_HANDLE)?;
+    let mut registry = lock(&REGISTRY);
+    let registration = registry.all.remove(&event_registration).or_code(T_ERR_INVALID_HANDLE)?;
+    registry.listening.remove(&(registration.topic, event_registration));
+    // The user's function runs when the registration is dropped.
+    drop(registry);
     *lock(&registration.parting.farewell) = free_cb_function.map(|function| (function, user_data));
     Ok(())
 }
@@ -97,24 +102,32 @@ pub fn t_event_register_callback(
     user_data: isize,
     event_cb_function: Option<Callback>,
 ) -> Outcome {
-    with_registration(event_registration, |registration| match event_cb_function {
-        Some(function) => registration.callbacks.insert(cb_safety, (function, user_data)),
-        None => registration.callbacks.remove(&cb_safety),
-    })
-    .map(drop)
+    ready()?;
+    let Registry { all, listening } = &mut *lock(&REGISTRY);
+    let Registration { topic, callbacks, .. } = all.get_mut(&event_registration).or_code(T_ERR_INVALID_HANDLE)?;
+    match event_cb_function {
+        Some(function) => callbacks.insert(cb_safety, (function, user_data)),
+        None => callbacks.remove(&cb_safety),
+    };
+    if callbacks.is_empty() {
+        listening.remove(&(*topic, event_registration));
+    } else {
+        listening.insert((*topic, event_registration));
+    }
+    Ok(())
 }
 
 pub fn t_event_set_dropped_handler(event_registration: usize) -> Outcome {
-    with_registration(event_registration, |_| ())
+    check_registration(event_registration)
 }
 
 /// No hint means anything to a registration or a callback.
 pub fn t_event_handle_set_info(event_registration: usize, _info: Info) -> Outcome {
-    with_registration(event_registration, |_| ())
+    check_registration(event_registration)
 }
 
 pub fn t_event_handle_get_info(event_registration: usize) -> Outcome<Info> {
-    with_registration(event_registration, |_| Info::new())
+    check_registration(event_registration).map(|()| Info::new())
 }
 
 pub fn t_event_callback_set_info(event_registration: usize, _cb_safety: i32, info: Info) -> Outcome {
@@ -150,7 +163,7 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub(crate) fn free_all() {
-    lock(&REGISTRATIONS).clear();
+    *lock(&REGISTRY) = Registry::new();
 }
 
 #[inline]
@@ -162,11 +175,18 @@ pub(crate) fn raise(comm: &Comm, event: Event) {
 
 type Listener = (Callback, isize);
 
+/// An event's index, and the context of the communicator that it happens on.
+type Topic = (usize, u64);
+
+struct Registry {
+    all: BTreeMap<usize, Registration>,
+    /// The handles of those that have a callback.
+    listening: BTreeSet<(Topic, usize)>,
+}
+
 struct Registration {
     process: &'static Process,
-    event: usize,
-    /// That of the communicator which it is bound to.
-    context: u64,
+    topic: Topic,
     /// By the safety that each offers.
     callbacks: BTreeMap<i32, Listener>,
     parting: Arc<Parting>,
@@ -187,10 +207,22 @@ struct Instance {
 }
 
 static EVER_REGISTERED: AtomicBool = AtomicBool::new(false);
-static REGISTRATIONS: Mutex<BTreeMap<usize, Registration>> = Mutex::new(BTreeMap::new());
+static REGISTRY: Mutex<Registry> = Mutex::new(Registry::new());
 
 thread_local! {
     static DELIVERING: Cell<Option<Instance>> = const { Cell::new(None) };
+}
+
+impl Registry {
+    const fn new() -> Self {
+        Self { all: BTreeMap::new(), listening: BTreeSet::new() }
+    }
+
+    /// Each registration's callback that is just safe enough.
+    fn listeners(&self, topic: Topic, safety: i32) -> Vec<(Listener, Arc<Parting>)> {
+        let concerned = self.listening.range((topic, 0)..=(topic, usize::MAX)).map(|(_, handle)| &self.all[handle]);
+        concerned.filter_map(|it| Some((*it.callbacks.range(safety..).next()?.1, it.parting.clone()))).collect()
+    }
 }
 
 impl Drop for Registration {
@@ -217,9 +249,7 @@ fn deliver(comm: &Comm, event: Event) {
     };
     let data = (bytes as u128 | u128::from(rank) << 64 | u128::from(tag) << 96).to_le_bytes();
     let (instance, safety) = (Instance { handle: new_handle(), event, timestamp: ticks(), data }, required_safety());
-    let listener = |it: &Registration| Some((*it.callbacks.range(safety..).next()?.1, it.parting.clone()));
-    let is_concerned = |it: &&Registration| it.event == event && it.context == comm.context().0;
-    let listeners: Vec<_> = lock(&REGISTRATIONS).values().filter(is_concerned).filter_map(listener).collect();
+    let listeners = lock(&REGISTRY).listeners((event, comm.context().0), safety);
     let outer = DELIVERING.replace(Some(instance));
     for ((function, user_data), parting) in listeners {
         let args = [instance.handle as i64, parting.handle as i64, encode_safety(function, safety), user_data as i64];
@@ -239,9 +269,9 @@ fn encode_safety(function: Callback, safety: i32) -> i64 {
     Family::Safety.encode(function.caller.abi, safety.into()).unwrap_or(safety).into()
 }
 
-fn with_registration<T>(handle: usize, work: impl FnOnce(&mut Registration) -> T) -> Outcome<T> {
+fn check_registration(handle: usize) -> Outcome {
     ready()?;
-    lock(&REGISTRATIONS).get_mut(&handle).map(work).or_code(T_ERR_INVALID_HANDLE)
+    lock(&REGISTRY).all.get(&handle).map(drop).or_code(T_ERR_INVALID_HANDLE)
 }
 
 /// An instance is valid only within its callback.

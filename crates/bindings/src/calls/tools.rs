@@ -112,7 +112,8 @@ pub fn t_cvar_write(handle: usize, buf: Address) -> Outcome {
     (is_writable(parameter) && world::running().is_none()).then_some(()).or_code(T_ERR_CVAR_SET_NEVER)?;
     let value = decode(parameter, buf).or_code(T_ERR_INVALID)?;
     let setting = Setting { name: parameter.name.into(), value, source: Source::CommandLine };
-    let written = [&state.written[..], &[setting]].concat();
+    let others = state.written.iter().filter(|earlier| earlier.name != setting.name).cloned();
+    let written: Vec<_> = others.chain([setting.clone()]).collect();
     let Loaded { params, sources, .. } = Loaded::new(written.clone(), Vec::new()).ok().or_code(T_ERR_INVALID)?;
     // The site may have fixed the value.
     Parameter::position(parameter.name)

@@ -66,6 +66,19 @@ impl Board {
         });
     }
 
+    pub fn doubts(&mut self, id: RankId, doubt: Option<String>) {
+        if let Some(Rank { state: State::Waiting { wait, .. }, .. }) = self.ranks.get_mut(&id) {
+            wait.doubt = doubt;
+        }
+    }
+
+    /// The rank's MPI program is gone, perhaps from the middle of a wait, and its script may start another.
+    pub fn left(&mut self, id: RankId) {
+        if self.ranks.get(&id).is_some_and(|rank| !rank.has_finalized()) {
+            self.set(id, State::Running);
+        }
+    }
+
     pub fn leaves(&mut self, id: RankId, frames: Vec<Frames>) {
         self.change(id, |rank| rank.frames = frames);
     }
@@ -104,7 +117,9 @@ impl Board {
         self.ranks.iter().filter(|(id, _)| among(**id)).all(|(&id, sender)| {
             sender.frames.iter().filter(|frames| among(RankId { rank: frames.peer, ..id })).all(|frames| {
                 let receiver = self.ranks.get(&RankId { rank: frames.peer, ..id });
-                receiver.is_some_and(|rank| rank.has_exited || received(rank, id.rank) == frames.sent)
+                // A rank that exits without finalizing never gives its last counts.
+                let is_all = |count| count == frames.sent || (sender.has_exited && count > frames.sent);
+                receiver.is_some_and(|rank| rank.has_exited || is_all(received(rank, id.rank)))
             })
         })
     }
@@ -138,7 +153,7 @@ impl Rank {
             }
             (_, true, true) => "called MPI_Finalize and exited".into(),
             (_, true, false) => "called MPI_Finalize".into(),
-            (_, false, true) => "exited".into(),
+            (_, false, true) => "exited without calling MPI_Finalize".into(),
             (_, false, false) => "running".into(),
         }
     }
@@ -161,6 +176,13 @@ mod tests {
     fn a_frame_on_its_way_leaves_hope() {
         assert!(two_waiting(5, 5).standstill().unwrap().is_hopeless);
         assert!(!two_waiting(5, 4).standstill().unwrap().is_hopeless);
+    }
+
+    #[test]
+    fn a_rank_that_has_exited_may_have_sent_more_than_it_last_said() {
+        let mut board = Board { processes: 1, ..two_waiting(5, 7) };
+        board.exited(RankId { job: 0, rank: 0 });
+        assert!(board.standstill().unwrap().is_hopeless);
     }
 
     #[test]

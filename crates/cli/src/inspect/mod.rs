@@ -47,7 +47,8 @@ pub struct Inspector {
     roll: Option<Roll>,
     ends_deadlock: bool,
     patience: Option<Duration>,
-    has_reported: bool,
+    has_reported_standstill: bool,
+    has_reported_knot: bool,
     /// The stack of each rank that aborts.
     failing: HashMap<RankId, Vec<CodeAddress>>,
     sources: Sources,
@@ -65,7 +66,7 @@ pub enum Finding {
 /// Ranks that seem to be deadlocked, and have been asked to look again.
 struct Roll {
     ranks: BTreeSet<RankId>,
-    /// Whether the suspicion rests on there being no other rank at work.
+    /// Whether no other rank is at work. Only then is the job ended.
     is_everyone: bool,
     unanswered: usize,
 }
@@ -80,7 +81,8 @@ impl Inspector {
             roll: None,
             ends_deadlock: params.end_deadlock,
             patience: (params.hang_notice > 0).then(|| Duration::from_secs(params.hang_notice.into())),
-            has_reported: false,
+            has_reported_standstill: false,
+            has_reported_knot: false,
             failing: HashMap::new(),
             sources: Sources::default(),
             profile: (!params.profile.is_empty()).then(|| ProfileFile::create(&params.profile)).transpose()?,
@@ -105,6 +107,10 @@ impl Inspector {
         match *event {
             Event::Request(id, Request::Finalized) => self.set(id, State::Finalized),
             Event::Request(id, Request::Resumed) => self.set(id, State::Running),
+            Event::Left(id) => {
+                self.board().left(id);
+                self.stirred(id);
+            }
             Event::Exited(id, _) => {
                 self.board().exited(id);
                 self.stirred(id);
@@ -117,6 +123,10 @@ impl Inspector {
         match sign {
             Sign::Waiting(wait) => {
                 self.board().waits(id, *wait);
+                self.stirred(id);
+            }
+            Sign::Doubt(doubt) => {
+                self.board().doubts(id, doubt);
                 self.stirred(id);
             }
             Sign::Awake => self.set(id, State::Running),
@@ -145,18 +155,26 @@ impl Inspector {
         }
         self.next_review = Some(Instant::now() + BETWEEN_REVIEWS);
         let standstill = self.board().standstill();
-        if self.roll.is_none() {
-            let everyone = standstill.as_ref().filter(|it| it.is_hopeless).map(|it| (it.waiters.clone(), true));
-            if let Some((ranks, is_everyone)) = everyone.or_else(|| Some((knot::find(&self.board())?, false))) {
-                self.roll_calls += 1;
-                let called = Finding::CallRoll(self.roll_calls, ranks.iter().copied().collect());
-                self.roll = Some(Roll { unanswered: ranks.len(), ranks, is_everyone });
-                return Some(called);
+        let has_asked_everyone = self.roll.as_ref().is_some_and(|roll| roll.is_everyone);
+        if let Some(standstill) = standstill.as_ref().filter(|it| it.is_hopeless && !has_asked_everyone) {
+            return Some(self.call_roll(standstill.waiters.clone(), true));
+        }
+        if self.roll.is_none() && !self.has_reported_knot {
+            let knot = knot::find(&self.board());
+            if let Some(ranks) = knot {
+                return Some(self.call_roll(ranks, false));
             }
+        }
+        if let Some(knot) = self.roll.take_if(|roll| !roll.is_everyone && roll.unanswered == 0) {
+            // The ranks that still work may finish the job, and end it themselves.
+            self.has_reported_knot = true;
+            return Some(Finding::Notice(
+                self.deadlock(&knot) + "  The job is left running, since the others may go on.",
+            ));
         }
         let report = match self.roll.as_ref().filter(|roll| roll.unanswered == 0) {
             Some(roll) if self.ends_deadlock => return Some(Finding::Deadlock(self.deadlock(roll))),
-            _ if self.has_reported => return None,
+            _ if self.has_reported_standstill => return None,
             Some(roll) => self.deadlock(roll) + "  The job is left running, since end_deadlock is off.",
             None => format!(
                 "ferry: every rank has been waiting for {} s and no message has moved; the job is left running\n{}",
@@ -167,7 +185,7 @@ impl Inspector {
                 self.describe()
             ),
         };
-        self.has_reported = true;
+        self.has_reported_standstill = true;
         Some(Finding::Notice(report))
     }
 
@@ -189,6 +207,13 @@ impl Inspector {
     pub fn finish(&mut self) -> Vec<anyhow::Error> {
         let profile = self.profile.take().map(|file| file.write(&self.board()));
         [profile, self.trace.take().map(TraceFile::finish)].into_iter().flatten().filter_map(Result::err).collect()
+    }
+
+    fn call_roll(&mut self, ranks: BTreeSet<RankId>, is_everyone: bool) -> Finding {
+        self.roll_calls += 1;
+        let called = Finding::CallRoll(self.roll_calls, ranks.iter().copied().collect());
+        self.roll = Some(Roll { unanswered: ranks.len(), ranks, is_everyone });
+        called
     }
 
     fn deadlock(&self, roll: &Roll) -> String {

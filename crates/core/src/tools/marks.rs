@@ -4,6 +4,7 @@
 //! each one ahead of its first use, and *marks* a message with that number, in the top byte of the sender's rank.
 
 use std::cell::RefCell;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::{bytes_of, bytes_of_mut};
@@ -13,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::Signature;
 use crate::comm::{Context, Traffic};
 use crate::datatype::Buffer;
-use crate::engine::Delivery;
+use crate::engine::{Delivery, Manner};
 use crate::request::Starter;
 use crate::{Envelope, Key, Message, Process, Request};
 
@@ -73,10 +74,15 @@ impl Process {
         let index = known.iter().position(|it| *it == signature).unwrap_or(known.len());
         let mark = index as u32 + 1;
         if index == known.len() {
-            let envelope = Envelope { key: definition(to, mark), source: 0 };
-            if index == MOST_MARKS || !self.send_now(lane, envelope, bytes_of(&*signature), false) {
+            if index == MOST_MARKS {
                 return 0;
             }
+            let envelope = Envelope { key: definition(to, mark), source: 0 };
+            // SAFETY: the signature is kept below, unchanged, for as long as the process lasts.
+            let buffer = unsafe { Buffer::of(bytes_of(&*signature)) };
+            let send = self.engine(lane).send(envelope, &buffer, Manner::Plain, 0);
+            self.free_request(send).expect("the request is our own");
+            self.after_sending();
             known.push(signature);
         }
         mark << SHIFT
@@ -109,15 +115,21 @@ impl Process {
         }
     }
 
-    /// The definition has come before any message that bears its mark.
+    /// The definition has come before any message that bears its mark, but flow control may be holding back its data.
+    /// Until that is here, the signature matches anything.
     fn signature_behind(&self, lane: usize, definition: Key) -> Signature {
-        *self.tools.marks.heard.lock().unwrap().entry((lane, definition)).or_insert_with(|| {
-            let mut signature = Signature::default();
-            // SAFETY: any bytes make a signature, and the receive is over when it returns.
-            let buffer = unsafe { Buffer::of_mut(bytes_of_mut(&mut signature)) };
-            self.engine(lane).receive_now(definition, &buffer.into(), 0);
-            signature
-        })
+        match self.tools.marks.heard.lock().unwrap().entry((lane, definition)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(place) => {
+                let mut signature = Signature::default();
+                // SAFETY: any bytes make a signature, and the receive is over when it returns.
+                let buffer = unsafe { Buffer::of_mut(bytes_of_mut(&mut signature)) };
+                if self.engine(lane).receive_now(definition, &buffer.into(), 0).is_some() {
+                    place.insert(signature);
+                }
+                signature
+            }
+        }
     }
 }
 

@@ -12,13 +12,15 @@ mod signature;
 mod stack;
 mod survey;
 mod vigil;
+mod wakers;
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use ferry_boot::inspection::{CodeAddress, Sign};
 use ferry_params::Params;
 use ferry_transport::Peer;
+use rustc_hash::FxHashMap;
 
 use self::marks::Marks;
 pub use self::monitor::{CommRecord, Monitor, Pattern, Route, Tally};
@@ -28,17 +30,17 @@ pub use self::signature::Signature;
 pub(crate) use self::vigil::Vigil;
 use self::vigil::Watchman;
 use crate::coll::{Collective, Sequence};
-use crate::comm::Traffic;
+use crate::comm::{Context, Traffic};
 use crate::datatype::Buffer;
 use crate::p2p::Mode;
-use crate::{Comm, Envelope, Process};
+use crate::{Comm, Envelope, Key, Process};
 
 /// False only in the build against which `bench/overhead` measures what diagnosis costs.
 pub const DIAGNOSES: bool = option_env!("BUILD_WITHOUT_DIAGNOSIS").is_none();
 
 pub struct Tools {
     /// The sum of the [`Interest`]s of all parties.
-    audience: AtomicU32,
+    audience: AtomicU64,
     pub monitor: Monitor,
     pub profiler: Option<Profiler>,
     watchman: Watchman,
@@ -63,17 +65,27 @@ pub trait Frontend: Sync {
 }
 
 #[derive(Clone, Copy)]
+#[repr(u64)]
 pub enum Interest {
     /// Operations are to be counted.
     Counts = 1,
     /// They are also to be checked, and raised as events.
-    Operations = 1 << 20,
+    Operations = 1 << 32,
 }
 
 #[derive(Clone, Copy)]
 pub enum Event {
     Send { to: Peer, tag: i32, bytes: usize },
     Collective { bytes: usize },
+}
+
+/// The communicators that the user holds, by their contexts.
+struct Comms(FxHashMap<u64, Arc<Comm>>);
+
+impl Comms {
+    fn find(&self, key: Key) -> Option<&Arc<Comm>> {
+        self.0.get(&Context::within(key.context).0)
+    }
 }
 
 impl Tools {
@@ -102,11 +114,11 @@ impl Tools {
     /// Lasts until the matching [`Self::unsubscribe`].
     pub fn subscribe(&self, interest: Interest) {
         self.monitor.prepare();
-        self.audience.fetch_add(interest as u32, Relaxed);
+        self.audience.fetch_add(interest as u64, Relaxed);
     }
 
     pub fn unsubscribe(&self, interest: Interest) {
-        self.audience.fetch_sub(interest as u32, Relaxed);
+        self.audience.fetch_sub(interest as u64, Relaxed);
     }
 
     #[inline(always)]
@@ -122,9 +134,13 @@ impl Tools {
         self.frontend.get().map(|frontend| frontend.communicators()).unwrap_or_default()
     }
 
+    fn communicators_by_context(&self) -> Comms {
+        Comms(self.communicators().into_iter().map(|comm| (comm.context().0, comm)).collect())
+    }
+
     #[inline(always)]
     fn only_counts(&self) -> bool {
-        self.audience.load(Relaxed) < Interest::Operations as u32
+        self.audience.load(Relaxed) < Interest::Operations as u64
     }
 
     #[inline(never)]

@@ -1,7 +1,7 @@
 //! Counts of what this rank sends to each other, by the rules of Open MPI's monitoring component.
 
 use std::ops::Add;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{self, AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ferry_params::Params;
@@ -20,6 +20,8 @@ pub struct Monitor {
     /// Zero pages, of which only those of the peers in use ever take up memory.
     peers: OnceLock<Box<[PeerRecord]>>,
     pub(super) comms: Mutex<Vec<Arc<CommRecord>>>,
+    /// Those whose even calls may not all have been credited to the peers. A reading need visit no others.
+    unsettled: Mutex<Vec<Arc<CommRecord>>>,
     /// Whether the library's own messages are shown apart from the user's.
     pub(super) separates: bool,
     /// As `pml_monitoring_enable_output` and `pml_monitoring_filename`, which a tool may change.
@@ -60,12 +62,17 @@ pub struct CommRecord {
     even: [Counter; 3],
     /// The other calls, with all their bytes. These also count in each peer's own record.
     uneven: [Counter; 3],
+    /// How much of all the even calls each other partner has been credited with.
+    settled: Counter,
+    is_unsettled: AtomicBool,
 }
 
 /// For each route, the bytes; and the messages, by size where the route is external or internal.
 #[repr(C)]
 struct PeerRecord {
     counters: [Counter; 5],
+    /// Its share of the communicators' even calls. Only a reader writes it.
+    settled: Counter,
     sizes: [[AtomicU64; BUCKETS]; 2],
 }
 
@@ -82,6 +89,7 @@ impl Monitor {
             ranks,
             peers: OnceLock::new(),
             comms: Mutex::default(),
+            unsettled: Mutex::default(),
             separates: params.pml_monitoring_enable > 1,
             output: Mutex::new((output, params.pml_monitoring_filename.clone())),
         }
@@ -93,9 +101,8 @@ impl Monitor {
         tally.messages +=
             record.sizes.get(route as usize).into_iter().flatten().map(|it| it.load(Relaxed)).sum::<u64>();
         if route == Route::Collective {
-            let comms = self.comms.lock().unwrap();
-            let shared = comms.iter().filter(|comm| comm.me != peer && comm.partners.contains(peer));
-            tally = shared.flat_map(|comm| &comm.even).map(Counter::read).fold(tally, Add::add);
+            self.settle();
+            tally = tally + record.settled.read();
         }
         tally
     }
@@ -110,12 +117,15 @@ impl Monitor {
     }
 
     pub fn reset(&self) {
+        let _no_settling = self.unsettled.lock().unwrap();
         for record in self.peers.get().into_iter().flatten() {
-            record.counters.iter().for_each(Counter::reset);
+            record.counters.iter().chain([&record.settled]).for_each(Counter::reset);
             record.sizes.iter().flatten().for_each(clear);
         }
         let comms = self.comms.lock().unwrap();
-        comms.iter().flat_map(|record| record.even.iter().chain(&record.uneven)).for_each(Counter::reset);
+        for record in comms.iter() {
+            record.even.iter().chain(&record.uneven).chain([&record.settled]).for_each(Counter::reset);
+        }
     }
 
     pub(super) fn prepare(&self) {
@@ -129,6 +139,32 @@ impl Monitor {
 
     pub(super) fn bucket(&self, route: Route, peer: Peer, bucket: usize) -> u64 {
         self.find(peer).map_or(0, |record| record.sizes[route as usize][bucket].load(Relaxed))
+    }
+
+    /// Credits the peers with the even calls made since the last reading.
+    fn settle(&self) {
+        for comm in self.unsettled.lock().unwrap().drain(..) {
+            comm.is_unsettled.store(false, Relaxed);
+            // Pairs with the fence in `count_evenly`: this sees a call, or else the call lists its communicator again.
+            atomic::fence(SeqCst);
+            let (all, before) =
+                (comm.even.iter().map(Counter::read).fold(Tally::default(), Add::add), comm.settled.read());
+            let new = Tally {
+                messages: all.messages.saturating_sub(before.messages),
+                bytes: all.bytes.saturating_sub(before.bytes),
+            };
+            comm.settled.add(new);
+            for record in comm.partners.iter().filter(|&peer| peer != comm.me).filter_map(|peer| self.find(peer)) {
+                record.settled.add(new);
+            }
+        }
+    }
+
+    #[cold]
+    fn unsettle(&self, comm: &Arc<CommRecord>) {
+        let mut unsettled = self.unsettled.lock().unwrap();
+        comm.is_unsettled.store(true, Relaxed);
+        unsettled.push(comm.clone());
     }
 
     /// `None` for a process of another job.
@@ -182,6 +218,8 @@ impl Comm {
                 me: self.process().me(),
                 even: Default::default(),
                 uneven: Default::default(),
+                settled: Counter::default(),
+                is_unsettled: false.into(),
             });
             self.process().tools.monitor.comms.lock().unwrap().push(record.clone());
             record
@@ -225,7 +263,14 @@ impl Comm {
     /// Costs the same however many ranks there are.
     #[inline(always)]
     fn count_evenly(&self, pattern: Pattern, len: usize) -> usize {
-        self.record().even[pattern as usize].count(len);
+        let (process, record) = (self.process(), self.record());
+        record.even[pattern as usize].count(len);
+        if process.is_threaded() {
+            atomic::fence(SeqCst);
+        }
+        if !record.is_unsettled.load(Relaxed) {
+            process.tools.monitor.unsettle(record);
+        }
         len * (self.partners().size() - usize::from(!self.is_inter()))
     }
 
@@ -265,8 +310,13 @@ impl Counter {
     /// For a communicator's counter, since its collectives are called one at a time.
     #[inline(always)]
     fn count(&self, bytes: usize) {
-        add(&self.messages, 1);
-        add(&self.bytes, bytes as u64);
+        self.add(Tally { messages: 1, bytes: bytes as u64 });
+    }
+
+    #[inline(always)]
+    fn add(&self, tally: Tally) {
+        add(&self.messages, tally.messages);
+        add(&self.bytes, tally.bytes);
     }
 
     fn read(&self) -> Tally {

@@ -3,17 +3,16 @@
 //! All of it errs on the side of hope: a need that is left out only keeps a deadlock from being found.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use ferry_boot::inspection::{Need, Prospects};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::survey::find;
+use super::Comms;
 use crate::coll::Turn;
 use crate::comm::Traffic;
 use crate::engine::{Role, Slot};
 use crate::request::active_round;
-use crate::{ANY_PEER, Comm, Key, Process, Request};
+use crate::{ANY_PEER, Key, Process, Request};
 
 /// What ends a wait.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,12 +34,14 @@ struct Pending {
 }
 
 impl Process {
-    pub(super) fn prospects(&self, awaited: Awaited, comms: &[Arc<Comm>]) -> Prospects {
+    pub(super) fn prospects(&self, awaited: Awaited, comms: &Comms) -> Prospects {
         if self.is_resilient() {
             // The ranks that work may yet die, or revoke a communicator.
             return Prospects::default();
         }
         let pending = self.pending_messages();
+        // A need does not depend on the tag, and that of a wildcard lists a whole communicator.
+        let distinct: FxHashSet<_> = pending.iter().map(|it| Key { tag: 0, ..it.key }).collect();
         let need = |key: &Key| self.need(*key, comms);
         let needs = match awaited {
             Awaited::Request(request) => {
@@ -48,13 +49,13 @@ impl Process {
                 let own = pending.iter().filter(|it| Some(it.request) == round).map(|it| &it.key);
                 own.chain(round.iter().flat_map(|&task| collective_steps(&pending, Some(task)))).map(need).collect()
             }
-            Awaited::AnyRequest => Vec::from_iter(either(pending.iter().map(|it| need(&it.key)))),
+            Awaited::AnyRequest => Vec::from_iter(either(distinct.iter().map(need))),
             Awaited::Message => {
                 Vec::from_iter(either(self.lanes().filter_map(|lane| self.engine(lane).sought).map(|key| need(&key))))
             }
             Awaited::Other => collective_steps(&pending, None).map(need).collect(),
         };
-        let librarys = pending.iter().map(|it| need(&it.key)).filter(|need| !need.takes_a_call);
+        let librarys = distinct.iter().map(need).filter(|need| !need.takes_a_call);
         Prospects {
             needs,
             prompters: either(librarys).map(|need| need.ranks).unwrap_or_default(),
@@ -71,8 +72,8 @@ impl Process {
         self.lanes().flat_map(in_lane).collect()
     }
 
-    fn need(&self, key: Key, comms: &[Arc<Comm>]) -> Need {
-        let users = find(comms, key).filter(|_| Traffic::within(key.context) == Traffic::PointToPoint);
+    fn need(&self, key: Key, comms: &Comms) -> Need {
+        let users = comms.find(key).filter(|_| Traffic::within(key.context) == Traffic::PointToPoint);
         let ranks = match (key.peer, users) {
             (ANY_PEER, Some(comm)) => merged(comm.partners().iter().map(|peer| peer.0..peer.0 + 1)),
             (ANY_PEER, None) => merged(Some(0..self.job().size())),

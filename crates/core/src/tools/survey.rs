@@ -1,12 +1,11 @@
 //! What a rank that cannot go on has pending, and what has come for it in vain.
 
-use std::fs;
 use std::sync::Arc;
 
 use ferry_boot::inspection::{Frames, Operation, Wait};
 use ferry_transport::Peer;
 
-use super::Awaited;
+use super::{Awaited, Comms, wakers};
 use crate::coll::{Digest, Sequence, Turn};
 use crate::comm::Traffic;
 use crate::engine::{Role, Slot};
@@ -21,9 +20,9 @@ impl Process {
     /// A message of a collective that this rank has been through without needing it, and that collective's communicator.
     pub fn stray_collective(&self) -> Option<(Arc<Comm>, Error)> {
         self.keep_up();
-        let comms = self.tools.communicators();
+        let comms = self.tools.communicators_by_context();
         self.unmatched(|key| Traffic::within(key.context) == Traffic::Collective).into_iter().find_map(|message| {
-            let comm = find(&comms, message.key)?;
+            let comm = comms.find(message.key)?;
             let (theirs, me) = (self.describe_stray(message, &comms), self.job().rank());
             let error = error!(NotSame, "{theirs}, where rank {me} made another call or named another root");
             (comm.has_taken(Turn(message.key.tag)) && comm.revocation().is_none()).then(|| (comm.clone(), error))
@@ -32,7 +31,7 @@ impl Process {
 
     /// Sentences about the first few messages that the user never received.
     pub fn unreceived(&self) -> Vec<String> {
-        let (comms, messages) = (self.tools.communicators(), self.unmatched(|_| true));
+        let (comms, messages) = (self.tools.communicators_by_context(), self.unmatched(|_| true));
         messages.into_iter().take(MOST_STRAYS).map(|message| self.describe_stray(message, &comms)).collect()
     }
 
@@ -41,7 +40,7 @@ impl Process {
         let is_polling = awaited.is_none();
         let call = self.tools.frontend.get().and_then(|frontend| frontend.current_call()).unwrap_or("a call of MPI");
         let (comms, is_probe) =
-            (self.tools.communicators(), awaited == Some(Awaited::Message) || call.ends_with("robe"));
+            (self.tools.communicators_by_context(), awaited == Some(Awaited::Message) || call.ends_with("robe"));
         let (mut receives, mut sends) = (Vec::new(), Vec::new());
         for lane in self.lanes() {
             let engine = self.engine(lane);
@@ -55,18 +54,21 @@ impl Process {
             }
         }
         let pending = receives.iter().map(|&key| (key, false)).chain(sends.iter().map(|&key| (key, true)));
-        let (mut operations, mut operations_left_out) = (Vec::new(), 0);
-        for operation in pending.map(|(key, is_send)| operation(key, is_send, &comms)) {
-            match operations.len() {
-                _ if operations.contains(&operation) => {}
+        let (mut shown, mut operations_left_out) = (Vec::new(), 0);
+        for (key, is_send) in pending {
+            // The messages of a collective are one operation.
+            let is_collective = Traffic::within(key.context) == Traffic::Collective;
+            let operation = if is_collective { (Key { peer: ANY_PEER, ..key }, false) } else { (key, is_send) };
+            match shown.len() {
+                _ if shown.contains(&operation) => {}
                 MOST_OPERATIONS => operations_left_out += 1,
-                _ => operations.push(operation),
+                _ => shown.push(operation),
             }
         }
         Wait {
             call: call.into(),
             stack: self.tools.callers(),
-            operations,
+            operations: shown.into_iter().map(|(key, is_send)| operation(key, is_send, &comms)).collect(),
             operations_left_out,
             strays: self.near_matches(&receives[..receives.len().min(SEARCHED)], &comms),
             doubt: if is_polling { Some("it polls, and may give up".into()) } else { self.doubt().map(Into::into) },
@@ -91,26 +93,25 @@ impl Process {
         self.engine(0).links.frames.by_peer()
     }
 
-    fn doubt(&self) -> Option<&'static str> {
+    /// What might end a wait without any other rank's doing.
+    pub(super) fn doubt(&self) -> Option<&'static str> {
         let is_generalized = |slot: &Slot| matches!(slot.role, Role::Generalized(_));
         let has_generalized = self.engine(0).inbox.slots.pending().any(|(_, slot)| is_generalized(slot));
         let is_held_up = self.engine(0).links.is_held_up();
         let reasons = [
-            (users_threads() != Some(1), "it has other threads"),
             (has_generalized, "it has a generalized request"),
             (self.ports.any_open(), "it has an open port"),
             (self.guests.any_met(), "it has met another job"),
             (is_held_up, "the network has yet to take a message"),
-            (has_timer(), "it has set a timer"),
         ];
-        reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+        reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason)).or_else(wakers::find)
     }
 
     /// The messages that differ from a pending receive in one thing only, and those of collectives that are over here.
-    fn near_matches(&self, receives: &[Key], comms: &[Arc<Comm>]) -> Vec<String> {
+    fn near_matches(&self, receives: &[Key], comms: &Comms) -> Vec<String> {
         let remark = |message: Key| match Traffic::within(message.context) {
             Traffic::Collective => {
-                find(comms, message)?.has_taken(Turn(message.tag)).then_some("which does not fit the call here".into())
+                comms.find(message)?.has_taken(Turn(message.tag)).then_some("which does not fit the call here".into())
             }
             _ => receives.iter().filter(|key| Traffic::within(key.context) == Traffic::PointToPoint).find_map(
                 |&receive| {
@@ -140,7 +141,7 @@ impl Process {
         found
     }
 
-    fn describe_stray(&self, Envelope { key, source }: Envelope, comms: &[Arc<Comm>]) -> String {
+    fn describe_stray(&self, Envelope { key, source }: Envelope, comms: &Comms) -> String {
         let (sender, comm) = (self.describe_peer(key.peer), name(comms, key));
         match Traffic::within(key.context) {
             Traffic::Collective => {
@@ -155,7 +156,7 @@ impl Process {
     }
 }
 
-fn operation(key: Key, is_send: bool, comms: &[Arc<Comm>]) -> Operation {
+fn operation(key: Key, is_send: bool, comms: &Comms) -> Operation {
     let comm = name(comms, key);
     match Traffic::within(key.context) {
         Traffic::Collective => Operation::Collective { turn: turn(key), comm },
@@ -186,33 +187,8 @@ fn is_users(key: Key) -> bool {
     }
 }
 
-pub(super) fn find(comms: &[Arc<Comm>], key: Key) -> Option<&Arc<Comm>> {
-    comms.iter().find(|comm| comm.context().of(Traffic::within(key.context)) == key.context)
-}
-
 /// Without a name, the start of its context tells a communicator from others, and is the same on every rank.
-fn name(comms: &[Arc<Comm>], key: Key) -> String {
-    let name = find(comms, key).map(|comm| comm.name()).filter(|name| !name.is_empty());
+fn name(comms: &Comms, key: Key) -> String {
+    let name = comms.find(key).map(|comm| comm.name()).filter(|name| !name.is_empty());
     name.unwrap_or_else(|| format!("communicator {:04x}", key.context >> 48))
-}
-
-/// `None` if there is no telling.
-fn users_threads() -> Option<usize> {
-    // The user's threads inherit the program's name, which may begin as ours do.
-    let program = fs::read("/proc/self/comm").ok()?;
-    let is_ours = |task: &fs::DirEntry| {
-        fs::read(task.path().join("comm")).is_ok_and(|name| name.starts_with(b"ferry-") && name != program)
-    };
-    Some(fs::read_dir("/proc/self/task").ok()?.flatten().filter(|task| !is_ours(task)).count())
-}
-
-/// Its signal's handler may well end the program in good order.
-fn has_timer() -> bool {
-    // SAFETY: the structure is plain data, which the call fills.
-    let left = unsafe {
-        let mut timer: libc::itimerval = std::mem::zeroed();
-        libc::syscall(libc::SYS_getitimer, libc::ITIMER_REAL, &raw mut timer);
-        timer.it_value
-    };
-    left.tv_sec > 0 || left.tv_usec > 0 || fs::read("/proc/self/timers").is_ok_and(|timers| !timers.is_empty())
 }

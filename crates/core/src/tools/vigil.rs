@@ -41,6 +41,8 @@ struct Kept {
     next_look: Instant,
     activity: Option<u64>,
     has_told: bool,
+    /// What it last told the launcher might wake it, and when to see whether that still holds.
+    doubt: Option<(String, Instant)>,
     /// The roll call to answer, and the looks since it came.
     roll_call: Option<(u64, u32)>,
 }
@@ -93,7 +95,7 @@ impl Kept {
     #[cold]
     fn new(process: &Process, since: Instant) -> Box<Self> {
         let (process, next_look) = (process.this(), since + LONG - BETWEEN_LOOKS);
-        Box::new(Self { process, since, next_look, activity: None, has_told: false, roll_call: None })
+        Box::new(Self { process, since, next_look, activity: None, has_told: false, doubt: None, roll_call: None })
     }
 
     #[inline(never)]
@@ -107,19 +109,34 @@ impl Kept {
         if std::mem::replace(&mut self.activity, activity) != activity || activity.is_none() {
             self.take_back();
         } else if self.has_told {
+            if self.doubt.as_ref().is_some_and(|(_, review)| now >= *review) {
+                self.review_doubt();
+            }
             self.answer_roll_call();
         } else if !self.process.tools.watchman.has_speaker.swap(true, Relaxed) {
-            self.has_told = true;
-            self.process.job().signal(Sign::Waiting(self.process.survey(Some(awaited)).into()));
+            let wait = self.process.survey(Some(awaited));
+            (self.has_told, self.doubt) = (true, wait.doubt.clone().map(|doubt| (doubt, now + BETWEEN_REMINDERS)));
+            self.process.job().signal(Sign::Waiting(wait.into()));
         }
     }
 
+    /// Children exit and timers run out while a rank waits, and a signal's handler may start new ones.
+    fn review_doubt(&mut self) {
+        let doubt = self.process.doubt().map(String::from);
+        if doubt.as_ref() != self.doubt.as_ref().map(|(told, _)| told) {
+            self.process.job().signal(Sign::Doubt(doubt.clone()));
+        }
+        let review = Instant::now() + BETWEEN_REMINDERS.max(self.since.elapsed() / 8);
+        self.doubt = doubt.map(|doubt| (doubt, review));
+    }
+
     fn answer_roll_call(&mut self) {
-        let job = self.process.job();
         let earlier = self.roll_call.map(|(number, looks)| (number, looks + 1));
-        self.roll_call = job.roll_call().map(|number| (number, 0)).or(earlier);
+        self.roll_call = self.process.job().roll_call().map(|number| (number, 0)).or(earlier);
         if let Some((roll_call, _)) = self.roll_call.take_if(|(_, looks)| *looks >= LOOKS_BEFORE_ANSWER) {
-            job.signal(Sign::StillWaiting { roll_call });
+            // A new doubt calls the roll off before the answer arrives.
+            self.review_doubt();
+            self.process.job().signal(Sign::StillWaiting { roll_call });
         }
     }
 
