@@ -1,7 +1,7 @@
 //! The conversation with one peer: packets of numbered frames, and receipts for them.
 //!
 //! Every packet says how many of the peer's frames have been delivered. That one count bounds what a slow receiver must
-//! keep, and confirms the first frame and a farewell. Order is restored here, so none is asked of the provider.
+//! keep, and confirms a farewell. Order is restored here, so none is asked of the provider.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -117,17 +117,12 @@ impl Channel {
     pub fn has_unsent(&self) -> bool {
         !self.ended
             && (self.posted < self.owed
-                || self.is_unknown_to_peer()
                 || !self.copies.is_empty()
                 || (!self.parted && (self.owes_receipt || self.sends > 0)))
     }
 
     pub fn needs_service(&self) -> bool {
-        self.is_sending()
-            || self.has_unsent()
-            || self.failure.is_some()
-            || !self.copies.is_empty()
-            || !self.early.is_empty()
+        self.is_sending() || self.failure.is_some() || !self.copies.is_empty() || !self.early.is_empty()
     }
 
     /// Says farewell, unless that is done, and says whether the peer is known to need nothing more.
@@ -211,11 +206,6 @@ impl Channel {
         copied || before != (self.delivered, self.posted, self.told, self.ended)
     }
 
-    /// Until the peer has heard from this process, it could exit without the farewell that [`Self::leave`] waits for.
-    fn is_unknown_to_peer(&self) -> bool {
-        self.posted > 0 && self.confirmed == 0 && self.delivered == 0
-    }
-
     fn taken(&self) -> u64 {
         self.posted + self.backlog.len() as u64
     }
@@ -276,8 +266,7 @@ impl Channel {
         self.parted = frame.header == wire::FAREWELL;
         let taken = self.parted || receiver.accept(frame);
         self.delivered += u64::from(taken);
-        let is_first = taken && self.delivered == 1;
-        self.owes_receipt |= is_first || self.parted || self.delivered - self.told >= WINDOW / 2;
+        self.owes_receipt |= self.parted || self.delivered - self.told >= WINDOW / 2;
         taken
     }
 }

@@ -54,13 +54,12 @@ pub struct Ofi {
     timer: OwnedFd,
     /// When the present spell without traffic was first noticed.
     idle_since: Option<Instant>,
-    /// When every peer was first known to need nothing more.
-    released_at: Option<Instant>,
+    leaving_since: Option<Instant>,
     timeout: Duration,
 }
 
 impl Ofi {
-    /// Leaving gives its last receipts a small part of `timeout` to get away.
+    /// `timeout` bounds how long leaving waits for peers to confirm its farewell.
     pub fn open(directory: Arc<Directory>, choice: &Choice, timeout: Duration) -> Result<Self, String> {
         let endpoint = background::without_signals(|| Endpoint::open(Provider::find(choice)?))?;
         let (provider, name) = (endpoint.provider.name(), hex::encode(endpoint.name()?));
@@ -86,7 +85,7 @@ impl Ofi {
             more_follows: false,
             timer: timer.map_err(|error| error.to_string())?,
             idle_since: None,
-            released_at: None,
+            leaving_since: None,
             endpoint,
             timeout,
         })
@@ -158,19 +157,16 @@ impl Network for Ofi {
         if self.has_unsent() {
             return false;
         }
+        let waited = self.leaving_since.get_or_insert_with(Instant::now).elapsed();
         let (mut confirmed, mut sending) = (true, false);
         for (&peer, channel) in &mut self.channels.all {
             confirmed &= channel.leave(&mut self.endpoint, peer);
             sending |= channel.is_sending();
             list(&mut self.channels.busy, peer, channel);
         }
-        // A peer that is silent may be stopped, and has yet to read its last frames, so this has no time limit.
-        if !confirmed {
-            return false;
-        }
         // The last receipts get only a moment, since their peers may be gone and the provider may try for ever.
-        let done = !sending || self.released_at.get_or_insert_with(Instant::now).elapsed() > self.timeout / 300;
-        self.released_at.take_if(|_| done);
+        let done = waited > self.timeout || (confirmed && (!sending || waited > self.timeout / 300));
+        self.leaving_since = self.leaving_since.filter(|_| !done);
         done
     }
 }

@@ -9,12 +9,9 @@ use crate::{Direction, Directory, Grant, Name};
 
 #[test]
 fn a_packet_without_the_secret_is_dropped() {
-    let (mut exposed, mut read, mut cluster) = ([1; 8], [0; 8], with_stranger());
-    let (_, grant) = cluster.ranks[1].expose(&mut exposed, false);
+    let mut cluster = with_stranger();
     assert!(cluster.ranks[2].send(1, 8));
-    // The stranger gets no receipt. A read behind the packet shows when that has arrived.
-    cluster.ranks[2].copy(1, Direction::Read, grant, &mut read);
-    cluster.run_until(|ranks| ranks[2].tally.copying == 0);
+    cluster.run_until(|ranks| !ranks[2].network.has_unsent());
     cluster.greet(0, 1);
     cluster.greet(0, 1);
     assert_eq!((cluster.ranks[1].tally.count(0), cluster.ranks[1].tally.lost.len()), (2, 0));
