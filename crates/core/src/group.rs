@@ -184,7 +184,12 @@ impl Group {
 
 impl PartialEq for Group {
     fn eq(&self, other: &Self) -> bool {
-        self.size() == other.size() && self.iter().eq(other.iter())
+        match (&self.0, &other.0) {
+            _ if self.size() != other.size() => false,
+            (Members::Progression { .. }, Members::Progression { .. }) => self.iter().take(2).eq(other.iter().take(2)),
+            (Members::Table(this), Members::Table(other)) => Arc::ptr_eq(this, other) || this.peers == other.peers,
+            _ => self.iter().eq(other.iter()),
+        }
     }
 }
 
@@ -229,6 +234,7 @@ mod tests {
             for peer in (0..9).map(Peer) {
                 prop_assert_eq!(left.rank_of(peer), a.iter().position(|&member| member == peer));
             }
+            prop_assert_eq!(left == right, a == b);
             let (both, only_left): (Vec<Peer>, Vec<Peer>) = a.iter().partition(|peer| b.contains(peer));
             prop_assert!(left.intersection(&right).iter().eq(both));
             prop_assert!(left.difference(&right).iter().eq(only_left.clone()));

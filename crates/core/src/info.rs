@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::str::FromStr;
 
+use crate::ordered_map::OrderedMap;
 use crate::{Result, ensure, error};
 
 /// The longest key, in bytes: one less than the standard ABI's `MPI_MAX_INFO_KEY`.
@@ -11,11 +12,11 @@ pub const MAX_KEY: usize = 255;
 pub const MAX_VALUE: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Info(Vec<(OsString, OsString)>);
+pub struct Info(OrderedMap<OsString, OsString>);
 
 impl Info {
     pub const fn new() -> Self {
-        Self(Vec::new())
+        Self(OrderedMap::new())
     }
 
     /// Sets a user's key, within the standard's limits.
@@ -33,10 +34,7 @@ impl Info {
     }
 
     pub fn insert_verbatim(&mut self, key: impl AsRef<OsStr>, value: impl Into<OsString>) {
-        match self.position(key.as_ref()) {
-            Some(index) => self.0[index].1 = value.into(),
-            None => self.0.push((key.as_ref().into(), value.into())),
-        }
+        self.0.insert(key.as_ref().into(), value.into());
     }
 
     /// A value, if it is text.
@@ -45,7 +43,7 @@ impl Info {
     }
 
     pub fn verbatim(&self, key: impl AsRef<OsStr>) -> Option<&OsStr> {
-        self.position(key.as_ref()).map(|index| self.0[index].1.as_os_str())
+        self.0.get(key.as_ref()).map(OsString::as_os_str)
     }
 
     /// A hint's value. One that does not parse is ignored, as any hint may be.
@@ -65,14 +63,12 @@ impl Info {
 
     pub fn delete(&mut self, key: &OsStr) -> Result<()> {
         check_key(key)?;
-        let index = self.position(key).ok_or_else(|| error!(InfoNokey, "the info object has no key {key:?}"))?;
-        self.0.remove(index);
-        Ok(())
+        self.0.remove(key).map(drop).ok_or_else(|| error!(InfoNokey, "the info object has no key {key:?}"))
     }
 
-    pub fn nth_key(&self, n: i32) -> Result<&OsStr> {
-        let entry = self.0.get(n as usize);
-        Ok(&entry.ok_or_else(|| error!(Arg, "there is no key {n} in an info object of {}", self.len()))?.0)
+    pub fn nth_key(&mut self, n: i32) -> Result<&OsStr> {
+        let (len, entry) = (self.len(), self.0.nth(n as usize));
+        Ok(&entry.ok_or_else(|| error!(Arg, "there is no key {n} in an info object of {len}"))?.0)
     }
 
     pub fn len(&self) -> usize {
@@ -81,10 +77,6 @@ impl Info {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
-    }
-
-    fn position(&self, key: &OsStr) -> Option<usize> {
-        self.0.iter().position(|(known, _)| known == key)
     }
 }
 

@@ -12,6 +12,7 @@ pub mod info;
 pub mod io;
 pub mod network;
 pub mod op;
+pub mod ordered_map;
 pub mod p2p;
 pub mod partitioned;
 pub mod process;
