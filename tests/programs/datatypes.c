@@ -36,7 +36,7 @@ static void decoding(void) {
     int expected[] = {6, 4, 2, 40, 6, how[0], how[1], blocks[0], blocks[1], 2, 3, MPI_ORDER_FORTRAN};
     CHECK(memcmp(integers, expected, sizeof expected) == 0 && old == real);
     CHECK_CLASS(MPI_Type_get_contents(array, 11, 0, 1, integers, NULL, &old), MPI_ERR_ARG);
-    CHECK_CLASS(MPI_Type_free(&real), MPI_ERR_TYPE);
+    CHECK(MPI_Type_free(&real) == MPI_SUCCESS && MPI_Type_size(again, &bytes) == MPI_SUCCESS);
     MPI_Type_free(&array);
     char name[MPI_MAX_OBJECT_NAME];
     CHECK(MPI_Type_get_name(array, name, &bytes) == MPI_SUCCESS && strcmp(name, "MPI_DATATYPE_NULL") == 0);

@@ -15,6 +15,7 @@ mod examples;
 mod failures;
 mod files;
 mod fortran;
+mod handles;
 mod launcher;
 mod loading;
 mod manual;

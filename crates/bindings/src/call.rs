@@ -7,7 +7,7 @@ use ferry_core::{Class, Error, Result, error};
 use crate::abi::{Binding, Caller, Family, Kind};
 use crate::convert::{FromArg, ToArg};
 use crate::generated::NAMES;
-use crate::{Outcome, handlers, watch};
+use crate::{Outcome, handlers, strict, watch};
 
 /// An argument as it was passed. On the 64-bit little-endian systems that we run on, an `int` takes a whole register or
 /// stack slot, whose upper half is garbage.
@@ -144,12 +144,22 @@ pub unsafe fn enter_inline(
     words: *const Word,
     body: impl FnOnce(&Call) -> Outcome,
 ) -> i32 {
-    let Some(visit) = watch::enter(procedure) else { return watch::checked(procedure, Call { words, params, caller }) };
+    let Some(visit) = watch::enter(procedure) else { return enter_checked(procedure, Call { words, params, caller }) };
     let outcome = body(&Call { words, params, caller });
     visit.leave(procedure);
     match outcome {
         Ok(()) => 0,
         Err(failure) => handlers::raise(procedure, Call { words, params, caller }, failure),
+    }
+}
+
+/// Runs a procedure under `--check`.
+#[cold]
+#[inline(never)]
+fn enter_checked(procedure: &'static Procedure, call: Call) -> i32 {
+    match strict::check_arguments(call) {
+        Ok(()) => watch::checked(procedure, call),
+        Err(error) => handlers::raise(procedure, call, error.into()),
     }
 }
 
@@ -228,13 +238,14 @@ impl Arg {
 
     #[inline(always)]
     pub fn word(self) -> Word {
+        assert!(usize::from(self.index) < self.call.params.len());
         // SAFETY: there is a word for each parameter.
         unsafe { *self.call.words.add(self.index.into()) }
     }
 
     /// The length of a Fortran text.
     pub fn hidden_length(self) -> usize {
-        debug_assert!(self.caller().fortran);
+        assert!(self.caller().fortran);
         // SAFETY: Fortran's entries append a word for each text. Older compilers set only its lower half.
         unsafe { *self.call.words.add(self.param().hidden.into()) as u32 as usize }
     }
@@ -258,18 +269,32 @@ impl Arg {
         match self.word() {
             word if matches!(self.param().rule, Rule::AsPassed) => word as i64,
             word if self.caller().fortran || !self.param().by_value => {
-                // An absent `_c` argument has no address.
-                if word == 0 { 0 } else { self.read(word, 0) }
+                // SAFETY: the address is this argument's own. An absent `_c` argument has none.
+                if word == 0 { 0 } else { unsafe { self.read(word, 0) } }
             }
             word if self.is_wide() => word as i64,
             word => (word as i32).into(),
         }
     }
 
-    /// An element of the array at `base`, which is this argument's address.
+    /// Stores the number or handle that is this argument's result. A null address, which the entry has refused unless the
+    /// table allows one, asks for none.
     #[inline(always)]
-    pub fn read(self, base: Word, index: usize) -> i64 {
-        // SAFETY: the call's pointers are valid, and `Array` keeps within the length.
+    pub fn set(self, value: i64) {
+        assert!(!self.param().by_value, "the glue stores a result where the table has an input");
+        if self.word() != 0 {
+            // SAFETY: the address is this argument's own, and the caller gave it to be written.
+            unsafe { self.write(self.word(), 0, value) };
+        }
+    }
+
+    /// An element of the array at `base`.
+    ///
+    /// # Safety
+    /// The array has more than `index` elements of this argument's width.
+    #[inline(always)]
+    pub unsafe fn read(self, base: Word, index: usize) -> i64 {
+        // SAFETY: the caller's promise.
         unsafe {
             if self.is_wide() {
                 (base as *const i64).add(index).read_unaligned()
@@ -279,9 +304,11 @@ impl Arg {
         }
     }
 
+    /// # Safety
+    /// As for [`read`](Self::read), and the array may be written.
     #[inline(always)]
-    pub fn write(self, base: Word, index: usize, value: i64) {
-        // SAFETY: as in `read`.
+    pub unsafe fn write(self, base: Word, index: usize, value: i64) {
+        // SAFETY: the caller's promise.
         unsafe {
             if self.is_wide() {
                 (base as *mut i64).add(index).write_unaligned(value);

@@ -1,18 +1,19 @@
 //! Error handlers: which one an error goes to, and what it does.
 
 use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use ferry_core::{Class, Error, Process, Result, ensure};
+use ferry_core::{Class, Error, Process, Result, ensure_strict};
 use ferry_params::InitialHandler;
 
 use crate::abi::Kind;
 use crate::call::{Arg, Call, Errors, Procedure, Rule};
 use crate::constants::{COMM_SELF, COMM_WORLD, ERRORS_ABORT, ERRORS_ARE_FATAL, ERRORS_RETURN, FILE_NULL};
 use crate::convert::handle;
-use crate::handles::{self, Entry, Handle, Object, PREDEFINED_SLOTS, lock};
-use crate::{Callback, Failure, world};
+use crate::handles::{self, Entry, Handle, Object, lock};
+use crate::{Callback, Checks, Failure, world};
 
 pub enum Errhandler {
     Fatal,
@@ -21,8 +22,6 @@ pub enum Errhandler {
         function: Callback,
         /// The kind of object that it was made for.
         kind: Kind,
-        /// The user's handles to it and the objects that have it. Its handle stays the same for as long as there are any.
-        holders: AtomicUsize,
     },
 }
 
@@ -49,8 +48,8 @@ pub fn raise(procedure: &Procedure, call: Call, failure: Failure) -> i32 {
     }
     let is_object =
         |arg: &Arg| matches!(arg.param().rule, Rule::Handle(Kind::Comm | Kind::Datatype | Kind::Win | Kind::File));
-    for arg in call.args().filter(|arg| arg.param().result && arg.word() != 0).filter(is_object) {
-        arg.write(arg.word(), 0, handle::null(arg));
+    for arg in call.args().filter(|arg| arg.param().result).filter(is_object) {
+        arg.set(handle::null(arg));
     }
     let about_files = procedure.errors == Errors::OnFiles || inputs(call).any(|(kind, _)| kind == Kind::File);
     let subject = || inputs(call).filter(|_| procedure.errors == Errors::Raised).find_map(subject);
@@ -98,18 +97,21 @@ pub fn initialise(comm: &Object) {
 
 /// Keeps the handler of a communicator or window that is being freed, for errors that outlive it.
 pub fn leave_behind(process: &Process, object: &Object) {
-    const BETWEEN_SWEEPS: usize = 1024;
     if object.handler.id() == ERRORS_ARE_FATAL {
         return;
     }
     let mut left = lock(&LEFT_BEHIND);
-    if left.len() % BETWEEN_SWEEPS == BETWEEN_SWEEPS - 1 {
+    if left.handlers.len() >= left.limit {
         let owners = process.owners();
-        left.retain(|(owner, ..)| owners.contains(owner));
+        // The longer a sweep takes, the later the next one comes, so that each object pays a constant share.
+        let respite = FEWEST_BETWEEN_SWEEPS.max(owners.len() / 16);
+        let owners = BTreeSet::from_iter(owners);
+        left.handlers.retain(|owner, _| owners.contains(owner));
+        left.limit = 2 * left.handlers.len() + respite;
     }
     let handler = HandlerSlot::default();
     handler.replace(object.handler.id());
-    left.push((object.id, object.kind, handler));
+    left.handlers.insert(object.id, (object.kind, handler));
 }
 
 /// This thread's latest error on a file.
@@ -119,7 +121,7 @@ pub fn last_file_error() -> Option<Error> {
 
 impl Errhandler {
     pub fn new(function: Callback, kind: Kind) -> Self {
-        Self::User { function, kind, holders: AtomicUsize::new(1) }
+        Self::User { function, kind }
     }
 
     /// `MPI_ERRORS_ABORT` may end more processes than the communicator's, and ours ends all.
@@ -133,21 +135,10 @@ impl Errhandler {
 
     pub fn check_kind(&self, wanted: Kind) -> Result<()> {
         if let Self::User { kind, .. } = self {
-            ensure!(*kind == wanted, Arg, "the error handler was made for an MPI_{kind:?}, not an MPI_{wanted:?}");
+            let fits = *kind == wanted;
+            ensure_strict!(Checks, fits, Arg, "the error handler was made for an MPI_{kind:?}, not an MPI_{wanted:?}");
         }
         Ok(())
-    }
-
-    pub fn release(id: u32) {
-        if holders(id).is_some_and(|holders| holders.fetch_sub(1, Ordering::AcqRel) == 1) {
-            handles::remove::<Self>(id);
-        }
-    }
-
-    fn retain(id: u32) {
-        if let Some(holders) = holders(id) {
-            holders.fetch_add(1, Ordering::Relaxed);
-        }
     }
 }
 
@@ -158,13 +149,19 @@ impl HandlerSlot {
 
     /// A handle for the user, who will free it.
     pub fn share(&self) -> Handle<Errhandler> {
-        Errhandler::retain(self.id());
-        Handle::new(self.id())
+        let id = self.id();
+        if let Some(handler) = handles::find(Kind::Errhandler, id) {
+            handler.share();
+        }
+        Handle::new(id)
     }
 
     pub fn replace(&self, id: u32) {
-        Errhandler::retain(id);
-        Errhandler::release(self.0.swap(id, Ordering::AcqRel));
+        if let Some(handler) = handles::find(Kind::Errhandler, id) {
+            handler.retain();
+        }
+        // SAFETY: the slot had a reference to its old handler.
+        unsafe { handles::release(Kind::Errhandler, self.0.swap(id, Ordering::AcqRel)) };
     }
 
     fn chosen(&self) -> Option<u32> {
@@ -174,25 +171,27 @@ impl HandlerSlot {
 
 impl Drop for HandlerSlot {
     fn drop(&mut self) {
-        Errhandler::release(*self.0.get_mut());
+        self.replace(0);
     }
 }
 
-/// The ids that freed objects had, with their kinds and handlers.
-static LEFT_BEHIND: Mutex<Vec<(u32, Kind, HandlerSlot)>> = Mutex::new(Vec::new());
+struct LeftBehind {
+    /// By the ids that freed objects had, their kinds and handlers.
+    handlers: BTreeMap<u32, (Kind, HandlerSlot)>,
+    /// How many there may be before those that no request needs are dropped.
+    limit: usize,
+}
+
+const FEWEST_BETWEEN_SWEEPS: usize = 1024;
+
+static LEFT_BEHIND: Mutex<LeftBehind> =
+    Mutex::new(LeftBehind { handlers: BTreeMap::new(), limit: FEWEST_BETWEEN_SWEEPS });
 
 /// The handler for a request whose communicator has been freed. An owner of 0 is none.
 fn left_behind(owner: u32) -> Option<(u32, Kind, u32)> {
-    let kept = lock(&LEFT_BEHIND).iter().rfind(|(id, ..)| *id == owner).map(|(_, kind, handler)| (handler.id(), *kind));
+    let kept = lock(&LEFT_BEHIND).handlers.get(&owner).map(|(kind, handler)| (handler.id(), *kind));
     let (handler, kind) = kept.unwrap_or((ERRORS_ARE_FATAL, Kind::Comm));
     (owner != 0).then(|| (handler, kind, kind.null().id))
-}
-
-fn holders(id: u32) -> Option<&'static AtomicUsize> {
-    match &Entry::<Errhandler>::find(id).filter(|_| id >= PREDEFINED_SLOTS)?.value {
-        Errhandler::User { holders, .. } => Some(holders),
-        _ => None,
-    }
 }
 
 /// The kinds and ids of the single handles that the call was given.
@@ -208,7 +207,7 @@ fn inputs(call: Call) -> impl Iterator<Item = (Kind, u32)> {
 
 /// An object that has an error handler. A predefined one may not have been used yet.
 fn subject((kind, id): (Kind, u32)) -> Option<&'static Object> {
-    let object = || handles::find(kind, id).or_else(|| crate::objects::define(kind, id).ok()?);
+    let object = || crate::objects::find_or_define(kind, id).ok()?;
     (kind != Kind::Errhandler).then(object)?
 }
 
@@ -216,7 +215,7 @@ fn subject((kind, id): (Kind, u32)) -> Option<&'static Object> {
 fn given_handler(call: Call) -> Option<(u32, Kind, u32)> {
     let (_, handler) = inputs(call).find(|(kind, _)| *kind == Kind::Errhandler)?;
     let kind = call.args().last().filter(|arg| arg.param().result)?.kind();
-    let exists = Errhandler::predefined(handler).is_some() || holders(handler).is_some();
+    let exists = Errhandler::predefined(handler).is_some() || handles::find(Kind::Errhandler, handler).is_some();
     exists.then_some((handler, kind, kind.null().id))
 }
 

@@ -16,7 +16,9 @@ mod failure;
 mod fortran;
 mod handlers;
 mod handles;
+mod keyvals;
 mod objects;
+mod strict;
 mod watch;
 mod world;
 
@@ -25,6 +27,7 @@ use callback::Callback;
 use convert::{Address, Array, Freed, InOut, Lazy, Out, Statuses};
 use failure::{Failure, Outcome};
 use handles::{Entry, Handle, Object};
+use strict::Checks;
 
 /// The standard ABI's constants without their `MPI_`. Glue sees these values whatever the caller's ABI.
 #[allow(dead_code, reason = "it holds them all")]

@@ -12,7 +12,7 @@ use ferry_core::{Comm, Result};
 
 use crate::abi::Kind;
 use crate::call::{Arg, Rule};
-use crate::convert::{Decode, Encode, handle};
+use crate::convert::{AnyHandle, Decode, Encode, handle};
 use crate::handlers::Errhandler;
 use crate::handles::{self, Entry, Object, PREDEFINED_SLOTS, Stored, lock};
 use crate::world::{self, Session};
@@ -20,7 +20,10 @@ use crate::{calls, constants};
 
 /// Lets glue take `&T` and return `T` or `Option<T>`, which get a new handle or the null one.
 macro_rules! object {
-    ($type:ty, $kind:ident $(, as $target:ty)? $(, predefined $id_of:expr)? $(, adopt $adopt:expr)?) => {
+    ($type:ty, $kind:ident $(, as $target:ty)? $(, adopt $adopt:expr)?) => {
+        object!($type, $kind $(, as $target)? $(, adopt $adopt)?, encode handle::encode_new);
+    };
+    ($type:ty, $kind:ident $(, as $target:ty)? $(, adopt $adopt:expr)?, encode $encode:expr) => {
         impl Stored for $type {
             const KIND: Kind = Kind::$kind;
 
@@ -45,10 +48,7 @@ macro_rules! object {
 
         impl Encode for $type {
             fn encode(self, arg: Arg) -> Result<i64> {
-                $(if let Some(id) = $id_of(&self) {
-                    return handle::AnyHandle(id).encode(arg);
-                })?
-                handle::encode_new(self, arg)
+                $encode(self, arg)
             }
         }
 
@@ -61,14 +61,21 @@ macro_rules! object {
 }
 
 object!(Arc<Comm>, Comm, as Comm, adopt calls::communicators::adopt);
-object!(Datatype, Datatype, predefined |datatype: &Datatype| datatype.as_named().map(|named| named as u32));
-object!(Group, Group, predefined |group: &Group| group.is_empty().then_some(constants::GROUP_EMPTY));
+object!(Datatype, Datatype, encode encode_datatype);
+object!(Group, Group, encode encode_group);
 object!(Op, Op);
 object!(File, File, adopt |file: &File, object: &Object| file.set_owner(object.id));
 object!(Window, Win, adopt calls::windows::adopt);
 object!(Mutex<Info>, Info);
 object!(Errhandler, Errhandler);
 object!(Session, Session);
+
+/// Where a lookup on a short path goes when it misses.
+#[cold]
+#[inline(never)]
+pub fn find_or_define(kind: Kind, id: u32) -> Result<Option<&'static Object>> {
+    handles::find(kind, id).map_or_else(|| define(kind, id), |object| Ok(Some(object)))
+}
 
 /// Makes a predefined object on its first use, so that starting costs nothing.
 #[cold]
@@ -88,6 +95,17 @@ pub fn define(kind: Kind, id: u32) -> Result<Option<&'static Object>> {
         (Kind::Errhandler, _) => object(id, Errhandler::predefined(id)),
         _ => None,
     })
+}
+
+fn encode_datatype(datatype: Datatype, arg: Arg) -> Result<i64> {
+    match datatype.as_named() {
+        Some(named) => AnyHandle(named as u32).encode(arg),
+        None => handle::encode_new(datatype, arg),
+    }
+}
+
+fn encode_group(group: Group, arg: Arg) -> Result<i64> {
+    if group.is_empty() { AnyHandle(constants::GROUP_EMPTY).encode(arg) } else { handle::encode_group(group, arg) }
 }
 
 /// For arrays of datatypes.

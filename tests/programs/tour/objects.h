@@ -99,7 +99,7 @@ static void texts_are_bytes(void) {
     MPI_Comm_set_errhandler(SELF, MPI_ERRORS_RETURN);
     CHECK(MPI_Remove_error_class(class) && MPI_Remove_error_code(code) && !MPI_Remove_error_string(code));
     CHECK(!MPI_Error_string(code, text, &length) && length == 0);
-    CHECK(!MPI_Remove_error_code(code) && !MPI_Remove_error_class(class) && MPI_Error_class(code, &class));
+    CHECK(!MPI_Remove_error_code(code) && !MPI_Remove_error_class(class) && class_of(code) == MPI_ERR_UNKNOWN);
     MPI_Comm_set_errhandler(SELF, MPI_ERRORS_ARE_FATAL);
 #endif
 }

@@ -9,10 +9,11 @@ use ferry_core::{Comm, Result};
 
 use super::errors;
 use crate::abi::{Family, Kind, Predefined};
-use crate::attributes::{Keyval, Value};
+use crate::attributes::Value;
 use crate::constants::{self, KEYVAL_INVALID};
 use crate::convert::{AnyHandle, Phrase};
 use crate::handles::lock;
+use crate::keyvals::Keyval;
 use crate::{Callback, Caller, Entry, InOut, Object, Out, Outcome, world};
 
 type Function = Option<Callback>;

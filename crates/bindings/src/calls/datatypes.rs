@@ -1,18 +1,19 @@
 //! Making, examining and freeing datatypes.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use ferry_core::datatype::{
     Combiner, Contents, Darray, Datatype, Distribution, Order, Recipe, Subarray, TypeClass, Width,
 };
 use ferry_core::io::Whence;
-use ferry_core::{Result, ensure, error};
+use ferry_core::{Result, ensure, ensure_strict, error};
 
-use crate::abi::Family;
+use crate::abi::{Family, Kind};
 use crate::call::Arg;
-use crate::convert::{Decode, FromArg};
+use crate::convert::{AnyHandle, Decode, FromArg};
 use crate::handles::{self, lock};
-use crate::{Address, Array, Caller, Entry, Freed, Handle, Outcome, attributes, constants};
+use crate::{Address, Array, Caller, Checks, Entry, Freed, Handle, InOut, Outcome, attributes, constants};
 
 pub fn type_contiguous(count: i64, oldtype: &Datatype, caller: Caller) -> Result<Datatype> {
     derive(Recipe::Contiguous { count }, oldtype, caller)
@@ -56,6 +57,7 @@ pub fn type_create_indexed_block(
     oldtype: &Datatype,
     caller: Caller,
 ) -> Result<Datatype> {
+    check_block_length(blocklength)?;
     derive(Recipe::IndexedBlock { length: blocklength, displacements: array_of_displacements }, oldtype, caller)
 }
 
@@ -65,6 +67,7 @@ pub fn type_create_hindexed_block(
     oldtype: &Datatype,
     caller: Caller,
 ) -> Result<Datatype> {
+    check_block_length(blocklength)?;
     derive(Recipe::HindexedBlock { length: blocklength, displacements: array_of_displacements }, oldtype, caller)
 }
 
@@ -87,6 +90,8 @@ pub fn type_create_subarray(
     caller: Caller,
 ) -> Result<Datatype> {
     let subarray = Subarray { sizes: array_of_sizes, subsizes: array_of_subsizes, starts: array_of_starts, order };
+    check_dimensions(&subarray.sizes)?;
+    Checks.or(subarray.check_bounds(), ())?;
     derive(Recipe::Subarray(subarray), oldtype, caller)
 }
 
@@ -110,6 +115,7 @@ pub fn type_create_darray(
         grid: array_of_psizes,
         order,
     };
+    check_dimensions(&darray.sizes)?;
     derive(Recipe::Darray(darray), oldtype, caller)
 }
 
@@ -118,7 +124,11 @@ pub fn type_create_resized(oldtype: &Datatype, lb: i64, extent: i64, caller: Cal
 }
 
 pub fn type_dup(oldtype: &Entry<Datatype>) -> Outcome<Handle<Datatype>> {
-    attributes::duplicate(oldtype, oldtype.derive(Recipe::Dup)?)
+    let handle = attributes::duplicate(oldtype, oldtype.derive(Recipe::Dup)?)?;
+    if let Some(duplicate) = Entry::<Datatype>::find(handle.id).filter(|_| !Checks.is_strict()) {
+        duplicate.object.keep(&oldtype.object);
+    }
+    Ok(handle)
 }
 
 pub fn type_create_f90_real(p: i32, r: i32) -> Result<Handle<Datatype>> {
@@ -146,14 +156,10 @@ pub fn type_commit(datatype: &Datatype) -> Result<()> {
     Ok(())
 }
 
-pub fn type_free(datatype: Freed<Datatype>) -> Outcome {
-    ensure!(
-        !datatype.recipe().is_some_and(Recipe::is_f90),
-        Type,
-        "{} is predefined, and cannot be freed",
-        datatype.value
-    );
-    datatype.release().map(drop)
+pub fn type_free(first: InOut<AnyHandle>, datatype: Freed<Datatype>) -> Outcome {
+    let is_f90 = datatype.recipe().is_some_and(Recipe::is_f90);
+    ensure_strict!(Checks, !is_f90, Type, "{} is predefined, and cannot be freed", datatype.value);
+    if is_f90 { first.nullify() } else { datatype.release_counted() }
 }
 
 #[inline]
@@ -240,7 +246,8 @@ pub(crate) fn with_handle<T>(datatype: &Datatype, id: u32, callback: impl FnOnce
     let stand_in = is_freed.then(|| handles::insert(datatype.clone()).ok()).flatten().map(|entry| entry.object.id);
     let result = callback(stand_in.unwrap_or(id));
     if let Some(id) = stand_in {
-        handles::remove::<Datatype>(id);
+        // SAFETY: the stand-in was only for the callback, which has returned.
+        unsafe { handles::free(Kind::Datatype, id) };
     }
     result
 }
@@ -288,19 +295,31 @@ fn derive(recipe: Recipe, oldtype: &Datatype, caller: Caller) -> Result<Datatype
     Datatype::new(recipe, vec![oldtype.clone()], width(caller))
 }
 
+/// The core minds a negative length only if there is a block.
+fn check_block_length(length: i64) -> Result<()> {
+    ensure_strict!(Checks, length >= 0, Arg, "blocklength is {length}, which is negative");
+    Ok(())
+}
+
+fn check_dimensions(sizes: &[i64]) -> Result<()> {
+    ensure_strict!(Checks, !sizes.is_empty(), Arg, "an array needs at least one dimension");
+    Ok(())
+}
+
 fn width(caller: Caller) -> Width {
     if caller.large { Width::Count } else { Width::Int }
 }
 
 /// Asking again for the same kind gives the same handle.
 fn f90_handle(recipe: Recipe) -> Result<Handle<Datatype>> {
-    static KNOWN: Mutex<Vec<(Recipe, u32)>> = Mutex::new(Vec::new());
-    let mut known = lock(&KNOWN);
-    if let Some(&(_, id)) = known.iter().find(|(other, _)| *other == recipe) {
+    static KNOWN: Mutex<BTreeMap<(i32, Vec<i32>), u32>> = Mutex::new(BTreeMap::new());
+    let datatype = Datatype::new(recipe, Vec::new(), Width::Int)?;
+    let (mut known, kind) = (lock(&KNOWN), (datatype.combiner() as i32, datatype.contents().integers));
+    if let Some(&id) = known.get(&kind) {
         return Ok(Handle::new(id));
     }
-    let handle = handles::insert(Datatype::new(recipe.clone(), Vec::new(), Width::Int)?)?.handle();
-    known.push((recipe, handle.id));
+    let handle = handles::insert(datatype)?.handle();
+    known.insert(kind, handle.id);
     Ok(handle)
 }
 

@@ -9,8 +9,9 @@ use ferry_core::dynamic::Program;
 use ferry_core::info::Info;
 use ferry_core::{Comm, Process, Result, ensure};
 
+use crate::convert::AnyHandle;
 use crate::handles::{self, Entry, Handle};
-use crate::{Array, Freed, Lazy, Outcome, constants, handlers};
+use crate::{Array, Checks, Freed, InOut, Lazy, Outcome, constants, handlers, world};
 
 pub fn comm_spawn(
     command: Lazy<OsString>,
@@ -75,7 +76,15 @@ pub fn comm_join(process: &Arc<Process>, fd: i32) -> Result<Arc<Comm>> {
     process.join(unsafe { BorrowedFd::borrow_raw(fd) }).map(Arc::new)
 }
 
-pub fn comm_disconnect(comm: Freed<Arc<Comm>>) -> Outcome {
+/// A predefined communicator stays as it is.
+pub fn comm_disconnect(first: InOut<AnyHandle>, comm: Lazy<Freed<Arc<Comm>>>) -> Outcome {
+    let AnyHandle(id) = first.get()?;
+    if matches!(id, constants::COMM_WORLD | constants::COMM_SELF) && !Checks.is_strict() {
+        let process = world::world_model()?;
+        if id == constants::COMM_WORLD { process.world() } else { process.alone() }.disconnect()?;
+        return first.nullify();
+    }
+    let comm = comm.get()?;
     comm.delete_attributes()?;
     comm.value.disconnect()?;
     comm.release().map(drop)

@@ -7,14 +7,14 @@ use std::time::Instant;
 use ferry_core::comm::PROCESS_SETS;
 use ferry_core::group::Group;
 use ferry_core::info::Info;
-use ferry_core::{Process, Result, ensure, error};
+use ferry_core::{Process, Result, ensure, ensure_strict, error};
 
 use super::info::{MEMORY_KINDS, with_memory_kinds};
 use crate::abi::Kind;
 use crate::constants::{THREAD_FUNNELED, THREAD_MULTIPLE, THREAD_SERIALIZED, THREAD_SINGLE};
 use crate::handlers::Errhandler;
 use crate::world::{self, Session, Stage};
-use crate::{Abi, Address, Caller, Entry, Freed, Outcome};
+use crate::{Abi, Address, Caller, Checks, Entry, Freed, Lazy, Outcome};
 
 const THREAD_LEVELS: [(&str, i32); 4] = [
     ("MPI_THREAD_SINGLE", THREAD_SINGLE),
@@ -27,7 +27,8 @@ pub fn init() -> Result<()> {
     world::init(THREAD_SINGLE)
 }
 
-pub fn init_thread(required: i32) -> Result<i32> {
+pub fn init_thread(required: Lazy<i32>) -> Result<i32> {
+    let required = Checks.or(required.get(), THREAD_SINGLE)?;
     world::init(required).map(|()| required)
 }
 
@@ -59,12 +60,9 @@ pub fn abort(errorcode: i32) -> Result<()> {
 pub fn session_init(info: Info, errhandler: Option<&Errhandler>) -> Result<Session> {
     errhandler.map_or(Ok(()), |handler| handler.check_kind(Kind::Session))?;
     let is_threaded = world::process().is_ok_and(|process| process.is_threaded());
-    let wanted =
-        info.get("thread_level").unwrap_or(if is_threaded { "MPI_THREAD_MULTIPLE" } else { "MPI_THREAD_SINGLE" });
-    let level = THREAD_LEVELS.iter().find(|(name, _)| *name == wanted);
-    let level =
-        level.ok_or_else(|| error!(InfoValue, "thread_level is {wanted}, which is no level of thread support"))?;
-    Ok(Session { requested_memory: info.hint(MEMORY_KINDS), ..Session::open(level.1)? })
+    let default = if is_threaded { THREAD_MULTIPLE } else { THREAD_SINGLE };
+    let level = Checks.or(info.get("thread_level").map_or(Ok(default), thread_level), default)?;
+    Ok(Session { requested_memory: info.hint(MEMORY_KINDS), ..Session::open(level)? })
 }
 
 pub fn session_finalize(session: Freed<Session>) -> Outcome {
@@ -133,10 +131,12 @@ pub fn pcontrol() -> Result<()> {
 pub fn alloc_mem(size: usize, info: Info) -> Result<Address> {
     const CACHE_LINE: usize = 64;
     let alignment = info.hint("mpi_minimum_memory_alignment").unwrap_or(CACHE_LINE);
-    ensure!(alignment.is_power_of_two(), InfoValue, "mpi_minimum_memory_alignment is {alignment}, no power of two");
+    let is_valid = alignment.is_power_of_two();
+    ensure_strict!(Checks, is_valid, InfoValue, "mpi_minimum_memory_alignment is {alignment}, no power of two");
+    let alignment = if is_valid { alignment.max(CACHE_LINE) } else { CACHE_LINE };
     let mut memory = std::ptr::null_mut();
     // SAFETY: the alignment is a power of two, and a multiple of a pointer's size.
-    let failed = unsafe { libc::posix_memalign(&mut memory, alignment.max(CACHE_LINE), size) } != 0;
+    let failed = unsafe { libc::posix_memalign(&mut memory, alignment, size) } != 0;
     ensure!(!failed, NoMem, "{size} bytes could not be allocated");
     Ok(memory.cast())
 }
@@ -149,4 +149,9 @@ pub fn free_mem(base: Address) -> Result<()> {
 
 pub fn query_gpu_support() -> Result<bool> {
     Ok(false)
+}
+
+fn thread_level(name: &str) -> Result<i32> {
+    let level = THREAD_LEVELS.iter().find(|(known, _)| *known == name).map(|&(_, level)| level);
+    level.ok_or_else(|| error!(InfoValue, "thread_level is {name}, which is no level of thread support"))
 }

@@ -1,17 +1,17 @@
 //! Error handlers, classes, codes and strings. Codes here are the caller's ABI's own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::sync::Mutex;
 
-use ferry_core::{Class, Result, ensure, error};
+use ferry_core::{Class, Result, ensure, ensure_strict, error};
 
 use crate::abi::{Abi, Family, Kind};
-use crate::constants::{ERR_LASTCODE, ERRHANDLER_NULL, SUCCESS};
+use crate::constants::{ERR_LASTCODE, ERR_UNKNOWN, SUCCESS};
 use crate::convert::{AnyHandle, Phrase};
 use crate::handlers::{self, Errhandler, HandlerSlot};
 use crate::handles::lock;
-use crate::{Callback, Entry, Handle, Object, Out};
+use crate::{Callback, Checks, Entry, Freed, Handle, InOut, Lazy, Object, Outcome, failure};
 
 pub fn comm_create_errhandler(first: Callback) -> Result<Errhandler> {
     Ok(Errhandler::new(first, Kind::Comm))
@@ -53,18 +53,19 @@ pub fn file_call_errhandler(fh: Option<&Object>, errorcode: i32) -> Result<()> {
     call(handler_of_file(fh), Kind::File, fh.map_or(Kind::File.null().id, |file| file.id), errorcode)
 }
 
-pub fn errhandler_free(errhandler: &Entry<Errhandler>, first: Out<AnyHandle>) -> Result<()> {
-    Errhandler::release(errhandler.object.id);
-    first.set(AnyHandle(ERRHANDLER_NULL))
+/// Asking an object for its handler may give a predefined one, so those may be freed too.
+pub fn errhandler_free(first: InOut<AnyHandle>, errhandler: Lazy<Freed<Errhandler>>) -> Outcome {
+    if Errhandler::predefined(first.get()?.0).is_some() { first.nullify() } else { errhandler.get()?.release_counted() }
 }
 
 pub fn error_class(errorcode: i32) -> Result<i32> {
-    if is_predefined(errorcode) { Ok(errorcode) } else { with_added(errorcode, |added| added.class) }
+    Checks.or(class_of(errorcode), failure::code_of(ERR_UNKNOWN))
 }
 
 pub fn error_string(errorcode: i32) -> Result<OsString> {
     if !is_predefined(errorcode) {
-        return with_added(errorcode, |added| added.string.clone().unwrap_or_default());
+        let string = with_added(errorcode, |added| added.string.clone().unwrap_or_default());
+        return Checks.or(string, format!("unknown error code {errorcode}").into());
     }
     let constant = Family::Error.decode(Abi::linked(), errorcode.into());
     let text = match constant.and_then(Class::from_value) {
@@ -86,8 +87,11 @@ pub fn add_error_class() -> Result<i32> {
 }
 
 pub fn add_error_code(errorclass: i32) -> Result<i32> {
-    ensure!(error_class(errorclass)? == errorclass, Arg, "errorclass is {errorclass}, which is a code and no class");
-    Ok(add(Some(errorclass)))
+    let is_class = error_class(errorclass)? == errorclass;
+    ensure_strict!(Checks, is_class, Arg, "errorclass is {errorclass}, which is a code and no class");
+    let code = add(Some(errorclass));
+    lock(&MEMBERS).insert((errorclass, code));
+    Ok(code)
 }
 
 pub fn add_error_string(errorcode: i32, string: Phrase) -> Result<()> {
@@ -100,14 +104,17 @@ pub fn remove_error_string(errorcode: i32) -> Result<()> {
 }
 
 pub fn remove_error_code(errorcode: i32) -> Result<()> {
-    ensure!(error_class(errorcode)? != errorcode, Arg, "errorcode is {errorcode}, which is a class");
-    remove(errorcode)
+    let class = class_of(errorcode)?;
+    ensure!(class != errorcode, Arg, "errorcode is {errorcode}, which is a class");
+    remove(errorcode)?;
+    lock(&MEMBERS).remove(&(class, errorcode));
+    Ok(())
 }
 
 pub fn remove_error_class(errorclass: i32) -> Result<()> {
-    let members = lock(&ADDED).values().filter(|added| added.class == errorclass).count();
-    ensure!(error_class(errorclass)? == errorclass, Arg, "errorclass is {errorclass}, which is a code and no class");
-    ensure!(members <= 1, Arg, "the error class {errorclass} still has codes");
+    let has_codes = lock(&MEMBERS).range((errorclass, 0)..=(errorclass, i32::MAX)).next().is_some();
+    ensure!(class_of(errorclass)? == errorclass, Arg, "errorclass is {errorclass}, which is a code and no class");
+    ensure!(!has_codes, Arg, "the error class {errorclass} still has codes");
     remove(errorclass)
 }
 
@@ -123,6 +130,13 @@ struct Added {
 }
 
 static ADDED: Mutex<BTreeMap<i32, Added>> = Mutex::new(BTreeMap::new());
+
+/// The class and the code of each code that was added.
+static MEMBERS: Mutex<BTreeSet<(i32, i32)>> = Mutex::new(BTreeSet::new());
+
+fn class_of(code: i32) -> Result<i32> {
+    if is_predefined(code) { Ok(code) } else { with_added(code, |added| added.class) }
+}
 
 fn handler_of_file(file: Option<&Object>) -> &HandlerSlot {
     file.map_or(&handlers::FOR_FILES, |file| &file.handler)

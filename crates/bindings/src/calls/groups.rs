@@ -3,9 +3,10 @@
 use ferry_core::group::Group;
 use ferry_core::{Process, Result};
 
-use crate::constants::GROUP_EMPTY;
-use crate::convert::AnyHandle;
-use crate::{Freed, InOut, Lazy, Outcome, constants};
+use crate::call::Arg;
+use crate::constants::{GROUP_EMPTY, UNDEFINED};
+use crate::convert::{AnyHandle, Decode};
+use crate::{Checks, Freed, InOut, Lazy, Outcome};
 
 pub fn group_size(group: &Group) -> Result<usize> {
     Ok(group.size())
@@ -15,8 +16,9 @@ pub fn group_rank(process: &Process, group: &Group) -> Result<Option<usize>> {
     Ok(group.rank_of(process.me()))
 }
 
-pub fn group_translate_ranks(group1: &Group, ranks1: &[i32], group2: &Group) -> Result<Vec<Option<i32>>> {
-    ranks1.iter().map(|&rank| group1.translate(rank, group2)).collect()
+/// A number that is no rank of the first group is none of the second either.
+pub fn group_translate_ranks(group1: &Group, ranks1: &[AnyRank], group2: &Group) -> Result<Vec<Option<i32>>> {
+    ranks1.iter().map(|rank| Checks.or(group1.translate(rank.0, group2), None)).collect()
 }
 
 pub fn group_compare(group1: &Group, group2: &Group) -> Result<i32> {
@@ -53,8 +55,14 @@ pub fn group_range_excl(group: &Group, ranges: &[[i32; 3]]) -> Result<Group> {
 
 /// Constructors return `MPI_GROUP_EMPTY`, so it may be freed like any other result.
 pub fn group_free(first: InOut<AnyHandle>, group: Lazy<Freed<Group>>) -> Outcome {
-    if first.get()?.0 == GROUP_EMPTY {
-        return Ok(first.set(AnyHandle(constants::GROUP_NULL))?);
+    if first.get()?.0 == GROUP_EMPTY { first.nullify() } else { group.get()?.release_counted() }
+}
+
+/// A rank, or `MPI_UNDEFINED` for a negative number that stands for nothing.
+pub struct AnyRank(i32);
+
+impl Decode for AnyRank {
+    fn decode(value: i64, arg: Arg) -> Result<Self> {
+        Checks.or(i32::decode(value, arg), UNDEFINED).map(Self)
     }
-    group.get()?.release().map(drop)
 }

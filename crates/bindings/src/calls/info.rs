@@ -8,9 +8,11 @@ use ferry_core::Result;
 use ferry_core::info::{self, Info};
 use ferry_params::Value;
 
+use crate::constants::INFO_ENV;
+use crate::convert::AnyHandle;
 use crate::handles::lock;
 use crate::world::Session;
-use crate::{Freed, Object, Out, Outcome, world};
+use crate::{Checks, Freed, InOut, Lazy, Object, Out, Outcome, world};
 
 pub fn info_create() -> Result<Info> {
     Ok(Info::new())
@@ -24,8 +26,8 @@ pub fn info_dup(info: Info) -> Result<Info> {
     Ok(info)
 }
 
-pub fn info_free(info: Freed<Mutex<Info>>) -> Outcome {
-    info.release().map(drop)
+pub fn info_free(first: InOut<AnyHandle>, info: Lazy<Freed<Mutex<Info>>>) -> Outcome {
+    if first.get()?.0 == INFO_ENV && !Checks.is_strict() { first.nullify() } else { info.get()?.release().map(drop) }
 }
 
 pub fn info_set(info: &Mutex<Info>, key: OsString, value: OsString) -> Result<()> {

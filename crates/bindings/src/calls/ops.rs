@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use ferry_core::datatype::{Buffer, Datatype};
 use ferry_core::op::{Op, Reducer, UserOp};
-use ferry_core::{Result, ensure};
+use ferry_core::{Result, ensure_strict};
 
 use super::datatypes::with_handle;
-use crate::{Address, Callback, Entry, Freed, Outcome};
+use crate::{Address, Callback, Checks, Entry, Freed, Outcome};
 
 pub fn op_create(user_fn: Callback, commute: bool) -> Result<Op> {
     let function = move |input, inout, count, datatype: &Datatype, id| {
@@ -33,7 +33,7 @@ pub fn reduce_local(
     op: &Op,
 ) -> Result<()> {
     op.check_is_reduction()?;
-    ensure!(first != second || inbuf.is_empty(), Buffer, "inbuf and inoutbuf are the same buffer");
+    ensure_strict!(Checks, first != second || inbuf.is_empty(), Buffer, "inbuf and inoutbuf are the same buffer");
     Reducer::new(op, datatype, datatype.object.id)?.accumulate(&inbuf, &inoutbuf);
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! Packing into the user's own buffers. The packed form is the bare data, with no header.
 
 use ferry_core::datatype::{Buffer, Datatype, external32};
-use ferry_core::{Comm, Result, ensure};
+use ferry_core::{Comm, Result, ensure, ensure_strict};
 
-use crate::{Address, InOut};
+use crate::{Address, Checks, InOut};
 
 pub fn pack(inbuf: Buffer, outbuf: Address, outsize: i64, position: InOut<i64>, _comm: &Comm) -> Result<()> {
     advance(outbuf, outsize, position, inbuf.len())?.copy_from(&inbuf);
@@ -11,7 +11,10 @@ pub fn pack(inbuf: Buffer, outbuf: Address, outsize: i64, position: InOut<i64>, 
 }
 
 pub fn unpack(inbuf: Address, insize: i64, position: InOut<i64>, outbuf: Buffer, _comm: &Comm) -> Result<()> {
-    outbuf.copy_from(&advance(inbuf, insize, position, outbuf.len())?);
+    // Programs unpack from a message that turns out to be empty, and expect that to do nothing.
+    if insize != 0 || Checks.is_strict() {
+        outbuf.copy_from(&advance(inbuf, insize, position, outbuf.len())?);
+    }
     Ok(())
 }
 
@@ -51,8 +54,10 @@ pub fn unpack_external(
     Ok(())
 }
 
+/// Whatever the name, the data is packed as external32.
 pub fn pack_external_size(datarep: &str, incount: usize, datatype: &Datatype) -> Result<usize> {
-    ensure!(
+    ensure_strict!(
+        Checks,
         datarep == "external32",
         UnsupportedDatarep,
         "data can be packed as \"external32\", but not as {datarep:?}"
@@ -64,7 +69,8 @@ pub fn pack_external_size(datarep: &str, incount: usize, datatype: &Datatype) ->
 fn advance(packed: Address, size: i64, position: InOut<i64>, len: usize) -> Result<Buffer> {
     let start = position.get()?;
     ensure!(start >= 0 && size >= 0, Arg, "the position is {start} and the size {size}; neither can be negative");
-    ensure!(len as i64 <= size - start, Truncate, "{len} bytes from position {start} do not fit in a buffer of {size}");
+    let fits = len as i64 <= size - start || len == 0 && !Checks.is_strict();
+    ensure!(fits, Truncate, "{len} bytes from position {start} do not fit in a buffer of {size}");
     ensure!(len == 0 || !packed.is_null(), Buffer, "the packed buffer is a null pointer");
     position.set(start + len as i64)?;
     // SAFETY: the user's buffer has `size` bytes.

@@ -4,6 +4,7 @@ use ferry_core::datatype::Datatype;
 use ferry_core::{Result, error};
 
 use crate::convert::RawStatus;
+use crate::{Checks, Lazy};
 
 pub fn get_count(status: RawStatus, datatype: &Datatype) -> Result<Option<usize>> {
     Ok(datatype.count_in(status.hidden().0 as usize))
@@ -13,7 +14,8 @@ pub fn get_elements(status: RawStatus, datatype: &Datatype) -> Result<Option<usi
     Ok(datatype.elements_in(status.hidden().0 as usize))
 }
 
-pub fn status_set_elements(status: RawStatus, datatype: &Datatype, count: usize) -> Result<()> {
+pub fn status_set_elements(status: Lazy<RawStatus>, datatype: &Datatype, count: usize) -> Result<()> {
+    let Some(status) = Checks.or(status.get().map(Some), None)? else { return Ok(()) };
     let bytes = datatype.size_of_elements(count);
     let bytes =
         bytes.ok_or_else(|| error!(Count, "{count} basic elements of {datatype} have no size that can be stored"))?;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use ferry_core::info::Info;
 use ferry_core::topology::{self, Cartesian, DistGraph, Edges, Graph, Topology};
-use ferry_core::{Comm, Result, ensure};
+use ferry_core::{Comm, PROC_NULL, Result, ensure, ensure_strict};
 
 use super::communicators::{NewComm, with_hints};
-use crate::{Array, Lazy};
+use crate::{Array, Checks, Lazy};
 
 /// Nothing for `MPI_UNWEIGHTED`.
 type Weights = Option<Array<i32>>;
@@ -19,16 +19,20 @@ pub fn topo_test(comm: &Comm) -> Result<Option<i32>> {
 pub fn dims_create(nnodes: i32, ndims: i32, dims: Lazy<Array<i32>>) -> Result<()> {
     let (count, dims) = (dimensions(ndims)?, dims.get()?);
     let mut lengths = dims.take(count)?;
-    topology::dims_create(nnodes, &mut lengths)?;
+    let filled = topology::dims_create(nnodes, &mut lengths);
+    // With nothing left to choose, a grid for a fraction of the nodes passes as it is.
+    let is_fraction = nnodes > 0 && grid_size(&lengths).is_some_and(|size| (nnodes as usize).is_multiple_of(size));
+    if is_fraction { Checks.or(filled, ()) } else { filled }?;
     dims.fill(lengths)
 }
 
 pub fn cart_create(comm_old: &Comm, ndims: i32, dims: Lazy<Vec<i32>>, periods: Lazy<Vec<bool>>) -> Result<NewComm> {
-    Ok(comm_old.with_topology(Topology::Cartesian(grid(comm_old, ndims, dims, periods)?))?.map(Arc::new))
+    Ok(comm_old.with_topology(Topology::Cartesian(grid(ndims, dims, periods, comm_old.size())?))?.map(Arc::new))
 }
 
 pub fn cart_map(comm: &Comm, ndims: i32, dims: Lazy<Vec<i32>>, periods: Lazy<Vec<bool>>) -> Result<Option<usize>> {
-    rank_among(comm, grid(comm, ndims, dims, periods)?.size())
+    let available = if Checks.is_strict() { comm.size() } else { i32::MAX as usize };
+    rank_among(comm, grid(ndims, dims, periods, available)?.size())
 }
 
 pub fn cart_sub(comm: &Comm, remain_dims: Array<bool>) -> Result<Arc<Comm>> {
@@ -62,7 +66,10 @@ pub fn graph_create(comm_old: &Comm, index: &[i32], edges: Array<i32>) -> Result
 }
 
 pub fn graph_map(comm: &Comm, index: &[i32], edges: Array<i32>) -> Result<Option<usize>> {
-    rank_among(comm, graph(comm, index, edges)?.index().len())
+    // The edges play no part in the answer.
+    let checked = graph(comm, index, edges).map(drop);
+    if index.len() <= comm.size() { Checks.or(checked, ()) } else { checked }?;
+    rank_among(comm, index.len())
 }
 
 pub fn graphdims_get(comm: &Comm) -> Result<(usize, usize)> {
@@ -101,10 +108,12 @@ pub fn dist_graph_create(
     weights: Weights,
     info: Info,
 ) -> Result<NewComm> {
-    let destinations = edges(comm_old, &destinations.take(degrees.iter().sum())?, weights)?;
+    let mut destinations = edges(comm_old, &destinations.take(degrees.iter().sum())?, weights)?;
     let sources: Vec<_> =
         sources.iter().zip(degrees).flat_map(|(&rank, &degree)| std::iter::repeat_n(rank, degree)).collect();
-    with_dist_graph(comm_old, comm_old.distribute_edges(&edges(comm_old, &sources, None)?, &destinations)?, &info)
+    let mut sources = edges(comm_old, &sources, None)?;
+    Edges::drop_loose(&mut sources, &mut destinations);
+    with_dist_graph(comm_old, comm_old.distribute_edges(&sources, &destinations)?, &info)
 }
 
 pub fn dist_graph_neighbors_count(comm: &Comm) -> Result<(usize, usize, bool)> {
@@ -122,17 +131,33 @@ fn dimensions(ndims: i32) -> Result<usize> {
     Ok(ndims as usize)
 }
 
-fn grid(comm: &Comm, ndims: i32, dims: Lazy<Vec<i32>>, periods: Lazy<Vec<bool>>) -> Result<Cartesian> {
+/// A dimension of length 0 leaves every rank out.
+fn grid(ndims: i32, dims: Lazy<Vec<i32>>, periods: Lazy<Vec<bool>>, available: usize) -> Result<Cartesian> {
     dimensions(ndims)?;
-    Cartesian::new(&dims.get()?, periods.get()?, comm.size())
+    let dims = dims.get()?;
+    let grid = Cartesian::new(&dims, periods.get()?, available);
+    if dims.iter().min() == Some(&0) { Checks.or(grid, Cartesian::empty()) } else { grid }
+}
+
+/// Nothing unless every length is positive.
+fn grid_size(lengths: &[i32]) -> Option<usize> {
+    lengths.iter().try_fold(1_usize, |size, &length| size.checked_mul(length as usize).filter(|_| length > 0))
 }
 
 fn graph(comm: &Comm, index: &[i32], edges: Array<i32>) -> Result<Graph> {
-    Graph::new(index, &edges.take(Graph::edge_count(index)?)?, comm.size())
+    let edges = edges.take(Graph::edge_count(index)?)?;
+    check_ends(&edges)?;
+    Graph::new(index, &edges, comm.size())
 }
 
 fn edges(comm: &Comm, ranks: &[i32], weights: Weights) -> Result<Edges> {
+    check_ends(ranks)?;
     Edges::new(ranks, weights.map(|weights| weights.take(ranks.len())).transpose()?.as_deref(), comm.size())
+}
+
+fn check_ends(ranks: &[i32]) -> Result<()> {
+    ensure_strict!(Checks, !ranks.contains(&PROC_NULL), Rank, "an edge names MPI_PROC_NULL");
+    Ok(())
 }
 
 fn with_dist_graph(comm: &Comm, graph: DistGraph, hints: &Info) -> Result<NewComm> {

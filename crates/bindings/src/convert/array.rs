@@ -34,7 +34,8 @@ impl<T: Decode> Array<T> {
     #[inline(always)]
     pub fn get(&self, index: usize) -> Result<T> {
         self.check(index)?;
-        T::decode(self.arg.read(self.base, index), self.arg)
+        // SAFETY: the array is there, and the index within it.
+        T::decode(unsafe { self.arg.read(self.base, index) }, self.arg)
     }
 
     /// The first `count` elements.
@@ -47,7 +48,9 @@ impl<T: Encode> Array<T> {
     #[inline(always)]
     pub fn set(&self, index: usize, value: T) -> Result<()> {
         self.check(index)?;
-        self.arg.write(self.base, index, value.encode(self.arg)?);
+        let value = value.encode(self.arg)?;
+        // SAFETY: as in `get`.
+        unsafe { self.arg.write(self.base, index, value) };
         Ok(())
     }
 

@@ -1,16 +1,16 @@
 //! Handles, and the objects behind them.
 
 use std::ops::Deref;
-use std::sync::atomic::Ordering::Relaxed;
 
+use ferry_core::group::Group;
 use ferry_core::{Class, Error, Message, Request, Result};
 
-use super::{Decode, Encode, FromArg};
+use super::{Decode, Encode, FromArg, InOut};
 use crate::abi::{Kind, Predefined};
 use crate::call::{Arg, Call, Rule};
 use crate::handles::{self, Entry, Handle, Object, PREDEFINED_SLOTS, Stored, USER_BITS};
 use crate::world::{self, Session, Stage};
-use crate::{Caller, Outcome, constants, handlers, objects};
+use crate::{Caller, Checks, Outcome, constants, handlers, objects};
 
 /// The id of a handle of any kind, unchecked.
 #[derive(Clone, Copy)]
@@ -31,12 +31,30 @@ impl<T: Stored> Freed<T> {
     /// Deletes what attributes are left, ends the handle's life and makes the user's copy null.
     pub fn release(self) -> Outcome<T> {
         self.delete_attributes()?;
-        let value = handles::remove(self.entry.object.id).ok_or_else(
+        // SAFETY: this gives up the call's reference, and the standard forbids other calls to use what is being freed.
+        let value = unsafe { handles::take(self.entry.object.id) }.ok_or_else(
             #[inline(always)]
             || invalid(self.arg, self.arg.value()),
         )?;
-        self.arg.write(self.arg.word(), 0, null(self.arg));
+        self.arg.set(null(self.arg));
         Ok(value)
+    }
+
+    /// The same for a group, datatype or error handler, whose handle lives on while there are other references to it.
+    pub fn release_counted(self) -> Outcome {
+        self.delete_attributes()?;
+        // SAFETY: as in `release`.
+        unsafe { handles::free(T::KIND, self.entry.object.id) };
+        self.arg.set(null(self.arg));
+        Ok(())
+    }
+}
+
+impl InOut<AnyHandle> {
+    /// Makes the user's copy null, and leaves the object as it is.
+    pub fn nullify(&self) -> Outcome {
+        self.0.set(null(self.0));
+        Ok(())
     }
 }
 
@@ -76,9 +94,9 @@ impl Decode for &Object {
     #[inline(always)]
     fn decode(value: i64, arg: Arg) -> Result<Self> {
         let id = arg.caller().handle_id(arg.kind(), value);
-        match handles::find(arg.kind(), id) {
+        match handles::find_direct(arg.kind(), id) {
             Some(object) => Ok(object),
-            None => objects::define(arg.kind(), id)?.ok_or_else(
+            None => objects::find_or_define(arg.kind(), id)?.ok_or_else(
                 #[inline(always)]
                 || invalid(arg, value),
             ),
@@ -91,9 +109,9 @@ impl<T: Stored> Decode for &Entry<T> {
     fn decode(value: i64, arg: Arg) -> Result<Self> {
         assert!(arg.kind() == T::KIND, "the glue asks for another kind of handle than the table has");
         let id = arg.caller().handle_id(T::KIND, value);
-        match Entry::find(id) {
+        match Entry::find_direct(id) {
             Some(entry) => Ok(entry),
-            None => objects::define(T::KIND, id)?.and_then(|_| Entry::find(id)).ok_or_else(
+            None => objects::find_or_define(T::KIND, id)?.and_then(|_| Entry::find(id)).ok_or_else(
                 #[inline(always)]
                 || invalid(arg, value),
             ),
@@ -130,12 +148,49 @@ impl<T> Encode for Option<Handle<T>> {
     }
 }
 
-/// Gives a new object its handle, and the error handler that it inherits from the call's other arguments.
+/// Gives a new object its handle, and the error handler and session that it inherits from the call's other arguments.
 pub fn encode_new<T: Stored>(value: T, arg: Arg) -> Result<i64> {
-    let entry = handles::insert(value)?;
-    handlers::inherit(&entry.object, arg.call);
-    entry.object.session.store(session_behind(arg.call).map_or(0, |session| session.object.id), Relaxed);
+    create(value, arg.call)?.handle().encode(arg)
+}
+
+/// The group of a communicator, window or file has the same handle each time, so asking for it costs no memory.
+pub fn encode_group(group: Group, arg: Arg) -> Result<i64> {
+    let owner = [Kind::Comm, Kind::Win, Kind::File].into_iter().find_map(|kind| inputs(arg.call, kind).next());
+    let Some(owner) = owner.filter(|_| !Checks.is_strict()) else { return encode_new(group, arg) };
+    if let Some(kept) = owner.kept_group(&group) {
+        kept.object.share();
+        return kept.handle().encode(arg);
+    }
+    let entry = create(group, arg.call)?;
+    owner.keep(&entry.object);
     entry.handle().encode(arg)
+}
+
+fn create<T: Stored>(value: T, call: Call) -> Result<&'static Entry<T>> {
+    let entry = handles::insert(value)?;
+    handlers::inherit(&entry.object, call);
+    entry.object.derive_from(session_behind(call).map_or(0, |session| session.object.id));
+    let parts = match T::KIND {
+        Kind::Comm => Kind::Group,
+        Kind::Datatype => Kind::Datatype,
+        _ => return Ok(entry),
+    };
+    // Under `--check`, a handle ends when the user frees it.
+    if !Checks.is_strict() {
+        inputs(call, parts).for_each(|part| entry.object.keep(part));
+    }
+    Ok(entry)
+}
+
+/// The objects of a kind that a call was given, alone or in an array.
+fn inputs(call: Call, kind: Kind) -> impl Iterator<Item = &'static Object> {
+    let args = call.args().filter(move |arg| arg.param().rule == Rule::Handle(kind) && !arg.param().result);
+    let given = args.flat_map(|arg| {
+        let array = arg.link(0).and_then(|_| Vec::<AnyHandle>::from_arg(arg).ok());
+        let single = arg.param().by_value.then(|| AnyHandle::from_arg(arg).ok());
+        array.into_iter().flatten().chain(single.flatten())
+    });
+    given.filter_map(move |AnyHandle(id)| handles::find(kind, id))
 }
 
 #[inline(always)]

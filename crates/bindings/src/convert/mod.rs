@@ -108,9 +108,9 @@ impl<T: Decode> FromArg for T {
 impl<T: Encode> ToArg for T {
     #[inline(always)]
     fn to_arg(self, arg: Arg) -> Result<()> {
-        // The entry has refused a null address, unless the table allows one.
+        // Encoding may make a handle, which nobody could free if there is no place for it.
         if arg.word() != 0 {
-            arg.write(arg.word(), 0, self.encode(arg)?);
+            arg.set(self.encode(arg)?);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::{Decode, Encode};
 use crate::abi::{Abi, Family};
 use crate::call::{Arg, Rule};
 use crate::constants::UNDEFINED;
-use crate::failure;
+use crate::{Checks, failure};
 
 /// Checks a value by its rule, and gives it the standard ABI's numbering.
 #[inline(always)]
@@ -17,7 +17,7 @@ fn decode(value: i64, arg: Arg) -> Result<i64> {
 
     match arg.param().rule {
         Rule::NonNegative(class) | Rule::Size(class) if value < 0 => Err(invalid(arg, class, value, "is negative")),
-        Rule::Weight if value < 0 => Err(invalid(arg, Class::Arg, value, "is negative")),
+        Rule::Weight if value < 0 && Checks.is_strict() => Err(invalid(arg, Class::Arg, value, "is negative")),
         Rule::Special(family) if value < 0 => special(value, arg, family, class(family)),
         Rule::Root if value < 0 => special(value, arg, Family::Rank, Class::Root),
         Rule::OneOf(family) if value != UNDEFINED.into() => special(value, arg, family, class(family)),

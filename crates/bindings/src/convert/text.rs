@@ -126,7 +126,8 @@ fn read_list<'a>(arg: Arg) -> Result<Vec<&'a [u8]>> {
     if arg.word() == 0 {
         return Err(arg.null_pointer());
     }
-    (0..usize::from_arg(count)?).map(|index| read(arg, element(arg, arg.word(), index))).collect()
+    // SAFETY: the list has that many elements.
+    (0..usize::from_arg(count)?).map(|index| read(arg, unsafe { element(arg, arg.word(), index) })).collect()
 }
 
 /// Fortran's is a matrix with a row for each command.
@@ -134,7 +135,8 @@ fn read_lists<'a>(arg: Arg) -> Result<Vec<Vec<&'a [u8]>>> {
     let count = arg.link(0).map_or(Ok(0), usize::from_arg)?;
     let list = |index| match arg.word() {
         null if Sentinel::ArgvNull.is(null, arg.caller()) => Ok(Vec::new()),
-        base => read_argv(arg, element(arg, base, index), if arg.caller().fortran { count } else { 1 }),
+        // SAFETY: there is a list for each command.
+        base => read_argv(arg, unsafe { element(arg, base, index) }, if arg.caller().fortran { count } else { 1 }),
     };
     (0..count).map(list).collect()
 }
@@ -144,12 +146,18 @@ fn read_argv<'a>(arg: Arg, base: Word, stride: usize) -> Result<Vec<&'a [u8]>> {
     if Sentinel::ArgvNull.is(base, arg.caller()) {
         return Ok(Vec::new());
     }
-    let addresses = (0..).map(|index| element(arg, base, index * stride)).take_while(|address| *address != 0);
+    // SAFETY: nothing is read past the element that ends the list.
+    let addresses =
+        (0..).map(|index| unsafe { element(arg, base, index * stride) }).take_while(|address| *address != 0);
     let is_end = |text: &Result<&[u8]>| arg.caller().fortran && matches!(text, Ok([]));
     addresses.map(|address| read(arg, address)).take_while(|text| !is_end(text)).collect()
 }
 
 /// Where an element of a list lies.
-fn element(arg: Arg, base: Word, index: usize) -> Word {
-    if arg.caller().fortran { base + index * arg.hidden_length() } else { arg.read(base, index) as Word }
+///
+/// # Safety
+/// The list at `base` has more than `index` elements.
+unsafe fn element(arg: Arg, base: Word, index: usize) -> Word {
+    // SAFETY: the caller's promise.
+    if arg.caller().fortran { base + index * arg.hidden_length() } else { unsafe { arg.read(base, index) as Word } }
 }

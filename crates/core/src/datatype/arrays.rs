@@ -44,15 +44,27 @@ pub enum Distribution {
 impl Subarray {
     pub(super) fn expand(&self, old: &Datatype) -> Result<Datatype> {
         let dimensions = dimensions(&[self.sizes.len(), self.subsizes.len(), self.starts.len()])?;
-        self.order.fastest_first(dimensions).try_fold(old.clone(), |row, axis| {
+        // A part with no elements may start anywhere.
+        if !self.subsizes.contains(&0) {
+            self.check_bounds()?;
+        }
+        self.order.nest(dimensions, old, |row, axis| {
             let (size, subsize, start) = (self.sizes[axis], self.subsizes[axis], self.starts[axis]);
+            ensure!(size >= 0, Arg, "dimension {axis} has the size {size}");
+            Datatype::structure([(subsize, bytes(start, &row)?, row.clone())])?.resized(0, bytes(size, &row)?)
+        })
+    }
+
+    /// Refuses a part that reaches out of the array.
+    pub fn check_bounds(&self) -> Result<()> {
+        for (axis, ((&size, &subsize), start)) in self.sizes.iter().zip(&self.subsizes).zip(&self.starts).enumerate() {
             ensure!(
-                (0..=size).contains(&subsize) && (0..=size - subsize).contains(&start),
+                (0..=size).contains(&subsize) && (0..=size - subsize).contains(start),
                 Arg,
                 "in dimension {axis}, {subsize} elements from index {start} do not lie in an array of {size}"
             );
-            Datatype::structure([(subsize, bytes(start, &row)?, row.clone())])?.resized(0, bytes(size, &row)?)
-        })
+        }
+        Ok(())
     }
 }
 
@@ -65,9 +77,13 @@ impl Darray {
         let dimensions = dimensions(&[self.sizes.len(), self.distributions.len(), self.arguments.len(), grid.len()])?;
         ensure!((0..*ranks).contains(rank), Arg, "there is no rank {rank} among {ranks}");
         let cells = grid.iter().try_fold(1_i32, |cells, &side| cells.checked_mul(side).filter(|_| side > 0));
-        ensure!(cells == Some(*ranks), Arg, "a process grid of {grid:?} does not have {ranks} ranks");
+        ensure!(
+            cells == Some(*ranks) || dimensions == 0,
+            Arg,
+            "a process grid of {grid:?} does not have {ranks} ranks"
+        );
 
-        self.order.fastest_first(dimensions).try_fold(old.clone(), |row, axis| {
+        self.order.nest(dimensions, old, |row, axis| {
             // The process grid is in row-major order, whatever the order of the array.
             let coordinate = rank / grid[axis + 1..].iter().product::<i32>() % grid[axis];
             deal(&row, self.sizes[axis], self.block_size(axis)?, grid[axis].into(), coordinate.into())
@@ -92,8 +108,18 @@ impl Darray {
 }
 
 impl Order {
-    fn fastest_first(self, dimensions: usize) -> impl Iterator<Item = usize> {
-        (0..dimensions).map(move |axis| if self == Self::C { dimensions - 1 - axis } else { axis })
+    /// Wraps `element` in one dimension after another, the fastest first. An array of no dimensions is empty.
+    fn nest(
+        self,
+        dimensions: usize,
+        element: &Datatype,
+        wrap: impl FnMut(Datatype, usize) -> Result<Datatype>,
+    ) -> Result<Datatype> {
+        if dimensions == 0 {
+            return element.contiguous(0);
+        }
+        let mut axes = (0..dimensions).map(|axis| if self == Self::C { dimensions - 1 - axis } else { axis });
+        axes.try_fold(element.clone(), wrap)
     }
 }
 
@@ -115,7 +141,6 @@ fn bytes(rows: i64, row: &Datatype) -> Result<i64> {
 
 /// The number of dimensions, on which the lengths of all the lists must agree.
 fn dimensions(lengths: &[usize]) -> Result<usize> {
-    ensure!(lengths[0] > 0, Arg, "an array needs at least one dimension");
     ensure!(lengths.iter().all(|&length| length == lengths[0]), Arg, "the lists have unequal lengths: {lengths:?}");
     Ok(lengths[0])
 }

@@ -239,7 +239,7 @@ impl Buffer {
 
     #[inline(never)]
     unsafe fn of_any_type(address: *const u8, count: usize, datatype: &Datatype) -> Result<Self> {
-        if count == 0 && datatype.is_committed() {
+        if count == 0 {
             return Ok(Self::EMPTY);
         }
         // SAFETY: the caller's promise.

@@ -33,7 +33,7 @@ pub enum Family {
     Byte,
     /// A value and its index, for `MPI_MINLOC` and `MPI_MAXLOC`.
     Pair,
-    /// Data that no reduction applies to.
+    /// Data that the standard applies no reduction to.
     Opaque,
     /// A bound, which holds no data.
     Marker,

@@ -71,8 +71,12 @@ impl Datatype {
             _ => Some(shape),
         });
         let shape = shape.ok_or_else(overflow)?;
-        let born_committed = recipe.is_f90() || recipe == Recipe::Dup && ingredients[0].is_committed();
-        let derived = Derived { recipe, ingredients, width, map, shape, layout: OnceLock::new() };
+        let layout = match recipe {
+            Recipe::Dup if ingredients[0].is_committed() => ingredients[0].layout()?.clone().into(),
+            _ => OnceLock::new(),
+        };
+        let born_committed = recipe.is_f90();
+        let derived = Derived { recipe, ingredients, width, map, shape, layout };
         let datatype = Self(Kind::Derived(Arc::new(derived)));
         if born_committed {
             datatype.commit();
@@ -198,9 +202,6 @@ impl Recipe {
             {
                 Err(error!(Arg, "there are {} block lengths and {} displacements", lengths.len(), displacements.len()))
             }
-            Self::IndexedBlock { length, .. } | Self::HindexedBlock { length, .. } if *length < 0 => {
-                Err(negative_length(*length))
-            }
             Self::Dup | Self::Resized { .. } => Ok(just(old().clone())),
             Self::Contiguous { count } => strided(*count, 1, 1, old().extent()),
             Self::Vector { count, length, stride } => strided(*count, *length, *stride, old().extent()),
@@ -282,8 +283,8 @@ impl Combiner {
 
 impl Block {
     fn new(length: i64, displacement: i64, unit: isize, datatype: &Datatype) -> Result<Self> {
-        let length = usize::try_from(length).map_err(|_| negative_length(length))?;
-        Ok(Self { displacement: scaled(displacement, unit)?, length, datatype: datatype.clone() })
+        ensure!(length >= 0, Arg, "a block length is {length}; it cannot be negative");
+        Ok(Self { displacement: scaled(displacement, unit)?, length: length as usize, datatype: datatype.clone() })
     }
 }
 
@@ -323,10 +324,6 @@ pub(super) fn scaled(elements: i64, unit: isize) -> Result<isize> {
 
 fn element_count(count: i64) -> Result<usize> {
     usize::try_from(count).map_err(|_| error!(Count, "the count is {count}; it cannot be negative"))
-}
-
-fn negative_length(length: i64) -> Error {
-    error!(Arg, "a block length is {length}; it cannot be negative")
 }
 
 fn overflow() -> Error {

@@ -114,6 +114,13 @@ macro_rules! hardware_floats {
             let result = operate(a, b);
             if a.is_nan() { a } else { result }
         });
+
+        impl Truth for $value {
+            #[inline(always)]
+            fn is_true(&self) -> bool {
+                *self != 0.0
+            }
+        }
     )+};
 }
 
@@ -129,6 +136,18 @@ macro_rules! software_float {
         impl $name {
             fn value(self) -> $format {
                 <$format>::from_bits(u128::from(self.0) & u128::MAX >> (128 - <$format>::BITS))
+            }
+        }
+
+        impl From<bool> for $name {
+            fn from(truth: bool) -> Self {
+                Self(<$format>::from_u128(truth.into()).value.to_bits() as $bits)
+            }
+        }
+
+        impl Truth for $name {
+            fn is_true(&self) -> bool {
+                !self.value().is_zero()
             }
         }
 

@@ -14,7 +14,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// `None` if the standard does not define the operation for the type.
+    /// `None` if the operation has no meaning for the type.
     #[inline]
     pub fn new(builtin: Builtin, named: Named) -> Option<Self> {
         let function = FUNCTIONS[usize::from(ROW_OF[named.slot()])][column(builtin)]?;
@@ -148,11 +148,15 @@ macro_rules! by_pair {
     };
 }
 
-/// The standard's table of the operations that each group of types allows.
+/// The standard's table of the operations that each group of types allows, and the pairs that are tolerated besides.
 const fn select(builtin: Builtin, named: Named) -> Option<Function> {
-    use Family::{Byte, Integer, Logical, Marker, Pair, Real};
+    use Family::{Byte, Integer, Logical, Marker, Opaque, Pair, Real};
     let scalar = named.scalar();
-    Some(match (builtin, named.family()) {
+    let family = match named.family() {
+        Byte | Logical | Opaque if builtin.is_tolerated_on(named) => Integer,
+        family => family,
+    };
+    Some(match (builtin, family) {
         (_, Marker) => return None,
         (Builtin::Replace, _) => keep_right,
         (Builtin::NoOp, _) => keep_left,
@@ -172,6 +176,9 @@ const fn select(builtin: Builtin, named: Named) -> Option<Function> {
         (Builtin::Land, Integer | Logical) => by_width!(Land, scalar),
         (Builtin::Lor, Integer | Logical) => by_width!(Lor, scalar),
         (Builtin::Lxor, Integer | Logical) => by_width!(Lxor, scalar),
+        (Builtin::Land, Real) => by_precision!(Land, scalar),
+        (Builtin::Lor, Real) => by_precision!(Lor, scalar),
+        (Builtin::Lxor, Real) => by_precision!(Lxor, scalar),
         (Builtin::Band, Integer | Byte) => wide!(Band, u8),
         (Builtin::Bor, Integer | Byte) => wide!(Bor, u8),
         (Builtin::Bxor, Integer | Byte) => wide!(Bxor, u8),

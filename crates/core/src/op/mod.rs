@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub use kernel::Kernel;
 pub use user::{UserFunction, UserOp};
 
-use crate::datatype::{Buffer, Datatype};
+use crate::datatype::{Buffer, Datatype, Family, Named};
 use crate::{Error, Result, error};
 use user::BoundOp;
 
@@ -67,6 +67,17 @@ impl Builtin {
     #[inline]
     pub const fn is_one_sided(self) -> bool {
         matches!(self, Self::Replace | Self::NoOp)
+    }
+
+    /// Whether it applies to the type only because Open MPI or MPICH lets it, against the standard.
+    pub const fn is_tolerated_on(self, named: Named) -> bool {
+        use Family::{Byte, Logical, Opaque, Real};
+        matches!(
+            (self, named.family()),
+            (Self::Min | Self::Max | Self::Sum | Self::Prod, Byte | Logical | Opaque)
+                | (Self::Land | Self::Lor | Self::Lxor, Byte | Opaque | Real)
+                | (Self::Band | Self::Bor | Self::Bxor, Logical | Opaque)
+        )
     }
 }
 
@@ -155,7 +166,8 @@ impl Reducer {
         }
     }
 
-    /// `MPI_Reduce_local`: sets `inout[i]` to `input[i] op inout[i]`. The buffers hold whole elements, and are apart.
+    /// `MPI_Reduce_local`: sets `inout[i]` to `input[i] op inout[i]`. The buffers hold whole elements, and are either
+    /// apart or the same.
     pub fn accumulate(&self, input: &Buffer, inout: &Buffer) {
         const PIECE: usize = 16 << 10;
         let len = input.len().min(inout.len());

@@ -17,6 +17,11 @@ impl Cartesian {
         Ok(Self::from_axes(dims.iter().map(|&len| len as usize).zip(periods)))
     }
 
+    /// A grid that has room for no process.
+    pub fn empty() -> Self {
+        Self::from_axes([(0, false)].into_iter())
+    }
+
     pub fn size(&self) -> usize {
         self.axes.first().map_or(1, |axis| axis.len * axis.stride)
     }

@@ -1,6 +1,6 @@
 //! Graphs, held whole by every process or each process's own edges only.
 
-use crate::{Result, ensure, error};
+use crate::{PROC_NULL, Result, ensure, error};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Graph {
@@ -23,7 +23,7 @@ pub struct Edges {
 }
 
 impl Graph {
-    /// A graph of at most `available` nodes.
+    /// A graph of at most `available` nodes. An edge may lead to [`PROC_NULL`].
     pub fn new(index: &[i32], edges: &[i32], available: usize) -> Result<Self> {
         let nodes = index.len();
         ensure!(
@@ -68,22 +68,30 @@ impl DistGraph {
 }
 
 impl Edges {
-    /// Edges to or from ranks below `size`.
+    /// Edges to or from ranks below `size`, or [`PROC_NULL`].
     pub fn new(ranks: &[i32], weights: Option<&[i32]>, size: usize) -> Result<Self> {
         check_ranks(ranks, size)?;
         if let Some(weights) = weights {
             ensure!(weights.len() == ranks.len(), Arg, "{} edges have {} weights", ranks.len(), weights.len());
-            weights
-                .iter()
-                .find(|&&weight| weight < 0)
-                .map_or(Ok(()), |weight| Err(error!(Arg, "an edge weighs {weight}")))?;
         }
         Ok(Self { ranks: ranks.to_vec(), weights: weights.map(<[i32]>::to_vec) })
+    }
+
+    /// Of the edges that have these two ends, drops those of which either is [`PROC_NULL`].
+    pub fn drop_loose(sources: &mut Self, destinations: &mut Self) {
+        let ends = sources.ranks.iter().zip(&destinations.ranks);
+        let are_whole = Vec::from_iter(ends.map(|(&from, &to)| from != PROC_NULL && to != PROC_NULL));
+        for Self { ranks, weights } in [sources, destinations] {
+            for list in [Some(ranks), weights.as_mut()].into_iter().flatten() {
+                let mut are_whole = are_whole.iter();
+                list.retain(|_| are_whole.next() == Some(&true));
+            }
+        }
     }
 }
 
 fn check_ranks(ranks: &[i32], size: usize) -> Result<()> {
-    match ranks.iter().find(|&&rank| rank as usize >= size) {
+    match ranks.iter().find(|&&rank| rank as usize >= size && rank != PROC_NULL) {
         Some(rank) => Err(error!(Rank, "an edge names rank {rank} in a graph of {size}")),
         None => Ok(()),
     }
