@@ -22,3 +22,19 @@ fn random_views_under_each_file_systems_rules() {
         check_on_file("file_views", Abi::Standard, flags, prefix);
     }
 }
+
+#[test]
+fn the_programs_own_locks_and_writes_are_left_alone() {
+    for prefix in ["", "nfs:", "lustre:"] {
+        check_on_file("file_locks", Abi::Standard, "-n 3", prefix);
+    }
+}
+
+#[test]
+fn what_other_mpis_let_pass_fails_only_under_check() {
+    check_on_file("loose_files", Abi::Standard, "-n 3", "");
+    check_on_file("loose_files", Abi::Standard, &format!("{TCP} -n 3"), "");
+    let directory = scratch();
+    let strict = mpirun("--check -n 3").arg(build("loose_files", Abi::Standard));
+    strict.arg(directory.path().join("data")).arg("strict").run().succeeds();
+}

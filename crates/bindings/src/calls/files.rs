@@ -1,5 +1,6 @@
 //! Opening files, their views, pointers and other properties.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -79,7 +80,8 @@ pub fn file_set_view(
     datarep: &str,
     info: Info,
 ) -> Result<()> {
-    let representation = find(&lock(&REGISTERED), datarep);
+    let in_any_case = || Representation::predefined(&datarep.to_ascii_lowercase()).filter(|_| !fh.is_strict());
+    let representation = find(&lock(&REGISTERED), datarep).or_else(in_any_case);
     let representation =
         representation.ok_or_else(|| error!(UnsupportedDatarep, "no data representation is named {datarep:?}"));
     fh.set_view((disp != DISPLACEMENT_CURRENT.into()).then_some(disp as u64), etype, filetype, representation)?;
@@ -126,23 +128,25 @@ pub fn register_datarep(
     ensure!((1..=LONGEST_NAME).contains(&len), Arg, "the name has {len} bytes; it must have 1 to {LONGEST_NAME}");
     let mut registered = lock(&REGISTERED);
     ensure!(find(&registered, &datarep).is_none(), DupDatarep, "a data representation is already named {datarep:?}");
-    registered.push(Arc::new(UserRepresentation {
-        name: datarep,
+    let representation = UserRepresentation {
+        name: datarep.clone(),
         read: read_conversion_fn.map(|function| conversion(function, extra_state)),
         write: write_conversion_fn.map(|function| conversion(function, extra_state)),
         extent: Box::new(move |named| extent(dtype_file_extent_fn, named, extra_state)),
-    }));
+    };
+    registered.insert(datarep, Arc::new(representation));
     Ok(())
 }
 
 /// What fits in every ABI's `MPI_MAX_DATAREP_STRING`.
 const LONGEST_NAME: usize = 127;
 
-static REGISTERED: Mutex<Vec<Arc<UserRepresentation>>> = Mutex::new(Vec::new());
+type Registry = BTreeMap<String, Arc<UserRepresentation>>;
 
-fn find(registered: &[Arc<UserRepresentation>], name: &str) -> Option<Representation> {
-    Representation::predefined(name)
-        .or_else(|| registered.iter().find(|user| user.name == name).cloned().map(Representation::User))
+static REGISTERED: Mutex<Registry> = Mutex::new(Registry::new());
+
+fn find(registered: &Registry, name: &str) -> Option<Representation> {
+    Representation::predefined(name).or_else(|| registered.get(name).cloned().map(Representation::User))
 }
 
 fn conversion(function: Callback, extra_state: isize) -> Box<Conversion> {

@@ -3,10 +3,11 @@
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::{Arc, Mutex};
 
-use super::locking::{Intent, Locking, Permit};
+use super::locking::Locking;
 use super::pieces::{self, Piece};
 use super::storage::Storage;
 use super::view::View;
+use super::{Direction, scatter};
 use crate::Result;
 use crate::datatype::Buffer;
 
@@ -36,46 +37,33 @@ pub(super) struct Scratch<'a> {
     len: usize,
 }
 
-/// A system call costs about as much as copying this many bytes, so closer runs are best moved with their gaps.
+/// A system call costs about as much as copying this many bytes, so closer runs are best read with their gaps.
 pub(super) const BYTES_PER_CALL: usize = 16 << 10;
 
 impl Access {
     /// Returns how many bytes there were before the end of the file. The rest of the data is left alone.
     pub fn read(&self) -> Result<usize> {
-        let _permit = self.permit(self.view.span(&self.offsets), Intent::Read)?;
-        for step in self.steps() {
-            let read = self.read_step(&step)?;
-            if read < step.offsets.len() {
-                return Ok(step.offsets.start + read - self.offsets.start);
+        self.guarded(Direction::Read, || {
+            for step in self.steps() {
+                let read = self.read_step(&step)?;
+                if read < step.offsets.len() {
+                    return Ok(step.offsets.start + read - self.offsets.start);
+                }
             }
-        }
-        Ok(self.offsets.len())
+            Ok(self.offsets.len())
+        })
     }
 
     pub fn write(&self) -> Result<usize> {
-        let whole = self.atomic.then(|| self.permit(self.view.span(&self.offsets), Intent::Write)).transpose()?;
-        for step in self.steps() {
-            let intent = self.write_intent(step.is_dense());
-            match &whole {
-                Some(permit) => self.write_step(&step, permit)?,
-                None => self.write_step(&step, &self.permit(step.span.clone(), intent)?)?,
-            }
-        }
-        Ok(self.offsets.len())
+        self.guarded(Direction::Write, || {
+            self.steps().try_for_each(|step| self.write_step(&step))?;
+            Ok(self.offsets.len())
+        })
     }
 
     /// Those of the offsets, which must ascend, that the file has bytes for.
     pub fn before_end_of_file(&self) -> Result<Range<usize>> {
-        Ok(self.offsets.start..self.view.offset_at(self.disk.size()?, self.offsets.clone()))
-    }
-
-    /// With a fine view even a plain write takes a lock, since giving notice would stop the other ranks from sieving.
-    pub fn write_intent(&self, is_dense: bool) -> Intent {
-        if is_dense || self.view.run_length < BYTES_PER_CALL { Intent::Sieve } else { Intent::Write }
-    }
-
-    pub fn permit(&self, range: Range<u64>, intent: Intent) -> Result<Permit<'_>> {
-        self.disk.locking.permit(&self.disk.storage, range, intent, self.atomic)
+        Ok(self.offsets.start..self.view.offset_at(self.disk.storage.size()?, self.offsets.clone()))
     }
 
     /// The data for some of the offsets, all in a row: where it is, or else packed into `scratch`.
@@ -88,6 +76,20 @@ impl Access {
                 self.data.pack(start, scratch.resize(offsets.len()));
                 scratch
             }
+        }
+    }
+
+    /// Moves the bytes under the locks that the mode and the file system call for.
+    fn guarded(&self, direction: Direction, transfer: impl FnOnce() -> Result<usize>) -> Result<usize> {
+        let (view, offsets, Disk { storage, locking, .. }) = (&self.view, &self.offsets, &*self.disk);
+        if offsets.is_empty() {
+            Ok(0)
+        } else if self.atomic {
+            let _locked =
+                locking.atomically(storage, view.span(offsets), direction, |it| view.first_in(offsets, it))?;
+            transfer()
+        } else {
+            locking.coherently(storage, view.position(offsets.start), direction, transfer)
         }
     }
 
@@ -152,21 +154,16 @@ impl Access {
         })
     }
 
-    fn write_step(&self, step: &Step, permit: &Permit) -> Result<()> {
+    fn write_step(&self, step: &Step) -> Result<()> {
         let (storage, origin) = (&self.disk.storage, step.span.start);
         let mut scratch = self.disk.scratch(0);
-        let mut packed = self.source(&step.offsets, &mut scratch);
+        let packed = self.source(&step.offsets, &mut scratch);
         if step.pieces.is_empty() {
             storage.write(origin, packed)
-        } else if step.is_dense() && permit.allows_sieving()? {
-            let mut stretch = self.disk.scratch(step.span_len());
-            storage.read_padded(origin, &mut stretch)?;
-            pieces::scatter(&step.pieces, packed, &mut stretch);
-            storage.write(origin, &stretch)
+        } else if step.ascends {
+            scatter::write(storage, origin, pieces::runs(&step.pieces), packed)
         } else {
-            pieces::runs(&step.pieces).try_for_each(|run| {
-                storage.write(origin + run.start as u64, packed.split_off(..run.len()).expect("the runs add up"))
-            })
+            scatter::write_each(storage, origin, pieces::runs(&step.pieces), packed)
         }
     }
 }
@@ -174,12 +171,6 @@ impl Access {
 impl Disk {
     pub fn new(storage: Storage) -> Self {
         Self { storage, locking: Locking::default(), spare: Mutex::default() }
-    }
-
-    pub fn size(&self) -> Result<u64> {
-        // On NFS, the lock makes the client ask the server.
-        let _permit = self.locking.permit(&self.storage, 0..1, Intent::Read, false)?;
-        self.storage.size()
     }
 
     pub fn scratch(&self, len: usize) -> Scratch<'_> {
@@ -235,7 +226,7 @@ impl Step {
         (self.span.end - self.span.start) as usize
     }
 
-    /// Whether one call on the whole span beats a call for each run.
+    /// Whether one read of the whole span beats a call for each run.
     fn is_dense(&self) -> bool {
         let runs: usize = self.pieces.iter().map(|piece| piece.count).sum();
         self.ascends && runs > 2 && self.span_len() / runs < BYTES_PER_CALL

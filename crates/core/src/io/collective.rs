@@ -11,10 +11,10 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::access::{Access, BYTES_PER_CALL};
 use super::hints::Hints;
-use super::locking::Intent;
 use super::pieces::{self, Coverage, Piece};
 use super::storage::FileSystem;
 use super::team::Team;
+use super::{Direction, scatter};
 use crate::Result;
 
 /// On a remote file system, runs of this length are worth a request of their own.
@@ -24,7 +24,7 @@ const MOST_REREADS: u64 = 4;
 const PAGE: u64 = 4096;
 
 pub(super) async fn write(team: &Team, access: &Access, hints: Hints) -> Result<usize> {
-    let Some(mut rounds) = Rounds::plan(team, access, hints, Intent::Write).await? else { return access.write() };
+    let Some(mut rounds) = Rounds::plan(team, access, hints, Direction::Write).await? else { return access.write() };
     let (disk, mut outcome) = (&access.disk, Ok(()));
     let (mut outgoing, mut incoming) = (disk.scratch(0), disk.scratch(0));
     while let Some(round) = rounds.next().await? {
@@ -45,7 +45,7 @@ pub(super) async fn write(team: &Team, access: &Access, hints: Hints) -> Result<
 }
 
 pub(super) async fn read(team: &Team, access: &Access, hints: Hints) -> Result<usize> {
-    let Some(mut rounds) = Rounds::plan(team, access, hints, Intent::Read).await? else { return access.read() };
+    let Some(mut rounds) = Rounds::plan(team, access, hints, Direction::Read).await? else { return access.read() };
     let mut outcome = access.before_end_of_file().map(|offsets| rounds.offsets = offsets);
     let len = rounds.offsets.len();
     let (disk, mut window) = (&access.disk, access.disk.scratch(0));
@@ -148,7 +148,7 @@ struct Share {
 
 impl<'a> Rounds<'a> {
     /// `None` if the ranks do better by themselves.
-    async fn plan(team: &'a Team, access: &'a Access, hints: Hints, intent: Intent) -> Result<Option<Self>> {
+    async fn plan(team: &'a Team, access: &'a Access, hints: Hints, direction: Direction) -> Result<Option<Self>> {
         let mut summaries = team.allgather(Summary::new(access, hints)).await?;
         let Summary { buffer_size, aggregators, .. } = summaries[0];
         let flags = summaries.iter().fold(0, |flags, summary| flags | summary.flags);
@@ -162,7 +162,7 @@ impl<'a> Rounds<'a> {
         let start = summaries[0].start;
         let span = summaries.iter().map(|summary| summary.end - start).max().unwrap_or(0);
         let spans = summaries.iter().fold(0, |total, summary| (summary.end - summary.start).saturating_add(total));
-        if intent == Intent::Read && flags & Summary::REMOTE == 0 && spans / MOST_REREADS <= span {
+        if direction == Direction::Read && flags & Summary::REMOTE == 0 && spans / MOST_REREADS <= span {
             return Ok(None);
         }
         // Over many rounds, alignment keeps each stripe of a parallel file system with one aggregator.
@@ -233,14 +233,19 @@ impl Round {
         ends.map(Piece::hull).reduce(|hull, next| hull.start.min(next.start)..hull.end.max(next.end)).unwrap_or(0..0)
     }
 
-    fn positions(&self, range: &Range<usize>) -> Range<u64> {
-        self.origin + range.start as u64..self.origin + range.end as u64
+    /// Runs an access to this rank's window, unless nobody has bytes in it.
+    fn on_hull(&self, access: &Access, direction: Direction, transfer: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (disk, hull) = (&access.disk, self.hull());
+        if hull.is_empty() {
+            return Ok(());
+        }
+        disk.locking.coherently(&disk.storage, self.origin + hull.start as u64, direction, transfer)
     }
 
     fn read_window(&self, access: &Access, window: &mut [u8]) -> Result<()> {
         let hull = self.hull();
-        let _permit = access.permit(self.positions(&hull), Intent::Read)?;
-        access.disk.storage.read_padded(self.positions(&hull).start, &mut window[hull])
+        let read = || access.disk.storage.read_padded(self.origin + hull.start as u64, &mut window[hull]);
+        self.on_hull(access, Direction::Read, read)
     }
 
     /// `data` has the bytes of each share that this rank has taken.
@@ -248,16 +253,17 @@ impl Round {
         let (storage, hull) = (&access.disk.storage, self.hull());
         let mut coverage = Coverage::new(hull.end);
         self.taken.iter().for_each(|share| coverage.mark(&share.pieces));
-        let mut ranges = Vec::from_iter(coverage.ranges());
-        let is_dense = ranges.len() > 2 && hull.len() / ranges.len() < BYTES_PER_CALL;
+        let runs = Vec::from_iter(coverage.ranges());
 
         let mut window = access.disk.scratch(hull.end);
-        let permit = access.permit(self.positions(&hull), access.write_intent(is_dense))?;
-        if is_dense && permit.allows_sieving()? {
-            storage.read_padded(self.positions(&hull).start, &mut window[hull.clone()])?;
-            ranges = vec![hull];
-        }
         self.taken.iter().zip(data).for_each(|(share, data)| pieces::scatter(&share.pieces, data, &mut window));
-        ranges.into_iter().try_for_each(|range| storage.write(self.positions(&range).start, &window[range]))
+        // The runs move up to the first, which closes the gaps between them.
+        let mut end = runs.first().map_or(hull.start, |run| run.end);
+        for run in runs.iter().skip(1) {
+            window.copy_within(run.clone(), end);
+            end += run.len();
+        }
+        let write = || scatter::write(storage, self.origin, runs.iter().cloned(), &window[hull.start..end]);
+        self.on_hull(access, Direction::Write, write)
     }
 }

@@ -1,105 +1,95 @@
 //! Which accesses take file locks.
 //!
-//! Atomic mode and NFS need a lock around every access. Otherwise only *sieving* does: reading a stretch of the file,
-//! changing parts and writing it all back, which would undo anybody's write to the gaps meanwhile. So that plain writes
-//! need not pay for a lock each, a descriptor that makes them holds a shared lock on one byte far past any data, the
-//! *notice*, and nobody sieves while another descriptor does. This holds between separate opens and separate jobs.
+//! Only atomic mode needs ranks to exclude each other, since no access writes a byte that is not its own. NFS needs a
+//! lock for another reason: taking one makes the client drop its cache, and releasing one makes it write back.
+//!
+//! The program may have `fcntl` locks of its own. Ours belong to the descriptor, so they never merge with those or
+//! release them, and none outlasts its access.
 
 use std::ops::Range;
-use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Mutex, MutexGuard};
 
+use super::Direction;
 use super::storage::{FileSystem, Lock, Storage};
 use crate::Result;
 
-/// Data lies below this position.
-pub(super) const FILE_LIMIT: u64 = i64::MAX as u64 - 1;
-const NOTICE: Range<u64> = FILE_LIMIT..FILE_LIMIT + 1;
-const ALL_DATA: Range<u64> = 0..FILE_LIMIT;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Intent {
-    Read,
-    Write,
-    Sieve,
-}
-
-/// Whether this descriptor has given notice. File locks do not keep its own threads apart, so this lock does.
+/// File locks do not keep the threads of one descriptor apart, so this does.
 #[derive(Default)]
-pub(super) struct Locking(RwLock<bool>);
+pub(super) struct Locking(Mutex<()>);
 
-/// Leave to access a range, until it is dropped.
-pub(super) enum Permit<'a> {
-    Free,
-    Noticed { _threads: RwLockReadGuard<'a, bool> },
-    Locked { storage: &'a Storage, range: Range<u64>, _threads: RwLockWriteGuard<'a, bool> },
+/// Holds whatever is locked in a range until it is dropped.
+pub(super) struct Locked<'a> {
+    storage: &'a Storage,
+    range: Range<u64>,
+    _threads: MutexGuard<'a, ()>,
 }
 
 impl Locking {
-    pub fn permit<'a>(
+    /// Runs an access outside atomic mode, which waits for no lock. `first` is a byte that it touches.
+    pub fn coherently<T>(
+        &self,
+        storage: &Storage,
+        first: u64,
+        direction: Direction,
+        access: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        if storage.file_system != FileSystem::Nfs {
+            return access();
+        }
+        // The client treats its whole cache of the file alike, whichever byte is locked.
+        let locked = self.begin(storage, first..first + 1);
+        if storage.try_lock(&locked.range, if storage.readable { Lock::Shared } else { Lock::Exclusive })? {
+            return access();
+        }
+        storage.drop_cache()?;
+        let outcome = access()?;
+        if direction == Direction::Write {
+            storage.sync()?;
+        }
+        Ok(outcome)
+    }
+
+    /// Excludes other atomic accesses from a span. `first_in` finds the first byte of a range that this one touches.
+    ///
+    /// It goes around the locks in its gaps and those of its own process, which may never be released while it waits.
+    /// It takes the rest in ascending order, so two accesses cannot deadlock.
+    pub fn atomically<'a>(
         &'a self,
         storage: &'a Storage,
-        range: Range<u64>,
-        intent: Intent,
-        atomic: bool,
-    ) -> Result<Permit<'a>> {
-        match (storage.file_system, intent) {
-            _ if range.is_empty() => Ok(Permit::Free),
-            (system, _) if atomic || system == FileSystem::Nfs => self.lock(storage, range, intent),
-            (FileSystem::Parallel, _) | (_, Intent::Read) => Ok(Permit::Free),
-            (_, Intent::Write) if storage.readable => self.give_notice(storage),
-            _ => self.lock(storage, range, intent),
-        }
-    }
-
-    /// Lets others sieve again, until this descriptor's next plain write.
-    pub fn withdraw_notice(&self, storage: &Storage) -> Result<()> {
-        withdraw(storage, &mut self.0.write().unwrap())
-    }
-
-    fn give_notice(&self, storage: &Storage) -> Result<Permit<'_>> {
-        let noticed = self.0.read().unwrap();
-        if *noticed {
-            return Ok(Permit::Noticed { _threads: noticed });
-        }
-        drop(noticed);
-        let mut noticed = self.0.write().unwrap();
-        storage.lock(&NOTICE, Lock::Shared)?;
-        // Wait for those who looked for a notice before this one was there.
-        storage.lock(&ALL_DATA, Lock::Shared)?;
-        storage.lock(&ALL_DATA, Lock::Released)?;
-        *noticed = true;
-        Ok(Permit::Noticed { _threads: RwLockWriteGuard::downgrade(noticed) })
-    }
-
-    fn lock<'a>(&'a self, storage: &'a Storage, range: Range<u64>, intent: Intent) -> Result<Permit<'a>> {
-        let mut noticed = self.0.write().unwrap();
-        withdraw(storage, &mut noticed)?;
-        storage.lock(&range, if intent == Intent::Read { Lock::Shared } else { Lock::Exclusive })?;
-        Ok(Permit::Locked { storage, range, _threads: noticed })
-    }
-}
-
-impl Permit<'_> {
-    /// Whether the gaps in the range are sure to stay as they are.
-    pub fn allows_sieving(&self) -> Result<bool> {
-        match self {
-            Self::Locked { storage, .. } if storage.file_system == FileSystem::Local && storage.readable => {
-                Ok(!storage.is_locked(&NOTICE)?)
+        span: Range<u64>,
+        direction: Direction,
+        first_in: impl Fn(&Range<u64>) -> Option<u64>,
+    ) -> Result<Locked<'a>> {
+        let lock = if direction == Direction::Read { Lock::Shared } else { Lock::Exclusive };
+        let locked = self.begin(storage, span.clone());
+        let mut unlocked = vec![span];
+        while let Some(range) = unlocked.pop() {
+            if range.is_empty() || storage.try_lock(&range, lock)? {
+                continue;
             }
-            _ => Ok(false),
+            let Some(obstacle) = storage.obstacle(&range, lock)? else {
+                unlocked.push(range);
+                continue;
+            };
+            if let Some(byte) = first_in(&obstacle.range).filter(|_| !obstacle.is_own) {
+                storage.lock(&(byte..byte + 1), lock)?;
+                storage.lock(&(byte..byte + 1), Lock::Released)?;
+                unlocked.push(range);
+            } else {
+                unlocked.extend([obstacle.range.end..range.end, range.start..obstacle.range.start]);
+            }
         }
+        Ok(locked)
+    }
+
+    fn begin<'a>(&'a self, storage: &'a Storage, range: Range<u64>) -> Locked<'a> {
+        Locked { storage, range, _threads: self.0.lock().unwrap() }
     }
 }
 
-impl Drop for Permit<'_> {
+impl Drop for Locked<'_> {
     fn drop(&mut self) {
-        if let Self::Locked { storage, range, .. } = self {
-            // Should this fail, closing the descriptor still releases the lock.
-            let _ = storage.lock(range, Lock::Released);
-        }
+        // Should this fail, closing the descriptor still releases the lock.
+        let _ = self.storage.lock(&self.range, Lock::Released);
     }
-}
-
-fn withdraw(storage: &Storage, noticed: &mut bool) -> Result<()> {
-    if std::mem::take(noticed) { storage.lock(&NOTICE, Lock::Released) } else { Ok(()) }
 }

@@ -10,6 +10,7 @@ mod locking;
 mod mode;
 mod pieces;
 mod representation;
+mod scatter;
 mod shared;
 mod storage;
 mod team;
@@ -29,7 +30,7 @@ pub use view::View;
 use crate::datatype::Datatype;
 use crate::group::Group;
 use crate::info::Info;
-use crate::{Comm, Result, Status, ensure, error};
+use crate::{Class, Comm, Result, Status, ensure, ensure_strict, error};
 use access::Disk;
 use hints::Hints;
 use shared::SharedPointer;
@@ -40,6 +41,8 @@ pub struct File {
     /// The file's own, so that its messages meet nobody else's.
     comm: Arc<Comm>,
     mode: Mode,
+    /// Rank 0's mode, which decides the steps that all ranks take together.
+    first_mode: Mode,
     disk: Arc<Disk>,
     shared_pointer: SharedPointer,
     state: Mutex<State>,
@@ -55,7 +58,7 @@ pub enum Whence {
 
 struct State {
     view: Arc<View>,
-    /// The individual file pointer, in etypes.
+    /// The individual file pointer, in bytes of the view.
     pointer: i64,
     atomic: bool,
     hints: Hints,
@@ -70,20 +73,23 @@ impl File {
         let comm = parent.brittle_child()?;
         comm.set_name(&format!("the file {name:?}"));
         together(&comm, async |team| {
-            team.agree_on(mode.check(), "the access mode", mode.0.into()).await?;
+            let common = mode.common_part(comm.process().is_strict());
+            team.agree_on(mode.check(), "the access mode", common.into()).await?;
+            let mut first_mode = [mode.0];
+            team.broadcast(&mut first_mode, 0).await?;
             // One rank creates the file, or MPI_MODE_EXCL would fail on the rest.
             let created = (team.rank() == 0).then(|| Storage::open(name, mode, Some(hints::permissions(info))));
             let created = team.agree(created.transpose()).await?;
             let disk = created.map_or_else(|| Storage::open(name, mode, None), Ok).map(Disk::new);
-            let start = |disk: &Disk| if mode.has(Mode::APPEND) { disk.size() } else { Ok(0) };
-            team.agree(disk.and_then(|disk| Ok((start(&disk)? as i64, disk)))).await
+            let start = |disk: &Disk| if mode.has(Mode::APPEND) { disk.storage.size() } else { Ok(0) };
+            team.agree(disk.and_then(|disk| Ok((start(&disk)? as i64, disk, Mode(first_mode[0]))))).await
         })
-        .and_then(|(pointer, disk)| {
+        .and_then(|(pointer, disk, first_mode)| {
             let mut hints = Hints::new(disk.storage.file_system, comm.size());
             hints.update(info, comm.size());
             let state = State { view: Arc::new(View::of_bytes()?), pointer, atomic: false, hints, split: None };
             let shared_pointer = SharedPointer::new(&comm)?;
-            let file = Self { comm, mode, disk: Arc::new(disk), shared_pointer, state: Mutex::new(state) };
+            let file = Self { comm, mode, first_mode, disk: Arc::new(disk), shared_pointer, state: Mutex::new(state) };
             if mode.has(Mode::APPEND) {
                 file.move_shared_pointer(|_| Ok(pointer))?;
             }
@@ -95,11 +101,12 @@ impl File {
     pub fn close(&self) -> Result<()> {
         // A local file's cache is the one copy that everybody sees. Others may yet have errors to report.
         let is_local = self.disk.storage.file_system == FileSystem::Local;
-        let flushed = if is_local || self.mode.has(Mode::DELETE_ON_CLOSE) { Ok(()) } else { self.sync() };
+        let deletes = self.first_mode.has(Mode::DELETE_ON_CLOSE);
+        let flushed = if is_local || deletes { Ok(()) } else { self.sync() };
         let mut outcome = together(&self.comm, async |team| team.agree(flushed).await);
-        if self.mode.has(Mode::DELETE_ON_CLOSE) {
+        if deletes {
             let is_first_alive = (0..self.comm.rank()).all(|rank| self.comm.has_died(rank));
-            let deleted = if is_first_alive { delete(&self.disk.storage.path) } else { Ok(()) };
+            let deleted = if is_first_alive { self.delete_if_present() } else { Ok(()) };
             outcome = outcome.and(together(&self.comm, async |team| team.agree(deleted).await));
         }
         outcome.and(self.shared_pointer.close(&self.comm))
@@ -119,7 +126,8 @@ impl File {
     }
 
     pub fn size(&self) -> Result<u64> {
-        self.disk.size()
+        self.poll();
+        self.disk.storage.size()
     }
 
     /// Collective.
@@ -133,6 +141,7 @@ impl File {
     }
 
     pub fn sync(&self) -> Result<()> {
+        self.poll();
         if self.mode.has(Mode::RDONLY) { Ok(()) } else { self.disk.storage.sync() }
     }
 
@@ -142,7 +151,8 @@ impl File {
 
     /// Collective.
     pub fn set_atomic(&self, atomic: bool) -> Result<()> {
-        together(&self.comm, async |team| team.agree_on(Ok(()), "atomicity", atomic.into()).await)?;
+        let checked = atomic && self.is_strict();
+        together(&self.comm, async |team| team.agree_on(Ok(()), "atomicity", checked.into()).await)?;
         self.state().atomic = atomic;
         Ok(())
     }
@@ -173,14 +183,14 @@ impl File {
     ) -> Result<()> {
         let displacement = match displacement {
             Some(displacement) => Ok(displacement),
-            None if self.mode.has(Mode::SEQUENTIAL) => {
+            None if self.first_mode.has(Mode::SEQUENTIAL) => {
                 self.comm.barrier().and_then(|()| self.view().byte_offset(self.shared_position()?))
             }
             None => Err(error!(Arg, "MPI_DISPLACEMENT_CURRENT needs a file opened with MPI_MODE_SEQUENTIAL")),
         };
         let writable = !self.mode.has(Mode::RDONLY);
-        let view = (self.disk.locking.withdraw_notice(&self.disk.storage))
-            .and_then(|()| View::new(displacement?, etype, filetype, representation?, writable));
+        let view =
+            displacement.and_then(|displacement| View::new(displacement, etype, filetype, representation?, writable));
         let view = together(&self.comm, async |team| team.agree(view).await)?;
         self.on_first_rank(|| {
             self.shared_pointer.counter().store(0, SeqCst);
@@ -198,16 +208,20 @@ impl File {
 
     pub fn position(&self) -> Result<i64> {
         self.check_random_access()?;
-        Ok(self.state().pointer)
+        let state = self.state();
+        Ok(state.view.etype_at(state.pointer))
     }
 
     pub fn seek(&self, offset: i64, whence: Whence) -> Result<()> {
-        self.state().pointer = self.target(self.position()?, offset, whence)?;
+        self.check_random_access()?;
+        let current = self.state().pointer;
+        self.state().pointer = self.target(current, offset, whence)?;
         Ok(())
     }
 
     pub fn shared_position(&self) -> Result<i64> {
-        self.shared_pointer.advance(&self.comm, 0)
+        self.poll();
+        Ok(self.view().etype_at(self.shared_pointer.advance(&self.comm, 0)?))
     }
 
     /// Collective.
@@ -216,14 +230,35 @@ impl File {
         self.move_shared_pointer(|current| self.target(current, offset, whence))
     }
 
-    fn target(&self, current: i64, offset: i64, whence: Whence) -> Result<i64> {
+    /// Whether mistakes that other MPIs tolerate are errors.
+    pub fn is_strict(&self) -> bool {
+        self.comm.process().is_strict()
+    }
+
+    /// Programs wait for each other in loops of calls on a file, which must advance their other communication.
+    fn poll(&self) {
+        self.comm.process().progress(self.comm.lane());
+    }
+
+    /// Where a pointer goes that moves by so many `etypes`.
+    fn target(&self, current: i64, etypes: i64, whence: Whence) -> Result<i64> {
+        let view = self.view();
         let from = match whence {
             Whence::Set => 0,
             Whence::Current => current,
-            Whence::End => self.view().end_of_file(self.size()?),
+            Whence::End => view.offset_of(view.end_of_file(self.size()?))?,
         };
-        let target = from.checked_add(offset).filter(|&target| target >= 0);
-        target.ok_or_else(|| error!(Arg, "moving by {offset} from offset {from} would leave the view"))
+        let target = etypes.checked_mul(view.etype_size as i64).and_then(|bytes| from.checked_add(bytes));
+        let outside = || error!(Arg, "moving by {etypes} from offset {} would leave the view", view.etype_at(from));
+        target.filter(|&target| target >= 0).ok_or_else(outside)
+    }
+
+    /// Another open of the file may have deleted it on closing.
+    fn delete_if_present(&self) -> Result<()> {
+        match delete(&self.disk.storage.path) {
+            Err(error) if error.class() == Class::NoSuchFile && !self.is_strict() => Ok(()),
+            deleted => deleted,
+        }
     }
 
     fn move_shared_pointer(&self, target: impl FnOnce(i64) -> Result<i64>) -> Result<()> {
@@ -235,9 +270,8 @@ impl File {
     }
 
     fn resize(&self, size: i64, apply: fn(&Storage, u64) -> Result<()>) -> Result<()> {
-        self.check_random_access()?;
-        self.check_allows(Direction::Write)?;
-        together(&self.comm, async |team| team.agree_on(Ok(()), "the size", size).await)?;
+        let allowed = self.check_random_access().and_then(|()| self.check_allows(Direction::Write));
+        together(&self.comm, async |team| team.agree_on(allowed, "the size", size).await)?;
         ensure!(size >= 0, Arg, "the size is {size}; it cannot be negative");
         self.on_first_rank(|| apply(&self.disk.storage, size as u64))
     }
@@ -259,7 +293,12 @@ impl File {
 
     fn check_random_access(&self) -> Result<()> {
         let path = &self.disk.storage.path;
-        ensure!(!self.mode.has(Mode::SEQUENTIAL), UnsupportedOperation, "{path:?} was opened with MPI_MODE_SEQUENTIAL");
+        ensure_strict!(
+            self,
+            !self.mode.has(Mode::SEQUENTIAL),
+            UnsupportedOperation,
+            "{path:?} was opened with MPI_MODE_SEQUENTIAL"
+        );
         Ok(())
     }
 

@@ -22,6 +22,11 @@ impl Mode {
         self.0 & flags.0 != 0
     }
 
+    /// The flags that all ranks must agree on. Other MPIs let them differ in the rest.
+    pub(super) fn common_part(self, is_strict: bool) -> i32 {
+        if is_strict { self.0 } else { self.0 & Self::APPEND.0 }
+    }
+
     pub(super) fn check(self) -> Result<()> {
         ensure!((0..2 * Self::WRONLY.0).contains(&self.0), Amode, "the mode {:#x} has unknown flags", self.0);
         let accesses = (self.0 & (Self::RDONLY | Self::RDWR | Self::WRONLY).0).count_ones();

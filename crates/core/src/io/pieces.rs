@@ -19,7 +19,7 @@ pub(super) struct Piece {
 /// Which bytes of a stretch have been written, a bit for each.
 pub(super) struct Coverage(Vec<u64>);
 
-pub(super) fn runs(pieces: &[Piece]) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn runs(pieces: &[Piece]) -> impl Iterator<Item = Range<usize>> + Clone {
     pieces.iter().flat_map(|piece| (0..piece.count).map(|index| piece.run(index)))
 }
 

@@ -1,4 +1,4 @@
-//! The shared file pointer: a counter that rank 0 can reach directly, and the others without its help.
+//! The shared file pointer: a count of the view's bytes that rank 0 can reach directly, and the others without its help.
 
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -39,10 +39,10 @@ impl SharedPointer {
     }
 
     /// Returns where the pointer was.
-    pub fn advance(&self, comm: &Comm, etypes: i64) -> Result<i64> {
+    pub fn advance(&self, comm: &Comm, bytes: i64) -> Result<i64> {
         comm.check_intact()?;
-        let Self::Asking(one_at_a_time) = self else { return Ok(self.counter().fetch_add(etypes, SeqCst)) };
-        let (_guard, asked, mut before) = (one_at_a_time.lock().unwrap(), [etypes], [0]);
+        let Self::Asking(one_at_a_time) = self else { return Ok(self.counter().fetch_add(bytes, SeqCst)) };
+        let (_guard, asked, mut before) = (one_at_a_time.lock().unwrap(), [bytes], [0]);
         // SAFETY: the call blocks.
         let (question, answer) = unsafe { (Buffer::of(&asked), Buffer::of_mut(&mut before)) };
         comm.sendrecv(&question, (0, QUESTION), answer, (0, ANSWER))?.into_result()?;
@@ -74,14 +74,14 @@ impl SharedPointer {
 async fn serve(comm: Arc<Comm>, counter: Arc<AtomicI64>) -> Result<Status> {
     let process = comm.process();
     loop {
-        let mut etypes = [0];
+        let mut bytes = [0];
         // SAFETY: the operation is over before the borrow ends.
-        let question = unsafe { Buffer::of_mut(&mut etypes) };
+        let question = unsafe { Buffer::of_mut(&mut bytes) };
         let question = process.completion(comm.irecv(question, ANY_SOURCE, QUESTION)?).await.into_result()?;
         if question.source == 0 {
             return Ok(question);
         }
-        let before = [counter.fetch_add(etypes[0], SeqCst)];
+        let before = [counter.fetch_add(bytes[0], SeqCst)];
         // SAFETY: as above.
         let answer = unsafe { Buffer::of(&before) };
         process.completion(comm.isend(&answer, question.source, ANSWER, Mode::Standard)?).await.into_result()?;

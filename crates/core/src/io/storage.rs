@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FallocateFlags;
+use rustix::fs::{Advice, AtFlags, FallocateFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::Mode;
@@ -40,7 +40,17 @@ pub(super) struct Storage {
     pub path: PathBuf,
     pub file_system: FileSystem,
     pub readable: bool,
+    is_mappable: bool,
 }
+
+/// Somebody else's lock, as far as it lies in the range that was asked about.
+pub(super) struct Obstacle {
+    pub range: Range<u64>,
+    /// Whether the program holds it in this very process.
+    pub is_own: bool,
+}
+
+const ZFS_SUPER_MAGIC: i64 = 0x2fc1_2fc1;
 
 /// Removes a file.
 pub fn delete(name: &Path) -> Result<()> {
@@ -57,7 +67,7 @@ impl Storage {
         if let Some(permissions) = permissions.filter(|_| mode.has(Mode::CREATE)) {
             options.create(true).create_new(mode.has(Mode::EXCL)).mode(permissions);
         }
-        // Writing around gaps reads what is in them, so ask to read even where the user does not.
+        // A mapping or a shared lock needs the right to read, so ask to read even where the user does not.
         let (file, readable) = match options.open(path) {
             Err(cause) if cause.kind() == ErrorKind::PermissionDenied && mode.has(Mode::WRONLY) => {
                 (options.read(false).open(path), false)
@@ -66,10 +76,13 @@ impl Storage {
         };
         let file = file.and_then(|file| if file.metadata()?.is_dir() { Err(Errno::ISDIR.into()) } else { Ok(file) });
         let file = file.map_err(|cause| failure("open", path, cause))?;
-        let file_system = named_system.unwrap_or_else(|| FileSystem::holding(&file));
+        let magic = rustix::fs::fstatfs(&file).map_or(0, |statistics| statistics.f_type);
+        let file_system = named_system.unwrap_or_else(|| FileSystem::of(magic));
+        // ZFS keeps a mapped page apart from the copy that writes change.
+        let is_mappable = readable && file_system == FileSystem::Local && magic != ZFS_SUPER_MAGIC;
         // The program may change its directory before the file is deleted on closing.
         let path = std::path::absolute(path).map_err(|cause| failure("open", path, cause))?;
-        Ok(Self { file, name: name.into(), path, file_system, readable })
+        Ok(Self { file, name: name.into(), path, file_system, readable, is_mappable })
     }
 
     /// Returns how many bytes there were before the end of the file.
@@ -97,8 +110,26 @@ impl Storage {
         self.file.write_all_at(from, position).map_err(|cause| self.failure("write", cause))
     }
 
+    /// The descriptor, if a store through a mapping of it changes just those bytes for everybody.
+    pub fn mappable(&self) -> Option<BorrowedFd<'_>> {
+        self.is_mappable.then(|| self.file.as_fd())
+    }
+
     pub fn size(&self) -> Result<u64> {
-        self.file.metadata().map(|metadata| metadata.len()).map_err(|cause| self.failure("find the size of", cause))
+        let size = if self.file_system == FileSystem::Nfs {
+            let from_server = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+            rustix::fs::statx(&self.file, "", from_server, StatxFlags::SIZE).map(|it| it.stx_size).map_err(Into::into)
+        } else {
+            self.file.metadata().map(|metadata| metadata.len())
+        };
+        size.map_err(|cause| self.failure("find the size of", cause))
+    }
+
+    /// Makes an NFS client ask the server for the size and the data again.
+    pub fn drop_cache(&self) -> Result<()> {
+        self.size()?;
+        rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed)
+            .map_err(|cause| self.failure("refresh", cause.into()))
     }
 
     pub fn set_size(&self, size: u64) -> Result<()> {
@@ -127,22 +158,35 @@ impl Storage {
 
     /// Waits for a lock on a range that is not empty. It belongs to this descriptor, not to the process.
     pub fn lock(&self, range: &Range<u64>, lock: Lock) -> Result<()> {
-        self.control(libc::F_OFD_SETLKW, range, lock).map(drop)
+        self.control(libc::F_OFD_SETLKW, range, lock).map(drop).map_err(|cause| self.failure("lock", cause))
     }
 
-    /// Whether another descriptor holds any lock in the range.
-    pub fn is_locked(&self, range: &Range<u64>) -> Result<bool> {
-        Ok(self.control(libc::F_OFD_GETLK, range, Lock::Exclusive)?.l_type != Lock::Released as _)
+    /// The same without waiting. Says whether it has the lock.
+    pub fn try_lock(&self, range: &Range<u64>, lock: Lock) -> Result<bool> {
+        match self.control(libc::F_OFD_SETLK, range, lock) {
+            Err(cause) if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
+            outcome => outcome.map(|_| true).map_err(|cause| self.failure("lock", cause)),
+        }
     }
 
-    fn control(&self, command: i32, range: &Range<u64>, lock: Lock) -> Result<libc::flock> {
+    /// One of the locks that stand in the way of this one.
+    pub fn obstacle(&self, range: &Range<u64>, lock: Lock) -> Result<Option<Obstacle>> {
+        let other = self.control(libc::F_OFD_GETLK, range, lock).map_err(|cause| self.failure("lock", cause))?;
+        let start = other.l_start as u64;
+        let end = if other.l_len == 0 { u64::MAX } else { start + other.l_len as u64 };
+        let is_own = other.l_pid == std::process::id() as libc::pid_t;
+        let obstacle = Obstacle { range: start.max(range.start)..end.min(range.end), is_own };
+        Ok((other.l_type != Lock::Released as _).then_some(obstacle))
+    }
+
+    fn control(&self, command: i32, range: &Range<u64>, lock: Lock) -> io::Result<libc::flock> {
         let (l_start, l_len) = (range.start as i64, (range.end - range.start) as i64);
         let mut request = libc::flock { l_type: lock as _, l_whence: libc::SEEK_SET as _, l_start, l_len, l_pid: 0 };
-        // SAFETY: both commands take one `flock`.
+        // SAFETY: the commands take one `flock`.
         while unsafe { libc::fcntl(self.file.as_raw_fd(), command, &mut request) } != 0 {
             let cause = io::Error::last_os_error();
             if cause.kind() != ErrorKind::Interrupted {
-                return Err(self.failure("lock", cause));
+                return Err(cause);
             }
         }
         Ok(request)
@@ -155,19 +199,16 @@ impl Storage {
 
 impl FileSystem {
     /// A file system that we do not know gets the treatment that assumes least of its locks.
-    fn holding(file: &fs::File) -> Self {
-        const ZFS_SUPER_MAGIC: i64 = 0x2fc1_2fc1;
-        match rustix::fs::fstatfs(file).map(|statistics| statistics.f_type) {
-            Ok(libc::NFS_SUPER_MAGIC) => Self::Nfs,
-            Ok(
-                libc::EXT4_SUPER_MAGIC
-                | libc::XFS_SUPER_MAGIC
-                | libc::BTRFS_SUPER_MAGIC
-                | libc::F2FS_SUPER_MAGIC
-                | libc::TMPFS_MAGIC
-                | libc::OVERLAYFS_SUPER_MAGIC
-                | ZFS_SUPER_MAGIC,
-            ) => Self::Local,
+    fn of(magic: i64) -> Self {
+        match magic {
+            libc::NFS_SUPER_MAGIC => Self::Nfs,
+            libc::EXT4_SUPER_MAGIC
+            | libc::XFS_SUPER_MAGIC
+            | libc::BTRFS_SUPER_MAGIC
+            | libc::F2FS_SUPER_MAGIC
+            | libc::TMPFS_MAGIC
+            | libc::OVERLAYFS_SUPER_MAGIC
+            | ZFS_SUPER_MAGIC => Self::Local,
             _ => Self::Parallel,
         }
     }

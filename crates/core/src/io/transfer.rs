@@ -6,7 +6,7 @@ use super::team::Team;
 use super::{File, Memory, Representation, View, collective, together};
 use crate::datatype::Buffer;
 use crate::process::Runner;
-use crate::{Request, Result, Status, ensure, error};
+use crate::{Request, Result, Status, ensure, ensure_strict, error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -24,7 +24,8 @@ pub enum Place {
 
 impl File {
     pub fn transfer(&self, direction: Direction, place: Place, memory: Memory) -> Result<Status> {
-        self.prepare(direction, memory)?.placed(|etypes| self.claim(place, etypes))?.run()
+        self.poll();
+        self.prepare(direction, memory)?.placed(|access| self.claim(place, access))?.run()
     }
 
     /// The nonblocking form, whose work is done by the time it returns.
@@ -62,7 +63,7 @@ impl File {
     }
 
     pub fn end(&self, direction: Direction) -> Result<Status> {
-        let split = self.state().split.take_if(|(begun, _)| *begun == direction);
+        let split = self.state().split.take_if(|(begun, _)| *begun == direction || !self.is_strict());
         split.map(|(_, status)| status).ok_or_else(|| error!(Io, "no such split collective has begun on this file"))
     }
 
@@ -73,9 +74,12 @@ impl File {
         place: Place,
         memory: Memory,
     ) -> impl Future<Output = Result<Status>> + Send + use<> {
-        let hints = self.state().hints;
+        self.poll();
+        // The others may have opened the file in another mode, and this rank must not become their aggregator.
+        let mut hints = self.state().hints;
+        hints.collective_buffering &= self.check_allows(direction).is_ok();
         let (team, idle) = (Team::new(&self.comm), self.empty_access());
-        let transfer = self.prepare(direction, memory).and_then(|it| it.placed(|etypes| self.claim(place, etypes)));
+        let transfer = self.prepare(direction, memory).and_then(|it| it.placed(|access| self.claim(place, access)));
         async move {
             let moved = move_all(&team, direction, transfer.as_ref().map_or(&idle, |it| &it.access), hints).await;
             transfer?.finish(moved?)
@@ -85,7 +89,7 @@ impl File {
     fn transfer_ordered(&self, direction: Direction, memory: Memory) -> Result<Status> {
         let transfer = self.prepare(direction, memory);
         let offset = together(&self.comm, async |team| {
-            let lengths = team.allgather(transfer.as_ref().map_or(0, Transfer::etypes)).await?;
+            let lengths = team.allgather(transfer.as_ref().map_or(0, |it| it.access.data.len() as i64)).await?;
             let mut start = [0];
             if team.rank() == 0 {
                 start[0] = self.shared_pointer.advance(&self.comm, lengths.iter().sum())?;
@@ -98,7 +102,9 @@ impl File {
 
     /// Checks the memory and, for a write, converts it.
     fn prepare(&self, direction: Direction, memory: Memory) -> Result<Transfer> {
-        self.check_allows(direction)?;
+        if !memory.buffer.is_empty() || self.is_strict() {
+            self.check_allows(direction)?;
+        }
         let mut access = self.empty_access();
         let View { representation, etype_size, .. } = &*access.view;
         let mut converted = Vec::new();
@@ -113,7 +119,12 @@ impl File {
             unsafe { Buffer::of_mut(&mut converted) }
         };
         let len = access.data.len();
-        ensure!(len.is_multiple_of(*etype_size), Type, "{len} bytes are not a whole number of etypes of {etype_size}");
+        ensure_strict!(
+            self,
+            len.is_multiple_of(*etype_size),
+            Type,
+            "{len} bytes are not a whole number of etypes of {etype_size}"
+        );
         if access.view.is_empty() {
             ensure!(len == 0 || direction == Direction::Read, Type, "{len} bytes cannot be written to an empty view");
             access.data = Buffer::EMPTY;
@@ -121,15 +132,17 @@ impl File {
         Ok(Transfer { direction, access, memory, converted })
     }
 
-    /// Where an access of so many etypes starts. A pointer moves past them now, whatever then becomes of the access.
-    fn claim(&self, place: Place, etypes: i64) -> Result<i64> {
+    /// The offset at which an access starts. A pointer moves past its data now, whatever then becomes of the access.
+    fn claim(&self, place: Place, access: &Access) -> Result<i64> {
+        let len = access.data.len() as i64;
         match place {
-            Place::Shared => self.shared_pointer.advance(&self.comm, etypes),
-            Place::At(offset) => self.check_random_access().map(|()| offset),
+            Place::Shared => self.shared_pointer.advance(&self.comm, len),
+            Place::At(_) if len == 0 && !self.is_strict() => Ok(0),
+            Place::At(etypes) => self.check_random_access().and_then(|()| access.view.offset_of(etypes)),
             Place::Individual => {
                 self.check_random_access()?;
                 let pointer = &mut self.state().pointer;
-                Ok(std::mem::replace(pointer, pointer.saturating_add(etypes)))
+                Ok(std::mem::replace(pointer, pointer.saturating_add(len)))
             }
         }
     }
@@ -157,12 +170,8 @@ struct Transfer {
 }
 
 impl Transfer {
-    fn etypes(&self) -> i64 {
-        (self.access.data.len() / self.access.view.etype_size) as i64
-    }
-
-    fn placed(mut self, claim: impl FnOnce(i64) -> Result<i64>) -> Result<Self> {
-        self.access.offsets = self.access.view.offsets(claim(self.etypes())?, self.access.data.len())?;
+    fn placed(mut self, claim: impl FnOnce(&Access) -> Result<i64>) -> Result<Self> {
+        self.access.offsets = self.access.view.offsets(claim(&self.access)?, self.access.data.len())?;
         Ok(self)
     }
 

@@ -4,10 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Representation;
-use super::locking::FILE_LIMIT;
 use super::pieces::Piece;
 use crate::datatype::{Datatype, Layout, Succession};
 use crate::{Result, ensure, error};
+
+/// Data lies below this position.
+const FILE_LIMIT: u64 = i64::MAX as u64 - 1;
 
 pub struct View {
     pub displacement: u64,
@@ -66,7 +68,11 @@ impl View {
 
     /// `MPI_File_get_byte_offset`.
     pub fn byte_offset(&self, etypes: i64) -> Result<u64> {
-        if self.is_empty() { Ok(self.displacement) } else { Ok(self.position(self.offsets(etypes, 1)?.start)) }
+        if self.is_empty() {
+            Ok(self.displacement)
+        } else {
+            Ok(self.position(self.offsets(self.offset_of(etypes)?, 1)?.start))
+        }
     }
 
     /// The first etype that lies past the end of a file of this size.
@@ -83,20 +89,29 @@ impl View {
         self.layout.size() == 0
     }
 
-    /// The offsets of `len` bytes that start `etypes` into the view, if they all lie where a file can have data.
-    pub(super) fn offsets(&self, etypes: i64, len: usize) -> Result<Range<usize>> {
+    /// The offset of an etype. One that no file can reach is refused only when it is accessed.
+    pub(super) fn offset_of(&self, etypes: i64) -> Result<i64> {
         ensure!(etypes >= 0, Arg, "the offset is {etypes}; it cannot be negative");
+        Ok(etypes.saturating_mul(self.etype_size as i64))
+    }
+
+    /// The etype that an offset lies in.
+    pub(super) fn etype_at(&self, offset: i64) -> i64 {
+        offset / self.etype_size as i64
+    }
+
+    /// The offsets of `len` bytes from `start`, if they all lie where a file can have data.
+    pub(super) fn offsets(&self, start: i64, len: usize) -> Result<Range<usize>> {
         if len == 0 {
             return Ok(0..0);
         }
-        let offsets =
-            (etypes as usize).checked_mul(self.etype_size).and_then(|start| Some(start..start.checked_add(len)?));
+        let offsets = (start as usize).checked_add(len).map(|end| start as usize..end);
         let fits = |offsets: &Range<usize>| {
             offsets.end < isize::MAX as usize - self.layout.size() && self.tiles(offsets).is_some()
         };
-        offsets
-            .filter(fits)
-            .ok_or_else(|| error!(Arg, "{len} bytes at offset {etypes} of the view lie outside any file"))
+        offsets.filter(fits).ok_or_else(|| {
+            error!(Arg, "{len} bytes at offset {} of the view lie outside any file", self.etype_at(start))
+        })
     }
 
     /// Whether later offsets in the range always lie at higher positions.
@@ -132,6 +147,16 @@ impl View {
             if self.position(middle) < position { low = middle + 1 } else { high = middle }
         }
         low
+    }
+
+    /// The first of some `positions` that the bytes at `offsets` touch. Unless they ascend, they may touch any.
+    pub(super) fn first_in(&self, offsets: &Range<usize>, positions: &Range<u64>) -> Option<u64> {
+        if !self.ascends(offsets) {
+            return Some(positions.start);
+        }
+        let offset =
+            Some(self.offset_at(positions.start, offsets.clone())).filter(|offset| offsets.contains(offset))?;
+        Some(self.position(offset)).filter(|position| positions.contains(position))
     }
 
     /// Appends where `offsets` lie, counted from the position `origin`.
