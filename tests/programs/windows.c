@@ -1,41 +1,9 @@
 /* Every one-sided operation, on every flavour of window, under every kind of synchronisation. */
-#include "check.h"
+#include "any_window.h"
 
-enum { CELLS = 100000 };
-enum Flavor { CREATE, ALLOCATE, DYNAMIC, FLAVORS };
 enum Sync { FENCE, GROUPS, LOCK, LOCK_ALL, SYNCS };
 
-static MPI_Win win;
-static enum Flavor flavor;
-static long *cells, out[CELLS], in[CELLS];
-static MPI_Aint bases[64];
-static int next, previous;
-
-static MPI_Aint cell(int owner, int index) { return flavor == DYNAMIC ? bases[owner] + index * sizeof(long) : index; }
-
-static void open_window(void) {
-    MPI_Aint bytes = CELLS * sizeof(long), base;
-    if (flavor == ALLOCATE) MPI_Win_allocate(bytes, sizeof(long), MPI_INFO_NULL, WORLD, &cells, &win);
-    else cells = malloc(bytes);
-    if (flavor == CREATE) MPI_Win_create(cells, bytes, sizeof(long), MPI_INFO_NULL, WORLD, &win);
-    if (flavor == DYNAMIC) MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win), MPI_Win_attach(win, cells, bytes);
-    MPI_Get_address(cells, &base);
-    MPI_Allgather(&base, 1, MPI_AINT, bases, 1, MPI_AINT, WORLD);
-}
-
-static void close_window(void) {
-    if (flavor == DYNAMIC) MPI_Win_detach(win, cells);
-    MPI_Win_free(&win);
-    if (flavor != ALLOCATE) free(cells);
-}
-
-static MPI_Group only(int member) {
-    MPI_Group world, group;
-    MPI_Win_get_group(win, &world);
-    MPI_Group_incl(world, 1, &member, &group);
-    MPI_Group_free(&world);
-    return group;
-}
+static long out[CELLS], in[CELLS];
 
 /* Opens an epoch on the next rank. */
 static void begin(enum Sync sync) {
@@ -153,16 +121,14 @@ static void query(void) {
     int unit;
     long *base;
     MPI_Win_shared_query(win, MPI_PROC_NULL, &bytes, &unit, &base);
-    CHECK(bytes == 0 || (flavor == ALLOCATE && bytes == CELLS * sizeof(long)));
+    CHECK(bytes == 0 || (flavor != CREATE && bytes == CELLS * sizeof(long)));
 }
 
 static void mistakes(void) {
     MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
-    CHECK_CLASS(MPI_Put(out, 1, MPI_LONG, next, cell(next, 0), 1, MPI_LONG, win), MPI_ERR_RMA_SYNC);
-    CHECK_CLASS(MPI_Win_flush(next, win), MPI_ERR_RMA_SYNC);
     CHECK_CLASS(MPI_Win_unlock(next, win), MPI_ERR_RMA_SYNC);
     CHECK_CLASS(MPI_Win_wait(win), MPI_ERR_RMA_SYNC);
-    CHECK_CLASS(MPI_Win_attach(win, cells + 1, 8), flavor == DYNAMIC ? MPI_ERR_RMA_ATTACH : MPI_ERR_RMA_FLAVOR);
+    CHECK_CLASS(MPI_Win_attach(win, NULL, 8), flavor == DYNAMIC ? MPI_ERR_RMA_ATTACH : MPI_ERR_RMA_FLAVOR);
     for (enum Sync sync = 0; sync < SYNCS; sync++) {
         cells[CELLS - 1] = -1;
         begin(sync);
@@ -170,18 +136,49 @@ static void mistakes(void) {
         CHECK_CLASS(MPI_Put(out, 2, MPI_LONG, next, cell(next, 0), 1, MPI_LONG, win), MPI_ERR_TRUNCATE);
         CHECK_CLASS(MPI_Accumulate(out, 1, MPI_DOUBLE, next, cell(next, 0), 1, MPI_LONG, MPI_SUM, win), MPI_ERR_TYPE);
         /* Only its owner knows a dynamic window's bounds, so there the error may come at the end of the epoch. */
-        int code = MPI_Put(out, 2, MPI_LONG, next, cell(next, CELLS - 1), 2, MPI_LONG, win), late = end(sync);
+        int last = flavor == SHARED ? (size - next) * CELLS - 1 : CELLS - 1;
+        int code = MPI_Put(out, 2, MPI_LONG, next, cell(next, last), 2, MPI_LONG, win), late = end(sync);
         CHECK_CLASS(flavor == DYNAMIC && code == MPI_SUCCESS ? late : code, MPI_ERR_RMA_RANGE);
         CHECK(cells[CELLS - 1] == -1);
     }
     MPI_Barrier(WORLD);
 }
 
-static void shared_memory(void) {
-    MPI_Comm host;
+/* An operation that is locally complete takes effect before the next, whichever way each travels. */
+static void local_completion_orders(void) {
+    long twos[2] = {2, 2}, seen[3];
+    MPI_Datatype apart;
+    MPI_Request request;
+    MPI_Type_vector(2, 1, 2, MPI_LONG, &apart);
+    MPI_Type_commit(&apart);
+    MPI_Aint first = cell(next, 0);
+    begin(LOCK_ALL);
+    for (long round = 0; round < 40; round++) {
+        MPI_Put(&round, 1, MPI_LONG, next, first, 1, MPI_LONG, win);
+        MPI_Win_flush_local(next, win);
+        MPI_Raccumulate(twos, 2, MPI_LONG, next, first, 1, apart, MPI_SUM, win, &request);
+        round % 2 ? MPI_Win_flush_local_all(win) : MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Get(seen, 3, MPI_LONG, next, first, 3, MPI_LONG, win);
+        MPI_Win_flush_local(next, win);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(seen[0] == round + 2);
+
+        MPI_Put(twos, 2, MPI_LONG, next, first, 1, apart, win);
+        MPI_Win_flush_local(next, win);
+        MPI_Put(&round, 1, MPI_LONG, next, first, 1, MPI_LONG, win);
+        MPI_Win_flush(next, win);
+        MPI_Get(seen, 3, MPI_LONG, next, first, 3, MPI_LONG, win);
+        MPI_Win_flush(next, win);
+        CHECK(seen[0] == round && seen[2] == 2);
+    }
+    end(LOCK_ALL);
+    MPI_Type_free(&apart);
+}
+
+/* A host's ranks pass a count round by loads and stores, and then add to it under a lock. */
+static void shared_memory(MPI_Comm host) {
     MPI_Aint bytes;
     int me, members, unit, *mine, *all;
-    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
     MPI_Comm_rank(host, &me), MPI_Comm_size(host, &members);
     MPI_Win_allocate_shared(sizeof(int), sizeof(int), MPI_INFO_NULL, host, &mine, &win);
     MPI_Win_shared_query(win, MPI_PROC_NULL, &bytes, &unit, &all);
@@ -189,23 +186,47 @@ static void shared_memory(void) {
     *mine = me + 1;
     MPI_Win_fence(0, win);
     for (int r = 0; r < members; r++) CHECK(all[r] == r + 1);
-    MPI_Win_free(&win), MPI_Comm_free(&host);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+
+    volatile int *count = all;
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, win);
+    for (int turn = 1 + me; turn <= 5 * members; turn += members) {
+        while (*count != turn) MPI_Win_sync(win);
+        ++*count;
+        MPI_Win_sync(win);
+    }
+    MPI_Win_unlock_all(win);
+    MPI_Barrier(host);
+    for (int round = 0; round < 50; round++) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+        ++*count;
+        MPI_Win_unlock(0, win);
+    }
+    MPI_Win_fence(0, win);
+    CHECK(*count == 1 + 55 * members);
+    MPI_Win_free(&win);
 }
 
 int main(void) {
     start();
-    next = (rank + 1) % size, previous = (rank + size - 1) % size;
-    for (flavor = 0; flavor < FLAVORS; flavor++) {
+    MPI_Comm host;
+    int members;
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_size(host, &members);
+    for (flavor = 0; flavor < (members == size ? FLAVORS : SHARED); flavor++) {
         open_window();
         for (enum Sync sync = 0; sync < SYNCS; sync++)
             for (int count = 1; count < CELLS / 2; count *= 35) transfers(sync, count, 1), transfers(sync, count, 2);
         if (flavor != DYNAMIC) query();
         relay();
         contention();
+        local_completion_orders();
         passive_target();
         mistakes();
+        if (flavor == DYNAMIC) MPI_Win_detach(win, cells);
         close_window();
     }
-    shared_memory();
+    shared_memory(host);
+    MPI_Comm_free(&host);
     return MPI_Finalize();
 }

@@ -9,9 +9,9 @@ use super::epoch::Hold;
 use super::operation::{Action, Operation, WIDEST};
 use super::order::Order;
 use super::{Flavor, Share, Target, Window};
-use crate::datatype::{Buffer, Datatype};
+use crate::datatype::{Buffer, Datatype, Family, Named};
 use crate::tools::Route;
-use crate::{Error, Request, Result, error};
+use crate::{Error, Request, Result, ensure, ensure_strict, error};
 
 /// The most that is read, changed and written back through the kernel. The target does larger updates faster itself.
 const LARGEST_KERNEL_UPDATE: usize = 16 << 10;
@@ -34,7 +34,10 @@ impl Window {
 
     /// The same, with a request that completes when the operation's own buffers are free.
     pub fn issue_with_request(&self, operation: Operation, place: Place) -> Result<Request> {
-        self.dispatch(operation, place, true)
+        let request = self.dispatch(operation, place, true);
+        // The wait for a request that is already complete neither orders nor polls.
+        self.sync_locally();
+        request
     }
 
     /// The usual case of [`Self::issue`]: the target's bytes are in a row, in reach, and as many as the origin's.
@@ -54,18 +57,46 @@ impl Window {
 
     /// Each of the buffers holds one element of the place's datatype.
     pub fn compare_and_swap(&self, new: &Buffer, expected: &Buffer, result: &Buffer, place: Place) -> Result<()> {
+        self.check_comparable(place.datatype)?;
         let (mut values, len) = ([0; 2 * WIDEST], new.len().min(WIDEST));
         new.pack(0, &mut values[..len]);
         expected.pack(0, &mut values[len..2 * len]);
         // SAFETY: an operand this short is copied before `issue` returns.
         let values = unsafe { Buffer::from_raw(values.as_mut_ptr(), 2 * len) };
-        self.issue(Operation::compare_and_swap(&values, result, place.datatype)?, place)
+        self.issue(Operation::compare_and_swap(&values, result), place)
+    }
+
+    /// Any short value can be compared bit for bit. A longer one may hold padding.
+    fn check_comparable(&self, datatype: &Datatype) -> Result<()> {
+        let is_exact = |named: Named| matches!(named.family(), Family::Integer | Family::Logical | Family::Byte);
+        let is_tolerated = datatype.size() <= size_of::<f64>() && !self.comm.process().is_strict();
+        ensure!(
+            datatype.as_named().is_some_and(is_exact) || is_tolerated,
+            Type,
+            "only an integer, a logical or a byte can be compared and swapped, not {datatype}"
+        );
+        Ok(())
     }
 
     fn dispatch(&self, operation: Operation, place: Place, with_request: bool) -> Result<Request> {
         let Some(target) = self.target(place.rank)? else { return Ok(Request::DONE) };
         self.check_intact()?;
-        self.check_access(place.rank, target)?;
+        if self.is_open(target) {
+            return self.route(operation, place, target, with_request);
+        }
+        ensure_strict!(
+            self.comm.process(),
+            self.is_open(target),
+            RmaSync,
+            "no epoch is open on rank {}: call MPI_Win_fence, MPI_Win_start or MPI_Win_lock first",
+            place.rank
+        );
+        // No later call is sure to complete the operation.
+        self.route(operation, place, target, false)?;
+        self.complete_operations(Some(place.rank as usize)).map(|()| Request::DONE)
+    }
+
+    fn route(&self, operation: Operation, place: Place, target: &Target, with_request: bool) -> Result<Request> {
         self.count(operation, target);
         let (rank, layout) = (place.rank as usize, place.datatype.layout()?);
         let len = operation.len(place.datatype.packed_size(place.count)?)?;
@@ -74,6 +105,7 @@ impl Window {
         }
         let span = place.datatype.span(place.count)?;
         let offset = target.share.locate(place.displacement, span.clone());
+        let offset = offset.or_else(|| self.locate_in_other_shares(operation, target, place.displacement, &span));
         let offset = offset.ok_or_else(|| self.outside(place, span.clone()))?;
         if target.is_direct {
             // SAFETY: the span lies in the window.
@@ -86,21 +118,46 @@ impl Window {
         if start.is_some_and(|start| self.leave_to_fence(operation, rank, start)) {
             return Ok(Request::DONE);
         }
+        if self.draft.touches(rank, offset + span.start..offset + span.end) {
+            self.send_draft()?;
+        }
         self.await_stores(rank)?;
         self.redeem_promise(rank)?;
         let request_owner = with_request.then(|| self.owner.load(Relaxed));
-        let (order, layout) = if let Some(start) = start {
+        if let Some(start) = start.filter(|_| !self.courier.has_orders_under_way(rank)) {
             if self.copy_through_kernel(operation, rank, target.share.address(start), len).is_some() {
                 return Ok(Request::DONE);
             }
             if let Some(copy) = self.fabric.as_ref().and_then(|fabric| fabric.start(operation, rank, start, len)) {
                 return self.courier.oversee(rank, copy, request_owner);
             }
-            (Order::access(operation, start, len), None)
-        } else {
-            (Order::access(operation, offset, place.count), Some(&**layout))
+        }
+        let (order, layout) = match start {
+            Some(start) => (Order::access(operation, start, len), None),
+            None => (Order::access(operation, offset, place.count), Some(&**layout)),
         };
         self.courier.send(rank, Errand { order, layout, operation, len, request_owner })
+    }
+
+    /// Programs take a shared window for one array, and put or get past the end of a share. An update there would hold
+    /// the wrong rank's lock, and so stays an error.
+    #[cold]
+    fn locate_in_other_shares(
+        &self,
+        operation: Operation,
+        target: &Target,
+        displacement: isize,
+        span: &Range<isize>,
+    ) -> Option<isize> {
+        let is_one_array = self.flavor == Flavor::Shared && target.is_direct && !self.comm.process().is_strict();
+        if !is_one_array || operation.action.is_atomic() {
+            return None;
+        }
+        let (first, last) = (self.targets.first()?.share, self.targets.last()?.share);
+        let whole = Share { base: first.base, size: last.base + last.size - first.base, unit: 1 };
+        let offset = displacement.checked_mul(target.share.unit as isize)?;
+        whole.locate(offset.checked_add_unsigned(target.share.base - first.base)?, span.clone())?;
+        Some(offset)
     }
 
     #[inline(always)]
@@ -121,19 +178,19 @@ impl Window {
     fn copy_through_kernel(&self, operation: Operation, rank: usize, address: *mut u8, len: usize) -> Option<()> {
         let (target, address) = (&self.targets[rank], address.addr() as u64);
         let is_private = matches!(self.flavor, Flavor::Create | Flavor::Allocate);
-        (is_private && target.hold.get() >= Hold::Unchecked && !self.comm.process().params().rma_messages)
-            .then_some(())?;
+        let (process, is_active) = (self.comm.process(), self.is_fenced() || target.hold.get() == Hold::Started);
         // After a death the target frees its memory without waiting for us, so only its server may touch that.
-        (!self.comm.process().is_resilient()).then_some(())?;
-        let kernel = (*target.kernel.get_or_init(|| self.comm.process().remote_memory(target.peer)))?;
+        if !is_private || is_active || process.params().rma_messages || process.is_resilient() {
+            return None;
+        }
+        let kernel = (*target.kernel.get_or_init(|| process.remote_memory(target.peer)))?;
         let Operation { action, operand, result } = operation;
         match action {
             // SAFETY: the buffer has `len` bytes, and the place lies in the window.
             Action::Put => unsafe { kernel.write(address, operand.contiguous()?, len) }.ok(),
             // SAFETY: as above.
             Action::Get => unsafe { kernel.read(address, result.contiguous()?, len) }.ok(),
-            // An update must not overtake an earlier one that went as an order.
-            _ if len > LARGEST_KERNEL_UPDATE || !self.courier.is_settled(rank) => None,
+            _ if len > LARGEST_KERNEL_UPDATE => None,
             _ => {
                 let _turn = self.memory.shared_locks(rank)?.update.hold(&self.comm);
                 let mut bytes = vec![0; len];

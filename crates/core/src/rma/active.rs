@@ -1,6 +1,7 @@
 //! Active target synchronisation: fences, and post, start, complete and wait.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::fence;
 
 use super::Window;
 use super::assertions::{Assertions, NO_CHECK, NO_PRECEDE, NO_PUT, NO_STORE, NO_SUCCEED};
@@ -8,13 +9,14 @@ use super::epoch::Hold;
 use super::order::tag;
 use crate::datatype::Buffer;
 use crate::group::Group;
-use crate::{Request, Result, ensure, error};
+use crate::{Request, Result, ensure, ensure_strict, error};
 
 impl Window {
     pub fn fence(&self, assertions: Assertions) -> Result<()> {
         assertions.allow(NO_STORE | NO_PUT | NO_PRECEDE | NO_SUCCEED)?;
         self.check_no_epoch()?;
-        self.epochs.fenced.store(!assertions.has(NO_SUCCEED), Relaxed);
+        let has_other_epoch = self.is_passive() || self.epochs.started.is_open();
+        self.epochs.fenced.store(!assertions.has(NO_SUCCEED) && !has_other_epoch, Relaxed);
         self.synchronise()
     }
 
@@ -23,6 +25,7 @@ impl Window {
         let origins = self.ranks_of(origins)?;
         self.check_intact()?;
         ensure!(!self.epochs.posted.is_open(), RmaSync, "the window is already exposed by MPI_Win_post");
+        fence(Release);
         let completions =
             origins.iter().map(|&rank| self.comm.receive_internal(Some(rank), tag::COMPLETED, Buffer::EMPTY));
         // An origin at its cap on unexpected messages takes the word only in `start`, and this call must not wait for that.
@@ -36,14 +39,16 @@ impl Window {
         assertions.allow(NO_CHECK)?;
         let targets = self.ranks_of(targets)?;
         self.check_no_access()?;
+        ensure!(!self.epochs.started.is_open(), RmaSync, "MPI_Win_start still awaits its MPI_Win_complete");
         self.end_fence()?;
         for &rank in &targets {
             if !assertions.has(NO_CHECK) {
                 let posted = self.comm.receive_internal(Some(rank), tag::POSTED, Buffer::EMPTY);
                 self.comm.process().wait(posted).into_result()?;
             }
-            self.targets[rank].hold.set(Hold::Started);
+            self.targets[rank].hold.change(Hold::None, Hold::Started);
         }
+        fence(Acquire);
         self.epochs.started.open(targets);
         Ok(())
     }
@@ -51,8 +56,9 @@ impl Window {
     pub fn complete(&self) -> Result<()> {
         self.check_intact()?;
         let targets = self.epochs.started.close();
-        let targets = targets.ok_or_else(|| error!(RmaSync, "no epoch has been opened by MPI_Win_start"))?;
-        targets.iter().for_each(|&rank| self.targets[rank].hold.set(Hold::None));
+        ensure_strict!(self.comm.process(), targets.is_some(), RmaSync, "no epoch has been opened by MPI_Win_start");
+        let targets = targets.unwrap_or_default();
+        targets.iter().for_each(|&rank| self.targets[rank].hold.change(Hold::Started, Hold::None));
         self.complete_operations(None).and(self.wait_for_all(self.signal(&targets, tag::COMPLETED).collect()))
     }
 
@@ -61,7 +67,9 @@ impl Window {
         let completions = self.epochs.posted.close();
         let completions =
             completions.ok_or_else(|| error!(RmaSync, "the window has not been exposed by MPI_Win_post"))?;
-        self.wait_for_all(completions)
+        let waited = self.wait_for_all(completions);
+        self.sync_locally();
+        waited
     }
 
     /// Ends the exposure epoch if it is over, and says whether it was.
@@ -75,18 +83,23 @@ impl Window {
         self.wait().map(|()| true)
     }
 
-    /// Frees the requests of an epoch that a death has cut short.
+    /// Frees the requests of an epoch that a death or the window's end has cut short.
     pub(super) fn abandon_exposure(&self) {
-        let _failed = self.wait_for_all(self.epochs.posted.close().unwrap_or_default());
+        let process = self.comm.process();
+        for request in self.epochs.posted.close().unwrap_or_default() {
+            let _ = process.cancel(request).and_then(|()| process.free_request(request));
+        }
     }
 
     /// Completes every rank's operations. A rank whose own have failed still takes part.
     pub(super) fn synchronise(&self) -> Result<()> {
         let completed = self.courier.flush(None);
+        fence(Release);
         match self.memory.boards() {
             Some(boards) => self.exchange_notes(boards)?,
             None => self.comm.barrier()?,
         }
+        fence(Acquire);
         self.check_intact().and(completed)
     }
 

@@ -1,7 +1,7 @@
 //! The origin's side of the path over messages: sends orders, and keeps track of them until they are done.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, fence};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use bytemuck::bytes_of;
@@ -55,6 +55,8 @@ struct Ledger {
 struct InFlight {
     rank: usize,
     serial: u64,
+    /// Whether it goes by the target's server, and not by the fabric.
+    is_order: bool,
     tracker: Tracker,
 }
 
@@ -111,12 +113,14 @@ impl Courier {
             transfer.reply = self.comm.receive_internal(Some(rank), tag::REPLY, operation.result.clone());
             transfer.expected = Reply::Data { rank, offset: order.offset, len };
         }
-        // A fetch is answered once it is done, and so vouches for itself.
+        // A fetch is answered once it and the orders before it are done. Only a flush brings back their complaints.
         if !order.fetches() {
             ledger.unconfirmed.insert(rank);
+        } else if self.complaint_len == 0 {
+            ledger.unconfirmed.remove(&rank);
         }
         transfer.start(&self.comm, rank, order, operation.operand, &mut ledger.spare);
-        self.follow(ledger, rank, transfer, request_owner)
+        self.follow(ledger, rank, true, transfer, request_owner)
     }
 
     /// Keeps track of an operation that needs no order, and is done at its target once `copy` completes.
@@ -124,13 +128,14 @@ impl Courier {
         let ledger = self.ledger.lock().unwrap();
         self.is_busy.store(true, Relaxed);
         let transfer = Transfer { sends: [copy, Request::DONE, Request::DONE], ..Transfer::new() };
-        self.follow(ledger, rank, transfer, request_owner)
+        self.follow(ledger, rank, false, transfer, request_owner)
     }
 
     fn follow(
         &self,
         mut ledger: MutexGuard<Ledger>,
         rank: usize,
+        is_order: bool,
         transfer: Transfer,
         request_owner: Option<u32>,
     ) -> Result<Request> {
@@ -146,7 +151,7 @@ impl Courier {
                 tracker
             }
         };
-        ledger.track(rank, tracker);
+        ledger.track(rank, is_order, tracker);
         if ledger.in_flight.len() >= MOST_IN_FLIGHT {
             drop(ledger);
             self.wait_until(|ledger| (ledger.in_flight.len() <= MOST_IN_FLIGHT / 2).then_some(()));
@@ -167,6 +172,9 @@ impl Courier {
 
     /// Waits for the messages so far to and from one rank or all.
     pub fn finish(&self, rank: Option<usize>) -> Result<()> {
+        if !self.is_busy.load(Acquire) {
+            return Ok(());
+        }
         let mut last = None;
         self.wait_until(|ledger| {
             let last = *last.get_or_insert(ledger.serial);
@@ -175,10 +183,14 @@ impl Courier {
         })
     }
 
-    /// Whether `rank` is known to have carried out every order.
-    pub fn is_settled(&self, rank: usize) -> bool {
+    /// Whether an operation that bypasses the server of `rank` could overtake an order.
+    pub fn has_orders_under_way(&self, rank: usize) -> bool {
+        if !self.is_busy.load(Acquire) {
+            return false;
+        }
         let ledger = self.ledger.lock().unwrap();
-        !ledger.unconfirmed.contains(&rank) && ledger.in_flight.iter().all(|it| it.rank != rank)
+        let is_under_way = |it: &InFlight| it.rank == rank && it.is_order && !it.tracker.is_finished_task();
+        ledger.unconfirmed.contains(&rank) || ledger.in_flight.iter().rev().any(is_under_way)
     }
 
     fn confirm(&self, rank: Option<usize>) -> Result<()> {
@@ -214,7 +226,7 @@ impl Courier {
             _ => {}
         }
         transfer.start(&self.comm, rank, Order::control(kind), &Buffer::EMPTY, &mut ledger.spare);
-        ledger.track(rank, Tracker::Here(transfer));
+        ledger.track(rank, true, Tracker::Here(transfer));
     }
 
     fn wait_until<T>(&self, mut ready: impl FnMut(&mut Ledger) -> Option<T>) -> T {
@@ -231,14 +243,14 @@ impl Courier {
 }
 
 impl Ledger {
-    fn track(&mut self, rank: usize, tracker: Tracker) {
+    fn track(&mut self, rank: usize, is_order: bool, tracker: Tracker) {
         self.serial += 1;
-        self.in_flight.push(InFlight { rank, serial: self.serial, tracker });
+        self.in_flight.push(InFlight { rank, serial: self.serial, is_order, tracker });
     }
 
     fn retire(&mut self, process: &Process) {
         self.in_flight.retain(|it| match &it.tracker {
-            Tracker::Task(token) => token.strong_count() > 0,
+            Tracker::Task(_) => !it.tracker.is_finished_task(),
             Tracker::Here(transfer) => {
                 let is_pending = |request| matches!(process.progress_of(request), Ok(Progress::Pending));
                 transfer.requests().any(is_pending) || {
@@ -247,6 +259,15 @@ impl Ledger {
                 }
             }
         });
+    }
+}
+
+impl Tracker {
+    fn is_finished_task(&self) -> bool {
+        let is_finished = matches!(self, Self::Task(token) if token.strong_count() == 0);
+        // The count is read without ordering, and another thread may have stored the task's data.
+        fence(Acquire);
+        is_finished
     }
 }
 

@@ -9,6 +9,7 @@ use super::fence::Draft;
 use super::hints::NONCONTIGUOUS;
 use super::memory::{Memory, PAGE, Page};
 use super::order::Kind;
+use super::polling::Countdown;
 use super::server::Server;
 use super::{Flavor, Share, Target, Window};
 use crate::info::Info;
@@ -27,7 +28,10 @@ impl Window {
     }
 
     pub fn allocate_shared(comm: &Comm, size: usize, unit: isize, hints: Info) -> Result<Self> {
-        Self::open(comm, Flavor::Shared, Share::new(0, size, unit)?, hints)
+        // Programs that only load and store have no use for a unit.
+        let is_unitless = unit == 0 && !comm.process().is_strict();
+        let share = if is_unitless { Share { unit: 0, ..Share::new(0, size, 1)? } } else { Share::new(0, size, unit)? };
+        Self::open(comm, Flavor::Shared, share, hints)
     }
 
     /// A dynamic window spans all addresses, and the target itself holds each access to what it has attached.
@@ -38,8 +42,10 @@ impl Window {
     /// Collective. Returns once no rank will touch this one's memory again, even if it fails because one has died.
     pub fn close(&self) -> Result<()> {
         self.check_no_epoch()?;
-        // The barrier lets all finish reading the shared memory before it goes.
-        let completed = self.synchronise().and(self.comm.barrier());
+        let completed = self.end_access().and(self.synchronise());
+        // This lets all finish reading the shared memory before it goes. Unlike a barrier, it cannot pair up with the
+        // fence of a rank that means to go on using the window.
+        let completed = completed.and(self.comm.all_agree(true).map(drop));
         let stopped = self.server.map_or(Ok(()), |server| {
             self.courier.tell(self.comm.rank(), Kind::Stop);
             self.comm.process().wait(server).into_result().map(drop)
@@ -52,7 +58,9 @@ impl Window {
         parent.check_intra()?;
         let comm = parent.brittle_child()?;
         let (process, me) = (comm.process(), comm.rank());
-        let on_one_host = comm.uses_shm() && !process.params().rma_messages;
+        // The ranks of a shared window load and store anyway, whichever transport carries their messages.
+        let is_in_reach = if flavor == Flavor::Shared { comm.shares_memory() } else { comm.uses_shm() };
+        let on_one_host = is_in_reach && !process.params().rma_messages;
         let in_region = flavor == Flavor::Shared || (flavor == Flavor::Allocate && on_one_host);
 
         let mut private = Vec::<Page>::new();
@@ -98,7 +106,7 @@ impl Window {
             epochs: Epochs::default(),
             draft: Draft::default(),
             courier: Courier::new(comm.clone(), is_dynamic),
-            is_attentive: server.is_some() || process.is_resilient(),
+            calls_until_poll: Countdown::default(),
             server,
             hints: Mutex::new(hints),
             owner: 0.into(),

@@ -1,16 +1,20 @@
 //! When a rank may access which targets: what active and passive synchronisation share.
+//!
+//! Outside `--check`, epochs of different kinds may overlap, and an operation may have none. It is then complete when
+//! it returns, as it would be in another MPI's shared memory.
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, fence};
 
 use super::{Target, Window};
-use crate::{Request, Result, ensure};
+use crate::{Request, Result, ensure_strict};
 
 #[derive(Default)]
 pub struct Epochs {
+    /// Never together with another kind of access epoch.
     pub fenced: AtomicBool,
-    /// How many targets `lock` has locked.
+    /// How many targets are locked.
     pub locked: AtomicUsize,
     pub locked_all: AtomicBool,
     /// Between `start` and `complete`, the targets.
@@ -48,7 +52,19 @@ impl Window {
     #[inline(always)]
     pub fn sync(&self) {
         fence(SeqCst);
-        self.give_way();
+        self.poll_now_and_then();
+    }
+
+    /// Fails under `--check` if an epoch other than a fence's is open. A death ends every epoch.
+    pub fn check_no_epoch(&self) -> Result<()> {
+        self.check_no_open_epoch().or_else(|error| if self.check_intact().is_ok() { Err(error) } else { Ok(()) })
+    }
+
+    /// Completes this rank's operations and gives up its locks, for a program that is done with the window.
+    pub fn end_access(&self) -> Result<()> {
+        let unlocked = if self.is_passive() { self.unlock_every_target() } else { Ok(()) };
+        let completed = if self.epochs.started.is_open() { self.complete() } else { Ok(()) };
+        unlocked.and(completed).and(self.complete_operations(None))
     }
 
     #[inline(always)]
@@ -56,46 +72,19 @@ impl Window {
         target.hold.is_at_least(Hold::Started) || self.is_fenced()
     }
 
-    pub(super) fn check_access(&self, rank: i32, target: &Target) -> Result<()> {
-        ensure!(
-            self.is_open(target),
-            RmaSync,
-            "no epoch is open on rank {rank}: call MPI_Win_fence, MPI_Win_start or MPI_Win_lock first"
-        );
-        Ok(())
-    }
-
-    /// A death ends every epoch.
-    pub fn check_no_epoch(&self) -> Result<()> {
-        self.check_no_open_epoch().or_else(|error| if self.check_intact().is_ok() { Err(error) } else { Ok(()) })
-    }
-
-    fn check_no_open_epoch(&self) -> Result<()> {
-        ensure!(!self.epochs.posted.is_open(), RmaSync, "MPI_Win_post still awaits its MPI_Win_wait");
-        self.check_no_access()
-    }
-
     #[inline]
     pub(super) fn is_fenced(&self) -> bool {
         self.epochs.fenced.load(Relaxed)
     }
 
+    pub(super) fn is_passive(&self) -> bool {
+        self.epochs.locked.load(Relaxed) > 0
+    }
+
     pub(super) fn complete_operations(&self, rank: Option<usize>) -> Result<()> {
-        let completed = self.courier.flush(rank);
+        let completed = self.send_draft().and(self.courier.flush(rank));
         self.sync();
         self.check_intact().and(completed)
-    }
-
-    /// Programs wait for each other in loops of passive calls, which must not starve a server or a rank on this core.
-    #[inline(always)]
-    pub(super) fn must_give_way(&self) -> bool {
-        self.is_attentive || self.comm.process().spins() == 0
-    }
-
-    pub(super) fn give_way(&self) {
-        if self.must_give_way() {
-            self.comm.process().progress(self.comm.lane());
-        }
     }
 
     /// A fence opens an epoch only if no other kind follows.
@@ -103,24 +92,33 @@ impl Window {
         if !self.is_fenced() {
             return Ok(());
         }
-        ensure!(self.draft.is_empty(), RmaSync, "operations since MPI_Win_fence still await the next fence");
+        let process = self.comm.process();
+        ensure_strict!(
+            process,
+            self.draft.is_empty(),
+            RmaSync,
+            "operations since MPI_Win_fence still await the next fence"
+        );
         self.epochs.fenced.store(false, Relaxed);
         self.complete_operations(None)
     }
 
-    pub(super) fn is_passive(&self) -> bool {
-        self.epochs.locked_all.load(Relaxed) || self.epochs.locked.load(Relaxed) > 0
-    }
-
     pub(super) fn check_no_access(&self) -> Result<()> {
         self.check_intact()?;
-        ensure!(!self.is_passive(), RmaSync, "the window is still locked");
+        ensure_strict!(self.comm.process(), !self.is_passive(), RmaSync, "the window is still locked");
         self.check_not_started()
     }
 
     pub(super) fn check_not_started(&self) -> Result<()> {
-        ensure!(!self.epochs.started.is_open(), RmaSync, "MPI_Win_start still awaits its MPI_Win_complete");
+        let is_started = self.epochs.started.is_open();
+        ensure_strict!(self.comm.process(), !is_started, RmaSync, "MPI_Win_start still awaits its MPI_Win_complete");
         Ok(())
+    }
+
+    fn check_no_open_epoch(&self) -> Result<()> {
+        let is_posted = self.epochs.posted.is_open();
+        ensure_strict!(self.comm.process(), !is_posted, RmaSync, "MPI_Win_post still awaits its MPI_Win_wait");
+        self.check_no_access()
     }
 }
 
@@ -158,5 +156,12 @@ impl HoldCell {
 
     pub fn set(&self, hold: Hold) {
         self.0.store(hold as u8, Release);
+    }
+
+    /// Leaves any hold but `from` as it is.
+    pub fn change(&self, from: Hold, to: Hold) {
+        if self.get() == from {
+            self.set(to);
+        }
     }
 }

@@ -22,11 +22,15 @@ pub struct Fabric {
 impl Fabric {
     /// Collective. `None` unless the window spans a network with remote access, which all ranks of a job agree on.
     ///
-    /// Only its owner knows what a dynamic window holds, so there every access goes by the server.
+    /// Only its owner knows what a dynamic window holds, so there every access goes by the server. A shared one
+    /// has no use for a network.
     pub fn join(comm: &Arc<Comm>, flavor: Flavor, own: Share) -> Result<Option<Self>> {
         let process = comm.process();
         let is_in_job = comm.group().iter().all(|peer| peer.0 < process.job().size());
-        let is_wanted = is_in_job && flavor != Flavor::Dynamic && !comm.uses_shm() && !process.params().rma_messages;
+        let is_wanted = is_in_job
+            && matches!(flavor, Flavor::Create | Flavor::Allocate)
+            && !comm.uses_shm()
+            && !process.params().rma_messages;
         let mut engine = process.engine(0);
         let Some(network) = engine.links.fabric().filter(|_| is_wanted) else { return Ok(None) };
         let start = NonNull::new(own.address(0)).filter(|_| own.size > 0);

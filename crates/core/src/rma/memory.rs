@@ -1,15 +1,15 @@
 //! The memory that a rank exposes, and the locks that go with it.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::slice;
 use std::sync::{Mutex, MutexGuard};
 
+use super::attached::Attached;
 use super::fence::{Board, MOST_RANKS};
 use super::locks::Locks;
 use crate::datatype::Buffer;
 use crate::process::SharedRegion;
-use crate::{Result, ensure, error};
+use crate::{Result, error};
 
 pub const PAGE: usize = 4096;
 
@@ -26,14 +26,6 @@ pub struct Memory {
     _private: Vec<Page>,
     /// Only a dynamic window has these.
     attached: Option<Mutex<Attached>>,
-}
-
-/// The pieces of a dynamic window.
-#[derive(Default)]
-pub struct Attached {
-    /// From start to end. No two overlap.
-    pieces: BTreeMap<usize, usize>,
-    empty: Vec<usize>,
 }
 
 impl Memory {
@@ -80,46 +72,5 @@ impl Memory {
     /// Whether a buffer that spans these addresses keeps to attached memory, where that is called for.
     pub fn admits(&self, buffer: &Buffer, span: Range<usize>) -> bool {
         self.attached.as_ref().is_none_or(|attached| attached.lock().unwrap().holds(buffer, span))
-    }
-}
-
-impl Attached {
-    pub fn insert(&mut self, start: usize, size: usize) -> Result<()> {
-        if size == 0 {
-            self.empty.push(start);
-            return Ok(());
-        }
-        let end = start.checked_add(size).filter(|_| start != 0);
-        let end = end.ok_or_else(|| error!(RmaAttach, "there is no memory of {size} bytes at {start:#x}"))?;
-        if let Some((other, _)) = self.pieces.range(..end).next_back().filter(|&(_, &other_end)| other_end > start) {
-            return Err(error!(RmaAttach, "the {size} bytes at {start:#x} overlap those attached at {other:#x}"));
-        }
-        self.pieces.insert(start, end);
-        Ok(())
-    }
-
-    pub fn remove(&mut self, start: usize) -> Result<()> {
-        let empty = self.empty.iter().position(|&base| base == start).map(|index| self.empty.swap_remove(index));
-        ensure!(empty.or_else(|| self.pieces.remove(&start)).is_some(), Base, "no memory is attached at {start:#x}");
-        Ok(())
-    }
-
-    /// The gaps in a datatype need not be attached.
-    fn holds(&self, buffer: &Buffer, span: Range<usize>) -> bool {
-        self.covers(span) || {
-            let mut covered = true;
-            buffer.runs(0, buffer.len(), |start, len| covered &= self.covers(start.addr()..start.addr() + len));
-            covered
-        }
-    }
-
-    fn covers(&self, mut range: Range<usize>) -> bool {
-        while !range.is_empty() {
-            match self.pieces.range(..=range.start).next_back() {
-                Some((_, &end)) if end > range.start => range.start = end,
-                _ => return false,
-            }
-        }
-        true
     }
 }

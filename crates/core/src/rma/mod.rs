@@ -9,6 +9,9 @@
 //!
 //! Between fences, a short put on one host waits instead for the closing [`fence`] to carry it.
 //!
+//! The first three are done before they return or before a local flush does, and none is taken while an order to the
+//! same target may be under way. So operations take effect in the order of their local completion, whatever their way.
+//!
 //! An atomic operation ends in [`Action::apply`](operation::Action::apply) on any of them, and holds the
 //! target's one [`UpdateLock`](locks::UpdateLock) meanwhile.
 //!
@@ -18,6 +21,7 @@
 mod access;
 mod active;
 mod assertions;
+mod attached;
 mod courier;
 mod create;
 mod epoch;
@@ -29,6 +33,7 @@ mod memory;
 mod operation;
 mod order;
 mod passive;
+mod polling;
 mod server;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -46,9 +51,10 @@ use self::fence::Draft;
 use self::memory::Memory;
 pub use self::operation::Operation;
 pub use self::passive::LockKind;
+use self::polling::Countdown;
 use crate::group::Group;
 use crate::info::Info;
-use crate::{Comm, Error, PROC_NULL, Request, Result, ensure, error};
+use crate::{Comm, Error, PROC_NULL, Request, Result, ensure, ensure_strict, error};
 
 /// Call [`Window::close`] before dropping one.
 pub struct Window {
@@ -64,8 +70,7 @@ pub struct Window {
     courier: Courier,
     /// The task that serves other ranks' orders, unless they all map this rank's memory.
     server: Option<Request>,
-    /// Whether even a call that needs no message must poll: for the server, or for news of a death.
-    is_attentive: bool,
+    calls_until_poll: Countdown,
     hints: Mutex<Info>,
     owner: AtomicU32,
 }
@@ -131,11 +136,23 @@ impl Window {
     /// # Safety
     /// The memory stays valid until it is detached or the window is closed.
     pub unsafe fn attach(&self, base: *mut u8, size: usize) -> Result<()> {
-        self.memory.attached()?.insert(base.expose_provenance(), size)
+        let (mut attached, start) = (self.memory.attached()?, base.expose_provenance());
+        let end = start.checked_add(size).filter(|_| start != 0 || size == 0);
+        let end = end.ok_or_else(|| error!(RmaAttach, "there is no memory of {size} bytes at {start:#x}"))?;
+        ensure_strict!(
+            self.comm.process(),
+            !attached.overlaps(start..end),
+            RmaAttach,
+            "the {size} bytes at {start:#x} overlap memory that is attached"
+        );
+        attached.insert(start..end);
+        Ok(())
     }
 
     pub fn detach(&self, base: *const u8) -> Result<()> {
-        self.memory.attached()?.remove(base.addr())
+        let was_attached = self.memory.attached()?.remove(base.addr());
+        ensure_strict!(self.comm.process(), was_attached, Base, "no memory is attached at {base:p}");
+        Ok(())
     }
 
     /// Fails once a member is known to have died.

@@ -1,8 +1,8 @@
 //! What the one-sided calls do to the target's memory.
 
-use crate::datatype::{Buffer, Datatype, Family, Named};
+use crate::datatype::{Buffer, Datatype, Named};
 use crate::op::{Builtin, Kernel, Op, Reducer};
-use crate::{Error, Result, ensure, error};
+use crate::{Error, Result, error};
 
 const NOTHING: &Buffer = &Buffer::EMPTY;
 
@@ -61,6 +61,18 @@ impl<'a> Operation<'a> {
         Some(Self { action: Action::Combine(kernel, basic), operand: origin, result: NOTHING })
     }
 
+    /// A put that is atomic with respect to the updates.
+    #[inline(always)]
+    pub fn store(origin: &'a Buffer) -> Self {
+        Self { action: Action::on_bytes(Builtin::Replace), ..Self::put(origin) }
+    }
+
+    /// A get that is atomic with respect to the updates.
+    #[inline(always)]
+    pub fn load(origin: &'a Buffer) -> Self {
+        Self { action: Action::on_bytes(Builtin::NoOp), ..Self::get(origin) }
+    }
+
     /// Also fetches what the target held before.
     #[inline(always)]
     pub fn fetching(self, result: &'a Buffer) -> Self {
@@ -68,11 +80,8 @@ impl<'a> Operation<'a> {
     }
 
     /// `values` has the new value, and then the one that the target must hold.
-    pub(super) fn compare_and_swap(values: &'a Buffer, result: &'a Buffer, datatype: &Datatype) -> Result<Self> {
-        let is_exact = |named: Named| matches!(named.family(), Family::Integer | Family::Logical | Family::Byte);
-        let allowed = datatype.as_named().is_some_and(is_exact);
-        ensure!(allowed, Type, "only an integer, a logical or a byte can be compared and swapped, not {datatype}");
-        Ok(Self { action: Action::CompareAndSwap, operand: values, result })
+    pub(super) fn compare_and_swap(values: &'a Buffer, result: &'a Buffer) -> Self {
+        Self { action: Action::CompareAndSwap, operand: values, result }
     }
 
     /// How many of the target's `capacity` bytes are touched. As in a message, what is sent must fit its receiver.
@@ -114,6 +123,11 @@ impl Action {
             }
             Self::CompareAndSwap => compare_and_swap(target, operand, result),
         }
+    }
+
+    #[inline(always)]
+    fn on_bytes(builtin: Builtin) -> Self {
+        Self::Combine(Kernel::new(builtin, Named::Byte).expect("the operation only moves data"), Named::Byte)
     }
 
     /// Types that differ only in name, such as `MPI_LONG` and `MPI_INT64_T`, go together.

@@ -1,13 +1,13 @@
 //! Passive target synchronisation: locks and flushes.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use super::assertions::{Assertions, NO_CHECK};
 use super::epoch::Hold;
 use super::order::Kind;
 use super::{Flavor, Target, Window};
-use crate::{Result, ensure};
+use crate::{Result, ensure, ensure_strict};
 
 /// Numbered as in the standard ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,14 @@ impl Window {
         assertions.allow(NO_CHECK)?;
         let Some(target) = self.target(rank)? else { return Ok(()) };
         self.check_intact()?;
-        ensure!(target.hold.get() < Hold::Unchecked, RmaSync, "rank {rank} is already locked");
+        if target.hold.is_at_least(Hold::Unchecked) {
+            let suffices = match target.hold.get() {
+                Hold::Unchecked => assertions.has(NO_CHECK),
+                hold => hold == Hold::Exclusive || kind == LockKind::Shared,
+            };
+            ensure!(suffices && !self.comm.process().is_strict(), RmaSync, "rank {rank} is already locked");
+            return Ok(());
+        }
         self.check_not_started()?;
         self.end_fence()?;
         if assertions.has(NO_CHECK) {
@@ -36,8 +43,9 @@ impl Window {
     pub fn unlock(&self, rank: i32) -> Result<()> {
         let Some(target) = self.target(rank)? else { return Ok(()) };
         self.check_intact()?;
-        let is_locked = target.hold.get() >= Hold::Unchecked && !self.epochs.locked_all.load(Relaxed);
-        ensure!(is_locked, RmaSync, "rank {rank} has not been locked by MPI_Win_lock");
+        ensure!(target.hold.is_at_least(Hold::Unchecked), RmaSync, "rank {rank} has not been locked by MPI_Win_lock");
+        let locked_all = self.epochs.locked_all.load(Relaxed);
+        ensure_strict!(self.comm.process(), !locked_all, RmaSync, "rank {rank} was locked by MPI_Win_lock_all");
         self.epochs.locked.fetch_sub(1, Relaxed);
         self.release(Some(rank as usize))
     }
@@ -45,6 +53,7 @@ impl Window {
     pub fn lock_all(&self, assertions: Assertions) -> Result<()> {
         assertions.allow(NO_CHECK)?;
         self.check_no_access()?;
+        ensure!(!self.is_passive(), RmaSync, "the window is still locked");
         self.end_fence()?;
         for (rank, target) in self.targets.iter().enumerate() {
             // The user may load and store where the memory is in reach, so there the lock cannot wait for a call.
@@ -55,24 +64,23 @@ impl Window {
                 _ => target.hold.set(Hold::Promised),
             }
         }
+        self.epochs.locked.store(self.targets.len(), Relaxed);
         self.epochs.locked_all.store(true, Relaxed);
         Ok(())
     }
 
     pub fn unlock_all(&self) -> Result<()> {
         self.check_intact()?;
-        ensure!(
-            self.epochs.locked_all.swap(false, Relaxed),
-            RmaSync,
-            "the window has not been locked by MPI_Win_lock_all"
-        );
-        self.release(None)
+        let is_locked =
+            if self.comm.process().is_strict() { self.epochs.locked_all.load(Relaxed) } else { self.is_passive() };
+        ensure!(is_locked, RmaSync, "the window has not been locked by MPI_Win_lock_all");
+        self.unlock_every_target()
     }
 
     #[inline(always)]
     pub fn flush(&self, rank: i32) -> Result<()> {
         let is_done = |target: &Target| target.is_direct && target.hold.is_at_least(Hold::Unchecked);
-        if self.targets.get(rank as usize).is_some_and(is_done) && !self.must_give_way() {
+        if self.targets.get(rank as usize).is_some_and(is_done) && self.calls_until_poll.tick() {
             fence(SeqCst);
             return Ok(());
         }
@@ -85,15 +93,32 @@ impl Window {
     }
 
     pub fn flush_local(&self, rank: i32) -> Result<()> {
-        let target = self.locked_target(rank)?;
-        self.give_way();
-        if target.is_some_and(|target| !target.is_direct) { self.courier.finish(Some(rank as usize)) } else { Ok(()) }
+        let is_remote = self.flushed_target(rank)?.is_some_and(|target| !target.is_direct);
+        let finished = if is_remote { self.courier.finish(Some(rank as usize)) } else { Ok(()) };
+        self.sync_locally();
+        finished
     }
 
     pub fn flush_local_all(&self) -> Result<()> {
         self.check_passive()?;
-        self.give_way();
-        self.courier.finish(None)
+        let finished = self.courier.finish(None);
+        self.sync_locally();
+        finished
+    }
+
+    /// Keeps the loads and stores of locally complete operations ahead of what follows, as in a get of a flag and then
+    /// of the data that it guards. Processors that keep this order anyway need no instruction for it.
+    #[inline(always)]
+    pub(super) fn sync_locally(&self) {
+        fence(AcqRel);
+        self.poll_now_and_then();
+    }
+
+    pub(super) fn unlock_every_target(&self) -> Result<()> {
+        self.check_intact()?;
+        self.epochs.locked_all.store(false, Relaxed);
+        self.epochs.locked.store(0, Relaxed);
+        self.release(None)
     }
 
     pub(super) fn redeem_promise(&self, rank: usize) -> Result<()> {
@@ -109,6 +134,7 @@ impl Window {
         } else {
             self.courier.tell(rank, if is_shared { Kind::LockShared } else { Kind::LockExclusive });
             self.courier.finish(Some(rank))?;
+            fence(Acquire);
         }
         self.targets[rank].hold.set(if is_shared { Hold::Shared } else { Hold::Exclusive });
         Ok(())
@@ -119,6 +145,7 @@ impl Window {
         let ranks = rank.map_or(0..self.targets.len(), |rank| rank..rank + 1);
         let held = ranks.clone().filter_map(|rank| Some((rank, self.targets[rank].hold.get().lock()?)));
         let copied = if self.fabric.is_some() { self.courier.finish(rank) } else { Ok(()) };
+        fence(AcqRel);
         // A server lets go only after the orders before, so that takes no round trip of its own.
         for (rank, _) in held.clone().filter(|&(rank, _)| self.memory.shared_locks(rank).is_none()) {
             self.courier.tell(rank, Kind::Unlock);
@@ -133,7 +160,7 @@ impl Window {
 
     #[inline(never)]
     fn flush_slowly(&self, rank: i32) -> Result<()> {
-        self.locked_target(rank)?.map_or(Ok(()), |_| self.complete_operations(Some(rank as usize)))
+        self.flushed_target(rank)?.map_or(Ok(()), |_| self.complete_operations(Some(rank as usize)))
     }
 
     fn rouse_if(&self, has_waiters: bool) {
@@ -143,10 +170,11 @@ impl Window {
     }
 
     #[inline(always)]
-    fn locked_target(&self, rank: i32) -> Result<Option<&Target>> {
+    fn flushed_target(&self, rank: i32) -> Result<Option<&Target>> {
         self.check_intact()?;
         let target = self.target(rank)?;
-        ensure!(
+        ensure_strict!(
+            self.comm.process(),
             target.is_none_or(|target| target.hold.is_at_least(Hold::Unchecked)),
             RmaSync,
             "rank {rank} is not locked"
@@ -156,7 +184,7 @@ impl Window {
 
     fn check_passive(&self) -> Result<()> {
         self.check_intact()?;
-        ensure!(self.is_passive(), RmaSync, "no rank of the window is locked");
+        ensure_strict!(self.comm.process(), self.is_passive(), RmaSync, "no rank of the window is locked");
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering::AcqRel, fence};
 
 use rustc_hash::FxHashMap;
 
@@ -49,6 +50,8 @@ impl Server {
             let origin = self.comm.receive_bytes(None, tag::ORDER, &mut message).await?.source as usize;
             let (header, enclosures) = message.split_at_mut(size_of::<Order>());
             let order: Order = bytemuck::pod_read_unaligned(header);
+            // A thread that polls the window must see the orders take effect one after the other.
+            fence(AcqRel);
             // The failure of one origin is no reason to stop serving the others.
             let _ = match order.kind() {
                 Some(Kind::Stop) => return Ok(Status::EMPTY),
