@@ -32,7 +32,8 @@ use crate::{Comm, Data, Integer, LockKind, Result};
 /// ```
 ///
 /// Another rank may write to it at any moment, so the window owns its memory and never lends out a slice of it:
-/// [`read`](Self::read) and [`write`](Self::write) copy.
+/// [`read`](Self::read) and [`write`](Self::write) copy. Accesses never race, and no value is ever torn: each put
+/// and get is atomic, as the updates are.
 ///
 /// ```compile_fail,E0308
 /// # let world = ferry::init().unwrap();
@@ -62,6 +63,8 @@ pub struct Window<T> {
 /// The right to access a window. Operations are complete when the epoch ends; offsets count values.
 pub struct Epoch<'scope, 'env: 'scope, T> {
     window: &'env Window<T>,
+    /// The one rank that it may access, unless it may access all.
+    only_rank: Option<usize>,
     invariant: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
@@ -92,7 +95,7 @@ impl<T: Data> Window<T> {
         body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         self.raw.fence(Assertions::default())?;
-        self.during(|epoch| body(&epoch.0), || self.raw.fence(Assertions::default()))
+        self.during(None, |epoch| body(&epoch.0), || self.raw.fence(Assertions::default()))
     }
 
     /// Runs `body` with a lock on one rank's array.
@@ -102,9 +105,9 @@ impl<T: Data> Window<T> {
         kind: LockKind,
         body: impl for<'scope> FnOnce(&'scope Locked<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        let rank = int(rank, Class::Rank)?;
-        self.raw.lock(kind, rank, Assertions::default())?;
-        self.during(body, || self.raw.unlock(rank))
+        let target = int(rank, Class::Rank)?;
+        self.raw.lock(kind, target, Assertions::default())?;
+        self.during(Some(rank), body, || self.raw.unlock(target))
     }
 
     /// Runs `body` with a shared lock on every rank's array.
@@ -113,7 +116,7 @@ impl<T: Data> Window<T> {
         body: impl for<'scope> FnOnce(&'scope Locked<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
         self.raw.lock_all(Assertions::default())?;
-        self.during(body, || self.raw.unlock_all())
+        self.during(None, body, || self.raw.unlock_all())
     }
 
     /// Copies values out of this rank's array, under a shared lock.
@@ -130,19 +133,14 @@ impl<T: Data> Window<T> {
 
     fn during<'env, R>(
         &'env self,
+        only_rank: Option<usize>,
         body: impl for<'scope> FnOnce(&'scope Locked<'scope, 'env, T>) -> Result<R>,
         end: impl FnOnce() -> Result<()>,
     ) -> Result<R> {
-        let epoch = Locked(Epoch { window: self, invariant: PhantomData });
+        let epoch = Locked(Epoch { window: self, only_rank, invariant: PhantomData });
         let outcome = without_unwinding(self.comm.raw.process(), || watch::aside(|| body(&epoch)));
         self.must(end());
         outcome
-    }
-
-    #[inline(always)]
-    fn place(&self, rank: usize, offset: usize, count: usize) -> Result<Place<'_>> {
-        let displacement = offset.try_into().map_err(|_| error!(Disp, "the offset {offset} is beyond any window"))?;
-        Ok(Place { rank: int(rank, Class::Rank)?, displacement, count, datatype: &self.datatype })
     }
 
     #[inline(always)]
@@ -174,17 +172,15 @@ impl<'scope, T: Data> Epoch<'scope, '_, T> {
     #[inline]
     pub fn put(&self, values: &'scope [T], rank: usize, offset: usize) -> Result<()> {
         // SAFETY: the borrow lasts for the epoch.
-        self.window
-            .raw
-            .issue(Operation::put(&unsafe { source(values) }), self.window.place(rank, offset, values.len())?)
+        self.window.raw.issue(Operation::store(&unsafe { source(values) }), self.place(rank, offset, values.len())?)
     }
 
     /// Reads values from a rank's array.
     #[inline]
     pub fn get(&self, values: &'scope mut [T], rank: usize, offset: usize) -> Result<()> {
-        let place = self.window.place(rank, offset, values.len())?;
+        let place = self.place(rank, offset, values.len())?;
         // SAFETY: the borrow lasts for the epoch.
-        self.window.raw.issue(Operation::get(&unsafe { sink(values) }), place)
+        self.window.raw.issue(Operation::load(&unsafe { sink(values) }), place)
     }
 
     /// Combines values into a rank's array, each one atomically.
@@ -192,7 +188,24 @@ impl<'scope, T: Data> Epoch<'scope, '_, T> {
     pub fn accumulate(&self, values: &'scope [T], rank: usize, offset: usize, op: impl Predefined<T>) -> Result<()> {
         // SAFETY: the borrow lasts for the epoch.
         let operand = unsafe { source(values) };
-        self.window.raw.issue(self.window.update(&operand, op)?, self.window.place(rank, offset, values.len())?)
+        self.window.raw.issue(self.window.update(&operand, op)?, self.place(rank, offset, values.len())?)
+    }
+}
+
+impl<T> Epoch<'_, '_, T> {
+    #[inline(always)]
+    fn place(&self, rank: usize, offset: usize, count: usize) -> Result<Place<'_>> {
+        let displacement = offset.try_into().map_err(|_| error!(Disp, "the offset {offset} is beyond any window"))?;
+        Ok(Place { rank: self.target(rank)?, displacement, count, datatype: &self.window.datatype })
+    }
+
+    /// The core tolerates an access without a lock, for the sake of programs written for other MPIs.
+    #[inline(always)]
+    fn target(&self, rank: usize) -> Result<i32> {
+        match self.only_rank {
+            Some(locked) if locked != rank => Err(error!(RmaSync, "rank {locked} is locked, not rank {rank}")),
+            _ => int(rank, Class::Rank),
+        }
     }
 }
 
@@ -200,19 +213,19 @@ impl<'scope, T: Data> Epoch<'scope, '_, T> {
 impl<T: Data> Locked<'_, '_, T> {
     /// Completes the operations so far at one rank.
     pub fn flush(&self, rank: usize) -> Result<()> {
-        self.window.raw.flush(int(rank, Class::Rank)?)
+        self.window.raw.flush(self.target(rank)?)
     }
 
     /// Reads values from a rank's array, and waits for them.
     pub fn fetch(&self, values: &mut [T], rank: usize, offset: usize) -> Result<()> {
-        let place = self.window.place(rank, offset, values.len())?;
+        let place = self.place(rank, offset, values.len())?;
         // SAFETY: the operation is over when the call returns.
-        self.complete(self.window.raw.issue(Operation::get(&unsafe { sink(values) }), place), place)
+        self.complete(self.window.raw.issue(Operation::load(&unsafe { sink(values) }), place), place)
     }
 
     /// Atomically combines a value into a rank's array, and returns what was there.
     pub fn fetch_and_update(&self, value: T, rank: usize, offset: usize, op: impl Predefined<T>) -> Result<T> {
-        let (mut former, place) = (zeroed(), self.window.place(rank, offset, 1)?);
+        let (mut former, place) = (zeroed(), self.place(rank, offset, 1)?);
         // SAFETY: the operation is over when the call returns.
         let (operand, result) = unsafe { (source(slice::from_ref(&value)), sink(slice::from_mut(&mut former))) };
         self.complete(self.window.raw.issue(self.window.update(&operand, op)?.fetching(&result), place), place)?;
@@ -224,7 +237,7 @@ impl<T: Data> Locked<'_, '_, T> {
     where
         T: Integer,
     {
-        let (mut values, place) = ([new, expected, zeroed()], self.window.place(rank, offset, 1)?);
+        let (mut values, place) = ([new, expected, zeroed()], self.place(rank, offset, 1)?);
         // SAFETY: the operation is over when the call returns.
         let [new, expected, former] = values.each_mut().map(|value| unsafe { sink(slice::from_mut(value)) });
         self.complete(self.window.raw.compare_and_swap(&new, &expected, &former, place), place)?;

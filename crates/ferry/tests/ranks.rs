@@ -347,6 +347,24 @@ fn windows_are_written_read_and_updated() {
 }
 
 #[test]
+fn a_read_of_a_window_never_sees_half_a_put() {
+    const LEN: usize = 50_000;
+    on_ranks(2, |world| {
+        let (mut window, mut values) = (world.window::<u64>(LEN)?, vec![0; LEN]);
+        for round in 1..=300 {
+            if world.rank() == 0 {
+                window.read(&mut values, 0)?;
+                assert!(values.iter().all(|&value| value == values[0]));
+            } else {
+                values.fill(round);
+                window.lock_all(|epoch| epoch.put(&values, 0, 0))?;
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn ranks_write_their_blocks_of_one_file() {
     on_ranks(3, |world| {
         let path = env::temp_dir().join(format!("ferry-blocks-{}", world.all_reduce_value(process::id(), Max)?));
