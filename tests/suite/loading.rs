@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ferry_tests::{Abi, Run, build, build_with, check_with, mpirun, prefix, repository, scratch, tool};
+use ferry_tests::{Abi, Run, build, build_with, check_with, mpirun, prefix, repository, scratch, tool, wrapper};
 
 const CENSUS: &str = "launch/census";
 
@@ -43,6 +43,41 @@ fn scripts_and_interpreters_need_no_flag() {
         let interpreter = mpirun("-n 1 python3").arg(repository().join("tests/programs/launch/interpreter.py"));
         assert_eq!(interpreter.arg(library).run().succeeds(), "Ferry\n");
     }
+}
+
+#[test]
+fn ranks_that_miss_ferrys_library_never_run_as_jobs_of_their_own() {
+    const UNREDIRECTED: &str = "env -u LD_AUDIT -u LD_LIBRARY_PATH";
+    let (directory, programs) = (scratch(), repository().join("tests/programs"));
+    let job = |flags: &str| mpirun(flags).directory(&directory).run();
+    for abi in [Abi::OpenMpi, Abi::Mpich] {
+        let compiler = wrapper(abi, "mpicc").arg("-I").arg(&programs).arg(programs.join("launch/unguarded.c"));
+        compiler.directory(&directory).run().succeeds();
+        let said = job(&format!("-n 3 {UNREDIRECTED} ./a.out")).fails_saying(&["another MPI than Ferry", "LD_AUDIT"]);
+        assert_eq!(said.stdout, "");
+        job("-n 3 env -i PATH=/usr/bin ./a.out 1000").fails(1, &["lost its environment", "/libmpi"]);
+    }
+    // These mean to be alone, or have a launcher of their own.
+    assert_eq!(job(&format!("-n 1 {UNREDIRECTED} ./a.out")).succeeds(), "one of 1\n");
+    assert_eq!(job(&format!("-n 2 --mca singleton 1 {UNREDIRECTED} ./a.out")).sorted_lines(), ["one of 1"; 2]);
+    for redirection in [UNREDIRECTED, ""] {
+        let nested = job(&format!("-n 2 {redirection} mpiexec.mpich -localhost 127.0.0.1 -n 3 ./a.out"));
+        assert_eq!(nested.sorted_lines(), ["one of 3"; 6]);
+    }
+}
+
+#[test]
+fn a_rank_with_an_empty_environment_does_not_either() {
+    let census = build(CENSUS, Abi::Standard);
+    for script in ["exec env -i $0", "env -i $0; true"] {
+        let said = mpirun("-n 3").shell(script).arg(&census).run().fails(1, &["lost its environment"]);
+        assert_eq!(said.stdout, "");
+    }
+    assert!(mpirun("-n 1 env -i").arg(&census).run().succeeds().ends_with("/1\n"));
+    let child = mpirun("-n 3").arg(build("launch/ending", Abi::Standard)).arg("command");
+    assert!(child.arg(format!("env -i {}", census.display())).run().succeeds().contains("/1\n"));
+    let nested = mpirun("-n 2").arg(prefix().join("bin/mpirun")).words("-n 3").arg(&census);
+    assert_eq!(nested.run().succeeds().matches("/3").count(), 6);
 }
 
 #[test]

@@ -32,3 +32,11 @@ fn a_job_that_cannot_be_joined_stops() {
     without_library.run().fails_saying(&["/nowhere.so", "FERRY_PMIX_LIBRARY"]);
     assert!(census().env("FERRY_SINGLETON", "1").run().succeeds().ends_with("/1\n"));
 }
+
+#[test]
+fn a_program_typed_into_slurms_shell_runs_alone() {
+    let step = || Run::new("env").words("SLURM_STEP_NUM_TASKS=2 SLURM_PTY_PORT=1");
+    let task = |number| step().arg(format!("SLURM_PROCID={number}")).arg(build("launch/census", Abi::Standard)).run();
+    assert!(task(0).succeeds().ends_with("/1\n"));
+    task(1).fails_saying(&["SLURM_STEP_NUM_TASKS"]);
+}

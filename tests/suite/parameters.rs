@@ -36,7 +36,7 @@ fn a_bad_value_is_named_with_its_place_and_what_is_allowed() {
 
 #[test]
 fn only_near_misses_get_a_word() {
-    assert_eq!(mpirun("--mca pml ob1 --mca mtl ^psm2 --mca btl_base_verbose 0 true").run().fails(0, &[]).stderr, "");
+    assert_eq!(mpirun("--mca pml ob1 --mca mtl ^psm2 --mca huge_pages 0 true").run().fails(0, &[]).stderr, "");
     mpirun("--mca btl_tcp_if_inclde lo true").run().fails(0, &["did you mean btl_tcp_if_include?"]);
 }
 

@@ -5,7 +5,8 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::{env, process, ptr};
+use std::time::{Duration, Instant};
+use std::{env, process, ptr, thread};
 
 use ferry_params::Params;
 use rustix::process::{PTracer, Pid, set_ptracer};
@@ -15,7 +16,7 @@ use crate::inspection::Sign;
 use crate::launcher::Launcher;
 use crate::notices::{Member, Notice};
 use crate::protocol::{ADDRESS_VARIABLE, CLAIM_VARIABLE, Description, Identity, Reply, Request, abort_status};
-use crate::{App, Error, Layout, Result, Spawned, wire};
+use crate::{App, Error, Layout, Result, Spawned, stdio, tripwires, wire};
 
 pub struct Job {
     me: Identity,
@@ -44,10 +45,17 @@ impl Job {
         if claimant.as_ref() == Some(&process) {
             return Err(Error::SecondCopy);
         }
-        let launched = if claimant.is_none() && !params.singleton { Self::launched(params)? } else { None };
+        // Our launcher hides other launchers from its ranks, so one that shows was started below a rank.
+        let is_nested = env::var_os(ADDRESS_VARIABLE).is_some() && Foreign::is_offered();
+        let may_join = (claimant.is_none() || is_nested) && !params.singleton;
+        let launched = if may_join { Self::launched(params, is_nested)? } else { None };
         let job = launched.map_or_else(Self::alone, Ok)?;
         // SAFETY: this races only with C code that reads the environment while MPI starts, which no MPI allows.
-        unsafe { env::set_var(CLAIM_VARIABLE, process) };
+        unsafe {
+            env::set_var(CLAIM_VARIABLE, process);
+            // This process's children are jobs of their own, with any MPI.
+            tripwires::present().chain(is_nested.then_some(ADDRESS_VARIABLE)).for_each(|name| env::remove_var(name));
+        }
         Ok(job)
     }
 
@@ -244,6 +252,18 @@ impl Job {
         self.launcher()?.have_done(&Request::Revoke { context, members })
     }
 
+    /// Whether the launcher sees a rank of this job end within this time. It then decides what becomes of the job.
+    pub fn sees_end_of(&self, rank: u32, patience: Duration) -> bool {
+        let deadline = Instant::now() + patience;
+        while Instant::now() < deadline {
+            if matches!(&self.starter, Starter::Ferry(ours) if ours.have_done(&Request::HasEnded { rank }).is_ok()) {
+                return true;
+            }
+            thread::sleep(patience / 50);
+        }
+        false
+    }
+
     /// Tells the launcher that this rank may now exit.
     pub fn finalized(&self) {
         self.set_finalized(true);
@@ -273,13 +293,16 @@ impl Job {
         unsafe { libc::_exit(abort_status(code).into()) }
     }
 
-    fn launched(params: &Params) -> Result<Option<Self>> {
-        let joined = match env::var(ADDRESS_VARIABLE) {
-            Ok(address) => Launcher::join(&address)?.map(|(ours, me, memory)| (Starter::Ferry(ours), me, memory)),
-            Err(_) => Foreign::join(params)?.map(|(theirs, me, memory)| (Starter::Foreign(theirs), me, memory)),
+    fn launched(params: &Params, is_nested: bool) -> Result<Option<Self>> {
+        let (starter, me, memory) = if let Some(address) = env::var(ADDRESS_VARIABLE).ok().filter(|_| !is_nested) {
+            let Some((ours, me, memory)) = Launcher::join(&address)? else { return Ok(None) };
+            (Starter::Ferry(ours), me, memory)
+        } else if let Some((theirs, me, memory)) = Foreign::join(params)? {
+            (Starter::Foreign(theirs), me, memory)
+        } else {
+            return Launcher::ensure_none_waits().map(|()| None);
         };
-        let Some((starter, me, memory)) = joined else { return Ok(None) };
-        buffer_output_by_lines();
+        stdio::buffer_output(params.stream_buffering);
         Ok(Some(Self::new(me, host_name(), Some(memory), starter)))
     }
 
@@ -326,13 +349,4 @@ impl Job {
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
-}
-
-/// C holds back what it prints to a pipe, and would lose it when another rank's failure ends the job.
-fn buffer_output_by_lines() {
-    unsafe extern "C" {
-        static stdout: *mut libc::FILE;
-    }
-    // SAFETY: with no new buffer this changes only the stream's mode, which glibc allows at any time.
-    unsafe { libc::setvbuf(stdout, ptr::null_mut(), libc::_IOLBF, 0) };
 }

@@ -7,11 +7,13 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
+use std::{fs, iter};
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, getppid};
 
 use crate::notices::Notices;
-use crate::protocol::{ADDRESS_VARIABLE, Identity, Reply, Request, VERSION};
+use crate::protocol::{ADDRESS_VARIABLE, Identity, Reply, Request, VERSION, lookout_name};
 use crate::{Error, Result, wire};
 
 pub struct Launcher {
@@ -33,7 +35,7 @@ impl Launcher {
         let socket = wire::connect(name).map_err(|cause| {
             Error::Refused(format!(
                 "cannot reach the mpirun that started this process ({cause}); it must be running as the same user \
-                 and in the same network namespace. To run alone, unset {ADDRESS_VARIABLE}"
+                 and in the same network namespace. To run alone, set FERRY_SINGLETON=1"
             ))
         })?;
         wire::send(&socket, &Request::Hello { version: VERSION, seat }, &[])?;
@@ -47,6 +49,19 @@ impl Launcher {
             }
             (Reply::Taken, _) => Ok(None),
             (other, _) => Err(other.into()),
+        }
+    }
+
+    /// Fails if this process was meant to be a rank, and has lost the variables that say so, as after `env -i`.
+    pub fn ensure_none_waits() -> Result<()> {
+        let ancestors = iter::successors(getppid(), |&pid| crate::parent_of(pid));
+        let nearest = ancestors.filter(|&pid| is_launcher(pid)).find_map(|pid| {
+            let socket = wire::connect(&lookout_name(pid.as_raw_pid())).ok()?;
+            wire::trusted_peer(&socket).is_ok_and(|peer| peer == Some(pid)).then_some(socket)
+        });
+        match nearest.map(|mut socket| wire::read(&mut socket)) {
+            Some(Ok(Reply::Refused(reason))) => Err(Error::Refused(reason)),
+            _ => Ok(()),
         }
     }
 
@@ -137,6 +152,10 @@ impl From<Reply> for Error {
             _ => Self::Contact(std::io::Error::other("its answer does not fit the question")),
         }
     }
+}
+
+fn is_launcher(pid: Pid) -> bool {
+    fs::read_link(format!("/proc/{}/exe", pid.as_raw_pid())).is_ok_and(|program| program.ends_with("ferry"))
 }
 
 /// The `ferry` of the prefix that this library lies in, or else the one in `PATH`.

@@ -1,5 +1,6 @@
 //! How a rank finds its job, and what it tells the launcher.
 
+mod ancestry;
 pub mod checkpoint;
 mod cpus;
 mod foreign;
@@ -9,9 +10,13 @@ mod launcher;
 mod layout;
 pub mod notices;
 pub mod protocol;
+mod stdio;
+pub mod tripwires;
 pub mod wire;
 
+pub use ancestry::parent_of;
 pub use cpus::Cpus;
+pub use foreign::CONTACT_VARIABLES;
 pub use job::{Job, host_name};
 pub use layout::Layout;
 pub use protocol::{App, Spawned};

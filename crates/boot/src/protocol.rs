@@ -14,7 +14,7 @@ use crate::Layout;
 use crate::inspection::Sign;
 use crate::notices::{Member, Notice};
 
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// Holds `SOCKET/SEAT`: where the host's launcher listens, and which of the processes that it started this is.
 pub const ADDRESS_VARIABLE: &str = "FERRY_LAUNCHER";
@@ -73,6 +73,10 @@ pub enum Request {
     Revoke {
         context: u64,
         members: Vec<Member>,
+    },
+    /// Answered by `Done` if this rank of the asker's job has ended, and otherwise refused.
+    HasEnded {
+        rank: u32,
     },
 }
 
@@ -147,6 +151,12 @@ impl Description {
             parent: None,
         })
     }
+}
+
+/// The socket at which the launcher with this process id meets processes that have lost [`ADDRESS_VARIABLE`]. It says
+/// `Refused` to one that it is waiting for as a rank, and `Taken` to any other.
+pub fn lookout_name(launcher: i32) -> String {
+    format!("ferry-lookout-{launcher}")
 }
 
 pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {

@@ -78,7 +78,9 @@ pub(crate) fn directory(job: &Arc<Job>, kind: &'static str) -> Arc<Directory> {
         let published = board.lookup(rank, ADDRESS_KEY).map_err(|cause| cause.to_string())?;
         match String::from_utf8_lossy(&published).split_once(' ').unwrap_or_default() {
             (theirs, address) if theirs == kind => Ok(address.into()),
-            (theirs, _) => Err(format!("its host uses {theirs} and this one uses {kind}; run with --mca btl ^ofi")),
+            (theirs, _) => {
+                Err(format!("its host uses {theirs} and this one uses {kind}; run with --mca btl ^ofi --mca pml ob1"))
+            }
         }
     };
     Arc::new(Directory::new(Name { job: job.id(), rank: job.rank() }, job.size(), &job.secret(), Box::new(lookup)))

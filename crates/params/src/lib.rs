@@ -10,11 +10,15 @@ mod value;
 
 pub use load::{Error, Loaded, Setting, Source};
 pub use registry::Parameter;
-pub use value::{Algorithm, InitialHandler, Transports, Value};
+pub use value::{Algorithm, Buffering, InitialHandler, Transports, Value};
 
 registry::parameters! {
     /// The transports to use (`shm`, `tcp`, `ofi`), or after `^` the ones to avoid.
     btl: Transports = Transports::default();
+    /// Open MPI's messaging layer. Any choice but `ob1`, such as `ucx` or `cm`, allows every transport, whatever `btl` says.
+    pml: String = String::new();
+    /// Open MPI's matching driver. Naming one, such as `ofi`, stands for `pml = cm`.
+    mtl: String = String::new();
     /// The only interfaces or subnets (`eth0,10.1.0.0/16`) that TCP may use.
     btl_tcp_if_include: Vec<String> = Vec::new(), also "oob_tcp_if_include";
     /// Interfaces or subnets that TCP must not use.
@@ -73,8 +77,17 @@ registry::parameters! {
     host_timeout: u32 = 30;
     /// The seconds that `MPI_Comm_connect` waits for an accept; 0 is for ever.
     connect_timeout: u32 = 600;
-    /// The seconds that ranks get between `SIGTERM` and `SIGKILL` when a job is ended.
+    /// The seconds that ranks get between `SIGTERM` and `SIGKILL` when a job has failed or run out of time.
     kill_delay: u32 = 1, also "odls_base_sigkill_timeout";
+    /// The seconds that ranks get to save their state after `mpirun` has passed on a signal that ends the job.
+    signal_grace: u32 = 30;
+    /// Whether a job succeeds, without a word, though a rank exits with 0 and has not called `MPI_Finalize`.
+    allowed_exit_without_sync: bool = false, also "orte_allowed_exit_without_sync", "prte_allowed_exit_without_sync";
+    /// Whether a rank that exits with another status than 0 ends the job at once; if not, the others may finish.
+    abort_on_non_zero_status: bool = true,
+        also "orte_abort_on_non_zero_status", "prte_abort_on_non_zero_status", "state_base_error_non_zero_exit";
+    /// How C buffers standard output: 0 not at all, 1 or -1 by lines, 2 as it likes. With 2, Python and Fortran do too.
+    stream_buffering: Buffering = Buffering::Default, also "ess_base_stream_buffering", "ompi_stream_buffering";
     /// The CRIU command, which saves and restores the processes of a checkpoint.
     criu: String = "criu".into();
     /// Whether each process is a job of its own, whatever launcher started it.
@@ -86,6 +99,16 @@ registry::parameters! {
 }
 
 impl Params {
+    /// Whether Open MPI would carry messages without its BTLs. Its users then turn those off, to get the fast paths.
+    fn bypasses_btl(&self) -> bool {
+        let has_ob1 = |list: &str| list.split(',').any(|name| name.trim() == "ob1");
+        match self.pml.strip_prefix('^') {
+            Some(avoided) if has_ob1(avoided) => true,
+            None if !self.pml.is_empty() => !has_ob1(&self.pml),
+            _ => self.btl == Transports::NONE || !(self.mtl.is_empty() || self.mtl.starts_with('^')),
+        }
+    }
+
     /// The ports that a rank may listen on; `0..=0` is any.
     pub fn tcp_ports(&self) -> std::ops::RangeInclusive<u16> {
         match self.btl_tcp_port_min {

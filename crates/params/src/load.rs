@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fmt, io};
 
-use crate::{Parameter, Params, REGISTRY, text};
+use crate::{Parameter, Params, REGISTRY, Transports, text};
 
 const OVERRIDE_FILE: &str = "/etc/ferry/params-override.conf";
 const SYSTEM_FILE: &str = "/etc/ferry/params.conf";
@@ -16,7 +16,7 @@ pub struct Loaded {
     pub params: Params,
     /// In the order of [`REGISTRY`].
     pub sources: Vec<Source>,
-    /// Settings that name none of our parameters.
+    /// Settings that name none of our parameters, those that win first.
     pub unknown: Vec<Setting>,
 }
 
@@ -88,6 +88,9 @@ impl Loaded {
                 },
             }
         }
+        if loaded.params.bypasses_btl() {
+            loaded.params.btl = Transports::default();
+        }
         Ok(loaded)
     }
 }
@@ -141,6 +144,28 @@ fn variables() -> Vec<Setting> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn btl_chooses_the_transports_only_where_it_would_in_open_mpi() {
+        let every = "self,shm,tcp,ofi";
+        for (line, expected) in [
+            ("pml=ucx btl=^vader,tcp,openib,uct", every),
+            ("pml=ucx btl=self,vader", every),
+            ("pml=cm mtl=ofi btl=^ofi,tcp", every),
+            ("mtl=psm2 btl=^vader", every),
+            ("pml=^ob1 btl=tcp", every),
+            ("btl=^vader,tcp,openib,uct", every),
+            ("btl=self", every),
+            ("pml=ob1 btl=self", "self"),
+            ("pml=ob1 mtl=ofi btl=tcp,self", "self,tcp"),
+            ("pml=^ucx mtl=^ofi btl=tcp,self", "self,tcp"),
+            ("btl=^shm,tcp", "self,ofi"),
+        ] {
+            let settings = line.split(' ').map(|text| Setting::parse(text.into(), Source::CommandLine).unwrap());
+            let params = Loaded::from_settings(settings.collect()).unwrap().params;
+            assert_eq!(crate::Value::show(&params.btl), expected, "{line}");
+        }
+    }
 
     #[test]
     fn fuzz_parameter_files() {

@@ -51,12 +51,21 @@ choice! {
     InitialHandler { Fatal = "mpi_errors_are_fatal", Abort = "mpi_errors_abort", Return = "mpi_errors_return" }
 }
 
+choice! {
+    /// How standard output is buffered, by Open MPI's numbers.
+    Buffering { Default = "-1", None = "0", Lines = "1", Full = "2" }
+}
+
 /// The transports that a job may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transports {
     pub shm: bool,
     pub tcp: bool,
     pub ofi: bool,
+}
+
+impl Transports {
+    pub(crate) const NONE: Self = Self { shm: false, tcp: false, ofi: false };
 }
 
 impl Default for Transports {
@@ -71,7 +80,8 @@ impl Value for Transports {
     fn parse(text: &str) -> Option<Self> {
         let avoid = text.is_empty() || text.starts_with('^');
         let mut allowed = Self { shm: avoid, tcp: avoid, ofi: avoid };
-        for name in <Vec<String>>::parse(text.trim_start_matches('^'))? {
+        let names = <Vec<String>>::parse(text.trim_start_matches('^'))?;
+        for name in &names {
             match name.as_str() {
                 "shm" | "sm" | "vader" => allowed.shm = !avoid,
                 "tcp" => allowed.tcp = !avoid,
@@ -83,7 +93,9 @@ impl Value for Transports {
                 _ => return None,
             }
         }
-        Some(allowed)
+        // A list that avoids the hardware's drivers as well as these two is meant to leave no BTL at all.
+        let avoids_hardware = avoid && names.iter().any(|name| name == "openib" || name == "uct");
+        Some(if avoids_hardware && !allowed.shm && !allowed.tcp { Self::NONE } else { allowed })
     }
 
     fn show(&self) -> String {

@@ -44,16 +44,12 @@ pub fn attend(job: &Description, rank: u32, fence: impl FnOnce() -> Result<()>) 
 
 /// The launcher's process on this host: the nearest ancestor that was not itself started as a rank, as a script is.
 pub fn launching_ancestor() -> i32 {
-    let is_rank = |pid: i32| {
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let is_rank = |pid: Pid| {
+        let environment = fs::read(format!("/proc/{}/environ", pid.as_raw_pid())).unwrap_or_default();
         environment
             .split(|&byte| byte == 0)
             .any(|entry| entry.starts_with(b"PMI_RANK=") || entry.starts_with(b"PMIX_RANK="))
     };
-    let parent_of = |pid: i32| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
-    };
-    let ancestors = std::iter::successors(Some(Pid::as_raw(getppid())), |&pid| is_rank(pid).then(|| parent_of(pid))?);
-    ancestors.last().unwrap_or_default()
+    let ancestors = std::iter::successors(getppid(), |&pid| if is_rank(pid) { crate::parent_of(pid) } else { None });
+    Pid::as_raw(ancestors.last())
 }

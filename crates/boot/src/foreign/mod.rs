@@ -13,10 +13,13 @@ use std::{env, process};
 use ferry_params::Params;
 
 use crate::protocol::{Description, Identity, random};
-use crate::{Error, Layout, Result, host_name};
+use crate::{Error, Layout, Result, host_name, tripwires};
 
 /// Where launchers say how many processes they started, whether or not they offer a way to join them.
 const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "MV2_COMM_WORLD_SIZE"];
+
+/// Where launchers say how to join them.
+pub const CONTACT_VARIABLES: [&str; 4] = ["PMI_FD", "PMI_PORT", "PMIX_NAMESPACE", "PMIX_RANK"];
 
 pub struct Foreign {
     pub server: Box<dyn Server>,
@@ -49,6 +52,10 @@ struct Standing {
 }
 
 impl Foreign {
+    pub fn is_offered() -> bool {
+        CONTACT_VARIABLES.into_iter().any(|name| tripwires::real_value(name).is_some())
+    }
+
     /// Gives nothing if no launcher started this process. Collective.
     pub fn join(params: &Params) -> Result<Option<(Arc<Self>, Identity, OwnedFd)>> {
         let Some((server, standing)) = connect(params)? else { return Ok(None) };
@@ -91,14 +98,17 @@ fn connect(params: &Params) -> Result<Option<(Box<dyn Server>, Standing)>> {
     if let Some(descriptor) = number("PMI_FD") {
         return pmi::Pmi::inherit(descriptor as i32).map(|(server, standing)| Some((Box::new(server) as _, standing)));
     }
-    if let Ok(port) = env::var("PMI_PORT") {
+    if let Some(port) = tripwires::real_value("PMI_PORT") {
         return pmi::Pmi::dial(&port).map(|(server, standing)| Some((Box::new(server) as _, standing)));
     }
-    if env::var_os("PMIX_NAMESPACE").is_some() {
+    if tripwires::real_value("PMIX_NAMESPACE").is_some() {
         return pmix::Pmix::connect(&params.pmix_library)
             .map(|(server, standing)| Some((Box::new(server) as _, standing)));
     }
-    let crowd = SIZE_VARIABLES.into_iter().find(|name| number(name).is_some_and(|size| size > 1));
+    // The shell of `srun --pty` is the first task of a step, whose other tasks do not run what is typed there.
+    let is_in_slurm_shell = env::var_os("SLURM_PTY_PORT").is_some() && number("SLURM_PROCID") == Some(0);
+    let mut sizes = SIZE_VARIABLES.into_iter().filter(|name| !(is_in_slurm_shell && name.starts_with("SLURM_")));
+    let crowd = sizes.find(|name| number(name).is_some_and(|size| size > 1));
     match crowd {
         None => Ok(None),
         Some(variable) => Err(Error::Refused(format!(

@@ -279,7 +279,7 @@ impl Head {
         let place = shlex::try_quote(&checkpoint.to_string_lossy()).unwrap_or_default().into_owned();
         let message = format!("ferry: stopped the job at a checkpoint; `ferry restart {place}` continues it");
         self.ending.fail(Cause::Other, STOPPED_STATUS, message);
-        self.ending.interrupt(libc::SIGKILL);
+        self.ending.kill();
     }
 
     fn show_progress(&mut self, saving: &mut Saving, ranks: u32, bytes: u64) {

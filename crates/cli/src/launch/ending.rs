@@ -1,9 +1,11 @@
 //! Ending a job early, and saying why.
 //!
 //! After a failure the ranks get a moment to finish what they were printing, then `SIGTERM`, then `SIGKILL`.
+//! After a signal they get that signal, and much longer: it may be their cue to save their state.
 
 use std::time::{Duration, Instant};
 
+use ferry_params::Params;
 use libc::{SIGKILL, SIGPIPE, SIGTERM};
 
 use crate::node::describe_signal;
@@ -11,9 +13,21 @@ use crate::node::describe_signal;
 const GRACE: Duration = Duration::from_millis(100);
 /// How long killed ranks are waited for; one that is stuck in the kernel must not hold the launcher.
 const LAST_WAIT: Duration = Duration::from_secs(10);
+/// Signals that come this close together are one, as when `timeout` signals both its child and its group.
+const ECHO: Duration = Duration::from_millis(100);
+/// The same for a signal that a batch system sends to one host after another.
+const DISTANT_ECHO: Duration = Duration::from_secs(5);
+/// How long ranks may take to obey a signal before the user is told what the launcher waits for.
+const REMINDER: Duration = Duration::from_secs(1);
 
 pub struct Ending {
     kill_delay: Duration,
+    signal_grace: Duration,
+    /// What the ranks get between the first signal and `SIGKILL`: one of those two.
+    delay: Duration,
+    /// Until when another signal is taken for the first one again.
+    echo: Option<Instant>,
+    reminder: Option<Instant>,
     stage: Stage,
     cause: Option<Cause>,
     status: u8,
@@ -37,8 +51,12 @@ enum Stage {
 }
 
 impl Ending {
-    pub fn new(kill_delay: Duration) -> Self {
-        Self { kill_delay, stage: Stage::Running, cause: None, status: 0, messages: Vec::new() }
+    pub fn new(params: &Params) -> Self {
+        let [kill_delay, signal_grace] =
+            [params.kill_delay, params.signal_grace].map(|it| Duration::from_secs(it.into()));
+        let (echo, reminder, cause, status, messages) = Default::default();
+        let (delay, stage) = (kill_delay, Stage::Running);
+        Self { kill_delay, signal_grace, delay, echo, reminder, stage, cause, status, messages }
     }
 
     /// Only the first failure counts, as the rest follow from it. But news of a crash may be overtaken by the abort of
@@ -58,20 +76,57 @@ impl Ending {
 
     /// A failure that lets the job run on.
     pub fn remark(&mut self, status: u8, message: String) {
-        if !self.has_begun() && self.status == 0 {
+        if self.is_well() {
             (self.status, self.messages) = (status, vec![message]);
         }
     }
 
     /// The ranks get the signal that the launcher got; a second one kills them, and a third ends the wait for them.
     pub fn interrupt(&mut self, signal: i32) {
-        if let Stage::Killed(limit) = &mut self.stage {
-            *limit = Instant::now();
-            return;
+        let now = Instant::now();
+        match self.stage {
+            Stage::Running => {
+                let message = format!("ferry: ended the job on {}", describe_signal(signal));
+                self.fail(Cause::Other, 128 + signal as u8, message);
+                (self.stage, self.delay) = (Stage::Before(signal, now), self.signal_grace);
+                (self.echo, self.reminder) = (Some(now + ECHO), Some(now + REMINDER));
+            }
+            _ if self.echo.is_some_and(|until| now < until) => {}
+            Stage::Before(..) => self.kill(),
+            Stage::Killed(_) => self.stage = Stage::Killed(now),
         }
-        let next = if self.has_begun() { SIGKILL } else { signal };
-        self.fail(Cause::Other, 128 + signal as u8, format!("ferry: ended the job on {}", describe_signal(signal)));
-        self.stage = Stage::Before(next, Instant::now());
+    }
+
+    /// Another host's agent has got the signal, and the launcher may be about to.
+    pub fn interrupt_from_afar(&mut self, signal: i32) {
+        if !self.has_begun() {
+            self.interrupt(signal);
+            self.echo = Some(Instant::now() + DISTANT_ECHO);
+        }
+    }
+
+    /// The ranks of a job that is ending get no more time.
+    pub fn kill(&mut self) {
+        (self.stage, self.reminder) = (Stage::Before(SIGKILL, Instant::now()), None);
+    }
+
+    /// The ranks of an interrupted job get no more time than after a failure.
+    pub fn hurry(&mut self) {
+        (self.delay, self.reminder) = (self.kill_delay, None);
+        if let Stage::Before(SIGKILL, time) = &mut self.stage {
+            *time = (*time).min(Instant::now() + self.kill_delay);
+        }
+    }
+
+    /// What to tell a user whose signal has not ended the job yet.
+    pub fn reminder_due(&mut self) -> Option<String> {
+        self.reminder.take_if(|time| *time <= Instant::now()).filter(|_| self.delay > REMINDER)?;
+        Some(format!("ferry: the ranks have {} s to end; a second signal kills them", self.delay.as_secs()))
+    }
+
+    /// Whether nothing has failed so far.
+    pub fn is_well(&self) -> bool {
+        !self.has_begun() && self.status == 0
     }
 
     /// Whoever read the output has had enough, as `head` does, and needs no explanation.
@@ -97,7 +152,7 @@ impl Ending {
     pub fn deadline(&self) -> Option<Instant> {
         match self.stage {
             Stage::Running => None,
-            Stage::Before(_, time) | Stage::Killed(time) => Some(time),
+            Stage::Before(_, time) | Stage::Killed(time) => Some(self.reminder.map_or(time, |sooner| sooner.min(time))),
         }
     }
 
@@ -108,7 +163,7 @@ impl Ending {
         (time <= now).then(|| {
             self.stage = match signal {
                 SIGKILL => Stage::Killed(now + LAST_WAIT),
-                _ => Stage::Before(SIGKILL, now + self.kill_delay),
+                _ => Stage::Before(SIGKILL, now + self.delay),
             };
             signal
         })
@@ -126,7 +181,7 @@ mod tests {
 
     #[test]
     fn output_prolongs_the_last_wait_and_a_signal_ends_it() {
-        let mut ending = Ending { stage: Stage::Killed(Instant::now()), ..Ending::new(Duration::ZERO) };
+        let mut ending = Ending { stage: Stage::Killed(Instant::now()), ..Ending::new(&Params::default()) };
         ending.keep_waiting();
         assert!(!ending.has_given_up());
         ending.interrupt(libc::SIGINT);

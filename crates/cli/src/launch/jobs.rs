@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use ferry_boot::notices::Member;
 use ferry_boot::protocol::Description;
 use ferry_boot::{App, Layout, Spawned};
+use ferry_params::Params;
 
 use super::input::Forwarder;
 use super::tree::Tree;
@@ -48,6 +49,8 @@ pub struct Rank {
     /// Which of the MPI programs that it has run is the latest.
     pub run: u32,
     pub running: bool,
+    /// Whether it has printed what another MPI does when it meets a tripwire.
+    pub has_tripped: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -103,7 +106,7 @@ impl Jobs {
             input = Some((rank, if forwarder.is_some() { Input::Forwarded } else { Input::Inherited }));
         }
         let apps = programs.iter().map(|program| program.app.clone()).collect();
-        let launch = self.plan(apps, &spots, binding.clone(), None)?;
+        let launch = self.plan(apps, &spots, binding.clone(), None, &tree.params)?;
         self.start(launch, spots, input, None, tree)?;
         Ok(forwarder)
     }
@@ -124,7 +127,7 @@ impl Jobs {
         let programs: Vec<_> = apps.iter().map(with_hosts).collect();
         let mapping = Mapping { avoid_this_host: self.options.mapping.avoid_this_host, ..Mapping::default() };
         let (spots, _) = place(&programs, &mut tree.hosts, &mapping, &binding)?;
-        let launch = self.plan(apps, &spots, binding, Some(parent))?;
+        let launch = self.plan(apps, &spots, binding, Some(parent), &tree.params)?;
         self.start(launch, spots, None, Some(spawner), tree)
     }
 
@@ -222,11 +225,19 @@ impl Jobs {
     }
 
     /// What every host is told of a new job.
-    fn plan(&self, apps: Vec<App>, spots: &[Spot], binding: Binding, parent: Option<Vec<u8>>) -> Result<Launch> {
+    fn plan(
+        &self,
+        apps: Vec<App>,
+        spots: &[Spot],
+        binding: Binding,
+        parent: Option<Vec<u8>>,
+        params: &Params,
+    ) -> Result<Launch> {
         let fresh = Description::new(Layout::from_names(spots.iter().map(|spot| spot.host)))?;
         let universe_size = self.universe_size.max(self.running as u32 + fresh.universe_size);
         Ok(Launch {
             job: self.all.len() as u32,
+            must_join: (spots.len() > 1 || parent.is_some()) && !params.singleton,
             description: Description { secret: self.secret, universe_size, parent, ..fresh },
             apps,
             ranks: Vec::new(),
@@ -270,7 +281,8 @@ impl Jobs {
     }
 
     fn record(&mut self, job: Job, hosts: impl Iterator<Item = usize>, tree: &mut Tree) {
-        let ranks: Vec<_> = hosts.map(|host| Rank { host, phase: Phase::Started, run: 0, running: true }).collect();
+        let ranks: Vec<_> =
+            hosts.map(|host| Rank { host, phase: Phase::Started, run: 0, running: true, has_tripped: false }).collect();
         ranks.iter().for_each(|rank| tree.hosts.all[rank.host].ranks += 1);
         self.running += ranks.len();
         self.all.push(Job { ranks, ..job });

@@ -1,6 +1,7 @@
 //! The head of a launch: it hears from every node, keeps the account of every rank, and decides how the job ends.
 
 mod checkpoint;
+mod desertion;
 mod directory;
 mod ending;
 mod input;
@@ -18,11 +19,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use ferry_boot::protocol::{self, Reply, Request, abort_status};
-use ferry_boot::wire;
+use ferry_boot::{tripwires, wire};
 use ferry_params::Params;
 use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGUSR1, SIGUSR2};
 
 use self::checkpoint::Checkpoints;
+use self::desertion::Desertion;
 use self::directory::Directory;
 use self::ending::{Cause, Ending};
 use self::input::Forwarder;
@@ -34,10 +36,15 @@ use self::survival::Survival;
 use self::tree::Tree;
 use crate::inspect::{Finding, Inspector};
 use crate::mpirun::Options;
-use crate::node::{Event, Exit, Failure, RankId, RankOrder, describe_signal};
+use crate::node::{Event, Exit, Failure, RankId, RankOrder, Stream, describe_signal};
 
 /// As Open MPI's.
 const TIMEOUT_STATUS: u8 = libc::ETIMEDOUT as u8;
+/// What other MPIs print when they meet a tripwire.
+const SIGNS_OF_TRIPPING: [&str; 3] = [tripwires::VALUE, "PMIx_Init failed", "MPIR_pmi_init"];
+const ANOTHER_MPI: &str = "it has loaded another MPI than Ferry, and would have run as a job of its own\n  \
+    let it see Ferry's directory, LD_AUDIT and LD_LIBRARY_PATH, or put `ferry exec` before it\n  \
+    if each process is to be a job of its own, use --mca singleton 1";
 
 pub fn run(mut options: Options, params: Params) -> Result<ExitCode> {
     Checkpoints::rehearse(&mut options.plan, &params)?;
@@ -72,6 +79,7 @@ struct Head {
     input: Option<Forwarder>,
     ending: Ending,
     survival: Survival,
+    desertion: Desertion,
     inspector: Inspector,
     checkpoints: Checkpoints,
     time_limit: Option<(Instant, Duration)>,
@@ -81,13 +89,14 @@ impl Head {
     fn new(mut options: Options, params: Params, secret: [u8; 32]) -> Result<Self> {
         let time_limit = options.timeout.map(|limit| (Instant::now() + limit, limit));
         Ok(Self {
-            ending: Ending::new(Duration::from_secs(params.kill_delay.into())),
+            ending: Ending::new(&params),
             inspector: Inspector::new(&params)?,
             checkpoints: Checkpoints::new(options.plan.clone(), options.settings.clone(), &params),
             tree: Tree::new(params, options.prefix.take())?,
             directory: Directory::default(),
             output: Output::new(options.style.clone(), time_limit.map(|(end, _)| end)),
             survival: Survival::default(),
+            desertion: Desertion::default(),
             input: None,
             time_limit,
             jobs: Jobs::new(options, secret),
@@ -109,6 +118,7 @@ impl Head {
                 self.time_limit.map(|(end, _)| end),
                 retry,
                 self.checkpoints.deadline(),
+                self.desertion.deadline(self.jobs.running()).filter(|_| !self.ending.has_begun()),
             ]
             .into_iter()
             .flatten()
@@ -122,7 +132,10 @@ impl Head {
             if let Some((_, limit)) = self.time_limit.take_if(|(end, _)| *end <= Instant::now()) {
                 let (limit, ranks) = (limit.as_secs_f64(), self.inspector.describe());
                 self.fail(TIMEOUT_STATUS, format!("the job has run out of its time limit of {limit} s\n{ranks}"));
+                self.ending.hurry();
             }
+            self.end_vain_waits();
+            self.ending.reminder_due().iter().for_each(|reminder| self.output.say(reminder));
             self.attend_to_checkpoints();
             if let Some(signal) = self.ending.signal_due() {
                 self.tree.signal(None, signal);
@@ -132,6 +145,9 @@ impl Head {
         for error in self.inspector.finish() {
             self.output.say(&format!("ferry: {error:#}"));
             self.ending.remark(1, String::new());
+        }
+        if self.ending.is_well() {
+            self.tree.release();
         }
         let (status, messages) = self.ending.verdict();
         messages.iter().for_each(|message| self.output.say(message));
@@ -176,6 +192,7 @@ impl Head {
             Event::Measured { .. } => {}
             Event::Joined { id, run } => {
                 self.require_finalized(id);
+                self.desertion.rejoined(id);
                 self.jobs.joined(id, run);
                 self.brief(id);
                 self.inspector.admit(id, &self.tree.hosts.all[self.jobs[id].host].name);
@@ -183,6 +200,10 @@ impl Head {
             }
             Event::Request(id, request) => self.on_request(id, request),
             Event::Output(id, stream, bytes) => {
+                if stream == Stream::Err && self.jobs[id].phase == Phase::Started {
+                    let text = String::from_utf8_lossy(&bytes);
+                    self.jobs[id].has_tripped |= SIGNS_OF_TRIPPING.iter().any(|sign| text.contains(sign));
+                }
                 let host = &self.tree.hosts.all[self.jobs[id].host].name;
                 match self.output.write(id, host, stream, &bytes) {
                     Ok(()) => self.ending.keep_waiting(),
@@ -193,6 +214,8 @@ impl Head {
             Event::InputTaken => self.input.iter_mut().for_each(Forwarder::taken),
             Event::Left(id) if self.survives(id, None) => {}
             Event::Left(id) => self.require_finalized(id),
+            Event::Astray(id, why) => self.fail(1, format!("{} cannot join the job: {why}", self.describe(id))),
+            Event::Interrupted(signal) => self.ending.interrupt_from_afar(signal),
             Event::Exited(id, exit) => self.on_exit(id, exit),
             Event::HostLost { name, reason } => {
                 self.ending.fail(Cause::Crash, 1, format!("ferry: lost the host {name}: {reason}"));
@@ -223,7 +246,8 @@ impl Head {
             Request::Resumed => self.jobs[id].phase = Phase::Joined,
             Request::Abort { code, message } => {
                 let message = if self.ending.has_begun() { message } else { self.inspector.locate_abort(id, message) };
-                self.ending.fail(Cause::Abort, abort_status(code), message)
+                self.ending.fail(Cause::Abort, abort_status(code), message);
+                self.ending.hurry();
             }
             Request::Publish { key, value } => {
                 for waiter in self.directory.publish((id, run, key), value.clone()) {
@@ -253,7 +277,15 @@ impl Head {
                 let reply = self.directory.unpublish_name(&service);
                 self.reply(id, reply);
             }
-            Request::Sign(sign) => self.inspector.hear(id, sign),
+            Request::Sign(sign) => {
+                self.desertion.hear(id, &sign);
+                self.inspector.hear(id, sign);
+            }
+            Request::HasEnded { rank } => {
+                let other = self.jobs.find((self.jobs.member(id).0, rank));
+                let has_ended = other.is_some_and(|other| !self.jobs[other].running || self.desertion.contains(other));
+                self.reply(id, if has_ended { Reply::Done } else { Reply::Refused("it is running".into()) });
+            }
             Request::Dispensable(is_dispensable) => self.set_dispensable(id, is_dispensable),
             Request::Revoke { context, members } => self.revoke(id, context, &members),
             Request::Hello { .. } | Request::Adopt { .. } => self.reply(id, Reply::Refused("already joined".into())),
@@ -262,6 +294,7 @@ impl Head {
 
     /// Once a rank has finalized, nobody waits for it, so the others may finish whatever becomes of it.
     fn on_exit(&mut self, id: RankId, exit: Exit) {
+        self.desertion.exited(id);
         if !self.jobs.exited(id, &mut self.tree) || self.survives(id, Some(&exit)) {
             return;
         }
@@ -280,15 +313,46 @@ impl Head {
             }
             Exit::Status(status) => (Cause::Other, status, format!("exited with status {status}")),
         };
+        let message = format!("ferry: {who} {what}");
         match phase {
-            Phase::Finalized => self.ending.remark(status, format!("ferry: {who} {what}")),
-            _ => self.ending.fail(cause, status, format!("ferry: {who} {what}")),
+            Phase::Finalized => self.ending.remark(status, message),
+            Phase::Started if self.jobs[id].has_tripped => {
+                self.ending.fail(cause, status, format!("{message}\n  {ANOTHER_MPI}"))
+            }
+            _ if cause == Cause::Crash || self.tree.params.abort_on_non_zero_status => {
+                self.ending.fail(cause, status, message)
+            }
+            _ => {
+                self.desertion.add(id, false);
+                self.fail_later(status, &message);
+                self.require_all_to_join(id.job);
+            }
         }
     }
 
     fn require_finalized(&mut self, id: RankId) {
         if self.jobs[id].phase == Phase::Joined {
-            self.fail(1, format!("{} ended without calling MPI_Finalize", self.describe(id)));
+            self.desertion.add(id, self.jobs[id].running);
+            if !self.tree.params.allowed_exit_without_sync {
+                self.fail_later(1, &format!("ferry: {} ended without calling MPI_Finalize", self.describe(id)));
+            }
+        }
+    }
+
+    fn end_vain_waits(&mut self) {
+        if !self.ending.has_begun()
+            && let Some(id) = self.desertion.awaited_in_vain(self.jobs.running())
+        {
+            let (who, ranks) = (self.describe(id), self.inspector.describe());
+            self.fail(1, format!("every rank that is left has been waiting since {who} ended unfinalized\n{ranks}"));
+        }
+    }
+
+    /// Tells of the job's first failure now, and lets the ranks go on.
+    fn fail_later(&mut self, status: u8, message: &str) {
+        if self.ending.is_well() {
+            self.output.say(message);
+            self.ending.remark(status, String::new());
         }
     }
 

@@ -18,7 +18,7 @@ pub struct Tree {
     root: Station,
     /// The node of each host that has one.
     nodes: HashMap<usize, u32>,
-    params: Params,
+    pub params: Params,
     remote_prefix: Prefix,
 }
 
@@ -71,6 +71,7 @@ impl Tree {
                         let host = &mut self.hosts.all[host];
                         host.size = Some(size.map_err(|why| anyhow!("on {}, {why}", host.name))?);
                     }
+                    Event::Interrupted(signal) => bail!("ended the job on {}", describe_signal(signal)),
                     Event::HostLost { name, reason } => bail!("lost the host {name}: {reason}"),
                     _ => {}
                 }
@@ -94,6 +95,11 @@ impl Tree {
 
     pub fn signal(&mut self, job: Option<u32>, signal: i32) {
         self.node.deliver(Address::All, Order::Ranks(RankOrder::Signal { job, signal }));
+    }
+
+    /// Lets what the ranks have detached outlive the job.
+    pub fn release(&mut self) {
+        self.node.deliver(Address::All, Order::Ranks(RankOrder::Release));
     }
 
     /// The hosts that are out of reach without this one, itself included.

@@ -9,11 +9,12 @@ mod hosts;
 mod options;
 mod placement;
 
+use std::env;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ferry_params::{Loaded, REGISTRY, Source};
+use ferry_params::{Buffering, Loaded, Params, REGISTRY, Source};
 
 pub use self::flags::definition;
 pub use self::hosts::{Hosts, merged};
@@ -30,11 +31,20 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
     } else {
         let loaded = Loaded::new(options.parameters.clone(), options.tuned.clone())?;
         info::warn_of_near_misses(&loaded);
+        options.environment.splice(..0, unbuffering(&loaded.params));
         options.environment.extend(exported(&loaded));
         options.settings = given(&loaded).collect();
         return launch::run(options, loaded.params);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Python and gfortran hold back what they print to a pipe or a file, and would lose it when the job is ended.
+fn unbuffering(params: &Params) -> impl Iterator<Item = (OsString, OsString)> {
+    let variables = [("PYTHONUNBUFFERED", "1"), ("GFORTRAN_UNBUFFERED_PRECONNECTED", "y")].into_iter();
+    let wanted =
+        variables.filter(|(name, _)| params.stream_buffering != Buffering::Full && env::var_os(name).is_none());
+    wanted.map(|(name, value)| (name.into(), value.into()))
 }
 
 fn given(loaded: &Loaded) -> impl Iterator<Item = (String, String)> {

@@ -7,11 +7,11 @@ use std::process::{self, ExitCode};
 use std::sync::mpsc;
 use std::thread;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use ferry_boot::wire;
 
 use super::link::{self, Impatient, Mail, Postman};
-use super::{INTERRUPTIONS, Node, Order, RankOrder, Station, describe_signal, isolate};
+use super::{Event, INTERRUPTIONS, Node, Order, RankOrder, Station, isolate};
 
 pub fn serve_as_agent() -> Result<ExitCode> {
     let mut upward = File::from(io::stdout().as_fd().try_clone_to_owned()?);
@@ -27,10 +27,10 @@ pub fn serve_as_agent() -> Result<ExitCode> {
     let postman = node.mailbox.postman();
     thread::spawn(move || relay_orders(Impatient { stream: downward, patience: Some(patience) }, &postman));
     loop {
-        let turn = node.turn(None, None)?;
-        if let Some(&signal) = turn.signals.iter().find(|signal| INTERRUPTIONS.contains(signal)) {
-            bail!("the agent received {}", describe_signal(signal));
-        }
+        let mut turn = node.turn(None, None)?;
+        let interruptions = turn.signals.into_iter().filter(|signal| INTERRUPTIONS.contains(signal));
+        // First, since ranks may have died of the same signal.
+        turn.events.splice(..0, interruptions.map(Event::Interrupted));
         if turn.dismissed || turn.events.iter().any(|event| outbox.send(wire::encode(&Some(event))).is_err()) {
             node.close();
             return Ok(ExitCode::SUCCESS);

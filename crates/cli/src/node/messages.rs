@@ -65,6 +65,8 @@ pub enum RankOrder {
         job: Option<u32>,
         signal: i32,
     },
+    /// The job has succeeded, so what its ranks have detached may outlive it.
+    Release,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -88,6 +90,10 @@ pub enum Event {
     InputTaken,
     /// The MPI program below a script is gone, and the script carries on.
     Left(RankId),
+    /// A process of this rank cannot join the job, for this reason, and would run as a job of its own.
+    Astray(RankId, String),
+    /// An agent has received a signal that ends a job, as all of a batch job's processes do when its time is up.
+    Interrupted(i32),
     /// The last event of a rank.
     Exited(RankId, Exit),
     HostLost {
@@ -113,6 +119,8 @@ pub struct Launch {
     pub binding: Binding,
     /// Whether standard output ends up on a terminal.
     pub terminal: bool,
+    /// Whether it would be wrong for a rank to run as a job of its own.
+    pub must_join: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ mod binding;
 mod checkpoint;
 mod isolation;
 mod link;
+mod lookout;
 mod messages;
 mod process;
 mod program;
@@ -178,7 +179,7 @@ impl Node {
     }
 }
 
-/// A node holds four descriptors for each rank, and a rank may hold one for each peer.
+/// A node holds five descriptors for each rank, and a rank may hold one for each peer.
 fn allow_many_descriptors() {
     const ENOUGH: u64 = 1 << 16;
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);

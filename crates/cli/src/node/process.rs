@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{mem, ptr};
 
-use rustix::process::{Pid, WaitOptions, getpid, getppid, waitpid};
+use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::process::{Pid, WaitOptions, getpid, getppid, test_kill_process_group, waitpid};
 use rustix::thread::CpuSet;
 
 pub struct Command<'a> {
@@ -24,12 +25,17 @@ pub struct Command<'a> {
 /// The leader of a process group, all of which dies when this is dropped or the launcher dies.
 pub struct Group {
     pub leader: Pid,
-    _lifeline: Lifeline,
+    lifeline: Lifeline,
 }
 
-/// A pipe that is never written. When this end closes, for whatever reason, the kernel signals the owner of the
-/// other end, and the signal is `SIGKILL`. That reaches further than `PR_SET_PDEATHSIG`, which children do not inherit.
-pub struct Lifeline(#[expect(dead_code, reason = "held only to be closed")] PipeWriter);
+/// A pipe that is never written. When our end closes, for whatever reason, the kernel signals the owner of the
+/// other end, and the signal is `SIGKILL`. That reaches further than `PR_SET_PDEATHSIG`, which children do not inherit,
+/// and unlike `kill` it cannot hit a stranger that has been given the owner's id.
+pub struct Lifeline {
+    /// Closes first, while the other end is sure to be open.
+    _our_end: PipeWriter,
+    victims_end: PipeReader,
+}
 
 impl Command<'_> {
     /// Borrows this process's memory until the `exec`, as `posix_spawn` does; that cannot bind or tie a child.
@@ -55,24 +61,28 @@ impl Command<'_> {
             let _ = waitpid(Some(leader), WaitOptions::empty());
             return Err(error);
         }
-        Ok(Group { leader, _lifeline: Lifeline::tie(our_end, &victims_end, -pid) })
+        Ok(Group { leader, lifeline: Lifeline::tie(our_end, victims_end, -pid) })
     }
 }
 
 impl Group {
     /// A group that this process did not spawn.
     pub fn adopt(leader: Pid, lifeline: Lifeline) -> Self {
-        Self { leader, _lifeline: lifeline }
+        lifeline.aim_at(-leader.as_raw_pid());
+        Self { leader, lifeline }
     }
 
     pub fn signal(&self, signal: i32) {
         send_signal(-self.leader.as_raw_pid(), signal);
     }
-}
 
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.signal(libc::SIGKILL);
+    pub fn is_empty(&self) -> bool {
+        test_kill_process_group(self.leader).is_err()
+    }
+
+    /// Lets the group live on.
+    pub fn release(self) {
+        let _ = fcntl_setfl(&self.lifeline.victims_end, OFlags::empty());
     }
 }
 
@@ -80,17 +90,22 @@ impl Lifeline {
     /// Also returns the end that the process must be given, and keep open.
     pub fn to(process: Pid) -> io::Result<(Self, PipeReader)> {
         let (victims_end, our_end) = io::pipe()?;
-        Ok((Self::tie(our_end, &victims_end, process.as_raw_pid()), victims_end))
+        Ok((Self::tie(our_end, victims_end.try_clone()?, process.as_raw_pid()), victims_end))
+    }
+
+    fn tie(our_end: PipeWriter, victims_end: PipeReader, owner: i32) -> Self {
+        let lifeline = Self { _our_end: our_end, victims_end };
+        lifeline.aim_at(owner);
+        lifeline
     }
 
     /// A negative owner is a process group.
-    fn tie(our_end: PipeWriter, victims_end: &PipeReader, owner: i32) -> Self {
+    fn aim_at(&self, owner: i32) {
         const F_SETSIG: c_int = 10;
         for (request, value) in [(libc::F_SETOWN, owner), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)] {
             // SAFETY: each request takes an integer.
-            unsafe { libc::fcntl(victims_end.as_raw_fd(), request, value) };
+            unsafe { libc::fcntl(self.victims_end.as_raw_fd(), request, value) };
         }
-        Self(our_end)
     }
 }
 

@@ -16,8 +16,8 @@ use anyhow::{Context, Result, bail, ensure};
 use elf::ElfStream;
 use elf::abi::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 use elf::endian::NativeEndian;
-use ferry_boot::App;
 use ferry_boot::protocol::{ADDRESS_VARIABLE, CLAIM_VARIABLE};
+use ferry_boot::{App, CONTACT_VARIABLES, tripwires};
 use rustix::fs::{Access, access};
 
 use super::Launch;
@@ -77,6 +77,10 @@ impl Program {
     }
 }
 
+pub fn is_mpi_library(name: &str) -> bool {
+    MPI_LIBRARIES.iter().any(|start| name.starts_with(start))
+}
+
 /// Becomes a program, with Ferry's libraries in place of its own MPI's.
 pub fn exec(name: OsString, arguments: Vec<OsString>) -> Result<ExitCode> {
     let (mut environment, app) = (Environment(env::vars_os().collect()), App { program: name, ..App::default() });
@@ -90,8 +94,14 @@ impl Environment {
     fn of(app: &App, launch: &Launch) -> Self {
         let added = launch.environment.iter().chain(&app.environment).cloned();
         let mut environment = Self(env::vars_os().chain(added).collect());
-        for name in [ADDRESS_VARIABLE, CLAIM_VARIABLE].into_iter().chain(RANK_VARIABLES).chain(LOCAL_RANK_VARIABLES) {
+        let of_outer_jobs = [ADDRESS_VARIABLE, CLAIM_VARIABLE].into_iter().chain(CONTACT_VARIABLES);
+        for name in of_outer_jobs.chain(tripwires::VARIABLES).chain(RANK_VARIABLES).chain(LOCAL_RANK_VARIABLES) {
             environment.0.remove(OsStr::new(name));
+        }
+        if launch.must_join {
+            tripwires::VARIABLES.into_iter().for_each(|name| environment.set(name, tripwires::VALUE));
+            let (name, value) = tripwires::MPICH_SETTING;
+            environment.0.entry(name.into()).or_insert(value.into());
         }
         let (job, local_size) = (&launch.description, launch.ranks.len() as u32);
         for (names, count) in [
@@ -108,7 +118,7 @@ impl Environment {
     /// another. Everything else, such as a script or an interpreter, gets the auditor.
     fn redirect(&mut self, program: &Path, prefix: &Prefix) -> Result<()> {
         let (linkage, mut directory) = (Linkage::of(program).unwrap_or_default(), None);
-        for name in linkage.needed.iter().filter(|name| MPI_LIBRARIES.iter().any(|start| name.starts_with(start))) {
+        for name in linkage.needed.iter().filter(|name| is_mpi_library(name)) {
             match names::STAND_INS.iter().find(|(_, libraries)| libraries.contains(&name.as_str())) {
                 Some((ours, _)) if !name.ends_with(".so") => directory = Some(*ours),
                 _ => {

@@ -15,7 +15,8 @@ use rustix::process::{Pid, getpid};
 use rustix::thread::CpuSet;
 use rustix::{pty, termios};
 
-use super::process::{Command, Lifeline, variable};
+use super::lookout::Lookout;
+use super::process::{Command, Group, Lifeline, variable};
 use super::program::{LOCAL_RANK_VARIABLES, Program, RANK_VARIABLES};
 use super::seat::{Channel, Seat, Tenant};
 use super::strays::Strays;
@@ -35,12 +36,16 @@ pub struct Ranks {
     pub(super) jobs: HashMap<u32, Job>,
     /// The pipe to the rank that reads forwarded input, and what it has yet to take.
     pub(super) inlet: Option<(PipeWriter, Vec<u8>)>,
-    _strays: Strays,
+    lookout: Lookout,
+    /// What ranks that have ended left running in their groups.
+    detached: Vec<Group>,
+    strays: Strays,
 }
 
 #[derive(Clone, Copy)]
 pub enum Source {
     Listener,
+    Lookout,
     Caller(u32),
     Seat(u32, Channel),
     Inlet,
@@ -59,9 +64,21 @@ impl Ranks {
         let socket_name = format!("ferry-{:016x}", u64::from_ne_bytes(protocol::random()?));
         let listener = wire::listen(&socket_name)?;
         listener.set_nonblocking(true)?;
-        let (seats, callers, jobs) = Default::default();
-        let _strays = Strays::of(&socket_name)?;
-        Ok(Self { host_name, socket_name, listener, next_number: 0, seats, callers, jobs, inlet: None, _strays })
+        let (next_number, seats, callers, jobs, inlet, detached) = Default::default();
+        let (strays, lookout) = (Strays::of(&socket_name)?, Lookout::new());
+        Ok(Self {
+            host_name,
+            socket_name,
+            listener,
+            next_number,
+            seats,
+            callers,
+            jobs,
+            inlet,
+            lookout,
+            detached,
+            strays,
+        })
     }
 
     /// Serves a process that this node did not start.
@@ -85,6 +102,7 @@ impl Ranks {
                     status: shell_status(&error),
                     message: format!("on {}, {error:#}", self.host_name),
                 });
+                self.lookout.begin();
                 events.push(Event::Started { job: launch.job, failure });
                 for &Assignment { rank, .. } in &launch.ranks[self.seats.len() - before..] {
                     events.push(Event::Exited(RankId { job: launch.job, rank }, Exit::NeverStarted));
@@ -101,8 +119,12 @@ impl Ranks {
                 _ => self.inlet = None,
             },
             RankOrder::Signal { job, signal } => {
-                let seats = self.seats.values().filter(|seat| job.is_none_or(|job| seat.id.job == job));
+                let seats = self.seats.values_mut().filter(|seat| job.is_none_or(|job| seat.id.job == job));
                 seats.for_each(|seat| seat.signal(signal));
+            }
+            RankOrder::Release => {
+                self.detached.drain(..).for_each(Group::release);
+                self.strays.are_spared = true;
             }
         }
     }
@@ -112,14 +134,15 @@ impl Ranks {
             seat.watched().map(move |(descriptor, channel)| (descriptor, Source::Seat(number, channel)))
         });
         let callers = self.callers.iter().map(|(&number, caller)| (caller.socket.as_fd(), Source::Caller(number)));
-        let readable = seats.chain(callers).chain([(self.listener.as_fd(), Source::Listener)]);
+        let lookout = self.lookout.descriptor().map(|descriptor| (descriptor, Source::Lookout));
+        let readable = seats.chain(callers).chain(lookout).chain([(self.listener.as_fd(), Source::Listener)]);
         let inlet = self.inlet.as_ref().filter(|(_, waiting)| !waiting.is_empty());
         let writable = inlet.map(|(pipe, _)| (pipe.as_fd(), PollFlags::OUT, Source::Inlet));
         readable.map(|(descriptor, source)| (descriptor, PollFlags::IN, source)).chain(writable)
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.seats.values().filter_map(Seat::deadline).min()
+        self.seats.values().filter_map(Seat::deadline).chain(self.lookout.next_search).min()
     }
 
     pub(super) fn attend(&mut self, source: Source, events: &mut Vec<Event>) {
@@ -130,6 +153,7 @@ impl Ranks {
                     events.push(Event::HostLost { name: self.host_name.clone(), reason });
                 }
             }
+            Source::Lookout => self.lookout.answer(&self.awaited(), events),
             Source::Caller(number) => self.hear(number, events),
             Source::Seat(number, channel) => {
                 self.seats.get_mut(&number).into_iter().for_each(|seat| seat.attend(channel, events))
@@ -144,10 +168,21 @@ impl Ranks {
 
     pub(super) fn settle(&mut self, events: &mut Vec<Event>) {
         let (now, before) = (Instant::now(), self.seats.len());
-        self.seats.retain(|_, seat| !seat.settle(now, events));
+        if self.lookout.next_search.is_some_and(|due| due <= now) {
+            self.lookout.search(&self.awaited(), events);
+        }
+        let finished = self.seats.extract_if(.., |_, seat| seat.settle(now, events));
+        self.detached.extend(finished.filter_map(|(_, seat)| seat.into_detached()));
         if self.seats.len() < before {
+            self.detached.retain(|group| !group.is_empty());
             self.jobs.retain(|&job, _| self.seats.values().any(|seat| seat.id.job == job));
         }
+    }
+
+    /// The ranks that must join their job and have not, each with its first process.
+    fn awaited(&self) -> Vec<(RankId, Pid)> {
+        let seats = self.seats.values().filter(|seat| seat.must_join && seat.runs == 0);
+        seats.filter_map(|seat| Some((seat.id, seat.leader()?))).collect()
     }
 
     fn start(&mut self, launch: &Launch, events: &mut Vec<Event>) -> Result<()> {
@@ -198,7 +233,9 @@ impl Ranks {
             stdio: [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()],
             cpus: cpus.map(mask),
         };
-        self.seats.insert(number, Seat::new(RankId { job: launch.job, rank }, app, command.spawn()?, [out, err]));
+        let mut seat = Seat::new(RankId { job: launch.job, rank }, app, command.spawn()?, [out, err]);
+        seat.must_join = launch.must_join;
+        self.seats.insert(number, seat);
         Ok(())
     }
 

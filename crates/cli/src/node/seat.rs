@@ -14,7 +14,7 @@ use rustix::net::{RecvFlags, recv};
 use rustix::process::{Pid, getpgid};
 
 use super::process::{Group, Lifeline, send_signal};
-use super::{Event, Exit, RankId, Stream};
+use super::{Event, Exit, INTERRUPTIONS, RankId, Stream};
 
 /// How long the rest of a line is waited for. After that it may be a prompt.
 const LINE_PAUSE: Duration = Duration::from_millis(200);
@@ -37,6 +37,10 @@ pub struct Seat {
     exit: Option<Exit>,
     /// When to stop waiting: for a script to follow its MPI program, or for leftover processes to follow the script.
     linger: Option<Instant>,
+    /// Whether the rank has been asked to end. A script may then be gone long before its program has saved its state.
+    is_interrupted: bool,
+    /// Whether an MPI program here must not run as a job of its own.
+    pub must_join: bool,
 }
 
 /// A process that has connected.
@@ -64,20 +68,11 @@ struct Outlet {
 impl Seat {
     pub fn new(id: RankId, app: u32, group: Group, pipes: [OwnedFd; 2]) -> Self {
         let outlets = pipes.map(|pipe| Outlet { pipe: Some(pipe), ..Outlet::default() });
-        Self { id, app, runs: 0, group: Some(group), tenant: None, outlets, exit: None, linger: None }
+        Self { app, group: Some(group), outlets, ..Self::vacant(id) }
     }
 
     pub fn adopted(id: RankId, tenant: Tenant) -> Self {
-        Self {
-            id,
-            app: 0,
-            runs: 1,
-            group: None,
-            tenant: Some(tenant),
-            outlets: Default::default(),
-            exit: None,
-            linger: None,
-        }
+        Self { runs: 1, tenant: Some(tenant), ..Self::vacant(id) }
     }
 
     pub fn leader(&self) -> Option<Pid> {
@@ -117,7 +112,8 @@ impl Seat {
         }
     }
 
-    pub fn signal(&self, signal: i32) {
+    pub fn signal(&mut self, signal: i32) {
+        self.is_interrupted = INTERRUPTIONS.contains(&signal) || (self.is_interrupted && signal != libc::SIGKILL);
         if let Some(group) = &self.group {
             group.signal(signal);
         }
@@ -142,6 +138,9 @@ impl Seat {
 
     /// Acts on deadlines, and returns whether the seat is finished with.
     pub fn settle(&mut self, now: Instant, events: &mut Vec<Event>) -> bool {
+        if self.is_interrupted && self.exit.is_some() && self.tenant.is_some() && self.group.is_some() {
+            self.linger = Some(now + LINGER);
+        }
         let lingered = self.linger.take_if(|until| *until <= now).is_some();
         let finished = self.exit.filter(|_| lingered || self.watched().next().is_none());
         for (outlet, stream) in self.outlets.iter_mut().zip([Stream::Out, Stream::Err]) {
@@ -158,6 +157,17 @@ impl Seat {
             None => {}
         }
         finished.is_some()
+    }
+
+    /// The group of a rank that ended well, if what is left in it has let go of the job's output, as after `nohup`.
+    pub fn into_detached(self) -> Option<Group> {
+        let has_let_go = self.outlets.iter().all(|outlet| outlet.pipe.is_none());
+        self.group.filter(|group| self.exit == Some(Exit::Status(0)) && has_let_go && !group.is_empty())
+    }
+
+    fn vacant(id: RankId) -> Self {
+        let (app, runs, group, tenant, outlets, exit, linger) = Default::default();
+        Self { id, app, runs, group, tenant, outlets, exit, linger, is_interrupted: false, must_join: false }
     }
 
     fn read_requests(&mut self, events: &mut Vec<Event>) {

@@ -11,13 +11,14 @@ use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, setsid, wai
 
 use super::process::send_signal;
 
-/// Kills them when dropped. They are told from the launcher's other descendants, such as `ssh`, by their environment.
+/// Kills them when dropped, unless they are spared. They are told from the launcher's other descendants, such as `ssh`, by their environment.
 ///
 /// If this process dies first, a sweeper does it: a copy of this process that only waits for a pipe to close.
 pub struct Strays {
     mark: String,
     sweeper: Pid,
     leash: PipeWriter,
+    pub are_spared: bool,
 }
 
 impl Strays {
@@ -30,7 +31,10 @@ impl Strays {
         // SAFETY: with no other thread, the child may do all that its parent could.
         match unsafe { libc::fork() } {
             0 => be_sweeper(socket_name, &mark, launcher, far_end),
-            pid => Ok(Self { mark, sweeper: Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?, leash }),
+            pid => {
+                let sweeper = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
+                Ok(Self { mark, sweeper, leash, are_spared: false })
+            }
         }
     }
 }
@@ -38,15 +42,13 @@ impl Strays {
 impl Drop for Strays {
     fn drop(&mut self) {
         let _ = self.leash.write(b".");
-        kill_marked(&self.mark, || {
-            let (mut found, mut waiting) = (Vec::new(), children(getpid().as_raw_pid()));
-            waiting.retain(|&pid| pid != self.sweeper.as_raw_pid());
-            while let Some(pid) = waiting.pop() {
-                waiting.extend(children(pid));
-                found.push(pid);
-            }
-            found
-        });
+        if !self.are_spared {
+            kill_marked(&self.mark, || {
+                let others =
+                    children(getpid().as_raw_pid()).into_iter().filter(|&pid| pid != self.sweeper.as_raw_pid());
+                others.flat_map(family).collect()
+            });
+        }
         let _ = waitpid(Some(self.sweeper), WaitOptions::empty());
     }
 }
@@ -78,15 +80,11 @@ fn be_sweeper(socket_name: &str, mark: &str, launcher: Pid, mut leash: PipeReade
 /// always new, so it also stops after some searches in vain.
 fn kill_marked(mark: &str, suspects: impl Fn() -> Vec<i32>) {
     const SEARCHES_IN_VAIN: usize = 8;
-    let is_marked = |pid: &i32| {
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|entry| entry.starts_with(mark.as_bytes()))
-    };
     let (mut seen, mut in_vain) = (HashSet::new(), 0);
     while in_vain < SEARCHES_IN_VAIN {
         let known = seen.len();
         in_vain += 1;
-        for pid in suspects().into_iter().filter(|&pid| seen.insert(pid)).filter(is_marked) {
+        for pid in suspects().into_iter().filter(|&pid| seen.insert(pid)).filter(|&pid| has_variable(pid, &[mark])) {
             send_signal(pid, libc::SIGKILL);
             in_vain = 0;
         }
@@ -94,6 +92,22 @@ fn kill_marked(mark: &str, suspects: impl Fn() -> Vec<i32>) {
             return;
         }
     }
+}
+
+/// Whether a process was started with a `NAME=value` that begins with one of these.
+pub fn has_variable(pid: i32, starts: &[&str]) -> bool {
+    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    environment.split(|&byte| byte == 0).any(|entry| starts.iter().any(|start| entry.starts_with(start.as_bytes())))
+}
+
+/// A process and its descendants.
+pub fn family(pid: i32) -> Vec<i32> {
+    let (mut found, mut waiting) = (Vec::new(), vec![pid]);
+    while let Some(pid) = waiting.pop() {
+        waiting.extend(children(pid));
+        found.push(pid);
+    }
+    found
 }
 
 pub fn numbers_in(directory: &str) -> Vec<i32> {
