@@ -144,6 +144,15 @@ int main(int argc, char **argv) {
         if (rank == 0) MPI_Send(ints, 1, MPI_INT, 1, 5, WORLD);
         if (rank == 1) MPI_Recv(ints, 2, mine, 0, 5, WORLD, IGNORE);
     }
+    WAY("flooded") {
+        /* A sound program, whose first float finds its receiver over the limit on unexpected messages. */
+        static MPI_Request flood[2000];
+        for (int i = 0; i < 2000 && rank == 0; i++) MPI_Isend(ints, 256, MPI_INT, 1, 4, WORLD, flood + i);
+        MPI_Barrier(WORLD);
+        if (rank == 0) MPI_Send(ints, 1, MPI_FLOAT, 1, 5, WORLD), MPI_Waitall(2000, flood, MPI_STATUSES_IGNORE);
+        if (rank == 1) MPI_Recv(ints, 1, MPI_FLOAT, 0, 5, WORLD, IGNORE);
+        for (int i = 0; i < 2000 && rank == 1; i++) MPI_Recv(ints, 256, MPI_INT, 0, 4, WORLD, IGNORE);
+    }
     WAY("persistent") {
         (rank == 0 ? MPI_Send_init(ints, 2, mine, 1, 5, WORLD, &request) : MPI_Recv_init(ints, 3, mine, 0, 5, WORLD, &request));
         MPI_Start(&request);

@@ -158,6 +158,7 @@ fn checks_cover_a_message_that_cannot_leave_at_once() {
             let complaint = "has MPI_FLOAT as element 0, where MPI_INT is expected";
             hang(&format!("{transport} -n 3 --check"), way).run().fails(1, &[complaint]);
         }
+        hang(&format!("{transport} -n 3 --check --mca unexpected_limit 100000"), "flooded").run().succeeds();
     }
 }
 

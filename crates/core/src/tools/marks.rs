@@ -4,10 +4,9 @@
 //! each one ahead of its first use, and *marks* a message with that number, in the top byte of the sender's rank.
 
 use std::cell::RefCell;
-use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 
-use bytemuck::{bytes_of, bytes_of_mut};
+use bytemuck::{bytes_of, pod_read_unaligned};
 use ferry_transport::Peer;
 use rustc_hash::FxHashMap;
 
@@ -15,7 +14,7 @@ use super::Signature;
 use crate::comm::{Context, Traffic};
 use crate::datatype::Buffer;
 use crate::engine::{Delivery, Manner};
-use crate::request::Starter;
+use crate::request::{Progress, Starter};
 use crate::{Envelope, Key, Message, Process, Request};
 
 const SHIFT: u32 = 24;
@@ -35,9 +34,16 @@ pub struct Declaration {
 pub(super) struct Marks {
     /// For each lane and peer. A signature's mark is its index plus one.
     sent: Mutex<FxHashMap<(usize, Peer), Types>>,
-    heard: Mutex<FxHashMap<(usize, Key), Signature>>,
+    heard: Mutex<FxHashMap<(usize, Key), Heard>>,
     /// The call and the type of each receive, by its bits.
     expected: Mutex<FxHashMap<u32, (&'static str, Arc<Signature>)>>,
+}
+
+/// A peer's definition of a mark.
+struct Heard {
+    signature: Vec<u8>,
+    /// The receive that fills it, until that is complete.
+    receive: Option<Request>,
 }
 
 /// Says what the next operations that this thread starts consist of. Each uses up its part.
@@ -108,28 +114,33 @@ impl Process {
         let Some((call, expected)) = self.tools.marks.expected.lock().unwrap().remove(&receive.to_bits()) else {
             return;
         };
-        let sent = self.signature_behind(receive.lane(), definition(sender, delivery.source >> SHIFT));
-        if let Some(mismatch) = sent.mismatch(&expected, delivery.len) {
+        if is_marked(delivery)
+            && let Some(sent) = self.signature_behind(receive.lane(), definition(sender, delivery.source >> SHIFT))
+            && let Some(mismatch) = sent.mismatch(&expected, delivery.len)
+        {
             let (source, tag) = (source_of(delivery), delivery.tag);
             self.fail_check(call, &format!("the message from rank {source} (tag {tag}) {mismatch}"));
         }
     }
 
-    /// The definition has come before any message that bears its mark, but flow control may be holding back its data.
-    /// Until that is here, the signature matches anything.
-    fn signature_behind(&self, lane: usize, definition: Key) -> Signature {
-        match self.tools.marks.heard.lock().unwrap().entry((lane, definition)) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(place) => {
-                let mut signature = Signature::default();
-                // SAFETY: any bytes make a signature, and the receive is over when it returns.
-                let buffer = unsafe { Buffer::of_mut(bytes_of_mut(&mut signature)) };
-                if self.engine(lane).receive_now(definition, &buffer.into(), 0).is_some() {
-                    place.insert(signature);
-                }
-                signature
+    /// The definition has come before any message that bears its mark, but flow control may have held back its data.
+    /// This does not wait for that, since it may be running within a task.
+    fn signature_behind(&self, lane: usize, definition: Key) -> Option<Signature> {
+        let mut all = self.tools.marks.heard.lock().unwrap();
+        let heard = all.entry((lane, definition)).or_insert_with(|| {
+            let mut signature = vec![0; size_of::<Signature>()];
+            // SAFETY: the bytes are kept for as long as the process lasts, and not read before the receive is complete.
+            let receive = self.receive_on(lane, definition, unsafe { Buffer::of_mut(&mut signature) });
+            Heard { signature, receive: Some(receive) }
+        });
+        if let Some(receive) = heard.receive {
+            if matches!(self.progress_of(receive), Ok(Progress::Pending)) {
+                return None;
             }
+            self.free_request(receive).expect("the request is our own");
+            heard.receive = None;
         }
+        Some(pod_read_unaligned(&heard.signature))
     }
 }
 
