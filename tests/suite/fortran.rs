@@ -1,5 +1,7 @@
 //! The three Fortran bindings, from our modules and from Open MPI's and MPICH's.
 
+mod sentinels;
+
 use std::fs;
 
 use ferry_tests::{Abi, Run, mpirun, repository, scratch, tool, wrapper};

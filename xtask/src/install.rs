@@ -11,8 +11,8 @@ use std::process::Command;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result};
-use ferry_api::generate::fortran::Choice;
-use ferry_api::generate::{exports, fortran, header};
+use ferry_api::generate::fortran::Dialect;
+use ferry_api::generate::{exports, fortran, header, mpif};
 use ferry_api::{Abi, Api};
 
 use crate::{cargo, run, workspace};
@@ -42,9 +42,16 @@ pub fn install(prefix: &Path, quick: bool) -> Result<()> {
 
     write(&header::mpi_h(&api), &prefix.join("include/mpi.h"))?;
     write(header::MPI_EXT_H, &prefix.join("include/mpi-ext.h"))?;
-    write(&fortran::mpif_h(&api), &prefix.join("include/mpif.h"))?;
-    for (choice, file) in [(Choice::Descriptors, "mpi_gfortran.f90"), (Choice::Addresses, "mpi.f90")] {
-        write(&fortran::modules(&api, choice), &prefix.join("share/ferry").join(file))?;
+    write(&mpif::plain(&api), &prefix.join("include/mpif.h"))?;
+    mpif::KIND_CHECKS.iter().try_for_each(|(file, text)| write(text, &prefix.join("include").join(file)))?;
+    for (file, text) in [
+        ("mpi_types.f90", fortran::types(&api)),
+        ("mpi.f90", fortran::modules(&api, Dialect::Other)),
+        ("mpi_gfortran.f90", fortran::modules(&api, Dialect::Gfortran)),
+        ("integer8/mpi_gfortran.f90", fortran::modules(&api, Dialect::GfortranInteger8)),
+        ("integer8/mpif.h", mpif::with_interfaces(&api)),
+    ] {
+        write(&text, &prefix.join("share/ferry").join(file))?;
     }
 
     copy(&built.join("ferry"), &prefix.join("bin/ferry"))?;
@@ -75,18 +82,32 @@ fn link(api: &Api, abi: Abi, soname: &str, built: &Path) -> Result<PathBuf> {
     let exports = exports::exports(api, abi);
     write(&exports::linker_script(&exports, abi), &names)?;
     write(&exports::version_script(&exports), &versions)?;
-    let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
-    if [&archive, &names, &versions].iter().all(|input| modified(input) < modified(&shared)) {
+    let (source, resolvers) = (file("c"), file("o"));
+    write(&exports::resolvers(&exports), &source)?;
+    if !is_newer(&resolvers, &[&source]) {
+        run(c_compiler().args(["-c", "-fPIC", "-o"]).args([&resolvers, &source]))?;
+    }
+    if is_newer(&shared, &[&archive, &names, &versions, &resolvers]) {
         return Ok(shared);
     }
-    let mut cc = Command::new(env::var_os("CC").unwrap_or("cc".into()));
-    cc.arg("-shared").arg("-o").args([&shared, &names, &archive]).args(["-Xlinker", "--version-script", "-Xlinker"]);
+    let mut cc = c_compiler();
+    cc.args(["-shared", "-o"]).args([&shared, &names, &resolvers, &archive]);
+    cc.args(["-Xlinker", "--version-script", "-Xlinker"]);
     // Only functions may bind locally: an executable can have its own copy of our variables.
     cc.arg(versions).arg("-Wl,--gc-sections,--as-needed,--no-undefined,--strip-debug,-Bsymbolic-functions,-z,now");
     // Threads and exit handlers may outlive a dlclose.
     cc.arg(format!("-Wl,-z,nodelete,-soname,{soname}")).args(["-lpthread", "-ldl", "-lm"]);
     run(&mut cc)?;
     Ok(shared)
+}
+
+fn c_compiler() -> Command {
+    Command::new(env::var_os("CC").unwrap_or("cc".into()))
+}
+
+fn is_newer(output: &Path, inputs: &[&Path]) -> bool {
+    let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
+    inputs.iter().all(|input| modified(input) < modified(output))
 }
 
 /// Leaves a file alone that would not change, so that what was compiled against it stays up to date.

@@ -1,40 +1,28 @@
-! Ferry's Fortran modules. mpifort compiles this file once for each compiler that it is used with.
+! Ferry's Fortran modules. mpifort compiles this file once for each compiler, and discards the object. So a program
+! never defines the variables here, and its sentinels are the library's however it is linked and loaded.
 
-! What `mpi` and `mpi_f08` share.
-module mpi_types
+module mpi_sentinels
   implicit none
 
-@CONSTANTS@
+  integer, bind(C, name="mpi_fortran_bottom_") :: MPI_BOTTOM
+  integer, bind(C, name="mpi_fortran_in_place_") :: MPI_IN_PLACE
+  integer, bind(C, name="mpi_abi_buffer_automatic_") :: MPI_BUFFER_AUTOMATIC
+  integer, bind(C, name="mpi_fortran_errcodes_ignore_") :: MPI_ERRCODES_IGNORE(1)
+  integer, bind(C, name="mpi_fortran_unweighted_") :: MPI_UNWEIGHTED(1)
+  integer, bind(C, name="mpi_fortran_weights_empty_") :: MPI_WEIGHTS_EMPTY(1)
+  character, bind(C, name="mpi_fortran_argv_null_") :: MPI_ARGV_NULL(1)
+  character, bind(C, name="mpi_fortran_argvs_null_") :: MPI_ARGVS_NULL(1, 1)
 
-@SENTINELS@
-
-  type, bind(C) :: MPI_Status
-    integer :: MPI_SOURCE, MPI_TAG, MPI_ERROR
-    integer :: MPI_internal(5)
-  end type
-
-@TYPES@
-contains
-@COMPARISONS@
-end module
-
-module mpi_sizeofs
-  use, intrinsic :: iso_fortran_env
-  implicit none
-  private
-  public :: MPI_Sizeof
-
-  interface MPI_Sizeof
-@SIZEOF_NAMES@
-  end interface
-contains
-@SIZEOF@
+  ! Code that calls MPI and shows no common block is taken to have hidden those of mpif.h.
+  integer, private :: marker
+  common /mpi_abi_module/ marker
 end module
 
 module mpi
   use, intrinsic :: iso_c_binding, only: c_ptr
   use mpi_types
   use mpi_sizeofs
+  use mpi_sentinels
   implicit none
   private :: c_ptr
 
@@ -42,9 +30,8 @@ module mpi
   logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .false.
   logical, parameter :: MPI_ASYNC_PROTECTS_NONBLOCKING = .false.
 
-  integer :: MPI_STATUS_IGNORE(MPI_STATUS_SIZE), MPI_STATUSES_IGNORE(MPI_STATUS_SIZE, 1)
-  common /mpi_abi_status_ignore/ MPI_STATUS_IGNORE
-  common /mpi_abi_statuses_ignore/ MPI_STATUSES_IGNORE
+  integer, bind(C, name="mpi_abi_status_ignore_") :: MPI_STATUS_IGNORE(MPI_STATUS_SIZE)
+  integer, bind(C, name="mpi_abi_statuses_ignore_") :: MPI_STATUSES_IGNORE(MPI_STATUS_SIZE, 1)
 
   external :: MPI_DUP_FN, MPI_COMM_DUP_FN, MPI_TYPE_DUP_FN, MPI_WIN_DUP_FN, MPI_CONVERSION_FN_NULL
   external :: MPI_NULL_COPY_FN, MPI_COMM_NULL_COPY_FN, MPI_TYPE_NULL_COPY_FN, MPI_WIN_NULL_COPY_FN
@@ -57,6 +44,7 @@ module mpi_f08
   use, intrinsic :: iso_c_binding, only: c_ptr
   use mpi_types
   use mpi_sizeofs
+  use mpi_sentinels
   implicit none
   private :: c_ptr
 

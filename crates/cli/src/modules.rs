@@ -2,7 +2,7 @@
 //! keeps them in the user's cache.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
@@ -15,34 +15,82 @@ use crate::prefix::Prefix;
 /// Holds the modules' own few procedures. It is static, so programs do not depend on the cache.
 pub const LIBRARY: &str = "mpi_modules";
 
+/// The options that change one of MPI's kinds, and what that means for its callers.
+const KIND_OPTIONS: &[(&str, &str)] = &[
+    (
+        "-fdefault-integer-8",
+        "MPI's integers and logicals keep their 4 bytes. Declare its arguments INTEGER(MPI_INTEGER_KIND) and LOGICAL(4)",
+    ),
+    ("-finteger-4-integer-8", "there are no 4-byte integers, so nothing can call MPI"),
+    ("-freal-8-real-", "mpif.h cannot declare the 8-byte result of MPI_WTIME. `use mpi` can"),
+];
+
+/// Options that would change the modules or keep them from compiling, should the compiler's command include them.
+const NOT_FOR_MODULES: &[&str] = &[
+    "-fdefault-",
+    "-finteger-",
+    "-freal-",
+    "-std=",
+    "-ffixed-",
+    "-ffree-line-",
+    "-fmodule-private",
+    "-flto",
+    "-Werror",
+];
+
 pub struct Modules {
     pub directory: PathBuf,
+    /// Holds an `mpif.h` that takes the place of the usual one.
+    pub headers: Option<PathBuf>,
     /// What every compilation needs.
     pub flags: &'static [&'static str],
 }
 
 impl Modules {
-    pub fn for_compiler(compiler: &[OsString], prefix: &Prefix) -> Result<Self> {
+    /// `options` is all that the compiler will be given.
+    pub fn for_compiler(compiler: &[OsString], options: &[OsString], prefix: &Prefix) -> Result<Self> {
+        let suits = |word: &&OsString| !NOT_FOR_MODULES.iter().any(|option| starts_with(word, option));
+        let arguments: Vec<_> = compiler[1..].iter().filter(suits).collect();
         let command = || {
             let mut command = Command::new(&compiler[0]);
-            command.args(&compiler[1..]);
+            command.args(&arguments);
             command
         };
         let missing = || format!("cannot run the compiler {:?}. Install it, or name another in FERRY_FC", compiler[0]);
         let version = command().arg("--version").env("LC_ALL", "C").output().with_context(missing)?.stdout;
         let is_gfortran = version.starts_with(b"GNU Fortran");
-        let source = prefix.0.join("share/ferry").join(if is_gfortran { "mpi_gfortran.f90" } else { "mpi.f90" });
-        let text = fs::read(&source).with_context(|| format!("cannot read {}", source.display()))?;
 
-        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((&compiler[1..], &version, text));
+        let shared = prefix.0.join("share/ferry");
+        let is_integer8 = |word: &OsString| word == "-fdefault-integer-8" || word == "-finteger-4-integer-8";
+        let headers = (is_gfortran && options.iter().any(is_integer8)).then(|| shared.join("integer8"));
+        let interfaces = if is_gfortran { "mpi_gfortran.f90" } else { "mpi.f90" };
+        let sources = [shared.join("mpi_types.f90"), headers.as_ref().unwrap_or(&shared).join(interfaces)];
+        let read = |source: &PathBuf| fs::read(source).with_context(|| format!("cannot read {}", source.display()));
+        let texts = sources.iter().map(read).collect::<Result<Vec<_>>>()?;
+
+        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((&arguments, &version, texts));
         let directory = cache()?.join(format!("fortran-{key:016x}"));
         if !directory.exists() {
-            build(command(), &source, &directory)
+            build(command, &sources, &directory)
                 .with_context(|| format!("cannot build the Fortran modules in {}", directory.display()))?;
         }
         // Without interfaces, programs that include mpif.h pass buffers of several types to one procedure.
-        Ok(Self { directory, flags: if is_gfortran { &["-fallow-argument-mismatch"] } else { &[] } })
+        Ok(Self { directory, headers, flags: if is_gfortran { &["-fallow-argument-mismatch"] } else { &[] } })
     }
+}
+
+/// Why the compiler may refuse a program under these options. The options alone are not refused: a project's files
+/// that do not call MPI are compiled with the same wrapper.
+pub fn caveats(options: &[OsString]) -> Vec<String> {
+    let caveat = |(start, meaning)| {
+        let option = options.iter().find(|option| starts_with(option, start))?;
+        Some(format!("with {}, {meaning}", option.display()))
+    };
+    KIND_OPTIONS.iter().copied().filter_map(caveat).collect()
+}
+
+fn starts_with(word: &OsStr, start: &str) -> bool {
+    word.as_encoded_bytes().starts_with(start.as_bytes())
 }
 
 fn cache() -> Result<PathBuf> {
@@ -53,7 +101,7 @@ fn cache() -> Result<PathBuf> {
 }
 
 /// Under `make -j` one wrapper builds and the others wait. The directory appears only when it is complete.
-fn build(mut compiler: Command, source: &Path, directory: &Path) -> Result<()> {
+fn build(compiler: impl Fn() -> Command, [types, interfaces]: &[PathBuf; 2], directory: &Path) -> Result<()> {
     let unfinished = directory.with_extension("unfinished");
     fs::create_dir_all(directory.parent().context("the cache has no parent")?)?;
     let lock = File::create(directory.with_extension("lock"))?;
@@ -62,9 +110,15 @@ fn build(mut compiler: Command, source: &Path, directory: &Path) -> Result<()> {
         return Ok(());
     }
     fs::create_dir_all(&unfinished)?;
+    let compile = |source, object| {
+        let mut command = compiler();
+        command.args(["-O", "-fPIC", "-c", "-o", object]).arg(source);
+        command
+    };
+    // The other object defines the sentinels, which programs must take from the shared library.
     let mut archiver = Command::new("ar");
-    archiver.args(["rcs", &format!("lib{LIBRARY}.a"), "mpi.o"]);
-    for command in [compiler.args(["-O", "-fPIC", "-c", "-o", "mpi.o"]).arg(source), &mut archiver] {
+    archiver.args(["rcs", &format!("lib{LIBRARY}.a"), "mpi_types.o"]);
+    for mut command in [compile(types, "mpi_types.o"), compile(interfaces, "mpi.o"), archiver] {
         let output = command.current_dir(&unfinished).output().with_context(|| format!("cannot run {command:?}"))?;
         ensure!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&output.stderr));
     }

@@ -1,12 +1,12 @@
 //! `mpicc` and its kin: a compiler, with the flags that find Ferry.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::{env, io};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgAction, ValueHint};
 
 use crate::VERSION;
@@ -109,14 +109,17 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
     let compiler = words(&compiler.or_else(|| setting(language.compiler_key)).unwrap_or(language.compiler.into()))?;
     let needs_modules =
         language.name == "Fortran" && !matches!(query.as_deref(), Some("showme:version" | "showme:command"));
-    let modules = needs_modules.then(|| Modules::for_compiler(&compiler, &prefix)).transpose()?;
+    let extra_flags = extra(&["CPPFLAGS", language.flags_key])?;
+    let options = [&compiler[1..], &extra_flags, &passed].concat();
+    let modules = needs_modules.then(|| Modules::for_compiler(&compiler, &options, &prefix)).transpose()?;
     let with_modules =
         |own: PathBuf| [own].into_iter().chain(modules.as_ref().map(|modules| modules.directory.clone()));
-    let (includes, libraries): (Vec<_>, Vec<_>) =
-        (with_modules(prefix.include()).collect(), with_modules(prefix.lib()).collect());
+    let headers = modules.iter().flat_map(|modules| modules.headers.clone());
+    let includes: Vec<_> = headers.chain(with_modules(prefix.include())).collect();
+    let libraries: Vec<_> = with_modules(prefix.lib()).collect();
     let mut compile: Vec<_> = includes.iter().map(|directory| joined("-I", directory)).collect();
     compile.extend(modules.iter().flat_map(|modules| modules.flags).map(Into::into));
-    compile.extend(extra(&["CPPFLAGS", language.flags_key])?);
+    compile.extend(extra_flags);
     let mut link = link_flags(language, &prefix, &libraries)?;
     if passed.iter().any(|argument| argument.to_string_lossy().contains("--disable-new-dtags")) {
         link.retain(|flag| flag != USE_RUNPATH);
@@ -127,10 +130,14 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
 
     let answer = match query.as_deref() {
         None => {
-            let command = command(has_input && !stops_early);
-            let error = Command::new(&command[0]).args(&command[1..]).exec();
-            let key = language.compiler_key;
-            bail!("cannot run the compiler {:?}: {error}. Install it, or name another in FERRY_{key}", command[0]);
+            let caveats = if needs_modules { modules::caveats(&options) } else { Vec::new() };
+            return run(name, &command(has_input && !stops_early), &caveats).map_err(|error| {
+                let key = language.compiler_key;
+                anyhow!(
+                    "cannot run the compiler {:?}: {error}. Install it, or name another in FERRY_{key}",
+                    compiler[0]
+                )
+            });
         }
         Some("show" | "showme" | "link-info") => command(!stops_early),
         Some("compile-info") => command(false),
@@ -151,6 +158,20 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
     };
     println!("{}", answer.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" "));
     Ok(ExitCode::SUCCESS)
+}
+
+/// Becomes the compiler, unless there is something to add should it fail.
+fn run(name: &str, words: &[OsString], caveats: &[String]) -> io::Result<ExitCode> {
+    let mut compiler = Command::new(&words[0]);
+    compiler.args(&words[1..]);
+    if caveats.is_empty() {
+        return Err(compiler.exec());
+    }
+    let status = compiler.status()?;
+    if !status.success() {
+        caveats.iter().for_each(|caveat| eprintln!("{name}: note: {caveat}"));
+    }
+    Ok(status.code().map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
 }
 
 /// Open MPI's and MPICH's queries, with their dashes and underscores evened out.

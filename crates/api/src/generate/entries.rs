@@ -238,6 +238,9 @@ fn entry(procedure: &Procedure, entry: Entry, optimised: bool) -> String {
     let word = |param: &Param| match passed.iter().position(|passed| passed.name == param.name) {
         _ if param.direction == Direction::Returned => "&raw mut result as Word".into(),
         _ if param.kind.name == "detached" && matches!(entry, Entry::Legacy) => "&mut 0_usize as *mut _ as Word".into(),
+        Some(index) if in_fortran && may_be_sentinel(param, entry) => {
+            format!("crate::fortran::copies::original(a{index})")
+        }
         Some(index) => format!("a{index}"),
         None => "0".into(),
     };
@@ -278,6 +281,14 @@ fn entry(procedure: &Procedure, entry: Entry, optimised: bool) -> String {
         entry.symbol(procedure),
         list(&arguments, |argument| format!("{argument}: Word")),
     )
+}
+
+/// Whether the word that a Fortran entry gets may be the address of a sentinel. A descriptor's is not.
+fn may_be_sentinel(param: &Param, entry: Entry) -> bool {
+    match param.kind.fortran {
+        "choice" => !matches!(entry, Entry::Sections { .. }),
+        _ => matches!(param.kind.name, "status" | "weight" | "errcode" | "argv" | "argvs" | "callback"),
+    }
 }
 
 /// How a procedure takes an array section that has gaps.

@@ -1,5 +1,7 @@
 //! The names that each library exports, and the scripts that make the linker export them.
 
+use std::collections::BTreeSet;
+
 use super::entries::Entry;
 use super::{each, values};
 use crate::{Abi, Api, Form, Procedure};
@@ -9,6 +11,9 @@ pub struct Export {
     pub name: String,
     pub symbol: String,
 }
+
+/// Ends the symbol of the indirect function that resolves to a Fortran entry.
+const INDIRECT: &str = "_indirect";
 
 pub fn exports(api: &Api, abi: Abi) -> Vec<Export> {
     let mut exports = Vec::new();
@@ -20,7 +25,7 @@ pub fn exports(api: &Api, abi: Abi) -> Vec<Export> {
             export(&format!("P{name}"), &symbol);
         }
         for (name, entry) in fortran_names(procedure, abi) {
-            export(&name, &entry.symbol(procedure));
+            export(&name, &(entry.symbol(procedure) + INDIRECT));
         }
     }
     if abi == Abi::OpenMpi {
@@ -35,7 +40,7 @@ pub fn exports(api: &Api, abi: Abi) -> Vec<Export> {
         if abis == "all" || abis.split(',').any(|name| name == abi.name()) {
             let names: Vec<_> = words.collect();
             if names.is_empty() {
-                export(symbol, symbol);
+                expand(symbol).iter().for_each(|symbol| export(symbol, symbol));
             }
             names.into_iter().flat_map(expand).for_each(|name| export(&name, symbol));
         }
@@ -51,6 +56,13 @@ pub fn linker_script(exports: &[Export], abi: Abi) -> String {
     };
     let selected = format!("EXTERN(ferry_abi_{0}) HIDDEN(ferry_abi = ferry_abi_{0});\n", abi.name());
     selected + &each(exports, line)
+}
+
+/// The indirect functions, in C since Rust has none. `bindings/src/fortran/copies.rs` says what they are for.
+pub fn resolvers(exports: &[Export]) -> String {
+    let entries: BTreeSet<_> = exports.iter().filter_map(|export| export.symbol.strip_suffix(INDIRECT)).collect();
+    include_str!("../../templates/resolvers.c").to_owned()
+        + &each(entries, |entry| format!("INDIRECT({entry}{INDIRECT}, {entry})\n"))
 }
 
 /// Hides everything else.
@@ -93,7 +105,11 @@ fn fortran_names(procedure: &Procedure, abi: Abi) -> Vec<(String, Entry)> {
             let suffixed = f08_suffixes(procedure, abi, large).into_iter();
             for (name, entry) in suffixed.map(|(suffix, entry)| (format!("{stem}{suffix}"), entry)) {
                 let profiling = if abi == Abi::Mpich { name.replacen("mpi", "pmpir", 1) } else { format!("p{name}") };
-                names.extend([(name, entry), (profiling, entry)]);
+                for name in [name, profiling] {
+                    // The vendors have one mangling for these, so no program of theirs asks for another.
+                    let spellings = if abi == Abi::Standard { manglings(&name).into() } else { vec![name + "_"] };
+                    names.extend(spellings.into_iter().map(|name| (name, entry)));
+                }
             }
         }
     }
@@ -110,10 +126,10 @@ fn f08_suffixes(procedure: &Procedure, abi: Abi, named_large: bool) -> Vec<(Stri
         _ => vec![addresses],
     };
     let spell = |(style, entry)| match (named_large, abi) {
-        (false, _) => vec![(format!("_{style}_"), entry)],
+        (false, _) => vec![(format!("_{style}"), entry)],
         // MPICH 4 and 5 differ.
-        (true, Abi::Mpich) => vec![(format!("_{style}_large_"), entry), (format!("_c_{style}_"), entry)],
-        (true, _) => vec![(format!("_c_{style}_"), entry)],
+        (true, Abi::Mpich) => vec![(format!("_{style}_large"), entry), (format!("_c_{style}"), entry)],
+        (true, _) => vec![(format!("_c_{style}"), entry)],
     };
     styles.into_iter().flat_map(spell).collect()
 }

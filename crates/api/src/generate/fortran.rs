@@ -1,31 +1,23 @@
-//! `mpif.h`, and the source of the modules `mpi` and `mpi_f08`, which `mpifort` compiles for the user's compiler.
+//! The source of the modules `mpi` and `mpi_f08`, which `mpifort` compiles for the user's compiler.
 
+use super::mpif::KIND_CHECKS;
 use super::{each, list};
 use crate::{Api, Direction, HandleKind, Param, Procedure};
 
-/// How the modules declare a buffer of any type.
+/// Who the modules are for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Choice {
+pub enum Dialect {
     /// `mpi_f08` passes gfortran's array descriptors, so sections need no copy.
-    Descriptors,
-    /// Directives turn the compiler's checks off, and it passes addresses.
-    Addresses,
+    Gfortran,
+    /// The same, for where default integers have 8 bytes. A call with large counts would take those, and so could
+    /// describe an array of them as `MPI_INTEGER`, which has 4. So there are no such calls.
+    GfortranInteger8,
+    /// Directives turn the compiler's checks of buffers off, and it passes addresses.
+    Other,
 }
 
-/// Valid in both the fixed and the free source form.
-pub fn mpif_h(api: &Api) -> String {
-    let handle = |handle: &crate::Handle| integer(handle.name, handle.standard);
-    let text = constants(api) + &each(api.handles.iter().flat_map(|kind| &kind.handles), handle);
-    include_str!("../../templates/mpif.h").replace("@CONSTANTS@\n", &text).replace("@SENTINELS@\n", SENTINELS)
-}
-
-pub fn modules(api: &Api, choice: Choice) -> String {
-    let handles = |declare: fn(&HandleKind, &str, i64) -> String| {
-        each(&api.handles, |kind| each(&kind.handles, |handle| declare(kind, handle.name, handle.standard)))
-    };
-    let typed = |kind: &HandleKind, name: &str, value| {
-        format!("  type({0}), parameter :: {name} = {0}({value})\n", kind.c_type())
-    };
+/// The modules that have procedures of their own.
+pub fn types(api: &Api) -> String {
     let comparisons = |operator: &str, name: &str| {
         let specifics = each(&api.handles, |kind| format!("    module procedure {}_{name}\n", kind.name));
         let private = each(&api.handles, |kind| format!("  private :: {}_{name}\n", kind.name));
@@ -34,11 +26,9 @@ pub fn modules(api: &Api, choice: Choice) -> String {
     let types = each(&api.handles, |kind| {
         format!("  type, bind(C) :: {}\n    integer :: MPI_VAL\n  end type\n", kind.c_type())
     });
-    let in_mpi = api.procedures.iter().filter(|procedure| procedure.in_fortran());
-    let in_f08 = api.procedures.iter().filter(|procedure| procedure.in_f08());
     let parts = [
         ("CONSTANTS", constants(api)),
-        ("SENTINELS", SENTINELS.into()),
+        ("KIND_CHECKS", each(KIND_CHECKS, |(_, text)| text.into())),
         ("TYPES", types + &comparisons("==", "equal") + &comparisons("/=", "unequal")),
         ("COMPARISONS", each(&api.handles, |kind| compare(kind, "==", "equal") + &compare(kind, "/=", "unequal"))),
         (
@@ -46,20 +36,29 @@ pub fn modules(api: &Api, choice: Choice) -> String {
             each(SIZEOF_TYPES.iter().enumerate(), |(index, _)| format!("    module procedure sizeof_{index}\n")),
         ),
         ("SIZEOF", each(SIZEOF_TYPES.iter().enumerate(), sizeof)),
-        ("INTEGER_HANDLES", handles(|_, name, value| integer(name, value))),
-        ("TYPED_HANDLES", handles(typed)),
-        (
-            "SUBARRAYS",
-            format!("  logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .{}.\n", choice == Choice::Descriptors),
-        ),
-        ("MPI", each(in_mpi, legacy_interfaces)),
-        ("MPI_F08", each(in_f08, |procedure| f08_interfaces(procedure, choice))),
     ];
-    let template = include_str!("../../templates/mpi.f90").to_owned();
-    parts.iter().fold(template, |text, (name, part)| text.replace(&format!("@{name}@\n"), part))
+    fill(include_str!("../../templates/mpi_types.f90"), &parts)
 }
 
-const SENTINELS: &str = include_str!("../../templates/sentinels.h");
+/// `mpi` and `mpi_f08`.
+pub fn modules(api: &Api, dialect: Dialect) -> String {
+    let handles = |declare: fn(&HandleKind, &str, i64) -> String| {
+        each(&api.handles, |kind| each(&kind.handles, |handle| declare(kind, handle.name, handle.standard)))
+    };
+    let typed = |kind: &HandleKind, name: &str, value| {
+        format!("  type({0}), parameter :: {name} = {0}({value})\n", kind.c_type())
+    };
+    let in_mpi = api.procedures.iter().filter(|procedure| procedure.in_fortran());
+    let in_f08 = api.procedures.iter().filter(|procedure| procedure.in_f08());
+    let parts = [
+        ("INTEGER_HANDLES", handles(|_, name, value| integer(name, value))),
+        ("TYPED_HANDLES", handles(typed)),
+        ("SUBARRAYS", format!("  logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .{}.\n", dialect != Dialect::Other)),
+        ("MPI", each(in_mpi, legacy_interfaces)),
+        ("MPI_F08", each(in_f08, |procedure| f08_interfaces(procedure, dialect))),
+    ];
+    fill(include_str!("../../templates/mpi.f90"), &parts)
+}
 
 const SIZEOF_TYPES: &[&str] = &[
     "character",
@@ -81,12 +80,17 @@ const SIZEOF_TYPES: &[&str] = &[
 struct Style {
     f08: bool,
     large: bool,
-    choice: Choice,
+    descriptors: bool,
     /// Allocated memory is a `TYPE(C_PTR)`, not an integer.
     c_pointer: bool,
 }
 
-fn constants(api: &Api) -> String {
+/// Puts each part in the place of its line, `@NAME@`.
+pub(super) fn fill(template: &str, parts: &[(&str, String)]) -> String {
+    parts.iter().fold(template.into(), |text, (name, part)| text.replace(&format!("@{name}@\n"), part))
+}
+
+pub(super) fn constants(api: &Api) -> String {
     let for_tools = |name: &str| name.starts_with("MPI_T_") || name.starts_with("MPI_F_");
     let integers = api.families.iter().filter(|family| family.c_type == "int").flat_map(|family| &family.constants);
     // Fortran's texts need no room for a NUL.
@@ -95,7 +99,7 @@ fn constants(api: &Api) -> String {
         + include_str!("../../templates/constants.h")
 }
 
-fn integer(name: &str, value: i64) -> String {
+pub(super) fn integer(name: &str, value: i64) -> String {
     format!("      integer {name}\n      parameter ({name} = {value})\n")
 }
 
@@ -121,7 +125,7 @@ fn sizeof((index, fortran_type): (usize, &&str)) -> String {
 
 fn legacy_interfaces(procedure: &Procedure) -> String {
     let name = procedure.c_name();
-    let style = Style { f08: false, large: procedure.is("always_large"), choice: Choice::Addresses, c_pointer: false };
+    let style = Style { f08: false, large: procedure.is("always_large"), descriptors: false, c_pointer: false };
     let mut specifics = vec![(name.clone(), style)];
     if procedure.params.iter().any(|param| param.kind.name == "memory") {
         specifics.push((format!("{name}_cptr"), Style { c_pointer: true, ..style }));
@@ -130,16 +134,17 @@ fn legacy_interfaces(procedure: &Procedure) -> String {
     format!("  interface\n{}  end interface\n  procedure({name}) :: P{name}\n", specific(procedure, &name, style))
 }
 
-fn f08_interfaces(procedure: &Procedure, choice: Choice) -> String {
-    let name = procedure.c_name();
-    let suffix = if choice == Choice::Descriptors && procedure.takes_choice_buffer() { "f08ts" } else { "f08" };
-    let style = Style { f08: true, large: procedure.is("always_large"), choice, c_pointer: true };
+fn f08_interfaces(procedure: &Procedure, dialect: Dialect) -> String {
+    let (name, descriptors) = (procedure.c_name(), dialect != Dialect::Other);
+    let suffix = if descriptors && procedure.takes_choice_buffer() { "f08ts" } else { "f08" };
+    let style = Style { f08: true, large: procedure.is("always_large"), descriptors, c_pointer: true };
     let plain = (format!("{name}_{suffix}"), style);
     let large = (format!("{name}_c_{suffix}"), Style { large: true, ..style });
     // A generic name can tell the forms apart only by a default integer that grows.
     let overloads = procedure.params.iter().any(|param| param.kind.grows() && param.kind.c_type(false) == "int");
     match () {
         _ if !procedure.has_large_form() || style.large => generic(procedure, &name, &[plain]),
+        _ if dialect == Dialect::GfortranInteger8 => generic(procedure, &name, &[plain]),
         _ if overloads => generic(procedure, &name, &[plain, large]),
         _ if procedure.params.iter().any(|param| param.kind.grows()) => generic(procedure, &name, &[plain]),
         _ => generic(procedure, &name, &[plain]) + &generic(procedure, &format!("{name}_c"), &[large]),
@@ -194,7 +199,7 @@ fn declaration(param: &Param, style: Style) -> String {
             format!("      procedure(MPI_{}{}) :: {name}\n", param.links[0], if grows { "_c" } else { "" })
         }
         "procedure" => format!("      external :: {name}\n"),
-        "choice" if style.f08 && style.choice == Choice::Descriptors => {
+        "choice" if style.descriptors => {
             format!("      type(*), asynchronous{intent} :: {name}(..)\n")
         }
         "choice" | "detached" if param.kind.fortran == "choice" || !style.f08 => format!(
@@ -220,7 +225,7 @@ fn fortran_type(param: &Param, style: Style) -> String {
         "address" | "memory" => "integer(MPI_ADDRESS_KIND)".into(),
         "count" => "integer(MPI_COUNT_KIND)".into(),
         "offset" => "integer(MPI_OFFSET_KIND)".into(),
-        "double" => "double precision".into(),
+        "double" => "real(selected_real_kind(15))".into(),
         "logical" => "logical".into(),
         _ if param.kind.is_text() => "character(*)".into(),
         _ => "integer".into(),

@@ -4,6 +4,7 @@ pub mod entries;
 pub mod exports;
 pub mod fortran;
 pub mod header;
+pub mod mpif;
 pub mod values;
 
 /// `lock_type` becomes `LockType`.

@@ -1,10 +1,13 @@
 //! The addresses that stand for something else, such as `MPI_IN_PLACE`.
 //!
-//! In C they are small numbers. In Fortran they are the addresses of variables, which the program may have defined
-//! itself, as common blocks; the dynamic linker then makes ours the same.
+//! In C they are small numbers. In Fortran they are the addresses of variables, and an entry has already turned the
+//! address of [a copy](crate::fortran::copies) into that of the original.
+
+use std::arch::global_asm;
 
 use crate::abi::{Abi, Family};
 use crate::call::{Arg, Rule, Word};
+use crate::fortran::variables::*;
 use crate::{Caller, constants};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,36 +48,36 @@ impl Sentinel {
     fn is_in_fortran(self, address: Word, abi: Abi) -> bool {
         let is = |variable: *const u8, offset| variable as Word + offset == address;
         macro_rules! any {
-            ($($variable:ident $(+ $offset:literal)?),+) => { $(is((&raw const $variable).cast(), 0 $(+ $offset)?))||+ };
+            ($($variable:ident $(+ $offset:literal)?),+) => { $(is(&raw const $variable, 0 $(+ $offset)?))||+ };
         }
         match (self, abi) {
-            (Self::Bottom, Abi::Mpich) => any!(mpipriv1_, MPIR_F08_MPI_BOTTOM),
-            (Self::InPlace, Abi::Mpich) => any!(mpipriv1_ + 4, MPIR_F08_MPI_IN_PLACE),
-            (Self::BufferAutomatic, Abi::Mpich) => any!(mpifcmba_, __mpi_f08_link_constants_MOD_mpi_buffer_automatic),
+            (Self::Bottom, Abi::Mpich) => any!(mpipriv1, MPIR_F08_MPI_BOTTOM),
+            (Self::InPlace, Abi::Mpich) => any!(mpipriv1 + 4, MPIR_F08_MPI_IN_PLACE),
+            (Self::BufferAutomatic, Abi::Mpich) => any!(mpifcmba, __mpi_f08_link_constants_MOD_mpi_buffer_automatic),
             (Self::StatusIgnore, Abi::Mpich) => {
-                any!(mpipriv1_ + 8, mpipriv2_, MPIR_F08_MPI_STATUS_IGNORE_OBJ, MPIR_F08_MPI_STATUSES_IGNORE_OBJ)
+                any!(mpipriv1 + 8, mpipriv2, MPIR_F08_MPI_STATUS_IGNORE_OBJ, MPIR_F08_MPI_STATUSES_IGNORE_OBJ)
             }
             (Self::ErrcodesIgnore, Abi::Mpich) => {
-                any!(mpipriv2_ + 20, __mpi_f08_link_constants_MOD_mpi_errcodes_ignore)
+                any!(mpipriv2 + 20, __mpi_f08_link_constants_MOD_mpi_errcodes_ignore)
             }
-            (Self::Unweighted, Abi::Mpich) => any!(mpifcmb5_, __mpi_f08_link_constants_MOD_mpi_unweighted),
-            (Self::WeightsEmpty, Abi::Mpich) => any!(mpifcmb9_, __mpi_f08_link_constants_MOD_mpi_weights_empty),
+            (Self::Unweighted, Abi::Mpich) => any!(mpifcmb5, __mpi_f08_link_constants_MOD_mpi_unweighted),
+            (Self::WeightsEmpty, Abi::Mpich) => any!(mpifcmb9, __mpi_f08_link_constants_MOD_mpi_weights_empty),
             (Self::ArgvNull, Abi::Mpich) => {
-                any!(mpiprivc_, mpiprivc_ + 1)
+                any!(mpiprivc, mpiprivc + 1)
                     || any!(__mpi_f08_link_constants_MOD_mpi_argv_null, __mpi_f08_link_constants_MOD_mpi_argvs_null)
             }
-            (Self::StatusIgnore, Abi::OpenMpi) => any!(mpi_fortran_status_ignore_, mpi_fortran_statuses_ignore_),
+            (Self::StatusIgnore, Abi::OpenMpi) => any!(mpi_fortran_status_ignore, mpi_fortran_statuses_ignore),
             (Self::StatusIgnore, Abi::Standard) => {
-                any!(mpi_abi_status_ignore_, mpi_abi_statuses_ignore_)
+                any!(mpi_abi_status_ignore, mpi_abi_statuses_ignore)
                     || any!(mpi_abi_f08_status_ignore, mpi_abi_f08_statuses_ignore)
             }
-            (Self::Bottom, _) => any!(mpi_fortran_bottom_),
-            (Self::InPlace, _) => any!(mpi_fortran_in_place_),
-            (Self::BufferAutomatic, _) => any!(mpi_abi_buffer_automatic_),
-            (Self::ErrcodesIgnore, _) => any!(mpi_fortran_errcodes_ignore_),
-            (Self::Unweighted, _) => any!(mpi_fortran_unweighted_),
-            (Self::WeightsEmpty, _) => any!(mpi_fortran_weights_empty_),
-            (Self::ArgvNull, _) => any!(mpi_fortran_argv_null_, mpi_fortran_argvs_null_),
+            (Self::Bottom, _) => any!(mpi_fortran_bottom),
+            (Self::InPlace, _) => any!(mpi_fortran_in_place),
+            (Self::BufferAutomatic, _) => any!(mpi_abi_buffer_automatic),
+            (Self::ErrcodesIgnore, _) => any!(mpi_fortran_errcodes_ignore),
+            (Self::Unweighted, _) => any!(mpi_fortran_unweighted),
+            (Self::WeightsEmpty, _) => any!(mpi_fortran_weights_empty),
+            (Self::ArgvNull, _) => any!(mpi_fortran_argv_null, mpi_fortran_argvs_null),
         }
     }
 }
@@ -97,21 +100,47 @@ pub fn publish() {
     }
     let addresses = match Abi::linked() {
         Abi::Standard => addresses!(
-            mpi_abi_status_ignore_,
-            mpi_abi_statuses_ignore_,
+            mpi_abi_status_ignore,
+            mpi_abi_statuses_ignore,
             mpi_abi_f08_status_ignore,
             mpi_abi_f08_statuses_ignore
         ),
         Abi::OpenMpi => {
-            let [one, many] = addresses!(mpi_fortran_status_ignore_, mpi_fortran_statuses_ignore_);
+            let [one, many] = addresses!(mpi_fortran_status_ignore, mpi_fortran_statuses_ignore);
             [one, many, one, many]
         }
         Abi::Mpich => {
-            addresses!(mpipriv1_ + 8, mpipriv2_, MPIR_F08_MPI_STATUS_IGNORE_OBJ, MPIR_F08_MPI_STATUSES_IGNORE_OBJ)
+            addresses!(mpipriv1 + 8, mpipriv2, MPIR_F08_MPI_STATUS_IGNORE_OBJ, MPIR_F08_MPI_STATUSES_IGNORE_OBJ)
         }
     };
     // SAFETY: this runs once, before anyone may read them.
-    unsafe { [MPI_F_STATUS_IGNORE, MPI_F_STATUSES_IGNORE, MPI_F08_STATUS_IGNORE, MPI_F08_STATUSES_IGNORE] = addresses };
+    unsafe {
+        [MPI_F_STATUS_IGNORE, MPI_F_STATUSES_IGNORE, MPI_F08_STATUS_IGNORE, MPI_F08_STATUSES_IGNORE] = addresses;
+        ferry_status_pointers = addresses;
+    }
+}
+
+// An executable that uses one of the four gets a copy of it, while a plug-in loaded with `RTLD_DEEPBIND` reads ours.
+global_asm!(
+    ".pushsection .bss",
+    ".balign 8",
+    ".globl ferry_status_pointers",
+    "ferry_status_pointers:",
+    ".irp name, MPI_F_STATUS_IGNORE, MPI_F_STATUSES_IGNORE, MPI_F08_STATUS_IGNORE, MPI_F08_STATUSES_IGNORE",
+    r".globl \name",
+    r".type \name, %object",
+    r".size \name, 8",
+    r"\name: .zero 8",
+    ".endr",
+    ".popsection",
+);
+
+unsafe extern "C" {
+    static mut ferry_status_pointers: [Word; 4];
+    static mut MPI_F_STATUS_IGNORE: Word;
+    static mut MPI_F_STATUSES_IGNORE: Word;
+    static mut MPI_F08_STATUS_IGNORE: Word;
+    static mut MPI_F08_STATUSES_IGNORE: Word;
 }
 
 macro_rules! variables {
@@ -122,43 +151,6 @@ macro_rules! variables {
 }
 
 variables! {
-    mpi_fortran_bottom_: i32 = 0;
-    mpi_fortran_in_place_: i32 = 0;
-    mpi_fortran_errcodes_ignore_: i32 = 0;
-    mpi_fortran_unweighted_: i32 = 0;
-    mpi_fortran_weights_empty_: i32 = 0;
-    mpi_fortran_status_ignore_: [i32; 6] = [0; _];
-    mpi_fortran_statuses_ignore_: [i32; 6] = [0; _];
-    mpi_fortran_argv_null_: u8 = 0;
-    mpi_fortran_argvs_null_: u8 = 0;
-    mpi_abi_buffer_automatic_: i32 = 0;
-    mpi_abi_status_ignore_: [i32; 8] = [0; _];
-    mpi_abi_statuses_ignore_: [i32; 8] = [0; _];
-    mpi_abi_f08_status_ignore: [i32; 8] = [0; _];
-    mpi_abi_f08_statuses_ignore: [i32; 8] = [0; _];
-
-    mpipriv1_: [i32; 7] = [0; _];
-    mpipriv2_: [i32; 6] = [0; _];
-    mpiprivc_: [u8; 2] = [0; _];
-    mpifcmb5_: i32 = 0;
-    mpifcmb9_: i32 = 0;
-    mpifcmba_: i32 = 0;
-    MPIR_F08_MPI_BOTTOM: i32 = 0;
-    MPIR_F08_MPI_IN_PLACE: i32 = 0;
-    MPIR_F08_MPI_STATUS_IGNORE_OBJ: [i32; 5] = [0; _];
-    MPIR_F08_MPI_STATUSES_IGNORE_OBJ: [i32; 5] = [0; _];
-    __mpi_f08_link_constants_MOD_mpi_argv_null: u8 = 0;
-    __mpi_f08_link_constants_MOD_mpi_argvs_null: u8 = 0;
-    __mpi_f08_link_constants_MOD_mpi_buffer_automatic: i32 = 0;
-    __mpi_f08_link_constants_MOD_mpi_errcodes_ignore: i32 = 0;
-    __mpi_f08_link_constants_MOD_mpi_unweighted: i32 = 0;
-    __mpi_f08_link_constants_MOD_mpi_weights_empty: i32 = 0;
-
-    MPI_F_STATUS_IGNORE: Word = 0;
-    MPI_F_STATUSES_IGNORE: Word = 0;
-    MPI_F08_STATUS_IGNORE: Word = 0;
-    MPI_F08_STATUSES_IGNORE: Word = 0;
-
     // Variables in MPICH, with the values that the table gives them.
     MPI_UNWEIGHTED: isize = Family::NoIntegers.values()[1][Abi::Mpich as usize] as isize;
     MPI_WEIGHTS_EMPTY: isize = Family::NoIntegers.values()[2][Abi::Mpich as usize] as isize;

@@ -1,6 +1,9 @@
-//! What Fortran needs beyond the generated entries: array sections, and the small procedures of the modules.
+//! What Fortran needs beyond the generated entries: sentinels, array sections, and the small procedures of the modules.
 
+pub mod copies;
+mod loaded;
 pub mod sections;
+pub mod variables;
 
 use crate::call::Word;
 

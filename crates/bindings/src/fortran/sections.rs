@@ -10,6 +10,7 @@ use ferry_core::datatype::{Buffer, Datatype, Recipe, Width};
 use ferry_core::request::Progress;
 use ferry_core::{Class, Request, Result, ensure};
 
+use super::copies::original;
 use crate::abi::{Binding, Kind};
 use crate::call::{self, Arg, Call, Procedure, Rule, Word};
 use crate::convert::FromArg;
@@ -140,7 +141,7 @@ impl StandIns {
         for arg in call.args().filter(|arg| arg.param().choice) {
             // SAFETY: the caller's promise.
             let section = unsafe { Section::new(arg.word()) };
-            words[arg.position()] = section.header.base;
+            words[arg.position()] = original(section.header.base);
             match (gaps, arg.link(0).zip(arg.link(1))) {
                 _ if section.is_contiguous() => {}
                 (Gaps::Ignored, _) => {}

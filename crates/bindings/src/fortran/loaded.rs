@@ -1,0 +1,168 @@
+//! The executable and the shared libraries in this process, and their symbols.
+
+use std::ffi::{OsStr, c_int, c_void};
+use std::fs::{self, File};
+use std::ops::{ControlFlow, Range};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::slice;
+
+use elf::ElfStream;
+use elf::abi::{DT_GNU_HASH, DT_HASH, DT_STRSZ, DT_STRTAB, DT_SYMTAB, PF_W, PT_DYNAMIC, PT_LOAD};
+use elf::dynamic::DynamicTable;
+use elf::endian::NativeEndian;
+use elf::file::Class::ELF64;
+use elf::string_table::StringTable;
+use elf::symbol::SymbolTable;
+use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
+
+use crate::call::Word;
+
+/// It stays mapped for as long as this is borrowed.
+pub struct Object<'a>(&'a dl_phdr_info);
+
+pub struct Symbol<'a> {
+    pub name: &'a [u8],
+    /// An import has one only if it is a function whose address an executable takes from its PLT.
+    pub address: Option<Word>,
+    pub size: usize,
+}
+
+/// How many objects have been loaded and unloaded so far.
+pub type Generation = (u64, u64);
+
+/// Runs `work` under the loader's lock, so that no object is added or removed meanwhile.
+pub fn while_unchanged<T>(mut work: impl FnMut(Generation) -> T) -> T {
+    let mut result = None;
+    iterate(&mut |Object(first)| {
+        result = Some(work((first.dlpi_adds, first.dlpi_subs)));
+        ControlFlow::Break(())
+    });
+    result.expect("this library is loaded")
+}
+
+pub fn for_each_object(mut visit: impl FnMut(Object)) {
+    iterate(&mut |object| {
+        visit(object);
+        ControlFlow::Continue(())
+    });
+}
+
+impl Object<'_> {
+    pub fn is_executable(&self) -> bool {
+        // SAFETY: the name is a C string.
+        unsafe { *self.0.dlpi_name == 0 }
+    }
+
+    /// The variables that start as zeros, from the first to the last.
+    pub fn bss(&self) -> Range<Word> {
+        let writable = self.segments(PT_LOAD).filter(|segment| segment.p_flags & PF_W != 0);
+        let parts = writable.filter(|segment| segment.p_memsz > segment.p_filesz).map(|segment| {
+            let memory = self.memory(segment);
+            memory.start + segment.p_filesz as usize..memory.end
+        });
+        parts.reduce(|first, last| first.start..last.end).unwrap_or_default()
+    }
+
+    /// Visits what it exports and imports. These are read from memory, since the file may be gone.
+    pub fn dynamic_symbols(&self, visit: impl FnMut(Symbol)) {
+        if let Some((symbols, names)) = self.dynamic_tables() {
+            self.visit_table(symbols, names, visit);
+        }
+    }
+
+    /// Visits the symbols in its file, the local ones too. False if the file is stripped or gone.
+    pub fn file_symbols(&self, visit: impl FnMut(Symbol)) -> bool {
+        let open = || ElfStream::<NativeEndian, _>::open_stream(File::open(self.path()?).ok()?).ok();
+        let Some(mut file) = open() else { return false };
+        let Ok(Some((symbols, names))) = file.symbol_table() else { return false };
+        self.visit_table(symbols, names, visit);
+        true
+    }
+
+    /// The kernel's name for the file. The loader's may be relative, or name a newer file by now.
+    pub fn path(&self) -> Option<PathBuf> {
+        let start = self.memory(self.segments(PT_LOAD).next()?).start & !(rustix::param::page_size() - 1);
+        let (maps, start) = (fs::read("/proc/self/maps").ok()?, format!("{start:08x}-"));
+        let line = maps.split(|&byte| byte == b'\n').find(|line| line.starts_with(start.as_bytes()))?;
+        Some(OsStr::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]).into())
+    }
+
+    fn visit_table(&self, symbols: SymbolTable<NativeEndian>, names: StringTable, mut visit: impl FnMut(Symbol)) {
+        for symbol in symbols {
+            let Ok(name) = names.get_raw(symbol.st_name as usize) else { continue };
+            let address = (symbol.st_value != 0).then(|| self.at(symbol.st_value));
+            visit(Symbol { name, address, size: symbol.st_size as usize });
+        }
+    }
+
+    fn dynamic_tables(&self) -> Option<(SymbolTable<'_, NativeEndian>, StringTable<'_>)> {
+        // SAFETY: it is used only for the tables that the loader itself reads, and nothing changes those.
+        let bytes = |start: Word, len| unsafe { slice::from_raw_parts(start as *const u8, len) };
+        let dynamic = self.memory(self.segments(PT_DYNAMIC).next()?);
+        let dynamic = DynamicTable::new(NativeEndian, ELF64, bytes(dynamic.start, dynamic.len()));
+        let value = |tag| Some(dynamic.iter().find(|entry| entry.d_tag == tag)?.d_val());
+        // The loader turns offsets into addresses only where it can write.
+        let is_address = |value| self.segments(PT_LOAD).any(|segment| self.memory(segment).contains(&(value as Word)));
+        let address = |tag| value(tag).map(|value| if is_address(value) { value as Word } else { self.at(value) });
+        // SAFETY: these are its hash tables, and the second word of the older kind counts the symbols.
+        let count = unsafe {
+            match address(DT_HASH) {
+                Some(table) => *(table as *const u32).add(1) as usize,
+                None => count_symbols(address(DT_GNU_HASH)? as *const u32),
+            }
+        };
+        let symbols = bytes(address(DT_SYMTAB)?, count * size_of::<Elf64_Sym>());
+        let names = bytes(address(DT_STRTAB)?, value(DT_STRSZ)? as usize);
+        Some((SymbolTable::new(NativeEndian, ELF64, symbols), StringTable::new(names)))
+    }
+
+    fn segments(&self, kind: u32) -> impl Iterator<Item = &Elf64_Phdr> {
+        // SAFETY: the loader says that there are so many.
+        let all = unsafe { slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) };
+        all.iter().filter(move |segment| segment.p_type == kind)
+    }
+
+    fn memory(&self, segment: &Elf64_Phdr) -> Range<Word> {
+        self.at(segment.p_vaddr)..self.at(segment.p_vaddr + segment.p_memsz)
+    }
+
+    fn at(&self, offset: u64) -> Word {
+        self.0.dlpi_addr.wrapping_add(offset) as Word
+    }
+}
+
+type Visit<'a> = &'a mut dyn FnMut(Object) -> ControlFlow<()>;
+
+/// The loader holds its lock throughout, and the lock is recursive.
+fn iterate(mut visit: Visit) {
+    unsafe extern "C" fn step(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: the loader passes an object, and the pointer that it was given below.
+        let (info, visit) = unsafe { (&*info, &mut *visit.cast::<Visit>()) };
+        visit(Object(info)).is_break().into()
+    }
+    // SAFETY: `visit` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) };
+}
+
+/// A GNU hash table does not count its symbols, but its last chain ends at the last of them.
+///
+/// # Safety
+/// `table` is one.
+unsafe fn count_symbols(table: *const u32) -> usize {
+    // SAFETY: a header of four words is followed by a Bloom filter, the buckets, and a word for each hashed symbol,
+    // which is odd at the end of a chain.
+    unsafe {
+        let [buckets, first_hashed, filter] = [0, 1, 2].map(|index| *table.add(index) as usize);
+        let buckets = slice::from_raw_parts(table.add(4 + 2 * filter), buckets);
+        let chains = buckets.as_ptr_range().end;
+        let mut last = buckets.iter().max().map_or(0, |&start| start as usize);
+        if last < first_hashed {
+            return first_hashed;
+        }
+        while *chains.add(last - first_hashed) & 1 == 0 {
+            last += 1;
+        }
+        last + 1
+    }
+}
