@@ -32,7 +32,7 @@ fn bad_buffers_and_overflow_are_errors() {
     let (somewhere, uncommitted) = (std::ptr::dangling(), INT.contiguous(2).unwrap());
     assert_eq!(class(std::ptr::null(), 1, &INT), Class::Buffer);
     assert_eq!(class(somewhere, usize::MAX / 4, &INT), Class::Count);
-    assert_eq!(class(somewhere, 0, &uncommitted), Class::Type);
+    assert_eq!(class(somewhere, 1, &uncommitted), Class::Type);
     assert_eq!(INT.contiguous(-1).unwrap_err().class(), Class::Count);
     for overflow in [INT.contiguous(i64::MAX / 2), INT.vector(3, 1, i64::MAX / 6), INT.resized(i64::MAX, 1)] {
         assert_eq!(overflow.unwrap_err().class(), Class::Arg);
