@@ -108,6 +108,11 @@ int main(int argc, char **argv) {
         if (rank >= 4) MPI_Wait(&request, IGNORE);
         if (rank == 0 || rank == 2 || rank == 5) MPI_Send(ints, 1, MPI_INT, rank ^ 1, 42, WORLD);
     }
+    WAY("deserted") {
+        /* Rank 1 sends more after its last long wait, and exits unfinalized. */
+        if (rank == 0) sleep(1), MPI_Send(ints, 1, MPI_INT, 1, 42, WORLD), receive(1, 42), receive(1, 42);
+        if (rank == 1) receive(0, 42), MPI_Ssend(ints, 1, MPI_INT, 0, 42, WORLD), exit(0);
+    }
     WAY("wrong-tag") {
         if (rank == 0) MPI_Send(ints, 1, MPI_INT, 1, 7, WORLD);
         if (rank == 1) MPI_Probe(0, 8, WORLD, IGNORE);

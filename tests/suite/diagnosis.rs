@@ -72,6 +72,12 @@ fn a_rust_program_is_diagnosed_and_profiled() {
 }
 
 #[test]
+fn a_rank_that_exits_unfinalized_wakes_nobody() {
+    let report = ["deadlock", "exited without calling MPI_Finalize", "receive from rank 1 with tag 42"];
+    hang("-n 3", "deserted").run().fails(1, &report);
+}
+
+#[test]
 fn sends_that_meet_head_on() {
     hang("-n 2", "head-on").run().fails(1, &["MPI_Ssend", "send to rank 1 with tag 3", "send to rank 0 with tag 3"]);
 }

@@ -47,7 +47,7 @@ fn a_stopped_rank_is_not_lost_to_more_callers_than_its_kernel_queues() {
 #[test]
 fn a_network_that_cannot_be_had_says_why() {
     let start = |flags: &str| mpirun(flags).words("-n 2").arg(build("leaving", Abi::Standard)).run();
-    start("--mca btl self").fails_saying(&["neither tcp nor ofi"]);
+    start("--mca pml ob1 --mca btl self").fails_saying(&["neither tcp nor ofi"]);
     start("--mca btl tcp,self --mca btl_tcp_if_include ib9").fails_saying(&["\"ib9\"", "lo (127.0.0.1/8)"]);
     start("--mca btl ofi,self -x FI_PROVIDER=nothing").fails_saying(&["libfabric", "\"nothing\""]);
 }
