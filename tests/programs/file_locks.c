@@ -59,6 +59,18 @@ static void writes_to_the_gaps(void) {
     for (int i = 0, seen; i < CELLS; i++) CHECK(pread(descriptor, &seen, sizeof seen, gap(i)) == sizeof seen && seen == ~i);
 }
 
+/* Rank 1 waits for a lock that rank 0 keeps until rank 1 has received from it. */
+static void progress_while_waiting(void) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (rank == 0) lock(F_SETLK, F_WRLCK, 0, 0);
+    if (rank == 1) MPI_Irecv(NULL, 0, MPI_INT, 0, 0, WORLD, &request);
+    MPI_Barrier(WORLD);
+    if (rank == 0) usleep(50000), MPI_Ssend(NULL, 0, MPI_INT, 1, 0, WORLD), lock(F_SETLK, F_UNLCK, 0, 0);
+    if (rank == 1) MPI_File_write_at(file, 0, data, 1, MPI_INT, MPI_STATUS_IGNORE);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Barrier(WORLD);
+}
+
 /* All ranks write the same cells, on both sides of a locked gap, and each reads back the values of one writer. */
 static void atomic_around_a_lock(void) {
     MPI_Datatype spaced;
@@ -92,6 +104,7 @@ int main(int argc, char **argv) {
     beside_a_lock(0, HEADER);
     beside_a_lock(gap(5), sizeof(int));
     beside_a_lock(HEADER, sizeof(int));
+    progress_while_waiting();
     atomic_around_a_lock();
     MPI_File_close(&file);
     return MPI_Finalize();

@@ -106,6 +106,10 @@ impl File {
             self.check_allows(direction)?;
         }
         let mut access = self.empty_access();
+        if access.atomic {
+            // The wait for a file lock cannot poll, and the lock's holder may be waiting for this rank.
+            self.comm.process().attend();
+        }
         let View { representation, etype_size, .. } = &*access.view;
         let mut converted = Vec::new();
         access.data = if representation.is_native() {
