@@ -144,8 +144,8 @@ subroutine functions
   double precision :: start, tick
   start = MPI_Wtime()
   tick = MPI_Wtick()
-  if (.not. (start > 1e-9 .and. start < 1e10 .and. abs(PMPI_Wtime() - start) < 1000)) stop 10
-  if (.not. (tick > 1e-12 .and. tick < 0.1 .and. abs(PMPI_Wtick() - tick) < 1e-12)) stop 11
+  if (.not. (PMPI_Wtime() > 1e-12 .and. abs(PMPI_Wtime() - start) < 1000)) stop 10
+  if (.not. (abs(tick - 1e-9) < 1e-15 .and. abs(PMPI_Wtick() - tick) < 1e-15)) stop 11
 #ifdef ABI_standard
   large = 2_MPI_ADDRESS_KIND**40
   if (MPI_Aint_add(large, large) /= 2 * large .or. MPI_Aint_diff(3 * large, large) /= 2 * large) stop 12

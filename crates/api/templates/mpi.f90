@@ -1,17 +1,17 @@
 ! Ferry's Fortran modules. mpifort compiles this file once for each compiler, and discards the object. So a program
 ! never defines the variables here, and its sentinels are the library's however it is linked and loaded.
 
-module mpi_sentinels
+module mpi_abi_sentinels
   implicit none
 
-  integer, bind(C, name="mpi_fortran_bottom_") :: MPI_BOTTOM
-  integer, bind(C, name="mpi_fortran_in_place_") :: MPI_IN_PLACE
-  integer, bind(C, name="mpi_abi_buffer_automatic_") :: MPI_BUFFER_AUTOMATIC
-  integer, bind(C, name="mpi_fortran_errcodes_ignore_") :: MPI_ERRCODES_IGNORE(1)
-  integer, bind(C, name="mpi_fortran_unweighted_") :: MPI_UNWEIGHTED(1)
-  integer, bind(C, name="mpi_fortran_weights_empty_") :: MPI_WEIGHTS_EMPTY(1)
-  character, bind(C, name="mpi_fortran_argv_null_") :: MPI_ARGV_NULL(1)
-  character, bind(C, name="mpi_fortran_argvs_null_") :: MPI_ARGVS_NULL(1, 1)
+  integer, bind(C, name="mpi_fortran_bottom_in_module") :: MPI_BOTTOM
+  integer, bind(C, name="mpi_fortran_in_place_in_module") :: MPI_IN_PLACE
+  integer, bind(C, name="mpi_abi_buffer_automatic_in_module") :: MPI_BUFFER_AUTOMATIC
+  integer, bind(C, name="mpi_fortran_errcodes_ignore_in_module") :: MPI_ERRCODES_IGNORE(1)
+  integer, bind(C, name="mpi_fortran_unweighted_in_module") :: MPI_UNWEIGHTED(1)
+  integer, bind(C, name="mpi_fortran_weights_empty_in_module") :: MPI_WEIGHTS_EMPTY(1)
+  character, bind(C, name="mpi_fortran_argv_null_in_module") :: MPI_ARGV_NULL(1)
+  character, bind(C, name="mpi_fortran_argvs_null_in_module") :: MPI_ARGVS_NULL(1, 1)
 
   ! Code that calls MPI and shows no common block is taken to have hidden those of mpif.h.
   integer, private :: marker
@@ -22,7 +22,7 @@ module mpi
   use, intrinsic :: iso_c_binding, only: c_ptr
   use mpi_types
   use mpi_sizeofs
-  use mpi_sentinels
+  use mpi_abi_sentinels
   implicit none
   private :: c_ptr
 
@@ -30,8 +30,8 @@ module mpi
   logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .false.
   logical, parameter :: MPI_ASYNC_PROTECTS_NONBLOCKING = .false.
 
-  integer, bind(C, name="mpi_abi_status_ignore_") :: MPI_STATUS_IGNORE(MPI_STATUS_SIZE)
-  integer, bind(C, name="mpi_abi_statuses_ignore_") :: MPI_STATUSES_IGNORE(MPI_STATUS_SIZE, 1)
+  integer, bind(C, name="mpi_abi_status_ignore_in_module") :: MPI_STATUS_IGNORE(MPI_STATUS_SIZE)
+  integer, bind(C, name="mpi_abi_statuses_ignore_in_module") :: MPI_STATUSES_IGNORE(MPI_STATUS_SIZE, 1)
 
   external :: MPI_DUP_FN, MPI_COMM_DUP_FN, MPI_TYPE_DUP_FN, MPI_WIN_DUP_FN, MPI_CONVERSION_FN_NULL
   external :: MPI_NULL_COPY_FN, MPI_COMM_NULL_COPY_FN, MPI_TYPE_NULL_COPY_FN, MPI_WIN_NULL_COPY_FN
@@ -44,7 +44,7 @@ module mpi_f08
   use, intrinsic :: iso_c_binding, only: c_ptr
   use mpi_types
   use mpi_sizeofs
-  use mpi_sentinels
+  use mpi_abi_sentinels
   implicit none
   private :: c_ptr
 

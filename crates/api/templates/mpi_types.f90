@@ -17,7 +17,7 @@ contains
 end module
 
 ! Nothing uses it. It stops a compiler whose kinds are not those of the library.
-module mpi_kinds
+module mpi_abi_kinds
   use mpi_types
   implicit none
 

@@ -2,7 +2,7 @@
 //! keeps them in the user's cache.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
@@ -22,8 +22,11 @@ const KIND_OPTIONS: &[(&str, &str)] = &[
         "MPI's integers and logicals keep their 4 bytes. Declare its arguments INTEGER(MPI_INTEGER_KIND) and LOGICAL(4)",
     ),
     ("-finteger-4-integer-8", "there are no 4-byte integers, so nothing can call MPI"),
-    ("-freal-8-real-", "mpif.h cannot declare the 8-byte result of MPI_WTIME. `use mpi` can"),
+    ("-freal-8-real-4", NO_WTIME),
+    ("-freal-8-real-10", NO_WTIME),
 ];
+
+const NO_WTIME: &str = "mpif.h cannot declare the result of MPI_WTIME. `use mpi` can";
 
 /// Options that would change the modules or keep them from compiling, should the compiler's command include them.
 const NOT_FOR_MODULES: &[&str] = &[
@@ -49,7 +52,7 @@ pub struct Modules {
 impl Modules {
     /// `options` is all that the compiler will be given.
     pub fn for_compiler(compiler: &[OsString], options: &[OsString], prefix: &Prefix) -> Result<Self> {
-        let suits = |word: &&OsString| !NOT_FOR_MODULES.iter().any(|option| starts_with(word, option));
+        let suits = |word: &&OsString| !NOT_FOR_MODULES.iter().any(|start| word.to_string_lossy().starts_with(start));
         let arguments: Vec<_> = compiler[1..].iter().filter(suits).collect();
         let command = || {
             let mut command = Command::new(&compiler[0]);
@@ -82,15 +85,8 @@ impl Modules {
 /// Why the compiler may refuse a program under these options. The options alone are not refused: a project's files
 /// that do not call MPI are compiled with the same wrapper.
 pub fn caveats(options: &[OsString]) -> Vec<String> {
-    let caveat = |(start, meaning)| {
-        let option = options.iter().find(|option| starts_with(option, start))?;
-        Some(format!("with {}, {meaning}", option.display()))
-    };
-    KIND_OPTIONS.iter().copied().filter_map(caveat).collect()
-}
-
-fn starts_with(word: &OsStr, start: &str) -> bool {
-    word.as_encoded_bytes().starts_with(start.as_bytes())
+    let given = KIND_OPTIONS.iter().filter(|(option, _)| options.contains(&option.into()));
+    given.map(|(option, meaning)| format!("with {option}, {meaning}")).collect()
 }
 
 fn cache() -> Result<PathBuf> {

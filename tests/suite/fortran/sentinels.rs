@@ -53,8 +53,26 @@ fn our_sentinels_survive_hiding_and_stripping_and_c_knows_them() {
         let project = Project::new(Abi::Standard, binding);
         project.links("-c -fPIC -o plug-in.o -DSHARED_WITH_C -fvisibility=hidden");
         project.plug_in("a.so", &format!("{linker} {HIDING} -s ./c.so"));
-        project.hosts("local:c begin:c deep:a sentinels_:a end:c");
+        project.host("local:c begin:c deep:a sentinels_:a end:c").succeeds();
     }
+}
+
+#[test]
+fn mpif_h_and_the_module_share_a_program_and_a_plug_in() {
+    let project = Project::new(Abi::Standard, "mpi");
+    let other = "subroutine reduces_included
+        include 'mpif.h'
+        n = 7
+        call MPI_Allreduce(MPI_IN_PLACE, n, 1, MPI_INTEGER, MPI_SUM, MPI_COMM_SELF, i)
+        call MPI_Recv(i, 0, MPI_INTEGER, MPI_PROC_NULL, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE, i); if (n /= 7) stop 1; end";
+    fs::write(project.directory.path().join("other.f90"), other).unwrap();
+    project.plug_in("a.so", &format!("-fPIC other.f90 {GOLD} {HIDING}"));
+    project.hosts("local:c begin:c local:a sentinels_:a reduces_included_:a end:c");
+
+    let compiler = tool("mpifort").env("XDG_CACHE_HOME", cache()).directory(&project.directory).arg(source());
+    let options = "other.f90 ./c.so -DUSE_mpi -DPROGRAM -DSHARED_WITH_C -flto -Werror=lto-type-mismatch";
+    compiler.words(options).run().succeeds();
+    project.runs();
 }
 
 #[test]
@@ -70,7 +88,7 @@ fn under_the_options_that_projects_use() {
         "-fdefault-real-8 -fno-underscoring -std=f2003 -fimplicit-none -fno-automatic",
         "-fdefault-real-8 -fdefault-double-8 -fsecond-underscore -std=f2008 -fcheck=all -fpack-derived",
         "-fdefault-real-16 -ff2c -std=f2018 -fopenmp",
-        "-freal-4-real-8 -O2 -flto",
+        "-freal-4-real-8 -freal-8-real-16 -O2 -flto",
         "-fdefault-integer-8",
     ];
     for binding in BINDINGS {
@@ -80,13 +98,13 @@ fn under_the_options_that_projects_use() {
         }
     }
     Project::new(Abi::Standard, "mpif_h").links("-DPROGRAM -std=f95").runs();
-    Project::new(Abi::Standard, "mpi").links("-DPROGRAM -freal-8-real-16").runs();
+    Project::new(Abi::Standard, "mpi").links("-DPROGRAM -freal-8-real-4").runs();
 }
 
 #[test]
-fn the_vendors_common_blocks_are_known_in_another_mangling() {
+fn the_vendors_mpif_h_under_another_mangling_and_wider_reals() {
     for abi in [Abi::OpenMpi, Abi::Mpich] {
-        Project::new(abi, "mpif_h").links("-DPROGRAM -fno-underscoring").runs();
+        Project::new(abi, "mpif_h").links("-DPROGRAM -fno-underscoring -fdefault-real-8").runs();
     }
 }
 
@@ -118,7 +136,7 @@ fn kinds_that_cannot_work_are_refused_with_the_reason() {
         compile("-fdefault-integer-8 -DINT=integer").fails(1, &["with -fdefault-integer-8", "MPI_INTEGER_KIND"]);
         compile("-finteger-4-integer-8").fails(1, &["with -finteger-4-integer-8", "no 4-byte integers"]);
         if binding == "mpif_h" {
-            compile("-freal-8-real-16").fails(1, &["with -freal-8-real-16", "MPI_WTIME"]);
+            compile("-freal-8-real-4").fails(1, &["with -freal-8-real-4", "MPI_WTIME"]);
         }
     }
 }
@@ -139,7 +157,6 @@ fn the_compiler_alone_refuses_them_too() {
     for (options, phrase) in [
         ("-fdefault-integer-8", "needs-4-byte-integers"),
         ("-finteger-4-integer-8", "needs-4-byte-integers"),
-        ("-freal-8-real-16", "needs-8-byte-reals"),
         ("-freal-8-real-4", "needs-8-byte-reals"),
         ("-fdefault-integer-8 -DINT=integer -DUSE_mpi", "passed INTEGER(8) to INTEGER(4)"),
         ("-fdefault-integer-8 -DINT=integer -DUSE_mpi_f08", "no specific subroutine"),

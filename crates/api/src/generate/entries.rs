@@ -88,11 +88,14 @@ pub fn module(api: &Api, glue: &[Glue], optimised: bool) -> String {
         let entries =
             each(procedures, |procedure| each(Entry::all(procedure), |form| entry(procedure, form, optimised)));
         format!(
-            "mod {} {{ use super::*;\n{bodies}mod entries {{ use super::*;\n{entries}}} }}\n",
+            "mod {} {{ use super::*;\n{bodies}#[allow(improper_ctypes_definitions)] mod entries {{ use super::*;\n{entries}}} }}\n",
             procedures[0].chapter
         )
     });
-    format!("pub const NAMES: &str = {:?};\n{chapters}", names.join(" "))
+    format!(
+        "use crate::fortran::{{copies, seconds::Seconds}};\npub const NAMES: &str = {:?};\n{chapters}",
+        names.join(" ")
+    )
 }
 
 fn describe(api: &Api, procedure: &Procedure, names: &[&str], glue: Option<&Glue>) -> String {
@@ -238,9 +241,6 @@ fn entry(procedure: &Procedure, entry: Entry, optimised: bool) -> String {
     let word = |param: &Param| match passed.iter().position(|passed| passed.name == param.name) {
         _ if param.direction == Direction::Returned => "&raw mut result as Word".into(),
         _ if param.kind.name == "detached" && matches!(entry, Entry::Legacy) => "&mut 0_usize as *mut _ as Word".into(),
-        Some(index) if in_fortran && may_be_sentinel(param, entry) => {
-            format!("crate::fortran::copies::original(a{index})")
-        }
         Some(index) => format!("a{index}"),
         None => "0".into(),
     };
@@ -262,6 +262,9 @@ fn entry(procedure: &Procedure, entry: Entry, optimised: bool) -> String {
         Entry::Sections { large } => format!("sections::enter(&{id}, {large}, &mut {words}, {})", gaps(procedure)),
     };
     let (result, mut statements) = match procedure.returned() {
+        Some(param) if param.kind.name == "seconds" && in_fortran => {
+            ("Seconds", format!("let mut result = 0_f64; {call}; result.into()"))
+        }
         Some(param) => {
             let result = if param.kind.name == "seconds" { "f64" } else { "Word" };
             (result, format!("let mut result = {result}::default(); {call}; result"))
@@ -276,11 +279,25 @@ fn entry(procedure: &Procedure, entry: Entry, optimised: bool) -> String {
         let (plain, arguments) = (Entry::Fortran { large }.symbol(procedure), arguments.join(", "));
         statements = format!("if {} {{ return {plain}({arguments}); }} {statements}", choices.join(" && "));
     }
-    format!(
-        "#[unsafe(no_mangle)] #[inline(never)] unsafe extern \"C\" fn {}({}) -> {result} {{ {statements} }}\n",
-        entry.symbol(procedure),
-        list(&arguments, |argument| format!("{argument}: Word")),
-    )
+    let define = |name: &str, statements: &str| {
+        let params = list(&arguments, |argument| format!("{argument}: Word"));
+        format!("#[inline(never)] unsafe extern \"C\" fn {name}({params}) -> {result} {{ {statements} }}\n")
+    };
+    let suspects: Vec<_> =
+        (0..passed.len()).filter(|&index| in_fortran && may_be_sentinel(passed[index], entry)).collect();
+    let originals = each(&suspects, |index| format!("let a{index} = copies::original(a{index}); "));
+    statements = if procedure.is("hot") && !suspects.is_empty() {
+        // The body stands apart, so that it keeps no argument across a call for the sake of the rare case.
+        let tests: Vec<_> = suspects.iter().map(|index| format!("copies::may_hold(a{index})")).collect();
+        let (tests, arguments) = (tests.join(" || "), arguments.join(", "));
+        define("proceed", &statements)
+            + "#[cold] "
+            + &define("with_originals", &format!("{originals} proceed({arguments})"))
+            + &format!("if {tests} {{ with_originals({arguments}) }} else {{ proceed({arguments}) }}")
+    } else {
+        originals + &statements
+    };
+    format!("#[unsafe(no_mangle)] {}", define(&entry.symbol(procedure), &statements))
 }
 
 /// Whether the word that a Fortran entry gets may be the address of a sentinel. A descriptor's is not.

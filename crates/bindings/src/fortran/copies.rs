@@ -26,7 +26,13 @@ use crate::world;
 /// The same place in the original, if the address is in a copy; otherwise the address itself.
 #[inline(always)]
 pub fn original(address: Word) -> Word {
-    if known().bounds.contains(address) { look_up(address) } else { address }
+    if may_hold(address) { look_up(address) } else { address }
+}
+
+/// False if the address is surely in no copy.
+#[inline(always)]
+pub fn may_hold(address: Word) -> bool {
+    known().bounds.contains(address)
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -86,8 +92,8 @@ fn look_up(address: Word) -> Word {
         && !HAS_WARNED.swap(true, Relaxed)
     {
         eprintln!(
-            "{}: {} hides MPI's common blocks and has no symbol table, so its MPI_IN_PLACE, MPI_STATUSES_IGNORE and \
-             the like would be taken for ordinary variables\n  export mpi* in its version script, or do not strip it",
+            "{}: {} hides MPI's common blocks and has no symbol table, so any copy that it has of MPI_IN_PLACE or \
+             another sentinel is taken for an ordinary variable\n  export mpi* in its version script, or do not strip it",
             process.job().speaker(),
             path.display()
         );
@@ -174,8 +180,10 @@ impl From<Range<Word>> for Span {
     }
 }
 
-/// Whether this names a procedure of `mpif.h` and `use mpi` that `mpi_f08`, which has no common blocks, does not share.
+/// Whether code that imports this must have included `mpif.h` or used `mpi`. `mpi_f08` has no common blocks, and a main
+/// program may start and end MPI with no declarations at all.
 fn comes_with_common_blocks(name: &[u8]) -> bool {
     let Some(procedure) = name.strip_prefix(b"mpi_").and_then(|rest| str::from_utf8(rest).ok()) else { return false };
     !["_f08", "_fn", "sizeof"].iter().any(|part| procedure.contains(part))
+        && !["init", "finalize", "wtime"].contains(&procedure.trim_end_matches('_'))
 }

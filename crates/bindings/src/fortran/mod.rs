@@ -2,6 +2,7 @@
 
 pub mod copies;
 mod loaded;
+pub mod seconds;
 pub mod sections;
 pub mod variables;
 

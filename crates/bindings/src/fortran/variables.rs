@@ -26,21 +26,31 @@ impl Variable {
             let address = super::ferry_no_conversion_f as *const () as Word;
             return Some(Self { address, size: 1, is_common_block: false });
         }
-        Self::with_stem(name, Abi::linked())
+        match name.strip_suffix("_in_module") {
+            Some(stem) => Some(Self { is_common_block: false, ..Self::with_stem(stem, Abi::linked())? }),
+            None => Self::with_stem(name, Abi::linked()),
+        }
     }
 }
 
 /// Defines a variable in `.data`. GNU ld then takes a common block of that name for a reference to it, whatever the
 /// linker's options, and wants it aligned like the block. Rust would round its size up to that alignment, and programs
 /// have recorded the size.
+///
+/// Our modules use an alias, since link-time optimisation objects to a variable that is also a common block. It is weak,
+/// so that the linker moves it along when an executable takes a copy of the variable.
 macro_rules! define {
-    ($size:literal, $name:expr) => {
+    ($size:literal, $name:expr $(, $alias:expr)?) => {
         global_asm!(
             ".pushsection .data",
             ".balign 32",
             concat!(".globl ", $name),
             concat!(".type ", $name, ", %object"),
             concat!(".size ", $name, ", ", $size),
+            $(
+                concat!(".weak ", $alias),
+                concat!(".set ", $alias, ", ", $name),
+            )?
             concat!($name, ": .zero ", $size),
             ".popsection",
         );
@@ -53,7 +63,7 @@ macro_rules! variables {
         in modules { $($abis:pat => $name:ident: $size:literal,)+ }
     ) => {
         $(define!($block_size, stringify!($block));)+
-        $(define!($block_size, concat!(stringify!($block), "_"));)+
+        $(define!($block_size, concat!(stringify!($block), "_"), concat!(stringify!($block), "_in_module"));)+
         $(define!($block_size, concat!(stringify!($block), "__"));)+
         $(define!($size, stringify!($name));)+
 
