@@ -104,6 +104,7 @@ impl Channel {
     /// The memory starts zeroed and outlives the channel. One other end uses it, with the other `side` (0 or 1).
     pub unsafe fn new(common: &Common, rings: [Rings; 2], shuttles: Shuttles, side: usize) -> Self {
         assert!(rings.iter().all(|rings| rings.slot_count < u64::from(SEQUENCE - EXPRESS_SLOTS)));
+        assert!(rings.iter().all(|rings| shuttles.len as u64 <= rings.byte_count / 4));
         let [outgoing, incoming] = [side, side ^ 1].map(|from| Direction {
             express: NonNull::from(&common.express.0[from]),
             freed: NonNull::from(&common.freed[from].0),
@@ -118,8 +119,7 @@ impl Channel {
         Self { outgoing, incoming, shuttles, held, echoed: 0, slot_limit: 0, byte_limit: 0 }
     }
 
-    /// Sends a frame whose payload `fill` writes, or returns false when full. `len` is at most a quarter of the byte ring,
-    /// and fits a shuttle.
+    /// Sends a frame whose payload `fill` writes, or returns false when full. Panics if `len` is more than a shuttle holds.
     ///
     /// `prompt` says that the caller goes from frame to frame with little in between. Otherwise the peer's polling would
     /// take the express line away again before it is used, and the ring does better.
@@ -157,6 +157,8 @@ impl Channel {
             if len == 0 {
                 prefetch_for_write(self.outgoing.slot_at(self.outgoing.slot + 1));
             }
+        } else if len > self.shuttles.len {
+            too_long(len);
         } else if self.held as u8 != 0 {
             (note, self.held) = (self.held as u8, self.held >> 8);
             apart = Some(self.shuttles.start_of(note));
@@ -270,6 +272,11 @@ impl Shuttles {
     fn start_of(&self, shuttle: u8) -> *mut u8 {
         self.first.as_ptr().wrapping_add(usize::from(shuttle - 1) * self.len)
     }
+}
+
+#[cold]
+fn too_long(len: usize) -> ! {
+    panic!("a payload of {len} bytes is too long for a frame")
 }
 
 impl Direction {

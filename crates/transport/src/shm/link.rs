@@ -188,8 +188,7 @@ impl Link {
 
     #[cold]
     fn knock(&self) {
-        // Release: whoever sees the knock sees the frame.
-        self.segment.knocks(self.rank, self.lane)[self.segment.me()].store(1, Ordering::Release);
+        self.segment.knock(self.rank, self.lane, self.segment.me());
         self.segment.desk(self.rank).bell.ring();
     }
 

@@ -14,7 +14,7 @@ mod sync;
 
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use bell::{Bell, Listening};
 use board::Board;
@@ -45,7 +45,8 @@ pub struct Shm {
     links: Box<[Option<Box<Link>>]>,
     board: Option<Board>,
     watched: Vec<usize>,
-    knocks: NonNull<[AtomicU8]>,
+    /// A bit for each rank.
+    knocks: NonNull<[AtomicU64]>,
     polls_to_review: u32,
 }
 
@@ -58,8 +59,7 @@ impl Shm {
         let consecutive = peers[peers.len() - 1].0 - peers[0].0 < peers.len() as u32;
         let first_peer = if consecutive { peers[0].0 as usize } else { usize::MAX / 2 };
         Self {
-            knocks: NonNull::from(&segment.knocks(segment.me(), lane)[..peers.len().next_multiple_of(8)]),
-
+            knocks: NonNull::from(segment.knocks(segment.me(), lane)),
             links: peers.iter().map(|_| None).collect(),
             board: None,
             watched: Vec::new(),
@@ -145,23 +145,18 @@ impl Shm {
 
     #[inline]
     fn anyone_knocked(&self) -> bool {
-        self.knocks().as_chunks::<8>().0.iter().any(|flags| load_eight(flags) != 0)
+        self.knocks().iter().any(|word| word.load(Ordering::Relaxed) != 0)
     }
 
     #[inline(never)]
     fn answer_knocks(&mut self, receiver: &mut (impl Receiver + ?Sized)) -> bool {
         let mut moved = false;
-        for first in (0..self.knocks().len()).step_by(8) {
-            if load_eight(&self.knocks()[first..first + 8]) == 0 {
-                continue;
-            }
-            for rank in first..first + 8 {
-                // Acquire: pairs with `Link::knock`.
-                if self.knocks()[rank].load(Ordering::Relaxed) != 0
-                    && self.knocks()[rank].swap(0, Ordering::Acquire) != 0
-                {
-                    moved |= self.answer(rank, receiver);
-                }
+        for word in 0..self.knocks().len() {
+            // Acquire: pairs with `Segment::knock`.
+            let mut senders = self.knocks()[word].swap(0, Ordering::Acquire);
+            while senders != 0 {
+                moved |= self.answer(64 * word + senders.trailing_zeros() as usize, receiver);
+                senders &= senders - 1;
             }
         }
         moved
@@ -173,7 +168,7 @@ impl Shm {
         link.set_watched(watched);
         let drained = drain(link, receiver);
         if !watched && !drained.all {
-            self.knocks()[rank].store(1, Ordering::Relaxed);
+            self.segment.knock(self.segment.me(), self.lane, rank);
         }
         drained.any
     }
@@ -199,7 +194,7 @@ impl Shm {
         for rank in std::mem::take(&mut self.watched) {
             match self.open(rank).is_watched() {
                 true => self.watched.push(rank),
-                false => self.knocks()[rank].store(1, Ordering::Relaxed), // for a last look
+                false => self.segment.knock(self.segment.me(), self.lane, rank), // for a last look
             }
         }
         self.stop_watching();
@@ -228,7 +223,7 @@ impl Shm {
     }
 
     #[inline(always)]
-    fn knocks(&self) -> &[AtomicU8] {
+    fn knocks(&self) -> &[AtomicU64] {
         // SAFETY: `self.segment` keeps them mapped.
         unsafe { self.knocks.as_ref() }
     }
@@ -253,11 +248,4 @@ fn drain(link: &mut Link, receiver: &mut (impl Receiver + ?Sized)) -> Drained {
         }
     }
     Drained { any: true, all: false }
-}
-
-/// A hint whether any of eight flags is set, in one load.
-#[inline(always)]
-fn load_eight(flags: &[AtomicU8]) -> u64 {
-    // SAFETY: the flags come in aligned groups of eight, and a torn value is as good a hint as any.
-    unsafe { flags.as_ptr().cast::<u64>().read_volatile() }
 }

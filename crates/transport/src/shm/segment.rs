@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
 
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
@@ -128,11 +128,19 @@ impl Segment {
         Ok(Region { segment: self.clone(), mapping: Mapping::new(&self.file, offset, len.max(1))?, offset })
     }
 
-    /// One flag for each sender that may want the attention of `rank` in `lane`, padded to whole words.
-    pub(super) fn knocks(&self, rank: usize, lane: usize) -> &[AtomicU8] {
-        let len = Self::knocks_len(self.ranks);
-        // SAFETY: the flags follow the desk, within its stride.
-        unsafe { slice::from_raw_parts(ptr::from_ref(self.desk(rank)).add(1).cast::<AtomicU8>().add(lane * len), len) }
+    /// One bit for each sender that may want the attention of `rank` in `lane`.
+    pub(super) fn knocks(&self, rank: usize, lane: usize) -> &[AtomicU64] {
+        assert!(lane < LANES);
+        // SAFETY: the words follow the desk, within its stride.
+        unsafe {
+            let first = ptr::from_ref(self.desk(rank)).add(1).byte_add(lane * Self::knocks_len(self.ranks));
+            slice::from_raw_parts(first.cast(), self.ranks.div_ceil(64))
+        }
+    }
+
+    pub(super) fn knock(&self, rank: usize, lane: usize, sender: usize) {
+        // Release: whoever sees the knock sees the sender's frames.
+        self.knocks(rank, lane)[sender / 64].fetch_or(1 << (sender % 64), Ordering::Release);
     }
 
     pub(super) fn max_payload(&self) -> usize {
@@ -178,7 +186,7 @@ impl Segment {
     }
 
     fn knocks_len(ranks: usize) -> usize {
-        ranks.next_multiple_of(size_of::<Apart<u8>>())
+        ranks.div_ceil(8).next_multiple_of(size_of::<Apart<u8>>())
     }
 
     fn desk_stride(ranks: usize) -> usize {
