@@ -18,6 +18,10 @@ static void ring(int count) {
         MPI_Pready_range(4, 5, requests[0]);
         CHECK_CLASS(MPI_Pready(5, requests[0]), MPI_ERR_ARG);
         CHECK_CLASS(MPI_Pready(SENT, requests[0]), MPI_ERR_ARG);
+        for (int end = 0; end < 2; end++) {
+            CHECK_CLASS(MPI_Cancel(&requests[end]), MPI_ERR_REQUEST);
+            CHECK_CLASS(MPI_Request_free(&requests[end]), MPI_ERR_REQUEST);
+        }
         if (count > 0) {
             do MPI_Parrived(requests[1], RECEIVED - 1, &arrived);
             while (!arrived);

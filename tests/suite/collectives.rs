@@ -1,6 +1,6 @@
 //! Collective communication.
 
-use ferry_tests::{Abi, TCP, check, check_with};
+use ferry_tests::{Abi, TCP, build, check, check_with, mpirun};
 
 #[test]
 fn every_collective_on_every_abi() {
@@ -24,4 +24,20 @@ fn the_algorithms_chosen_for_many_ranks() {
 #[test]
 fn every_collective_over_tcp() {
     check_with("collectives", Abi::Standard, 3, TCP);
+}
+
+#[test]
+fn what_other_mpis_let_pass_gives_the_right_result() {
+    check("loose_collectives", &[3]);
+    for (ranks, flags) in [(1, ""), (2, ""), (7, ""), (35, ""), (5, TCP)] {
+        check_with("loose_collectives", Abi::Standard, ranks, flags);
+    }
+    for algorithm in ["direct", "tree", "pipeline"] {
+        check_with("loose_collectives", Abi::Standard, 7, &format!("--mca coll_algorithm {algorithm}"));
+    }
+}
+
+#[test]
+fn what_other_mpis_let_pass_is_refused_under_check() {
+    mpirun("--check -n 3").arg(build("loose_collectives", Abi::Standard)).arg("strict").run().succeeds();
 }

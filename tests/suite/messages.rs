@@ -1,6 +1,6 @@
 //! Point-to-point communication and progress.
 
-use ferry_tests::{Abi, TCP, build, check, check_with, mpirun, scratch};
+use ferry_tests::{Abi, OFI, TCP, build, check, check_with, mpirun, scratch};
 
 const KERNEL_COPIES: &str = "--mca single_copy_min 0";
 
@@ -37,6 +37,32 @@ fn senders_wait_at_the_cap_on_unexpected_messages() {
             strain(case, 3, &format!("--mca unexpected_limit 1000000 {transport}"));
         }
     }
+}
+
+#[test]
+fn nothing_starves_beside_a_busy_loop_or_after_a_flood() {
+    for flags in ["", "-x THREADS=1", TCP] {
+        check_with("progress", Abi::Standard, 3, &format!("--mca unexpected_limit 2000000 {flags}"));
+    }
+}
+
+#[test]
+fn costs_grow_no_faster_than_the_number_of_requests() {
+    mpirun("-n 2").arg(build("many_requests", Abi::Standard)).arg("300000").run().succeeds();
+}
+
+#[test]
+fn what_other_mpis_let_pass_gives_the_right_result() {
+    check("loose_messages", &[3]);
+    for (ranks, flags) in [(1, ""), (3, TCP), (3, OFI), (3, "--with-ft ulfm")] {
+        check_with("loose_messages", Abi::Standard, ranks, flags);
+    }
+}
+
+#[test]
+fn what_other_mpis_let_pass_is_refused_or_listed_under_check() {
+    let job = mpirun("--check -n 3").arg(build("loose_messages", Abi::Standard)).arg("strict");
+    job.run().fails(0, &["MPI_Issend never completed", "never received"]);
 }
 
 #[test]

@@ -69,13 +69,13 @@ pub fn init(thread_level: i32) -> Result<()> {
 }
 
 pub fn finalize() -> Outcome {
-    world_model()?;
+    let process = world_model()?;
     // Their delete functions may still use all of MPI.
     for comm in [COMM_SELF, COMM_WORLD].into_iter().filter_map(Entry::<Arc<Comm>>::find) {
         comm.object.delete_attributes()?;
     }
-    process()?.await_last_callers()?;
-    watch::at_finalize(process()?);
+    let has_sessions = *lock(&OPEN_SESSIONS) > 1;
+    process.await_last_callers(has_sessions, || watch::at_finalize(process))?;
     Session::close()?;
     STAGE.store(Stage::Finalized as u8, Ordering::Release);
     retire_objects(0);
@@ -161,7 +161,9 @@ fn start(threads: bool) -> Result<Arc<Process>> {
     crate::convert::sentinels::publish();
     let params = calls::tools::load_params().map_err(|cause| error!(Other, "{cause}"))?;
     let job = Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?;
-    let process = Process::start(job, params, threads).inspect(|process| watch::attach(process))?;
+    // SAFETY: the standard requires it of the program.
+    let process = unsafe { Process::start(job, params, threads) }?;
+    watch::attach(&process);
     calls::dynamic::meet_parent(&process)?;
     Ok(process)
 }

@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::coll::Scratch;
 use crate::datatype::Buffer;
 use crate::process::Runner;
 use crate::request::Progress;
@@ -49,7 +48,8 @@ struct Round {
     held: Range<usize>,
     /// Completed to wake the sending task, when partitions are held or all are ready.
     alarm: Option<Request>,
-    sends: Vec<(Request, Scratch)>,
+    /// Each with the packed bytes that it reads, unless it reads the user's buffer.
+    sends: Vec<(Request, Vec<u8>)>,
 }
 
 /// Announces some of the sender's partitions.
@@ -181,25 +181,26 @@ impl Partitioned {
         if let Some(line) = self.line.as_ref().filter(|_| count > 0 || self.partitions == 0) {
             let notice = Notice { first, count, partitions: self.partitions, partition_len: self.partition_len };
             let bytes = notice.bytes();
-            let mut send = |tag, message: Scratch| {
-                let send = line.send_internal(0, tag, &message);
-                round.sends.extend((send != Request::DONE).then_some((send, message)));
+            let mut send = |tag, data: Buffer, packed: Vec<u8>| match line.send_internal(0, tag, &data) {
+                Request::DONE => {}
+                send => round.sends.push((send, packed)),
             };
             let enclosed = if bytes.len() <= ENCLOSED { bytes.len() } else { 0 };
-            let message = Scratch::new(size_of::<Notice>() + enclosed);
-            // SAFETY: the scratch memory is ours.
-            let (front, rest) = unsafe { bytes_in(&message) }.split_at_mut(size_of::<Notice>());
+            let mut message = vec![0; size_of::<Notice>() + enclosed];
+            let (front, rest) = message.split_at_mut(size_of::<Notice>());
             front.copy_from_slice(bytemuck::bytes_of(&notice));
             self.buffer.pack(bytes.start, rest);
-            send(NOTICE, message);
-            if enclosed < bytes.len() {
-                let data = self.stage(bytes.clone());
-                if self.buffer.contiguous().is_none() {
-                    // SAFETY: as above.
-                    self.buffer.pack(bytes.start, unsafe { bytes_in(&data) });
-                }
-                send(DATA, data);
+            // SAFETY: the round keeps the vector until its send is over.
+            send(NOTICE, unsafe { Buffer::of(&message) }, message);
+            if enclosed == bytes.len() {
+                return;
+            } else if self.buffer.contiguous().is_some() {
+                return send(DATA, self.buffer.part(bytes), Vec::new());
             }
+            let mut packed = vec![0; bytes.len()];
+            self.buffer.pack(bytes.start, &mut packed);
+            // SAFETY: as above.
+            send(DATA, unsafe { Buffer::of(&packed) }, packed);
         }
     }
 
@@ -251,22 +252,15 @@ impl Partitioned {
     }
 
     async fn receive_run(&self, line: &Comm, bytes: Range<usize>) -> Result<()> {
-        let data = self.stage(bytes.clone());
-        let received = line.process().completion(line.receive_internal(Some(0), DATA, data.clone())).await;
+        let mut packed = self.buffer.contiguous().is_none().then(|| vec![0; bytes.len()]);
+        // SAFETY: the receive is awaited at once.
+        let room = packed.as_mut().map_or_else(|| self.buffer.part(bytes.clone()), |it| unsafe { Buffer::of_mut(it) });
+        let received = line.process().completion(line.receive_internal(Some(0), DATA, room)).await;
         received.error.filter(|error| error.class() != crate::Class::Truncate).map_or(Ok(()), Err)?;
-        if self.buffer.contiguous().is_none() {
-            // SAFETY: the scratch memory is ours, and has been filled.
-            self.buffer.unpack(bytes.start, unsafe { bytes_in(&data) });
+        if let Some(packed) = packed {
+            self.buffer.unpack(bytes.start, &packed);
         }
         Ok(())
-    }
-
-    /// Those bytes of the buffer, or room for a packed copy of them.
-    fn stage(&self, bytes: Range<usize>) -> Scratch {
-        match self.buffer.contiguous() {
-            Some(_) => Scratch::reading(&self.buffer.part(bytes)),
-            None => Scratch::new(bytes.len()),
-        }
     }
 
     fn note_arrival(&self, mut bytes: Range<usize>) {
@@ -284,12 +278,4 @@ impl Notice {
     fn bytes(&self) -> Range<usize> {
         self.first * self.partition_len..(self.first + self.count) * self.partition_len
     }
-}
-
-/// # Safety
-/// Nothing else uses the scratch memory meanwhile.
-#[expect(clippy::mut_from_ref, reason = "a buffer is a pointer")]
-unsafe fn bytes_in(scratch: &Scratch) -> &mut [u8] {
-    // SAFETY: scratch memory is contiguous, and the caller's promise.
-    scratch.contiguous().map_or(&mut [], |start| unsafe { std::slice::from_raw_parts_mut(start, scratch.len()) })
 }

@@ -75,6 +75,8 @@ impl Process {
     pub fn test(&self, request: Request) -> Result<bool> {
         if self.progress_of(request)? == Progress::Pending {
             self.progress(request.lane());
+        } else {
+            self.be_fair(request.lane());
         }
         Ok(self.progress_of(request)? != Progress::Pending)
     }
@@ -154,13 +156,31 @@ impl Process {
             it.round.get_or_insert(Request::DONE);
             was_inactive.then_some(&raw mut *it.start)
         };
-        let start =
-            self.with_persistent(request, claim)?.ok_or_else(|| error!(Request, "the request is already active"))?;
+        let Some(start) = self.with_persistent(request, claim)? else { return self.restart_active(request) };
         // SAFETY: the box stays where it is, and no other call starts an active request or frees one that is in use.
         match unsafe { (*start)() } {
             Ok(Request::DONE) => Ok(()),
             round => self.with_persistent(request, |it| it.round = round.as_ref().ok().copied()).and(round.map(drop)),
         }
+    }
+
+    /// Programs leave out the wait for a round that they know to be over, or for a send, and Open MPI lets them.
+    #[cold]
+    fn restart_active(&self, request: Request) -> Result<()> {
+        let mut engine = self.engine(request.lane());
+        let round = active_round(engine.slots(), request)?.filter(|(_, slot)| {
+            !self.is_strict()
+                && match &slot.role {
+                    Role::Send(_) | Role::Done => true,
+                    Role::Finished(status) => status.error.is_none(),
+                    _ => has_arrived(slot),
+                }
+        });
+        let (round, _) = round.ok_or_else(|| error!(Request, "the request is already active"))?;
+        drop(engine);
+        self.with_persistent(request, |persistent| persistent.round = None)?;
+        self.free_request(round)?;
+        self.start_request(request)
     }
 
     pub fn start_generalized(&self, user: Arc<dyn Generalized>) -> Result<Request> {
@@ -184,6 +204,7 @@ impl Process {
             return Ok(());
         }
         let mut engine = self.engine(request.lane());
+        refuse_active_partitioned(engine.slots(), request, "cancelled")?;
         let Some((round, slot)) = active_round(engine.slots(), request)? else { return Ok(()) };
         let complete = slot.state == State::Complete;
         match &slot.role {
@@ -207,12 +228,19 @@ impl Process {
         Ok(())
     }
 
+    /// Fails as [`Self::free_request`] would before it has changed anything.
+    pub fn check_freeable(&self, request: Request) -> Result<()> {
+        self.progress_of(request)?;
+        refuse_active_partitioned(self.engine(request.lane()).slots(), request, "freed")
+    }
+
     /// Lets the operation finish unobserved.
     pub fn free_request(&self, request: Request) -> Result<()> {
         if request == Request::DONE {
             return Ok(());
         }
         let mut engine = self.engine(request.lane());
+        refuse_active_partitioned(engine.slots(), request, "freed")?;
         let slot = engine.slots().find(request).filter(|slot| slot.state != State::Abandoned);
         let slot = slot.ok_or_else(|| no_such_request(request))?;
         if slot.state == State::Pending && !matches!(slot.role, Role::Persistent(_)) {
@@ -357,6 +385,14 @@ impl<'a> Harvest<'a> {
         self.0 = None;
         process.finish(request)
     }
+}
+
+/// A round of a partitioned transfer ends only once all its partitions are ready, and the other end waits for that.
+fn refuse_active_partitioned(slots: &mut Slots, request: Request, treated: &str) -> Result<()> {
+    let role = slots.find(request).map(|slot| &slot.role);
+    let is_active = matches!(role, Some(Role::Persistent(Persistent { round: Some(_), partitioned: Some(_), .. })));
+    ensure!(!is_active, Request, "a partitioned request cannot be {treated} while it is active; wait for it first");
+    Ok(())
 }
 
 /// Whether this is a receive that needs nothing but its delivery. A marked message has yet to have its type checked.

@@ -16,16 +16,15 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    /// Every rank has a host of its own.
-    pub fn new(size: u32, model: Model, params: &Params) -> Self {
-        Self::on_hosts(size, 1, model, params)
-    }
-
     /// The ranks take themselves to share hosts, though the same network carries all that they send.
-    pub fn on_hosts(size: u32, ranks_per_host: u32, model: Model, params: &Params) -> Self {
+    ///
+    /// # Safety
+    /// The processes, and what is made from them, stay on this thread.
+    pub unsafe fn new(size: u32, ranks_per_host: u32, model: Model, params: &Params) -> Self {
         let network = Simulator::new(size, model);
-        let start =
-            |rank| Process::over(network.network(rank), Job::simulated(rank, size, ranks_per_host), params.clone());
+        let job = |rank| Job::simulated(rank, size, ranks_per_host);
+        // SAFETY: the caller's promise.
+        let start = |rank| unsafe { Process::over(network.network(rank), job(rank), params.clone()) };
         Self { processes: (0..size).map(start).collect(), network }
     }
 

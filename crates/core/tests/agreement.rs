@@ -27,7 +27,8 @@ fn all_decide_alike_whoever_dies_when() {
 fn check(seed: u64, deaths: &[(u32, u32)]) {
     // With so narrow a window, a rank can die with a message sent to some members and not to others.
     let model = Model { seed, latency: 1..=5000, window: 1, ..Model::default() };
-    let job = Simulation::new(RANKS, model, &Params { mpi_ft_enable: true, ..Params::default() });
+    // SAFETY: the test starts no thread.
+    let job = unsafe { Simulation::new(RANKS, 1, model, &Params { mpi_ft_enable: true, ..Params::default() }) };
     let dead = Cell::new(0);
     let outcomes = job.run(async |process| {
         let (rank, mut polls, mut program) = (process.job().rank(), 0, Box::pin(agree_and_shrink(process)));

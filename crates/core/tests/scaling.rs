@@ -22,8 +22,7 @@ fn rounds_are_logarithmic_and_memory_is_flat() {
     for size in (3..).map(|power| 4u32.pow(power)).take_while(|&size| size <= largest) {
         let before = HELD.get();
         // With these times the clock counts rounds, and a hundredth of a round for each send.
-        let job =
-            Simulation::new(size, Model { latency: 1000..=1000, overhead: 10, ..Model::default() }, &Params::default());
+        let job = simulation(size, 1, Model { latency: 1000..=1000, overhead: 10, ..Model::default() });
         let rounds = |start: u64| (job.network.now() - start) / 1000;
         assert!(job.network.advance().is_none(), "starting sent a message");
         let mut row = vec![rounds(0)];
@@ -47,7 +46,7 @@ fn rounds_are_logarithmic_and_memory_is_flat() {
 fn delays_change_no_result_and_a_seed_repeats_its_run() {
     let run = |seed: u64| {
         let model = Model { seed, latency: 1..=5000, max_payload: 4096, window: 2, ..Model::default() };
-        let job = Simulation::new(3 + 5 * seed as u32, model, &Params::default());
+        let job = simulation(3 + 5 * seed as u32, 1, model);
         for program in [Program::Allreduce(40_000), Program::Broadcast(40_000), Program::Split, Program::Allreduce(3)] {
             program.run_on(&job);
         }
@@ -59,12 +58,17 @@ fn delays_change_no_result_and_a_seed_repeats_its_run() {
 #[test]
 fn hosts_of_any_size_change_no_result() {
     for (size, ranks_per_host) in [(5, 2), (14, 4), (21, 6), (40, 36)] {
-        let job = Simulation::on_hosts(size, ranks_per_host, Model::default(), &Params::default());
+        let job = simulation(size, ranks_per_host, Model::default());
         let long = 1100 * size as usize;
         let programs =
             [Program::Allreduce(1), Program::Allreduce(long), Program::Broadcast(1), Program::Broadcast(long)];
         programs.into_iter().chain([Program::Barrier, Program::Split]).for_each(|program| program.run_on(&job));
     }
+}
+
+fn simulation(size: u32, ranks_per_host: u32, model: Model) -> Simulation {
+    // SAFETY: no test here starts a thread.
+    unsafe { Simulation::new(size, ranks_per_host, model, &Params::default()) }
 }
 
 #[derive(Clone, Copy)]

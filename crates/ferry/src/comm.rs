@@ -68,9 +68,9 @@ impl Comm {
         self.runtime.abort(status, &reason.to_string())
     }
 
-    /// Collective. The same ranks, with messages of their own.
+    /// Collective. The same ranks, with messages of their own. It does not wait for them.
     pub fn duplicate(&self) -> Self {
-        self.offspring(self.raw.dup())
+        self.offspring(self.raw.dup_locally())
     }
 
     /// Collective. The ranks that give the same colour, in the order of their keys and then of their ranks here.

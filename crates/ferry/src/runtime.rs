@@ -79,7 +79,9 @@ fn start(threaded: bool) -> Result<Comm> {
     ensure!(!STARTED.swap(true, Ordering::Relaxed), Other, "this process has already called ferry::init");
     let params = Params::load().map_err(|cause| error!(Other, "{cause}"))?;
     let job = Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?;
-    let process = Process::start(job, params, threaded)?;
+    // SAFETY: communicators and requests stay on their thread, and `Comm::for_thread` allows threads before it makes one
+    // for another.
+    let process = unsafe { Process::start(job, params, threaded) }?;
     watch::attach(&process);
     let parent = Mutex::new(process.meet_parent()?.map(watch::listed));
     ensure!(on_exit(leave, ptr::null_mut()) == 0, NoMem, "there is no room for an exit handler");
@@ -102,8 +104,8 @@ extern "C" fn leave(status: c_int, _: *mut c_void) {
 }
 
 fn finalize(process: &Process) -> Result<()> {
-    let visit = watch::enter(watch::EXIT);
-    process.await_last_callers()?;
+    let (visit, mut stray) = (watch::enter(watch::EXIT), None);
+    process.await_last_callers(false, || stray = process.stray_collective())?;
     drop(visit);
-    process.stray_collective().map_or_else(|| process.finalize(), |(_, error)| Err(error))
+    stray.map_or_else(|| process.finalize(), |(_, error)| Err(error))
 }

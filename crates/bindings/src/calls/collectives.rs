@@ -5,11 +5,11 @@ use std::sync::Arc;
 use ferry_core::coll::{Blocks, Collective, Reduction, Sequence};
 use ferry_core::datatype::{Buffer, Datatype};
 use ferry_core::op::{Op, Reducer};
-use ferry_core::{Comm, PROC_NULL, Request, Result, ensure, error};
+use ferry_core::{Class, Comm, Error, PROC_NULL, Request, Result, error};
 
 use crate::call::Arg;
 use crate::convert::FromArg;
-use crate::{Abi, Address, Array, Entry, Form, Lazy};
+use crate::{Address, Array, Entry, Form, Lazy};
 
 type Started = Result<Option<Request>>;
 type Counts = Array<usize>;
@@ -23,21 +23,24 @@ pub fn barrier(comm: &Arc<Comm>, form: Form) -> Started {
 
 #[inline(always)]
 pub fn bcast(comm: &Arc<Comm>, form: Form, buffer: Lazy<Buffer>, root: i32) -> Started {
-    let buffer = if root == PROC_NULL { Buffer::EMPTY } else { buffer.get_inline()? };
+    let buffer = match root {
+        PROC_NULL => Buffer::EMPTY,
+        _ => buffer.get_inline().or_else(|error| unused_if_alone(comm, error))?,
+    };
     launch(comm, form, Collective::Broadcast { buffer, root })
 }
 
 #[inline(always)]
-pub fn gather(comm: &Arc<Comm>, form: Form, sendbuf: Lazy<Option<Buffer>>, recvbuf: Series, root: i32) -> Started {
+pub fn gather(comm: &Arc<Comm>, form: Form, sendbuf: OwnPart, recvbuf: Series, root: i32) -> Started {
     let output = if comm.is_root(root)? { recvbuf.required(partners(comm))? } else { Blocks::EMPTY };
-    launch(comm, form, Collective::Gather { input: own_part(&sendbuf, root)?, output, root })
+    launch(comm, form, Collective::Gather { input: sendbuf.get(comm, root)?, output, root })
 }
 
 #[inline(always)]
 pub fn gatherv(
     comm: &Arc<Comm>,
     form: Form,
-    sendbuf: Lazy<Option<Buffer>>,
+    sendbuf: OwnPart,
     recvbuf: Lazy<Address>,
     recvcounts: Counts,
     displs: Displacements,
@@ -49,13 +52,13 @@ pub fn gatherv(
     } else {
         Blocks::UNLISTED
     };
-    launch(comm, form, Collective::Gather { input: own_part(&sendbuf, root)?, output, root })
+    launch(comm, form, Collective::Gather { input: sendbuf.get(comm, root)?, output, root })
 }
 
 #[inline(always)]
-pub fn scatter(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: Lazy<Option<Buffer>>, root: i32) -> Started {
+pub fn scatter(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: OwnPart, root: i32) -> Started {
     let input = if comm.is_root(root)? { sendbuf.required(partners(comm))? } else { Blocks::EMPTY };
-    launch(comm, form, Collective::Scatter { input, output: own_part(&recvbuf, root)?, root })
+    launch(comm, form, Collective::Scatter { input, output: recvbuf.get(comm, root)?, root })
 }
 
 #[inline(always)]
@@ -66,7 +69,7 @@ pub fn scatterv(
     sendcounts: Counts,
     displs: Displacements,
     sendtype: Type,
-    recvbuf: Lazy<Option<Buffer>>,
+    recvbuf: OwnPart,
     root: i32,
 ) -> Started {
     let input = if comm.is_root(root)? {
@@ -74,7 +77,7 @@ pub fn scatterv(
     } else {
         Blocks::UNLISTED
     };
-    launch(comm, form, Collective::Scatter { input, output: own_part(&recvbuf, root)?, root })
+    launch(comm, form, Collective::Scatter { input, output: recvbuf.get(comm, root)?, root })
 }
 
 #[inline(always)]
@@ -151,7 +154,7 @@ pub fn alltoallw(
 pub fn reduce(
     comm: &Arc<Comm>,
     form: Form,
-    sendbuf: Lazy<Option<Buffer>>,
+    sendbuf: OwnPart,
     recvbuf: Lazy<Buffer>,
     datatype: &Entry<Datatype>,
     op: &Op,
@@ -165,7 +168,7 @@ pub fn reduce(
     launch(
         comm,
         form,
-        Collective::Reduce { reduction: reduction(own_part(&sendbuf, root)?, output, datatype, op)?, root },
+        Collective::Reduce { reduction: reduction(sendbuf.get(comm, root)?, output, datatype, op)?, root },
     )
 }
 
@@ -327,9 +330,6 @@ impl Series {
 
 #[inline(always)]
 fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
-    if collective.is_aliased(comm) {
-        check_aliasing(&collective)?;
-    }
     match form {
         Form::Blocking => comm.observe_collective(&collective, Sequence::Blocking),
         Form::Nonblocking => comm.observe_collective(&collective, Sequence::Nonblocking),
@@ -342,13 +342,11 @@ fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
     }
 }
 
-/// The standard forbids it. Open MPI lets it pass where no harm can come of it, and its programs have come to rely on that.
+/// Open MPI does not look at the buffer of a broadcast that has nobody to go to.
 #[cold]
-fn check_aliasing(collective: &Collective) -> Result<()> {
-    let is_harmless =
-        !matches!(collective, Collective::Alltoall { .. } | Collective::ReduceScatter { .. } | Collective::Scan { .. });
-    ensure!(is_harmless && Abi::linked() == Abi::OpenMpi, Buffer, "sendbuf and recvbuf are the same; use MPI_IN_PLACE");
-    Ok(())
+fn unused_if_alone(comm: &Comm, error: Error) -> Result<Buffer> {
+    let is_unused = error.class() == Class::Buffer && comm.size() == 1 && !comm.is_inter();
+    if is_unused && !comm.process().is_strict() { Ok(Buffer::EMPTY) } else { Err(error) }
 }
 
 #[inline(always)]
@@ -356,10 +354,35 @@ fn partners(comm: &Comm) -> usize {
     comm.partners().size()
 }
 
-/// In the root's group of an inter-communicator, where `root` is a constant, nobody has a part of their own.
-#[inline(always)]
-fn own_part(buffer: &Lazy<Option<Buffer>>, root: i32) -> Result<Option<Buffer>> {
-    if root < 0 { Ok(Some(Buffer::EMPTY)) } else { buffer.get_inline() }
+/// A rank's own part of a rooted collective. `None` is `MPI_IN_PLACE`.
+pub struct OwnPart(Arg);
+
+impl FromArg for OwnPart {
+    #[inline(always)]
+    fn from_arg(arg: Arg) -> Result<Self> {
+        Ok(Self(arg))
+    }
+}
+
+impl OwnPart {
+    #[inline(always)]
+    fn get(&self, comm: &Comm, root: i32) -> Result<Option<Buffer>> {
+        // In the root's group of an inter-communicator, where `root` is a constant, nobody has a part of their own.
+        if root < 0 {
+            return Ok(Some(Buffer::EMPTY));
+        }
+        match Option::from_arg(self.0)? {
+            None if root as usize != comm.rank() && self.is_empty() && !comm.process().is_strict() => {
+                Ok(Some(Buffer::EMPTY))
+            }
+            part => Ok(part),
+        }
+    }
+
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.0.link(0).is_some_and(|count| count.value() == 0)
+    }
 }
 
 #[inline(always)]

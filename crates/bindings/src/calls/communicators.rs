@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use ferry_core::comm::SHARED_MEMORY;
 use ferry_core::group::Group;
 use ferry_core::info::Info;
-use ferry_core::{Comm, Process, Request, Result, ensure};
+use ferry_core::{Comm, Process, Request, Result, ensure_strict};
 
 use super::info::with_memory_kinds;
 use crate::abi::Kind;
@@ -14,7 +14,7 @@ use crate::constants::{self, UNDEFINED};
 use crate::handlers::{self, Errhandler};
 use crate::handles::lock;
 use crate::world::Session;
-use crate::{Entry, Freed, Handle, Lazy, Object, Outcome};
+use crate::{Abi, Entry, Freed, Handle, Lazy, Object, Outcome};
 
 /// Nothing for `MPI_COMM_NULL`.
 pub(crate) type NewComm = Option<Arc<Comm>>;
@@ -42,7 +42,11 @@ pub fn comm_test_inter(comm: &Comm) -> Result<bool> {
 }
 
 pub fn comm_remote_size(comm: &Comm) -> Result<usize> {
-    comm.require_remote().map(Group::size)
+    if comm.is_inter() || comm.process().is_strict() {
+        return comm.require_remote().map(Group::size);
+    }
+    // Both answer for an intra-communicator, but not alike.
+    Ok(if Abi::linked() == Abi::Mpich { comm.size() } else { 0 })
 }
 
 pub fn comm_remote_group(comm: &Comm) -> Result<Group> {
@@ -63,19 +67,23 @@ pub fn comm_set_info(comm: &Comm, info: Info) -> Result<()> {
 }
 
 pub fn comm_dup(comm: &Entry<Arc<Comm>>) -> Outcome<Duplicate> {
-    duplicate(comm, Arc::new(comm.dup()))
+    comm_dup_with_info(comm, Info::new())
 }
 
 pub fn comm_dup_with_info(comm: &Entry<Arc<Comm>>, info: Info) -> Outcome<Duplicate> {
-    duplicate(comm, with_hints(comm.dup(), &info))
+    duplicate(comm, with_hints(comm.dup()?, &info))
 }
 
 pub fn comm_idup(comm: &Entry<Arc<Comm>>) -> Outcome<(Duplicate, Request)> {
-    Ok((comm_dup(comm)?, Request::DONE))
+    comm_idup_with_info(comm, Info::new())
 }
 
 pub fn comm_idup_with_info(comm: &Entry<Arc<Comm>>, info: Info) -> Outcome<(Duplicate, Request)> {
-    Ok((comm_dup_with_info(comm, info)?, Request::DONE))
+    let (new, request) = comm.idup()?;
+    match duplicate(comm, with_hints(new, &info)) {
+        Ok(new) => Ok((new, request)),
+        Err(failure) => comm.process().free_request(request).map_err(Into::into).and(Err(failure)),
+    }
 }
 
 pub fn comm_create(comm: &Comm, group: &Group) -> Result<NewComm> {
@@ -94,12 +102,13 @@ pub fn comm_create_from_group(
     errhandler: Option<&Errhandler>,
 ) -> Result<NewComm> {
     check_handler(errhandler)?;
-    Ok(Comm::from_group(process, group, stringtag).map(|comm| with_hints(in_session_of(group, comm), &info)))
+    Ok(Comm::from_group(process, group, stringtag)?.map(|comm| with_hints(in_session_of(group, comm), &info)))
 }
 
 pub fn comm_split(comm: &Comm, color: i32, key: i32) -> Result<NewComm> {
-    ensure!(color >= 0 || color == UNDEFINED, Arg, "the color is {color}, which is negative and not MPI_UNDEFINED");
-    Ok(comm.split(color.try_into().ok(), key)?.map(Arc::new))
+    let is_valid = color >= 0 || color == UNDEFINED;
+    ensure_strict!(comm.process(), is_valid, Arg, "the color is {color}, which is negative and not MPI_UNDEFINED");
+    Ok(comm.split((color != UNDEFINED).then_some(color as u64), key)?.map(Arc::new))
 }
 
 /// An unguided split stores in `info` what it split by.

@@ -116,7 +116,7 @@ pub fn cancel(process: &Arc<Process>, request: Request) -> Result<()> {
 }
 
 pub fn request_free(process: &Arc<Process>, request: Request, _request: Out<Option<Request>>) -> Result<()> {
-    process.progress_of(request)?;
+    process.check_freeable(request)?;
     _request.set(None)?;
     process.free_request(request)
 }
@@ -181,7 +181,8 @@ fn report((outcome, owner): Ending, status: Statuses) -> Outcome {
     outcome.error.map_or(Ok(()), |error| Err(Failure::from(error).on(owner)))
 }
 
-/// Ends the requests at these indices. Error fields are written only if some request has failed.
+/// Ends the requests at these indices. The standard has the error fields written only if some request has failed, but
+/// Open MPI always writes them, and programs look.
 #[inline(always)]
 fn finish_each(
     requests: &Requests,
@@ -201,27 +202,17 @@ fn finish_each(
             requests.set(index, left)?;
         }
         statuses.set(position, &status);
-        if status.error.is_some() || failure.is_some() {
-            note_error(&mut failure, statuses, position, index, status.error, owner);
+        statuses.set_error(position, status.error.as_ref().map(Error::class));
+        if let Some(error) = status.error {
+            note_failure(&mut failure, index, error, owner);
         }
     }
     failure.map_or(Ok(()), Err)
 }
 
 #[cold]
-fn note_error(
-    first: &mut Option<Failure>,
-    statuses: Statuses,
-    position: usize,
-    index: usize,
-    error: Option<Error>,
-    owner: u32,
-) {
-    statuses.set_error(position, error.as_ref().map(Error::class));
-    if let (None, Some(error)) = (&first, error) {
-        (0..position).for_each(|earlier| statuses.set_error(earlier, None));
-        *first = Some(Failure::from(error!(InStatus, "request {index} failed with {error}")).on(owner));
-    }
+fn note_failure(first: &mut Option<Failure>, index: usize, error: Error, owner: u32) {
+    first.get_or_insert_with(|| Failure::from(error!(InStatus, "request {index} failed with {error}")).on(owner));
 }
 
 fn all(requests: &Requests, manner: Manner, flag: Out<bool>, statuses: Statuses) -> Outcome {

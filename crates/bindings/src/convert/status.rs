@@ -37,6 +37,7 @@ impl Statuses {
     }
 
     /// Stores a class, or `MPI_SUCCESS`, in the error field.
+    #[inline(always)]
     pub fn set_error(&self, index: usize, class: Option<Class>) {
         if let Some(raw) = self.at(index) {
             raw.set_error(class.map_or(0, |class| failure::code_of(class as i32)));

@@ -1,7 +1,6 @@
 //! The collectives without a root that only move data: barrier, allgather and alltoall.
 
-use super::scratch::Scratch;
-use super::team::{Method, Team};
+use super::team::{Fit, Method, Team};
 use super::{Blocks, hosts};
 use crate::datatype::Buffer;
 
@@ -33,16 +32,25 @@ pub async fn barrier_by_doubling(team: &mut Team<'_>) {
 }
 
 #[inline]
-pub async fn allgather(team: &mut Team<'_>, input: Option<&Buffer>, output: &Blocks) {
+pub async fn allgather(team: &mut Team<'_>, mut input: Option<&Buffer>, output: &Blocks) {
+    // A program that passes one array for both has its input where the first rank's block will land.
+    if let Some(own) = input.take_if(|own| output.first_filled().is_some_and(|first| own.starts_with(first))) {
+        team.copy(own, &output.get(team.rank()));
+    }
     let total = || (0..team.size()).map(|rank| output.get(rank).len()).sum();
     let total = output.common_len().map_or_else(total, |len| len * team.size());
     if team.size() > 2
         && let Some(levels) =
             team.comm.hosts().filter(|_| team.method(total) != Method::Direct && total <= hosts::MOST_GATHERED)
     {
-        let own = input.cloned().unwrap_or_else(|| output.get(team.rank()));
-        return Box::pin(hosts::allgather(team, levels, &own, output)).await;
+        let place = output.get(team.rank());
+        if let Some(input) = input {
+            team.copy(input, &place);
+        }
+        return Box::pin(hosts::allgather(team, levels, &place, output)).await;
     }
+    // Blocks that are forwarded travel whole, however much of them the sender has filled.
+    team.fit = if team.method(total) == Method::Tree { Fit::Exact } else { Fit::UsersRoom };
     allgather_in_view(team, input, output, total).await;
 }
 
@@ -61,8 +69,12 @@ pub async fn allgather_in_view(team: &mut Team<'_>, input: Option<&Buffer>, outp
 
 #[inline]
 pub async fn alltoall(team: &mut Team<'_>, input: Option<&Blocks>, output: &Blocks) {
+    let copy = input.and_then(|input| team.scratch.copy_if_aliased(input, team.size(), output));
+    let input = copy.as_ref().or(input);
     let forwards = |&len: &usize| team.is_forced_to(Method::Tree).unwrap_or(team.size() > WINDOW && len <= FORWARDED);
-    match (output.common_len().filter(forwards), input) {
+    let forwarded = output.common_len().filter(forwards);
+    team.fit = if forwarded.is_some() { Fit::Exact } else { Fit::UsersRoom };
+    match (forwarded, input) {
         (Some(len), _) => Box::pin(alltoall_by_doubling(team, input.unwrap_or(output), output, len)).await,
         (None, Some(input)) => alltoall_directly(team, input, output).await,
         (None, None) => Box::pin(alltoall_in_place(team, output)).await,
@@ -98,7 +110,7 @@ async fn allgather_by_doubling(team: &mut Team<'_>, output: &Blocks) {
     let size = team.size();
     let mut starts = vec![0];
     (0..size).for_each(|distance| starts.push(starts[distance] + output.get(team.after(distance)).len()));
-    let rotated = Scratch::new(starts[size]);
+    let rotated = team.scratch.take(starts[size]);
     let run = |from: usize, to: usize| rotated.part(starts[from]..starts[to]);
     run(0, 1).copy_from(&output.get(team.rank()));
     for held in doublings(size) {
@@ -112,8 +124,12 @@ async fn allgather_by_doubling(team: &mut Team<'_>, output: &Blocks) {
 /// Bruck's algorithm: a block that has to go some distance makes one hop for each bit of that distance.
 async fn alltoall_by_doubling(team: &mut Team<'_>, input: &Blocks, output: &Blocks, len: usize) {
     let size = team.size();
-    let [by_distance, outgoing, incoming] = [size, size / 2, size / 2].map(|blocks| Scratch::new(blocks * len));
-    let block = |scratch: &Scratch, index: usize| scratch.part(index * len..(index + 1) * len);
+    let [by_distance, outgoing, incoming] = [size, size / 2, size / 2].map(|blocks| team.scratch.take(blocks * len));
+    if input.common_len() != Some(len) {
+        // Blocks travel whole, so what the input leaves unfilled must not be stale memory.
+        by_distance.unpack(0, &vec![0; by_distance.len()]);
+    }
+    let block = |scratch: &Buffer, index: usize| scratch.part(index * len..(index + 1) * len);
     (0..size).for_each(|distance| team.copy(&input.get(team.after(distance)), &block(&by_distance, distance)));
     for hop in doublings(size) {
         let hopping = (0..size).filter(|distance| distance & hop != 0).enumerate();
@@ -128,10 +144,13 @@ async fn alltoall_by_doubling(team: &mut Team<'_>, input: &Blocks, output: &Bloc
 
 /// Ranks swap in pairs, so that only one block at a time needs a copy.
 async fn alltoall_in_place(team: &mut Team<'_>, blocks: &Blocks) {
+    let (mark, longest) = (team.scratch.mark(), (0..team.size()).map(|rank| blocks.get(rank).len()).max());
+    team.scratch.take(longest.unwrap_or(0));
     for round in 0..team.size() {
+        team.scratch.rewind(mark);
         let partner = (round + team.size() - team.rank()) % team.size();
         if partner != team.rank() {
-            let copy = Scratch::copy_of(&blocks.get(partner));
+            let copy = team.scratch.copy_of(&blocks.get(partner));
             team.post_send(partner, &copy);
             team.receive(partner, blocks.get(partner)).await;
         }

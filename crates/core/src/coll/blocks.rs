@@ -64,6 +64,25 @@ impl Blocks {
         }
     }
 
+    #[inline]
+    pub fn are_empty(&self) -> bool {
+        self.first_filled().is_none()
+    }
+
+    /// Whether the data of both begins at the same byte, as it does when a program passes one array for both.
+    #[inline]
+    pub fn start_with(&self, other: &Self) -> bool {
+        self.first_filled().zip(other.first_filled()).is_some_and(|(ours, theirs)| ours.starts_with(theirs))
+    }
+
+    #[inline]
+    pub fn first_filled(&self) -> Option<&Buffer> {
+        match self {
+            Self::Regular { first, .. } => Some(first).filter(|first| !first.is_empty()),
+            Self::Listed(buffers) => buffers.iter().find(|buffer| !buffer.is_empty()),
+        }
+    }
+
     /// The length of every block, if all ranks know it to be the same.
     #[inline]
     pub fn common_len(&self) -> Option<usize> {

@@ -45,10 +45,22 @@ impl Digest {
     /// In place of a call's: the sender has missed a contribution, so what it sends is worthless.
     pub const FAILED: Self = Self(u32::MAX);
     pub const REVOKED: Self = Self(u32::MAX - 1);
+    pub const TRUNCATED: Self = Self(u32::MAX - 2);
 
     #[inline]
     pub fn new(call: Call, operation: u8, root: i32) -> Self {
         Self((call as u32) << 28 | u32::from(operation) << ROOT_BITS | (root as u32 % (1 << ROOT_BITS)))
+    }
+
+    /// Whether this stands for a failure, and not for a call.
+    pub fn is_spoilt(self) -> bool {
+        self.0 >= Self::TRUNCATED.0
+    }
+
+    /// One bit, which stands for the call.
+    #[inline]
+    pub fn call_bit(self) -> u16 {
+        1 << (self.0 >> 28)
     }
 
     /// Whether ranks send and receive at the same time.

@@ -3,9 +3,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::scratch::Scratch;
 use super::team::{Team, View};
-use super::{Blocks, all, rooted};
+use super::{Blocks, all, broadcast, gather};
 use crate::Comm;
 use crate::datatype::Buffer;
 use crate::group::Group;
@@ -53,6 +52,15 @@ impl Hosts {
         (self.place == 0).then(|| View::of(&self.leaders, self.host))
     }
 
+    /// The views, each with its root, in which this rank takes part in passing data down from `root`, in order.
+    pub fn descent(&self, comm: &Comm, root: usize) -> impl Iterator<Item = (View<'_>, usize)> + use<'_> {
+        // A root that does not lead its host serves that first, and so its leader.
+        let follower = self.here.rank_of(comm.group().peer(root)).filter(|&place| place > 0);
+        let between = self.between().map(|leaders| (leaders, self.host_of(comm, root)));
+        let within = Some((self.within(), follower.unwrap_or(0)));
+        (if follower.is_some() { [within, between] } else { [between, within] }).into_iter().flatten()
+    }
+
     fn host_of(&self, comm: &Comm, rank: usize) -> usize {
         self.numbers[&comm.process().job().host_of(comm.group().peer(rank).0)]
     }
@@ -60,31 +68,13 @@ impl Hosts {
 
 pub async fn barrier<'a>(team: &mut Team<'a>, hosts: &'a Hosts) {
     let everyone = std::mem::replace(&mut team.view, hosts.within());
-    rooted::gather(team, None, &Blocks::EMPTY, 0).await;
+    gather::signal_by_tree(team).await;
     if let Some(leaders) = hosts.between() {
         team.view = leaders;
         all::barrier_by_doubling(team).await;
         team.view = hosts.within();
     }
-    rooted::broadcast_by_tree(team, &Buffer::EMPTY, 0).await;
-    team.view = everyone;
-}
-
-pub async fn broadcast<'a>(team: &mut Team<'a>, hosts: &'a Hosts, buffer: &Buffer, root: usize) {
-    let everyone = std::mem::replace(&mut team.view, hosts.within());
-    // A root that does not lead its host serves that first, and so its leader.
-    let follower = hosts.here.rank_of(team.comm.group().peer(root)).filter(|&place| place > 0);
-    if let Some(root) = follower {
-        rooted::broadcast_in_view(team, buffer, root).await;
-    }
-    if let Some(leaders) = hosts.between() {
-        team.view = leaders;
-        rooted::broadcast_in_view(team, buffer, hosts.host_of(team.comm, root)).await;
-        team.view = hosts.within();
-    }
-    if follower.is_none() {
-        rooted::broadcast_in_view(team, buffer, 0).await;
-    }
+    broadcast::broadcast_by_tree(team, &Buffer::EMPTY, 0).await;
     team.view = everyone;
 }
 
@@ -98,17 +88,17 @@ pub async fn allgather<'a>(team: &mut Team<'a>, hosts: &'a Hosts, own: &Buffer, 
         host_lens[host] += len;
         lens_here.extend((host == hosts.host).then_some(len));
     }
-    let whole = Scratch::new(host_lens.iter().sum());
+    let whole = team.scratch.take(host_lens.iter().sum());
     let by_host = Blocks::cut(&whole, &host_lens);
 
     let everyone = std::mem::replace(&mut team.view, hosts.within());
-    rooted::gather(team, Some(own), &Blocks::cut(&by_host.get(hosts.host), &lens_here), 0).await;
+    gather::gather_directly(team, Some(own), &Blocks::cut(&by_host.get(hosts.host), &lens_here), 0).await;
     if let Some(leaders) = hosts.between() {
         team.view = leaders;
         all::allgather_in_view(team, None, &by_host, whole.len()).await;
         team.view = hosts.within();
     }
-    rooted::broadcast_in_view(team, &whole, 0).await;
+    broadcast::broadcast_in_view(team, &whole, 0).await;
     team.view = everyone;
 
     let mut start = 0;

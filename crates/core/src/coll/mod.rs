@@ -4,25 +4,28 @@
 //! persistent forms run it as a task. Algorithms see only packed bytes, and are chosen by what all ranks agree on.
 
 mod all;
+mod attendance;
 mod blocks;
+mod broadcast;
 mod digest;
+mod gather;
 mod hosts;
 mod inter;
 mod neighbours;
 mod reduce;
-mod rooted;
 mod scan;
 mod scratch;
 mod team;
+mod tree;
 mod turn;
 mod values;
 
 use std::sync::Arc;
 
+use self::attendance::Attendance;
 pub use self::blocks::Blocks;
 pub use self::digest::{Call, Digest};
 pub(crate) use self::hosts::Hosts;
-pub(crate) use self::scratch::Scratch;
 use self::team::Team;
 pub use self::turn::{Sequence, Turn};
 use crate::datatype::Buffer;
@@ -89,29 +92,35 @@ impl Comm {
     /// The blocking form.
     pub fn run(&self, collective: &Collective) -> Result<()> {
         self.check(collective)?;
-        let mut team = Team::new(self, self.next_turn(), collective.digest(), self.process().spins());
-        self.process().block_on(self.lane(), collective.perform(&mut team));
+        let (digest, attendance) = (collective.digest(), collective.attendance(self));
+        let turn = self.turn_for(digest, attendance, Sequence::Blocking);
+        // SAFETY: the algorithm runs to its end before the team goes.
+        let mut team = unsafe { Team::new(self, turn, digest, self.process().spins()) };
+        self.process().block_on(self.lane(), collective.perform(&mut team, attendance));
+        self.process().be_fair(self.lane());
         team.outcome()
     }
 
     /// The nonblocking form.
     pub fn start(self: &Arc<Self>, collective: Collective) -> Result<Request> {
         self.check(&collective)?;
-        Ok(self.spawn_collective(collective, self.next_turn_in(Sequence::Nonblocking)))
+        let turn = self.nonblocking_turn(&collective);
+        Ok(self.spawn_collective(collective, turn))
     }
 
     /// The persistent form. All rounds share one turn, since messages between two ranks stay in order.
     pub fn prepare(self: &Arc<Self>, collective: Collective) -> Result<Request> {
         self.check(&collective)?;
-        let (comm, turn, collective) = (self.clone(), self.next_turn_in(Sequence::Nonblocking), Arc::new(collective));
+        let (comm, turn, collective) = (self.clone(), self.nonblocking_turn(&collective), Arc::new(collective));
         let start = move || Ok(comm.spawn_collective(collective.clone(), turn));
         self.process().persistent(self.lane(), self.owner(), Box::new(start))
     }
 
     /// The form for use within a task. One turn may serve several collectives, one after the other.
     pub async fn perform(&self, collective: &Collective, turn: Turn) -> Result<()> {
-        let mut team = Team::new(self, turn, collective.digest(), 0);
-        collective.perform(&mut team).await;
+        // SAFETY: as in `run`, since no future is dropped before it has finished.
+        let mut team = unsafe { Team::new(self, turn, collective.digest(), 0) };
+        collective.perform(&mut team, collective.attendance(self)).await;
         team.outcome()
     }
 
@@ -125,6 +134,10 @@ impl Comm {
         let (size, special) = (self.partners().size(), self.is_inter() && (root == ROOT || root == PROC_NULL));
         ensure!(special || (root as usize) < size, Root, "the root is {root}; {} has {size} ranks", self.describe());
         Ok(root == if self.is_inter() { ROOT } else { self.rank() as i32 })
+    }
+
+    fn nonblocking_turn(&self, collective: &Collective) -> Turn {
+        self.turn_for(collective.digest(), collective.attendance(self), Sequence::Nonblocking)
     }
 
     fn spawn_collective(
@@ -149,14 +162,17 @@ impl Comm {
         if let Some(root) = collective.root() {
             ensure!(self.is_root(root)? || !collective.is_in_place(), Buffer, "only the root may pass MPI_IN_PLACE");
         }
+        if self.process().is_strict() {
+            ensure!(!collective.is_aliased(self), Buffer, "sendbuf and recvbuf are the same; use MPI_IN_PLACE");
+        }
         Ok(())
     }
 }
 
 impl Collective {
     /// Whether this rank's input begins just where its place in the output does.
-    #[inline(always)]
-    pub fn is_aliased(&self, comm: &Comm) -> bool {
+    #[cold]
+    fn is_aliased(&self, comm: &Comm) -> bool {
         let is_own_block = |own: &Buffer, blocks: &Blocks| {
             !comm.is_inter() && blocks.has(comm.rank()) && own.starts_with(&blocks.get(comm.rank()))
         };
@@ -172,16 +188,20 @@ impl Collective {
             }
         }
     }
-    async fn perform(&self, team: &mut Team<'_>) {
-        if team.comm.is_inter() {
+
+    async fn perform(&self, team: &mut Team<'_>, attendance: Attendance) {
+        team.omits_empty = attendance == Attendance::Filled;
+        if attendance == Attendance::None {
+            return;
+        } else if team.comm.is_inter() {
             return Box::pin(inter::perform(team, self)).await;
         }
         match self {
             Self::Barrier => all::barrier(team).await,
-            Self::Broadcast { buffer, root } => rooted::broadcast(team, buffer, *root as usize).await,
-            Self::Gather { input, output, root } => rooted::gather(team, input.as_ref(), output, *root as usize).await,
+            Self::Broadcast { buffer, root } => broadcast::broadcast(team, buffer, *root as usize).await,
+            Self::Gather { input, output, root } => gather::gather(team, input.as_ref(), output, *root as usize).await,
             Self::Scatter { input, output, root } => {
-                rooted::scatter(team, input, output.as_ref(), *root as usize).await
+                gather::scatter(team, input, output.as_ref(), *root as usize).await
             }
             Self::Allgather { input, output } => all::allgather(team, input.as_ref(), output).await,
             Self::Alltoall { input, output } => all::alltoall(team, input.as_ref(), output).await,
@@ -252,5 +272,10 @@ impl Reduction {
     #[inline]
     fn operand(&self) -> &Buffer {
         self.input.as_ref().unwrap_or(&self.output)
+    }
+
+    /// Whether the call is in place, or passes one buffer for both, which comes to the same.
+    fn overwrites_operand(&self) -> bool {
+        self.input.as_ref().is_none_or(|input| input.starts_with(&self.output))
     }
 }

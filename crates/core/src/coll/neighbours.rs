@@ -1,7 +1,7 @@
 //! Collectives along the edges of a topology.
 
 use super::Blocks;
-use super::team::Team;
+use super::team::{Fit, Team};
 use crate::topology::Neighbours;
 use crate::{Comm, Result, error};
 
@@ -14,7 +14,10 @@ impl Comm {
 
 pub async fn exchange(team: &mut Team<'_>, input: &Blocks, output: &Blocks) {
     let comm = team.comm;
+    team.fit = Fit::UsersRoom;
     let Ok(Neighbours { sources, destinations }) = comm.neighbours() else { return };
+    let copy = team.scratch.copy_if_aliased(input, destinations.len(), output);
+    let input = copy.as_ref().unwrap_or(input);
     for (index, &to) in destinations.iter().enumerate().filter(|(_, to)| **to >= 0) {
         team.post_send(to as usize, &input.get(index));
     }

@@ -6,9 +6,10 @@
 use std::ops::Range;
 
 use super::all::doublings;
-use super::rooted::{Edge, broadcast_by_tree, broadcast_in_view, edges};
-use super::scratch::Scratch;
+use super::broadcast::{broadcast_by_tree, broadcast_in_view};
+use super::scratch::store;
 use super::team::{Method, Team};
+use super::tree::{Edge, edges};
 use super::{Blocks, Reduction};
 use crate::datatype::Buffer;
 use crate::op::Reducer;
@@ -27,16 +28,18 @@ pub async fn reduce(team: &mut Team<'_>, reduction: &Reduction, root: usize) {
     if method != Method::Sliced && is_one_segment(reduction) {
         return reduce_by_tree(team, reducer, reduction.operand(), is_root.then_some(&reduction.output), root).await;
     }
-    let input = Scratch::reading(reduction.operand());
-    let output = if is_root { Scratch::writing(&reduction.output) } else { Scratch::new(0) };
+    let input = team.scratch.reading(reduction.operand());
+    let output = if is_root { team.scratch.writing(&reduction.output) } else { Buffer::EMPTY };
+    let mark = team.scratch.mark();
     for range in segments(input.len(), reducer, if method == Method::Sliced { team.size() } else { 1 }) {
+        team.scratch.rewind(mark);
         let (input, output) = (input.part(range.clone()), is_root.then(|| output.part(range)));
         match method {
             Method::Sliced => Box::pin(reduce_in_slices(team, reducer, &input, output.as_ref(), Some(root))).await,
             Method::Direct | Method::Tree => reduce_by_tree(team, reducer, &input, output.as_ref(), root).await,
         }
     }
-    output.store_in(&reduction.output);
+    store(&output, &reduction.output);
 }
 
 #[inline]
@@ -45,26 +48,32 @@ pub async fn allreduce(team: &mut Team<'_>, reduction: &Reduction) {
     if is_one_segment(reduction) {
         return allreduce_segment(team, method, reducer, reduction.operand(), &reduction.output).await;
     }
-    let (input, output) = (Scratch::reading(reduction.operand()), Scratch::writing(&reduction.output));
+    let (input, output) = (team.scratch.reading(reduction.operand()), team.scratch.writing(&reduction.output));
     let (method, shares) = match method {
         // A network carries as much either way, so even two ranks gain by combining half each, and by long steps.
         _ if team.size() == 2 && is_long_haul(team, input.len()) => (Method::Sliced, LONG_HAUL_SHARES),
         Method::Sliced => (method, team.size()),
         _ => (method, 1),
     };
+    let mark = team.scratch.mark();
     for range in segments(input.len(), reducer, shares) {
+        team.scratch.rewind(mark);
         allreduce_segment(team, method, reducer, &input.part(range.clone()), &output.part(range)).await;
     }
-    output.store_in(&reduction.output);
+    store(&output, &reduction.output);
 }
 
 pub async fn reduce_scatter(team: &mut Team<'_>, reduction: &Reduction, lens: &[usize]) {
-    let (reducer, input) = (&reduction.reducer, Scratch::reading(reduction.operand()));
+    let (reducer, input) = (&reduction.reducer, team.scratch.reading(reduction.operand()));
     let own_len = lens[team.rank()];
-    let output = if reduction.input.is_some() { Scratch::writing(&reduction.output) } else { Scratch::new(own_len) };
+    let output = if reduction.overwrites_operand() {
+        team.scratch.take(own_len)
+    } else {
+        team.scratch.writing(&reduction.output)
+    };
     let blocks = Blocks::cut(&input, lens);
     if team.method(input.len()) == Method::Tree {
-        let whole = Scratch::new(input.len());
+        let whole = team.scratch.take(input.len());
         Box::pin(allreduce_by_tree(team, reducer, &input, &whole)).await;
         output.copy_from(&Blocks::cut(&whole, lens).get(team.rank()));
     } else {
@@ -74,7 +83,7 @@ pub async fn reduce_scatter(team: &mut Team<'_>, reduction: &Reduction, lens: &[
             combine_all(team, reducer, &within(&blocks.get(team.rank())), &within(&output)).await;
         }
     }
-    output.store_in(&reduction.output);
+    store(&output, &reduction.output);
 }
 
 fn is_long_haul(team: &Team, len: usize) -> bool {
@@ -101,7 +110,7 @@ async fn allreduce_segment(team: &mut Team<'_>, method: Method, reducer: &Reduce
     }
 }
 
-/// `output` is there on the root only.
+/// `output` is contiguous, and is there on the root only.
 #[inline]
 pub async fn reduce_by_tree(
     team: &mut Team<'_>,
@@ -110,14 +119,14 @@ pub async fn reduce_by_tree(
     output: Option<&Buffer>,
     root: usize,
 ) {
-    let mut partial: Option<Scratch> = None;
+    let mut partial: Option<Buffer> = None;
     for edge in edges(team.rank(), team.size(), root) {
-        let own = partial.as_deref().unwrap_or(input).clone();
+        let own = partial.as_ref().unwrap_or(input).clone();
         match edge {
             Edge::Parent(parent) => return team.send(parent, &own).await,
             Edge::Child(child, _) => {
                 let out =
-                    partial.get_or_insert_with(|| output.map_or_else(|| Scratch::new(input.len()), Scratch::writing));
+                    partial.get_or_insert_with(|| output.cloned().unwrap_or_else(|| team.scratch.take(input.len())));
                 team.receive_combined(child, reducer, &own, out).await;
             }
         }
@@ -195,8 +204,7 @@ async fn reduce_in_slices(
     let (me, size) = (team.rank(), team.size());
     let slices = |whole: &Buffer| Blocks::slices(whole, reducer.unit(), size);
     let (inputs, outputs) = (slices(input), output.map(slices));
-    let reduced =
-        outputs.as_ref().map_or_else(|| Scratch::new(inputs.get(me).len()), |all| Scratch::writing(&all.get(me)));
+    let reduced = outputs.as_ref().map_or_else(|| team.scratch.take(inputs.get(me).len()), |all| all.get(me));
     team.post_to_all(|rank| inputs.get(rank));
     combine_all(team, reducer, &inputs.get(me), &reduced).await;
     match (root, &outputs) {
@@ -220,9 +228,8 @@ async fn combine_all(team: &mut Team<'_>, reducer: &Reducer, own: &Buffer, outpu
 }
 
 async fn collect_and_combine(team: &mut Team<'_>, reducer: &Reducer, own: &Buffer, output: &Buffer) {
-    let (me, size, len) = (team.rank(), team.size(), own.len());
-    let scratch = Scratch::new(size * len);
-    let operands = Blocks::within(&scratch, len);
+    let (me, size, len, mark) = (team.rank(), team.size(), own.len(), team.scratch.mark());
+    let operands = Blocks::within(&team.scratch.take(size * len), len);
     team.receive_from_all(&operands).await;
     // Each partial result replaces the first operand of its block. Ours is read where it is until then.
     let mut own_is_replaced = false;
@@ -234,6 +241,7 @@ async fn collect_and_combine(team: &mut Team<'_>, reducer: &Reducer, own: &Buffe
             own_is_replaced |= left == me;
         }
     }
+    team.scratch.rewind(mark);
 }
 
 /// Cuts `len` bytes into steps of a share for each of `ranks`. There is always at least one.

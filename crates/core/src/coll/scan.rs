@@ -3,18 +3,22 @@
 use super::Reduction;
 use super::all::doublings;
 use super::reduce::segments;
-use super::scratch::Scratch;
+use super::scratch::store;
 use super::team::Team;
+use crate::datatype::Buffer;
 
 /// Each round doubles the run of ranks that a partial result covers. An exclusive scan is an inclusive one of the
 /// operands shifted up by a rank.
 pub async fn scan(team: &mut Team<'_>, reduction: &Reduction, inclusive: bool) {
     let (me, size, reducer) = (team.rank(), team.size(), &reduction.reducer);
     let first = usize::from(!inclusive);
-    let shifts_in_place = !inclusive && reduction.input.is_none();
-    let input =
-        if shifts_in_place { Scratch::copy_of(reduction.operand()) } else { Scratch::reading(reduction.operand()) };
-    let output = if me < first { Scratch::new(0) } else { Scratch::writing(&reduction.output) };
+    let shifts_in_place = !inclusive && reduction.overwrites_operand();
+    let input = if shifts_in_place {
+        team.scratch.copy_of(reduction.operand())
+    } else {
+        team.scratch.reading(reduction.operand())
+    };
+    let output = if me < first { Buffer::EMPTY } else { team.scratch.writing(&reduction.output) };
     for range in segments(input.len(), reducer, 1) {
         let mut partial = input.part(range.clone());
         if !inclusive && me + 1 < size {
@@ -41,5 +45,5 @@ pub async fn scan(team: &mut Team<'_>, reduction: &Reduction, inclusive: bool) {
         team.copy(&partial, &output);
         team.settle().await;
     }
-    output.store_in(&reduction.output);
+    store(&output, &reduction.output);
 }

@@ -1,60 +1,90 @@
 //! Temporary memory for an algorithm.
 
-use std::ops::Deref;
+use smallvec::SmallVec;
 
+use super::Blocks;
 use crate::datatype::Buffer;
 
-/// A contiguous buffer, and the memory behind it if that is not the user's. Keep it until its messages have settled.
+/// The temporary memory of one collective call. None of it is freed before the call ends, so a buffer that an algorithm
+/// has cloned, or posted and not yet settled, cannot dangle.
 pub struct Scratch {
-    buffer: Buffer,
-    memory: Vec<u8>,
+    blocks: SmallVec<[Vec<u8>; 1]>,
+    /// The blocks before this one are in use.
+    next: usize,
 }
 
+/// How much of a [`Scratch`] was in use at some point.
+#[derive(Clone, Copy)]
+pub struct Mark(usize);
+
 impl Scratch {
-    /// With arbitrary contents.
+    /// # Safety
+    /// The buffers that it hands out are not used after it is dropped, and by one thread at a time.
     #[inline]
-    pub fn new(len: usize) -> Self {
-        let mut memory = Vec::with_capacity(len);
-        // SAFETY: the vector's memory stays where it is, and lives as long as the buffer.
-        Self { buffer: unsafe { Buffer::from_raw(memory.as_mut_ptr(), len) }, memory }
+    pub unsafe fn new() -> Self {
+        Self { blocks: SmallVec::new(), next: 0 }
     }
 
-    pub fn copy_of(buffer: &Buffer) -> Self {
-        let scratch = Self::new(buffer.len());
-        scratch.copy_from(buffer);
-        scratch
+    /// A contiguous buffer with arbitrary contents.
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Buffer {
+        if len == 0 {
+            return Buffer::EMPTY;
+        }
+        match self.blocks[self.next..].iter().position(|block| block.capacity() >= len) {
+            Some(spare) => self.blocks.swap(self.next, self.next + spare),
+            None => self.blocks.insert(self.next, Vec::with_capacity(len)),
+        }
+        self.next += 1;
+        // SAFETY: a vector's memory stays where it is, and lasts as `new` requires.
+        unsafe { Buffer::from_raw(self.blocks[self.next - 1].as_mut_ptr(), len) }
+    }
+
+    pub fn copy_of(&mut self, buffer: &Buffer) -> Buffer {
+        let copy = self.take(buffer.len());
+        copy.copy_from(buffer);
+        copy
+    }
+
+    /// Copies of the first `count` blocks of `input`, if receiving into `output` would overwrite them.
+    #[inline]
+    pub fn copy_if_aliased(&mut self, input: &Blocks, count: usize, output: &Blocks) -> Option<Blocks> {
+        input.start_with(output).then(|| self.copy_blocks(input, count))
+    }
+
+    #[cold]
+    fn copy_blocks(&mut self, blocks: &Blocks, count: usize) -> Blocks {
+        Blocks::Listed((0..count).map(|index| self.copy_of(&blocks.get(index))).collect())
     }
 
     /// The buffer itself if it is contiguous, and otherwise a packed copy.
     #[inline]
-    pub fn reading(buffer: &Buffer) -> Self {
-        Self::same_as(buffer).unwrap_or_else(|| Self::copy_of(buffer))
+    pub fn reading(&mut self, buffer: &Buffer) -> Buffer {
+        if buffer.contiguous().is_some() { buffer.clone() } else { self.copy_of(buffer) }
     }
 
-    /// The buffer itself if it is contiguous, and otherwise a stand-in to [`store_in`](Self::store_in) it at the end.
+    /// The buffer itself if it is contiguous, and otherwise a stand-in to [`store`] in it at the end.
     #[inline]
-    pub fn writing(buffer: &Buffer) -> Self {
-        Self::same_as(buffer).unwrap_or_else(|| Self::new(buffer.len()))
-    }
-
-    #[inline]
-    pub fn store_in(&self, buffer: &Buffer) {
-        if self.memory.capacity() > 0 {
-            buffer.copy_from(self);
-        }
+    pub fn writing(&mut self, buffer: &Buffer) -> Buffer {
+        if buffer.contiguous().is_some() { buffer.clone() } else { self.take(buffer.len()) }
     }
 
     #[inline]
-    fn same_as(buffer: &Buffer) -> Option<Self> {
-        buffer.contiguous().map(|_| Self { buffer: buffer.clone(), memory: Vec::new() })
+    pub fn mark(&self) -> Mark {
+        Mark(self.next)
+    }
+
+    /// Hands out again what was taken after the mark, so that a loop over segments needs the memory of only one.
+    #[inline]
+    pub fn rewind(&mut self, mark: Mark) {
+        self.next = mark.0;
     }
 }
 
-impl Deref for Scratch {
-    type Target = Buffer;
-
-    #[inline]
-    fn deref(&self) -> &Buffer {
-        &self.buffer
+/// Copies a result to the user's buffer, unless it is there already.
+#[inline(always)]
+pub fn store(result: &Buffer, buffer: &Buffer) {
+    if result.contiguous().is_none() || result.contiguous() != buffer.contiguous() {
+        buffer.copy_from(result);
     }
 }

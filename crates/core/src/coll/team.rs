@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use ferry_params::Algorithm;
 use smallvec::SmallVec;
 
-use super::scratch::Scratch;
+use super::scratch::{Scratch, store};
 use super::{Blocks, Digest, Turn};
 use crate::comm::Traffic;
 use crate::datatype::Buffer;
@@ -35,6 +35,14 @@ const MULTICAST: std::ops::RangeInclusive<usize> = 512..=ferry_transport::shm::S
 pub struct Team<'a> {
     pub comm: &'a Comm,
     pub view: View<'a>,
+    pub scratch: Scratch,
+    pub fit: Fit,
+    /// Whether empty messages are left out, at both ends, so that a rank with nothing to move need not make the call.
+    pub omits_empty: bool,
+    /// The length of the latest message that did not fit its buffer exactly.
+    misfit: Option<usize>,
+    /// Whether a message has failed to come, or has come from another call, so that its length says nothing.
+    has_lost: bool,
     turn: Turn,
     digest: Digest,
     spins: u32,
@@ -53,6 +61,17 @@ pub struct View<'a> {
     rank: usize,
 }
 
+/// How a message may be shorter than the buffer that receives it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fit {
+    /// Not at all: the algorithm has worked out what must come.
+    Exact,
+    /// The buffer is the user's, and programs give more room than is needed. `--check` refuses that.
+    UsersRoom,
+    /// The buffer is scratch memory, for a message whose length only its sender knows.
+    Any,
+}
+
 /// The three families of algorithms.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Method {
@@ -65,18 +84,41 @@ pub enum Method {
 }
 
 impl<'a> Team<'a> {
+    /// # Safety
+    /// No buffer from its `scratch` is used after it is dropped. An algorithm sees to that by settling before it returns.
     #[inline]
-    pub fn new(comm: &'a Comm, turn: Turn, digest: Digest, spins: u32) -> Self {
+    pub unsafe fn new(comm: &'a Comm, turn: Turn, digest: Digest, spins: u32) -> Self {
         let digest = if comm.is_inter() { digest.without_root() } else { digest };
         let view = View::of(comm.group(), comm.rank());
         let error = if comm.process().is_wary() { comm.revocation() } else { None };
         let digest = if error.is_some() { Digest::REVOKED } else { digest };
-        Self { comm, view, turn, digest, spins, pending: SmallVec::new(), error }
+        // SAFETY: the caller's promise.
+        let scratch = unsafe { Scratch::new() };
+        let (fit, omits_empty, pending) = (Fit::Exact, false, SmallVec::new());
+        Self {
+            comm,
+            view,
+            scratch,
+            fit,
+            omits_empty,
+            misfit: None,
+            has_lost: false,
+            turn,
+            digest,
+            spins,
+            pending,
+            error,
+        }
     }
 
     #[inline]
     pub fn outcome(&mut self) -> Result<()> {
         self.error.take().map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.error.is_some()
     }
 
     #[inline(always)]
@@ -134,6 +176,9 @@ impl<'a> Team<'a> {
     /// Starts a send, which [`Self::settle`] waits for.
     #[inline(never)]
     pub fn post_send(&mut self, to: usize, buffer: &Buffer) {
+        if buffer.is_empty() && self.omits_empty {
+            return;
+        }
         let envelope = Envelope { key: self.key(to), source: self.digest.0 };
         let manner = if self.digest.is_exchange() { Manner::Crossing } else { Manner::Plain };
         match self.comm.process().send_in_manner(self.comm.lane(), envelope, buffer, manner, self.spins > 0) {
@@ -219,6 +264,17 @@ impl<'a> Team<'a> {
         self.settle()
     }
 
+    /// Receives a message that may be shorter than the buffer, settles, and returns the length that was sent. Returns
+    /// `None` if a failure has kept the message from coming.
+    #[inline(always)]
+    pub async fn receive_up_to(&mut self, from: usize, buffer: &Buffer) -> Option<usize> {
+        let fit = std::mem::replace(&mut self.fit, Fit::Any);
+        (self.misfit, self.has_lost) = (None, false);
+        self.receive(from, buffer.clone()).await;
+        self.fit = fit;
+        (!self.has_lost).then(|| self.misfit.unwrap_or(buffer.len()))
+    }
+
     /// Combines what `from` sends with `own` into `out`, the lower rank's on the left, and settles.
     /// Both buffers are contiguous. They may be the same, and may be what a posted send reads.
     #[inline(always)]
@@ -226,10 +282,12 @@ impl<'a> Team<'a> {
         if self.post_folding_receive(from, reducer, own, out) {
             return self.settle().await;
         }
-        let theirs = Scratch::new(own.len());
+        let mark = self.scratch.mark();
+        let theirs = self.scratch.take(own.len());
         self.receive(from, theirs.clone()).await;
-        let (left, right) = if from < self.rank() { (&*theirs, own) } else { (own, &*theirs) };
+        let (left, right) = if from < self.rank() { (&theirs, own) } else { (own, &theirs) };
         self.combine(reducer, left, right, out);
+        self.scratch.rewind(mark);
     }
 
     /// `out = left op right`, all contiguous.
@@ -251,8 +309,21 @@ impl<'a> Team<'a> {
         if from.len() > to.len() {
             self.disagree(self.rank(), self.digest, from.len(), to.len());
         }
-        if from.contiguous().is_none() || from.contiguous() != to.contiguous() {
-            to.copy_from(from);
+        store(from, to);
+    }
+
+    /// Stores what `sender` has sent, and this rank has received elsewhere, in the buffer that the user gave for it.
+    pub fn deliver(&mut self, sender: usize, data: &Buffer, buffer: &Buffer) {
+        self.check_users_room(sender, data.len(), buffer);
+        store(data, buffer);
+    }
+
+    #[inline(always)]
+    pub fn check_users_room(&mut self, sender: usize, sent: usize, buffer: &Buffer) {
+        if sent != buffer.len() {
+            let fit = std::mem::replace(&mut self.fit, Fit::UsersRoom);
+            self.disagree(sender, self.digest, sent, buffer.len());
+            self.fit = fit;
         }
     }
 
@@ -270,6 +341,9 @@ impl<'a> Team<'a> {
     #[inline(never)]
     fn post_receive_within(&mut self, from: usize, sink: &Sink, spins: u32) {
         let (process, key, expected) = (self.comm.process(), self.key(from), sink.buffer.len());
+        if expected == 0 && self.omits_empty {
+            return;
+        }
         let received = process.engine(self.comm.lane()).receive_now(key, sink, spins);
         match received {
             Some(delivery) => self.check(from, delivery, expected),
@@ -319,14 +393,17 @@ impl<'a> Team<'a> {
         drop(engine);
         match role {
             Role::Receive => self.check(from, delivery, expected),
-            Role::Finished(status) => status.error.into_iter().for_each(|error| self.suffer(error)),
+            Role::Finished(status) => {
+                self.has_lost = true;
+                status.error.into_iter().for_each(|error| self.suffer(error));
+            }
             _ => {}
         }
     }
 
     #[inline(always)]
     fn check(&mut self, from: usize, delivery: Delivery, expected: usize) {
-        if DIAGNOSES && (delivery.source != self.digest.0 || delivery.len != expected) {
+        if (DIAGNOSES && delivery.source != self.digest.0) || delivery.len != expected {
             self.disagree(from, Digest(delivery.source), delivery.len, expected);
         }
     }
@@ -337,6 +414,7 @@ impl<'a> Team<'a> {
         match error.class() {
             Class::ProcFailed => self.digest = Digest::FAILED,
             Class::Revoked => self.digest = Digest::REVOKED,
+            Class::Truncate if !self.digest.is_spoilt() => self.digest = Digest::TRUNCATED,
             _ => {}
         }
         self.error.get_or_insert(error);
@@ -344,7 +422,11 @@ impl<'a> Team<'a> {
 
     #[cold]
     fn disagree(&mut self, from: usize, theirs: Digest, sent: usize, expected: usize) {
-        if theirs == Digest::REVOKED {
+        self.misfit = Some(sent);
+        let accepts_less = self.fit == Fit::Any || (self.fit == Fit::UsersRoom && !self.comm.process().is_strict());
+        if theirs == self.digest && sent < expected && accepts_less {
+            return;
+        } else if theirs == Digest::REVOKED {
             return self.suffer(self.comm.note_revoked());
         } else if theirs == Digest::FAILED {
             return self.suffer(error!(ProcFailed, "a member of {} has failed", self.comm.describe()));
@@ -353,11 +435,13 @@ impl<'a> Team<'a> {
         let other = groups.iter().find_map(|group| group.rank_of(peer)).unwrap_or(from);
         let (me, ours) = (self.comm.rank(), self.digest);
         let sizes = format_args!("in {ours}, rank {other} sends {sent} bytes where rank {me} expects {expected}");
-        self.error.get_or_insert(match sent.cmp(&expected) {
+        self.suffer(match theirs {
+            Digest::TRUNCATED => error!(Truncate, "in {ours}, rank {other} passes on data that has been truncated"),
             _ if theirs != ours => error!(NotSame, "rank {me} called {ours} where rank {other} called {theirs}"),
-            std::cmp::Ordering::Greater => error!(Truncate, "{sizes}"),
+            _ if sent > expected => error!(Truncate, "{sizes}"),
             _ => error!(NotSame, "{sizes}"),
         });
+        self.has_lost |= theirs != ours && !theirs.is_spoilt() && !ours.is_spoilt();
     }
 
     #[inline(always)]

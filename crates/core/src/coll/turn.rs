@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Digest;
+use super::attendance::Attendance;
 use crate::Comm;
 
 const NUMBER_BITS: u32 = 29;
@@ -48,6 +50,28 @@ impl Comm {
         let number = count.load(Relaxed);
         count.store((number + 1) % (1 << NUMBER_BITS), Relaxed);
         Turn(((sequence as u32) << NUMBER_BITS | number) as i32)
+    }
+
+    /// A call that some ranks may skip must leave the count as it is, so it shares the next call's turn. Messages between
+    /// two ranks stay in order, which keeps apart the calls that do not overlap.
+    #[inline(always)]
+    pub(super) fn turn_for(&self, digest: Digest, attendance: Attendance, sequence: Sequence) -> Turn {
+        match (attendance, sequence) {
+            (Attendance::All, _) | (Attendance::Partners | Attendance::Filled, Sequence::Nonblocking) => {
+                self.next_turn_in(sequence)
+            }
+            _ => {
+                self.uncounted_calls.store(self.uncounted_calls.load(Relaxed) | digest.call_bit(), Relaxed);
+                Turn(((sequence as u32) << NUMBER_BITS | self.collectives[sequence as usize].load(Relaxed)) as i32)
+            }
+        }
+    }
+
+    /// Whether a collective's message that is left over at the end shows that the ranks disagreed on a call. If not,
+    /// its sender has only begun one more call than this rank.
+    pub(crate) fn has_missed(&self, turn: Turn, digest: Digest) -> bool {
+        let is_blocking = matches!(turn.sequence(), Some(Sequence::Blocking));
+        self.has_taken(turn) || (is_blocking && self.uncounted_calls.load(Relaxed) & digest.call_bit() != 0)
     }
 
     /// Whether this rank has come as far as that collective.

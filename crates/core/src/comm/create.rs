@@ -1,4 +1,7 @@
 //! Communicators made from another one, or from a group.
+//!
+//! Making one needs no message. Other MPIs must agree on its context, though, and programs count on the synchronisation
+//! that this brings. So each constructor that has nothing else to exchange ends with a barrier.
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::{Arc, Mutex};
@@ -8,8 +11,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::{Comm, Context};
+use crate::coll::Collective;
 use crate::group::{Group, Likeness};
-use crate::{Process, Result, ensure, error};
+use crate::{Process, Request, Result, ensure, error};
 
 /// Tells apart the occasions on which the same processes make a call with the same arguments.
 #[derive(Default)]
@@ -25,8 +29,17 @@ pub(super) struct Wish {
 }
 
 impl Comm {
-    /// Sends nothing, so it serves the nonblocking form too.
-    pub fn dup(&self) -> Self {
+    pub fn dup(&self) -> Result<Self> {
+        self.synchronised(self.dup_locally())
+    }
+
+    /// The request completes once every member has made the call.
+    pub fn idup(self: &Arc<Self>) -> Result<(Self, Request)> {
+        Ok((self.dup_locally(), self.start(Collective::Barrier)?))
+    }
+
+    /// Every member calls this in the same order, but none waits for another.
+    pub fn dup_locally(&self) -> Self {
         let child = self.child(self.next_creation(), self.group.clone(), self.remote_group().cloned());
         Self { topology: self.topology.clone(), ..child }
     }
@@ -50,7 +63,7 @@ impl Comm {
         if self.is_inter() {
             return self.split(rank.map(|_| 0), rank.unwrap_or(0) as i32);
         }
-        Ok(rank.map(|_| self.child(creation, group.clone(), None)))
+        self.synchronised(rank.map(|_| self.child(creation, group.clone(), None)))
     }
 
     /// Collective over `group` alone.
@@ -58,18 +71,22 @@ impl Comm {
         self.check_intra()?;
         ensure!(tag >= 0, Tag, "the tag is {tag}, which is negative");
         self.check_subgroup(group)?;
-        Ok(group.contains(self.process.me()).then(|| {
-            let context = self.repeats.next(self.process.mark(self.context.derive_from(tag), group));
-            self.child(context.0, group.clone(), None)
-        }))
+        if !group.contains(self.process.me()) {
+            return Ok(None);
+        }
+        let context = self.repeats.next(self.process.mark(self.context.derive_from(tag), group));
+        let child = self.child(context.0, group.clone(), None);
+        child.barrier().map(|()| Some(child))
     }
 
     /// Collective over `group`, with no parent.
-    pub fn from_group(process: &Arc<Process>, group: &Group, tag: &str) -> Option<Self> {
-        group.contains(process.me()).then(|| {
-            let context = process.repeats.next(process.mark(Context::of_tag(tag), group));
-            Self::new(process, context, group.clone(), None)
-        })
+    pub fn from_group(process: &Arc<Process>, group: &Group, tag: &str) -> Result<Option<Self>> {
+        if !group.contains(process.me()) {
+            return Ok(None);
+        }
+        let context = process.repeats.next(process.mark(Context::of_tag(tag), group));
+        let comm = Self::new(process, context, group.clone(), None);
+        comm.barrier().map(|()| Some(comm))
     }
 
     pub fn compare(&self, other: &Self) -> Likeness {
@@ -88,6 +105,11 @@ impl Comm {
     /// Collective. An intra-communicator over the local group.
     pub(super) fn local_side(&self) -> Self {
         self.child(self.next_creation(), self.group.clone(), None)
+    }
+
+    /// Collective. Returns what a constructor has made, once every member has called it.
+    pub(super) fn synchronised<T>(&self, made: T) -> Result<T> {
+        self.barrier().map(|()| made)
     }
 
     fn check_subgroup(&self, group: &Group) -> Result<()> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Comm, Context};
 use crate::datatype::Buffer;
 use crate::group::Group;
-use crate::{Process, Result, ensure, error};
+use crate::{Process, Result, ensure, ensure_strict, error};
 
 impl Comm {
     /// Collective over both groups. `bridge` is called only at the leader, for a communicator that reaches the remote
@@ -17,8 +17,8 @@ impl Comm {
         let ours = self.context.derive(self.next_creation()).derive(self.process.identity(leader_peer)).0;
         let trade = |message: &[u8]| {
             let (bridge, remote_leader, tag) = bridge()?;
-            ensure!(tag >= 0, Tag, "the tag is {tag}, which is negative");
-            bridge.swap(bridge.partners.check_rank(remote_leader)?, tag, message)
+            ensure_strict!(self.process, tag >= 0, Tag, "the tag is {tag}, which is negative");
+            bridge.swap(bridge.partners.check_rank(remote_leader)?, tag & i32::MAX, message)
         };
         let greet = || trade(&[&ours.to_le_bytes(), &self.process.export_group(&self.group)[..]].concat());
         let greeting = self.share((leader_peer == self.process.me()).then(greet), leader)?;
@@ -48,7 +48,7 @@ impl Comm {
         tag: &str,
         remote: impl Fn() -> Result<(&'a Group, i32)>,
     ) -> Result<Self> {
-        let local = Self::from_group(process, local, tag);
+        let local = Self::from_group(process, local, tag)?;
         let local = local.ok_or_else(|| error!(Group, "this process is not in the local group"))?;
         let bridge = std::cell::OnceCell::new();
         local.join(leader, || {

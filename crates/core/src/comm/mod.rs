@@ -8,7 +8,7 @@ mod names;
 mod resources;
 mod topologies;
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ferry_transport::shm::LANES;
@@ -36,6 +36,8 @@ pub struct Comm {
     owner: AtomicU32,
     /// Counts the collective calls so far in each [`Sequence`](crate::coll::Sequence).
     pub(crate) collectives: [AtomicU32; 3],
+    /// A bit for each kind of collective that has been called without being counted there.
+    pub(crate) uncounted_calls: AtomicU16,
     /// Counts the communicators, windows and files made from this one so far.
     creations: AtomicU64,
     pub(crate) agreements: AtomicU64,
@@ -115,6 +117,7 @@ impl Comm {
             group,
             owner: 0.into(),
             collectives: Default::default(),
+            uncounted_calls: 0.into(),
             creations: 0.into(),
             agreements: 0.into(),
             repeats: Repeats::default(),

@@ -1,4 +1,4 @@
-//! Communicators that have a topology. Ranks keep their order, so only a distributed graph takes any message.
+//! Communicators that have a topology. Ranks keep their order.
 
 use std::sync::Arc;
 
@@ -21,14 +21,15 @@ impl Comm {
         let creation = self.next_creation();
         let group =
             if size == self.size() { self.group.clone() } else { Group::from_peers(self.group.iter().take(size)) };
-        Ok((self.rank < size).then(|| Self { topology: Some(Arc::new(topology)), ..self.child(creation, group, None) }))
+        let topology = Some(Arc::new(topology));
+        self.synchronised((self.rank < size).then(|| Self { topology, ..self.child(creation, group, None) }))
     }
 
     /// Collective. The part of the grid through this rank that keeps the marked dimensions.
     pub fn subgrid(&self, keep: &[bool]) -> Result<Self> {
         let (grid, ranks) = self.cartesian()?.sub(self.rank, keep);
         let group = Group::from_peers(ranks.into_iter().map(|rank| self.group.peer(rank)));
-        Ok(Self {
+        self.synchronised(Self {
             topology: Some(Arc::new(Topology::Cartesian(grid))),
             ..self.child(self.next_creation(), group, None)
         })

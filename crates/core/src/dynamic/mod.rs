@@ -68,7 +68,11 @@ impl Comm {
     /// Collective. Once its members have all dropped the communicator, it no longer ties their fates together.
     pub fn disconnect(&self) -> Result<()> {
         let (process, context) = (self.process(), self.context().of(Traffic::PointToPoint));
-        process.wait_until(self.lane(), || (!process.engine(self.lane()).has_pending(context)).then_some(()));
+        let pending = process.engine(self.lane()).pending_messages(|key| key.context == context);
+        for request in pending {
+            let is_over = || process.engine(self.lane()).slots().find_pending(request).is_none();
+            process.wait_until(self.lane(), || is_over().then_some(()));
+        }
         self.barrier()?;
         // The other side may be waiting for the barrier's last frame, and this process may now stay out of MPI.
         process.keep_up();

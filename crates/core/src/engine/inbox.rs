@@ -6,10 +6,10 @@ use bytemuck::pod_read_unaligned;
 use ferry_transport::{Frame, Header, Peer, Receiver};
 use rustc_hash::FxHashMap;
 
-use super::queue::Queue;
-use super::restraint::Restraint;
+use super::flow_control::{Budget, Holds};
+use super::queue::{Cancellable, Queue};
 use super::ruins::Ruins;
-use super::slots::{Request, Role, Slots, State};
+use super::slots::{Request, Role, Slots};
 use super::transfer::Chore;
 use super::wire::{Envelope, Key, Kind, OPENED, Offer};
 use crate::Status;
@@ -26,6 +26,8 @@ pub struct Inbox {
     pub chores: Vec<Chore>,
     /// `slots.completed` when this poll began.
     pub completed_before: u32,
+    /// Whether this poll takes every frame, even those that a later receive might have taken without a copy.
+    pub takes_all: bool,
     /// The peers lost since the process last looked, and why.
     pub lost: Vec<(Peer, String)>,
     /// Whether a peer has been lost or a context revoked since then.
@@ -33,11 +35,8 @@ pub struct Inbox {
     pub ruins: Box<Ruins>,
     /// Where each peer's pushed message is going.
     opened: FxHashMap<Peer, Request>,
-    pub restraint: Restraint,
-    /// The peers that have been told to hold.
-    holding: Vec<Peer>,
-    unexpected_bytes: usize,
-    unexpected_limit: usize,
+    pub budget: Budget,
+    pub holds: Holds,
 }
 
 /// A message that came before its receive.
@@ -64,14 +63,13 @@ impl Inbox {
             unexpected: Queue::default(),
             chores: Vec::new(),
             completed_before: 0,
+            takes_all: false,
             lost: Vec::new(),
             has_bad_news: false,
             ruins: Box::default(),
             opened: FxHashMap::default(),
-            restraint: Restraint::default(),
-            holding: Vec::new(),
-            unexpected_bytes: 0,
-            unexpected_limit,
+            budget: Budget::new(unexpected_limit),
+            holds: Holds::default(),
         }
     }
 
@@ -79,7 +77,7 @@ impl Inbox {
     #[inline(always)]
     pub fn withdraw(&mut self, position: usize) -> (Envelope, usize, Body) {
         let (key, arrival) = self.unexpected.remove(position);
-        self.unexpected_bytes -= arrival.footprint();
+        self.budget.used -= arrival.footprint();
         (Envelope { key, source: arrival.source }, arrival.len, arrival.body)
     }
 
@@ -94,18 +92,35 @@ impl Inbox {
         }
     }
 
+    /// Drops the unexpected messages from a peer.
+    pub fn drop_messages_from(&mut self, peer: Peer) {
+        for arrival in self.unexpected.extract(|key| key.peer == peer) {
+            self.budget.used -= arrival.footprint();
+            if let Body::Pushed(early) = arrival.body {
+                self.collected(early);
+            }
+        }
+    }
+
     pub fn note_revoked(&mut self, context: Context) {
         self.ruins.revoked.insert(context);
         self.has_bad_news = true;
     }
 
     fn deliver_pushed(&mut self, receive: Request, envelope: Envelope, len: usize, early: Request) {
-        let Role::Early(bytes) = self.slots.release(early) else { unreachable!("a pushed message's collector") };
+        let bytes = self.collected(early);
         self.begin(receive, envelope, len);
         if bytes.len() < len {
             self.opened.insert(envelope.key.peer, receive);
         }
         self.deliver_piece(receive, 0, &bytes);
+    }
+
+    /// Frees the request that collects a pushed message, and returns what has come so far.
+    fn collected(&mut self, early: Request) -> Vec<u8> {
+        self.slots.set_under_way(early, false);
+        let Role::Early(bytes) = self.slots.release(early) else { unreachable!("a pushed message's collector") };
+        bytes
     }
 
     #[inline(always)]
@@ -118,6 +133,7 @@ impl Inbox {
     fn begin(&mut self, receive: Request, envelope: Envelope, len: usize) {
         let slot = &mut self.slots[receive];
         (slot.envelope, slot.len, slot.remaining) = (envelope, len, len);
+        self.slots.set_under_way(receive, true);
     }
 
     #[inline(always)]
@@ -155,33 +171,26 @@ impl Inbox {
     #[inline(always)]
     fn declines(&self) -> bool {
         // Whoever waits may be content already, and about to post the receive that spares a copy.
-        self.slots.completed != self.completed_before
+        self.slots.completed != self.completed_before && !self.takes_all
     }
 
     #[inline(always)]
     fn keep(&mut self, envelope: Envelope, len: usize, body: Body) {
         let arrival = Arrival { source: envelope.source, len, body };
-        self.unexpected_bytes += arrival.footprint();
+        self.spend(envelope.key.peer, arrival.footprint());
         self.unexpected.push(envelope.key, arrival);
-        if self.unexpected_bytes > self.unexpected_limit {
-            self.ask_to_hold(envelope.key.peer, true);
-        }
     }
 
-    #[cold]
-    fn ask_to_hold(&mut self, peer: Peer, hold: bool) {
-        if self.holding.contains(&peer) != hold {
-            self.holding.retain(|&other| other != peer);
-            self.holding.extend(hold.then_some(peer));
-            self.chores.push(Chore::Tell(peer, Kind::Hold.header(hold.into(), 0)));
+    #[inline(always)]
+    fn spend(&mut self, sender: Peer, bytes: usize) {
+        if self.budget.spend(sender, bytes) {
+            std::hint::cold_path();
+            self.chores.push(Chore::Tell(sender, Kind::Hold.header(1, 0)));
         }
     }
 
     /// The first frame of a pushed or offered message.
     fn accept_announcement(&mut self, envelope: Envelope, is_offer: bool, payload: &[u8]) -> bool {
-        if !self.holding.is_empty() && self.unexpected_bytes <= self.unexpected_limit / 2 {
-            self.ask_to_hold(envelope.key.peer, false);
-        }
         let len = if is_offer { Offer::split(payload).0.len } else { pod_read_unaligned(payload) } as usize;
         match self.take_posted(envelope.key) {
             Some(receive) if is_offer => self.deliver_offer(receive, envelope, payload),
@@ -223,7 +232,9 @@ impl Inbox {
                 let (send, fetch) = (Request::from_bits(first as u32), pod_read_unaligned(payload));
                 self.chores.push(Chore::Serve { peer: from, send, receive: second, fetch });
             }
-            Kind::Hold => self.restraint.set_held(from, first == 1),
+            Kind::Hold if first == 1 => self.holds.begin(from),
+            Kind::Hold => self.chores.push(Chore::Supply(from, self.holds.end(from))),
+            Kind::Supply => self.accept_supply(from, first, payload)?,
             Kind::Retract => self.retract(from, first, second),
             Kind::Retracted => {
                 let send = self.target(from, first, 0)?;
@@ -238,8 +249,8 @@ impl Inbox {
     /// The request that a frame names, if it still expects `len` bytes to or from that peer.
     fn target(&mut self, peer: Peer, word: u64, len: usize) -> Option<Request> {
         let request = if word == OPENED { *self.opened.get(&peer)? } else { Request::from_bits(word as u32) };
-        let slot = self.slots.find(request)?;
-        (slot.state != State::Complete && slot.envelope.key.peer == peer && len <= slot.remaining).then_some(request)
+        let slot = self.slots.find_pending(request)?;
+        (slot.envelope.key.peer == peer && len <= slot.remaining).then_some(request)
     }
 
     fn takes_data(&self, request: Request) -> bool {
@@ -251,11 +262,26 @@ impl Inbox {
         if revoked != 0 {
             self.note_revoked(Context::within(revoked));
         }
-        let is_it = |body: &Body| matches!(body, Body::Offered(payload) if Offer::split(payload).0.send == send);
-        if let Some(position) = self.unexpected.position(|key, arrival| key.peer == from && is_it(&arrival.body)) {
+        if let Some(position) = self.unexpected.find_request(from, send) {
             self.withdraw(position);
             self.chores.push(Chore::Tell(from, Kind::Retracted.header(send, revoked)));
+            self.chores.push(Chore::ReviewHolds);
         }
+    }
+
+    /// A message that has matched meanwhile is fetched in the usual way, and this copy of its data is dropped.
+    fn accept_supply(&mut self, from: Peer, send: u64, bytes: &[u8]) -> Option<()> {
+        let Some(position) = self.unexpected.find_request(from, send) else { return Some(()) };
+        let arrival = self.unexpected.get_mut(position);
+        if arrival.len != bytes.len() {
+            return None;
+        }
+        self.budget.used -= arrival.footprint();
+        arrival.body = Body::of(bytes);
+        let footprint = arrival.footprint();
+        self.spend(from, footprint);
+        self.chores.push(Chore::Tell(from, Kind::Taken.header(send, bytes.len() as u64)));
+        Some(())
     }
 }
 
@@ -332,6 +358,12 @@ impl Body {
             }
             _ => Self::Stored(payload.into()),
         }
+    }
+}
+
+impl Cancellable for Arrival {
+    fn request(&self) -> Option<u64> {
+        if let Body::Offered(payload) = &self.body { Some(Offer::split(payload).0.send) } else { None }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! An engine never blocks and runs none of the user's code. A process has one for each lane.
 
+mod flow_control;
 mod frames;
 mod inbox;
 mod links;
@@ -9,7 +10,6 @@ mod outbox;
 mod pace;
 mod queue;
 mod remote;
-mod restraint;
 mod routes;
 mod ruins;
 mod shortcut;
@@ -51,6 +51,11 @@ pub struct Engine {
     single_copy_min: Option<usize>,
     routes: Routes,
     pace: Pace,
+    sends_started: u64,
+    /// How many deaths and revocations the pending requests have been checked against.
+    swept: usize,
+    /// The requests started since the last such check, if there has been one.
+    unswept: Vec<Request>,
     /// Polls since anything last moved.
     pub idle_polls: u32,
     /// What the latest probe looked for.
@@ -76,6 +81,9 @@ impl Engine {
             single_copy_min: params.single_copy.then_some(params.single_copy_min),
             routes: Routes::default(),
             pace: Pace::default(),
+            sends_started: 0,
+            swept: 0,
+            unswept: Vec::new(),
             idle_polls: 0,
             sought: None,
         }
@@ -89,8 +97,7 @@ impl Engine {
     /// Sends a message to several peers on this host at once, in place of the envelope's. Returns how many of the first
     /// have got it.
     pub fn multicast(&mut self, peers: &[Peer], envelope: Envelope, buffer: &Buffer) -> usize {
-        let is_clear =
-            peers.iter().all(|&peer| !self.outbox.holds_for(peer)) && self.inbox.restraint.allows(buffer.len());
+        let is_clear = peers.iter().all(|&peer| !self.outbox.holds_for(peer)) && self.inbox.holds.allows(buffer.len());
         let Some(shm) = self.links.shm.as_mut().filter(|_| is_clear) else { return 0 };
         let sent =
             shm.multicast(peers, envelope.header(Kind::Whole), buffer.len(), |room| buffer.pack_for_peer(0, room));
@@ -99,11 +106,10 @@ impl Engine {
     }
 
     pub fn send(&mut self, envelope: Envelope, buffer: &Buffer, manner: Manner, owner: u32) -> Request {
-        if !self.inbox.restraint.allows(buffer.len().min(LONGEST_PUSHED)) {
+        if !self.inbox.holds.allows(buffer.len().min(LONGEST_PUSHED)) {
             self.poll();
         }
         let manner = match manner {
-            _ if self.inbox.restraint.is_held_by(envelope.key.peer) => Manner::Held,
             Manner::Plain if !self.inbox.posted.is_empty() => Manner::Crossing,
             manner => manner,
         };
@@ -111,7 +117,9 @@ impl Engine {
         (slot.role, slot.envelope, slot.sink) = (Role::Send(manner), envelope, buffer.clone().into());
         (slot.len, slot.remaining) = (buffer.len(), buffer.len());
         self.inbox.slots.sending += 1;
-        self.post(envelope.key.peer, Parcel::Message(send));
+        self.sends_started += 1;
+        self.post(Parcel::Message(send));
+        self.note_start(send);
         send
     }
 
@@ -123,6 +131,7 @@ impl Engine {
             None => self.inbox.posted.push(key, receive),
             Some(position) => self.receive_unexpected(receive, position),
         }
+        self.note_start(receive);
         receive
     }
 
@@ -139,7 +148,7 @@ impl Engine {
     pub fn set_aside(&mut self, key: Key, owner: u32) -> Option<(Request, Delivery)> {
         self.sought = Some(key);
         let position = self.inbox.unexpected.find_message(key)?;
-        let (envelope, len, body) = self.inbox.withdraw(position);
+        let (envelope, len, body) = self.withdraw(position);
         Some(self.hold_aside(envelope, len, body, owner))
     }
 
@@ -153,24 +162,31 @@ impl Engine {
         if let Role::Message(body) = std::mem::replace(&mut slot.role, Role::Receive) {
             self.deliver(message, envelope, len, body);
         }
+        self.note_start(message);
         Ok(())
     }
 
     /// Cancels a pending send or receive, unless it has matched.
     pub fn cancel(&mut self, request: Request) {
-        let slot = &self.inbox.slots[request];
-        let (peer, is_send) = (slot.envelope.key.peer, matches!(slot.role, Role::Send { .. }));
-        if let Some(position) = self.inbox.posted.position(|_, posted| *posted == request) {
-            self.inbox.posted.remove(position);
-        } else if !self.outbox.recall(request) {
-            if is_send {
-                self.tell(peer, Kind::Retract.header(request.word(), 0));
-                // A send to this very process is settled on the spot.
-                while self.links.has_loopback() && self.poll() {}
-            }
-            return;
+        if self.take_back(request) {
+            return self.inbox.slots.finish(request, Status::CANCELLED);
         }
-        self.inbox.slots.finish(request, Status::CANCELLED);
+        self.retract(request, None);
+        // A send to this very process is settled on the spot.
+        while self.links.has_loopback() && self.poll() {}
+    }
+
+    /// Asks the receivers to give up those sends to these peers that nothing has matched. The outbox is empty.
+    pub fn retract_sends(&mut self, to: impl Fn(Peer) -> bool) {
+        self.pending_messages(|key| to(key.peer)).into_iter().for_each(|request| self.retract(request, None));
+    }
+
+    /// Like [`Self::poll`], but one peer that keeps this rank busy cannot keep the others' frames waiting.
+    pub fn poll_thoroughly(&mut self) -> bool {
+        self.inbox.takes_all = true;
+        let moved = self.poll();
+        self.inbox.takes_all = false;
+        moved
     }
 
     /// Moves whatever can move, and says whether anything did.
@@ -178,12 +194,12 @@ impl Engine {
     pub fn poll(&mut self) -> bool {
         self.inbox.completed_before = self.inbox.slots.completed;
         let mut moved = self.links.poll(&mut self.inbox);
-        self.inbox.restraint.note_poll();
+        self.inbox.holds.note_poll();
         if !self.inbox.chores.is_empty() {
             self.do_chores();
         }
         if !self.outbox.is_empty() {
-            moved |= self.outbox.flush(&mut self.links, &mut self.inbox.slots);
+            moved |= self.outbox.flush(&mut self.links, &mut self.inbox);
         }
         if moved && self.routes.is_timing() {
             self.routes.observe(&mut self.inbox.slots);
@@ -214,21 +230,58 @@ impl Engine {
         !self.outbox.is_empty()
     }
 
-    /// Whether all that this process has sent has left it.
-    pub fn is_drained(&self) -> bool {
-        self.inbox.slots.sending == 0 && self.outbox.is_empty() && !self.links.has_unsent()
+    /// Counts the sends that have needed a request.
+    pub fn sends_started(&self) -> u64 {
+        self.sends_started
     }
 
-    /// Whether any send or receive in this context has yet to complete.
-    pub fn has_pending(&self, context: u64) -> bool {
-        let is_message = |slot: &Slot| matches!(slot.role, Role::Send { .. } | Role::Receive);
-        self.inbox.slots.pending().any(|(_, slot)| is_message(slot) && slot.envelope.key.context == context)
+    /// Whether all has left this process that can leave before a receive matches it.
+    pub fn is_flushed(&self) -> bool {
+        self.outbox.is_empty() && !self.links.has_unsent()
+    }
+
+    /// Whether all that this process has sent has left it.
+    pub fn is_drained(&self) -> bool {
+        self.inbox.slots.sending == 0 && self.is_flushed()
+    }
+
+    /// The sends and receives with such a key that have yet to complete. This walks the whole table.
+    pub fn pending_messages(&self, wanted: impl Fn(Key) -> bool) -> Vec<Request> {
+        let is_wanted = |slot: &Slot| matches!(slot.role, Role::Send(_) | Role::Receive) && wanted(slot.envelope.key);
+        self.inbox.slots.pending().filter(|(_, slot)| is_wanted(slot)).map(|(request, _)| request).collect()
     }
 
     /// Whether a peer could come to wait for this engine to be polled.
     pub fn is_needed(&self) -> bool {
-        let is_active = |slot: &Slot| matches!(slot.role, Role::Receive | Role::Task(_));
-        !self.is_drained() || self.inbox.slots.pending().any(|(_, slot)| is_active(slot))
+        !self.is_drained() || !self.inbox.posted.is_empty() || self.inbox.slots.any_under_way()
+    }
+
+    /// Takes back a receive that has not matched, or a send of which nothing has left.
+    fn take_back(&mut self, request: Request) -> bool {
+        let slot = &self.inbox.slots[request];
+        let (peer, posted) = (slot.envelope.key.peer, &mut self.inbox.posted);
+        match slot.role {
+            Role::Send(_) => self.outbox.recall(peer, request),
+            _ => posted.find_request(peer, request.word()).map(|position| posted.remove(position)).is_some(),
+        }
+    }
+
+    /// If this is a send, asks its receiver, once, to give it up unless it has matched.
+    fn retract(&mut self, request: Request, revoked_context: Option<u64>) {
+        let slot = &mut self.inbox.slots[request];
+        if let Role::Send(manner) = &mut slot.role
+            && std::mem::replace(manner, Manner::Retracted) != Manner::Retracted
+        {
+            let peer = slot.envelope.key.peer;
+            self.tell(peer, Kind::Retract.header(request.word(), revoked_context.unwrap_or(0)));
+        }
+    }
+
+    #[inline(always)]
+    fn withdraw(&mut self, position: usize) -> (Envelope, usize, Body) {
+        let message = self.inbox.withdraw(position);
+        self.review_holds();
+        message
     }
 
     #[inline(always)]
@@ -240,7 +293,7 @@ impl Engine {
 
     #[inline(never)]
     fn receive_unexpected(&mut self, receive: Request, position: usize) {
-        let (envelope, len, body) = self.inbox.withdraw(position);
+        let (envelope, len, body) = self.withdraw(position);
         self.deliver(receive, envelope, len, body);
     }
 
@@ -252,8 +305,8 @@ impl Engine {
         }
     }
 
-    fn post(&mut self, to: Peer, parcel: Parcel) {
-        self.outbox.post(to, parcel, &mut self.links, &mut self.inbox.slots);
+    fn post(&mut self, parcel: Parcel) {
+        self.outbox.post(parcel, &mut self.links, &mut self.inbox);
     }
 }
 

@@ -6,28 +6,36 @@ use std::ops::Range;
 use bytemuck::bytes_of;
 use ferry_transport::{Header, Peer};
 
+use super::inbox::Inbox;
 use super::links::{Limits, Links, SHORT};
-use super::slots::{Manner, Request, Role, Slot, Slots};
+use super::queue::{Cancellable, Queue};
+use super::slots::{Manner, Request, Role, Slot};
 use super::wire::{Fetch, Kind, OPENED, Offer};
 
 /// Pieces of one message sent before the engine looks at what has arrived.
 const PIECES_PER_TURN: usize = 4;
 
-/// For each peer that has any, the parcels that wait, in order.
+/// What waits, for each peer that has anything waiting.
 #[derive(Default)]
-pub struct Outbox(Vec<(Peer, VecDeque<Parcel>)>);
+pub struct Outbox(Vec<Backlog>);
+
+/// Both queues are in order. Control frames go first, so that no answer is stuck behind a long message.
+struct Backlog {
+    to: Peer,
+    controls: VecDeque<Control>,
+    parcels: Queue<Parcel>,
+}
+
+/// A frame that carries none of the user's data.
+pub struct Control(pub Header, pub Option<Fetch>);
 
 pub enum Parcel {
     /// A send that has put nothing on the wire.
     Message(Request),
     /// The bytes `unsent` of a send, which end a run of `len`, for the receive that the peer calls `target`.
-    Stream {
-        send: Request,
-        target: u64,
-        unsent: Range<usize>,
-        len: usize,
-    },
-    Control(Header, Option<Fetch>),
+    Stream { send: Request, target: u64, unsent: Range<usize>, len: usize },
+    /// The data of a send that flow control has held, unless the send has ended meanwhile.
+    Supply(Request),
 }
 
 impl Outbox {
@@ -41,65 +49,86 @@ impl Outbox {
     pub fn holds_for(&self, peer: Peer) -> bool {
         !self.is_empty() && {
             std::hint::cold_path();
-            self.0.iter().any(|(to, _)| *to == peer)
+            self.0.iter().any(|backlog| backlog.to == peer)
         }
     }
 
-    /// Sends what it can of a parcel, and keeps the rest. Control frames go ahead of all but each other.
-    pub fn post(&mut self, to: Peer, mut parcel: Parcel, links: &mut Links, slots: &mut Slots) {
-        let queue = self.0.iter_mut().find(|(peer, _)| *peer == to).map(|(_, queue)| queue);
-        let is_control = |parcel: &Parcel| matches!(parcel, Parcel::Control(..));
-        let place = queue.as_ref().map_or(0, |queue| match is_control(&parcel) {
-            true => queue.iter().take_while(|parcel| is_control(parcel)).count(),
-            false => queue.len(),
-        });
-        if place == 0 && parcel.send(to, links, slots, &mut false) {
-            return;
+    /// Sends what it can of a parcel, and keeps the rest.
+    pub fn post(&mut self, mut parcel: Parcel, links: &mut Links, inbox: &mut Inbox) {
+        let (Parcel::Message(send) | Parcel::Stream { send, .. } | Parcel::Supply(send)) = parcel;
+        let key = inbox.slots[send].envelope.key;
+        if self.holds_for(key.peer) || !parcel.send(key.peer, links, inbox, &mut false) {
+            self.backlog(key.peer).parcels.push(key, parcel);
         }
-        match queue {
-            Some(queue) => queue.insert(place, parcel),
-            None => self.0.push((to, [parcel].into())),
+    }
+
+    /// Sends a control frame, or keeps it.
+    pub fn post_control(&mut self, to: Peer, control: Control, links: &mut Links) {
+        let must_queue = self.0.iter().any(|backlog| backlog.to == to && !backlog.controls.is_empty());
+        if must_queue || !control.send(to, links) {
+            self.backlog(to).controls.push_back(control);
         }
     }
 
     /// Says whether anything moved.
-    pub fn flush(&mut self, links: &mut Links, slots: &mut Slots) -> bool {
+    pub fn flush(&mut self, links: &mut Links, inbox: &mut Inbox) -> bool {
         let mut moved = false;
-        self.0.retain_mut(|(to, queue)| {
-            while queue.pop_front_if(|parcel| parcel.send(*to, links, slots, &mut moved)).is_some() {}
-            !queue.is_empty()
+        self.0.retain_mut(|Backlog { to, controls, parcels }| {
+            while controls.pop_front_if(|control| control.send(*to, links)).is_some() {
+                moved = true;
+            }
+            if !controls.is_empty() {
+                return true;
+            }
+            while parcels.pop_if(|parcel| parcel.send(*to, links, inbox, &mut moved)).is_some() {}
+            !parcels.is_empty()
         });
         moved
     }
 
     /// Drops what waits for these peers, and says whether anything did.
     pub fn forget(&mut self, peers: &[Peer]) -> bool {
-        self.0.extract_if(.., |(to, _)| peers.contains(to)).count() > 0
+        self.0.extract_if(.., |backlog| peers.contains(&backlog.to)).count() > 0
     }
 
     /// Takes back a send of which nothing has left.
-    pub fn recall(&mut self, send: Request) -> bool {
-        self.0.iter_mut().any(|(_, queue)| {
-            let position = queue.iter().position(|parcel| matches!(parcel, Parcel::Message(it) if *it == send));
-            position.and_then(|position| queue.remove(position)).is_some()
-        })
+    pub fn recall(&mut self, to: Peer, send: Request) -> bool {
+        let Some(Backlog { parcels, .. }) = self.0.iter_mut().find(|backlog| backlog.to == to) else { return false };
+        parcels.find_request(to, send.word()).map(|position| parcels.remove(position)).is_some()
+    }
+
+    fn backlog(&mut self, to: Peer) -> &mut Backlog {
+        match self.0.iter().position(|backlog| backlog.to == to) {
+            Some(position) => &mut self.0[position],
+            None => self.0.push_mut(Backlog { to, controls: VecDeque::new(), parcels: Queue::default() }),
+        }
+    }
+}
+
+impl Control {
+    fn send(&self, to: Peer, links: &mut Links) -> bool {
+        let payload = self.1.as_ref().map_or(&[][..], bytes_of);
+        links.send(to, self.0, payload.len(), |room| room.copy_from_slice(payload))
+    }
+}
+
+impl Cancellable for Parcel {
+    fn request(&self) -> Option<u64> {
+        if let Self::Message(send) = self { send.request() } else { None }
     }
 }
 
 impl Parcel {
     /// Says whether all of the parcel has gone, and sets `moved` if any has.
-    fn send(&mut self, to: Peer, links: &mut Links, slots: &mut Slots, moved: &mut bool) -> bool {
+    fn send(&mut self, to: Peer, links: &mut Links, inbox: &mut Inbox, moved: &mut bool) -> bool {
+        let slots = &mut inbox.slots;
         let gone = match self {
-            Self::Control(header, fetch) => {
-                let payload = fetch.as_ref().map_or(&[][..], bytes_of);
-                links.send(to, *header, payload.len(), |room| room.copy_from_slice(payload))
-            }
-            &mut Self::Message(send) => match announce(send, links, slots) {
+            &mut Self::Message(send) => match announce(send, links, inbox) {
                 Announced::No => false,
                 Announced::Fully => true,
                 Announced::Opening(len) => {
                     (*self, *moved) = (Self::Stream { send, target: OPENED, unsent: 0..len, len }, true);
-                    self.send(to, links, slots, moved)
+                    self.send(to, links, inbox, moved)
                 }
             },
             Self::Stream { send, target, unsent, len } => {
@@ -116,6 +145,15 @@ impl Parcel {
                     slots.advance(*send, *len);
                 }
                 gone
+            }
+            &mut Self::Supply(send) if !slots.is_held(send, to) => true,
+            &mut Self::Supply(send) if inbox.holds.is_held_by(to) => {
+                inbox.holds.defer(to, send, slots);
+                true
+            }
+            &mut Self::Supply(send) => {
+                let buffer = &slots[send].sink.buffer;
+                links.send(to, Kind::Supply.header(send.word(), 0), buffer.len(), |room| buffer.pack_for_peer(0, room))
             }
         };
         *moved |= gone;
@@ -135,14 +173,15 @@ enum Announced {
 }
 
 /// Sends the first frame of a message.
-fn announce(send: Request, links: &mut Links, slots: &mut Slots) -> Announced {
+fn announce(send: Request, links: &mut Links, Inbox { slots, holds, .. }: &mut Inbox) -> Announced {
     let slot = &slots[send];
     let (envelope, buffer, len) = (slot.envelope, &slot.sink.buffer, slot.len);
     let (to, limits) = (envelope.key.peer, limits(slot, links));
-    if len > limits.pushed || matches!(slot.role, Role::Send(Manner::Synchronous | Manner::Held)) {
+    let (is_synchronous, is_held) = (matches!(slot.role, Role::Send(Manner::Synchronous)), holds.is_held_by(to));
+    if len > limits.pushed || is_synchronous || is_held {
         let address = buffer.contiguous().map_or(0, |start| start.expose_provenance() as u64);
         let offer = Offer { send: send.word(), len: len as u64, address };
-        let enclosed = if len <= SHORT && matches!(slot.role, Role::Send(Manner::Synchronous)) { len } else { 0 };
+        let enclosed = if len <= SHORT && !is_held { len } else { 0 };
         let grant = if len > limits.pushed { links.grant(to, send, slots) } else { None };
         let enclosed = grant.as_ref().map_or(enclosed, size_of_val);
         let fill = |room: &mut [u8]| {
@@ -154,6 +193,10 @@ fn announce(send: Request, links: &mut Links, slots: &mut Slots) -> Announced {
             }
         };
         if links.send(to, envelope.header(Kind::Offer), size_of::<Offer>() + enclosed, fill) {
+            if !is_synchronous && len <= limits.whole {
+                slots[send].role = Role::Send(Manner::Held);
+                holds.defer(to, send, slots);
+            }
             return Announced::Fully;
         }
     } else if len > limits.whole {

@@ -12,17 +12,25 @@ use crate::ANY_TAG;
 const SCAN: usize = 8;
 
 const END: u32 = u32::MAX;
+/// The index that cancellation searches.
+const BY_REQUEST: usize = 4;
 
 pub struct Queue<T> {
     entries: Vec<Option<(Label, T)>>,
     /// Everything before this position is a gap.
     head: usize,
     live: usize,
-    /// One for each [`Wildcards`], brought up to date only when a search needs it.
-    indexes: [Index; 4],
+    /// One for each [`Wildcards`] and one [`BY_REQUEST`], brought up to date only when a search needs it.
+    indexes: [Index; 5],
     indexed: bool,
     /// A bit for each [`Wildcards`] among the keys that `indexes[0]` has seen.
     wildcards_seen: u8,
+}
+
+/// An entry that a cancellation may come to look for.
+pub trait Cancellable {
+    /// The request that it stands for, in the numbering of the process that started it.
+    fn request(&self) -> Option<u64>;
 }
 
 /// A key in two words, which travel in registers and compare at once.
@@ -85,6 +93,38 @@ impl<T> Queue<T> {
     pub fn position(&self, mut wanted: impl FnMut(Key, &T) -> bool) -> Option<usize> {
         (self.head..self.entries.len())
             .find(|&at| self.entries[at].as_ref().is_some_and(|(key, value)| wanted(key.key(), value)))
+    }
+
+    /// The position of the entry for a request, whose key names `peer`.
+    pub fn find_request(&mut self, peer: Peer, request: u64) -> Option<usize>
+    where
+        T: Cancellable,
+    {
+        self.indexed = true;
+        let index = &mut self.indexes[BY_REQUEST];
+        index.extend(&self.entries, |label, value| Some(Label(value.request()?, label.key().peer.0.into())));
+        // An entry may have ceased to stand for its request since it was indexed.
+        let is_it = |(_, value): &(Label, T)| value.request() == Some(request);
+        index.first_where(Label(request, peer.0.into()), &self.entries, is_it)
+    }
+
+    /// Removes every entry that has such a key, in one pass.
+    pub fn extract(&mut self, wanted: impl Fn(Key) -> bool) -> Vec<T> {
+        let taken = self.entries.iter_mut().filter_map(|entry| entry.take_if(|(label, _)| wanted(label.key())));
+        let taken: Vec<_> = taken.map(|(_, value)| value).collect();
+        self.live -= taken.len();
+        self.close_gaps();
+        taken
+    }
+
+    /// Removes the first entry if `is_done` says so, which may also change it.
+    pub fn pop_if(&mut self, is_done: impl FnOnce(&mut T) -> bool) -> Option<T> {
+        let (_, first) = self.entries.get_mut(self.head)?.as_mut()?;
+        is_done(first).then(|| self.remove(self.head).1)
+    }
+
+    pub fn get_mut(&mut self, position: usize) -> &mut T {
+        &mut self.entries[position].as_mut().expect("a position from a search").1
     }
 
     #[inline(always)]
@@ -159,29 +199,23 @@ impl<T> Queue<T> {
     #[inline(never)]
     fn extend_index(&mut self, wildcards: Wildcards) {
         self.indexed = true;
-        let index = &mut self.indexes[wildcards.0];
-        for (position, entry) in self.entries.iter().enumerate().skip(index.next.len()) {
-            index.next.push(END);
-            let Some((key, _)) = entry else { continue };
-            self.wildcards_seen |= 1 << Wildcards::of(*key).0;
-            match index.chains.entry(wildcards.mask(*key)) {
-                Entry::Vacant(chain) => drop(chain.insert((position as u32, position as u32))),
-                Entry::Occupied(chain) => {
-                    let (first, last) = chain.into_mut();
-                    let link = if *first == END { first } else { &mut index.next[*last as usize] };
-                    (*link, *last) = (position as u32, position as u32);
-                }
-            }
-        }
+        self.indexes[wildcards.0].extend(&self.entries, |label, _| {
+            self.wildcards_seen |= 1 << Wildcards::of(label).0;
+            Some(wildcards.mask(label))
+        });
     }
 
     #[cold]
     fn make_room(&mut self) {
         if self.entries.len() > 2 * self.live {
-            self.entries.retain(Option::is_some);
-            self.restart();
+            self.close_gaps();
         }
         self.entries.reserve(self.live + SCAN);
+    }
+
+    fn close_gaps(&mut self) {
+        self.entries.retain(Option::is_some);
+        self.restart();
     }
 
     #[inline(always)]
@@ -206,11 +240,32 @@ impl<T> Queue<T> {
 }
 
 impl Index {
-    /// Skips the gaps at the start of a chain, for good.
+    /// Adds the entries that it has not seen, each under the label that `filed_under` gives it, if any.
+    fn extend<T>(&mut self, entries: &[Option<(Label, T)>], mut filed_under: impl FnMut(Label, &T) -> Option<Label>) {
+        for (position, entry) in entries.iter().enumerate().skip(self.next.len()) {
+            self.next.push(END);
+            let Some(label) = entry.as_ref().and_then(|(label, value)| filed_under(*label, value)) else { continue };
+            match self.chains.entry(label) {
+                Entry::Vacant(chain) => drop(chain.insert((position as u32, position as u32))),
+                Entry::Occupied(chain) => {
+                    let (first, last) = chain.into_mut();
+                    let link = if *first == END { first } else { &mut self.next[*last as usize] };
+                    (*link, *last) = (position as u32, position as u32);
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     fn first<T>(&mut self, key: Label, entries: &[Option<T>]) -> Option<usize> {
+        self.first_where(key, entries, |_| true)
+    }
+
+    /// Skips the gaps and the unwanted entries at the start of a chain, for good.
+    #[inline(always)]
+    fn first_where<T>(&mut self, key: Label, entries: &[Option<T>], wanted: impl Fn(&T) -> bool) -> Option<usize> {
         let (first, _) = self.chains.get_mut(&key)?;
-        while entries.get(*first as usize)?.is_none() {
+        while !entries.get(*first as usize)?.as_ref().is_some_and(&wanted) {
             *first = self.next[*first as usize];
         }
         Some(*first as usize)
@@ -250,19 +305,32 @@ mod tests {
 
     use super::*;
 
+    impl Cancellable for usize {
+        fn request(&self) -> Option<u64> {
+            Some(*self as u64)
+        }
+    }
+
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), cases: 64, ..Config::default() })]
 
         #[test]
         fn searches_agree_with_a_plain_list(
             holds_receives: bool,
-            steps in prop::collection::vec((0..5_u8, 0..2_u64, 0..3_u32, 0..6_i32, 0..4_usize), 0..20_000),
+            steps in prop::collection::vec((0..6_u8, 0..2_u64, 0..3_u32, 0..6_i32, 0..4_usize), 0..20_000),
         ) {
             let (mut queue, mut list) = (Queue::default(), Vec::<(Key, usize)>::new());
             for (step, (action, context, peer, tag, wildcards)) in steps.into_iter().enumerate() {
                 let message = Key { context, peer: Peer(peer), tag };
                 let receive = Wildcards(wildcards).mask(Label::new(message)).key();
-                if action < 2 + u8::from(list.len() < 40) {
+                if action == 5 && !list.is_empty() {
+                    let (key, value) = list.remove(step % list.len());
+                    let found = queue.find_request(key.peer, value as u64);
+                    prop_assert_eq!(found.map(|at| queue.remove(at)), Some((key, value)));
+                    prop_assert_eq!(queue.find_request(key.peer, value as u64), None);
+                    continue;
+                }
+                if action < 2 + 2 * u8::from(list.len() < 40) {
                     let key = if holds_receives { receive } else { message };
                     queue.push(key, step);
                     list.push((key, step));

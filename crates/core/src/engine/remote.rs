@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 
 use ferry_transport::{Direction, Exposure, Grant, Peer, RemoteCopy};
 
-use super::slots::{Manner, Request, Role, Slots, State};
+use super::slots::{Manner, Request, Role, Slots};
 use super::wire::{Envelope, Key, Kind, Offer};
 use super::{Engine, Links};
 use crate::datatype::Buffer;
@@ -42,7 +42,7 @@ impl Links {
         if !self.loans.all.is_empty()
             && std::mem::replace(&mut self.loans.completed, slots.completed) != slots.completed
         {
-            self.withdraw_loans(|send| slots.find(send).is_none_or(|slot| slot.state == State::Complete));
+            self.withdraw_loans(|send| slots.find_pending(send).is_none());
         }
     }
 

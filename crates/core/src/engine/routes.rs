@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-use super::slots::{Request, Slots, State};
+use super::slots::{Request, Slots};
 
 /// Trials by a route when its turn comes. The first find the caches set up for another route.
 const TRIALS_PER_TURN: u32 = 3;
@@ -80,7 +80,7 @@ impl Routes {
     /// Stops the clock if the timed transfer is over.
     #[inline(never)]
     pub fn observe(&mut self, slots: &mut Slots) {
-        let is_over = |trial: &mut Trial| slots.find(trial.last).is_none_or(|slot| slot.state == State::Complete);
+        let is_over = |trial: &mut Trial| slots.find_pending(trial.last).is_none();
         if let Some(Trial { route, class, start, bytes, .. }) = self.trial.take_if(is_over) {
             let estimate = &mut self.records[class].seconds_per_byte[route as usize];
             *estimate = (start.elapsed().as_secs_f32() / bytes as f32).min(*estimate * DRIFT);

@@ -1,6 +1,7 @@
 //! Ends the requests that a dead peer or a revoked context would leave waiting for ever.
 //!
-//! No send or receive looks for trouble as it starts. A sweep of the pending ones finds it, whenever the engine is idle.
+//! No send or receive looks for trouble as it starts. A sweep finds it: of all pending requests after each death or
+//! revocation, and otherwise only of those started since the last sweep.
 //! A request is failed only when no living peer can touch its buffer, so a transfer that has begun runs to its end.
 
 use std::any::Any;
@@ -10,7 +11,6 @@ use std::time::Instant;
 use ferry_transport::Peer;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::inbox::Body;
 use super::wire::Kind;
 use super::{ANY_PEER, Engine, Key, Request, Role};
 use crate::comm::Context;
@@ -33,11 +33,9 @@ pub struct Ruins {
     /// For the contexts that receive from any source: the possible senders, and how many deaths the user has acknowledged.
     audiences: FxHashMap<Context, (Group, usize)>,
     /// The communicators of windows and files, which the death of any member revokes.
-    brittle: Vec<(Context, Group, Weak<Comm>)>,
+    brittle: FxHashMap<Context, (Group, Weak<Comm>)>,
     /// The private contexts that are revoked with a communicator's, for as long as their owners live.
     offshoots: FxHashMap<Context, (Context, Weak<dyn Any + Send + Sync>)>,
-    /// Sends whose receivers have been asked to give them up.
-    retracting: Vec<Request>,
     polls: u32,
 }
 
@@ -63,23 +61,23 @@ impl Ruins {
 
     /// What operations in a revoked context fail with.
     pub fn revocation(&self, context: Context) -> Error {
-        match self.brittle.iter().any(|(brittle, ..)| *brittle == context) {
+        match self.brittle.contains_key(&context) {
             true => error!(ProcFailed, "a process that shares this window or file has failed"),
             false => error!(Revoked, "a member has revoked the communicator"),
         }
     }
 
     pub fn add_offshoot(&mut self, offshoot: Context, stem: Context, owner: Weak<dyn Any + Send + Sync>) {
-        if self.offshoots.len() == self.offshoots.capacity() {
-            self.offshoots.retain(|_, (_, owner)| owner.strong_count() > 0);
-        }
+        prune(&mut self.offshoots);
         self.offshoots.insert(offshoot, (stem, owner));
     }
 
     pub fn make_brittle(&mut self, comm: &Arc<Comm>) {
-        self.brittle.retain(|(.., comm)| comm.strong_count() > 0);
-        self.brittle.push((comm.context(), comm.group().clone(), Arc::downgrade(comm)));
-        self.revoke_brittle();
+        prune(&mut self.brittle);
+        self.brittle.insert(comm.context(), (comm.group().clone(), Arc::downgrade(comm)));
+        if self.dead_of(comm.group()).next().is_some() {
+            self.revoked.insert(comm.context());
+        }
     }
 
     /// Whether this is a receive from any source, one of which has died unacknowledged.
@@ -88,9 +86,22 @@ impl Ruins {
         audience.is_some_and(|(senders, acknowledged)| self.dead_of(senders).count() > *acknowledged)
     }
 
-    fn revoke_brittle(&mut self) {
-        let bereaved = self.brittle.iter().filter(|(_, group, _)| self.dead.iter().any(|&peer| group.contains(peer)));
-        self.revoked.extend(bereaved.map(|(context, ..)| *context));
+    fn note_death(&mut self, peer: Peer) {
+        self.dead.push(peer);
+        let bereaved = self.brittle.iter().filter(|(_, (group, _))| group.contains(peer));
+        self.revoked.extend(bereaved.map(|(context, _)| *context));
+    }
+
+    fn count(&self) -> usize {
+        self.dead.len() + self.revoked.len()
+    }
+}
+
+/// Drops the entries whose owners are gone, seldom enough to cost each insertion a constant.
+fn prune<V, T: ?Sized>(map: &mut FxHashMap<Context, (V, Weak<T>)>) {
+    if map.len() == map.capacity() {
+        map.retain(|_, (_, owner)| owner.strong_count() > 0);
+        map.reserve(map.len());
     }
 }
 
@@ -100,16 +111,12 @@ impl Engine {
         if self.inbox.ruins.dead.contains(&peer) {
             return;
         }
-        self.inbox.ruins.dead.push(peer);
-        self.inbox.ruins.revoke_brittle();
+        self.inbox.ruins.note_death(peer);
         self.links.cut(peer);
-        self.inbox.restraint.set_held(peer, false);
+        self.inbox.holds.end(peer);
         self.delegated.retain(|(_, share)| share.peer != peer);
-        while let Some(position) = self.inbox.unexpected.position(|key, _| key.peer == peer) {
-            if let (_, _, Body::Pushed(collector)) = self.inbox.withdraw(position) {
-                self.inbox.slots.release(collector);
-            }
-        }
+        self.inbox.drop_messages_from(peer);
+        self.review_holds();
         self.sweep();
     }
 
@@ -122,40 +129,63 @@ impl Engine {
         let ruins = &mut self.inbox.ruins;
         ruins.polls = ruins.polls.wrapping_add(1);
         let is_due = self.idle_polls > 0 || ruins.polls.is_multiple_of(SWEEP_PERIOD);
-        is_due && !(ruins.dead.is_empty() && ruins.revoked.is_empty()) && self.sweep()
+        is_due && ruins.count() > 0 && self.sweep()
     }
 
     /// Says whether any wait has ended.
     pub fn sweep(&mut self) -> bool {
-        let (ruins, slots) = (&mut self.inbox.ruins, &mut self.inbox.slots);
-        let (before, mut doomed, mut stalled) = (slots.completed, Vec::new(), Vec::new());
-        for (request, slot) in slots.pending().filter(|(_, slot)| matches!(slot.role, Role::Send(_) | Role::Receive)) {
-            match ruins.obstacle(slot.envelope.key) {
-                Some(error) => doomed.push((request, error)),
-                None => stalled.extend(ruins.stalls(slot.envelope.key).then_some(request)),
-            }
+        let (before, ruins) = (self.inbox.slots.completed, self.inbox.ruins.count());
+        let mut suspects = std::mem::take(&mut self.unswept);
+        if std::mem::replace(&mut self.swept, ruins) != ruins {
+            suspects = self.pending_messages(|_| true);
         }
-        if stalled.iter().any(|request| !slots.stalled.contains(request)) {
-            // Whoever waits for one of many requests looks again when this count changes.
-            slots.completed = slots.completed.wrapping_add(1);
-        }
-        slots.stalled = stalled;
-        ruins.retracting.retain(|&send| slots.find(send).is_some());
-        let dropped = self.outbox.forget(&ruins.dead);
-        doomed.into_iter().for_each(|(request, error)| self.fail(request, error));
+        let dropped = self.outbox.forget(&self.inbox.ruins.dead);
+        suspects.into_iter().for_each(|request| self.examine(request));
         dropped || self.inbox.slots.completed != before
     }
 
-    fn fail(&mut self, request: Request, error: Error) {
-        let slot = &self.inbox.slots[request];
-        let (key, is_send) = (slot.envelope.key, matches!(slot.role, Role::Send(_)));
-        let posted = self.inbox.posted.position(|_, posted| *posted == request);
-        let was_unmatched = posted.map(|position| self.inbox.posted.remove(position)).is_some();
-        if was_unmatched || self.inbox.ruins.dead.contains(&key.peer) || self.outbox.recall(request) {
+    /// Lets receives from any source go on once the user has acknowledged the deaths that stalled them.
+    pub fn review_stalls(&mut self) {
+        let (ruins, slots) = (&self.inbox.ruins, &mut self.inbox.slots);
+        let mut stalled = std::mem::take(&mut slots.stalled);
+        stalled.retain(|&receive| slots.find_pending(receive).is_some_and(|slot| ruins.stalls(slot.envelope.key)));
+        slots.stalled = stalled;
+    }
+
+    /// Has the next sweep look at a request that has just been started.
+    #[inline(always)]
+    pub(super) fn note_start(&mut self, request: Request) {
+        if self.swept > 0 {
+            self.note_unswept(request);
+        }
+    }
+
+    #[cold]
+    fn note_unswept(&mut self, request: Request) {
+        // The number may once have been that of a stalled receive.
+        self.inbox.slots.stalled.remove(&request);
+        if self.inbox.slots.find_pending(request).is_some() {
+            self.unswept.push(request);
+        }
+    }
+
+    fn examine(&mut self, request: Request) {
+        let (ruins, slots) = (&self.inbox.ruins, &mut self.inbox.slots);
+        let slot = slots.find_pending(request).filter(|slot| matches!(slot.role, Role::Send(_) | Role::Receive));
+        let Some(key) = slot.map(|slot| slot.envelope.key) else { return };
+        if let Some(error) = ruins.obstacle(key) {
+            self.fail(request, key, error);
+        } else if ruins.stalls(key) && slots.stalled.insert(request) {
+            // Whoever waits for one of many requests looks again when this count changes.
+            slots.completed = slots.completed.wrapping_add(1);
+        }
+    }
+
+    fn fail(&mut self, request: Request, key: Key, error: Error) {
+        if self.take_back(request) || self.inbox.ruins.dead.contains(&key.peer) {
             self.inbox.slots.finish(request, Status::failed(error));
-        } else if is_send && !self.inbox.ruins.retracting.contains(&request) {
-            self.inbox.ruins.retracting.push(request);
-            self.tell(key.peer, Kind::Retract.header(request.word(), key.context));
+        } else {
+            self.retract(request, Some(key.context));
         }
     }
 }

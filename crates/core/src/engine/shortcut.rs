@@ -15,7 +15,7 @@ impl Engine {
     pub fn send_now(&mut self, envelope: Envelope, bytes: &[u8], prompt: bool) -> bool {
         let (to, len) = (envelope.key.peer, bytes.len());
         let header = envelope.header(Kind::Whole);
-        if self.outbox.holds_for(to) || len > SHORT || !self.inbox.restraint.allows(len) {
+        if self.outbox.holds_for(to) || len > SHORT || !self.inbox.holds.allows(len) {
             false
         } else if len <= size_of::<u64>() {
             self.links.send_paced(
@@ -135,16 +135,15 @@ impl Engine {
         let (key, arrival) = self.inbox.unexpected.get(position);
         let delivery = Delivery { source: arrival.source, tag: key.tag, len: arrival.len };
         sink.put(0, arrival.body.bytes(arrival.len)?);
-        self.inbox.withdraw(position);
+        self.withdraw(position);
         Some(delivery)
     }
 }
 
-/// The send and the message of an offer that encloses all of it. An empty one may be [held](super::Manner::Held),
-/// which is for the inbox to deal with.
+/// The send and the message of an offer that encloses all of it.
 fn enclosed_in(frame: Frame<'_>) -> Option<(u64, &[u8])> {
     let (offer, bytes) = (frame.header.kind == Kind::Offer as u8).then(|| Offer::split(frame.payload))?;
-    (bytes.len() as u64 == offer.len && offer.len > 0).then_some((offer.send, bytes))
+    (bytes.len() as u64 == offer.len).then_some((offer.send, bytes))
 }
 
 /// Stable Rust takes an attribute on a closure only where it is an argument.

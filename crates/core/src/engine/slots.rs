@@ -4,7 +4,11 @@ use std::collections::VecDeque;
 use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
+use ferry_transport::Peer;
+use rustc_hash::FxHashSet;
+
 use super::inbox::Body;
+use super::queue::Cancellable;
 use super::sink::Sink;
 use super::wire::{ANY_PEER, Envelope, Key};
 use crate::datatype::Buffer;
@@ -22,7 +26,7 @@ const USER_LIMIT: usize = 4_000_000;
 const RESTING: usize = 1024;
 
 /// An operation under way: 30 bits of generation, lane and slot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Request(NonZeroU32);
 
 pub struct Slots {
@@ -36,13 +40,16 @@ pub struct Slots {
     pub completed: u32,
     /// Sends that have not completed.
     pub sending: usize,
+    /// Tasks, and receives whose data is on its way.
+    under_way: usize,
     /// Receives from any source that a failure has interrupted, unless they have matched since.
-    pub stalled: Vec<Request>,
+    pub stalled: FxHashSet<Request>,
 }
 
 pub struct Slot {
     id: Request,
     pub state: State,
+    is_under_way: bool,
     pub role: Role,
     /// What the bindings know the request's communicator, window or file by.
     pub owner: u32,
@@ -89,8 +96,10 @@ pub enum Manner {
     Crossing,
     /// Completes only once a receive has matched it.
     Synchronous,
-    /// The same, and the data stays here until then.
+    /// A plain send that flow control has turned into a rendezvous.
     Held,
+    /// The receiver has been asked to give the message up.
+    Retracted,
 }
 
 impl Request {
@@ -135,7 +144,8 @@ impl Slots {
             woken: VecDeque::new(),
             completed: 0,
             sending: 0,
-            stalled: Vec::new(),
+            under_way: 0,
+            stalled: FxHashSet::default(),
         };
         // The first slot is that of `Request::DONE`: complete for ever, and found by no look-up.
         slots.grow();
@@ -188,6 +198,7 @@ impl Slots {
         let ended = if status.is_empty() { Role::Done } else { Role::Finished(Box::new(status)) };
         let role = std::mem::replace(&mut self[request].role, ended);
         self.sending -= usize::from(matches!(role, Role::Send { .. }));
+        self.set_under_way(request, false);
         self.complete(request);
     }
 
@@ -197,8 +208,31 @@ impl Slots {
         let slot = &mut self[request];
         slot.remaining -= len;
         if slot.remaining == 0 {
+            self.set_under_way(request, false);
             self.complete(request);
         }
+    }
+
+    /// Marks a task, or a receive whose data has begun to come. [`Self::finish`] and [`Self::advance`] unmark it.
+    #[inline]
+    pub fn set_under_way(&mut self, request: Request, is_under_way: bool) {
+        let was_under_way = std::mem::replace(&mut self[request].is_under_way, is_under_way);
+        self.under_way = self.under_way + usize::from(is_under_way) - usize::from(was_under_way);
+    }
+
+    pub fn any_under_way(&self) -> bool {
+        self.under_way > 0
+    }
+
+    /// The slot of a request that may have completed, or been freed, since it was noted down.
+    pub fn find_pending(&mut self, request: Request) -> Option<&mut Slot> {
+        self.find(request).filter(|slot| slot.state != State::Complete)
+    }
+
+    /// Whether this is still a send to `peer` that waits only because of flow control.
+    pub fn is_held(&mut self, send: Request, peer: Peer) -> bool {
+        let is_it = |slot: &mut Slot| matches!(slot.role, Role::Send(Manner::Held)) && slot.envelope.key.peer == peer;
+        self.find_pending(send).is_some_and(is_it)
     }
 
     /// Frees the slot. Drop the role that it had outside the lock, if that may run the user's code.
@@ -268,6 +302,7 @@ impl Slots {
         self.slots.push(Slot {
             id: Request::from_bits(self.lane << INDEX_BITS | index),
             state: State::Free,
+            is_under_way: false,
             role: Role::Receive,
             owner: 0,
             awaited_by: None,
@@ -277,6 +312,12 @@ impl Slots {
             remaining: 0,
         });
         index
+    }
+}
+
+impl Cancellable for Request {
+    fn request(&self) -> Option<u64> {
+        Some(self.word())
     }
 }
 

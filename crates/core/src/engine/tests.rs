@@ -14,7 +14,7 @@ proptest! {
 
     #[test]
     fn frames_that_make_no_sense_do_no_harm(
-        frames in prop::collection::vec((0..14_u8, [word(), word()], prop::collection::vec(word(), 0..7), 0..3_usize), 0..40),
+        frames in prop::collection::vec((0..15_u8, [word(), word()], prop::collection::vec(word(), 0..7), 0..3_usize), 0..40),
     ) {
         let me = Peer(0);
         let mut engine = Engine::new(0, Links::new(me, None, None), &Params::default());
@@ -24,7 +24,7 @@ proptest! {
             let buffer = unsafe { Buffer::of_mut(&mut block[LEN..2 * LEN]) };
             let key = Key { context: index as u64, peer: me, tag: 0 };
             match index {
-                0 => engine.send(Envelope { key, source: 0 }, &buffer, Manner::Held, 0),
+                0 => engine.send(Envelope { key, source: 0 }, &buffer, Manner::Synchronous, 0),
                 _ => engine.receive(key, buffer.into(), 0),
             };
         }
@@ -35,7 +35,7 @@ proptest! {
             engine.poll();
         }
         prop_assert!(memory[0].iter().all(|&byte| byte == UNTOUCHED), "a send only reads");
-for block in memory {
+        for block in memory {
             prop_assert!(block[..LEN].iter().chain(&block[2 * LEN..]).all(|&byte| byte == UNTOUCHED));
         }
     }

@@ -11,7 +11,7 @@ use ferry_transport::shm::Ticket;
 use ferry_transport::{Grant, Header, Peer, Receiver};
 
 use super::inbox::NONSENSE;
-use super::outbox::Parcel;
+use super::outbox::{Control, Parcel};
 use super::routes::Route;
 use super::slots::{Request, Role, Slot};
 use super::wire::{Fetch, Kind, Offer};
@@ -26,6 +26,8 @@ pub enum Chore {
     Read { receive: Request, offer: Offer, grant: Grant },
     EndCopy(Peer, [u64; 2]),
     Serve { peer: Peer, send: Request, receive: u64, fetch: Fetch },
+    Supply(Peer, Vec<Request>),
+    ReviewHolds,
 }
 
 /// A range of a matched message.
@@ -48,6 +50,8 @@ impl Engine {
                 Chore::Read { receive, offer, grant } => self.read_granted(receive, offer, grant),
                 Chore::EndCopy(peer, label) => self.end_copy(peer, label),
                 Chore::Serve { peer, send, receive, fetch } => self.serve(peer, send, receive, fetch),
+                Chore::Supply(peer, deferred) => self.supply(peer, deferred),
+                Chore::ReviewHolds => self.review_holds(),
             }
         }
         self.inbox.chores = chores;
@@ -70,7 +74,7 @@ impl Engine {
 
     pub(super) fn tell(&mut self, peer: Peer, header: Header) {
         if self.outbox.holds_for(peer) || !self.links.send(peer, header, 0, |_| ()) {
-            self.post(peer, Parcel::Control(header, None));
+            self.outbox.post_control(peer, Control(header, None), &mut self.links);
         }
     }
 
@@ -112,7 +116,8 @@ impl Engine {
     fn fetch(&mut self, share: &Share, address: u64, ticket: Option<Ticket>) {
         let ticket = ticket.map_or(0, |ticket| ticket.0.get().into());
         let fetch = Fetch { start: share.range.start as u64, end: share.range.end as u64, address, ticket };
-        self.post(share.peer, Parcel::Control(Kind::Fetch.header(share.offer.send, share.receive.word()), Some(fetch)));
+        let header = Kind::Fetch.header(share.offer.send, share.receive.word());
+        self.outbox.post_control(share.peer, Control(header, Some(fetch)), &mut self.links);
     }
 
     fn read(&mut self, share: Share) {
@@ -159,7 +164,7 @@ impl Engine {
             self.tell(peer, Kind::Placed.header(receive, len as u64));
             self.inbox.slots.advance(send, len);
         } else {
-            self.post(peer, Parcel::Stream { send, target: receive, unsent, len });
+            self.post(Parcel::Stream { send, target: receive, unsent, len });
         }
     }
 

@@ -40,6 +40,8 @@ pub enum Kind {
     Retracted,
     /// Words: 1 to have every message offered from now on, or 0 to end that.
     Hold,
+    /// Words: a send that was offered because of a hold. Payload: its message, which the receiver may now keep.
+    Supply,
     /// Words: a context that the sender has revoked. Where ranks may die, the launcher spreads that news.
     Revoke,
 }
@@ -93,7 +95,7 @@ impl Kind {
     #[inline(always)]
     pub fn of(header: Header) -> Option<Self> {
         use Kind::*;
-        [Whole, Opening, Offer, Data, Fetch, Placed, Taken, Retract, Retracted, Hold, Revoke]
+        [Whole, Opening, Offer, Data, Fetch, Placed, Taken, Retract, Retracted, Hold, Supply, Revoke]
             .get(usize::from(header.kind))
             .copied()
     }

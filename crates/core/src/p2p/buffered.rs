@@ -3,14 +3,14 @@
 //! The user's buffer only sets how much may be outstanding. The copies live on the heap, so they never fragment it, and
 //! a message that leaves at once is not copied at all.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::SELF_SUFFICIENT;
 use crate::datatype::Buffer;
 use crate::engine::Envelope;
 use crate::process::Runner;
-
 use crate::{Comm, Process, Request, Result, Status, ensure, error};
 
 /// The buffer of a communicator, a session or the process.
@@ -36,7 +36,7 @@ struct Ledger {
     next: u64,
     outstanding: BTreeSet<u64>,
     /// Requests that complete once no message before some number is outstanding.
-    flushes: Vec<(u64, Request)>,
+    flushes: VecDeque<(u64, Request)>,
 }
 
 impl SendBuffer {
@@ -64,7 +64,7 @@ impl SendBuffer {
     pub fn flush(&self, process: &Arc<Process>) -> Request {
         let Some(mut ledger) = self.ledger.get().map(|ledger| ledger.lock().unwrap()) else { return Request::DONE };
         let (flush, next) = (process.engine(0).slots().allocate(0).0, ledger.next);
-        ledger.flushes.push((next, flush));
+        ledger.flushes.push_back((next, flush));
         ledger.complete_flushes(process);
         flush
     }
@@ -72,7 +72,8 @@ impl SendBuffer {
     fn enqueue(&self, comm: &Comm, envelope: Envelope, buffer: &Buffer, room: usize) -> Result<()> {
         let (process, len) = (comm.process().clone(), buffer.len());
         let ledger = self.ledger.get_or_init(Arc::default).clone();
-        while ledger.lock().unwrap().used + len > room && process.progress(comm.lane()) {}
+        // The messages that take up the room may be leaving on any lane.
+        while ledger.lock().unwrap().used + len > room && process.poll_all(Runner::User) {}
         let number = ledger.lock().unwrap().enter(len, room)?;
         let copy = buffer.to_vec();
         // SAFETY: the task keeps the copy until the send is over.
@@ -104,7 +105,7 @@ impl Ledger {
 
     fn complete_flushes(&mut self, process: &Process) {
         let oldest = self.outstanding.first().copied().unwrap_or(self.next);
-        for (_, flush) in self.flushes.extract_if(.., |(before, _)| *before <= oldest) {
+        while let Some((_, flush)) = self.flushes.pop_front_if(|(before, _)| *before <= oldest) {
             process.engine(0).slots().finish(flush, Status::EMPTY);
         }
     }
@@ -120,8 +121,14 @@ impl Comm {
         let candidates = [Some(&self.send_buffer), self.session_buffer.as_deref(), Some(self.process().send_buffer())];
         let attached =
             candidates.into_iter().flatten().find_map(|it| Some((it, it.room.load(Relaxed).checked_sub(1)?)));
-        let (pool, room) =
-            attached.ok_or_else(|| error!(Buffer, "no buffer is attached; call MPI_Buffer_attach first"))?;
+        let (pool, room) = match attached {
+            // Open MPI sends a short message without a look at the buffer, and programs attach too little unawares.
+            _ if buffer.len() <= SELF_SUFFICIENT && !self.process().is_strict() => {
+                (attached.map_or(self.process().send_buffer(), |(pool, _)| pool), usize::MAX)
+            }
+            Some(attached) => attached,
+            None => return Err(error!(Buffer, "no buffer is attached; call MPI_Buffer_attach first")),
+        };
         if buffer
             .as_bytes()
             .is_some_and(|bytes| bytes.len() <= room && self.process().send_now(self.lane(), envelope, bytes, true))

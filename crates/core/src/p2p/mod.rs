@@ -14,11 +14,11 @@ use crate::datatype::Buffer;
 use crate::engine::{ANY_PEER, Delivery, Envelope, Key, Manner, Role, Sink};
 use crate::process::Runner;
 
-use crate::{ANY_SOURCE, ANY_TAG, Comm, Error, PROC_NULL, Request, Result, Status, error};
+use crate::{ANY_SOURCE, ANY_TAG, Comm, Error, PROC_NULL, Request, Result, Status, ensure_strict, error};
 
 pub const TAG_UB: i32 = i32::MAX;
 
-/// A receive up to this size is worth no thread: its sender never waits for it.
+/// A message up to this size is eager on every transport. Its receive is worth no thread.
 const SELF_SUFFICIENT: usize = 4 << 10;
 
 /// A ready send is a standard one.
@@ -80,6 +80,10 @@ impl Comm {
     #[inline]
     pub fn sendrecv(&self, outgoing: &Buffer, to: (i32, i32), incoming: Buffer, from: (i32, i32)) -> Result<Status> {
         self.key(from.0, from.1)?;
+        if outgoing.starts_with(&incoming) {
+            std::hint::cold_path();
+            return Ok(self.process().wait(self.isendrecv(Some(outgoing.clone()), to, incoming, from)?));
+        }
         let send = self.isend(outgoing, to.0, to.1, Mode::Standard)?;
         let status = self.recv(incoming, from.0, from.1);
         self.process().wait(send).into_result().and(status)
@@ -94,9 +98,17 @@ impl Comm {
         from: (i32, i32),
     ) -> Result<Request> {
         self.key(from.0, from.1)?;
-        let mut copy = if outgoing.is_none() { incoming.to_vec() } else { Vec::new() };
-        // SAFETY: the task below keeps the copy until the send is over.
-        let outgoing = outgoing.unwrap_or_else(|| unsafe { Buffer::of_mut(&mut copy) });
+        let is_aliased = outgoing.as_ref().is_some_and(|outgoing| outgoing.starts_with(&incoming));
+        let is_harmless = to.0 == PROC_NULL || from.0 == PROC_NULL;
+        ensure_strict!(self.process(), !is_aliased || is_harmless, Buffer, "sendbuf and recvbuf are the same");
+        let (outgoing, copy) = match outgoing {
+            Some(outgoing) if !is_aliased => (outgoing, Vec::new()),
+            outgoing => {
+                let copy = outgoing.as_ref().unwrap_or(&incoming).to_vec();
+                // SAFETY: the task below keeps the copy until the send is over.
+                (unsafe { Buffer::of(&copy) }, copy)
+            }
+        };
         self.process().engine(self.lane()).slots().check_room()?;
         let send = self.isend(&outgoing, to.0, to.1, Mode::Standard)?;
         let (receive, process) = (self.irecv(incoming, from.0, from.1), self.process().clone());
@@ -145,6 +157,7 @@ impl Comm {
         let send = engine.send(envelope, buffer, manner, self.owner());
         drop(engine);
         self.process().after_sending();
+        self.process().be_fair(self.lane());
         Ok(send)
     }
 
@@ -154,6 +167,7 @@ impl Comm {
         if process.is_wary() {
             return None;
         }
+        process.be_fair(self.lane());
         // SAFETY: they are the parts of a buffer that the caller holds.
         let sink = Sink::from(unsafe { Buffer::from_raw(start, len) });
         let mut engine = process.engine(self.lane());

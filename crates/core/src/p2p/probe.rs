@@ -15,6 +15,9 @@ impl Comm {
     pub fn probe(&self, source: i32, tag: i32, block: bool) -> Result<Option<Status>> {
         let Some(key) = self.key(source, tag)? else { return Ok(Some(Status::FROM_NOBODY)) };
         let found = self.look(key, block, || self.process().engine(self.lane()).probe(key))?;
+        if found.is_some() {
+            self.process().be_fair(self.lane());
+        }
         Ok(found.map(|delivery| Status::received(delivery, usize::MAX)))
     }
 
@@ -22,6 +25,7 @@ impl Comm {
     pub fn matched_probe(&self, source: i32, tag: i32, block: bool) -> Result<Option<(Option<Message>, Status)>> {
         let Some(key) = self.key(source, tag)? else { return Ok(Some((None, Status::FROM_NOBODY))) };
         let (process, owner) = (self.process(), self.owner());
+        process.be_fair(self.lane());
         let prompt = block && !process.is_wary();
         let found =
             match prompt.then(|| process.engine(self.lane()).set_aside_now(key, owner, process.spins())).flatten() {

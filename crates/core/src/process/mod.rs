@@ -1,5 +1,6 @@
 //! One rank's instance of MPI: its engines, and the threads that drive them.
 
+mod finalize;
 mod helper;
 mod host;
 mod lock;
@@ -10,7 +11,6 @@ mod wait;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::Duration;
 
 use ferry_boot::Job;
 use ferry_params::Params;
@@ -26,7 +26,7 @@ use self::lock::Lock;
 use self::sharing::Sharing;
 pub use self::task::Runner;
 pub(crate) use self::task::Task;
-use self::wait::NetworkWatcher;
+use self::wait::{Fairness, NetworkWatcher};
 use crate::comm::Repeats;
 use crate::dynamic::{Guests, Ports};
 use crate::engine::{Engine, Links};
@@ -35,11 +35,11 @@ use crate::resilience::Resilience;
 use crate::tools::Tools;
 use crate::{Comm, Result, network};
 
-/// Below `MPI_THREAD_MULTIPLE`, only one thread at a time may call into a process and the objects made from it.
 pub struct Process {
     first_lane: Lock<Engine>,
-    /// Opened by the first communicator that uses each.
-    other_lanes: [OnceLock<Box<Lock<Engine>>>; LANES - 1],
+    /// There only if the process started at `MPI_THREAD_MULTIPLE`, and has others on its host.
+    other_lanes: Box<[Lock<Engine>]>,
+    fairness: Fairness,
     threaded: AtomicBool,
     sharing: Sharing,
     network_watcher: NetworkWatcher,
@@ -59,7 +59,11 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn start(job: Job, params: Params, threaded: bool) -> Result<Arc<Self>> {
+    /// # Safety
+    /// The caller keeps MPI's rules for threads, on which the locks rely. Unless the process is `threaded`, or has been
+    /// told to [`allow_threads`](Self::allow_threads), one thread at a time calls into it and the objects made from it.
+    /// No two threads use one request, or make collective calls on one communicator, at the same time.
+    pub unsafe fn start(job: Job, params: Params, threaded: bool) -> Result<Arc<Self>> {
         let job = Arc::new(job);
         let host = Host::join(&job, &params, threaded)?;
         let network = network::open(&job, &params)?;
@@ -73,7 +77,10 @@ impl Process {
     }
 
     /// A process that reaches every other through `network`, and never starts a thread.
-    pub fn over(network: Box<dyn Network>, job: Job, params: Params) -> Arc<Self> {
+    ///
+    /// # Safety
+    /// As for [`Self::start`], with no threads.
+    pub unsafe fn over(network: Box<dyn Network>, job: Job, params: Params) -> Arc<Self> {
         let process = Self::assemble(Arc::new(job), params, false, Host::default(), Some(network));
         process.helper.dismiss();
         process
@@ -117,31 +124,6 @@ impl Process {
         }
     }
 
-    /// Collective over the job. Keeps a rank from exiting while another may still need it: to take a message for a freed
-    /// receive, to answer a cancellation, or just to accept a connection.
-    pub fn await_last_callers(&self) -> Result<()> {
-        self.drain();
-        self.await_checks();
-        self.await_survivors()
-    }
-
-    /// Sees all that was sent on its way, and lets the process exit.
-    pub fn finalize(&self) -> Result<()> {
-        self.drain();
-        self.release_predefined();
-        while !self.engine(0).links.leave() {
-            std::thread::sleep(Duration::from_micros(50));
-            self.keep_up();
-        }
-        self.close_tools();
-        self.job.finalized();
-        Ok(())
-    }
-
-    fn drain(&self) {
-        self.wait_until(0, || self.lanes().all(|lane| self.engine(lane).is_drained()).then_some(()));
-    }
-
     pub(crate) fn release_predefined(&self) {
         self.predefined.lock().unwrap().take();
     }
@@ -155,7 +137,7 @@ impl Process {
     pub(crate) fn engine(&self, lane: usize) -> Guard<'_, Engine> {
         match lane.checked_sub(1) {
             None => &self.first_lane,
-            Some(other) => self.other_lanes[other].get().map_or_else(|| self.open_lane(lane), |lock| &**lock),
+            Some(other) => &self.other_lanes[other],
         }
         .lock()
     }
@@ -164,18 +146,8 @@ impl Process {
         self.this.upgrade().expect("a process lives in an Arc")
     }
 
-    /// The lanes in use.
-    pub(crate) fn lanes(&self) -> impl Iterator<Item = usize> {
-        (0..LANES).filter(|&lane| lane == 0 || self.other_lanes[lane - 1].get().is_some())
-    }
-
-    #[cold]
-    fn open_lane(&self, lane: usize) -> &Lock<Engine> {
-        self.other_lanes[lane - 1].get_or_init(|| {
-            let engine = Engine::new(lane, Links::new(self.me(), self.host.open_lane(lane), None), &self.params);
-            // SAFETY: the lock is never private.
-            Box::new(unsafe { Lock::new(engine, true) })
-        })
+    pub(crate) fn lanes(&self) -> std::ops::Range<usize> {
+        0..1 + self.other_lanes.len()
     }
 
     fn assemble(
@@ -186,11 +158,19 @@ impl Process {
         network: Option<Box<dyn Network>>,
     ) -> Arc<Self> {
         let engine = Engine::new(0, Links::new(Peer(job.rank()), host.open_lane(0), network), &params);
+        // A peer may use a lane before this process does, so all are polled from the start.
+        let other_lanes = (1..if threaded { LANES } else { 1 }).filter_map(|lane| {
+            let links = Links::new(Peer(job.rank()), Some(host.open_lane(lane)?), None);
+            // SAFETY: the lock is never private.
+            Some(unsafe { Lock::new(Engine::new(lane, links, &params), true) })
+        });
+        let other_lanes = other_lanes.collect();
         let resilience = Resilience::new(&params);
         Arc::new_cyclic(|this| Self {
-            // SAFETY: the thread level is the user's promise, and the helper shares the lock before it enters.
+            // SAFETY: the thread level is the promise that made the process, and the helper shares the lock before it enters.
             first_lane: unsafe { Lock::new(engine, threaded) },
-            other_lanes: Default::default(),
+            other_lanes,
+            fairness: Fairness::default(),
             threaded: threaded.into(),
             sharing: Sharing::new(&job),
             network_watcher: OnceLock::new(),

@@ -54,6 +54,7 @@ impl Process {
         let mut engine = self.engine(lane);
         let (task, slot) = engine.slots().allocate(owner);
         slot.role = Role::Task(Task { future: None, woken_meanwhile: false, runner, parts: [Request::DONE; 2] });
+        engine.slots().set_under_way(task, true);
         drop(engine);
         if !self.poll_task(task, Box::pin(future)) {
             self.attend();

@@ -1,17 +1,18 @@
 //! The one wait loop: poll, spin for about the cost of a wake-up, yield, and then sleep.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
-
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use ferry_transport::Peer;
-use ferry_transport::shm::{Listening, Shm};
+use ferry_transport::shm::{LANES, Listening, Shm};
 use rustix::event::{PollFd, PollFlags, epoll, poll};
 
 use super::sharing::SPINS;
 use super::{Process, Runner};
+use crate::engine::Engine;
 use crate::tools::{Awaited, Vigil};
 
 const SPIN_TIME: Duration = Duration::from_micros(100);
@@ -21,6 +22,19 @@ const YIELD_TIME: Duration = Duration::from_millis(1);
 /// The first sleep is short for the reason given at `Shm::before_sleep`.
 const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(250)];
 const LAUNCHER_FIRST: Duration = Duration::from_secs(1);
+
+/// How many calls or polls may go well on one lane before everything else gets a poll.
+const FAIRNESS_PERIOD: u32 = 1024;
+/// The same after such a poll has found work.
+const FAIRNESS_PERIOD_IF_NEEDED: u32 = 16;
+
+/// For each lane, the calls and polls that are left of its period.
+#[derive(Default)]
+pub(super) struct Fairness([Countdown; LANES]);
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Countdown(AtomicU32);
 
 /// The thread that [`Process::watch`] starts, and what it waits for.
 pub(super) type NetworkWatcher = OnceLock<(Thread, Arc<OwnedFd>)>;
@@ -57,6 +71,7 @@ impl Process {
     /// One turn of progress, for a call that does not block. Says whether anything moved.
     pub fn progress(&self, lane: usize) -> bool {
         if self.poll_lane(lane, Runner::User) {
+            self.be_fair(lane);
             return true;
         }
         // A loop of such calls is a wait too, and must not starve other lanes or other ranks.
@@ -67,6 +82,28 @@ impl Process {
             self.sharing.yield_processor(Instant::now());
         }
         self.is_threaded() && idle_polls.is_multiple_of(4) && self.poll_all(Runner::User)
+    }
+
+    /// Polls everything once in a while. For a user's call that has got what it wanted on `lane`, and so has had no
+    /// reason to look at other lanes and peers: a loop of such calls must not starve them. Hold no lock.
+    #[inline(always)]
+    pub(crate) fn be_fair(&self, lane: usize) {
+        let left = &self.fairness.0[lane % LANES].0;
+        match left.load(Relaxed).checked_sub(1) {
+            Some(fewer) => left.store(fewer, Relaxed),
+            None => self.poll_fairly(lane),
+        }
+    }
+
+    #[cold]
+    fn poll_fairly(&self, busy_lane: usize) {
+        let mut period = FAIRNESS_PERIOD;
+        for lane in self.lanes() {
+            if self.poll_lane_by(Engine::poll_thoroughly, lane, Runner::User) && lane != busy_lane {
+                period = FAIRNESS_PERIOD_IF_NEEDED;
+            }
+        }
+        self.fairness.0[busy_lane].0.store(period, Relaxed);
     }
 
     /// Moves all that can move now, for a caller that waits for something other than the engines.
@@ -93,7 +130,7 @@ impl Process {
         self.host.bell().ring_unfenced();
     }
 
-    pub(super) fn poll_all(&self, runner: Runner) -> bool {
+    pub(crate) fn poll_all(&self, runner: Runner) -> bool {
         self.lanes().fold(false, |moved, lane| moved | self.poll_lane(lane, runner))
     }
 
@@ -124,8 +161,18 @@ impl Process {
 
     #[inline(always)]
     fn poll_lane(&self, lane: usize, runner: Runner) -> bool {
+        self.poll_lane_by(
+            #[inline(always)]
+            |engine| engine.poll(),
+            lane,
+            runner,
+        )
+    }
+
+    #[inline(always)]
+    fn poll_lane_by(&self, poll: impl FnOnce(&mut Engine) -> bool, lane: usize, runner: Runner) -> bool {
         let mut engine = self.engine(lane);
-        let mut moved = engine.poll();
+        let mut moved = poll(&mut engine);
         if runner == Runner::User {
             self.helper.note_visit();
         }
@@ -155,6 +202,7 @@ impl Process {
     fn await_news(&self, lane: usize, awaited: Awaited, lull: &mut Lull) {
         if self.poll_lane(lane, Runner::User) {
             *lull = Lull::default();
+            self.be_fair(lane);
         } else if lull.polls < self.spins() {
             lull.polls += 1;
         } else {

@@ -16,7 +16,6 @@ use ferry_transport::Peer;
 pub use self::agreement::Agreement;
 pub(crate) use self::news::Resilience;
 pub(crate) use self::tenancy::Tenancy;
-use crate::coll::{Collective, Turn};
 use crate::comm::Traffic;
 use crate::engine::{ANY_PEER, Engine, Key};
 use crate::group::Group;
@@ -50,7 +49,7 @@ impl Comm {
             let acknowledged = engine.inbox.ruins.acknowledged(self.context(), self.partners());
             *acknowledged = count.clamp(*acknowledged, dead.len());
             let group = Group::from_peers(dead[..*acknowledged].iter().copied());
-            engine.sweep();
+            engine.review_stalls();
             group
         })
     }
@@ -163,16 +162,6 @@ impl Process {
     pub(crate) fn give_up(&self, receive: Request) -> Status {
         let status = self.cancel(receive).map_or_else(Status::failed, |()| self.wait(receive));
         if status.cancelled { Status::failed(sender_failed()) } else { status }
-    }
-
-    /// Returns once every rank of the job has called this or died, whatever has been revoked.
-    pub(crate) fn await_survivors(&self) -> Result<()> {
-        let world = self.world();
-        let everyone = Comm::new(world.process(), world.context().derive_from("finalize"), world.group().clone(), None);
-        if self.is_resilient() {
-            return self.block_on(0, Arc::new(everyone).agreement()?.on_survivors()).map(drop);
-        }
-        self.block_on(0, everyone.perform(&Collective::Barrier, Turn::LAST))
     }
 }
 

@@ -25,7 +25,8 @@ impl Process {
             let comm = comms.find(message.key)?;
             let (theirs, me) = (self.describe_stray(message, &comms), self.job().rank());
             let error = error!(NotSame, "{theirs}, where rank {me} made another call or named another root");
-            (comm.has_taken(Turn(message.key.tag)) && comm.revocation().is_none()).then(|| (comm.clone(), error))
+            (comm.has_missed(Turn(message.key.tag), Digest(message.source)) && comm.revocation().is_none())
+                .then(|| (comm.clone(), error))
         })
     }
 

@@ -1,0 +1,89 @@
+//! Leaving the job, whatever the program has left unfinished.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Process;
+use crate::coll::{Collective, Reduction, Turn};
+use crate::datatype::{Buffer, Datatype, Named};
+use crate::engine::Engine;
+use crate::op::{Builtin, Op, Reducer};
+use crate::{Comm, Result};
+
+impl Process {
+    /// Collective over the job. Keeps a rank from exiting while another may still need it: to take a message for a freed
+    /// receive, to answer a cancellation, or just to accept a connection.
+    ///
+    /// Once all ranks are here no receive will be posted any more, so `list_leftovers` sees all that never matches. The
+    /// sends among that are then withdrawn, unless this rank `has_sessions` that they may belong to.
+    pub fn await_last_callers(&self, has_sessions: bool, list_leftovers: impl FnOnce()) -> Result<()> {
+        self.await_engines(Engine::is_flushed);
+        self.await_checks();
+        let world = self.world();
+        // A context of its own, since the world's may have been revoked.
+        let context = world.context().derive_from("finalize");
+        let everyone = Arc::new(Comm::new(world.process(), context, world.group().clone(), None));
+        let has_sends = !has_sessions && !self.lanes().all(|lane| self.engine(lane).is_drained());
+        let has_anyone_sends = any_survivor(&everyone, has_sends)?;
+        list_leftovers();
+        if has_anyone_sends {
+            any_survivor(&everyone, false)?;
+            if has_sends {
+                self.withdraw_sends();
+            }
+            any_survivor(&everyone, false)?;
+        }
+        Ok(())
+    }
+
+    /// Sees all that was sent on its way, and lets the process exit.
+    pub fn finalize(&self) -> Result<()> {
+        self.await_engines(Engine::is_drained);
+        self.release_predefined();
+        while !self.engine(0).links.leave() {
+            std::thread::sleep(Duration::from_micros(50));
+            self.keep_up();
+        }
+        self.close_tools();
+        self.job.finalized();
+        Ok(())
+    }
+
+    /// Sends that have matched run to their end. So do those to other jobs, which may yet post their receives.
+    fn withdraw_sends(&self) {
+        let mut seen = None;
+        self.wait_until(0, || {
+            // A nonblocking collective that was left unfinished starts more sends as its earlier ones end.
+            if self.lanes().all(|lane| self.engine(lane).is_flushed())
+                && seen.replace(self.sends_started()) != Some(self.sends_started())
+            {
+                self.lanes().for_each(|lane| self.engine(lane).retract_sends(|peer| peer.0 < self.job.size()));
+            }
+            self.lanes().all(|lane| self.engine(lane).is_drained()).then_some(())
+        });
+    }
+
+    fn sends_started(&self) -> u64 {
+        self.lanes().map(|lane| self.engine(lane).sends_started()).sum()
+    }
+
+    fn await_engines(&self, is_ready: fn(&Engine) -> bool) {
+        self.wait_until(0, || self.lanes().all(|lane| is_ready(&self.engine(lane))).then_some(()));
+    }
+}
+
+/// Returns once every member has called this or died, and says whether any said yes.
+fn any_survivor(everyone: &Arc<Comm>, yes: bool) -> Result<bool> {
+    let process = everyone.process();
+    if process.is_resilient() {
+        // The flag holds whether or not all have acknowledged the deaths.
+        let (all_say_no, _) = process.block_on(0, everyone.agreement()?.on_flag((!yes).into()));
+        return Ok(all_say_no == 0);
+    }
+    let mut any = [u8::from(yes)];
+    let reducer = Reducer::new(&Op::Builtin(Builtin::Max), &Datatype::named(Named::Uint8), 0)?;
+    // SAFETY: the reduction is over before the borrow ends.
+    let reduction = Reduction { input: None, output: unsafe { Buffer::of_mut(&mut any) }, reducer };
+    process.block_on(0, everyone.perform(&Collective::Allreduce(reduction), Turn::LAST))?;
+    Ok(any == [1])
+}
