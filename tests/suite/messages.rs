@@ -66,6 +66,15 @@ fn what_other_mpis_let_pass_is_refused_or_listed_under_check() {
 }
 
 #[test]
+fn no_thread_outlives_the_last_finalize() {
+    let folder = scratch();
+    let profile = format!("--profile {}", folder.path().join("profile.json").display());
+    for flags in ["", TCP, OFI, "--with-ft ulfm", &profile] {
+        check_with("threads_end", Abi::Standard, 7, flags);
+    }
+}
+
+#[test]
 fn a_finalizing_rank_still_answers() {
     strain("late", 3, "");
 }

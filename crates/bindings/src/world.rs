@@ -119,7 +119,7 @@ impl Session {
             None => drop(PROCESS.set(start(threads)?)),
             Some(process) => {
                 if *open == 0 {
-                    process.job().resumed();
+                    process.resume()?;
                 }
                 if threads {
                     process.allow_threads();

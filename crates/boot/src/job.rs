@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::Write;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -234,9 +234,9 @@ impl Job {
         self.present_launcher()?.notices.get(index)
     }
 
-    /// Waits until there may be a new notice. Returns false if there never will be.
-    pub fn await_notices(&self) -> bool {
-        self.present_launcher().is_some_and(Launcher::await_notices)
+    /// Waits until there may be a new notice. Returns false if there never will be, or once `stop` is readable.
+    pub fn await_notices(&self, stop: BorrowedFd) -> bool {
+        self.present_launcher().is_some_and(|launcher| launcher.await_notices(stop))
     }
 
     /// Says whether the job is to go on if this rank dies.

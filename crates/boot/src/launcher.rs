@@ -1,7 +1,7 @@
 //! A rank's connection to Ferry's launcher.
 
 use std::ffi::{CStr, OsStr};
-use std::os::fd::{IntoRawFd, OwnedFd};
+use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -114,10 +114,10 @@ impl Launcher {
         self.roll_call.lock().ok()?.take()
     }
 
-    /// Waits until there may be a new notice. Returns false once the launcher is gone.
-    pub fn await_notices(&self) -> bool {
-        let mut socket = [PollFd::new(&self.socket, PollFlags::IN)];
-        let is_open = poll(&mut socket, None).is_err() || socket[0].revents() == PollFlags::IN;
+    /// Waits until there may be a new notice. Returns false once the launcher is gone, or `stop` is readable.
+    pub fn await_notices(&self, stop: BorrowedFd) -> bool {
+        let mut fds = [PollFd::new(&self.socket, PollFlags::IN), PollFd::new(&stop, PollFlags::IN)];
+        let is_open = poll(&mut fds, None).is_err() || fds[0].revents() == PollFlags::IN;
         let _turn = self.asking.lock();
         self.read_unasked().is_some() && is_open
     }

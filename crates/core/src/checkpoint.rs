@@ -11,7 +11,6 @@ use ferry_boot::checkpoint::{self, Answer, Order};
 use ferry_boot::wire;
 use ferry_transport::Closable;
 
-use crate::process::spawn_quietly;
 use crate::{Process, network};
 
 impl Process {
@@ -19,17 +18,17 @@ impl Process {
     pub(crate) fn await_checkpoints(&self) -> io::Result<()> {
         let listener = wire::listen(&checkpoint::socket_name(self.job().id(), self.job().rank()))?;
         let process = Arc::downgrade(&self.this());
-        let serve = move || {
-            while let Some((order, caller)) = next_order(&listener)
-                && let Some(process) = process.upgrade()
+        self.start_service("ferry-steward", move |stop| {
+            while stop.await_input(&listener)
+                && let (Ok((caller, _)), Some(process)) = (listener.accept(), process.upgrade())
             {
-                match order {
-                    Order::Hold => process.hold(caller, &listener),
-                    Order::Close | Order::Release => answer(caller, Ok(())),
+                match read_order(caller) {
+                    Some((Order::Hold, caller)) => process.hold(caller, &listener),
+                    Some((Order::Close | Order::Release, caller)) => answer(caller, Ok(())),
+                    None => {}
                 }
             }
-        };
-        spawn_quietly("ferry-steward", serve).map(drop)
+        })
     }
 
     /// Keeps every other thread from the network until the launcher releases it, in this life or after a restart.
@@ -71,8 +70,12 @@ impl Process {
 }
 
 fn next_order(listener: &UnixListener) -> Option<(Order, UnixStream)> {
-    let mut callers = listener.incoming().map_while(Result::ok).filter(|caller| wire::trusted_peer(caller).is_ok());
-    callers.find_map(|caller| Some((wire::read(&mut &caller).ok()?, caller)))
+    listener.incoming().map_while(Result::ok).find_map(read_order)
+}
+
+fn read_order(caller: UnixStream) -> Option<(Order, UnixStream)> {
+    wire::trusted_peer(&caller).ok()?;
+    Some((wire::read(&mut &caller).ok()?, caller))
 }
 
 /// A launcher that cannot be told is gone, and this process is about to follow it.

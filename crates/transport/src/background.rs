@@ -1,4 +1,4 @@
-//! Threads that do a network's blocking work, and how they report back.
+//! Threads that do blocking work, and how they report back.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -8,13 +8,83 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, mem, ptr};
 
-use rustix::event::{EventfdFlags, PollFd, Timespec};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
 use crate::directory::locked;
 
-/// Starts a thread that takes none of the user's signals.
-pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    without_signals(|| thread::Builder::new().name(name.into()).stack_size(256 << 10).spawn(work))
+/// A thread of the library's. It takes none of the user's signals, and is stopped and joined when this is dropped.
+pub struct Worker<T = ()> {
+    stop: Arc<Stop>,
+    thread: Option<JoinHandle<T>>,
+}
+
+/// How a [`Worker`] learns that it is to end. As a descriptor it is readable from then on, and the thread is unparked.
+pub struct Stop {
+    is_requested: AtomicBool,
+    bell: Bell,
+}
+
+impl<T: Send + 'static> Worker<T> {
+    pub fn start(name: &str, work: impl FnOnce(&Stop) -> T + Send + 'static) -> io::Result<Self> {
+        let stop = Arc::new(Stop { is_requested: false.into(), bell: Bell::new()? });
+        let seen = stop.clone();
+        Ok(Self { stop, thread: Some(spawn(name, move || work(&seen))?) })
+    }
+}
+
+impl<T> Worker<T> {
+    pub fn unpark(&self) {
+        self.thread.iter().for_each(|thread| thread.thread().unpark());
+    }
+
+    /// Does not wait for the thread.
+    pub fn request_stop(&self) {
+        self.stop.is_requested.store(true, Ordering::Release);
+        self.stop.bell.ring();
+        self.unpark();
+    }
+
+    /// Ends the thread, and returns what its work returned.
+    pub fn stop(&mut self) -> Option<T> {
+        self.request_stop();
+        // A worker may come to drop the last reference to what owns it.
+        self.thread.take().filter(|thread| thread.thread().id() != thread::current().id())?.join().ok()
+    }
+}
+
+impl<T> Drop for Worker<T> {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Stop {
+    pub fn is_requested(&self) -> bool {
+        self.is_requested.load(Ordering::Acquire)
+    }
+
+    /// Sleeps for a time, and says whether to go on.
+    pub fn sleep(&self, time: Duration) -> bool {
+        wait(&mut [PollFd::new(self, PollFlags::IN)], time);
+        !self.is_requested()
+    }
+
+    /// Sleeps until there is something to read, and says whether to go on.
+    pub fn await_input(&self, from: impl AsFd) -> bool {
+        let mut fds = [PollFd::new(self, PollFlags::IN), PollFd::new(&from, PollFlags::IN)];
+        _ = rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None));
+        !self.is_requested()
+    }
+}
+
+impl AsFd for Stop {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}
+
+fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
+    without_signals(|| thread::Builder::new().name(name.into()).spawn(work))
 }
 
 /// Runs `work` with all signals blocked, which any thread that it starts inherits.

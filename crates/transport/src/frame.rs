@@ -108,6 +108,14 @@ pub trait Network: Send {
     /// The network stays usable, and the next frame for a peer takes the leave back.
     fn leave(&mut self) -> bool;
 
+    /// Ends the network's threads, once it has left. Peers that call meanwhile wait.
+    fn suspend(&mut self) {}
+
+    /// Undoes [`Self::suspend`].
+    fn resume(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// This network, if it can be closed for a checkpoint.
     fn closable(&mut self) -> Option<&mut dyn Closable> {
         None

@@ -14,7 +14,7 @@ pub mod sim;
 pub mod tcp;
 mod wire;
 
-pub use background::without_signals;
+pub use background::{Stop, Worker};
 pub use directory::{Contact, Directory, Key, Lookup, Name};
 pub use frame::{Closable, Frame, Header, Network, Peer, Receiver};
 pub use remote::{Direction, Exposure, Grant, RemoteAccess, RemoteCopy};

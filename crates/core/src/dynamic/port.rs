@@ -44,6 +44,10 @@ impl Ports {
         port.ok_or_else(|| error!(Port, "{name:?} is not a port that this process has open"))
     }
 
+    pub fn close_all(&self) {
+        self.0.lock().unwrap().clear();
+    }
+
     pub fn close(&self, name: &str) -> Result<()> {
         let port = self.find(name)?;
         self.0.lock().unwrap().remove(&port.name);

@@ -197,6 +197,15 @@ impl Links {
         self.networks.iter_mut().flatten().all(|network| network.leave())
     }
 
+    /// See [`Network::suspend`].
+    pub fn suspend(&mut self) {
+        self.networks.iter_mut().flatten().for_each(|network| network.suspend());
+    }
+
+    pub fn resume(&mut self) -> std::io::Result<()> {
+        self.networks.iter_mut().flatten().try_for_each(|network| network.resume())
+    }
+
     /// The job's network, if it reaches other hosts' memory.
     pub fn fabric(&mut self) -> Option<&mut dyn RemoteAccess> {
         self.networks[0].as_mut()?.remote_access()

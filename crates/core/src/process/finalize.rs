@@ -8,7 +8,7 @@ use crate::coll::{Collective, Reduction, Turn};
 use crate::datatype::{Buffer, Datatype, Named};
 use crate::engine::Engine;
 use crate::op::{Builtin, Op, Reducer};
-use crate::{Comm, Result};
+use crate::{Comm, Result, error};
 
 impl Process {
     /// Collective over the job. Keeps a rank from exiting while another may still need it: to take a message for a freed
@@ -36,7 +36,7 @@ impl Process {
         Ok(())
     }
 
-    /// Sees all that was sent on its way, and lets the process exit.
+    /// Sees all that was sent on its way, and lets the process exit. It has no threads afterwards.
     pub fn finalize(&self) -> Result<()> {
         self.await_engines(Engine::is_drained);
         self.release_predefined();
@@ -44,9 +44,24 @@ impl Process {
             std::thread::sleep(Duration::from_micros(50));
             self.keep_up();
         }
+        self.stop_helper();
+        self.services.lock().unwrap().clear();
+        self.network_watcher.lock().unwrap().take();
+        self.ports.close_all();
+        self.engine(0).links.suspend();
         self.close_tools();
         self.job.finalized();
         Ok(())
+    }
+
+    /// Undoes [`Self::finalize`], for a new session.
+    pub fn resume(&self) -> Result<()> {
+        self.job.resumed();
+        self.engine(0)
+            .links
+            .resume()
+            .map_err(|cause| error!(Other, "cannot start a thread for the network: {cause}"))?;
+        self.start_services()
     }
 
     /// Sends that have matched run to their end. So do those to other jobs, which may yet post their receives.

@@ -3,12 +3,12 @@
 //! It starts when an operation first outlives its call, and then looks in now and again. It enters only when the user
 //! has not polled since its last look, and leaves as soon as the user is back.
 
-use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, OnceLock, Weak};
-use std::thread::{self, Thread};
+use std::sync::{Mutex, MutexGuard, Weak};
+use std::thread;
 use std::time::{Duration, Instant};
 
+use ferry_transport::{Stop, Worker};
 use rustix::thread::{MembarrierCommand, membarrier};
 
 use super::wait::Lull;
@@ -27,8 +27,8 @@ pub struct Helper {
     visited: AtomicBool,
     /// Held while the helper is inside the engines.
     turn: Mutex<()>,
-    /// `None` if there can be no helper.
-    thread: OnceLock<Option<Thread>>,
+    is_dismissed: AtomicBool,
+    thread: Mutex<Option<Worker>>,
 }
 
 impl Helper {
@@ -40,7 +40,7 @@ impl Helper {
     }
 
     pub fn dismiss(&self) {
-        self.thread.get_or_init(|| None);
+        self.is_dismissed.store(true, Relaxed);
     }
 }
 
@@ -77,21 +77,34 @@ impl Process {
     #[cold]
     fn call_helper(&self) {
         self.helper.on_duty.store(true, Relaxed);
-        let thread = self.helper.thread.get_or_init(|| {
+        let mut thread = self.helper.thread.lock().unwrap();
+        if thread.is_none() && !self.helper.is_dismissed.load(Relaxed) {
             // Registering is instant while the process has one thread, and takes milliseconds afterwards.
             if membarrier(MembarrierCommand::RegisterPrivateExpedited).is_err() {
                 self.allow_threads();
             }
             let process = self.this.clone();
-            spawn_quietly("ferry-progress", move || serve(&process)).ok()
-        });
-        thread.iter().for_each(Thread::unpark);
+            *thread = Worker::start("ferry-progress", move |stop| serve(&process, stop)).ok();
+        }
+        thread.iter().for_each(Worker::unpark);
+    }
+
+    /// The next operation that needs a helper starts another.
+    pub(super) fn stop_helper(&self) {
+        let turn = self.displace_helper();
+        let thread = self.helper.thread.lock().unwrap().take();
+        thread.iter().for_each(Worker::request_stop);
+        drop(turn);
+        drop(thread);
+        self.helper.on_duty.store(false, Relaxed);
     }
 
     /// Drives the engines until the user is back or nothing is left to do.
-    fn stand_in(&self) {
+    fn stand_in(&self, stop: &Stop) {
         let _turn = self.helper.turn.lock().unwrap();
-        self.as_second_thread(|| self.drive());
+        if !stop.is_requested() {
+            self.as_second_thread(|| self.drive());
+        }
     }
 
     fn drive(&self) {
@@ -132,22 +145,15 @@ impl Process {
     }
 }
 
-/// Starts a thread that takes none of the user's signals.
-pub(crate) fn spawn_quietly(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Thread> {
-    let spawned = ferry_transport::without_signals(|| thread::Builder::new().name(name.into()).spawn(work));
-    Ok(spawned?.thread().clone())
-}
-
-fn serve(process: &Weak<Process>) {
+fn serve(process: &Weak<Process>, stop: &Stop) {
     let mut interval = *INTERVAL.start();
-    loop {
-        thread::sleep(interval);
+    while stop.sleep(interval) {
         let Some(process) = process.upgrade() else { return };
         if process.helper.visited.swap(false, Relaxed) {
             interval = (2 * interval).min(*INTERVAL.end());
             continue;
         }
-        process.stand_in();
+        process.stand_in(stop);
         interval = *INTERVAL.start();
         if !process.helper.on_duty.load(Relaxed) {
             drop(process);

@@ -10,15 +10,14 @@ mod task;
 mod wait;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use ferry_boot::Job;
 use ferry_params::Params;
 use ferry_transport::shm::LANES;
-use ferry_transport::{Network, Peer};
+use ferry_transport::{Network, Peer, Stop, Worker};
 
 use self::helper::Helper;
-pub(crate) use self::helper::spawn_quietly;
 use self::host::Host;
 pub use self::host::SharedRegion;
 pub(crate) use self::lock::Guard;
@@ -44,6 +43,8 @@ pub struct Process {
     sharing: Sharing,
     network_watcher: NetworkWatcher,
     helper: Helper,
+    /// The threads that run from the start until the last finalize.
+    services: Mutex<Vec<Worker>>,
     host: Host,
     job: Arc<Job>,
     params: Params,
@@ -68,11 +69,7 @@ impl Process {
         let host = Host::join(&job, &params, threaded)?;
         let network = network::open(&job, &params)?;
         let process = Self::assemble(job, params, threaded, host, network);
-        process.start_profiling()?;
-        process.start_resilience()?;
-        if process.job.has_our_launcher() && network::is_needed(&process.job, &process.params) {
-            let _ = process.await_checkpoints();
-        }
+        process.start_services()?;
         Ok(process)
     }
 
@@ -150,6 +147,20 @@ impl Process {
         0..1 + self.other_lanes.len()
     }
 
+    /// Runs `work` on a thread of its own until the last finalize.
+    pub(crate) fn start_service(&self, name: &str, work: impl FnOnce(&Stop) + Send + 'static) -> std::io::Result<()> {
+        Worker::start(name, work).map(|worker| self.services.lock().unwrap().push(worker))
+    }
+
+    fn start_services(&self) -> Result<()> {
+        self.start_profiling()?;
+        self.start_resilience()?;
+        if self.job.has_our_launcher() && network::is_needed(&self.job, &self.params) {
+            let _ = self.await_checkpoints();
+        }
+        Ok(())
+    }
+
     fn assemble(
         job: Arc<Job>,
         params: Params,
@@ -173,7 +184,8 @@ impl Process {
             fairness: Fairness::default(),
             threaded: threaded.into(),
             sharing: Sharing::new(&job),
-            network_watcher: OnceLock::new(),
+            network_watcher: NetworkWatcher::default(),
+            services: Mutex::default(),
             helper: Helper::default(),
             tools: Tools::new(&params, job.size()),
             host,

@@ -2,13 +2,13 @@
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
-use std::thread::{self, Thread};
+use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use ferry_transport::Peer;
 use ferry_transport::shm::{LANES, Listening, Shm};
-use rustix::event::{PollFd, PollFlags, epoll, poll};
+use ferry_transport::{Peer, Worker};
+use rustix::event::epoll;
 
 use super::sharing::SPINS;
 use super::{Process, Runner};
@@ -37,7 +37,7 @@ pub(super) struct Fairness([Countdown; LANES]);
 struct Countdown(AtomicU32);
 
 /// The thread that [`Process::watch`] starts, and what it waits for.
-pub(super) type NetworkWatcher = OnceLock<(Thread, Arc<OwnedFd>)>;
+pub(super) type NetworkWatcher = Mutex<Option<(Worker, Arc<OwnedFd>)>>;
 
 /// How long one wait has gone without anything moving.
 #[derive(Default)]
@@ -234,21 +234,24 @@ impl Process {
 
     /// Has a thread ring the bell once the network has news, since no system call waits for a futex and a socket.
     fn watch(&self, network: BorrowedFd) {
-        let (watcher, watched) = self.network_watcher.get_or_init(|| {
+        let mut watcher = self.network_watcher.lock().unwrap();
+        let (watcher, watched) = watcher.get_or_insert_with(|| {
             let watched = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC).expect("a spare descriptor"));
             let (networks, process) = (watched.clone(), self.this.clone());
-            let watcher = super::helper::spawn_quietly("ferry-network", move || {
-                loop {
-                    thread::park();
-                    let _ = poll(&mut [PollFd::new(&networks, PollFlags::IN)], None);
-                    let Some(process) = process.upgrade() else { return };
+            let watcher = Worker::start("ferry-network", move |stop| {
+                thread::park();
+                while stop.await_input(&networks)
+                    && let Some(process) = process.upgrade()
+                {
                     process.host.bell().ring();
+                    drop(process);
+                    thread::park();
                 }
             });
             (watcher.expect("a thread to watch the network"), watched)
         });
         // This fails for a network that is there already.
-        let _ = epoll::add(watched, network, epoll::EventData::new_u64(0), epoll::EventFlags::IN);
+        let _ = epoll::add(&*watched, network, epoll::EventData::new_u64(0), epoll::EventFlags::IN);
         watcher.unpark();
     }
 

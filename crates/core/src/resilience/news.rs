@@ -1,5 +1,6 @@
 //! How a process hears of deaths and revocations, and tells its launcher when its own death can be survived.
 
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -9,7 +10,6 @@ use ferry_params::Params;
 use ferry_transport::{Name, Peer};
 
 use crate::comm::Context;
-use crate::process::spawn_quietly;
 use crate::tools::Interest;
 use crate::{Process, Result, ensure, error};
 
@@ -55,8 +55,8 @@ impl Process {
             return Ok(());
         }
         let (job, process) = (self.job().clone(), Arc::downgrade(&self.this()));
-        let listener = spawn_quietly("ferry-notices", move || {
-            while job.await_notices() {
+        let listener = self.start_service("ferry-notices", move |stop| {
+            while job.await_notices(stop.as_fd()) {
                 process.upgrade().inspect(|process| process.rouse(process.me()));
             }
         });

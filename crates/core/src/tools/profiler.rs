@@ -9,11 +9,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ferry_boot::inspection::{CallTime, Flow, Profile, Sign, Span};
 use ferry_params::Params;
+use ferry_transport::Stop;
 use rustc_hash::FxHashMap;
 
 use super::Route;
 use super::monitor::BUCKETS;
-use crate::process::spawn_quietly;
 use crate::{Process, Result, error};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -90,7 +90,7 @@ impl Profiler {
 }
 
 impl Process {
-    pub(crate) fn start_profiling(self: &Arc<Self>) -> Result<()> {
+    pub(crate) fn start_profiling(&self) -> Result<()> {
         if self.tools.profiler.is_none() {
             return Ok(());
         }
@@ -100,17 +100,16 @@ impl Process {
             }
             return Ok(());
         }
-        let process = Arc::downgrade(self);
-        let report = move || {
+        let process = Arc::downgrade(&self.this());
+        let report = move |stop: &Stop| {
             let mut interval = INTERVAL;
-            loop {
-                std::thread::sleep(interval);
+            while stop.sleep(interval) {
                 let Some(process) = process.upgrade() else { return };
                 process.send_profile(false);
                 interval = INTERVAL.max(INTERVAL_FOR_EACH_PEER * process.flows(Route::External, None).len() as u32);
             }
         };
-        spawn_quietly("ferry-profile", report).map(drop).map_err(|cause| error!(Other, "cannot profile: {cause}"))
+        self.start_service("ferry-profile", report).map_err(|cause| error!(Other, "cannot profile: {cause}"))
     }
 
     pub(super) fn send_last_profile(&self) {

@@ -6,14 +6,13 @@
 use std::io;
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use super::outbox::Outbox;
-use crate::background;
+use crate::background::{Stop, Worker};
 use crate::directory::locked;
 
 /// The longest that a frame is held. A virtual machine may take 15 µs to set a timer, so less would slow bursts down.
@@ -21,15 +20,15 @@ const LIMIT: Duration = Duration::from_micros(400);
 
 #[derive(Default)]
 pub struct Alarm {
-    /// Started by the first burst. The inner `None` means that it could not be.
+    /// Made by the first burst. The inner `None` means that it could not be.
     watch: Option<Option<Arc<Watch>>>,
+    thread: Option<Worker>,
     set_at: Option<Instant>,
 }
 
 struct Watch {
     timer: OwnedFd,
     links: Mutex<Vec<Watched>>,
-    is_over: AtomicBool,
 }
 
 type Watched = (Weak<Mutex<Outbox>>, Weak<TcpStream>);
@@ -50,30 +49,27 @@ impl Alarm {
         }
     }
 
+    /// Ends the thread until the next burst. No frame is held.
+    pub fn suspend(&mut self) {
+        (self.thread, self.set_at) = (None, None);
+    }
+
     #[cold]
     fn put_back(&mut self, now: Instant) -> bool {
-        let watch = self.watch.get_or_insert_with(|| Watch::start().ok());
-        self.set_at = watch.as_ref().is_some_and(|watch| watch.ring_in(LIMIT)).then_some(now);
+        let Some(watch) = self.watch.get_or_insert_with(|| Watch::new().ok()) else { return false };
+        if self.thread.is_none() {
+            let watch = watch.clone();
+            self.thread = Worker::start("ferry-alarm", move |stop| watch.keep(stop)).ok();
+        }
+        self.set_at = (self.thread.is_some() && watch.ring_in(LIMIT)).then_some(now);
         self.set_at.is_some()
     }
 }
 
-impl Drop for Alarm {
-    fn drop(&mut self) {
-        if let Some(Some(watch)) = &self.watch {
-            watch.is_over.store(true, Ordering::Release);
-            watch.ring_in(Duration::from_nanos(1));
-        }
-    }
-}
-
 impl Watch {
-    fn start() -> io::Result<Arc<Self>> {
-        let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        let watch = Arc::new(Self { timer, links: Mutex::default(), is_over: false.into() });
-        let shared = watch.clone();
-        background::spawn("ferry-alarm", move || shared.keep())?;
-        Ok(watch)
+    fn new() -> io::Result<Arc<Self>> {
+        let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
+        Ok(Arc::new(Self { timer, links: Mutex::default() }))
     }
 
     fn ring_in(&self, delay: Duration) -> bool {
@@ -82,11 +78,13 @@ impl Watch {
         time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting).is_ok()
     }
 
-    fn keep(&self) {
+    fn keep(&self, stop: &Stop) {
         ask_for_short_slices();
-        while rustix::io::retry_on_intr(|| rustix::io::read(&self.timer, &mut [0; 8])).is_ok()
-            && !self.is_over.load(Ordering::Acquire)
-        {
+        while stop.await_input(&self.timer) {
+            // The rank may have put the timer back since it rang.
+            if rustix::io::read(&self.timer, &mut [0; 8]).is_err() {
+                continue;
+            }
             // A copy, since the rank takes the two locks in the other order.
             let links = locked(&self.links).clone();
             for (outbox, stream) in links.iter().filter_map(|(outbox, stream)| outbox.upgrade().zip(stream.upgrade())) {

@@ -4,14 +4,14 @@
 use std::io;
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 
 use super::address::{self, Address, Settings};
 use super::handshake::{Handshake, OFFER};
-use crate::background::{self, Bell};
+use crate::background::{self, Stop, Worker};
 use crate::{Key, Name};
 
 /// The most descriptors that callers who have proved nothing may hold. The oldest makes way.
@@ -33,29 +33,35 @@ pub trait Resident: Send + Sync + 'static {
 /// Listens until dropped.
 pub struct Door {
     address: Address,
-    stop: Arc<Bell>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<Worker<Porter>>,
+    /// Here while it has no thread.
+    porter: Option<Porter>,
 }
 
 impl Door {
     pub fn open(settings: &Settings, key: Key, resident: Arc<dyn Resident>) -> io::Result<Self> {
         let (listener, address) = address::listen(settings)?;
-        let stop = Arc::new(Bell::new()?);
         let porter = Porter { listener, key, resident, timeout: settings.timeout, callers: Vec::new() };
-        let bell = stop.clone();
-        let thread = Some(background::spawn("ferry-door", move || porter.serve(&bell))?);
-        Ok(Self { address, stop, thread })
+        let mut door = Self { address, thread: None, porter: Some(porter) };
+        door.resume().map(|()| door)
     }
 
     pub fn address(&self) -> &Address {
         &self.address
     }
-}
 
-impl Drop for Door {
-    fn drop(&mut self) {
-        self.stop.ring();
-        self.thread.take().map(JoinHandle::join);
+    /// Ends the thread, but keeps the address.
+    pub fn suspend(&mut self) {
+        if let Some(mut thread) = self.thread.take() {
+            self.porter = thread.stop();
+        }
+    }
+
+    pub fn resume(&mut self) -> io::Result<()> {
+        if let Some(porter) = self.porter.take() {
+            self.thread = Some(Worker::start("ferry-door", |stop| porter.serve(stop))?);
+        }
+        Ok(())
     }
 }
 
@@ -75,7 +81,7 @@ struct Caller {
 }
 
 impl Porter {
-    fn serve(mut self, stop: &Bell) {
+    fn serve(mut self, stop: &Stop) -> Self {
         let tick = self.timeout / 10;
         let mut ticked = Instant::now();
         loop {
@@ -83,7 +89,7 @@ impl Porter {
             fds.extend(self.callers.iter().map(|caller| PollFd::new(&caller.handshake.stream, PollFlags::IN)));
             let ready = background::wait(&mut fds, tick.saturating_sub(ticked.elapsed()));
             if ready[0] {
-                return;
+                return self;
             }
             for (caller, &ready) in std::mem::take(&mut self.callers).into_iter().zip(&ready[2..]) {
                 if ready {

@@ -182,6 +182,15 @@ impl Network for Tcp {
         self.unsent.is_empty() && self.switchboard.is_quiet() && self.links.values().all(is_safe)
     }
 
+    fn suspend(&mut self) {
+        self.door.iter_mut().for_each(Door::suspend);
+        self.alarm.suspend();
+    }
+
+    fn resume(&mut self) -> io::Result<()> {
+        self.door.iter_mut().try_for_each(Door::resume)
+    }
+
     fn closable(&mut self) -> Option<&mut dyn Closable> {
         Some(self)
     }
