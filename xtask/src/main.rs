@@ -32,11 +32,14 @@ enum Task {
     },
     /// Install Ferry in target/demo and run an example on it
     Demo,
-    /// Install what the tests need, and run them on a Ferry in target/prefix
+    /// Install what the tests need, and run them on a quick build in target/prefix and then on a release build
     Test {
         /// Also try each way to install, and build mpi4py and the mpi crate; this takes long and uses the network
         #[arg(long)]
         all: bool,
+        /// Leave out the release build
+        #[arg(long)]
+        quick: bool,
         /// For the test binaries; a name picks the tests that contain it
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
@@ -50,7 +53,7 @@ fn main() -> Result<()> {
         Task::Install { prefix, quick } => install::install(&prefix, quick),
         Task::Demo => demo::demo(),
         Task::Dist { quick } => dist::dist(quick),
-        Task::Test { all, arguments } => test::test(all, &arguments),
+        Task::Test { all, quick, arguments } => test::test(all, quick, &arguments),
         Task::Docs => docs::docs(),
     }
 }

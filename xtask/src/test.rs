@@ -56,8 +56,12 @@ const PACKAGES: &[&str] = &[
 
 const PACKAGES_FOR_ALL: &[&str] = &["git", "lammps", "lammps-examples", "libclang-dev", "python3-dev", "python3-venv"];
 
+/// The suite's modules that try the launcher and the packaging, and not the library's entry points.
+const NOT_ON_RELEASE: &[&str] =
+    &["build_systems", "checkpoints", "clusters", "endings", "launcher", "manual", "other_launchers", "parameters"];
+
 /// The arguments go to the test binaries: a name picks the tests that contain it.
-pub fn test(all: bool, arguments: &[String]) -> Result<()> {
+pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
     install_packages(PACKAGES)?;
     if all {
         install_packages(PACKAGES_FOR_ALL)?;
@@ -67,7 +71,7 @@ pub fn test(all: bool, arguments: &[String]) -> Result<()> {
         .args(all.then_some("--features=ferry-tests/all"))
         .arg("--")
         .args(arguments)
-        .env("FERRY_TEST_PREFIX", quick_prefix()?);
+        .env("FERRY_TEST_PREFIX", prefix("prefix", true)?);
     if is_root() {
         install_packages(criu::PACKAGES)?;
         test.env("FERRY_CRIU", criu::provide()?);
@@ -75,7 +79,16 @@ pub fn test(all: bool, arguments: &[String]) -> Result<()> {
         eprintln!("Leaving out the tests of clusters and checkpoints, which only root can set up.");
         test.args(["--skip", "clusters::", "--skip", "checkpoints::"]);
     }
-    run(&mut test)
+    run(&mut test)?;
+    if quick { Ok(()) } else { test_release(arguments) }
+}
+
+/// A release build has entry points of its own, with the short paths inline.
+fn test_release(arguments: &[String]) -> Result<()> {
+    let skipped = NOT_ON_RELEASE.iter().map(|module| format!("--skip={module}::"));
+    let mut test = cargo();
+    test.args(["test", "--workspace", "--test=suite", "--"]).args(skipped).args(arguments);
+    run(test.env("FERRY_TEST_PREFIX", prefix("release-prefix", false)?))
 }
 
 fn install_packages(packages: &[&str]) -> Result<()> {
@@ -98,9 +111,9 @@ fn install_packages(packages: &[&str]) -> Result<()> {
     run(apt().args(["install", "-y", "--no-install-recommends"]).args(missing))
 }
 
-fn quick_prefix() -> Result<PathBuf> {
-    let prefix = workspace().join("target/prefix");
-    install(&prefix, true)?;
+fn prefix(name: &str, quick: bool) -> Result<PathBuf> {
+    let prefix = workspace().join("target").join(name);
+    install(&prefix, quick)?;
     Ok(prefix)
 }
 
