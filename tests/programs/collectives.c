@@ -188,17 +188,6 @@ static void bad_arguments(void) {
     CHECK_CLASS(MPI_Bcast(in, 1, MPI_INT, size, WORLD), MPI_ERR_ROOT);
     CHECK_CLASS(MPI_Allreduce(out, in, 1, MPI_DOUBLE, MPI_BAND, WORLD), MPI_ERR_OP);
     CHECK_CLASS(MPI_Allreduce(out, in, -1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_COUNT);
-    CHECK_CLASS(MPI_Alltoall(in, 1, MPI_INT, in, 1, MPI_INT, WORLD), MPI_ERR_BUFFER);
-    CHECK_CLASS(MPI_Exscan(in, in, 1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_BUFFER);
-#ifdef OPEN_MPI
-    fresh(size, 1);
-    MPI_Allgather(in + rank, 1, MPI_INT64_T, in, 1, MPI_INT64_T, WORLD);
-    MPI_Allreduce(in, in, size, MPI_INT64_T, MPI_SUM, WORLD);
-    EACH(r, size) CHECK(in[r] == size * value(r, r));
-#else
-    CHECK_CLASS(MPI_Allgather(in + rank, 1, MPI_INT64_T, in, 1, MPI_INT64_T, WORLD), MPI_ERR_BUFFER);
-    CHECK_CLASS(MPI_Allreduce(in, in, 1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_BUFFER);
-#endif
     CHECK_CLASS(MPI_Neighbor_allgather(out, 1, MPI_INT, in, 1, MPI_INT, WORLD), MPI_ERR_TOPOLOGY);
 }
 

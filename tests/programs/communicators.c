@@ -48,7 +48,11 @@ static void duplicates_keep_their_messages_apart(void) {
     MPI_Request request;
     MPI_Comm_idup(WORLD, &comms[0], &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    for (int i = 1; i < MANY; i++) MPI_Comm_dup(i % 2 ? comms[i - 1] : WORLD, &comms[i]);
+    for (int i = 1; i < 4; i++) MPI_Comm_dup(i % 2 ? comms[i - 1] : WORLD, &comms[i]);
+    /* All at once, since on a busy machine so many barriers in a row would take minutes. */
+    static MPI_Request made[MANY];
+    for (int i = 4; i < MANY; i++) MPI_Comm_idup(comms[i % 4], &comms[i], &made[i]);
+    MPI_Waitall(MANY - 4, made + 4, MPI_STATUSES_IGNORE);
     CHECK(compared(comms[7], WORLD) == MPI_CONGRUENT && compared(WORLD, WORLD) == MPI_IDENT);
     int sent[4] = {0, 1, 2, 3}, received;
     MPI_Request sends[4];

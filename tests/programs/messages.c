@@ -138,7 +138,7 @@ static void bad_arguments(void) {
     CHECK_CLASS(MPI_Send(out, 1, MPI_BYTE, 0, MPI_ANY_TAG, WORLD), MPI_ERR_TAG);
     CHECK_CLASS(MPI_Send(out, -1, MPI_BYTE, 0, 0, WORLD), MPI_ERR_COUNT);
     CHECK_CLASS(MPI_Send(NULL, 1, MPI_BYTE, 0, 0, WORLD), MPI_ERR_BUFFER);
-    CHECK_CLASS(MPI_Bsend(out, 1, MPI_BYTE, 0, 0, WORLD), MPI_ERR_BUFFER);
+    CHECK_CLASS(MPI_Bsend(out, 5000, MPI_BYTE, 0, 0, WORLD), MPI_ERR_BUFFER);
     MPI_Isend(out, 2, MPI_BYTE, next, 9, WORLD, &requests[0]);
     MPI_Irecv(in, 1, MPI_BYTE, previous, 9, WORLD, &requests[1]);
     stale = requests[1];

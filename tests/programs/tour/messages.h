@@ -89,17 +89,18 @@ static void looking_at_requests(void) {
 
 /* A communicator's buffer goes before its session's, and that before the process's. */
 static void buffers_at_each_level(void) {
-    static char tiny[1], room[1000];
+    static char tiny[1], room[5000];
     char *detached;
     Count bytes;
     MPI_Session session;
     MPI_Group group;
     MPI_Comm comm;
     MPI_Request request;
-    int in = 0;
+    /* Long enough to need the buffer. */
+    static int out[1100], in[1100];
     MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session), MPI_Group_from_session_pset(session, "mpi://SELF", &group);
     MPI_Comm_create_from_group(group, "buffers", MPI_INFO_NULL, MPI_ERRORS_RETURN, &comm);
-#define FITS() (!MPI_Bsend(&size, 1, MPI_INT, 0, 0, comm) && !MPI_Recv(&in, 1, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE) && in == size)
+#define FITS() (out[0]++, !MPI_Bsend(out, 1100, MPI_INT, 0, 0, comm) && !MPI_Recv(in, 1100, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE) && in[0] == out[0])
     MPI_Buffer_attach(MPI_BUFFER_AUTOMATIC, 0);
     CHECK(FITS() && !MPI_Buffer_flush());
     MPI_Buffer_iflush(&request), await(&request);

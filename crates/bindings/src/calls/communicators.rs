@@ -79,7 +79,7 @@ pub fn comm_idup(comm: &Entry<Arc<Comm>>) -> Outcome<(Duplicate, Request)> {
 }
 
 pub fn comm_idup_with_info(comm: &Entry<Arc<Comm>>, info: Info) -> Outcome<(Duplicate, Request)> {
-    let (new, request) = comm.idup()?;
+    let (new, request) = comm.idup();
     match duplicate(comm, with_hints(new, &info)) {
         Ok(new) => Ok((new, request)),
         Err(failure) => comm.process().free_request(request).map_err(Into::into).and(Err(failure)),

@@ -11,9 +11,10 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::{Comm, Context};
-use crate::coll::Collective;
+use crate::coll::{Collective, Sequence};
 use crate::group::{Group, Likeness};
-use crate::{Process, Request, Result, ensure, error};
+use crate::process::Runner;
+use crate::{Class, Process, Request, Result, Status, ensure, error};
 
 /// Tells apart the occasions on which the same processes make a call with the same arguments.
 #[derive(Default)]
@@ -34,8 +35,11 @@ impl Comm {
     }
 
     /// The request completes once every member has made the call.
-    pub fn idup(self: &Arc<Self>) -> Result<(Self, Request)> {
-        Ok((self.dup_locally(), self.start(Collective::Barrier)?))
+    pub fn idup(self: &Arc<Self>) -> (Self, Request) {
+        let (parent, turn) = (self.clone(), self.next_turn_in(Sequence::Nonblocking));
+        let barrier =
+            async move { despite_failures(parent.perform(&Collective::Barrier, turn).await).map(|()| Status::EMPTY) };
+        (self.dup_locally(), self.process.spawn(self.lane, self.owner(), Runner::Helper, barrier))
     }
 
     /// Every member calls this in the same order, but none waits for another.
@@ -76,7 +80,7 @@ impl Comm {
         }
         let context = self.repeats.next(self.process.mark(self.context.derive_from(tag), group));
         let child = self.child(context.0, group.clone(), None);
-        child.barrier().map(|()| Some(child))
+        child.synchronised(()).map(|()| Some(child))
     }
 
     /// Collective over `group`, with no parent.
@@ -86,7 +90,7 @@ impl Comm {
         }
         let context = process.repeats.next(process.mark(Context::of_tag(tag), group));
         let comm = Self::new(process, context, group.clone(), None);
-        comm.barrier().map(|()| Some(comm))
+        comm.synchronised(()).map(|()| Some(comm))
     }
 
     pub fn compare(&self, other: &Self) -> Likeness {
@@ -109,12 +113,20 @@ impl Comm {
 
     /// Collective. Returns what a constructor has made, once every member has called it.
     pub(super) fn synchronised<T>(&self, made: T) -> Result<T> {
-        self.barrier().map(|()| made)
+        despite_failures(self.barrier()).map(|()| made)
     }
 
     fn check_subgroup(&self, group: &Group) -> Result<()> {
         let stranger = group.iter().position(|peer| !self.group.contains(peer));
         stranger.map_or(Ok(()), |rank| Err(error!(Group, "the group's rank {rank} is not in {}", self.describe())))
+    }
+}
+
+/// A new communicator is good whether or not its constructor's barrier was, and so exists on all survivors or on none.
+fn despite_failures(barrier: Result<()>) -> Result<()> {
+    match barrier {
+        Err(error) if matches!(error.class(), Class::ProcFailed | Class::Revoked) => Ok(()),
+        outcome => outcome,
     }
 }
 
