@@ -134,6 +134,9 @@ static void objects(void) {
     MPI_Comm_dup(WORLD, &comm), MPI_Win_create_errhandler(note, &handler);
     TOLERATED(MPI_Comm_set_errhandler(comm, handler), MPI_ERR_ARG, !MPI_Comm_call_errhandler(comm, MPI_ERR_IO) && handled == MPI_ERR_IO);
 
+    TOLERATED(MPI_Close_port("nowhere"), MPI_ERR_PORT, 1);
+    TOLERATED(MPI_Unpublish_name("nothing", MPI_INFO_NULL, "nowhere"), MPI_ERR_SERVICE, 1);
+
     TOLERATED(MPI_Error_class(-5, &class), MPI_ERR_ARG, class == MPI_ERR_UNKNOWN);
     TOLERATED(MPI_Error_string(-5, text, &length), MPI_ERR_ARG, !strcmp(text, "unknown error code -5"));
     MPI_Add_error_class(&class), MPI_Add_error_code(class, &class);

@@ -39,9 +39,9 @@ static void by_name(void) {
 
     if (rank == 0) {
         CHECK(MPI_Unpublish_name("ocean", MPI_INFO_NULL, port) == MPI_SUCCESS);
-        CHECK_CLASS(MPI_Unpublish_name("ocean", MPI_INFO_NULL, port), MPI_ERR_SERVICE);
+        CHECK_CLASS(MPI_Lookup_name("ocean", MPI_INFO_NULL, found), MPI_ERR_NAME);
         CHECK(MPI_Close_port(port) == MPI_SUCCESS);
-        CHECK_CLASS(MPI_Close_port(port), MPI_ERR_PORT);
+        CHECK_CLASS(MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other), MPI_ERR_PORT);
     }
 }
 

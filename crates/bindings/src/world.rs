@@ -84,10 +84,13 @@ pub fn finalize() -> Outcome {
 
 /// Makes later calls fail on whatever could still communicate for a finalized session, or with 0 for the world model.
 pub fn retire_objects(session: u32) {
-    handles::remove_derived::<Arc<Comm>>(session).for_each(drop);
-    // Taking these apart is collective, and the program may go on reading a window's memory.
-    handles::remove_derived::<Window>(session).for_each(mem::forget);
-    handles::remove_derived::<File>(session).for_each(mem::forget);
+    // SAFETY: the standard forbids using them while their session is being finalized, or after.
+    unsafe {
+        handles::take_derived::<Arc<Comm>>(session).for_each(drop);
+        // Taking these apart is collective, and the program may go on reading a window's memory.
+        handles::take_derived::<Window>(session).for_each(mem::forget);
+        handles::take_derived::<File>(session).for_each(mem::forget);
+    }
 }
 
 /// The parameters, also before there is a process. Starting one reports those that are bad.

@@ -1,6 +1,5 @@
 //! Testing, waiting for, cancelling and freeing requests of every kind.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::engine::{Delivery, Engine, Role, Slot, Slots, State, no_such_request};
@@ -131,9 +130,9 @@ impl Process {
         self.engine(request.lane()).slots().find(request).map_or(0, |slot| slot.owner)
     }
 
-    /// The owners of all requests and matched messages.
-    pub fn owners(&self) -> BTreeSet<u32> {
-        self.lanes().flat_map(|lane| self.engine(lane).slots().owners().collect::<BTreeSet<_>>()).collect()
+    /// The owners of all requests and matched messages, and a 0 for each free slot: the length is the cost of asking.
+    pub fn owners(&self) -> Vec<u32> {
+        self.lanes().flat_map(|lane| self.engine(lane).slots().owners().collect::<Vec<_>>()).collect()
     }
 
     /// A request that has already ended this way.

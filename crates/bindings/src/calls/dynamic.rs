@@ -59,7 +59,7 @@ pub fn open_port(process: &Arc<Process>, _info: Info) -> Result<String> {
 }
 
 pub fn close_port(process: &Arc<Process>, port_name: &str) -> Result<()> {
-    process.close_port(port_name)
+    Checks.or(process.close_port(port_name), ())
 }
 
 pub fn comm_accept(port_name: Lazy<String>, root: i32, comm: &Comm) -> Result<Arc<Comm>> {
@@ -99,7 +99,7 @@ pub fn lookup_name(process: &Arc<Process>, service_name: &str, _info: Info) -> R
 }
 
 pub fn unpublish_name(process: &Arc<Process>, service_name: &str, _info: Info) -> Result<()> {
-    process.unpublish_name(service_name)
+    Checks.or(process.unpublish_name(service_name), ())
 }
 
 /// Part of starting MPI, since the parents wait for it.

@@ -174,7 +174,8 @@ impl StandIns {
 impl Drop for StandIns {
     fn drop(&mut self) {
         for (id, _) in &self.datatypes {
-            handles::remove::<Datatype>(*id);
+            // SAFETY: only the call that has just returned knew the handle.
+            unsafe { handles::take::<Datatype>(*id) };
         }
     }
 }

@@ -126,21 +126,18 @@ pub unsafe fn take<T: Stored>(id: u32) -> Option<T> {
     Some(value)
 }
 
-/// Ends the life of a handle that the user has never seen.
-pub fn remove<T: Stored>(id: u32) -> Option<T> {
-    // SAFETY: only the caller knows the handle.
-    unsafe { take(id) }
-}
-
 /// Ends the life of every handle of a kind that derives from this session, or with 0 from the world model.
-pub fn remove_derived<T: Stored>(session: u32) -> impl Iterator<Item = T> {
+///
+/// # Safety
+/// As for [`take`], for each of them.
+pub unsafe fn take_derived<T: Stored>(session: u32) -> impl Iterator<Item = T> {
     let kind = T::KIND as u8;
     let ids = if session == 0 {
         collect(|Entry::<T> { object, .. }| (object.session.load(Ordering::Relaxed) == 0).then_some(object.id))
     } else {
         lock(&DERIVED).range((session, kind, 0)..=(session, kind, u32::MAX)).map(|&(.., id)| id).collect()
     };
-    // SAFETY: the standard forbids using them while their session is finalized, or after.
+    // SAFETY: the caller's promise.
     ids.into_iter().filter_map(|id| unsafe { take(id) })
 }
 

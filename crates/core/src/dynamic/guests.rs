@@ -43,6 +43,9 @@ impl Guests {
         let mut ties = self.ties.lock().unwrap();
         if ties.len() == ties.capacity() {
             ties.retain(|tie| tie.strong_count() > 0);
+            // Or a list that is nearly full of living ties would be swept at every call.
+            let living = ties.len();
+            ties.reserve(living);
         }
         ties.push(Arc::downgrade(&tie));
         Some(tie)

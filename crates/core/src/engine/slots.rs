@@ -260,7 +260,7 @@ impl Slots {
     }
 
     pub fn owners(&self) -> impl Iterator<Item = u32> {
-        self.slots.iter().filter(|slot| slot.state != State::Free).map(|slot| slot.owner)
+        self.slots.iter().map(|slot| if slot.state == State::Free { 0 } else { slot.owner })
     }
 
     #[inline(always)]
