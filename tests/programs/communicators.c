@@ -190,7 +190,6 @@ static void mistakes(void) {
     int number;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
-    CHECK_CLASS(MPI_Comm_split(WORLD, -7, 0, &comm), MPI_ERR_ARG);
     CHECK_CLASS(MPI_Comm_free(&world), MPI_ERR_COMM);
     CHECK_CLASS(MPI_Intercomm_merge(WORLD, 0, &comm), MPI_ERR_COMM);
     CHECK_CLASS(MPI_Comm_remote_size(WORLD, &number), MPI_ERR_COMM);

@@ -35,5 +35,8 @@ int main(int argc, char **argv) {
     MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &comm);
     MPI_Comm_size(comm, &step);
     CHECK(step == size);
+    /* A session that is left open does not fail the job. */
+    MPI_Session session;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
     return MPI_Finalize();
 }

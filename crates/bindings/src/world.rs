@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::mem;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
@@ -77,6 +77,9 @@ pub fn finalize() -> Outcome {
     let has_sessions = *lock(&OPEN_SESSIONS) > 1;
     process.await_last_callers(has_sessions, || watch::at_finalize(process))?;
     Session::close()?;
+    if has_sessions && !process.is_strict() {
+        close_sessions_at_exit();
+    }
     STAGE.store(Stage::Finalized as u8, Ordering::Release);
     retire_objects(0);
     Ok(())
@@ -155,6 +158,20 @@ static PROCESS: OnceLock<Arc<Process>> = OnceLock::new();
 static STAGE: AtomicU8 = AtomicU8::new(Stage::Unborn as u8);
 static WORLD_SESSION: OnceLock<Session> = OnceLock::new();
 static OPEN_SESSIONS: Mutex<usize> = Mutex::new(0);
+
+/// MPICH lets a program that has called `MPI_Finalize` leave its sessions open.
+fn close_sessions_at_exit() {
+    static FINALIZER: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn close() {
+        // A forked child inherits the handler.
+        if FINALIZER.load(Ordering::Relaxed) == std::process::id() && mem::take(&mut *lock(&OPEN_SESSIONS)) > 0 {
+            let _ = process().and_then(|process| process.finalize());
+        }
+    }
+    FINALIZER.store(std::process::id(), Ordering::Relaxed);
+    // SAFETY: this library is never unloaded.
+    unsafe { libc::atexit(close) };
+}
 
 fn start(threads: bool) -> Result<Arc<Process>> {
     std::panic::set_hook(Box::new(|panic| {

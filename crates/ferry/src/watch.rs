@@ -50,6 +50,8 @@ pub fn listed(comm: Arc<Comm>) -> Arc<Comm> {
     let mut comms = COMMUNICATORS.lock().unwrap();
     if comms.len() == comms.capacity() {
         comms.retain(|comm| comm.strong_count() > 0);
+        let living = comms.len();
+        comms.reserve(living);
     }
     comms.push(Arc::downgrade(&comm));
     comm

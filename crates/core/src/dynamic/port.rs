@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use ferry_transport::tcp::{self, Address, Door, Resident, Settings};
+use ferry_transport::tcp::{Address, Dialer, Door, Resident, Settings};
 use ferry_transport::{Key, Name};
 
 use super::line::{Line, NAP};
@@ -96,8 +96,8 @@ pub fn connect(
     progress: &dyn Fn(),
 ) -> Result<Vec<u8>> {
     let (key, address) = parse(port).ok_or_else(|| error!(Port, "{port:?} is not a name that MPI_Open_port gave"))?;
-    let stream =
-        tcp::dial(me, &address, key, settings.timeout, || true).and_then(|stream| stream.ok_or("refused".into()));
+    let dialer = Dialer { me, key, timeout: settings.timeout, patience: patience.max(settings.timeout), callers: 1 };
+    let stream = dialer.dial(&address, || true).and_then(|stream| stream.ok_or("refused".into()));
     let stream = stream.map_err(|why| error!(Port, "the port is closed or out of reach: {why}"))?;
     let mut line = Line { socket: stream.as_fd(), deadline: Instant::now().checked_add(patience), progress };
     let not_accepted =

@@ -258,9 +258,9 @@ impl Process {
     /// Ends the job, unless the peers lost are all of jobs that it has disconnected from.
     #[cold]
     pub(crate) fn face_losses(&self, losses: &mut Vec<(Peer, String)>) {
-        let Some((peer, why)) = losses.drain(..).find(|(peer, _)| self.is_connected_to(*peer)) else { return };
-        // If the peer has died, the launcher is about to say how, which is the better report.
-        thread::sleep(LAUNCHER_FIRST);
+        // If the peer has ended, the launcher says how, and decides whether the job goes on.
+        let is_unexplained = |peer: Peer| self.is_connected_to(peer) && !self.job.sees_end_of(peer.0, LAUNCHER_FIRST);
+        let Some((peer, why)) = losses.drain(..).find(|(peer, _)| is_unexplained(*peer)) else { return };
         let lost = if peer.0 < self.job.size() { format!("rank {}", peer.0) } else { self.name_of(peer).to_string() };
         self.job.abort(1, &format!("{} has lost {lost}\n  {why}", self.job().speaker()))
     }

@@ -22,17 +22,6 @@ const HEAD_START: Duration = Duration::from_millis(200);
 /// A listener's kernel keeps a connection that finds the accept queue full for at least this long.
 const HALF_OPEN_LIFE: Duration = Duration::from_secs(30);
 
-/// Makes one call with a [`Dialer`] that gives the listener no more time than its host.
-pub fn dial(
-    me: Name,
-    address: &Address,
-    key: Key,
-    timeout: Duration,
-    wanted: impl FnMut() -> bool,
-) -> Result<Option<TcpStream>, String> {
-    Dialer { me, key, timeout, patience: timeout, callers: 1 }.dial(address, wanted)
-}
-
 pub struct Dialer {
     pub me: Name,
     /// The listener's.

@@ -28,7 +28,7 @@ use rustix::event::{Timespec, epoll};
 pub(crate) use self::address::this_host;
 pub use self::address::{Address, Settings};
 use self::alarm::Alarm;
-pub use self::dial::{Dialer, dial};
+pub use self::dial::Dialer;
 pub use self::door::{Door, Resident};
 use self::inbox::End;
 use self::link::{Link, State};

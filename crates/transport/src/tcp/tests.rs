@@ -23,7 +23,7 @@ fn strangers_get_nothing_and_cost_nothing() {
     };
     let _lingering: Vec<TcpStream> = (0..100).map(|n| knock(&b"GET /"[..n % 5])).collect();
     assert!(!matches!(knock(&[0xff; 4096]).read(&mut [0]), Ok(1)));
-    let refusal = dial(Name { job: 1, rank: 0 }, &address, Key::random(), PATIENCE, || true).unwrap_err();
+    let refusal = dialer(Key::random()).dial(&address, || true).unwrap_err();
     assert!(refusal.contains(&format!("127.0.0.1:{}", address.port)), "{refusal}");
     cluster.greet(0, 1);
     assert_eq!(cluster.ranks[1].tally.lost, []);
@@ -45,7 +45,7 @@ fn a_burst_leaves_without_another_call() {
 fn an_impossible_length_ends_the_link() {
     let mut cluster = Cluster::tcp(2);
     let key = directory(1, 1, String::new()).key(1);
-    let stream = dial(Name { job: 1, rank: 0 }, &address_of(&cluster.ranks[1]), key, PATIENCE, || true).unwrap();
+    let stream = dialer(key).dial(&address_of(&cluster.ranks[1]), || true).unwrap();
     stream.as_ref().unwrap().write_all(&wire::encode(Header::default(), 1 << 50)).unwrap();
     assert!(loss_of(&mut cluster.ranks[1]).contains("1125899906842624 bytes"));
 }
@@ -174,4 +174,8 @@ fn ip(commands: &str) {
     for command in commands.split(';') {
         assert!(Command::new("ip").args(command.split_whitespace()).status().unwrap().success(), "ip {command}");
     }
+}
+
+fn dialer(key: Key) -> Dialer {
+    Dialer { me: Name { job: 1, rank: 0 }, key, timeout: PATIENCE, patience: PATIENCE, callers: 1 }
 }
