@@ -169,10 +169,13 @@ int main(int argc, char **argv) {
     }
     shared_array(argc == 1 || strcmp(argv[1], "messages"));
 
-    /* A window may be left behind, locked and with an operation under way. */
+    /* A window may be left behind, with operations under way and a lock that the others wait for. */
+    static long seen[CELLS];
     flavor = DYNAMIC;
     open_window();
-    MPI_Win_lock_all(0, win);
-    put();
-    return MPI_Finalize();
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+    MPI_Accumulate(&(long){1}, 1, MPI_LONG, 0, cell(0, 0), 1, MPI_LONG, MPI_SUM, win);
+    MPI_Get(seen, CELLS, MPI_LONG, 0, cell(0, 0), CELLS, MPI_LONG, win);
+    MPI_Finalize();
+    CHECK(seen[0] > 0 && (rank > 0 || cells[0] == size));
 }

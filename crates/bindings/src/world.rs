@@ -74,6 +74,7 @@ pub fn finalize() -> Outcome {
     for comm in [COMM_SELF, COMM_WORLD].into_iter().filter_map(Entry::<Arc<Comm>>::find) {
         comm.object.delete_attributes()?;
     }
+    calls::windows::end_leftover_epochs();
     let has_sessions = *lock(&OPEN_SESSIONS) > 1;
     process.await_last_callers(has_sessions, || watch::at_finalize(process))?;
     Session::close()?;

@@ -1,12 +1,14 @@
 //! Making, freeing and synchronising windows.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use ferry_core::group::Group;
 use ferry_core::info::Info;
 use ferry_core::rma::{Assertions, LockKind, Share, Window};
 use ferry_core::{Class, Comm, Result, error};
 
 use super::info::with_memory_kinds;
-use crate::{Address, Entry, Failure, Freed, Object, Outcome, constants, handlers, world};
+use crate::{Address, Entry, Failure, Freed, Object, Outcome, constants, handlers, handles, world};
 
 pub fn win_create(base: Address, size: usize, disp_unit: isize, info: Info, comm: &Comm) -> Result<Window> {
     // SAFETY: the standard has the user keep this memory valid until the window is freed.
@@ -126,6 +128,15 @@ pub fn win_flush_local_all(win: &Window) -> Result<()> {
 pub fn win_sync(win: &Window) -> Result<()> {
     win.sync();
     win.check_intact()
+}
+
+/// Completes the operations and releases the locks that the program has left on the world model's windows.
+pub(crate) fn end_leftover_epochs() {
+    let of_world = |window: &Entry<Window>| (window.object.session.load(Relaxed) == 0).then_some(window.object.id);
+    for window in handles::collect(of_world).into_iter().filter_map(Entry::<Window>::find) {
+        // Nobody is left to hear of a failure.
+        let _ = window.end_access();
+    }
 }
 
 /// Gives a window that has just got its handle the predefined attributes.

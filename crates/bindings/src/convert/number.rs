@@ -28,6 +28,7 @@ fn decode(value: i64, arg: Arg) -> Result<i64> {
         Rule::Open(family) => Ok(family.decode(abi, value).map_or(value, i64::from)),
         Rule::Bits(family) => match translate_bits(family, abi, Abi::Standard, value) {
             (bits, 0) => Ok(bits),
+            (bits, _) if family == Family::Amode && !crate::Checks.is_strict() => Ok(bits),
             _ => Err(invalid(arg, class(family), value, "has bits that mean nothing here")),
         },
         _ => Ok(value),
