@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::thread::UnshareFlags;
 
-use super::{Address, Settings, Tcp, dial};
+use super::{Address, Dialer, Settings, Tcp};
 use crate::conformance::{Cluster, PATIENCE, Rank, loopback};
 use crate::{Contact, Directory, Header, Key, Name, Network, wire};
 
