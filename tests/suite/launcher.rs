@@ -54,7 +54,8 @@ fn mistakes_are_named() {
 fn help_fits_a_screen() {
     let help = mpirun("--help").run().succeeds();
     assert!(help.lines().count() <= 24 && help.lines().all(|line| line.len() <= 90), "{help}");
-    assert!(mpirun("--version").run().succeeds().starts_with("mpirun (Ferry) "));
+    let version = mpirun("--version").run().succeeds();
+    assert!(version.starts_with("mpirun (Ferry) ") && version.contains("Open MPI"), "{version}");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod build_systems;
 mod checkpoints;
 mod clusters;
 mod collectives;
+mod command_lines;
 mod communicators;
 mod datatypes;
 mod diagnosis;

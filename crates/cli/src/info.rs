@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use ferry_params::{Loaded, Parameter, Params, REGISTRY, Source};
 
+use crate::VERSION;
 use crate::prefix::Prefix;
-use crate::{VERSION, near_miss};
+use crate::words::near_miss;
 
 /// List the parameters, each with its value, source and meaning
 #[derive(clap::Parser)]

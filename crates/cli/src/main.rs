@@ -9,6 +9,7 @@ mod modules;
 mod mpirun;
 mod node;
 mod prefix;
+mod words;
 mod wrapper;
 
 use std::env;
@@ -85,10 +86,4 @@ fn main() -> ExitCode {
         eprintln!("{name}: {error:#}");
         ExitCode::FAILURE
     })
-}
-
-/// The one of these names that a mistyped name was most likely meant to be.
-fn near_miss<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let distances = names.map(|name| (strsim::osa_distance(typed, name), name));
-    distances.filter(|&(distance, name)| distance <= (name.len() / 5).min(2)).min().map(|(_, name)| name)
 }

@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal};
 use std::ops::{Index, IndexMut};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ferry_boot::notices::Member;
 use ferry_boot::protocol::Description;
 use ferry_boot::{App, Layout, Spawned};
@@ -16,7 +16,7 @@ use ferry_params::Params;
 use super::input::Forwarder;
 use super::tree::Tree;
 use crate::mpirun::{Hosts, Mapping, Options, Program, Spot, place};
-use crate::node::{Assignment, Binding, HostImage, Input, Launch, RankId, RankOrder};
+use crate::node::{Assignment, Binding, Exit, HostImage, Input, Launch, RankId, RankOrder};
 
 /// How the names of variables start that describe a host or a login, and so are not passed to other hosts.
 const LOCAL_VARIABLES: [&str; 8] =
@@ -49,6 +49,7 @@ pub struct Rank {
     /// Which of the MPI programs that it has run is the latest.
     pub run: u32,
     pub running: bool,
+    exit: Option<Exit>,
     /// Whether it has printed what another MPI does when it meets a tripwire.
     pub has_tripped: bool,
 }
@@ -82,10 +83,16 @@ impl Jobs {
     /// Returns a forwarder if standard input needs one.
     pub fn start_first(&mut self, tree: &mut Tree, deadline: Option<Instant>) -> Result<Option<Forwarder>> {
         let Options { programs, mapping, binding, reader, universe_size, .. } = &self.options;
+        if self.options.ignores_allocation {
+            tree.hosts.forget_allocation();
+        }
         // Only hosts that would get a rank are asked for their size. Their answers may call for other hosts.
         let (spots, slots) = loop {
             let (spots, slots) = place(programs, &mut tree.hosts, mapping, binding)?;
             let used: BTreeSet<_> = spots.iter().map(|spot| spot.host).filter(|&host| host != Hosts::HERE).collect();
+            if let Some(refusal) = self.options.needs_one_host.as_ref().filter(|_| !used.is_empty()) {
+                bail!("{refusal}");
+            }
             let is_guessed = |&host: &usize| tree.hosts.all[host].size_matters && tree.hosts.all[host].size.is_none();
             match &Vec::from_iter(used.into_iter().filter(is_guessed))[..] {
                 [] => break (spots, slots),
@@ -98,6 +105,9 @@ impl Jobs {
                 .iter()
                 .enumerate()
                 .for_each(|(rank, spot)| println!("rank {rank} on {}", tree.hosts.all[spot.host].name));
+        }
+        if self.options.is_dry_run {
+            return Ok(None);
         }
         let (mut input, mut forwarder) = (None, None);
         if let Some(rank) = *reader {
@@ -123,7 +133,8 @@ impl Jobs {
                 host_file: first.host_file.clone(),
             },
         };
-        let binding = Binding { off: true, only_cores: self.options.binding.only_cores.clone(), ..Binding::default() };
+        let Binding { only_cores, excluded, .. } = self.options.binding.clone();
+        let binding = Binding { off: true, only_cores, excluded, ..Binding::default() };
         let programs: Vec<_> = apps.iter().map(with_hosts).collect();
         let mapping = Mapping { avoid_this_host: self.options.mapping.avoid_this_host, ..Mapping::default() };
         let (spots, _) = place(&programs, &mut tree.hosts, &mapping, &binding)?;
@@ -202,13 +213,25 @@ impl Jobs {
     }
 
     /// Returns whether the manner of its exit matters.
-    pub fn exited(&mut self, id: RankId, tree: &mut Tree) -> bool {
+    pub fn exited(&mut self, id: RankId, exit: Exit, tree: &mut Tree) -> bool {
+        self[id].exit = Some(exit);
         tree.hosts.all[self[id].host].ranks -= 1;
         self.running -= usize::from(std::mem::take(&mut self[id].running));
         let never_joined = self[id].phase == Phase::Started;
         let job = &mut self.all[id.job as usize];
         job.absentee = job.absentee.or(never_joined.then_some(id.rank));
         !job.cancelled
+    }
+
+    /// The first job's exit statuses, if the user has asked for them.
+    pub fn exits(&self) -> Option<String> {
+        let status = |rank: &Rank| match rank.exit {
+            Some(Exit::Status(status)) => status.to_string(),
+            Some(Exit::Signal(signal)) => (128 + signal).to_string(),
+            Some(Exit::NeverStarted) | None => "?".into(),
+        };
+        let job = self.all.first().filter(|_| self.options.lists_exits)?;
+        Some(Vec::from_iter(job.ranks.iter().map(status)).join(","))
     }
 
     /// A rank that will never join, though others of its job or those that spawned it wait for that.
@@ -243,6 +266,7 @@ impl Jobs {
             ranks: Vec::new(),
             directory: env::current_dir().context("the working directory is gone")?,
             environment: self.options.environment.clone(),
+            withheld: self.options.withheld.clone(),
             binding,
             terminal: io::stdout().is_terminal(),
         })
@@ -281,8 +305,9 @@ impl Jobs {
     }
 
     fn record(&mut self, job: Job, hosts: impl Iterator<Item = usize>, tree: &mut Tree) {
-        let ranks: Vec<_> =
-            hosts.map(|host| Rank { host, phase: Phase::Started, run: 0, running: true, has_tripped: false }).collect();
+        let ranks: Vec<_> = hosts
+            .map(|host| Rank { host, phase: Phase::Started, run: 0, running: true, exit: None, has_tripped: false })
+            .collect();
         ranks.iter().for_each(|rank| tree.hosts.all[rank.host].ranks += 1);
         self.running += ranks.len();
         self.all.push(Job { ranks, ..job });

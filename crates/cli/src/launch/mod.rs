@@ -146,6 +146,9 @@ impl Head {
             self.output.say(&format!("ferry: {error:#}"));
             self.ending.remark(1, String::new());
         }
+        if let Some(exits) = self.jobs.exits() {
+            self.output.say(&format!("ferry: the ranks' exit statuses: {exits}"));
+        }
         if self.ending.is_well() {
             self.tree.release();
         }
@@ -295,7 +298,7 @@ impl Head {
     /// Once a rank has finalized, nobody waits for it, so the others may finish whatever becomes of it.
     fn on_exit(&mut self, id: RankId, exit: Exit) {
         self.desertion.exited(id);
-        if !self.jobs.exited(id, &mut self.tree) || self.survives(id, Some(&exit)) {
+        if !self.jobs.exited(id, exit, &mut self.tree) || self.survives(id, Some(&exit)) {
             return;
         }
         let (who, phase) = (self.describe(id), self.jobs[id].phase);

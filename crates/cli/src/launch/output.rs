@@ -4,6 +4,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -13,9 +14,11 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::WrittenFile;
 use crate::node::{RankId, Stream, interruption_is_pending};
 
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 const STALL: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
-/// In a pattern `%r` is the rank, `%h` its host, `%j` its job counted from 1, and `%s` the stream.
+/// In a pattern `%r` is the rank, `%h` its host, `%j` its job counted from 1 and `%g` from 0, `%s` the stream, and `%t`
+/// the seconds since the start.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Style {
     /// The pattern that starts each line.
@@ -27,6 +30,8 @@ pub struct Style {
     pub files: [Option<String>; 2],
     /// What goes to a file is also shown.
     copied: bool,
+    /// The only rank whose output is shown.
+    pub only_rank: Option<u32>,
 }
 
 pub struct Output {
@@ -42,14 +47,16 @@ pub struct Output {
 }
 
 impl Style {
-    pub fn copy_to(&mut self, directory: &str) {
-        let pattern = format!("{}/%j/rank.%r/%s", directory.replace('%', "%%"));
-        (self.files, self.copied) = ([Some(pattern.clone()), Some(pattern)], true);
+    /// Sends both streams to files, whose names are a plain start and then a pattern.
+    pub fn write_to(&mut self, start: &str, pattern: &str, is_also_shown: bool) {
+        let pattern = start.replace('%', "%%") + pattern;
+        (self.files, self.copied) = ([Some(pattern.clone()), Some(pattern)], is_also_shown);
     }
 }
 
 impl Output {
     pub fn new(style: Style, deadline: Option<Instant>) -> Self {
+        LazyLock::force(&START);
         Self {
             style,
             files: HashMap::new(),
@@ -69,6 +76,9 @@ impl Output {
             if !self.style.copied {
                 return Ok(());
             }
+        }
+        if self.style.only_rank.is_some_and(|rank| rank != id.rank) {
+            return Ok(());
         }
         let open_line =
             std::mem::replace(&mut self.open_line[stream as usize], (!bytes.ends_with(b"\n")).then_some(id));
@@ -151,6 +161,8 @@ fn expand(pattern: &str, id: RankId, host: &str, stream: Stream) -> String {
         match characters.next() {
             Some('r') => text += &id.rank.to_string(),
             Some('j') => text += &(id.job + 1).to_string(),
+            Some('g') => text += &id.job.to_string(),
+            Some('t') => text += &format!("{:.6}", START.elapsed().as_secs_f64()),
             Some('h') => text += host,
             Some('s') => text += if stream == Stream::Out { "stdout" } else { "stderr" },
             Some('%') | None => text.push('%'),

@@ -41,7 +41,7 @@ fn slurm(list: &str) -> Result<Vec<Entry>> {
 }
 
 /// Expands `a[01-03,7]x[1-2],b`.
-fn slurm_names(mut list: &str) -> Result<Vec<String>> {
+pub fn slurm_names(mut list: &str) -> Result<Vec<String>> {
     let (mut names, mut stems) = (Vec::new(), vec![String::new()]);
     loop {
         let (plain, rest) = list.split_at(list.find([',', '[']).unwrap_or(list.len()));

@@ -1,274 +1,327 @@
-//! Every flag of `mpirun`: Open MPI's and Hydra's, each with one dash or two.
+//! Every flag of `mpirun`: Ferry's, Open MPI 4's and 5's, Hydra's and Intel MPI's, each with one dash or two.
 
-use std::borrow::Cow;
-use std::env;
-use std::ffi::{OsStr, OsString};
-use std::fmt::Write;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
-use std::time::Duration;
+use anyhow::{Context, Result};
 
-use anyhow::{Context, Result, bail, ensure};
-use clap::{Arg, ArgAction, Command, ValueHint};
-use ferry_params::{Setting, Source};
-
-use super::Options;
-use super::host_list::count;
-use super::placement::Order;
-use crate::near_miss;
+use super::values::{self, Values};
+use super::{Options, directives, environment, policies};
 use crate::node::cpu_list;
+use crate::words::near_miss;
 
 pub struct Flag {
     /// The first is the one that `--help` shows.
-    names: &'static str,
-    /// A word for each value.
+    pub names: &'static str,
+    /// A word for each value. One in brackets may be left out.
     pub values: &'static str,
-    /// Empty for a flag that only the manual lists.
-    help: &'static str,
-    pub apply: fn(&mut Options, &Values) -> Result<()>,
+    /// What it does, or why it does not.
+    pub text: &'static str,
+    pub verdict: Verdict,
 }
 
-pub struct Values(pub Vec<OsString>);
+#[derive(Clone, Copy)]
+pub enum Verdict {
+    Obeyed(fn(&mut Options, &Values) -> Result<()>),
+    /// It cannot matter.
+    Accepted,
+    /// The job runs the same without it, but the user is told.
+    Ignored,
+    /// It cannot matter unless the job has other hosts, and is then refused.
+    OneHost,
+    Refused,
+}
 
 macro_rules! flags {
-    ($($names:literal $values:literal $help:literal => |$options:pat_param, $given:pat_param| $effect:expr;)+) => {
+    ($verdict:ident: $($names:literal $values:literal $text:literal;)+) => {
+        &[$(Flag { names: $names, values: $values, text: $text, verdict: Verdict::$verdict },)+]
+    };
+    ($($names:literal $values:literal $text:literal => |$options:pat_param, $given:pat_param| $effect:expr;)+) => {
         &[$(Flag {
             names: $names,
             values: $values,
-            help: $help,
-            apply: |$options, $given| {
+            text: $text,
+            verdict: Verdict::Obeyed(|$options, $given| {
                 $effect;
                 Ok(())
-            },
+            }),
         },)+]
     };
 }
 
-const FLAGS: &[Flag] = flags! {
+/// Each with its heading.
+pub const TABLES: [(&str, &[Flag]); 10] = [
+    ("Ranks and hosts", HOSTS),
+    ("Mapping and binding", PLACEMENT),
+    ("Programs, variables and parameters", PROGRAMS),
+    ("Input and output", STREAMS),
+    ("Endings and tools", ENDINGS),
+    ("Starting other hosts", LAUNCHING),
+    ("Accepted, since they cannot matter", ACCEPTED),
+    ("Ignored, with a warning", IGNORED),
+    ("Accepted only for a job on this host", ONE_HOST),
+    ("Refused", REFUSED),
+];
+
+const HOSTS: &[Flag] = flags! {
     "n np c" "N" "the number of ranks (default: one for each core or slot)" => |o, v| o.next.app.ranks = v.count()?;
-    "N ppn npernode perhost" "N" "the number of ranks on each host" => |o, v| o.mapping.per_host = Some(v.count()?);
-    "pernode" "" "" => |o, _| o.mapping.per_host = Some(1);
-    "npersocket" "N" "" => |o, v| map_by(o, &format!("ppr:{}:package", v.text()))?;
-    "host H hosts hostlist" "A,B:2" "hosts, each with its number of slots" => |o, v| add_hosts(o, &v.text());
-    "hostfile f machinefile default-hostfile" "FILE" "hosts, one a line" => |o, v| o.next.host_file = Some(v.path());
-    "rankfile rf" "FILE" "" => |o, v| o.mapping.rank_file = Some(v.path());
-    "nolocal" "" "" => |o, _| o.mapping.avoid_this_host = true;
-    "nooversubscribe" "" "" => |o, _| o.mapping.within_slots = true;
-    "map-by" "HOW" "slot, node, core, numa, package, ppr:N:WHAT; add :PE=CORES" => |o, v| map_by(o, &v.text())?;
-    "rank-by" "HOW" "" => |o, v| o.mapping.numbering = Some(numbering(&v.text())?);
-    "bynode" "" "" => |o, _| o.mapping.order = Order::Node;
-    "bind-to binding" "WHAT" "none, hwthread, core, l3cache, numa or package" => |o, v| o.binding.bind_to(&v.text())?;
-    "cpus-per-proc cpus-per-rank" "N" "" => |o, v| o.binding.cores_each = Some(v.count()?);
-    "cpu-set cpu-list" "LIST" "" => |o, v| o.binding.only_cores = Some(cpu_list(&v.text())?);
-    "use-hwthread-cpus" "" "" => |o, _| o.binding.threads_are_cores = true;
-    "report-bindings" "" "" => |o, _| o.binding.report = true;
-    "display-map display-allocation" "" "" => |o, _| o.display_map = true;
-    "x" "NAME[=VALUE]" "set a variable (the environment is passed on anyway)" => |o, v| export(o, &v.0[0])?;
-    "genv" "NAME VALUE" "" => |o, v| o.environment.push(v.variable()?);
-    "env" "NAME VALUE" "" => |o, v| o.next.app.environment.push(v.variable()?);
-    "genvnone envnone" "" "" => |o, _| o.passes_only_named = true;
-    "genvlist envlist" "NAMES" "" => |o, v| o.named_variables.extend(v.text().split(',').map(Into::into));
-    "mca gmca prtemca pmixmca" "NAME VALUE" "set a parameter; `ferry info` lists them" => |o, v| set(o, &v.text(), &v.0[1]);
-    "tune" "FILES" "" => |o, v| v.text().split(',').try_for_each(|file| o.read_tune_file(file.as_ref()))?;
-    "iface" "NAME" "" => |o, v| set(o, "btl_tcp_if_include", &v.0[0]);
-    "launcher-exec bootstrap-exec launcher bootstrap" "COMMAND" "" => |o, v| set(o, "plm_rsh_agent", &v.0[0]);
-    "wdir wd" "DIR" "" => |o, v| o.next.app.directory = Some(v.path());
-    "path" "DIRS" "" => |o, v| o.next.app.path = Some(v.0[0].clone());
-    "prefix" "DIR" "" => |o, v| o.prefix = Some(v.path());
-    "app configfile" "FILE" "" => |o, v| o.read_app_file(&v.path())?;
-    "usize" "N" "" => |o, v| o.universe_size = Some(v.count()?);
-    "timeout" "SECONDS" "end the job after this long, saying what each rank was doing" => |o, v| o.timeout = time_limit(&v.text())?;
-    "with-ft" "ulfm" "go on when a rank dies, and let the program recover" => |o, v| with_ft(o, &v.text())?;
-    "initial-errhandler mpi_initial_errhandler" "NAME" "" => |o, v| set(o, "mpi_initial_errhandler", &v.0[0]);
-    "memory-alloc-kinds mpi_memory_alloc_kinds" "KINDS" "" => |o, v| set(o, "mpi_memory_alloc_kinds", &v.0[0]);
-    "checkpoint-dir" "DIR" "where the next two put their checkpoint, for `ferry restart`" => |o, v| o.plan.directory = Some(v.path());
-    "checkpoint-every" "TIME" "take a checkpoint this often: 90s, 30m, 2h" => |o, v| o.plan.set_interval(&v.text())?;
-    "checkpoint-signal" "SIGNAL" "take one on this signal; with USR1:stop, then end the job" => |o, v| o.plan.set_signal(&v.text())?;
-    "check" "" "check types and buffers, and list what is left over" => |o, _| set(o, "check", "true".as_ref());
-    "profile" "FILE" "record time and traffic, for `ferry report` and `ferry top`" => |o, v| set(o, "profile", &v.0[0]);
-    "trace" "FILE" "record a timeline, for Perfetto" => |o, v| set(o, "trace", &v.0[0]);
-    "stdin" "RANK" "who reads standard input (default 0), or none" => |o, v| o.reader = reader(&v.text())?;
+    "N ppn npernode perhost grr" "N" "the number of ranks on each host" => |o, v| o.mapping.per_host = Some(v.count()?);
+    "pernode" "" "one rank on each host" => |o, _| o.apply("N", "1")?;
+    "host H hosts hostlist" "A,B:2" "hosts, each with its number of slots" => |o, v| o.add_hosts(&v.text());
+    "hosts-group" "RANGES" "hosts, as in node[01-08]" => |o, v| o.add_hosts(&v.host_ranges()?);
+    "hostfile f machinefile machine" "FILE" "hosts, one a line" => |o, v| o.next.host_file = Some(v.path());
+    "machines machinelist" "HOSTS" "a host file if there is one of this name, else a list"
+        => |o, v| o.apply(if v.path().exists() { "hostfile" } else { "host" }, &v.0[0])?;
+    "default-hostfile" "FILE" "the hosts of programs that name none" => |o, v| o.fallback.host_file = Some(v.path());
+    "rmk" "SYSTEM" "with `user`, disregard the batch job's hosts" => |o, v| directives::batch_system(o, &v.text())?;
+    "nolocal skip-launch-node" "" "no rank on this host" => |o, _| o.mapping.avoid_this_host = true;
+    "max-vm-size" "N" "use only the first N hosts" => |o, v| o.mapping.most_hosts = Some(v.count()?);
+    "order-nodes" "ORDER" "sort hosts by slots, ascending or descending" => |o, v| policies::order_hosts(o, &v.text())?;
+    "oversubscribe" "" "allow more ranks than slots, as by default" => |o, _| policies::oversubscribe(o, true);
+    "nooversubscribe" "" "refuse more ranks than slots" => |o, _| policies::oversubscribe(o, false);
+    "usize" "N" "MPI_UNIVERSE_SIZE; SYSTEM and INFINITE give the slots" => |o, v| o.universe_size = v.universe_size()?;
+};
+
+const PLACEMENT: &[Flag] = flags! {
+    "map-by mapby" "HOW" "slot, node, core, numa, package, ppr:N:WHAT; add :PE=CORES"
+        => |o, v| policies::map_by(o, &v.text())?;
+    "byslot" "" "--map-by slot" => |o, _| o.apply("map-by", "slot")?;
+    "bynode rr" "" "--map-by node" => |o, _| o.apply("map-by", "node")?;
+    "bycore" "" "--map-by core" => |o, _| o.apply("map-by", "core")?;
+    "ppr" "N:WHAT" "--map-by ppr:N:WHAT" => |o, v| o.apply("map-by", format!("ppr:{}", v.text()))?;
+    "npersocket" "N" "--map-by ppr:N:package" => |o, v| o.apply("ppr", format!("{}:package", v.text()))?;
+    "rankfile rf" "FILE" "each rank's host and cores" => |o, v| o.mapping.rank_file = Some(v.path());
+    "rank-by rankby" "HOW" "slot, node, fill, span or a part of a host" => |o, v| policies::rank_by(o, &v.text())?;
+    "bind-to bindto binding" "WHAT" "none, hwthread, core, l3cache, numa or package"
+        => |o, v| o.binding.bind_to(&v.text())?;
+    "bind-to-core" "" "--bind-to core" => |o, _| o.apply("bind-to", "core")?;
+    "bind-to-socket" "" "--bind-to package" => |o, _| o.apply("bind-to", "package")?;
+    "cpu-bind" "CPUS" "the number of CPUs for each rank, or list:0-3:4-7" => |o, v| policies::cpu_bind(o, &v.text())?;
+    "cpus-per-proc cpus-per-rank" "N" "the cores for each rank" => |o, v| o.binding.cores_each = Some(v.count()?);
+    "cpu-set cpu-list" "LIST" "use only these cores" => |o, v| o.binding.only_cores = Some(cpu_list(&v.text())?);
+    "use-hwthread-cpus" "" "count each hardware thread as a core" => |o, _| o.binding.threads_are_cores = true;
+    "membind" "POLICY" "none or firsttouch, which is what Linux does" => |_, v| policies::memory(&v.text())?;
+    "gpus-per-proc g gpu-subdevs-per-proc" "auto" "leave every GPU visible" => |_, v| policies::gpus(&v.text())?;
+    "report-bindings" "" "print each rank's CPUs" => |o, _| o.binding.report = true;
+    "display-map display-devel-map display-diffable-map display-allocation display-devel-allocation print-rank-map" ""
+        "print each rank's host" => |o, _| o.display_map = true;
+    "display" "ITEMS" "map, allocation or bindings, with commas" => |o, v| directives::display(o, &v.text())?;
+    "do-not-launch" "" "print each rank's host, and start nothing"
+        => |o, _| (o.display_map, o.is_dry_run) = (true, true);
+};
+
+const PROGRAMS: &[Flag] = flags! {
+    "app configfile" "FILE" "a program and its options on each line" => |o, v| o.read_app_file(&v.path())?;
+    "wdir wd" "DIR" "a program's working directory" => |o, v| o.next.app.directory = Some(v.path());
+    "gwdir" "DIR" "the same, for all programs" => |o, v| o.fallback.app.directory = Some(v.path());
+    "path" "DIRS" "where to look for a program before PATH" => |o, v| o.next.app.path = Some(v.0[0].clone());
+    "gpath" "DIRS" "the same, for all programs" => |o, v| o.fallback.app.path = Some(v.0[0].clone());
+    "x set-env" "NAME[=VALUE]" "set a variable (the environment is passed on anyway)"
+        => |o, v| environment::export(o, &v.0[0])?;
+    "genv" "NAME VALUE" "set a variable for all programs" => |o, v| o.environment.push(v.variable()?);
+    "env" "NAME VALUE" "set one for this program" => |o, v| o.next.app.environment.push(v.variable()?);
+    "prepend-env" "NAME[:] ITEM" "put an item first in a list" => |o, v| environment::add_item(o, v, true)?;
+    "append-env" "NAME[:] ITEM" "put it last" => |o, v| environment::add_item(o, v, false)?;
+    "unset-env genvexcl envexcl" "NAMES" "keep these variables from all ranks"
+        => |o, v| environment::withhold(o, &v.text());
+    "genvnone envnone" "" "pass only parameters to other hosts" => |o, _| o.passes_only_named = true;
+    "genvall envall" "" "pass everything, as by default" => |o, _| environment::pass_all(o);
+    "genvlist envlist" "NAMES" "pass only parameters and these" => |o, v| environment::pass_only(o, &v.text());
+    "mca gmca omca gomca prtemca pmixmca gpmixmca" "NAME VALUE" "set a parameter; `ferry info` lists them"
+        => |o, v| o.set(&v.text(), v.0[1].to_string_lossy());
+    "tune am amca" "FILES" "set parameters from files"
+        => |o, v| v.text().split(',').try_for_each(|file| o.read_tune_file(file.as_ref()))?;
+    "iface" "NAME" "the interface for TCP" => |o, v| o.set("btl_tcp_if_include", v.text());
+    "initial-errhandler mpi_initial_errhandler" "NAME" "the first error handler"
+        => |o, v| o.set("mpi_initial_errhandler", v.text());
+    "memory-alloc-kinds mpi_memory_alloc_kinds" "KINDS" "the kinds of memory to ask for"
+        => |o, v| o.set("mpi_memory_alloc_kinds", v.text());
+};
+
+const STREAMS: &[Flag] = flags! {
+    "stdin" "RANK" "who reads standard input (default 0), or none" => |o, v| o.reader = v.reader()?;
+    "s" "[RANK]" "--stdin, or without a rank --preload-binary"
+        => |o, v| o.apply(if v.0.is_empty() { "preload-binary" } else { "stdin" }, &*v.text())?;
     "tag-output" "" "start each line with its rank" => |o, _| o.style.label = "[%j,%r]<%s>: ".into();
-    "l prepend-rank" "" "" => |o, _| o.style.label = "[%r] ".into();
-    "prepend-pattern" "PATTERN" "" => |o, v| o.style.label = v.text().into();
-    "timestamp-output" "" "" => |o, _| o.style.timestamps = true;
-    "merge-stderr-to-stdout" "" "" => |o, _| o.style.merged = true;
-    "output-filename output-directory" "DIR" "also write each rank's output below DIR" => |o, v| o.style.copy_to(&v.text());
-    "outfile-pattern outfile" "PATTERN" "" => |o, v| o.style.files[0] = Some(v.text().into());
-    "errfile-pattern errfile" "PATTERN" "" => |o, v| o.style.files[1] = Some(v.text().into());
-    "output" "OPTIONS" "" => |o, v| output(o, &v.text())?;
+    "l prepend-rank" "" "the same, more briefly" => |o, _| o.style.label = "[%r] ".into();
+    "prepend-pattern" "PATTERN" "start each line with this" => |o, v| o.style.label = v.text().into();
+    "timestamp-output prepend-timestamp" "" "start each line with the time" => |o, _| o.style.timestamps = true;
+    "merge-stderr-to-stdout" "" "treat standard error as standard output" => |o, _| o.style.merged = true;
+    "output-from" "RANK" "show only this rank's output" => |o, v| o.style.only_rank = Some(v.rank()?);
+    "output-filename output-directory" "DIR" "also write each rank's output below DIR"
+        => |o, v| directives::output_directory(o, &v.text())?;
+    "outfile-pattern outfile" "PATTERN" "write standard output to files"
+        => |o, v| o.style.files[0] = Some(v.text().into());
+    "errfile-pattern errfile" "PATTERN" "the same for standard error"
+        => |o, v| o.style.files[1] = Some(v.text().into());
+    "output" "ITEMS" "tag, timestamp, merge, dir=DIR or file=NAME, with commas"
+        => |o, v| directives::output(o, &v.text())?;
+    "stream-buffering" "MODE" "0 for none, 1 by lines, 2 in full" => |o, v| o.set("stream_buffering", v.text());
+    "report-pid" "FILE" "write mpirun's id there; - is standard output, + error" => |o, v| o.pid_file = Some(v.path());
+};
+
+const ENDINGS: &[Flag] = flags! {
+    "timeout" "SECONDS" "end the job after this long, saying what each rank was doing"
+        => |o, v| o.timeout = values::time_limit(&v.text())?;
+    "with-ft" "ulfm" "go on when a rank dies, and let the program recover" => |o, v| directives::with_ft(o, &v.text())?;
+    "enable-recovery disable-auto-cleanup dac" "" "the same, whatever a rank's exit status"
+        => |o, _| directives::recover(o, true);
+    "disable-recovery enable-auto-cleanup" "" "end the job when a rank fails, as by default"
+        => |o, _| directives::recover(o, false);
+    "max-restarts" "0" "never restart a rank" => |_, v| directives::restarts(&v.text())?;
+    "forward-signals" "SIGNALS" "any of those that are always passed on" => |_, v| directives::signals(&v.text())?;
+    "runtime-options rtos" "ITEMS" "timeout=TIME, recoverable, exec-agent=COMMAND and others"
+        => |o, v| directives::runtime(o, &v.text())?;
+    "print-all-exitcodes" "" "list every rank's exit status at the end" => |o, _| o.lists_exits = true;
+    "checkpoint-dir" "DIR" "where the next two put their checkpoint, for `ferry restart`"
+        => |o, v| o.plan.directory = Some(v.path());
+    "checkpoint-every" "TIME" "take a checkpoint this often: 90s, 30m, 2h" => |o, v| o.plan.set_interval(&v.text())?;
+    "checkpoint-signal" "SIGNAL" "take one on this signal; with USR1:stop, then end the job"
+        => |o, v| o.plan.set_signal(&v.text())?;
+    "check check-mpi check_mpi" "" "check types and buffers, and list what is left over"
+        => |o, _| o.set("check", "true");
+    "profile" "FILE" "record time and traffic, for `ferry report` and `ferry top`"
+        => |o, v| o.set("profile", v.file_to_write()?);
+    "trace" "FILE" "record a timeline, for Perfetto" => |o, v| o.set("trace", v.file_to_write()?);
     "version V info" "" "print the version" => |o, _| o.version = true;
-    "help h" "" "" => |o, _| o.help = true;
-    // These ask for what Ferry does anyway.
-    "oversubscribe allow-run-as-root genvall envall byslot q quiet" "" "" => |_, _| {};
+    "help h" "[all]" "list the common options, or all" => |o, v| (o.help, o.helps_with_all) = (true, v.text() == "all");
+};
+
+const LAUNCHING: &[Flag] = flags! {
+    "launcher bootstrap" "NAME" "start hosts by ssh, rsh or slurm; with fork they are all here"
+        => |o, v| directives::launcher(o, &v.text());
+    "launcher-exec bootstrap-exec rsh r" "COMMAND" "the command that does it"
+        => |o, v| o.set("plm_rsh_agent", v.text());
+    "bootstrap-exec-args" "ARGUMENTS" "more arguments for that" => |o, v| o.set("plm_rsh_args", v.text());
+    "tree-width branch-count" "N" "how many hosts each starts; 0 is all"
+        => |o, v| o.set("routed_radix", v.width()?.to_string());
+    "prefix" "DIR" "where Ferry is on the other hosts" => |o, v| o.prefix = Some(v.path());
+};
+
+const ACCEPTED: &[Flag] = flags! { Accepted:
+    "allow-run-as-root" "" "root needs no permission";
+    "q quiet silent-abort no-aggregate-help" "" "mpirun speaks only of failures, and once";
+    "v verbose d debug-devel debug-daemons debug-daemons-file leave-session-attached show-progress" ""
+        "the launcher keeps no log; what a lost host said is always shown";
+    "p parseable parsable" "" "the map is a plain line for each rank";
+    "report-state-on-timeout get-stack-traces" "" "a timeout always says what each rank does, and where it waits";
+    "fwd-environment ordered-output" "" "the environment is always passed on, and lines never mix";
+    "soft" "[N]" "a job always gets all of its ranks";
+    "tmpdir" "DIR" "a job makes no files";
+    "noconf" "" "Intel MPI's files of options are never read";
+    "noprefix no-app-prefix" "" "a rank's PATH is never changed";
+    "pmix-prefix app-pmix-prefix" "DIR" "ranks join without PMIx";
+    "pmi-port pmi-aggregate pmi-noaggregate enable-instant-on-support" "" "ranks join without PMI";
+    "pmi-connect" "MODE" "ranks join without PMI";
+    "localhost" "NAME" "no host connects back to mpirun";
+    "fwd-mpirun-port do-not-resolve disable-hostname-propagation enable-hostname-propagation" ""
+        "the launcher opens no port, and ranks find their own addresses";
+    "novm hetero-nodes" "" "only hosts with ranks are started, and each reads its own topology";
+    "disable-x" "" "X11 is never forwarded";
+    "use-regexp prefork" "" "it tunes the inside of another launcher";
+    "personality demux topolib" "NAME" "it chooses a part of another launcher";
+};
+
+const IGNORED: &[Flag] = flags! { Ignored:
+    "debug" "" "it starts no debugger and no log";
+    "display-topo" "[all]" "lstopo shows a host's topology, and --report-bindings the ranks' CPUs";
+    "display-comm display-comm-finalize prot" "" "ranks do not list their transports";
+    "output-proctable" "" "there is no table of processes for debuggers; see `ferry status`";
+    "spawn-timeout" "SECONDS" "the parameter host_timeout limits the wait for a host";
+    "gpu-support" "BOOL" "buffers must be in host memory";
+    "cartofile cf use-app-topology" "FILE" "ranks are placed by --map-by or --rankfile";
+};
+
+const ONE_HOST: &[Flag] = flags! { OneHost:
+    "preload-binary hybrid-hosts" "" "the program and its directory must be at the same path on every host";
+    "preload-files" "FILES" "no files are copied to other hosts";
+    "launch-agent" "COMMAND" "other hosts run `ferry agent`; --prefix says where it is";
+    "enable-x" "" "X11 is not forwarded to other hosts";
+};
+
+const REFUSED: &[Flag] = flags! { Refused:
+    "xterm gdb gdb-ia gdb-args gdba idb tv tva debugger stop-on-exec stop-in-init stop-in-app" ""
+        "mpirun starts no debuggers or terminals; run `mpirun -n 2 xterm -e gdb ./a.out`, or attach to a rank";
+    "aps mps trace-imbalance trace_imbalance trace-pt2pt trace-collectives" ""
+        "Intel's tools are not there; use --profile or --trace";
+    "gtool gtoolfile" "" "put the tool before the program, and use colons to give it only some ranks";
+    "ilp64" "" "there is no library for 8-byte default integers";
+    "xml xml-file" "" "output is plain text; --tag-output labels it";
+    "dvm hnp terminate system-server set-sid singleton keepalive add-host add-hostfile" ""
+        "there is no lasting virtual machine";
+    "ompi-server nameserver report-uri report-events" ""
+        "published names are seen only by the jobs of one mpirun, which has no URI";
+    "continuous" "" "ranks are not restarted; see --with-ft and `ferry restart`";
+    "report-child-jobs-separately" "" "a spawned job's failure is always the whole job's";
+    "rankmap" "" "give each rank's host with --rankfile, or with --map-by seq and a host file";
+    "pset" "" "a job has only the predefined process sets";
+    "index-argv-by-rank" "" "a rank finds its number in FERRY_RANK";
+    "set-cwd-to-session-dir" "" "a job has no session directory; use --wdir";
+    "arch file" "" "choose hosts with --host, and give options in a file with --app";
+    "pmi_args test-suicide" "" "it is internal to another launcher";
 };
 
 impl Flag {
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        TABLES.into_iter().flat_map(|(_, flags)| flags)
+    }
+
     pub fn named(word: &str) -> Result<&'static Self> {
         let name = word.trim_start_matches('-');
-        FLAGS.iter().find(|flag| flag.names.split(' ').any(|known| known == name)).with_context(|| {
-            match near_miss(name, FLAGS.iter().flat_map(|flag| flag.names.split(' '))) {
+        Self::all().find(|flag| flag.names.split(' ').any(|known| known == name)).with_context(|| {
+            match near_miss(name, Self::all().flat_map(|flag| flag.names.split(' '))) {
                 Some(meant) => format!("unknown option {word}; did you mean --{meant}?"),
                 None => format!("unknown option {word}; see `mpirun --help`"),
             }
         })
     }
-}
 
-pub fn help() -> String {
-    let mut text = String::from("Usage: mpirun [OPTIONS] PROGRAM [ARGUMENTS] [: [OPTIONS] PROGRAM [ARGUMENTS]]...\n\n");
-    for flag in FLAGS.iter().filter(|flag| !flag.help.is_empty()) {
-        let name = flag.names.split(' ').next().unwrap_or_default();
-        let usage = format!("{}{name} {}", if name.len() == 1 { "-" } else { "--" }, flag.values);
-        let _ = writeln!(text, "  {usage:<27}{}", flag.help);
+    pub fn name(&self) -> &'static str {
+        self.names.split(' ').next().unwrap_or_default()
     }
-    text + "\nOpen MPI's and Hydra's other common options work too: see docs/running.md.\n"
 }
 
-/// The flags as clap sees them, for the manual page and completions. Its parser cannot read `-np` or `:`.
-pub fn definition() -> Command {
-    let arguments = FLAGS.iter().map(|flag| {
-        let name = flag.names.split(' ').next().unwrap_or_default();
-        let argument = match name.as_bytes() {
-            &[letter] => Arg::new(name).short(char::from(letter)),
-            _ => Arg::new(name).long(name),
-        };
-        match flag.values {
-            "" => argument.action(ArgAction::SetTrue),
-            "FILE" | "DIR" => argument.value_name(flag.values).value_hint(ValueHint::AnyPath),
-            values => argument.value_names(values.split(' ')).value_hint(ValueHint::Other),
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::words::Unsupported;
+
+    fn sample<'a>(flag: &Flag, value: &'a str) -> &'a str {
+        match (flag.name(), value) {
+            ("map-by" | "rank-by" | "bind-to", _) => "core",
+            ("ppr", _) => "2:core",
+            ("rmk", _) => "user",
+            ("order-nodes", _) => "ascending",
+            ("membind", _) => "none",
+            ("display", _) => "map",
+            ("output", _) => "tag",
+            ("runtime-options", _) => "donotlaunch",
+            (_, "SIGNAL" | "SIGNALS") => "USR1",
+            (_, "FILE" | "FILES") => "/dev/null",
+            (_, "NAME[:]" | "auto" | "ulfm" | "0") => value,
+            (_, "[all]") => "all",
+            _ => "1",
         }
-        .help(Some(flag.help).filter(|help| !help.is_empty()))
-    });
-    let others = FLAGS.iter().flat_map(|flag| flag.names.split(' ').skip(usize::from(!flag.help.is_empty())));
-    let others = others.map(|name| format!("-{name}")).collect::<Vec<_>>().join(", ");
-    let program = Arg::new("PROGRAM").help("the program and its arguments; after a lone colon, another may follow");
-    Command::new("mpirun")
-        .about("Start an MPI job")
-        .disable_help_flag(true)
-        .disable_version_flag(true)
-        .args(arguments)
-        .arg(program.required(true).num_args(1..).trailing_var_arg(true).value_hint(ValueHint::CommandWithArguments))
-        .after_help(format!("Each option takes one dash or two. These of Open MPI and Hydra work too: {others}."))
-}
-
-/// Zero, or less, is no limit.
-pub fn time_limit(text: &str) -> Result<Option<Duration>> {
-    let seconds = text.trim().parse::<f64>().ok().filter(|&seconds| seconds < 1e9);
-    let seconds = seconds.with_context(|| format!("expected a number of seconds, found {text:?}"))?;
-    Ok((seconds > 0.0).then(|| Duration::from_secs_f64(seconds)))
-}
-
-/// The parts of `NAME[=VALUE]`.
-pub fn name_and_value(word: &OsStr) -> impl Iterator<Item = &OsStr> {
-    word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes)
-}
-
-impl Values {
-    fn text(&self) -> Cow<'_, str> {
-        self.0[0].to_string_lossy()
     }
 
-    fn count(&self) -> Result<u32> {
-        count(&self.text())
-    }
-
-    fn path(&self) -> PathBuf {
-        self.0[0].clone().into()
-    }
-
-    fn variable(&self) -> Result<(OsString, OsString)> {
-        ensure!(!self.0[0].is_empty() && !self.text().contains('='), "{:?} is not a variable's name", self.0[0]);
-        Ok((self.0[0].clone(), self.0[1].clone()))
-    }
-}
-
-fn set(options: &mut Options, name: &str, value: &OsStr) {
-    let value = value.to_string_lossy().into();
-    options.parameters.push(Setting { name: name.into(), value, source: Source::CommandLine });
-}
-
-fn with_ft(options: &mut Options, text: &str) -> Result<()> {
-    let is_on = match text.to_lowercase().as_str() {
-        "ulfm" | "mpi" | "yes" | "true" => "true",
-        "no" | "false" => "false",
-        _ => bail!("expected ulfm or no, found {text:?}"),
-    };
-    set(options, "mpi_ft_enable", is_on.as_ref());
-    Ok(())
-}
-
-fn add_hosts(options: &mut Options, list: &str) {
-    let hosts = &mut options.next.app.hosts;
-    *hosts = Some(hosts.take().map_or_else(|| list.into(), |earlier| format!("{earlier},{list}")));
-}
-
-/// Before the first program `-x` is for all of them; later it is for the one that it precedes.
-fn export(options: &mut Options, word: &OsStr) -> Result<()> {
-    let mut parts = name_and_value(word);
-    let name = parts.next().filter(|name| !name.is_empty()).context("the variable has no name")?;
-    let scope = if options.programs.is_empty() { &mut options.environment } else { &mut options.next.app.environment };
-    scope.extend(parts.next().map(Into::into).or_else(|| env::var_os(name)).map(|value| (name.into(), value)));
-    Ok(())
-}
-
-fn reader(text: &str) -> Result<Option<u32>> {
-    match text {
-        "none" => Ok(None),
-        _ => text.parse().map(Some).ok().with_context(|| format!("expected a rank or none, found {text:?}")),
-    }
-}
-
-fn map_by(options: &mut Options, text: &str) -> Result<()> {
-    let (mapping, binding) = (&mut options.mapping, &mut options.binding);
-    let mut parts = text.split([':', ',']);
-    match parts.next().unwrap_or_default().to_lowercase().as_str() {
-        "" | "slot" | "rankfile" => {}
-        "node" => mapping.order = Order::Node,
-        "seq" => mapping.order = Order::Lines,
-        "ppr" => {
-            let (each, object) = parts.next().zip(parts.next()).context("expected ppr:N:WHAT, as in ppr:2:package")?;
-            match object.to_lowercase().as_str() {
-                "node" => mapping.per_host = Some(count(each)?),
-                level => (binding.spread, binding.per_object) = (Some(level.parse()?), Some(count(each)?)),
+    #[test]
+    fn every_name_is_unique_and_has_its_verdict() {
+        let mut seen = HashSet::new();
+        for (flag, name) in Flag::all().flat_map(|flag| flag.names.split(' ').map(move |name| (flag, name))) {
+            assert!(seen.insert(name), "{name} is there twice");
+            for dashes in ["-", "--"] {
+                let values = flag.values.split_whitespace().map(|value| sample(flag, value).into());
+                let words = [format!("{dashes}{name}").into()].into_iter().chain(values).chain(["program".into()]);
+                match (flag.verdict, Options::parse(words.collect())) {
+                    (Verdict::Refused, Err(error)) => assert_eq!(error.downcast::<Unsupported>().unwrap().0, flag.text),
+                    (Verdict::Refused, Ok(_)) => panic!("{name} is not refused"),
+                    (_, Err(error)) => panic!("{error:#}"),
+                    (verdict, Ok(options)) => {
+                        assert_eq!(options.programs[0].app.program, "program", "{name}");
+                        assert_eq!(options.warnings.len() == 1, matches!(verdict, Verdict::Ignored), "{name}");
+                        assert_eq!(options.needs_one_host.is_some(), matches!(verdict, Verdict::OneHost), "{name}");
+                    }
+                }
             }
         }
-        level => binding.spread = Some(level.parse().context("expected slot, node, seq, ppr or a part of a host")?),
     }
-    for modifier in parts {
-        let (key, value) = modifier.split_once('=').unwrap_or((modifier, ""));
-        match key.to_lowercase().as_str() {
-            "pe" => binding.cores_each = Some(count(value)?),
-            "file" => mapping.rank_file = Some(value.into()),
-            "hwtcpus" => binding.threads_are_cores = true,
-            "nolocal" => mapping.avoid_this_host = true,
-            "nooversubscribe" => mapping.within_slots = true,
-            "oversubscribe" | "corecpus" | "span" => {}
-            _ => bail!("expected PE=N, FILE=F, HWTCPUS, NOLOCAL or [NO]OVERSUBSCRIBE, found {modifier:?}"),
-        }
-    }
-    Ok(())
-}
-
-fn numbering(text: &str) -> Result<Order> {
-    match text.split(':').next().unwrap_or_default().to_lowercase().as_str() {
-        "node" => Ok(Order::Node),
-        "slot" | "fill" | "core" => Ok(Order::Slot),
-        _ => bail!("expected slot, fill or node, found {text:?}"),
-    }
-}
-
-fn output(options: &mut Options, text: &str) -> Result<()> {
-    for item in text.split(',') {
-        let (key, value) = item.split_once('=').unwrap_or((item, ""));
-        let flag = match key.to_lowercase().as_str() {
-            "tag" => "tag-output",
-            "timestamp" => "timestamp-output",
-            "merge" | "merge-stderr-to-stdout" => "merge-stderr-to-stdout",
-            "dir" | "directory" | "file" if !value.is_empty() => "output-filename",
-            _ => bail!("expected tag, timestamp, merge or dir=DIR, found {item:?}"),
-        };
-        (Flag::named(flag)?.apply)(options, &Values(vec![value.into()]))?;
-    }
-    Ok(())
 }

@@ -15,6 +15,8 @@ fn command_lines() {
         "-H me@a:2,[fd00::1]:3,localhost -n 7 --map-by node:PE=2,NOLOCAL --rank-by slot x : -H a,b --nolocal y",
         "-hosts a,b -ppn 2 --map-by ppr:1:package --bind-to core:overload-allowed --cpu-set 0 -usize 9 x",
         "--output tag,dir=out -prepend-pattern %r --with-ft ulfm -H b,a,b --map-by=seq -genvlist A,B x",
+        "--map-by pe-list=0,0:ordered:span --rank-by numa:span -cpu-bind 2 -s 0 -hosts-group a[1-3] x",
+        "--rtos timeout=1:2,exec-agent=nice --output file=a:nocopy --prepend-env A[:] b --display map,topo=a x",
     ];
     fuzz(&samples, |line| plans(line.split(|&byte| byte == b' ').map(|word| OsStr::from_bytes(word).into()), line));
 }

@@ -65,6 +65,10 @@ impl Hosts {
         }
     }
 
+    pub fn forget_allocation(&mut self) {
+        self.allocation.clear();
+    }
+
     pub fn are_allocated(&self) -> bool {
         !self.allocation.is_empty()
     }
@@ -141,6 +145,7 @@ impl Host {
             "" if env::var_os(allocation::SLURM_HOSTS).is_some() => "srun",
             "" => "ssh",
             "slurm" => "srun",
+            "fork" => return Ok(vec![ferry.into(), "agent".into()]),
             // Open MPI's value may list alternatives, as in "ssh : rsh".
             agents => agents.split(" : ").next().unwrap_or(agents),
         };

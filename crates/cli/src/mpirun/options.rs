@@ -1,7 +1,7 @@
 //! The grammar of the command line: flags and a program, then more of the same after each colon.
 
-use std::env;
-use std::ffi::OsString;
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,10 +10,12 @@ use ferry_boot::App;
 use ferry_params::{Setting, Source, text};
 
 use super::Mapping;
-use super::flags::{self, Flag};
+use super::flags::{Flag, Verdict};
+use super::values::{Values, name_and_value};
 use crate::checkpoint::Plan;
 use crate::launch::Style;
 use crate::node::Binding;
+use crate::words::Unsupported;
 
 #[derive(Default)]
 pub struct Options {
@@ -23,6 +25,8 @@ pub struct Options {
     /// Whether other hosts get no more of our environment than the parameters and the named variables.
     pub passes_only_named: bool,
     pub named_variables: Vec<OsString>,
+    /// Variables that no rank inherits.
+    pub withheld: Vec<OsString>,
     pub parameters: Vec<Setting>,
     pub tuned: Vec<Setting>,
     /// What those and the other sources come to, for a checkpoint to keep.
@@ -40,8 +44,23 @@ pub struct Options {
     /// Where Ferry is on the other hosts.
     pub prefix: Option<PathBuf>,
     pub display_map: bool,
-    pub help: bool,
-    pub version: bool,
+    pub is_dry_run: bool,
+    pub ignores_allocation: bool,
+    /// The error for a job that has other hosts.
+    pub needs_one_host: Option<String>,
+    pub lists_exits: bool,
+    pub(super) pid_file: Option<PathBuf>,
+    pub(super) warnings: Vec<String>,
+    pub(super) help: bool,
+    pub(super) helps_with_all: bool,
+    pub(super) version: bool,
+    /// The hosts, directory and path of programs that have none of their own.
+    pub(super) fallback: Program,
+    /// A command to put before each program.
+    pub(super) exec_agent: Vec<String>,
+    /// The flags that have been given, and those of them that can no longer be overruled.
+    given: HashSet<&'static str>,
+    settled: HashSet<&'static str>,
     /// The program whose flags are being read.
     pub(super) next: Program,
     /// Whether the words being read come from a file, which may not name another.
@@ -60,16 +79,59 @@ pub struct Program {
 impl Options {
     pub fn parse(words: Vec<OsString>) -> Result<Self> {
         let mut options = Self { reader: Some(0), ..Self::default() };
-        if let Ok(seconds) = env::var("MPIEXEC_TIMEOUT") {
-            options.timeout = flags::time_limit(&seconds).context("MPIEXEC_TIMEOUT")?;
-        }
-        options.next.host_file = env::var_os("HYDRA_HOST_FILE").map(Into::into);
         options.read(&words)?;
         if !options.help && !options.version {
             ensure!(!options.programs.is_empty(), "no program to run; try `mpirun -n 4 ./a.out`, or `mpirun --help`");
             ensure!(!options.awaits_program, "no program follows the last colon");
         }
         Ok(options)
+    }
+
+    /// Gives each program what was said for all, once nothing more will be.
+    pub(super) fn complete_programs(&mut self) {
+        for Program { app, host_file } in &mut self.programs {
+            if host_file.is_none() && app.hosts.is_none() {
+                (*host_file, app.hosts) = (self.fallback.host_file.clone(), self.fallback.app.hosts.clone());
+            }
+            app.directory = app.directory.take().or(self.fallback.app.directory.clone());
+            app.path = app.path.take().or(self.fallback.app.path.clone());
+            for word in self.exec_agent.iter().rev() {
+                app.arguments.insert(0, std::mem::replace(&mut app.program, word.into()));
+            }
+        }
+    }
+
+    /// Acts as if a flag had been given. One that takes no value disregards it.
+    pub(super) fn apply(&mut self, name: &str, value: impl AsRef<OsStr>) -> Result<()> {
+        self.obey(&format!("--{name}"), Flag::named(name)?, &Values(vec![value.as_ref().into()]))
+    }
+
+    /// Counts a flag as given. Returns false if it was settled before, and so must be left as it is.
+    pub(super) fn claim(&mut self, flag: &'static str) -> bool {
+        self.given.insert(flag);
+        !self.settled.contains(flag)
+    }
+
+    pub(super) fn has_had(&self, flag: &str) -> bool {
+        self.given.contains(flag)
+    }
+
+    /// What has been said so far goes before what follows.
+    pub(super) fn settle(&mut self) {
+        self.settled.clone_from(&self.given);
+    }
+
+    pub(super) fn set(&mut self, parameter: &str, value: impl Into<String>) {
+        self.parameters.push(Setting { name: parameter.into(), value: value.into(), source: Source::CommandLine });
+    }
+
+    pub(super) fn warn(&mut self, subject: &str, reason: &str) {
+        self.warnings.push(format!("ignoring {subject}: {reason}"));
+    }
+
+    pub(super) fn add_hosts(&mut self, list: &str) {
+        let hosts = &mut self.next.app.hosts;
+        *hosts = Some(hosts.take().map_or_else(|| list.into(), |earlier| format!("{earlier},{list}")));
     }
 
     /// An app file holds a program's part of a command line on each line.
@@ -122,15 +184,31 @@ impl Options {
             && values.is_empty()
             && let Some(pair) = rest.split_off_first()
         {
-            values.extend(flags::name_and_value(pair).map(Into::into));
+            values.extend(name_and_value(pair).map(Into::into));
         }
-        let Some(missing) = flag.values.split_whitespace().count().checked_sub(values.len()) else {
-            bail!("{name} takes no value");
+        let missing = match flag.values.split_whitespace().count().checked_sub(values.len()) {
+            Some(1) if flag.values.starts_with('[') => {
+                usize::from(rest.first().is_some_and(|next| is_no_program(next)))
+            }
+            Some(missing) => missing,
+            None if matches!(flag.verdict, Verdict::Obeyed(_)) => bail!("{name} takes no value"),
+            None => 0,
         };
         let (given, rest) = rest.split_at_checked(missing).with_context(|| format!("{name} needs {}", flag.values))?;
         values.extend_from_slice(given);
-        (flag.apply)(self, &flags::Values(values)).with_context(|| name.to_owned())?;
+        self.obey(name, flag, &Values(values)).with_context(|| name.to_owned())?;
         Ok(rest)
+    }
+
+    fn obey(&mut self, typed: &str, flag: &'static Flag, values: &Values) -> Result<()> {
+        match flag.verdict {
+            Verdict::Obeyed(effect) if self.claim(flag.name()) => effect(self, values)?,
+            Verdict::Obeyed(_) | Verdict::Accepted => {}
+            Verdict::Ignored => self.warn(typed, flag.text),
+            Verdict::OneHost => self.needs_one_host = Some(format!("{typed}: {}", Unsupported(flag.text))),
+            Verdict::Refused => bail!(Unsupported(flag.text)),
+        }
+        Ok(())
     }
 
     /// Returns the words after the colon.
@@ -154,6 +232,12 @@ pub fn for_each_line(path: &Path, mut read: impl FnMut(&str, usize) -> Result<()
         read(&line, number).with_context(|| format!("{}, line {number}", path.display()))?;
     }
     Ok(())
+}
+
+/// Tells a value that may be left out from the word that would follow it.
+fn is_no_program(word: &OsStr) -> bool {
+    let is_numbers = |text: &str| text.split([',', '-', ':']).all(|number| number.parse::<u32>().is_ok());
+    word == "all" || word.to_str().is_some_and(is_numbers)
 }
 
 fn split(line: &str) -> Result<Vec<OsString>> {

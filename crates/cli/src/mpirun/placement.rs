@@ -1,5 +1,6 @@
 //! Which host each rank runs on.
 
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -19,6 +20,15 @@ pub struct Mapping {
     pub rank_file: Option<PathBuf>,
     pub avoid_this_host: bool,
     pub within_slots: bool,
+    pub most_hosts: Option<u32>,
+    pub host_order: Option<HostOrder>,
+}
+
+/// By the number of slots.
+#[derive(Clone, Copy)]
+pub enum HostOrder {
+    SmallestFirst,
+    LargestFirst,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -30,6 +40,8 @@ pub enum Order {
     Node,
     /// One rank for each line of the host file.
     Lines,
+    /// Only for numbering: one rank to each package, or other object, of each host in turn.
+    Span,
 }
 
 /// Where one rank runs, and what.
@@ -86,6 +98,8 @@ struct Room {
     /// Ranks that are allowed at all.
     limit: u32,
     taken: u32,
+    /// How many objects [`Order::Span`] goes round there.
+    objects: u32,
 }
 
 fn rooms(
@@ -95,8 +109,10 @@ fn rooms(
     mapping: &Mapping,
     binding: &Binding,
 ) -> Result<Vec<Room>> {
-    let shares = merged(shares);
-    let goes_by_size = |share: &Share| share.slots.is_none() || binding.per_object.is_some();
+    let mut shares = merged(shares);
+    shares.truncate(mapping.most_hosts.unwrap_or(COUNT_LIMIT) as usize);
+    let counts_objects = binding.per_object.is_some() || mapping.numbering == Some(Order::Span);
+    let goes_by_size = |share: &Share| share.slots.is_none() || counts_objects;
     let own_size = shares.iter().any(goes_by_size).then(|| binding.size()).transpose()?;
     let room = |share: Share| {
         let host = &mut hosts.all[share.host];
@@ -113,9 +129,16 @@ fn rooms(
             free: per_host.unwrap_or(fitting).saturating_sub(load).min(limit),
             limit,
             taken: 0,
+            objects: size.map_or(1, |size| size.objects),
         }
     };
-    Ok(shares.into_iter().map(room).collect())
+    let mut rooms: Vec<_> = shares.into_iter().map(room).collect();
+    match mapping.host_order {
+        Some(HostOrder::SmallestFirst) => rooms.sort_by_key(|room| room.slots),
+        Some(HostOrder::LargestFirst) => rooms.sort_by_key(|room| Reverse(room.slots)),
+        None => {}
+    }
+    Ok(rooms)
 }
 
 /// Takes the free slots first, and spreads whatever is left evenly.
@@ -143,11 +166,13 @@ fn share_out(rooms: &mut [Room], wanted: Option<u32>, order: Order) -> Result<()
 
 /// The host of each rank.
 fn number(rooms: Vec<Room>, order: Order) -> Vec<usize> {
-    let mut places: Vec<_> = rooms.iter().flat_map(|room| (0..room.taken).map(|turn| (turn, room.host))).collect();
-    if order == Order::Node {
-        places.sort_by_key(|&(turn, _)| turn);
+    let mut places: Vec<_> = rooms.iter().flat_map(|room| (0..room.taken).map(move |turn| (turn, room))).collect();
+    match order {
+        Order::Node => places.sort_by_key(|&(turn, _)| turn),
+        Order::Span => places.sort_by_key(|&(turn, room)| turn / room.objects),
+        Order::Slot | Order::Lines => {}
     }
-    places.into_iter().map(|(_, host)| host).collect()
+    places.into_iter().map(|(_, room)| room.host).collect()
 }
 
 fn by_rank_file(programs: &[Program], hosts: &mut Hosts, path: &Path) -> Result<Vec<Spot>> {
@@ -198,6 +223,16 @@ mod tests {
             ("-H a:2,b:2 -n 1 x : -n 2 y", "aab"),
             ("-H a -n 2 x : -H b -n 1 y", "aab"),
             ("-H localhost,b --nolocal -n 2 x", "bb"),
+            ("-H a:4,b:4 -n 4 --map-by socket:SPAN x", "aabb"),
+            ("-H a:2,b:2 --map-by machine --rank-by span x", "abab"),
+            ("-H a:2,b:2 --rank-by board:span x", "abab"),
+            ("-H a:2,b:2 --map-by NO:oversub,pe=1 x", "abab"),
+            ("-H a:2,b:2 -rr x", "abab"),
+            ("-H a:2,b:2 --ppr 1:node x", "ab"),
+            ("-H a,b,c --max-vm-size 2 x", "ab"),
+            ("-H a:1,b:2 -order-nodes DESCENDING x", "bba"),
+            ("-hosts-group n[1-2] x", "n1n2"),
+            ("-H a:2 -n 3 --nooversubscribe --oversubscribe x", "aaa"),
         ] {
             assert_eq!(hosts_of(command).unwrap(), expected, "{command}");
         }

@@ -5,6 +5,7 @@ use ferry_boot::Cpus;
 use serde::{Deserialize, Serialize};
 
 use super::topology::{Level, Set, cpu_list};
+use crate::words::{Unsupported, halves, keyword};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Binding {
@@ -15,12 +16,36 @@ pub struct Binding {
     pub spread: Option<Level>,
     /// How many consecutive ranks go to each of those.
     pub per_object: Option<u32>,
+    /// How many of those count as one.
+    pub stride: Option<u32>,
+    /// The order in which ranks take the places that were dealt, if not that of the deal.
+    pub numbering: Option<Numbering>,
+    /// Used only if nothing above says where ranks go.
+    pub domain: Option<Domain>,
     pub cores_each: Option<u32>,
+    /// CPUs to leave alone, as the kernel numbers them.
+    pub excluded: Vec<usize>,
     pub only_cores: Option<Vec<usize>>,
     /// The CPUs of each rank on a host in turn, as the kernel numbers them.
     pub listed: Option<Vec<Set>>,
     pub threads_are_cores: bool,
     pub report: bool,
+}
+
+/// Each goes by the objects of a level; by default, by those that the ranks were dealt round.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Numbering {
+    /// All of one object's ranks, then the next's.
+    Fill(Option<Level>),
+    /// One rank of each object in turn.
+    Round(Option<Level>),
+}
+
+/// Intel MPI's way to bind: each rank gets the next so many neighbouring CPUs.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Domain {
+    Cpus(u32),
+    EqualShare,
 }
 
 /// How many ranks a host has room for.
@@ -29,6 +54,8 @@ pub struct Size {
     pub cores: u32,
     /// What `ppr:N:WHAT` comes to there.
     pub ranks: Option<u32>,
+    /// How many objects its ranks are numbered round.
+    pub objects: u32,
 }
 
 /// A rank file's choice: cores, counted within each of some packages or else across the host.
@@ -45,6 +72,8 @@ impl Binding {
         if let Some(cpu) = self.listed.iter().flatten().flatten().find(|cpu| !cpus.allowed.contains(cpu)) {
             bail!("there is no CPU {cpu} to bind to; the job may use {:?}", Vec::from_iter(cpus.allowed));
         }
+        cpus.allowed.retain(|cpu| !self.excluded.contains(cpu));
+        ensure!(!cpus.allowed.is_empty(), "every CPU that the job may use is excluded");
         if let Some(cores) = &self.only_cores {
             cpus.allowed = pick(self.core(), &cpus.allowed, cores)?.into_iter().flatten().collect();
         }
@@ -56,50 +85,61 @@ impl Binding {
         let cpus = self.cpus()?.allowed;
         let count = |level: Level| level.objects(&cpus).len() as u32;
         let ranks = self.spread.zip(self.per_object).map(|(level, each)| each.saturating_mul(count(level)));
-        Ok(Size { cores: count(self.core()), ranks })
+        let objects = match self.numbering {
+            Some(Numbering::Round(level)) => count(level.or(self.spread).unwrap_or(self.core())),
+            _ => 1,
+        };
+        Ok(Size { cores: count(self.core()), ranks, objects })
     }
 
     /// Reads the value of `--bind-to`, or of `binding=` in a host file.
-    ///
-    /// Hydra's `core:2` gives each rank two. Open MPI's words after a colon (`overload-allowed`, `if-supported`) only
-    /// lift refusals that Ferry does not make.
     pub fn bind_to(&mut self, text: &str) -> Result<()> {
-        let (what, detail) = text.split_once(':').unwrap_or((text, ""));
-        match what.to_lowercase().as_str() {
-            "none" => self.off = true,
+        ensure!(!text.contains(';'), Unsupported("set I_MPI_PIN_DOMAIN or I_MPI_PIN_PROCESSOR_LIST instead"));
+        let (what, details) = halves(text, ':');
+        (self.off, self.unit, self.listed) = (false, None, None);
+        let words = format!("none rr user cpu-list {}", Level::NAMES);
+        match if what.is_empty() { "" } else { keyword(&Level::plain_name(what)?, &words)? } {
+            "" => {}
+            // Unbound ranks still keep to the cores of `--cpu-list`.
+            "none" | "cpu-list" => self.off = true,
             "rr" => self.unit = Some(Level::Thread),
             "user" => {
                 let cpus = |one: &str| cpu_list(&one.replace('+', ",")).map(Set::from_iter);
-                self.listed = Some(detail.split(',').map(cpus).collect::<Result<_>>()?);
+                self.listed = Some(details.split(',').map(cpus).collect::<Result<_>>()?);
+                return Ok(());
             }
             level => self.unit = Some(level.parse()?),
         }
-        if let (Some(_), Ok(each)) = (self.unit, detail.parse()) {
-            ensure!(each > 0, "a rank cannot be bound to 0 of anything");
-            self.cores_each = Some(each);
-        }
-        Ok(())
+        details.split([':', ',']).filter(|detail| !detail.is_empty()).try_for_each(|detail| self.qualify(detail))
     }
 
     pub fn is_chosen(&self) -> bool {
-        self.off || self.unit.is_some() || self.listed.is_some()
+        self.off || self.unit.is_some() || self.listed.is_some() || self.domain.is_some()
     }
 
     /// The CPUs of each rank, or none if the ranks are to run anywhere. Between them they run `threads` threads.
     pub fn assign(&self, cpus: &Set, ranks: usize, threads: usize) -> Option<Vec<Set>> {
         let objects = |level: Level| level.objects(cpus);
-        let shares = match self.unit.or(self.cores_each.map(|_| self.core())).or(self.spread) {
+        let spread = self.spread.unwrap_or(Level::Machine);
+        let shares = match (self.unit.or(self.cores_each.map(|_| self.core())).or(self.spread), self.domain) {
             _ if self.off => None,
             _ if self.listed.is_some() => {
                 self.listed.as_ref().map(|listed| listed.iter().cycle().take(ranks).cloned().collect())
             }
-            Some(unit) => {
-                Some(self.deal(&self.spread.map_or_else(|| vec![cpus.clone()], objects), &objects(unit), ranks))
+            (Some(unit), _) => {
+                Some(self.deal(&joined(&objects(spread), self.stride.unwrap_or(1)), &objects(unit), ranks))
             }
-            None if cpus.len().is_multiple_of(threads) => equal_shares(objects(Level::Core), ranks, threads),
-            None => None,
+            (None, Some(domain)) => Some(domains(objects(Level::Core), domain, ranks)),
+            (None, None) if cpus.len().is_multiple_of(threads) => equal_shares(objects(Level::Core), ranks, threads),
+            (None, None) => None,
         };
-        shares.or_else(|| self.only_cores.as_ref().map(|_| vec![cpus.clone(); ranks]))
+        let shares = shares.map(|shares| match self.numbering {
+            Some(Numbering::Fill(level)) => renumber(shares, &objects(level.unwrap_or(spread)), false),
+            Some(Numbering::Round(level)) => renumber(shares, &objects(level.unwrap_or(spread)), true),
+            None => shares,
+        });
+        let is_confined = self.only_cores.is_some() || !self.excluded.is_empty();
+        shares.or_else(|| is_confined.then(|| vec![cpus.clone(); ranks]))
     }
 
     pub fn pinned(&self, cpus: &Set, pin: &Pin) -> Result<Set> {
@@ -112,6 +152,22 @@ impl Binding {
             }
         }
         Ok(chosen)
+    }
+
+    /// Hydra's `core:2` gives each rank two. Most of Open MPI's words only lift refusals that Ferry does not make.
+    fn qualify(&mut self, detail: &str) -> Result<()> {
+        if let Ok(each) = detail.parse() {
+            ensure!(each > 0, "a rank cannot be bound to 0 of anything");
+            self.cores_each = Some(each);
+            return Ok(());
+        }
+        match keyword(halves(detail, '=').0, "overload-allowed no-overload if-supported ordered report limit")? {
+            "ordered" if self.off => (self.off, self.cores_each) = (false, self.cores_each.or(Some(1))),
+            "report" => self.report = true,
+            "limit" => bail!(Unsupported("put so many ranks on each object with --map-by ppr:N:WHAT")),
+            _ => {}
+        }
+        Ok(())
     }
 
     /// Deals the ranks round the objects; within its object, each takes the next units.
@@ -136,6 +192,34 @@ fn equal_shares(cores: Vec<Set>, ranks: usize, threads: usize) -> Option<Vec<Set
     fills.then(|| units.chunks(threads / ranks).map(|share| share.iter().flatten().copied().collect()).collect())
 }
 
+fn domains(cores: Vec<Set>, domain: Domain, ranks: usize) -> Vec<Set> {
+    let cpus: Vec<_> = cores.into_iter().flatten().collect();
+    let size = match domain {
+        Domain::Cpus(size) => size as usize,
+        Domain::EqualShare => cpus.len() / ranks,
+    };
+    let domains = cpus.chunks_exact(size.clamp(1, cpus.len()));
+    domains.cycle().take(ranks).map(|domain| domain.iter().copied().collect()).collect()
+}
+
+/// Makes one of every so many objects.
+fn joined(objects: &[Set], count: u32) -> Vec<Set> {
+    objects.chunks(count as usize).map(|run| run.iter().flatten().copied().collect()).collect()
+}
+
+/// Sorts shares by the object that each lies in, or if they take turns, by how many came before it in that object.
+fn renumber(shares: Vec<Set>, objects: &[Set], take_turns: bool) -> Vec<Set> {
+    let mut counts = vec![0; objects.len()];
+    let mut keyed = Vec::new();
+    for share in shares {
+        let home = objects.iter().position(|object| !object.is_disjoint(&share)).unwrap_or(0);
+        counts[home] += usize::from(take_turns);
+        keyed.push(((counts[home], home), share));
+    }
+    keyed.sort_by_key(|(key, _)| *key);
+    keyed.into_iter().map(|(_, share)| share).collect()
+}
+
 fn pick(level: Level, cpus: &Set, numbers: &[usize]) -> Result<Vec<Set>> {
     let objects = level.objects(cpus);
     let name = if level == Level::Package { "package" } else { "core" };
@@ -158,6 +242,22 @@ mod tests {
         assert_eq!(equal_shares(cores(), 2, 4), Some(sets(&[[0, 1, 4, 5], [2, 3, 6, 7]])));
         assert_eq!(equal_shares(cores(), 8, 8).unwrap()[..3], sets(&[[0], [4], [1]]));
         assert_eq!(equal_shares(cores(), 2, 2), None);
+    }
+
+    #[test]
+    fn ranks_fill_objects_or_take_turns() {
+        let packages = sets(&[[0, 1], [2, 3]]);
+        let (filled, in_turn) = (sets(&[[0], [1], [2], [3]]), sets(&[[0], [2], [1], [3]]));
+        assert_eq!(renumber(in_turn.clone(), &packages, false), filled);
+        assert_eq!(renumber(filled.clone(), &packages, true), in_turn);
+        assert_eq!(joined(&filled, 2), packages);
+    }
+
+    #[test]
+    fn a_domain_keeps_a_cores_threads_together() {
+        let cores = || sets(&[[0, 4], [1, 5], [2, 6], [3, 7]]);
+        assert_eq!(domains(cores(), Domain::EqualShare, 2), sets(&[[0, 1, 4, 5], [2, 3, 6, 7]]));
+        assert_eq!(domains(cores(), Domain::Cpus(3), 3), sets(&[[0, 1, 4], [2, 5, 6], [0, 1, 4]]));
     }
 
     #[test]

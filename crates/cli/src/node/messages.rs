@@ -116,6 +116,8 @@ pub struct Launch {
     pub directory: PathBuf,
     /// Added to the node's own.
     pub environment: Vec<(OsString, OsString)>,
+    /// Taken out again, whatever set them.
+    pub withheld: Vec<OsString>,
     pub binding: Binding,
     /// Whether standard output ends up on a terminal.
     pub terminal: bool,

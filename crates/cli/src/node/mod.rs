@@ -27,7 +27,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, wait};
 
 pub use self::agent::serve_as_agent;
-pub use self::binding::{Binding, Pin, Size};
+pub use self::binding::{Binding, Domain, Numbering, Pin, Size};
 use self::checkpoint::Keeper;
 pub use self::checkpoint::{HostImage, Report, Site, Step};
 pub use self::isolation::{isolate, public_id};
@@ -39,7 +39,7 @@ pub use self::program::exec;
 pub use self::ranks::Ranks;
 use self::signals::Signals;
 pub use self::signals::{INTERRUPTIONS, describe as describe_signal, interruption_is_pending};
-pub use self::topology::cpu_list;
+pub use self::topology::{Level, Set, cpu_list};
 
 pub struct Node {
     station: Station,

@@ -94,6 +94,7 @@ impl Environment {
     fn of(app: &App, launch: &Launch) -> Self {
         let added = launch.environment.iter().chain(&app.environment).cloned();
         let mut environment = Self(env::vars_os().chain(added).collect());
+        environment.0.retain(|name, _| !launch.withheld.contains(name));
         let of_outer_jobs = [ADDRESS_VARIABLE, CLAIM_VARIABLE].into_iter().chain(CONTACT_VARIABLES);
         for name in of_outer_jobs.chain(tripwires::VARIABLES).chain(RANK_VARIABLES).chain(LOCAL_RANK_VARIABLES) {
             environment.0.remove(OsStr::new(name));

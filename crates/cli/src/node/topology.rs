@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use rustix::thread::CpuSet;
 use serde::{Deserialize, Serialize};
+
+use crate::words::{Unsupported, keyword};
 
 pub type Set = BTreeSet<usize>;
 
@@ -17,9 +19,24 @@ pub enum Level {
     Cache(u8),
     Numa,
     Package,
+    Machine,
 }
 
 impl Level {
+    pub const NAMES: &str = "hwthread core l1cache l2cache l3cache l4cache l5cache numa package socket board machine";
+    pub const NO_DEVICES: &str = "ranks are not placed by their devices; name the NUMA node's cores with --cpu-set";
+
+    /// Turns Hydra's other names, such as `l1dcache`, into ours, and refuses its devices. Any other word stays.
+    pub fn plain_name(name: &str) -> Result<String> {
+        let name = name.to_lowercase();
+        let device = name.trim_end_matches(|last: char| last.is_ascii_digit());
+        ensure!(!["pci", "gpu", "ib", "en", "eth", "hfi", "hsn"].contains(&device), Unsupported(Self::NO_DEVICES));
+        Ok(match name.as_bytes() {
+            [b'l', level, b'd' | b'i' | b'u', rest @ ..] if rest == b"cache" => format!("l{}cache", char::from(*level)),
+            _ => name,
+        })
+    }
+
     /// Splits CPUs into the objects of this level. Where the kernel does not say, a core has one CPU and anything
     /// larger has them all.
     pub fn objects(self, cpus: &Set) -> Vec<Set> {
@@ -37,7 +54,7 @@ impl Level {
     fn siblings(self, cpu: usize) -> Option<Set> {
         let directory = format!("/sys/devices/system/cpu/cpu{cpu}");
         let file = match self {
-            Self::Thread => return None,
+            Self::Thread | Self::Machine => return None,
             Self::Core => "topology/thread_siblings_list".into(),
             Self::Package => "topology/core_siblings_list".into(),
             // The first level has two entries, for data and for instructions.
@@ -56,15 +73,13 @@ impl FromStr for Level {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Ok(match name {
+        Ok(match keyword(name, Self::NAMES)? {
             "hwthread" => Self::Thread,
             "core" => Self::Core,
-            "l1cache" => Self::Cache(1),
-            "l2cache" => Self::Cache(2),
-            "l3cache" => Self::Cache(3),
             "numa" => Self::Numa,
             "package" | "socket" => Self::Package,
-            _ => bail!("{name:?} is not one of hwthread, core, l1cache, l2cache, l3cache, numa and package"),
+            "board" | "machine" => Self::Machine,
+            cache => Self::Cache(cache[1..2].parse()?),
         })
     }
 }
