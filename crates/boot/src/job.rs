@@ -264,6 +264,12 @@ impl Job {
         false
     }
 
+    /// Whether `MPI_Finalize` need wait no longer, since the ranks that have not come to it have ended. The news comes
+    /// with a look for a [roll call](Self::roll_call).
+    pub fn is_excused(&self) -> bool {
+        self.present_launcher().is_some_and(|launcher| launcher.is_excused.load(Ordering::Relaxed))
+    }
+
     /// Tells the launcher that this rank may now exit.
     pub fn finalized(&self) {
         self.set_finalized(true);

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{fs, iter};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -23,6 +24,7 @@ pub struct Launcher {
     /// Held from a question to its answer. It is a lock of its own so that an abort never waits for an answer.
     asking: Mutex<()>,
     roll_call: Mutex<Option<u64>>,
+    pub is_excused: AtomicBool,
     pub notices: Notices,
 }
 
@@ -102,6 +104,7 @@ impl Launcher {
                 // A rank that asks something is awake, and the roll call is off.
                 Reply::RollCall(_) => {}
                 Reply::Notice(notice) => self.notices.add(notice),
+                Reply::Excused => self.is_excused.store(true, Relaxed),
                 reply => return Ok(reply),
             }
         }
@@ -127,6 +130,7 @@ impl Launcher {
             match wire::read(&mut &self.socket).ok()? {
                 Reply::RollCall(number) => *self.roll_call.lock().ok()? = Some(number),
                 Reply::Notice(notice) => self.notices.add(notice),
+                Reply::Excused => self.is_excused.store(true, Relaxed),
                 _ => {}
             }
         }
@@ -139,6 +143,7 @@ impl Launcher {
             speaking: Mutex::new(()),
             asking: Mutex::new(()),
             roll_call: Mutex::new(None),
+            is_excused: AtomicBool::new(false),
             notices: Notices::default(),
         }
     }

@@ -94,6 +94,8 @@ pub enum Reply {
     RollCall(u64),
     /// Comes unasked, in a fault-tolerant job.
     Notice(Notice),
+    /// Comes unasked, once every rank is in `MPI_Finalize` but those that have ended without it.
+    Excused,
 }
 
 /// A rank's place in its job.

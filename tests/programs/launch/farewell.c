@@ -40,6 +40,11 @@ int main(int argc, char **argv) {
     MPI_Barrier(WORLD);
     WAY("save") save_when_asked();
     WAY("leave") leave_one_by_one();
+    WAY("finalize") {
+        if (rank == 1) exit(0);
+        MPI_Finalize();
+        return puts("finalized") < 0;
+    }
     WAY("print") putchar('!'), putchar('\n'), raise(SIGKILL);
     WAY("abort") {
         signal(SIGTERM, note);

@@ -25,6 +25,7 @@ pub struct Desertion {
 struct Waiter {
     since: Instant,
     lapses: Option<Instant>,
+    wants_excuse: bool,
 }
 
 impl Desertion {
@@ -55,7 +56,8 @@ impl Desertion {
             Sign::Waiting(wait) => {
                 let polling = self.waiters.get(&id).filter(|it| it.lapses.is_some_and(|lapses| now < lapses));
                 let since = polling.map_or(now, |it| it.since);
-                self.waiters.insert(id, Waiter { since, lapses: wait.is_polling.then(|| now + POLLING_LEASE) });
+                let lapses = wait.is_polling.then(|| now + POLLING_LEASE);
+                self.waiters.insert(id, Waiter { since, lapses, wants_excuse: wait.call == "MPI_Finalize" });
             }
             Sign::Awake => drop(self.waiters.remove(&id)),
             _ => {}
@@ -68,6 +70,15 @@ impl Desertion {
             return None;
         }
         self.waiters.values().map(|waiter| waiter.since + PATIENCE).max()
+    }
+
+    /// The ranks that are left, once, if all of them wait in `MPI_Finalize`.
+    pub fn excuse(&mut self, running: usize) -> Vec<RankId> {
+        if self.deadline(running).is_none() || !self.waiters.values().all(|waiter| waiter.wants_excuse) {
+            return Vec::new();
+        }
+        self.waiters.values_mut().for_each(|waiter| waiter.wants_excuse = false);
+        self.waiters.keys().copied().collect()
     }
 
     /// A deserter, if the deadline has come.

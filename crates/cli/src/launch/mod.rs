@@ -343,6 +343,7 @@ impl Head {
     }
 
     fn end_vain_waits(&mut self) {
+        self.desertion.excuse(self.jobs.running()).into_iter().for_each(|id| self.reply(id, Reply::Excused));
         if !self.ending.has_begun()
             && let Some(id) = self.desertion.awaited_in_vain(self.jobs.running())
         {
