@@ -192,7 +192,7 @@ static void mistakes(void) {
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     CHECK_CLASS(MPI_Comm_free(&world), MPI_ERR_COMM);
     CHECK_CLASS(MPI_Intercomm_merge(WORLD, 0, &comm), MPI_ERR_COMM);
-    CHECK_CLASS(MPI_Comm_remote_size(WORLD, &number), MPI_ERR_COMM);
+    CHECK_CLASS(MPI_Comm_remote_group(WORLD, &(MPI_Group){0}), MPI_ERR_COMM);
     CHECK_CLASS(MPI_Cartdim_get(WORLD, &number), MPI_ERR_TOPOLOGY);
     CHECK_CLASS(MPI_Cart_create(WORLD, 1, (int[]){size + 1}, (int[]){0}, 0, &comm), MPI_ERR_ARG);
     if (rank == 0 && size > 1) CHECK_CLASS(MPI_Comm_create(MPI_COMM_SELF, odd, &comm), MPI_ERR_GROUP);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use ferry_tests::{Abi, Run, build, eventually, is_alive, mpirun, prefix, scratch};
+use ferry_tests::{Abi, Run, TCP, build, eventually, is_alive, mpirun, prefix, scratch};
 
 fn ending() -> PathBuf {
     build("launch/ending", Abi::Standard)
@@ -136,16 +136,31 @@ fn a_rank_that_leaves_unfinalized_lets_the_others_finish() {
 }
 
 #[test]
+fn the_others_finish_and_finalize_on_each_transport() {
+    for flags in ["", TCP] {
+        let job = |way| mpirun(flags).words("-n 5 --mca allowed_exit_without_sync 1").arg(farewell()).arg(way).start();
+        let (leaving, finalizing) = (job("leave"), job("finalize"));
+        assert_eq!(leaving.wait().succeeds(), "results\n");
+        assert_eq!(finalizing.wait().succeeds(), "finalized\n".repeat(4));
+    }
+}
+
+#[test]
 fn ranks_do_not_wait_for_ever_for_one_that_has_left() {
-    let allowed = "-n 3 --mca prte_allowed_exit_without_sync 1";
     let jobs = [
         (mpirun("-n 3").arg(ending()).arg("vanish"), "without calling MPI_Finalize"),
-        (mpirun(allowed).arg(farewell()).arg("threads"), "waiting in MPI_Barrier"),
-        (mpirun(allowed).arg(farewell()).arg("poll"), "polling with MPI_Iprobe"),
+        (mpirun("-n 3").arg(farewell()).arg("threads"), "waiting in MPI_Barrier"),
+        (mpirun("-n 3").arg(farewell()).arg("poll"), "polling with MPI_Iprobe"),
     ];
     for (job, phrase) in jobs.map(|(job, phrase)| (job.start(), phrase)) {
         job.wait().fails(1, &["rank 1 ", phrase]);
     }
+}
+
+#[test]
+fn where_leaving_is_allowed_a_rank_that_may_go_on_is_spared() {
+    let job = mpirun("-n 3 --mca prte_allowed_exit_without_sync 1").arg(farewell()).arg("give-up");
+    assert_eq!(job.run().succeeds(), "gave up\n".repeat(2));
 }
 
 #[test]

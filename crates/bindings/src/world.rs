@@ -174,6 +174,20 @@ fn close_sessions_at_exit() {
     unsafe { libc::atexit(close) };
 }
 
+/// The id of the process that started MPI, which tells it from its forks.
+static STARTER: AtomicU32 = AtomicU32::new(0);
+
+/// Runs after the program's exit handlers and destructors, which may yet call `MPI_Finalize`.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = flush_if_unfinalized;
+
+extern "C" fn flush_if_unfinalized() {
+    if stage() == Stage::Running && STARTER.load(Ordering::Relaxed) == std::process::id() {
+        PROCESS.get().into_iter().for_each(|process| process.flush_before_exit());
+    }
+}
+
 fn start(threads: bool) -> Result<Arc<Process>> {
     std::panic::set_hook(Box::new(|panic| {
         let call = watch::current().unwrap_or("the background");
@@ -185,6 +199,7 @@ fn start(threads: bool) -> Result<Arc<Process>> {
     // SAFETY: the standard requires it of the program.
     let process = unsafe { Process::start(job, params, threads) }?;
     watch::attach(&process);
+    STARTER.store(std::process::id(), Ordering::Relaxed);
     calls::dynamic::meet_parent(&process)?;
     Ok(process)
 }

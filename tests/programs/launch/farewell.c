@@ -63,5 +63,11 @@ int main(int argc, char **argv) {
         if (rank == 1) exit(0);
         for (int found = 0; !found;) MPI_Iprobe(1, 0, WORLD, &found, MPI_STATUS_IGNORE);
     }
+    WAY("give-up") {
+        if (rank == 1) exit(0);
+        double end = MPI_Wtime() + 5;
+        for (int found; MPI_Wtime() < end;) MPI_Iprobe(1, 0, WORLD, &found, MPI_STATUS_IGNORE), usleep(100);
+        puts("gave up");
+    }
     return MPI_Finalize();
 }

@@ -1,7 +1,8 @@
 //! Ranks that leave without `MPI_Finalize`, and without ending the job.
 //!
 //! The others may have results to write, so they go on. They may also wait for such a rank in vain, in a way that is no
-//! certain deadlock, as with threads or polling. So the job is ended once all of them have been waiting for a while.
+//! certain deadlock, as with threads or polling. So the job is ended once all of them have been waiting for a while,
+//! unless the user has allowed such exits and one of them may yet go on.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ const POLLING_LEASE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Desertion {
+    is_allowed: bool,
     deserters: BTreeSet<RankId>,
     /// Those among them whose script still runs.
     lingering: HashSet<RankId>,
@@ -25,10 +27,15 @@ pub struct Desertion {
 struct Waiter {
     since: Instant,
     lapses: Option<Instant>,
+    may_go_on: bool,
     wants_excuse: bool,
 }
 
 impl Desertion {
+    pub fn new(is_allowed: bool) -> Self {
+        Self { is_allowed, ..Self::default() }
+    }
+
     pub fn add(&mut self, id: RankId, is_lingering: bool) {
         self.deserters.insert(id);
         self.waiters.remove(&id);
@@ -57,8 +64,10 @@ impl Desertion {
                 let polling = self.waiters.get(&id).filter(|it| it.lapses.is_some_and(|lapses| now < lapses));
                 let since = polling.map_or(now, |it| it.since);
                 let lapses = wait.is_polling.then(|| now + POLLING_LEASE);
-                self.waiters.insert(id, Waiter { since, lapses, wants_excuse: wait.call == "MPI_Finalize" });
+                let (may_go_on, wants_excuse) = (wait.doubt.is_some(), wait.call == "MPI_Finalize");
+                self.waiters.insert(id, Waiter { since, lapses, may_go_on, wants_excuse });
             }
+            Sign::Doubt(doubt) => self.waiters.get_mut(&id).into_iter().for_each(|it| it.may_go_on = doubt.is_some()),
             Sign::Awake => drop(self.waiters.remove(&id)),
             _ => {}
         }
@@ -69,7 +78,8 @@ impl Desertion {
         if self.deserters.is_empty() || self.waiters.len() + self.lingering.len() < running {
             return None;
         }
-        self.waiters.values().map(|waiter| waiter.since + PATIENCE).max()
+        let is_spared = self.is_allowed && self.waiters.values().any(|waiter| waiter.may_go_on && !waiter.wants_excuse);
+        self.waiters.values().map(|waiter| waiter.since + PATIENCE).max().filter(|_| !is_spared)
     }
 
     /// The ranks that are left, once, if all of them wait in `MPI_Finalize`.
@@ -77,8 +87,7 @@ impl Desertion {
         if self.deadline(running).is_none() || !self.waiters.values().all(|waiter| waiter.wants_excuse) {
             return Vec::new();
         }
-        self.waiters.values_mut().for_each(|waiter| waiter.wants_excuse = false);
-        self.waiters.keys().copied().collect()
+        self.waiters.drain().map(|(id, _)| id).collect()
     }
 
     /// A deserter, if the deadline has come.

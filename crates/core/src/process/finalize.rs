@@ -1,6 +1,8 @@
 //! Leaving the job, whatever the program has left unfinished.
 
-use std::sync::Arc;
+use std::future::poll_fn;
+use std::sync::{Arc, mpsc};
+use std::task::Poll;
 use std::time::Duration;
 
 use super::Process;
@@ -54,6 +56,30 @@ impl Process {
         Ok(())
     }
 
+    /// For a process that exits unfinalized: sends that have completed may still be in the network's queues.
+    ///
+    /// Another thread does it, since the exit may come from a signal handler that has interrupted the engine.
+    pub fn flush_before_exit(&self) {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        if !crate::network::is_needed(&self.job, &self.params) {
+            return;
+        }
+        let (process, (done, outcome)) = (self.this(), mpsc::channel());
+        let flush = move || {
+            process.seize_engine(|engine| {
+                let Ok(engine) = engine else { return };
+                while !(engine.is_flushed() && engine.links.leave()) {
+                    std::thread::sleep(Duration::from_micros(50));
+                    engine.poll();
+                }
+            });
+            let _ = done.send(());
+        };
+        if std::thread::Builder::new().spawn(flush).is_ok() {
+            let _ = outcome.recv_timeout(PATIENCE);
+        }
+    }
+
     /// Undoes [`Self::finalize`], for a new session.
     pub fn resume(&self) -> Result<()> {
         self.job.resumed();
@@ -95,10 +121,21 @@ fn any_survivor(everyone: &Arc<Comm>, yes: bool) -> Result<bool> {
         let (all_say_no, _) = process.block_on(0, everyone.agreement()?.on_flag((!yes).into()));
         return Ok(all_say_no == 0);
     }
-    let mut any = [u8::from(yes)];
-    let reducer = Reducer::new(&Op::Builtin(Builtin::Max), &Datatype::named(Named::Uint8), 0)?;
-    // SAFETY: the reduction is over before the borrow ends.
-    let reduction = Reduction { input: None, output: unsafe { Buffer::of_mut(&mut any) }, reducer };
-    process.block_on(0, everyone.perform(&Collective::Allreduce(reduction), Turn::LAST))?;
-    Ok(any == [1])
+    let mut vote = Box::pin(async {
+        let mut any = [u8::from(yes)];
+        let reducer = Reducer::new(&Op::Builtin(Builtin::Max), &Datatype::named(Named::Uint8), 0)?;
+        // SAFETY: the reduction is over before the borrow ends, or else this future is never freed.
+        let reduction = Reduction { input: None, output: unsafe { Buffer::of_mut(&mut any) }, reducer };
+        everyone.perform(&Collective::Allreduce(reduction), Turn::LAST).await?;
+        Ok(any == [1])
+    });
+    // The vote cannot end if a rank has exited without coming here.
+    let vote_or_excuse = poll_fn(|context| match process.job.is_excused() {
+        true => Poll::Ready(None),
+        false => vote.as_mut().poll(context).map(Some),
+    });
+    process.block_on(0, vote_or_excuse).unwrap_or_else(|| {
+        std::mem::forget(vote);
+        Ok(yes)
+    })
 }
