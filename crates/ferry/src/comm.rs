@@ -70,7 +70,7 @@ impl Comm {
 
     /// Collective. The same ranks, with messages of their own. It does not wait for them.
     pub fn duplicate(&self) -> Self {
-        self.offspring(self.raw.dup_locally())
+        self.offspring(self.raw.dup_without_waiting())
     }
 
     /// Collective. The ranks that give the same colour, in the order of their keys and then of their ranks here.

@@ -36,14 +36,25 @@ impl Comm {
 
     /// The request completes once every member has made the call.
     pub fn idup(self: &Arc<Self>) -> (Self, Request) {
-        let (parent, turn) = (self.clone(), self.next_turn_in(Sequence::Nonblocking));
+        self.start_dup(Sequence::Nonblocking)
+    }
+
+    /// Matches [`Self::dup`] on the other members, and leaves its part in their barrier to the background.
+    pub fn dup_without_waiting(self: &Arc<Self>) -> Self {
+        let (copy, barrier) = self.start_dup(Sequence::Blocking);
+        self.process.free_request(barrier).expect("the request is new");
+        copy
+    }
+
+    fn start_dup(self: &Arc<Self>, sequence: Sequence) -> (Self, Request) {
+        let (parent, turn) = (self.clone(), self.next_turn_in(sequence));
         let barrier =
             async move { despite_failures(parent.perform(&Collective::Barrier, turn).await).map(|()| Status::EMPTY) };
         (self.dup_locally(), self.process.spawn(self.lane, self.owner(), Runner::Helper, barrier))
     }
 
     /// Every member calls this in the same order, but none waits for another.
-    pub fn dup_locally(&self) -> Self {
+    pub(crate) fn dup_locally(&self) -> Self {
         let child = self.child(self.next_creation(), self.group.clone(), self.remote_group().cloned());
         Self { topology: self.topology.clone(), ..child }
     }
