@@ -17,6 +17,13 @@ fn the_job_is_joined() {
 }
 
 #[test]
+fn main_may_end_in_pthread_exit() {
+    for launcher in launchers() {
+        launcher.words("-n 3").arg(build("launch/farewell", Abi::Standard)).arg("pthread-exit").run().succeeds();
+    }
+}
+
+#[test]
 fn an_abort_ends_it() {
     for launcher in launchers() {
         launcher.words("-n 3").arg(build("launch/ending", Abi::Standard)).words("abort 7").run().fails(7, &[]);

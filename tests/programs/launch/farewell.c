@@ -63,6 +63,7 @@ int main(int argc, char **argv) {
         if (rank == 1) exit(0);
         for (int found = 0; !found;) MPI_Iprobe(1, 0, WORLD, &found, MPI_STATUS_IGNORE);
     }
+    WAY("pthread-exit") MPI_Finalize(), pthread_exit(NULL);
     WAY("give-up") {
         if (rank == 1) exit(0);
         double end = MPI_Wtime() + 5;

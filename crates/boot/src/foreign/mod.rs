@@ -82,15 +82,25 @@ impl Foreign {
         unsafe extern "C" {
             fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
         }
-        extern "C" fn handler(_status: c_int, foreign: *mut c_void) {
+        extern "C" fn finalize(foreign: *mut c_void) {
             // SAFETY: the reference that was leaked below.
             let foreign = unsafe { &*foreign.cast::<Foreign>() };
-            if foreign.finalized.load(Ordering::Relaxed) && foreign.process == process::id() {
+            if foreign.process == process::id() && foreign.finalized.swap(false, Ordering::Relaxed) {
                 foreign.server.finalize();
             }
         }
+        extern "C" fn at_exit(_status: c_int, foreign: *mut c_void) {
+            finalize(foreign);
+        }
+        let (foreign, mut key) = (Arc::into_raw(self).cast_mut().cast(), 0);
         // SAFETY: the argument is never freed, and neither is this library once it has joined a job.
-        unsafe { on_exit(handler, Arc::into_raw(self).cast_mut().cast()) };
+        unsafe {
+            on_exit(at_exit, foreign);
+            // If `main` ends in `pthread_exit`, PMIx's thread would keep the process from ever exiting.
+            if libc::gettid() == libc::getpid() && libc::pthread_key_create(&mut key, Some(finalize)) == 0 {
+                libc::pthread_setspecific(key, foreign);
+            }
+        }
     }
 }
 
