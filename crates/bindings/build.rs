@@ -1,12 +1,11 @@
-//! Generates the entry points from the API table and the signatures in `src/calls`.
+//! Generates the entry points from the API table and the functions in `src/calls`.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use ferry_api::Api;
-use ferry_api::generate::entries::{self, Glue};
+use ferry_api::generate::bodies::{self, Glue};
 use ferry_api::generate::values;
-use quote::ToTokens;
 use syn::{FnArg, Item, ItemFn, Pat, PatType, Visibility};
 
 fn main() -> io::Result<()> {
@@ -18,7 +17,7 @@ fn main() -> io::Result<()> {
     }
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let optimised = env::var("PROFILE").is_ok_and(|profile| profile == "release");
-    fs::write(out.join("entries.rs"), entries::module(&api, &glue, optimised))?;
+    fs::write(out.join("entries.rs"), bodies::module(&api, &glue, optimised))?;
     fs::write(out.join("constants.rs"), values::constants(&api))?;
     fs::write(out.join("tables.rs"), values::tables(&api))
 }
@@ -38,8 +37,8 @@ fn signatures(path: &Path) -> io::Result<Vec<Glue>> {
     Ok(glue.collect())
 }
 
-fn parameter(argument: &FnArg) -> Option<(String, String)> {
-    let FnArg::Typed(PatType { pat, ty, .. }) = argument else { return None };
+fn parameter(argument: &FnArg) -> Option<String> {
+    let FnArg::Typed(PatType { pat, .. }) = argument else { return None };
     let Pat::Ident(name) = &**pat else { return None };
-    Some((name.ident.to_string(), ty.to_token_stream().to_string().replace(' ', "")))
+    Some(name.ident.to_string())
 }

@@ -173,6 +173,11 @@ static void odd_arguments(int strict) {
     CHECK_CLASS(MPI_Bcast(NULL, 1, MPI_INT, 0, MPI_COMM_SELF), strict ? MPI_ERR_BUFFER : MPI_SUCCESS);
     CHECK_CLASS(MPI_Comm_remote_size(WORLD, &count), strict ? MPI_ERR_COMM : MPI_SUCCESS);
     CHECK_CLASS(MPI_Comm_split(WORLD, -2 - rank % 2, 0, &comm), strict ? MPI_ERR_ARG : MPI_SUCCESS);
+    /* A call that only the root refuses leaves no trace, so the root can make it again. */
+    int one = 1, sum = 0;
+    if (strict && rank == 0) CHECK_CLASS(MPI_Reduce(&one, &one, 1, MPI_INT, MPI_SUM, 0, WORLD), MPI_ERR_BUFFER);
+    CHECK_CLASS(MPI_Reduce(&one, &sum, 1, MPI_INT, MPI_SUM, 0, WORLD), MPI_SUCCESS);
+    CHECK(sum == (rank == 0 ? size : 0));
     if (strict) return;
     MPI_Comm_size(comm, &count);
     CHECK(count == (size + 1 - rank % 2) / 2);

@@ -39,7 +39,7 @@ fn ten_thousand_sessions_leave_nothing_behind() {
     growth(TCP, "sessions 500");
 }
 
-fn random(seed: u32, ranks: u32, flags: &str, steps: u32, threads: u32) {
+pub fn random(seed: u32, ranks: u32, flags: &str, steps: u32, threads: u32) {
     let job = mpirun(&format!("{flags} -n {ranks}")).arg(build_with("random/main", Abi::Standard, &["-O1"]));
     let printed = job.words(&format!("{seed} {steps} {threads}")).run().succeeds();
     assert_eq!(printed, format!("{steps} steps agree with the model\n"));

@@ -8,17 +8,8 @@ use anyhow::{Context, Result};
 
 use crate::run;
 
-pub const PACKAGES: &[&str] = &[
-    "dpkg-dev",
-    "libcap-dev",
-    "libnet1-dev",
-    "libnl-3-dev",
-    "libprotobuf-c-dev",
-    "libprotobuf-dev",
-    "protobuf-c-compiler",
-    "protobuf-compiler",
-    "uuid-dev",
-];
+pub const PACKAGES: &str = "dpkg-dev libcap-dev libnet1-dev libnl-3-dev libprotobuf-c-dev libprotobuf-dev \
+    protobuf-c-compiler protobuf-compiler uuid-dev";
 
 const SOURCE: &str =
     "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian trixie main";
@@ -42,27 +33,16 @@ pub fn provide() -> Result<PathBuf> {
 fn build(work: &Path) -> Result<PathBuf> {
     fs::create_dir_all(work.join("lists/partial"))?;
     fs::write(work.join("sources.list"), SOURCE)?;
-    let apt = |action: &[&str]| {
-        let places = [
-            ("Etc::SourceList", "sources.list"),
-            ("Etc::SourceParts", "none"),
-            ("State::Lists", "lists"),
-            ("Cache", ""),
-        ];
-        let places = places.map(|(name, path)| format!("-oDir::{name}={}", work.join(path).display()));
-        run(Command::new("apt-get")
-            .args(["-qq", "-oAPT::Sandbox::User=root"])
-            .args(places)
-            .args(action)
-            .current_dir(work))
-    };
-    apt(&["update"])?;
-    apt(&["source", "criu"])?;
+    let places =
+        [("Etc::SourceList", "sources.list"), ("Etc::SourceParts", "none"), ("State::Lists", "lists"), ("Cache", "")];
+    let places = places.map(|(name, path)| format!("-oDir::{name}={}", work.join(path).display()));
+    for action in [&["update"][..], &["source", "criu"]] {
+        let mut apt = Command::new("apt-get");
+        run(apt.args(["-qq", "-oAPT::Sandbox::User=root"]).args(&places).args(action).current_dir(work))?;
+    }
     let source = fs::read_dir(work)?.flatten().map(|entry| entry.path()).find(|path| path.join("Makefile").is_file());
     let (source, jobs) = (source.context("its source has no Makefile")?, thread::available_parallelism()?);
-    run(Command::new("make")
-        .args(["criu", "WERROR=0", &format!("-j{jobs}")])
-        .current_dir(&source)
-        .stdout(Stdio::null()))?;
+    let mut make = Command::new("make");
+    run(make.args(["criu", "WERROR=0", &format!("-j{jobs}")]).current_dir(&source).stdout(Stdio::null()))?;
     Ok(source.join("criu/criu"))
 }

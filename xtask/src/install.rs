@@ -31,6 +31,7 @@ pub fn install(prefix: &Path, quick: bool) -> Result<()> {
     let api = Api::load();
 
     for (abi, (directory, names)) in Abi::ALL.into_iter().zip(names::STAND_INS) {
+        let names = Vec::from_iter(names.split(' '));
         let (directory, soname) = (prefix.join(format!("lib{directory}")), names[0]);
         copy(&link(&api, abi, soname, &built)?, &directory.join(soname))?;
         // The loader sees that these are one file, and loads it once.

@@ -1,17 +1,18 @@
 //! `cargo xtask`: what cargo cannot do alone.
 
 mod criu;
-mod demo;
-mod dist;
-mod docs;
 mod install;
 mod test;
 
+use std::env::consts::ARCH;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+
+use crate::install::install;
 
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
@@ -50,12 +51,46 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Install { prefix, quick } => install::install(&prefix, quick),
-        Task::Demo => demo::demo(),
-        Task::Dist { quick } => dist::dist(quick),
+        Task::Install { prefix, quick } => install(&prefix, quick),
+        Task::Demo => demo(),
+        Task::Dist { quick } => dist(quick),
         Task::Test { all, quick, arguments } => test::test(all, quick, &arguments),
-        Task::Docs => docs::docs(),
+        Task::Docs => docs(),
     }
+}
+
+/// Installs Ferry, and builds and runs an example with it as a user would.
+fn demo() -> Result<()> {
+    install(&workspace().join("target/demo"), false)?;
+    for line in [
+        "target/demo/bin/mpicc -O2 examples/heat.c -o target/demo/heat -lm",
+        "target/demo/bin/mpirun -n 4 target/demo/heat",
+    ] {
+        println!("$ {line}");
+        run(Command::new("sh").args(["-c", line]).current_dir(workspace()))?;
+    }
+    Ok(())
+}
+
+fn dist(quick: bool) -> Result<()> {
+    let (dist, name) = (workspace().join("target/dist"), format!("ferry-{}-{ARCH}-linux", env!("CARGO_PKG_VERSION")));
+    if dist.exists() {
+        fs::remove_dir_all(&dist)?;
+    }
+    install(&dist.join(&name), quick)?;
+    let tarball = format!("{name}.tar.gz");
+    run(Command::new("tar").args(["--owner=0", "--group=0", "-czf", &tarball, &name]).current_dir(&dist))?;
+    println!("{}", dist.join(tarball).display());
+    run(Command::new("python3").arg(workspace().join("packaging/ferry_wheel.py")).args([&dist.join(&name), &dist]))
+}
+
+/// Rewrites the table at the end of the page on parameters.
+fn docs() -> Result<()> {
+    let table = cargo().args(["run", "--quiet", "--package=ferry-cli", "--", "info", "--markdown"]).output()?.stdout;
+    let (table, path) = (String::from_utf8(table)?, workspace().join("docs/parameters.md"));
+    let (page, heading) = (fs::read_to_string(&path)?, table.lines().next().context("`ferry info` printed nothing")?);
+    let (text, _) = page.split_once(heading).context("the page has no table")?;
+    Ok(fs::write(&path, text.to_owned() + &table)?)
 }
 
 fn workspace() -> &'static Path {

@@ -12,66 +12,37 @@ use crate::{cargo, criu, run, workspace};
 /// Debian's names.
 const PACKAGES: &[&str] = &[
     // The other MPIs: their headers and libraries to build against, and their launchers.
-    "libmpich-dev",
-    "libopenmpi-dev",
-    "mpich",
-    "openmpi-bin",
+    "libmpich-dev libopenmpi-dev mpich openmpi-bin",
     // Other users of the library.
-    "g++",
-    "gfortran",
-    "gfortran-11",
-    "python3",
-    "python3-mpi4py",
+    "g++ gfortran gfortran-11 python3 python3-mpi4py",
     // Build systems, and the manual's reader.
-    "autoconf",
-    "autoconf-archive",
-    "automake",
-    "cmake",
-    "make",
-    "man-db",
-    "meson",
-    "pkgconf",
+    "autoconf autoconf-archive automake cmake make man-db meson pkgconf",
     // The shells that completions are for.
-    "fish",
-    "zsh",
+    "fish zsh",
     // A cluster on one machine.
-    "iproute2",
-    "libfabric1",
-    "libpmix-dev",
-    "munge",
-    "openssh-client",
-    "openssh-server",
-    "procps",
-    "slurm-client",
-    "slurmctld",
-    "slurmd",
+    "iproute2 libfabric1 libpmix-dev munge openssh-client openssh-server procps slurm-client slurmctld slurmd",
     // Source lines in reports of hangs, and a browser for the page of a profile.
-    "binutils",
-    "chromium",
+    "binutils chromium",
     // Linters.
-    "mypy",
-    "pyflakes3",
-    "shellcheck",
+    "mypy pyflakes3 shellcheck",
 ];
 
-const PACKAGES_FOR_ALL: &[&str] = &["git", "lammps", "lammps-examples", "libclang-dev", "python3-dev", "python3-venv"];
+const PACKAGES_FOR_ALL: &str = "git lammps lammps-examples libclang-dev python3-dev python3-venv";
 
-/// The suite's modules that try the launcher and the packaging, and not the library's entry points.
-const NOT_ON_RELEASE: &[&str] =
-    &["build_systems", "checkpoints", "clusters", "endings", "launcher", "manual", "other_launchers", "parameters"];
+/// The suite's modules that try the launcher and the packaging, and not the library's entry points, or that need the
+/// switches of a quick build.
+const NOT_ON_RELEASE: &str =
+    "build_systems checkpoints clusters endings fast_paths launcher manual other_launchers parameters";
 
 /// The arguments go to the test binaries: a name picks the tests that contain it.
 pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
-    install_packages(PACKAGES)?;
+    install_packages(&PACKAGES.join(" "))?;
     if all {
         install_packages(PACKAGES_FOR_ALL)?;
     }
     let mut test = cargo();
-    test.args(["test", "--workspace", "--no-fail-fast"])
-        .args(all.then_some("--features=ferry-tests/all"))
-        .arg("--")
-        .args(arguments)
-        .env("FERRY_TEST_PREFIX", prefix("prefix", true)?);
+    test.args(["test", "--workspace", "--no-fail-fast"]).args(all.then_some("--features=ferry-tests/all"));
+    test.arg("--").args(arguments).env("FERRY_TEST_PREFIX", prefix("prefix", true)?);
     if is_root() {
         install_packages(criu::PACKAGES)?;
         test.env("FERRY_CRIU", criu::provide()?);
@@ -85,20 +56,20 @@ pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
 
 /// A release build has entry points of its own, with the short paths inline.
 fn test_release(arguments: &[String]) -> Result<()> {
-    let skipped = NOT_ON_RELEASE.iter().map(|module| format!("--skip={module}::"));
+    let skipped = NOT_ON_RELEASE.split(' ').map(|module| format!("--skip={module}::"));
     let mut test = cargo();
     test.args(["test", "--workspace", "--test=suite", "--"]).args(skipped).args(arguments);
     run(test.env("FERRY_TEST_PREFIX", prefix("release-prefix", false)?))
 }
 
-fn install_packages(packages: &[&str]) -> Result<()> {
+fn install_packages(packages: &str) -> Result<()> {
     let Ok(listing) = Command::new("dpkg-query").args(["-W", "-f=${db:Status-Status} ${Package}\n"]).output() else {
-        eprintln!("This is not Debian, so see to it yourself that these are installed: {}", packages.join(" "));
+        eprintln!("This is not Debian, so see to it yourself that these are installed: {packages}");
         return Ok(());
     };
     let listing = String::from_utf8_lossy(&listing.stdout);
     let installed: Vec<_> = listing.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
-    let missing: Vec<_> = packages.iter().filter(|package| !installed.contains(package)).collect();
+    let missing: Vec<_> = packages.split(' ').filter(|package| !installed.contains(package)).collect();
     if missing.is_empty() {
         return Ok(());
     }

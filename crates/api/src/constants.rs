@@ -3,7 +3,7 @@
 use crate::{Abi, lines};
 
 /// Constants that can stand in the same place, such as the special ranks.
-pub struct Family {
+pub struct FamilySpec {
     pub name: &'static str,
     pub c_type: &'static str,
     pub constants: Vec<Constant>,
@@ -17,10 +17,10 @@ pub struct Constant {
 pub struct HandleKind {
     pub name: &'static str,
     /// The null handle comes first.
-    pub handles: Vec<Handle>,
+    pub handles: Vec<HandleSpec>,
 }
 
-pub struct Handle {
+pub struct HandleSpec {
     pub name: &'static str,
     pub standard: i64,
     /// The exported object whose address is the handle in Open MPI's C interface.
@@ -45,17 +45,17 @@ impl HandleKind {
     }
 }
 
-pub(crate) fn families() -> Vec<Family> {
+pub(crate) fn families() -> Vec<FamilySpec> {
     let family = |(heading, rows): (&'static str, Vec<Row>)| {
         let (name, c_type) = heading.split_once(' ').unwrap_or((heading, "int"));
         let constant = |row: &Row| Constant { name: row[0], values: [row[1], row[2], row[3]].map(number) };
-        Family { name, c_type, constants: rows.iter().map(constant).collect() }
+        FamilySpec { name, c_type, constants: rows.iter().map(constant).collect() }
     };
     sections(include_str!("../table/constants.txt")).into_iter().map(family).collect()
 }
 
 pub(crate) fn handles() -> Vec<HandleKind> {
-    let handle = |row: &Row| Handle {
+    let handle = |row: &Row| HandleSpec {
         name: row[0],
         standard: number(row[1]).expect("every handle has a value in the standard ABI"),
         open_mpi_object: Some(row[2]).filter(|object| *object != "-"),

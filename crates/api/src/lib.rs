@@ -1,6 +1,6 @@
 //! The one description of MPI's interface, and everything that is generated from it.
 //!
-//! The files under `table/` list the procedures (a file a chapter), the [kinds](Kind) of parameter, and the constants
+//! The files under `table/` list the procedures (a file a chapter), the [kinds](ParamKind) of parameter, and the constants
 //! and predefined handles with their values in each ABI. An entry looks like this:
 //!
 //! ```text
@@ -13,7 +13,7 @@
 //! | Flag | Meaning |
 //! |---|---|
 //! | `collective` | also has a nonblocking and a persistent form |
-//! | `hot` | in a release build, compiled for each ABI, Fortran and the `_c` form, with every conversion inline |
+//! | `hot` | in a release build, compiled for each ABI and for Fortran, with every conversion inline |
 //! | `hot_nonblocking` | so is this collective's nonblocking form |
 //! | `c`, `fortran` | exists in that language only |
 //! | `deprecated` | not in `mpi_f08` |
@@ -22,18 +22,22 @@
 //! | `hidden` | exists so that prebuilt programs load, and is not in `mpi.h` |
 //! | `always_large` | the count is an `MPI_Count` everywhere but in the standard ABI's plain C form |
 //! | `file_errors`, `returns_errors` | errors go to `MPI_FILE_NULL`'s handler, or to none |
+//! | `persistent`, `starts`, `frees_request` | makes a persistent request, starts such requests, or frees a request |
+//! | `gaps_copied`, `gaps_ignored` | a Fortran array section with gaps is copied, or only its address counts; otherwise it becomes a datatype, or is refused if the buffer has none |
+//! | `unsupported` | has no glue, and raises `MPI_ERR_UNSUPPORTED_OPERATION` |
 //! | `= Name` | served by the Rust function `name` |
 //!
 //! A parameter is `[out | inout | returns] name: kind`, or just the kind where that is its name too. Then may come, in
 //! this order: the parameters or constants that it depends on, in parentheses; `[length]` or `[]` for an array; `?` if
-//! its address may be null; `!` if only the `_c` form has it.
+//! its address may be null; `!` if only the `_c` form has it. `name as alias` gives a parameter a second name for the
+//! glue: one that several procedures have in common, or one under which to take the same argument as a second type.
 
 mod constants;
 pub mod generate;
 mod procedures;
 
-pub use constants::{Constant, Family, Handle, HandleKind};
-pub use procedures::{Direction, Form, Kind, Param, Procedure};
+pub use constants::{Constant, FamilySpec, HandleKind, HandleSpec};
+pub use procedures::{FormSpec, Intent, ParamKind, ParamSpec, ProcedureSpec};
 
 /// A binary interface that we stand in for. The order is that of the columns in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,8 +58,8 @@ impl Abi {
 
 /// The whole table.
 pub struct Api {
-    pub procedures: Vec<Procedure>,
-    pub families: Vec<Family>,
+    pub procedures: Vec<ProcedureSpec>,
+    pub families: Vec<FamilySpec>,
     pub handles: Vec<HandleKind>,
 }
 
@@ -66,6 +70,10 @@ impl Api {
     /// If the table is malformed, naming the entry.
     pub fn load() -> Self {
         Self { procedures: procedures::load(), families: constants::families(), handles: constants::handles() }
+    }
+
+    fn all_handles(&self) -> impl Iterator<Item = (&HandleKind, &HandleSpec)> {
+        self.handles.iter().flat_map(|kind| kind.handles.iter().map(move |handle| (kind, handle)))
     }
 
     pub fn constant(&self, name: &str) -> &Constant {

@@ -12,29 +12,31 @@ const CHAPTERS: &[(&str, &str)] = &chapters! {
 };
 
 #[derive(Clone)]
-pub struct Procedure {
+pub struct ProcedureSpec {
     /// Without the `MPI_`.
     pub name: String,
     pub chapter: &'static str,
-    pub params: Vec<Param>,
+    pub params: Vec<ParamSpec>,
     /// The name of the Rust function that serves it.
     pub glue: String,
-    pub form: Form,
+    pub form: FormSpec,
     flags: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum FormSpec {
     Blocking,
     Nonblocking,
     Persistent,
 }
 
 #[derive(Clone)]
-pub struct Param {
+pub struct ParamSpec {
     pub name: &'static str,
-    pub kind: Kind,
-    pub direction: Direction,
+    /// A second name by which glue can ask for it.
+    pub alias: Option<&'static str>,
+    pub kind: ParamKind,
+    pub intent: Intent,
     /// What it depends on: a buffer's count and datatype, a text's capacity and length, a callback's type.
     pub links: Vec<&'static str>,
     /// For an array, the parameter that gives its length; empty if the procedure's meaning gives it.
@@ -44,7 +46,7 @@ pub struct Param {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
+pub enum Intent {
     In,
     Out,
     InOut,
@@ -54,14 +56,14 @@ pub enum Direction {
 
 /// What a parameter means: a row of `kinds.txt`.
 #[derive(Clone, Copy)]
-pub struct Kind {
+pub struct ParamKind {
     pub name: &'static str,
     c_types: &'static str,
     pub fortran: &'static str,
     pub rule: &'static str,
 }
 
-impl Procedure {
+impl ProcedureSpec {
     pub fn is(&self, flag: &str) -> bool {
         self.flags.contains(&flag)
     }
@@ -72,9 +74,9 @@ impl Procedure {
     }
 
     pub fn has_large_form(&self) -> bool {
-        let grows = |param: &Param| param.kind.grows() || param.links == ["User_function"];
+        let widens = |param: &ParamSpec| param.kind.widens() || param.links == ["User_function"];
         let retired = self.is("removed") || self.is("extension") || self.name.ends_with("_x");
-        !retired && (self.params.iter().any(grows) || self.name == "Register_datarep")
+        !retired && (self.params.iter().any(widens) || self.name == "Register_datarep")
     }
 
     /// The forms that exist, each as whether it is the large one.
@@ -90,16 +92,16 @@ impl Procedure {
         self.in_fortran() && !self.is("deprecated") && !self.is("removed")
     }
 
-    pub fn returned(&self) -> Option<&Param> {
-        self.params.last().filter(|param| param.direction == Direction::Returned)
+    pub fn returned(&self) -> Option<&ParamSpec> {
+        self.params.last().filter(|param| param.intent == Intent::Returned)
     }
 
     /// What the caller passes, in order.
-    pub fn arguments(&self, large: bool) -> impl Iterator<Item = &Param> {
-        self.params.iter().filter(move |param| param.direction != Direction::Returned && (large || !param.large_only))
+    pub fn arguments(&self, large: bool) -> impl Iterator<Item = &ParamSpec> {
+        self.params.iter().filter(move |param| param.intent != Intent::Returned && (large || !param.large_only))
     }
 
-    pub fn fortran_arguments(&self, large: bool) -> impl Iterator<Item = &Param> {
+    pub fn fortran_arguments(&self, large: bool) -> impl Iterator<Item = &ParamSpec> {
         self.arguments(large).filter(|param| param.kind.fortran != "-")
     }
 
@@ -112,17 +114,18 @@ impl Procedure {
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
-        self.params.iter().position(|param| param.name == name && param.direction != Direction::Returned)
+        let is_named = |param: &ParamSpec| param.name == name || param.alias == Some(name);
+        self.params.iter().position(|param| is_named(param) && param.intent != Intent::Returned)
     }
 }
 
-impl Kind {
+impl ParamKind {
     pub fn c_type(&self, large: bool) -> &'static str {
         self.c_types.split_once('|').map_or(self.c_types, |types| if large { types.1 } else { types.0 })
     }
 
     /// Whether its type differs in the `_c` form.
-    pub fn grows(&self) -> bool {
+    pub fn widens(&self) -> bool {
         self.c_types.contains('|')
     }
 
@@ -132,7 +135,7 @@ impl Kind {
     }
 }
 
-pub(crate) fn load() -> Vec<Procedure> {
+pub(crate) fn load() -> Vec<ProcedureSpec> {
     let kinds: Vec<_> = lines(include_str!("../table/kinds.txt")).map(parse_kind).collect();
     let mut procedures = Vec::new();
     for (chapter, text) in CHAPTERS {
@@ -143,12 +146,12 @@ pub(crate) fn load() -> Vec<Procedure> {
             let (names, rest) = heading.split_once('|').unwrap_or((heading, ""));
             let (flags, glue) = rest.split_once('=').map_or((rest, None), |(flags, glue)| (flags, Some(glue.trim())));
             for name in split_list(names) {
-                let procedure = Procedure {
+                let procedure = ProcedureSpec {
                     name: name.into(),
                     chapter,
                     params: params.clone(),
                     glue: glue.unwrap_or(name).to_lowercase(),
-                    form: Form::Blocking,
+                    form: FormSpec::Blocking,
                     flags: flags.split_whitespace().collect(),
                 };
                 let others = procedure.is("collective").then(|| other_forms(&procedure, &kinds));
@@ -160,46 +163,44 @@ pub(crate) fn load() -> Vec<Procedure> {
     procedures
 }
 
-fn other_forms(blocking: &Procedure, kinds: &[Kind]) -> [Procedure; 2] {
-    let derive = |name, form, more: &[&'static str]| {
+fn other_forms(blocking: &ProcedureSpec, kinds: &[ParamKind]) -> [ProcedureSpec; 2] {
+    let derive = |name, form, flag: Option<&'static str>, more: &[&'static str]| {
         let more = more.iter().map(|text| parse_param(text, kinds));
         let params = blocking.params.iter().cloned().chain(more).collect();
-        let is_hot = form == Form::Nonblocking && blocking.is("hot_nonblocking");
-        Procedure {
-            name,
-            form,
-            params,
-            flags: ["collective"].into_iter().chain(is_hot.then_some("hot")).collect(),
-            ..blocking.clone()
-        }
+        let flags = blocking.flags.iter().copied().filter(|flag| *flag != "hot").chain(flag).collect();
+        ProcedureSpec { name, form, params, flags, ..blocking.clone() }
     };
+    let (name, hot) = (&blocking.name, blocking.is("hot_nonblocking").then_some("hot"));
     [
-        derive(format!("I{}", blocking.name.to_lowercase()), Form::Nonblocking, &["out request"]),
-        derive(format!("{}_init", blocking.name), Form::Persistent, &["info: hints", "out request"]),
+        derive(format!("I{}", name.to_lowercase()), FormSpec::Nonblocking, hot, &["out request"]),
+        derive(format!("{name}_init"), FormSpec::Persistent, Some("persistent"), &["info: hints", "out request"]),
     ]
 }
 
-fn parse_kind(line: &'static str) -> Kind {
+fn parse_kind(line: &'static str) -> ParamKind {
     match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [name, c_types, fortran, rule] => Kind { name, c_types, fortran, rule },
+        [name, c_types, fortran, rule] => ParamKind { name, c_types, fortran, rule },
         _ => panic!("a kind has four columns: {line}"),
     }
 }
 
-fn parse_param(text: &'static str, kinds: &[Kind]) -> Param {
-    let (direction, rest) = match text.split_once(' ') {
-        Some(("out", rest)) => (Direction::Out, rest),
-        Some(("inout", rest)) => (Direction::InOut, rest),
-        Some(("returns", rest)) => (Direction::Returned, rest),
-        _ => (Direction::In, text),
+fn parse_param(text: &'static str, kinds: &[ParamKind]) -> ParamSpec {
+    let (intent, rest) = match text.split_once(' ') {
+        Some(("out", rest)) => (Intent::Out, rest),
+        Some(("inout", rest)) => (Intent::InOut, rest),
+        Some(("returns", rest)) => (Intent::Returned, rest),
+        _ => (Intent::In, text),
     };
     let (rest, length) = split_bracketed(rest.trim_end_matches(['?', '!']), '[');
     let (rest, links) = split_bracketed(rest, '(');
-    let (name, kind) = rest.split_once(": ").unwrap_or((rest, rest));
-    Param {
+    let (names, kind) = rest.split_once(": ").map_or((rest, None), |(names, kind)| (names, Some(kind)));
+    let (name, alias) = names.split_once(" as ").map_or((names, None), |(name, alias)| (name, Some(alias)));
+    let kind = kind.unwrap_or(name);
+    ParamSpec {
         name,
+        alias,
         kind: *kinds.iter().find(|known| known.name == kind).unwrap_or_else(|| panic!("unknown kind in `{text}`")),
-        direction,
+        intent,
         links: links.into_iter().flat_map(split_list).collect(),
         length,
         nullable: text.ends_with('?'),

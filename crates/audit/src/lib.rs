@@ -40,7 +40,8 @@ pub unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, stag
     let path = unsafe { bytes(name) };
     let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
     for (directory, libraries) in names::STAND_INS {
-        if libraries.iter().any(|library| strip(library.as_bytes(), file).is_some_and(<[u8]>::is_empty)) {
+        let mut libraries = libraries.as_bytes().split(|&byte| byte == b' ');
+        if libraries.any(|library| strip(library, file).is_some_and(<[u8]>::is_empty)) {
             let end = put(put(put(put(start, directory.as_bytes()), b"/"), file), b"\0");
             return if end <= PATH.len() { PATH.as_ptr().cast() } else { name };
         }

@@ -1,12 +1,13 @@
 //! The three ABIs, and the values in which they differ.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::handles;
 
 include!(concat!(env!("OUT_DIR"), "/tables.rs"));
 
-/// Stands in a [`Family`] for a constant that an ABI lacks.
+/// Stands in a [`ConstantFamily`] for a constant that an ABI lacks.
 const ABSENT: i32 = i32::MIN;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +20,7 @@ pub enum Abi {
 
 /// How a procedure was reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Binding {
+pub struct LanguageBinding {
     fortran: bool,
     large: bool,
 }
@@ -35,9 +36,9 @@ pub struct Caller {
 
 /// A predefined handle. Its `id`, by which the handle table knows it, is its value in the standard ABI.
 #[derive(Clone, Copy)]
-pub struct Predefined {
+pub struct PredefinedHandle {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: ObjectKind,
     pub id: u32,
     open_mpi: *const u8,
     open_mpi_fortran: i32,
@@ -45,11 +46,10 @@ pub struct Predefined {
 }
 
 // SAFETY: the pointer is only ever compared.
-unsafe impl Sync for Predefined {}
+unsafe impl Sync for PredefinedHandle {}
 
 impl Abi {
     /// The ABI of the library that this code was linked into.
-    #[inline(always)]
     pub fn linked() -> Self {
         #[unsafe(no_mangle)]
         static ferry_abi_standard: Abi = Abi::Standard;
@@ -65,28 +65,25 @@ impl Abi {
     }
 }
 
-impl Family {
+impl ConstantFamily {
     /// The standard ABI's value for one of `abi`'s, if it is in this family.
-    #[inline(always)]
     pub fn decode(self, abi: Abi, value: i64) -> Option<i32> {
         let row = self.values().iter().find(|row| i64::from(row[abi as usize]) == value && value != ABSENT.into())?;
         Some(row[Abi::Standard as usize])
     }
 
     /// `abi`'s value for one of the standard ABI's, if it has one.
-    #[inline(always)]
     pub fn encode(self, abi: Abi, value: i64) -> Option<i32> {
         let row = self.values().iter().find(|row| i64::from(row[Abi::Standard as usize]) == value)?;
         Some(row[abi as usize]).filter(|value| *value != ABSENT)
     }
 }
 
-impl Predefined {
+impl PredefinedHandle {
     pub fn with_id(id: u32) -> Option<&'static Self> {
         (id < handles::PREDEFINED_SLOTS).then(|| PREDEFINED.iter().find(|predefined| predefined.id == id))?
     }
 
-    #[inline(always)]
     fn value(&self, caller: Caller) -> i64 {
         match caller.abi {
             Abi::Standard => self.id.into(),
@@ -97,13 +94,11 @@ impl Predefined {
     }
 }
 
-impl Binding {
-    #[inline(always)]
+impl LanguageBinding {
     pub const fn c(large: bool) -> Self {
         Self { fortran: false, large }
     }
 
-    #[inline(always)]
     pub const fn fortran(large: bool) -> Self {
         Self { fortran: true, large }
     }
@@ -114,25 +109,22 @@ impl Caller {
         Self { abi, fortran: false, large: false }
     }
 
-    #[inline(always)]
-    pub fn new(Binding { fortran, large }: Binding) -> Self {
+    pub fn new(LanguageBinding { fortran, large }: LanguageBinding) -> Self {
         Self { abi: Abi::linked(), fortran, large }
     }
 
     /// Whether a handle is as wide as a pointer, and not an `int`.
-    #[inline(always)]
-    pub fn has_wide_handle(self, kind: Kind) -> bool {
-        !self.fortran && (self.abi != Abi::Mpich || kind == Kind::File)
+    pub fn has_wide_handle(self, kind: ObjectKind) -> bool {
+        !self.fortran && (self.abi != Abi::Mpich || kind == ObjectKind::File)
     }
 
     /// The id of a handle as the caller wrote it, sign-extended; 0, which is never in the table, for garbage.
-    #[inline(always)]
-    pub fn handle_id(self, kind: Kind, value: i64) -> u32 {
+    pub fn handle_id(self, kind: ObjectKind, value: i64) -> u32 {
         if (handles::FIRST_USER_VALUE..0).contains(&value) {
             value as u32
         } else if self.abi == Abi::Standard {
             if (0..handles::PREDEFINED_SLOTS.into()).contains(&value) { value as u32 } else { 0 }
-        } else if kind == Kind::Request && value == kind.null().value(self) {
+        } else if kind == ObjectKind::Request && value == kind.null().value(self) {
             kind.null().id
         } else {
             self.predefined_id(kind, value)
@@ -140,8 +132,7 @@ impl Caller {
     }
 
     /// The inverse of [`handle_id`](Self::handle_id).
-    #[inline(always)]
-    pub fn handle_value(self, kind: Kind, id: u32) -> i64 {
+    pub fn handle_value(self, kind: ObjectKind, id: u32) -> i64 {
         if id >= handles::PREDEFINED_SLOTS || self.abi == Abi::Standard {
             (id as i32).into()
         } else if id == kind.null().id {
@@ -153,8 +144,7 @@ impl Caller {
 
     /// Open MPI's objects may have been copied into the executable, anywhere, and a garbage pointer must not be
     /// followed. So predefined handles are recognised by value, in a hash table that fills as they are used.
-    #[inline(always)]
-    fn predefined_id(self, kind: Kind, value: i64) -> u32 {
+    fn predefined_id(self, kind: ObjectKind, value: i64) -> u32 {
         // Open MPI's Fortran handles are numbered kind by kind.
         let key = if self.fortran && self.abi == Abi::OpenMpi { value << 4 | kind as i64 } else { value };
         let key = key as u64 & u64::MAX >> ID_BITS;
@@ -169,12 +159,12 @@ impl Caller {
 
     #[cold]
     #[inline(never)]
-    fn learn(self, kind: Kind, value: i64, key: u64, place: usize) -> u32 {
+    fn learn(self, kind: ObjectKind, value: i64, key: u64, place: usize) -> u32 {
         for place in KNOWN[place..].iter().chain(&KNOWN) {
             match place.load(Relaxed) {
                 0 => {
                     let found = PREDEFINED.iter().find(|known| known.kind == kind && known.value(self) == value);
-                    let exists = |found: &&Predefined| self.abi != Abi::OpenMpi || !found.open_mpi.is_null();
+                    let exists = |found: &&PredefinedHandle| self.abi != Abi::OpenMpi || !found.open_mpi.is_null();
                     let Some(found) = found.filter(exists) else { break };
                     place.store(key << ID_BITS | u64::from(found.id), Relaxed);
                     return found.id;
@@ -188,7 +178,7 @@ impl Caller {
 
     #[inline(never)]
     fn predefined_value(self, id: u32) -> i64 {
-        Predefined::with_id(id).map_or(-1, |predefined| predefined.value(self))
+        PredefinedHandle::with_id(id).map_or(-1, |predefined| predefined.value(self))
     }
 }
 

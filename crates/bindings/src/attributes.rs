@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use ferry_core::Result;
 use ferry_core::ordered_map::OrderedMap;
 
-use crate::abi::{Abi, Family};
+use crate::abi::{Abi, ConstantFamily};
 use crate::callback::Pass;
-use crate::handles::{self, Entry, Handle, Object, Stored, lock};
+use crate::handles::{self, Entry, Handle, HandleTarget, Object, lock};
 use crate::keyvals::{Keyval, Registered, is_predefined};
 use crate::{Callback, Caller, Checks, Outcome, constants};
 
@@ -19,7 +19,7 @@ pub struct Attributes(OnceLock<Box<Mutex<OrderedMap<i32, Attribute>>>>);
 
 /// Each language sees what the other stored by the standard's rules for attributes.
 #[derive(Clone)]
-pub enum Value {
+pub enum AttributeValue {
     /// From C. Fortran sees the address as a number.
     Pointer(isize),
     /// From Fortran, or predefined. C sees a pointer to the number, which serves as an `int *` too.
@@ -28,9 +28,9 @@ pub enum Value {
 
 #[derive(Clone)]
 struct Attribute {
-    /// Nothing for a predefined attribute.
+    /// `None` for a predefined attribute.
     keyval: Option<Arc<Registered>>,
-    value: Value,
+    value: AttributeValue,
 }
 
 impl Attributes {
@@ -44,7 +44,7 @@ impl Attributes {
     }
 }
 
-impl Value {
+impl AttributeValue {
     pub fn new(value: isize, caller: Caller) -> Self {
         if caller.fortran { Self::Integer(Arc::new(value)) } else { Self::Pointer(value) }
     }
@@ -59,7 +59,7 @@ impl Value {
 }
 
 /// Gives the duplicate of an object its handle, the original's error handler, and the attributes that are copied.
-pub fn duplicate<T: Stored>(original: &Entry<T>, duplicate: T) -> Outcome<Handle<T>> {
+pub fn duplicate<T: HandleTarget>(original: &Entry<T>, duplicate: T) -> Outcome<Handle<T>> {
     let new = handles::insert(duplicate)?;
     new.object.handler.replace(original.object.handler.id());
     new.object.derive_from(original.object.session.load(Relaxed));
@@ -74,7 +74,7 @@ pub fn duplicate<T: Stored>(original: &Entry<T>, duplicate: T) -> Outcome<Handle
 }
 
 impl Object {
-    pub fn attribute(&self, number: i32) -> Result<Option<Value>> {
+    pub fn attribute(&self, number: i32) -> Result<Option<AttributeValue>> {
         let found = self.find_attribute(number);
         if found.is_none() && !is_predefined(number) {
             // A keyval for another kind of object is just not set.
@@ -83,7 +83,7 @@ impl Object {
         Ok(found.map(|attribute| attribute.value))
     }
 
-    pub fn set_attribute(&self, number: i32, value: Value) -> Outcome {
+    pub fn set_attribute(&self, number: i32, value: AttributeValue) -> Outcome {
         let keyval = Keyval::find(number, self.kind)?;
         self.delete_attribute(number)?;
         self.attributes.edit().insert(number, Attribute { keyval: Some(keyval), value });
@@ -91,7 +91,7 @@ impl Object {
     }
 
     /// Sets a predefined attribute, unless it is set, and returns its value.
-    pub fn preset_attribute(&self, number: i32, value: Value) -> Value {
+    pub fn preset_attribute(&self, number: i32, value: AttributeValue) -> AttributeValue {
         let mut attributes = self.attributes.edit();
         if let Some(attribute) = attributes.get(&number) {
             return attribute.value.clone();
@@ -102,14 +102,14 @@ impl Object {
 
     /// Sets a window's predefined attributes. `flavor` and `model` are among [`constants`].
     pub fn describe_window(&self, base: *mut u8, size: usize, disp_unit: usize, flavor: i32, model: i32) {
-        let integer = |number, value| self.preset_attribute(number, Value::Integer(Arc::new(value)));
+        let integer = |number, value| self.preset_attribute(number, AttributeValue::Integer(Arc::new(value)));
         let constant =
-            |family: Family, value: i32| family.encode(Abi::linked(), value.into()).unwrap_or(value) as isize;
-        self.preset_attribute(constants::WIN_BASE, Value::Pointer(base as isize));
+            |family: ConstantFamily, value: i32| family.encode(Abi::linked(), value.into()).unwrap_or(value) as isize;
+        self.preset_attribute(constants::WIN_BASE, AttributeValue::Pointer(base as isize));
         integer(constants::WIN_SIZE, size as isize);
         integer(constants::WIN_DISP_UNIT, disp_unit as isize);
-        integer(constants::WIN_CREATE_FLAVOR, constant(Family::Flavor, flavor));
-        integer(constants::WIN_MODEL, constant(Family::Model, model));
+        integer(constants::WIN_CREATE_FLAVOR, constant(ConstantFamily::Flavor, flavor));
+        integer(constants::WIN_MODEL, constant(ConstantFamily::Model, model));
     }
 
     /// An attribute whose delete function fails stays.
@@ -145,7 +145,7 @@ impl Object {
         Ok(())
     }
 
-    fn copy_of(&self, Attribute { keyval, value }: &Attribute) -> Outcome<Option<Value>> {
+    fn copy_of(&self, Attribute { keyval, value }: &Attribute) -> Outcome<Option<AttributeValue>> {
         let Some((keyval, copy)) = keyval.as_ref().and_then(|keyval| Some((keyval, keyval.copy?))) else {
             return Ok(None);
         };
@@ -166,7 +166,7 @@ impl Object {
         if keyval.old_style && copy.caller.fortran {
             copied = copied as i32 as isize;
         }
-        Ok((flag != 0).then(|| if copied == given { value.clone() } else { Value::new(copied, copy.caller) }))
+        Ok((flag != 0).then(|| if copied == given { value.clone() } else { AttributeValue::new(copied, copy.caller) }))
     }
 
     fn find_attribute(&self, number: i32) -> Option<Attribute> {

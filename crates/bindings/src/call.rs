@@ -1,17 +1,25 @@
 //! One call of a procedure: its arguments as machine words, and how to read them.
 
+use std::ffi::c_int;
 use std::sync::LazyLock;
 
 use ferry_core::{Class, Error, Result, error};
 
-use crate::abi::{Binding, Caller, Family, Kind};
-use crate::convert::{FromArg, ToArg};
+use crate::abi::{Caller, ConstantFamily, LanguageBinding, ObjectKind};
+use crate::convert::fit::Checked;
+use crate::convert::{GlueParam, ToArg};
 use crate::generated::NAMES;
 use crate::{Outcome, handlers, strict, watch};
 
-/// An argument as it was passed. On the 64-bit little-endian systems that we run on, an `int` takes a whole register or
-/// stack slot, whose upper half is garbage.
+/// An address, or a number as wide as one.
 pub type Word = usize;
+
+/// An element of the array in which a C entry point hands over its arguments. Widening an `int` would cost an instruction.
+#[repr(C)]
+pub union Passed {
+    pub int: c_int,
+    pub word: Word,
+}
 
 const _: () = assert!(size_of::<Word>() == 8 && cfg!(target_endian = "little"));
 
@@ -24,7 +32,23 @@ pub struct Procedure {
     /// A bit for each parameter whose address must not be null.
     pub required: u32,
     pub errors: Errors,
+    pub requests: RequestUse,
     pub body: fn(&Call) -> Outcome,
+}
+
+impl Procedure {
+    pub fn is_persistent(&self) -> bool {
+        self.requests == RequestUse::MakesPersistent
+    }
+}
+
+/// What a procedure does with requests, where its parameters do not show it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RequestUse {
+    MakesPersistent,
+    Starts,
+    Frees,
+    Other,
 }
 
 /// Where a procedure's errors go.
@@ -41,7 +65,7 @@ pub enum Errors {
 pub struct Param {
     /// Which word of `NAMES` is its name.
     pub name: u16,
-    pub width: Width,
+    pub width: ArgWidth,
     pub rule: Rule,
     /// Whether it is a single input, which C passes by value if it is a number or a handle.
     pub by_value: bool,
@@ -57,7 +81,7 @@ pub struct Param {
 
 /// Whether a value has 32 or 64 bits.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Width {
+pub enum ArgWidth {
     Int,
     Wide,
     /// Wide in the `_c` form.
@@ -79,22 +103,30 @@ pub enum Rule {
     /// An index into an array, which Fortran counts from 1.
     Position,
     /// Non-negative, or one of the family.
-    Special(Family),
+    Special(ConstantFamily),
     Root,
     /// One of the family, or any other number.
-    Open(Family),
+    Open(ConstantFamily),
     /// One of the family, or `MPI_UNDEFINED`.
-    OneOf(Family),
-    Bits(Family),
+    OneOf(ConstantFamily),
+    Bits(ConstantFamily),
     Weight,
     Errcode,
-    Handle(Kind),
+    Handle(ObjectKind),
     Hints,
     /// A handle as Fortran writes it, in a call from C.
-    Fint(Kind),
+    Fint(ObjectKind),
     Buffer,
     Attached,
     Status,
+    Seconds,
+    /// A value that MPI keeps or hands out, and never follows.
+    Pointer,
+    Callback,
+    /// First, last and stride.
+    Triplet,
+    Texts,
+    TextTable,
     /// The capacity in each ABI, where a constant gives it.
     Text([u16; 3]),
 }
@@ -123,7 +155,7 @@ pub struct Arg {
 /// # Safety
 /// `words` are the arguments of a call of this procedure through this binding.
 #[inline(never)]
-pub unsafe fn enter(procedure: &'static Procedure, binding: Binding, words: *const Word) -> i32 {
+pub unsafe fn enter(procedure: &'static Procedure, binding: LanguageBinding, words: *const Word) -> i32 {
     let body = |call: &Call| {
         call.require(procedure.required)?;
         (procedure.body)(call)
@@ -144,9 +176,9 @@ pub unsafe fn enter_inline(
     words: *const Word,
     body: impl FnOnce(&Call) -> Outcome,
 ) -> i32 {
-    let Some(visit) = watch::enter(procedure) else { return enter_checked(procedure, Call { words, params, caller }) };
+    let Some(active) = watch::enter(procedure) else { return enter_checked(procedure, Call { words, params, caller }) };
     let outcome = body(&Call { words, params, caller });
-    visit.leave(procedure);
+    active.leave(procedure);
     match outcome {
         Ok(()) => 0,
         Err(failure) => handlers::raise(procedure, Call { words, params, caller }, failure),
@@ -171,23 +203,23 @@ impl Call {
     }
 
     #[inline(never)]
-    pub fn get<T: FromArg>(&self, index: u8) -> Result<T> {
-        self.get_inline(index)
+    pub fn get<'a, T: GlueParam<'a>>(&self, at: Checked<T>, owner: &'a mut Option<T::Owner>) -> Result<T> {
+        self.get_inline(at, owner)
     }
 
     #[inline(always)]
-    pub fn get_inline<T: FromArg>(&self, index: u8) -> Result<T> {
-        T::from_arg(self.arg(index))
+    pub fn get_inline<'a, T: GlueParam<'a>>(&self, at: Checked<T>, owner: &'a mut Option<T::Owner>) -> Result<T> {
+        T::convert(self.arg(at.index), owner)
     }
 
     #[inline(never)]
-    pub fn put<T: ToArg>(&self, index: u8, value: T) -> Result<()> {
-        self.put_inline(index, value)
+    pub fn put<T: ToArg>(&self, at: Checked<T>, value: T) -> Result<()> {
+        self.put_inline(at, value)
     }
 
     #[inline(always)]
-    pub fn put_inline<T: ToArg>(&self, index: u8, value: T) -> Result<()> {
-        value.to_arg(self.arg(index))
+    pub fn put_inline<T: ToArg>(&self, at: Checked<T>, value: T) -> Result<()> {
+        value.to_arg(self.arg(at.index))
     }
 
     /// Refuses null addresses for results before anything is done.
@@ -211,7 +243,16 @@ impl Call {
         (0..self.params.len() as u8).map(move |index| self.arg(index))
     }
 
-    #[inline(always)]
+    /// Whether the procedure has a buffer that it only writes to.
+    pub fn fills_buffer(self) -> bool {
+        self.params.iter().any(|param| param.choice && param.result)
+    }
+
+    /// The argument so many places before the last.
+    pub fn before_last(self, places: u8) -> Arg {
+        self.arg(self.params.len() as u8 - 1 - places)
+    }
+
     fn arg(self, index: u8) -> Arg {
         Arg { call: self, index }
     }
@@ -226,21 +267,22 @@ impl Arg {
         name_of(self.param().name)
     }
 
-    #[inline(always)]
     pub fn param(self) -> Param {
         self.call.params[usize::from(self.index)]
     }
 
-    #[inline(always)]
     pub fn caller(self) -> Caller {
         self.call.caller
     }
 
     #[inline(always)]
     pub fn word(self) -> Word {
-        assert!(usize::from(self.index) < self.call.params.len());
-        // SAFETY: there is a word for each parameter.
-        unsafe { *self.call.words.add(self.index.into()) }
+        let is_int = self.param().by_value && !self.caller().fortran && !self.is_wide();
+        // SAFETY: there is an element for each parameter, and an entry point fills it with the parameter's type.
+        unsafe {
+            let element = self.call.words.add(self.index.into());
+            if is_int { *element.cast::<c_int>() as Word } else { *element }
+        }
     }
 
     /// The length of a Fortran text.
@@ -251,13 +293,11 @@ impl Arg {
     }
 
     /// The argument so many places later.
-    #[inline(always)]
     pub fn later(self, places: u8) -> Self {
         self.call.arg(self.index + places)
     }
 
     /// An argument that this one depends on.
-    #[inline(always)]
     pub fn link(self, which: usize) -> Option<Self> {
         let index = self.param().links[which];
         if index == NONE { None } else { Some(self.call.arg(index)) }
@@ -272,8 +312,7 @@ impl Arg {
                 // SAFETY: the address is this argument's own. An absent `_c` argument has none.
                 if word == 0 { 0 } else { unsafe { self.read(word, 0) } }
             }
-            word if self.is_wide() => word as i64,
-            word => (word as i32).into(),
+            word => word as i64,
         }
     }
 
@@ -281,7 +320,7 @@ impl Arg {
     /// table allows one, asks for none.
     #[inline(always)]
     pub fn set(self, value: i64) {
-        assert!(!self.param().by_value, "the glue stores a result where the table has an input");
+        assert!(!self.param().by_value, "an input cannot be written");
         if self.word() != 0 {
             // SAFETY: the address is this argument's own, and the caller gave it to be written.
             unsafe { self.write(self.word(), 0, value) };
@@ -292,7 +331,6 @@ impl Arg {
     ///
     /// # Safety
     /// The array has more than `index` elements of this argument's width.
-    #[inline(always)]
     pub unsafe fn read(self, base: Word, index: usize) -> i64 {
         // SAFETY: the caller's promise.
         unsafe {
@@ -306,7 +344,6 @@ impl Arg {
 
     /// # Safety
     /// As for [`read`](Self::read), and the array may be written.
-    #[inline(always)]
     pub unsafe fn write(self, base: Word, index: usize, value: i64) {
         // SAFETY: the caller's promise.
         unsafe {
@@ -318,24 +355,23 @@ impl Arg {
         }
     }
 
-    #[inline(always)]
     pub fn is_wide(self) -> bool {
         match self.param().width {
-            Width::Int => false,
-            Width::Wide => true,
-            Width::Growing => self.caller().large,
-            Width::IntInFortran => !self.caller().fortran,
-            Width::Handle => self.caller().has_wide_handle(self.kind()),
+            ArgWidth::Int => false,
+            ArgWidth::Wide => true,
+            ArgWidth::Growing => self.caller().large,
+            ArgWidth::IntInFortran => !self.caller().fortran,
+            ArgWidth::Handle => self.caller().has_wide_handle(self.kind()),
         }
     }
 
     /// What this is a handle of.
     #[inline(always)]
-    pub fn kind(self) -> Kind {
+    pub fn kind(self) -> ObjectKind {
         match self.param().rule {
             Rule::Handle(kind) | Rule::Fint(kind) => kind,
-            Rule::Hints => Kind::Info,
-            _ => unreachable!("the glue asks for a handle where the table has none"),
+            Rule::Hints => ObjectKind::Info,
+            _ => unreachable!("the argument is not a handle"),
         }
     }
 

@@ -2,11 +2,11 @@
 
 use std::mem::transmute;
 
-use ferry_core::{Class, Result, Status};
+use ferry_core::{Class, Result};
 
-use crate::abi::Kind;
+use crate::abi::ObjectKind;
 use crate::call::{Arg, Word};
-use crate::convert::{FromArg, RawStatus};
+use crate::convert::FromArg;
 use crate::{Caller, Failure, Outcome};
 
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ impl Callback {
         self.address == 1
     }
 
-    pub fn handle(self, kind: Kind, id: u32) -> i64 {
+    pub fn handle(self, kind: ObjectKind, id: u32) -> i64 {
         self.caller.handle_value(kind, id)
     }
 
@@ -75,7 +75,7 @@ impl Callback {
     }
 
     /// For an `MPI_Comm_errhandler_function` and its kin. Returns the code as the function left it.
-    pub fn handle_error(self, kind: Kind, id: u32, mut code: i32) -> i32 {
+    pub fn handle_error(self, kind: ObjectKind, id: u32, mut code: i32) -> i32 {
         // SAFETY: these are an error handler's arguments.
         unsafe { self.call(&[Pass::Copy(self.handle(kind, id)), Pass::Address(&raw mut code as Word)]) };
         code
@@ -85,40 +85,13 @@ impl Callback {
     /// Counts beyond an `int` are the caller's to split, unless `self.caller.large`.
     pub fn reduce(self, input: *const u8, inout: *mut u8, count: usize, datatype: u32) {
         let (input, inout) = (Pass::Address(input as Word), Pass::Address(inout as Word));
+        let datatype = Pass::Copy(self.handle(ObjectKind::Datatype, datatype));
         // SAFETY: these are a reduction's arguments.
-        unsafe {
-            self.call(&[input, inout, Pass::Copy(count as i64), Pass::Copy(self.handle(Kind::Datatype, datatype))])
-        };
-    }
-
-    /// For an `MPI_Grequest_query_function`. The status comes with the function's error, if it returned one.
-    pub fn query_request(self, extra_state: isize) -> Status {
-        let mut room = RawStatus::ROOM;
-        let raw = RawStatus::within(&mut room);
-        raw.store(&Status::EMPTY);
-        // SAFETY: these are its arguments.
-        let outcome = unsafe {
-            self.try_call("query function", &[Pass::Address(extra_state as Word), Pass::Address(raw.address())])
-        };
-        Status { error: outcome.err().map(|failure| failure.error().clone()), ..raw.load() }
-    }
-
-    /// For an `MPI_Grequest_free_function`.
-    pub fn free_request(self, extra_state: isize) -> Result<()> {
-        // SAFETY: this is its argument.
-        let outcome = unsafe { self.try_call("free function", &[Pass::Address(extra_state as Word)]) };
-        outcome.map_err(|failure| failure.error().clone())
-    }
-
-    /// For an `MPI_Grequest_cancel_function`.
-    pub fn cancel_request(self, extra_state: isize, complete: bool) -> Result<()> {
-        let args = [Pass::Address(extra_state as Word), Pass::Value(complete.into())];
-        // SAFETY: these are its arguments.
-        unsafe { self.try_call("cancel function", &args) }.map_err(|failure| failure.error().clone())
+        unsafe { self.call(&[input, inout, Pass::Copy(count as i64), datatype]) };
     }
 }
 
-/// Nothing for a null pointer, and for the functions that stand for one, such as Fortran's `MPI_CONVERSION_FN_NULL`.
+/// `None` for a null pointer, and for the functions that stand for one, such as Fortran's `MPI_CONVERSION_FN_NULL`.
 impl FromArg for Option<Callback> {
     fn from_arg(arg: Arg) -> Result<Self> {
         let is_null = [0, crate::fortran::ferry_no_conversion_f as *const () as Word].contains(&arg.word());

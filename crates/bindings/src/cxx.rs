@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ferry_core::datatype::Datatype;
 use ferry_core::op::{Op, UserOp};
 
-use crate::abi::Kind;
+use crate::abi::ObjectKind;
 use crate::call::Word;
 use crate::handles::{self, Entry};
 use crate::{Abi, Caller, constants, world};
@@ -27,7 +27,7 @@ unsafe extern "C" {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ferry_cxx_comm_new(comm: *mut Wrapper) {
     // SAFETY: a constructor is given room for its object.
-    unsafe { (*comm).handle = CALLER.handle_value(Kind::Comm, constants::COMM_NULL) };
+    unsafe { (*comm).handle = CALLER.handle_value(ObjectKind::Comm, constants::COMM_NULL) };
 }
 
 #[unsafe(no_mangle)]
@@ -50,10 +50,10 @@ extern "C" fn ompi_mpi_cxx_op_intercept() {
 
 #[unsafe(no_mangle)]
 extern "C" fn ompi_op_set_cxx_callback(op: i64, function: extern "C" fn(*const u8, *mut u8, i32, &Wrapper)) {
-    let id = CALLER.handle_id(Kind::Op, op);
+    let id = CALLER.handle_id(ObjectKind::Op, op);
     let Some(commutative) = Entry::<Op>::find(id).map(|op| op.is_commutative()) else { return };
     let function = move |input, inout, count: usize, _: &Datatype, datatype| {
-        let datatype = Wrapper { virtual_table: 0, handle: CALLER.handle_value(Kind::Datatype, datatype) };
+        let datatype = Wrapper { virtual_table: 0, handle: CALLER.handle_value(ObjectKind::Datatype, datatype) };
         function(input, inout, count as i32, &datatype);
     };
     // SAFETY: the operation has only just been made.

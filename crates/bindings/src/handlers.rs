@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use ferry_core::{Class, Error, Process, Result, ensure_strict};
 use ferry_params::InitialHandler;
 
-use crate::abi::Kind;
+use crate::abi::ObjectKind::{self, Comm, Datatype, File, Session, Win};
 use crate::call::{Arg, Call, Errors, Procedure, Rule};
 use crate::constants::{COMM_SELF, COMM_WORLD, ERRORS_ABORT, ERRORS_ARE_FATAL, ERRORS_RETURN, FILE_NULL};
 use crate::convert::handle;
@@ -21,7 +21,7 @@ pub enum Errhandler {
     User {
         function: Callback,
         /// The kind of object that it was made for.
-        kind: Kind,
+        kind: ObjectKind,
     },
 }
 
@@ -46,28 +46,28 @@ pub fn raise(procedure: &Procedure, call: Call, failure: Failure) -> i32 {
         let is_tools = procedure.name.starts_with("MPI_T_") && failure.error().class() != Class::Other;
         return if is_tools { crate::failure::code_of(crate::constants::T_ERR_INVALID) } else { failure.code() };
     }
-    let is_object =
-        |arg: &Arg| matches!(arg.param().rule, Rule::Handle(Kind::Comm | Kind::Datatype | Kind::Win | Kind::File));
+    let is_object = |arg: &Arg| matches!(arg.param().rule, Rule::Handle(Comm | Datatype | Win | File));
     for arg in call.args().filter(|arg| arg.param().result).filter(is_object) {
         arg.set(handle::null(arg));
     }
-    let about_files = procedure.errors == Errors::OnFiles || inputs(call).any(|(kind, _)| kind == Kind::File);
+    let about_files = procedure.errors == Errors::OnFiles || inputs(call).any(|(kind, _)| kind == File);
     let subject = || inputs(call).filter(|_| procedure.errors == Errors::Raised).find_map(subject);
+    let unowned = || given_handler(call).unwrap_or_else(|| fallback_handler(call));
     let (handler, kind, id) = match failure.owner().and_then(handles::find_any).or_else(subject) {
         Some(object) => (object.handler.id(), object.kind, object.id),
-        None if about_files => (FOR_FILES.id(), Kind::File, FILE_NULL),
-        None => failure.owner().and_then(left_behind).or_else(|| given_handler(call)).unwrap_or_else(|| homeless(call)),
+        None if about_files => (FOR_FILES.id(), File, FILE_NULL),
+        None => failure.owner().and_then(left_behind).unwrap_or_else(unowned),
     };
     let report =
         || format!("{} failed with {}\n  {}", procedure.name, failure.error().class().name(), failure.error().detail());
-    if about_files || kind == Kind::File {
+    if about_files || kind == File {
         let _ = LAST_FILE_ERROR.try_with(|last| last.replace(Some(failure.error().clone())));
     }
     invoke(handler, kind, id, failure.code(), &report)
 }
 
 /// Runs a handler for the object with that kind and id, and returns the code, which a user's may change.
-pub fn invoke(handler: u32, kind: Kind, id: u32, code: i32, report: &dyn Fn() -> String) -> i32 {
+pub fn invoke(handler: u32, kind: ObjectKind, id: u32, code: i32, report: &dyn Fn() -> String) -> i32 {
     match Entry::<Errhandler>::find(handler).map(|entry| &entry.value).or(Errhandler::predefined(handler).as_ref()) {
         Some(Errhandler::Return) => code,
         Some(&Errhandler::User { function, .. }) => function.handle_error(kind, id, code),
@@ -79,8 +79,8 @@ pub fn invoke(handler: u32, kind: Kind, id: u32, code: i32, report: &dyn Fn() ->
 pub fn inherit(object: &Object, call: Call) {
     let parent = || inputs(call).find_map(subject).map(|parent| parent.handler.id());
     let handler = match object.kind {
-        Kind::Comm | Kind::Session => given_handler(call).map(|(handler, ..)| handler).or_else(parent),
-        Kind::File => Some(FOR_FILES.id()),
+        Comm | Session => given_handler(call).map(|(handler, ..)| handler).or_else(parent),
+        File => Some(FOR_FILES.id()),
         _ => None,
     };
     if let Some(handler) = handler {
@@ -102,12 +102,13 @@ pub fn leave_behind(process: &Process, object: &Object) {
     }
     let mut left = lock(&LEFT_BEHIND);
     if left.handlers.len() >= left.limit {
-        let owners = process.owners();
-        // The longer a sweep takes, the later the next one comes, so that each object pays a constant share.
-        let respite = FEWEST_BETWEEN_SWEEPS.max(owners.len() / 16);
+        let owners = process.engine().owners();
+        // This scan drops the handlers that no request needs. The margin grows with its cost, which so stays amortised
+        // O(1).
+        let margin = FEWEST_BETWEEN_SWEEPS.max(owners.len() / 16);
         let owners = BTreeSet::from_iter(owners);
         left.handlers.retain(|owner, _| owners.contains(owner));
-        left.limit = 2 * left.handlers.len() + respite;
+        left.limit = 2 * left.handlers.len() + margin;
     }
     let handler = HandlerSlot::default();
     handler.replace(object.handler.id());
@@ -120,10 +121,6 @@ pub fn last_file_error() -> Option<Error> {
 }
 
 impl Errhandler {
-    pub fn new(function: Callback, kind: Kind) -> Self {
-        Self::User { function, kind }
-    }
-
     /// `MPI_ERRORS_ABORT` may end more processes than the communicator's, and ours ends all.
     pub fn predefined(id: u32) -> Option<Self> {
         match id {
@@ -133,7 +130,7 @@ impl Errhandler {
         }
     }
 
-    pub fn check_kind(&self, wanted: Kind) -> Result<()> {
+    pub fn check_kind(&self, wanted: ObjectKind) -> Result<()> {
         if let Self::User { kind, .. } = self {
             let fits = *kind == wanted;
             ensure_strict!(Checks, fits, Arg, "the error handler was made for an MPI_{kind:?}, not an MPI_{wanted:?}");
@@ -150,18 +147,18 @@ impl HandlerSlot {
     /// A handle for the user, who will free it.
     pub fn share(&self) -> Handle<Errhandler> {
         let id = self.id();
-        if let Some(handler) = handles::find(Kind::Errhandler, id) {
+        if let Some(handler) = handles::find(ObjectKind::Errhandler, id) {
             handler.share();
         }
         Handle::new(id)
     }
 
     pub fn replace(&self, id: u32) {
-        if let Some(handler) = handles::find(Kind::Errhandler, id) {
+        if let Some(handler) = handles::find(ObjectKind::Errhandler, id) {
             handler.retain();
         }
         // SAFETY: the slot had a reference to its old handler.
-        unsafe { handles::release(Kind::Errhandler, self.0.swap(id, Ordering::AcqRel)) };
+        unsafe { handles::release(ObjectKind::Errhandler, self.0.swap(id, Ordering::AcqRel)) };
     }
 
     fn chosen(&self) -> Option<u32> {
@@ -177,7 +174,7 @@ impl Drop for HandlerSlot {
 
 struct LeftBehind {
     /// By the ids that freed objects had, their kinds and handlers.
-    handlers: BTreeMap<u32, (Kind, HandlerSlot)>,
+    handlers: BTreeMap<u32, (ObjectKind, HandlerSlot)>,
     /// How many there may be before those that no request needs are dropped.
     limit: usize,
 }
@@ -188,17 +185,17 @@ static LEFT_BEHIND: Mutex<LeftBehind> =
     Mutex::new(LeftBehind { handlers: BTreeMap::new(), limit: FEWEST_BETWEEN_SWEEPS });
 
 /// The handler for a request whose communicator has been freed. An owner of 0 is none.
-fn left_behind(owner: u32) -> Option<(u32, Kind, u32)> {
+fn left_behind(owner: u32) -> Option<(u32, ObjectKind, u32)> {
     let kept = lock(&LEFT_BEHIND).handlers.get(&owner).map(|(kind, handler)| (handler.id(), *kind));
-    let (handler, kind) = kept.unwrap_or((ERRORS_ARE_FATAL, Kind::Comm));
+    let (handler, kind) = kept.unwrap_or((ERRORS_ARE_FATAL, Comm));
     (owner != 0).then(|| (handler, kind, kind.null().id))
 }
 
 /// The kinds and ids of the single handles that the call was given.
-fn inputs(call: Call) -> impl Iterator<Item = (Kind, u32)> {
+fn inputs(call: Call) -> impl Iterator<Item = (ObjectKind, u32)> {
     let is_input = |arg: &Arg| !arg.param().result && arg.link(0).is_none();
     call.args().filter(is_input).filter_map(|arg| match arg.param().rule {
-        Rule::Handle(kind @ (Kind::Comm | Kind::Win | Kind::File | Kind::Session | Kind::Errhandler)) => {
+        Rule::Handle(kind @ (Comm | Win | File | Session | ObjectKind::Errhandler)) => {
             Some((kind, arg.caller().handle_id(kind, arg.value())))
         }
         _ => None,
@@ -206,27 +203,27 @@ fn inputs(call: Call) -> impl Iterator<Item = (Kind, u32)> {
 }
 
 /// An object that has an error handler. A predefined one may not have been used yet.
-fn subject((kind, id): (Kind, u32)) -> Option<&'static Object> {
+fn subject((kind, id): (ObjectKind, u32)) -> Option<&'static Object> {
     let object = || crate::objects::find_or_define(kind, id).ok()?;
-    (kind != Kind::Errhandler).then(object)?
+    (kind != ObjectKind::Errhandler).then(object)?
 }
 
 /// The handler that a constructor was given for the object that it makes, with the null handle of that kind.
-fn given_handler(call: Call) -> Option<(u32, Kind, u32)> {
-    let (_, handler) = inputs(call).find(|(kind, _)| *kind == Kind::Errhandler)?;
+fn given_handler(call: Call) -> Option<(u32, ObjectKind, u32)> {
+    let (_, handler) = inputs(call).find(|(kind, _)| *kind == ObjectKind::Errhandler)?;
     let kind = call.args().last().filter(|arg| arg.param().result)?.kind();
-    let exists = Errhandler::predefined(handler).is_some() || handles::find(Kind::Errhandler, handler).is_some();
+    let exists = Errhandler::predefined(handler).is_some() || handles::find(ObjectKind::Errhandler, handler).is_some();
     exists.then_some((handler, kind, kind.null().id))
 }
 
 /// An error on a group goes to its session, and one that belongs to no object to `MPI_COMM_SELF`. Programs from before
 /// MPI 4 expect `MPI_COMM_WORLD`, so that is next.
-fn homeless(call: Call) -> (u32, Kind, u32) {
+fn fallback_handler(call: Call) -> (u32, ObjectKind, u32) {
     if let Some(Entry { object, .. }) = handle::session_behind(call) {
-        return (object.handler.id(), Kind::Session, object.id);
+        return (object.handler.id(), Session, object.id);
     }
-    let chosen = |id| Some((handles::find(Kind::Comm, id)?.handler.chosen()?, Kind::Comm, id));
-    chosen(COMM_SELF).or_else(|| chosen(COMM_WORLD)).unwrap_or_else(|| (initial(), Kind::Comm, COMM_SELF))
+    let chosen = |id| Some((handles::find(Comm, id)?.handler.chosen()?, Comm, id));
+    chosen(COMM_SELF).or_else(|| chosen(COMM_WORLD)).unwrap_or_else(|| (initial(), Comm, COMM_SELF))
 }
 
 /// The handler that the job was started with.

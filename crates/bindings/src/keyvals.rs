@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, Weak};
 
 use ferry_core::{Result, ensure, error};
 
-use crate::abi::{Abi, Family, Kind};
+use crate::abi::{Abi, ConstantFamily, ObjectKind};
 use crate::handles::lock;
 use crate::{Callback, constants};
 
 pub struct Keyval {
-    pub kind: Kind,
+    pub kind: ObjectKind,
     pub copy: Option<Callback>,
     pub delete: Option<Callback>,
     pub extra_state: isize,
@@ -37,14 +37,14 @@ impl Keyval {
         number
     }
 
-    pub fn free(number: i32, kind: Kind) -> Result<()> {
+    pub fn free(number: i32, kind: ObjectKind) -> Result<()> {
         // Dropping the last reference takes the lock, so this one outlasts the user's.
         let _keyval = Self::find(number, kind)?;
         lock(&KEYVALS).known.entry(number).and_modify(|(_, users)| *users = None);
         Ok(())
     }
 
-    pub fn find(number: i32, kind: Kind) -> Result<Arc<Registered>> {
+    pub fn find(number: i32, kind: ObjectKind) -> Result<Arc<Registered>> {
         let keyval = Self::find_any(number)?;
         keyval.check_kind(kind).map(|()| keyval)
     }
@@ -56,14 +56,14 @@ impl Keyval {
         found.ok_or_else(|| error!(Keyval, "the keyval {number} was freed or never made"))
     }
 
-    pub fn check_kind(&self, kind: Kind) -> Result<()> {
+    pub fn check_kind(&self, kind: ObjectKind) -> Result<()> {
         ensure!(self.kind == kind, Keyval, "the keyval is for an MPI_{:?}, not an MPI_{kind:?}", self.kind);
         Ok(())
     }
 }
 
 pub fn is_predefined(number: i32) -> bool {
-    Family::Keyval.encode(Abi::Standard, number.into()).is_some() && number != constants::KEYVAL_INVALID
+    ConstantFamily::Keyval.encode(Abi::Standard, number.into()).is_some() && number != constants::KEYVAL_INVALID
 }
 
 impl Deref for Registered {
@@ -81,7 +81,7 @@ impl Drop for Registered {
 }
 
 struct Keyvals {
-    /// With each, the user's own reference until it is freed.
+    /// The keyvals by number. The strong reference is the user's, until `MPI_Comm_free_keyval` or its kin.
     known: BTreeMap<i32, (Weak<Registered>, Option<Arc<Registered>>)>,
     next: i32,
 }

@@ -13,6 +13,7 @@ mod check;
 mod convert;
 mod cxx;
 mod failure;
+mod ffi;
 mod fortran;
 mod handlers;
 mod handles;
@@ -36,6 +37,7 @@ mod constants {
 }
 
 /// Which form of a collective was called.
+#[derive(Clone, Copy, PartialEq)]
 enum Form {
     Blocking,
     Nonblocking,
@@ -44,13 +46,19 @@ enum Form {
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, unsafe_op_in_unsafe_fn, unused)]
 mod generated {
+    use std::ffi::{c_char, c_int, c_void};
+
     use ferry_core::Class;
 
-    use crate::abi::{Abi, Binding, Caller, Family, Kind};
-    use crate::call::{Call, Errors, NONE, Param, Procedure, Rule, Width, Word, enter, enter_inline};
+    use crate::abi::{Abi, Caller, ConstantFamily, LanguageBinding, ObjectKind};
+    use crate::call::{
+        ArgWidth, Call, Errors, NONE, Param, Passed, Procedure, RequestUse, Rule, Word, enter, enter_inline,
+    };
+    use crate::convert::{FromCall, fit};
+    use crate::ffi::{self, FunctionPointer};
     use crate::fortran::report;
     use crate::fortran::sections::{self, Gaps};
-    use crate::{Outcome, calls};
+    use crate::{Form, Outcome, calls};
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));
 }

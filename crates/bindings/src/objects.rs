@@ -10,11 +10,11 @@ use ferry_core::op::{Builtin, Op};
 use ferry_core::rma::Window;
 use ferry_core::{Comm, Result};
 
-use crate::abi::Kind;
+use crate::abi::ObjectKind;
 use crate::call::{Arg, Rule};
 use crate::convert::{AnyHandle, Decode, Encode, handle};
 use crate::handlers::Errhandler;
-use crate::handles::{self, Entry, Object, PREDEFINED_SLOTS, Stored, lock};
+use crate::handles::{self, Entry, HandleTarget, Object, PREDEFINED_SLOTS, lock};
 use crate::world::{self, Session};
 use crate::{calls, constants};
 
@@ -24,8 +24,8 @@ macro_rules! object {
         object!($type, $kind $(, as $target)? $(, adopt $adopt)?, encode handle::encode_new);
     };
     ($type:ty, $kind:ident $(, as $target:ty)? $(, adopt $adopt:expr)?, encode $encode:expr) => {
-        impl Stored for $type {
-            const KIND: Kind = Kind::$kind;
+        impl HandleTarget for $type {
+            const KIND: ObjectKind = ObjectKind::$kind;
 
             $(fn adopt(&self, object: &Object) {
                 $adopt(self, object)
@@ -70,29 +70,29 @@ object!(Mutex<Info>, Info);
 object!(Errhandler, Errhandler);
 object!(Session, Session);
 
-/// Where a lookup on a short path goes when it misses.
+/// Where a lookup on a fast path goes when it misses.
 #[cold]
 #[inline(never)]
-pub fn find_or_define(kind: Kind, id: u32) -> Result<Option<&'static Object>> {
+pub fn find_or_define(kind: ObjectKind, id: u32) -> Result<Option<&'static Object>> {
     handles::find(kind, id).map_or_else(|| define(kind, id), |object| Ok(Some(object)))
 }
 
 /// Makes a predefined object on its first use, so that starting costs nothing.
 #[cold]
 #[inline(never)]
-pub fn define(kind: Kind, id: u32) -> Result<Option<&'static Object>> {
-    fn object<T: Stored>(id: u32, value: Option<T>) -> Option<&'static Object> {
+pub fn define(kind: ObjectKind, id: u32) -> Result<Option<&'static Object>> {
+    fn object<T: HandleTarget>(id: u32, value: Option<T>) -> Option<&'static Object> {
         value.map(|value| &handles::define(id, value).object)
     }
     Ok(match (kind, id) {
         (_, PREDEFINED_SLOTS..) => None,
-        (Kind::Comm, constants::COMM_WORLD) => object(id, Some(world::world_model()?.world())),
-        (Kind::Comm, constants::COMM_SELF) => object(id, Some(world::world_model()?.alone())),
-        (Kind::Datatype, _) => object(id, Named::from_value(id).map(Datatype::named)),
-        (Kind::Op, _) => object(id, Builtin::from_value(id).map(Op::Builtin)),
-        (Kind::Group, constants::GROUP_EMPTY) => object(id, Some(Group::EMPTY)),
-        (Kind::Info, constants::INFO_ENV) => object(id, Some(Mutex::new(calls::info::environment()))),
-        (Kind::Errhandler, _) => object(id, Errhandler::predefined(id)),
+        (ObjectKind::Comm, constants::COMM_WORLD) => object(id, Some(world::world_model()?.world().clone())),
+        (ObjectKind::Comm, constants::COMM_SELF) => object(id, Some(world::world_model()?.alone().clone())),
+        (ObjectKind::Datatype, _) => object(id, Named::from_value(id).map(Datatype::named)),
+        (ObjectKind::Op, _) => object(id, Builtin::from_value(id).map(Op::Builtin)),
+        (ObjectKind::Group, constants::GROUP_EMPTY) => object(id, Some(Group::EMPTY)),
+        (ObjectKind::Info, constants::INFO_ENV) => object(id, Some(Mutex::new(calls::info::environment()))),
+        (ObjectKind::Errhandler, _) => object(id, Errhandler::predefined(id)),
         _ => None,
     })
 }

@@ -4,7 +4,7 @@ use ferry_core::datatype::Datatype;
 use ferry_core::op::Op;
 use ferry_core::{Result, ensure};
 
-use crate::abi::Kind;
+use crate::abi::ObjectKind;
 use crate::call::{Arg, Call, Rule};
 use crate::convert::{Address, FromArg};
 use crate::world;
@@ -23,12 +23,12 @@ impl Checks {
     }
 }
 
-/// The checks that hold for every call with a buffer. Only `--check` comes here, so the short paths pay nothing for
+/// The checks that hold for every call with a buffer. Only `--check` comes here, so the fast paths pay nothing for
 /// them. An argument that cannot be read may not be significant, and is left to the call.
 pub fn check_arguments(call: Call) -> Result<()> {
     call.args().try_for_each(|arg| match arg.param().rule {
         Rule::Buffer => check_empty_buffer(arg),
-        Rule::Handle(Kind::Op) => check_pairing(arg),
+        Rule::Handle(ObjectKind::Op) => check_pairing(arg),
         _ => Ok(()),
     })
 }
@@ -54,7 +54,7 @@ fn is_significant_everywhere(call: Call) -> bool {
 
 /// An operation applies to the call's last datatype, which in an accumulate is the target's.
 fn check_pairing(op: Arg) -> Result<()> {
-    let datatype = op.call.args().filter(|arg| arg.param().rule == Rule::Handle(Kind::Datatype)).last();
+    let datatype = op.call.args().filter(|arg| arg.param().rule == Rule::Handle(ObjectKind::Datatype)).last();
     if let (Ok(&Op::Builtin(builtin)), Some(Ok(datatype))) = (<&Op>::from_arg(op), datatype.map(<&Datatype>::from_arg))
         && let Some(basic) = datatype.basic()
     {

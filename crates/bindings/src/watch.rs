@@ -3,27 +3,29 @@
 use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU8};
 
-use ferry_core::tools::{DIAGNOSES, Event, Frontend, Profiler};
-use ferry_core::{Comm, Process};
+use ferry_core::runtime::Face;
+use ferry_core::tools::{Frontend, Profiler, ToolEvent};
+use ferry_core::{Comm, Context, Process, Runtime};
+use ferry_params::DIAGNOSES;
 
-use crate::abi::Kind;
+use crate::abi::ObjectKind;
 use crate::call::{Call, Procedure};
 use crate::fortran::sections;
 use crate::{Entry, Failure, calls, check, handlers, handles, world};
 
 /// A call in progress.
 #[must_use]
-pub struct Visit {
-    closely: bool,
+pub struct ActiveCall {
+    hooked: bool,
 }
 
 /// `None` if the call must go through [`checked`] instead, which keeps the arguments of all others in registers.
-#[inline(always)]
-pub fn enter(procedure: &'static Procedure) -> Option<Visit> {
+pub fn enter(procedure: &'static Procedure) -> Option<ActiveCall> {
     let level = LEVEL.load(Relaxed);
-    if level == PLAINLY {
+    if level == PLAIN {
         if DIAGNOSES {
             LATEST.store(ptr::from_ref(procedure).cast_mut(), Relaxed);
         }
@@ -32,7 +34,7 @@ pub fn enter(procedure: &'static Procedure) -> Option<Visit> {
     } else if !enter_unless_checking(procedure) {
         return None;
     }
-    Some(Visit { closely: level > BY_THREAD })
+    Some(ActiveCall { hooked: level > BY_THREAD })
 }
 
 /// Runs a procedure between the checks of `--check`, and returns its error code.
@@ -41,30 +43,29 @@ pub fn enter(procedure: &'static Procedure) -> Option<Visit> {
 pub fn checked(procedure: &'static Procedure, call: Call) -> i32 {
     let process = world::running().expect("checks are turned on by a process");
     let given = check::before_call(process, procedure, call);
-    enter_closely(procedure);
+    enter_hooks(procedure);
     let outcome = call.require(procedure.required).map_err(Failure::from).and_then(|()| (procedure.body)(&call));
     check::after_call(process, procedure, call, &given, outcome.is_ok());
-    leave_closely(procedure);
+    leave_hooks(procedure);
     outcome.map_or_else(|failure| handlers::raise(procedure, call, failure), |()| 0)
 }
 
-impl Visit {
-    #[inline(always)]
+impl ActiveCall {
     pub fn leave(self, procedure: &'static Procedure) {
-        if self.closely {
-            leave_closely(procedure);
+        if self.hooked {
+            leave_hooks(procedure);
         }
     }
 }
 
-/// Notes later calls for each thread apart, since threads would fight over one word.
+/// Records later calls per thread, since threads would contend for one shared variable.
 pub fn by_thread() {
     LEVEL.fetch_max(BY_THREAD, Relaxed);
 }
 
-/// Sends every later call through `enter_closely` and `leave_closely`.
-pub fn closely() {
-    LEVEL.store(CLOSELY, Relaxed);
+/// Sends every later call through `enter_hooks` and `leave_hooks`.
+pub fn enable_hooks() {
+    LEVEL.store(HOOKED, Relaxed);
 }
 
 /// The name of the procedure that this thread entered last.
@@ -75,23 +76,28 @@ pub fn current() -> Option<&'static str> {
 }
 
 /// Lets the core's tools see the user's calls and objects.
+pub const FACE: Face = Face {
+    frontend: &Bindings,
+    communicators: || handles::collect(|entry: &Entry<Arc<Comm>>| Some(entry.value.clone())),
+};
+
 pub fn attach(process: &Process) {
-    process.tools.set_frontend(&Bindings);
-    if process.params().check || process.tools.profiler.is_some() {
-        closely();
+    if process.params().check || process.tools().profiler.is_some() {
+        enable_hooks();
     }
 }
 
 /// A collective that the ranks disagreed on may have ended well on each, and shows only by a message left over.
-pub fn at_finalize(process: &Process) {
-    if let Some((comm, error)) = process.stray_collective()
+pub fn at_finalize(runtime: &Runtime) {
+    if let Some((comm, error)) = runtime.inspect().unmatched_collective()
         && let Some(Entry { object, .. }) = Entry::<Arc<Comm>>::find(comm.owner())
     {
         let report = format!("MPI_Finalize failed with {}\n  {}", error.class().name(), error.detail());
-        handlers::invoke(object.handler.id(), Kind::Comm, object.id, Failure::from(error).code(), &|| report.clone());
+        let code = Failure::from(error).code();
+        handlers::invoke(object.handler.id(), ObjectKind::Comm, object.id, code, &|| report.clone());
     }
-    if process.params().check {
-        check::at_finalize(process);
+    if runtime.process().params().check {
+        check::at_finalize(runtime);
     }
 }
 
@@ -102,20 +108,16 @@ impl Frontend for Bindings {
         current()
     }
 
-    fn communicators(&self) -> Vec<Arc<Comm>> {
-        handles::collect(|entry: &Entry<Arc<Comm>>| Some(entry.value.clone()))
-    }
-
-    fn raise(&self, comm: &Comm, event: Event) {
-        calls::tool_events::raise(comm, event);
+    fn raise(&self, context: Context, event: ToolEvent) {
+        calls::tool_events::raise(context, event);
     }
 }
 
-const PLAINLY: u8 = 0;
+const PLAIN: u8 = 0;
 const BY_THREAD: u8 = 1;
-const CLOSELY: u8 = 2;
+const HOOKED: u8 = 2;
 
-static LEVEL: AtomicU8 = AtomicU8::new(PLAINLY);
+static LEVEL: AtomicU8 = AtomicU8::new(PLAIN);
 static LATEST: AtomicPtr<Procedure> = AtomicPtr::new(ptr::null_mut());
 
 thread_local! {
@@ -137,14 +139,13 @@ fn enter_unless_checking(procedure: &'static Procedure) -> bool {
         if DEPTH.get() == 0 {
             return false;
         }
-        check::pass_over(procedure);
+        check::skip_nested(procedure);
     }
-    enter_closely(procedure);
+    enter_hooks(procedure);
     true
 }
 
-#[inline]
-fn enter_closely(procedure: &'static Procedure) {
+fn enter_hooks(procedure: &'static Procedure) {
     CURRENT.set(Some(procedure));
     sections::before_call(procedure);
     if let (0, Some(profiler)) = (DEPTH.replace(DEPTH.get() + 1), profiler()) {
@@ -154,7 +155,7 @@ fn enter_closely(procedure: &'static Procedure) {
 
 #[cold]
 #[inline(never)]
-fn leave_closely(procedure: &'static Procedure) {
+fn leave_hooks(procedure: &'static Procedure) {
     if let (1, Some(profiler)) = (DEPTH.replace(DEPTH.get() - 1), profiler()) {
         profiler.leave(procedure.name);
     }
@@ -162,7 +163,6 @@ fn leave_closely(procedure: &'static Procedure) {
     CURRENT.set(None);
 }
 
-#[inline]
 fn profiler() -> Option<&'static Profiler> {
-    world::running()?.tools.profiler.as_ref()
+    world::running()?.tools().profiler.as_ref()
 }

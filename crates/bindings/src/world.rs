@@ -6,10 +6,9 @@ use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
-use ferry_boot::Job;
 use ferry_core::io::File;
 use ferry_core::rma::Window;
-use ferry_core::{Comm, Process, Result, ensure, error};
+use ferry_core::{Comm, Process, Result, Runtime, ensure, error};
 use ferry_params::Params;
 
 use crate::constants::{COMM_SELF, COMM_WORLD, THREAD_MULTIPLE};
@@ -18,40 +17,42 @@ use crate::{Outcome, calls, watch};
 
 /// How far the world model has come.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Stage {
+pub enum WorldStage {
     Unborn,
     Running,
     Finalized,
 }
 
-/// A claim on the process: an `MPI_Session`, or the world model's.
+/// An `MPI_Session`, or the world model's implicit one. The process stays in its job while any is open.
 pub struct Session {
     pub thread_level: i32,
     pub main_thread: ThreadId,
     /// The kinds of memory that `MPI_Session_init` was asked to support.
     pub requested_memory: Option<String>,
-    pub send_buffer: Arc<ferry_core::p2p::SendBuffer>,
+    pub send_buffer: Arc<ferry_core::process::SendBuffer>,
 }
 
-pub fn stage() -> Stage {
-    [Stage::Unborn, Stage::Running, Stage::Finalized][usize::from(STAGE.load(Ordering::Acquire))]
+pub fn stage() -> WorldStage {
+    [WorldStage::Unborn, WorldStage::Running, WorldStage::Finalized][usize::from(STAGE.load(Ordering::Acquire))]
 }
 
-#[inline(always)]
 pub fn process() -> Result<&'static Arc<Process>> {
     PROCESS.get().ok_or_else(|| error!(Other, "neither MPI_Init nor MPI_Session_init has been called"))
 }
 
-#[inline(always)]
 pub fn running() -> Option<&'static Arc<Process>> {
     PROCESS.get()
 }
 
-/// The process, between `MPI_Init` and `MPI_Finalize`.
-pub fn world_model() -> Result<&'static Arc<Process>> {
-    ensure!(stage() != Stage::Unborn, Other, "MPI_Init has not been called");
-    ensure!(stage() != Stage::Finalized, Other, "MPI_Finalize has already been called");
-    process()
+pub fn runtime() -> Result<&'static Arc<Runtime>> {
+    process().map(|_| RUNTIME.get().expect("it is set first"))
+}
+
+/// The runtime, between `MPI_Init` and `MPI_Finalize`.
+pub fn world_model() -> Result<&'static Arc<Runtime>> {
+    ensure!(stage() != WorldStage::Unborn, Other, "MPI_Init has not been called");
+    ensure!(stage() != WorldStage::Finalized, Other, "MPI_Finalize has already been called");
+    runtime()
 }
 
 /// The world model's session, once there is one.
@@ -60,28 +61,29 @@ pub fn world_session() -> Option<&'static Session> {
 }
 
 pub fn init(thread_level: i32) -> Result<()> {
-    ensure!(stage() != Stage::Finalized, Other, "MPI cannot be initialised again after MPI_Finalize; use a session");
-    ensure!(stage() != Stage::Running, Other, "MPI_Init has already been called");
+    let has_ended = stage() == WorldStage::Finalized;
+    ensure!(!has_ended, Other, "MPI cannot be initialised again after MPI_Finalize; use a session");
+    ensure!(stage() != WorldStage::Running, Other, "MPI_Init has already been called");
     let session = Session::open(thread_level)?;
     WORLD_SESSION.get_or_init(|| session);
-    STAGE.store(Stage::Running as u8, Ordering::Release);
+    STAGE.store(WorldStage::Running as u8, Ordering::Release);
     Ok(())
 }
 
 pub fn finalize() -> Outcome {
-    let process = world_model()?;
+    let runtime = world_model()?;
     // Their delete functions may still use all of MPI.
     for comm in [COMM_SELF, COMM_WORLD].into_iter().filter_map(Entry::<Arc<Comm>>::find) {
         comm.object.delete_attributes()?;
     }
     calls::windows::end_leftover_epochs();
     let has_sessions = *lock(&OPEN_SESSIONS) > 1;
-    process.await_last_callers(has_sessions, || watch::at_finalize(process))?;
+    runtime.finalize_barrier(has_sessions, || watch::at_finalize(runtime))?;
     Session::close()?;
-    if has_sessions && !process.is_strict() {
+    if has_sessions && !runtime.process().is_strict() {
         close_sessions_at_exit();
     }
-    STAGE.store(Stage::Finalized as u8, Ordering::Release);
+    STAGE.store(WorldStage::Finalized as u8, Ordering::Release);
     retire_objects(0);
     Ok(())
 }
@@ -104,12 +106,8 @@ pub fn params() -> Cow<'static, Params> {
 
 /// Ends the job, with a report that says who and where we are.
 pub fn abort(code: i32, report: &str) -> ! {
-    let say = |job: &Job| -> ! { job.abort(code, &format!("{}: {report}", job.speaker())) };
     if let Some(process) = PROCESS.get() {
-        if !thread::panicking() {
-            process.last_words();
-        }
-        say(process.job())
+        process.tools().abort(code, report)
     }
     eprintln!("ferry: {report}");
     std::process::exit(code.clamp(1, 255))
@@ -122,24 +120,20 @@ impl Session {
         if threads {
             watch::by_thread();
         }
-        match PROCESS.get() {
-            None => drop(PROCESS.set(start(threads)?)),
-            Some(process) => {
+        match RUNTIME.get() {
+            None => start(threads)?,
+            Some(runtime) => {
                 if *open == 0 {
-                    process.resume()?;
+                    runtime.resume()?;
                 }
                 if threads {
-                    process.allow_threads();
+                    runtime.process().engine().allow_threads();
                 }
             }
         }
         *open += 1;
-        Ok(Self {
-            thread_level,
-            main_thread: thread::current().id(),
-            requested_memory: None,
-            send_buffer: Arc::default(),
-        })
+        let main_thread = thread::current().id();
+        Ok(Self { thread_level, main_thread, requested_memory: None, send_buffer: Arc::default() })
     }
 
     /// The open session that an object is, or derives from.
@@ -147,29 +141,29 @@ impl Session {
         Entry::find(object.id).or_else(|| Entry::find(object.session.load(Ordering::Relaxed)))
     }
 
-    /// The last to close lets the process exit.
+    /// Closing the last session lets the process exit.
     pub fn close() -> Result<()> {
         let mut open = lock(&OPEN_SESSIONS);
         *open -= 1;
-        if *open == 0 { process()?.finalize() } else { Ok(()) }
+        if *open == 0 { runtime().map(|runtime| runtime.finalize()) } else { Ok(()) }
     }
 }
 
+static RUNTIME: OnceLock<Arc<Runtime>> = OnceLock::new();
+/// The runtime's process, which short paths reach with one load fewer from here.
 static PROCESS: OnceLock<Arc<Process>> = OnceLock::new();
-static STAGE: AtomicU8 = AtomicU8::new(Stage::Unborn as u8);
+static STAGE: AtomicU8 = AtomicU8::new(WorldStage::Unborn as u8);
 static WORLD_SESSION: OnceLock<Session> = OnceLock::new();
 static OPEN_SESSIONS: Mutex<usize> = Mutex::new(0);
 
 /// MPICH lets a program that has called `MPI_Finalize` leave its sessions open.
 fn close_sessions_at_exit() {
-    static FINALIZER: AtomicU32 = AtomicU32::new(0);
     extern "C" fn close() {
         // A forked child inherits the handler.
-        if FINALIZER.load(Ordering::Relaxed) == std::process::id() && mem::take(&mut *lock(&OPEN_SESSIONS)) > 0 {
-            let _ = process().and_then(|process| process.finalize());
+        if STARTER.load(Ordering::Relaxed) == std::process::id() && mem::take(&mut *lock(&OPEN_SESSIONS)) > 0 {
+            RUNTIME.get().into_iter().for_each(|runtime| runtime.finalize());
         }
     }
-    FINALIZER.store(std::process::id(), Ordering::Relaxed);
     // SAFETY: this library is never unloaded.
     unsafe { libc::atexit(close) };
 }
@@ -183,23 +177,23 @@ static STARTER: AtomicU32 = AtomicU32::new(0);
 static AT_EXIT: extern "C" fn() = flush_if_unfinalized;
 
 extern "C" fn flush_if_unfinalized() {
-    if stage() == Stage::Running && STARTER.load(Ordering::Relaxed) == std::process::id() {
-        PROCESS.get().into_iter().for_each(|process| process.flush_before_exit());
+    if stage() == WorldStage::Running && STARTER.load(Ordering::Relaxed) == std::process::id() {
+        RUNTIME.get().into_iter().for_each(|runtime| runtime.flush_before_exit());
     }
 }
 
-fn start(threads: bool) -> Result<Arc<Process>> {
+fn start(threads: bool) -> Result<()> {
     std::panic::set_hook(Box::new(|panic| {
         let call = watch::current().unwrap_or("the background");
         abort(1, &format!("a bug in Ferry, in {call}\n  {}", panic.to_string().replace('\n', " ")))
     }));
     crate::convert::sentinels::publish();
     let params = calls::tools::load_params().map_err(|cause| error!(Other, "{cause}"))?;
-    let job = Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?;
     // SAFETY: the standard requires it of the program.
-    let process = unsafe { Process::start(job, params, threads) }?;
-    watch::attach(&process);
+    let runtime = unsafe { Runtime::start(params, threads, watch::FACE) }?;
+    watch::attach(runtime.process());
     STARTER.store(std::process::id(), Ordering::Relaxed);
-    calls::dynamic::meet_parent(&process)?;
-    Ok(process)
+    calls::dynamic::meet_parent(&runtime)?;
+    PROCESS.get_or_init(|| RUNTIME.get_or_init(|| runtime).process().clone());
+    Ok(())
 }

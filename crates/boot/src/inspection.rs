@@ -6,23 +6,22 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Sign {
+pub enum RankReport {
     /// Nothing has moved for a while. A rank that polls says this every second, and never says `Awake`.
     Waiting(Box<Wait>),
+    /// The wait that was last reported is over.
     Awake,
-    /// Answers a roll call: the rank has looked again since it heard this one, and still nothing has moved.
-    StillWaiting {
-        roll_call: u64,
-    },
-    /// The last counts of a rank that finalizes.
+    /// Answers the recheck of this number: the rank has polled again since it got it, and nothing has moved.
+    StillWaiting { recheck: u64 },
+    /// The last frame counts of a rank that finalizes.
     Leaving(Vec<Frames>),
     /// The stack of a thread that is about to abort the job.
     Failing(Vec<CodeAddress>),
-    /// Everything so far.
+    /// The rank's profile since it started.
     Profile(Box<Profile>),
     /// The calls since the last batch.
     Trace(Vec<Span>),
-    /// Replaces the doubt of the wait in progress.
+    /// Replaces [`Wait::doubt`] in the wait that was last reported.
     Doubt(Option<String>),
 }
 
@@ -31,25 +30,25 @@ pub struct Wait {
     pub call: String,
     /// The program's part of the stack, innermost first.
     pub stack: Vec<CodeAddress>,
-    /// The first few that are pending.
-    pub operations: Vec<Operation>,
+    /// The first few pending operations.
+    pub operations: Vec<QueuedOperation>,
     pub operations_left_out: usize,
     /// Sentences about messages that have arrived and match nothing.
-    pub strays: Vec<String>,
+    pub near_matches: Vec<String>,
     /// What might end the wait without any other rank's doing.
     pub doubt: Option<String>,
     pub is_polling: bool,
-    pub prospects: Prospects,
+    pub wait_for: WaitForSet,
     pub frames: Vec<Frames>,
 }
 
 /// Whom a waiting rank depends on. The ranks are those of its job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Prospects {
+pub struct WaitForSet {
     /// The call cannot return until each of these is met.
     pub needs: Vec<Need>,
-    /// Those whose messages may make the library send something meanwhile, as the next step of a collective does.
-    pub prompters: Vec<Range<u32>>,
+    /// The ranks whose messages may make the library send something meanwhile, as the next step of a collective does.
+    pub triggers: Vec<Range<u32>>,
     /// Whether it waits for all others to call `MPI_Finalize`.
     pub is_finalizing: bool,
 }
@@ -78,7 +77,7 @@ pub enum Position {
 
 /// Peers are ranks in the job. `None` is a wildcard.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Operation {
+pub enum QueuedOperation {
     Receive { from: Option<u32>, tag: Option<i32>, comm: String },
     Send { to: u32, tag: i32, comm: String },
     Collective { turn: String, comm: String },

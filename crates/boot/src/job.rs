@@ -4,19 +4,20 @@ use std::collections::HashMap;
 use std::io::Write;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, process, ptr, thread};
 
 use ferry_params::Params;
+use ferry_system::locked;
 use rustix::process::{PTracer, Pid, set_ptracer};
 
 use crate::foreign::Foreign;
-use crate::inspection::Sign;
+use crate::inspection::RankReport;
 use crate::launcher::Launcher;
-use crate::notices::{Member, Notice};
-use crate::protocol::{ADDRESS_VARIABLE, CLAIM_VARIABLE, Description, Identity, Reply, Request, abort_status};
-use crate::{App, Error, Layout, Result, Spawned, stdio, tripwires, wire};
+use crate::notices::{Notice, ProcessName};
+use crate::protocol::{ADDRESS_VARIABLE, CLAIM_VARIABLE, Description, Identity, RankRequest, Reply, abort_status};
+use crate::{App, Error, RankMap, Result, Spawned, stdio, tripwires, wire};
 
 pub struct Job {
     me: Identity,
@@ -24,13 +25,13 @@ pub struct Job {
     /// The ranks on this host, in rising order.
     neighbours: Vec<u32>,
     memory: Option<OwnedFd>,
-    starter: Starter,
-    /// The launcher that spawns for a job that ours did not start.
-    hired: OnceLock<Launcher>,
+    started_by: StartedBy,
+    /// A launcher that this process starts in order to spawn, if Ferry's did not start it.
+    own_launcher: OnceLock<Launcher>,
 }
 
 /// Whatever started this process.
-enum Starter {
+enum StartedBy {
     Ferry(Launcher),
     Foreign(Arc<Foreign>),
     /// Nothing did, so the process keeps what it publishes.
@@ -61,11 +62,11 @@ impl Job {
 
     /// One rank of a job that exists only in this process's memory.
     pub fn simulated(rank: u32, size: u32, ranks_per_host: u32) -> Self {
-        let layout = Layout::uniform(size, ranks_per_host);
+        let layout = RankMap::uniform(size, ranks_per_host);
         let host_name = format!("host{}", layout.host_of(rank));
         let job = Description { id: 1, secret: [0; 32], layout, universe_size: size, parent: None };
-        let me = Identity { job, rank, app_number: 0, crowded: false, ancestor: None };
-        Self::new(me, host_name, None, Starter::Nobody(Mutex::default()))
+        let me = Identity { job, rank, app_number: 0, oversubscribed: false, ancestor: None };
+        Self::new(me, host_name, None, StartedBy::Nobody(Mutex::default()))
     }
 
     pub fn rank(&self) -> u32 {
@@ -133,8 +134,8 @@ impl Job {
     }
 
     /// Whether this host's ranks outnumber the CPUs that the job may use.
-    pub fn is_crowded(&self) -> bool {
-        self.me.crowded
+    pub fn is_oversubscribed(&self) -> bool {
+        self.me.oversubscribed
     }
 
     /// The same memory, empty at first, for all of the job's ranks on this host. It also lets them copy to and from
@@ -150,11 +151,11 @@ impl Job {
     /// Makes a value known to the job. If the job has several ranks, all publish the same keys in the same order,
     /// because other launchers exchange values only collectively.
     pub fn publish(&self, key: &str, value: &[u8]) -> Result<()> {
-        match &self.starter {
-            Starter::Ferry(launcher) => launcher.tell(&Request::Publish { key: key.into(), value: value.into() }),
-            Starter::Foreign(foreign) => foreign.server.put(key, value).and_then(|()| foreign.server.fence()),
-            Starter::Nobody(values) => {
-                values.lock().unwrap_or_else(PoisonError::into_inner).insert(key.into(), value.into());
+        match &self.started_by {
+            StartedBy::Ferry(launcher) => launcher.tell(&RankRequest::Publish { key: key.into(), value: value.into() }),
+            StartedBy::Foreign(foreign) => foreign.server.put(key, value).and_then(|()| foreign.server.fence()),
+            StartedBy::Nobody(values) => {
+                locked(values).insert(key.into(), value.into());
                 Ok(())
             }
         }
@@ -162,11 +163,11 @@ impl Job {
 
     /// Waits until the rank has published a value under this key.
     pub fn lookup(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
-        match &self.starter {
-            Starter::Ferry(launcher) => launcher.fetch(&Request::Lookup { rank, key: key.into() }),
-            Starter::Foreign(foreign) => foreign.server.get(rank, key),
-            Starter::Nobody(values) => {
-                let value = values.lock().unwrap_or_else(PoisonError::into_inner).get(key).cloned();
+        match &self.started_by {
+            StartedBy::Ferry(launcher) => launcher.fetch(&RankRequest::Lookup { rank, key: key.into() }),
+            StartedBy::Foreign(foreign) => foreign.server.get(rank, key),
+            StartedBy::Nobody(values) => {
+                let value = locked(values).get(key).cloned();
                 value.ok_or_else(|| Error::Refused(format!("rank {rank} has published no {key:?}")))
             }
         }
@@ -179,7 +180,7 @@ impl Job {
         for app in &mut apps {
             app.directory = Some(app.directory.as_ref().map_or_else(|| here.clone(), |directory| here.join(directory)));
         }
-        match self.launcher()?.ask(&Request::Spawn { apps, parent: parent.into() })? {
+        match self.launcher()?.ask(&RankRequest::Spawn { apps, parent: parent.into() })? {
             Reply::Spawned(spawned) => Ok(spawned),
             other => Err(other.into()),
         }
@@ -187,18 +188,18 @@ impl Job {
 
     /// Makes a port known to this job and its relatives. Refused if the service already has one.
     pub fn publish_name(&self, service: &str, port: &str) -> Result<()> {
-        match &self.starter {
-            Starter::Foreign(foreign) => foreign.server.publish_name(service, port),
-            _ => self.launcher()?.have_done(&Request::PublishName { service: service.into(), port: port.into() }),
+        match &self.started_by {
+            StartedBy::Foreign(foreign) => foreign.server.publish_name(service, port),
+            _ => self.launcher()?.have_done(&RankRequest::PublishName { service: service.into(), port: port.into() }),
         }
     }
 
     /// Refused at once if the service is not published.
     pub fn lookup_name(&self, service: &str) -> Result<String> {
-        match &self.starter {
-            Starter::Foreign(foreign) => foreign.server.lookup_name(service),
+        match &self.started_by {
+            StartedBy::Foreign(foreign) => foreign.server.lookup_name(service),
             _ => {
-                let port = self.launcher()?.fetch(&Request::LookupName { service: service.into() })?;
+                let port = self.launcher()?.fetch(&RankRequest::LookupName { service: service.into() })?;
                 Ok(String::from_utf8_lossy(&port).into())
             }
         }
@@ -206,27 +207,24 @@ impl Job {
 
     /// Refused if the service is not published.
     pub fn unpublish_name(&self, service: &str) -> Result<()> {
-        match &self.starter {
-            Starter::Foreign(foreign) => foreign.server.unpublish_name(service),
-            _ => self.launcher()?.have_done(&Request::UnpublishName { service: service.into() }),
+        match &self.started_by {
+            StartedBy::Foreign(foreign) => foreign.server.unpublish_name(service),
+            _ => self.launcher()?.have_done(&RankRequest::UnpublishName { service: service.into() }),
         }
     }
 
-    /// Whether Ferry's `mpirun` started this process. No other launcher listens to signs.
+    /// Whether Ferry's `mpirun` started this process. No other launcher takes reports.
     pub fn has_our_launcher(&self) -> bool {
-        matches!(self.starter, Starter::Ferry(_))
+        matches!(self.started_by, StartedBy::Ferry(_))
     }
 
-    pub fn signal(&self, sign: Sign) {
-        if let Starter::Ferry(launcher) = &self.starter {
-            // A launcher that cannot be told is gone, and this process is about to follow it.
-            let _ = launcher.tell(&Request::Sign(sign));
-        }
+    pub fn report(&self, report: RankReport) {
+        self.notify(&RankRequest::RankReport(report));
     }
 
-    /// The number of the launcher's latest roll call, if one has come since the last look.
-    pub fn roll_call(&self) -> Option<u64> {
-        self.present_launcher()?.roll_call()
+    /// The number of the launcher's latest request to confirm a wait, if one has come since the last call.
+    pub fn recheck(&self) -> Option<u64> {
+        self.present_launcher()?.recheck()
     }
 
     /// The notice with this number, if it has come.
@@ -241,86 +239,88 @@ impl Job {
 
     /// Says whether the job is to go on if this rank dies.
     pub fn set_dispensable(&self, is_dispensable: bool) {
-        if let Starter::Ferry(launcher) = &self.starter {
-            // A launcher that cannot be told is gone, and this process is about to follow it.
-            let _ = launcher.tell(&Request::Dispensable(is_dispensable));
-        }
+        self.notify(&RankRequest::Dispensable(is_dispensable));
     }
 
     /// Has every member sent a notice that the context is revoked.
-    pub fn revoke(&self, context: u64, members: Vec<Member>) -> Result<()> {
-        self.launcher()?.have_done(&Request::Revoke { context, members })
+    pub fn revoke(&self, context: u64, members: Vec<ProcessName>) -> Result<()> {
+        self.launcher()?.have_done(&RankRequest::Revoke { context, members })
     }
 
     /// Whether the launcher sees a rank of this job end within this time. It then decides what becomes of the job.
-    pub fn sees_end_of(&self, rank: u32, patience: Duration) -> bool {
-        let deadline = Instant::now() + patience;
+    pub fn sees_end_of(&self, rank: u32, timeout: Duration) -> bool {
+        let (deadline, question) = (Instant::now() + timeout, RankRequest::HasEnded { rank });
         while Instant::now() < deadline {
-            if matches!(&self.starter, Starter::Ferry(ours) if ours.have_done(&Request::HasEnded { rank }).is_ok()) {
+            if matches!(&self.started_by, StartedBy::Ferry(ours) if ours.have_done(&question).is_ok()) {
                 return true;
             }
-            thread::sleep(patience / 50);
+            thread::sleep(timeout / 50);
         }
         false
     }
 
     /// Whether `MPI_Finalize` need wait no longer, since the ranks that have not come to it have ended. The news comes
-    /// with a look for a [roll call](Self::roll_call).
+    /// only when [`recheck`](Self::recheck) is called.
     pub fn is_excused(&self) -> bool {
         self.present_launcher().is_some_and(|launcher| launcher.is_excused.load(Ordering::Relaxed))
     }
 
-    /// Tells the launcher that this rank may now exit.
-    pub fn finalized(&self) {
-        self.set_finalized(true);
-    }
-
-    /// Takes [`finalized`](Self::finalized) back, for a new session.
-    pub fn resumed(&self) {
-        self.set_finalized(false);
+    /// Tells the launcher that this rank may now exit, or takes that back for a new session.
+    pub fn set_finalized(&self, finalized: bool) {
+        if let StartedBy::Foreign(foreign) = &self.started_by {
+            foreign.finalized.store(finalized, Ordering::Relaxed);
+        }
+        if let Some(launcher) = self.present_launcher() {
+            // A launcher that cannot be told is gone, and this process is about to follow it.
+            let _ = launcher.tell(if finalized { &RankRequest::Finalized } else { &RankRequest::Resumed });
+        }
     }
 
     /// Ends the whole job. The message is printed as it is; if several ranks abort, only the first one's is.
     pub fn abort(&self, code: i32, message: &str) -> ! {
         // SAFETY: a null stream means all of them.
         unsafe { libc::fflush(ptr::null_mut()) };
-        if let Some(hired) = self.hired.get() {
-            // It ends what this process spawned, but may come to speak only after the shell has.
-            let _ = hired.tell(&Request::Abort { code, message: String::new() });
+        if let Some(own_launcher) = self.own_launcher.get() {
+            // That launcher ends what this process spawned. It gets no message, which could appear after the prompt.
+            let _ = own_launcher.tell(&RankRequest::Abort { code, message: String::new() });
         }
-        let request = Request::Abort { code, message: message.into() };
-        if !matches!(&self.starter, Starter::Ferry(launcher) if launcher.tell(&request).is_ok()) {
+        if !self.notify(&RankRequest::Abort { code, message: message.into() }) {
             let _ = std::io::stderr().write_all(format!("{}\n", message.trim_end()).as_bytes());
         }
-        if let Starter::Foreign(foreign) = &self.starter {
+        if let StartedBy::Foreign(foreign) = &self.started_by {
             foreign.server.abort(abort_status(code));
         }
         // SAFETY: always safe. The program's exit handlers are skipped because they may call MPI.
         unsafe { libc::_exit(abort_status(code).into()) }
     }
 
+    /// Returns whether Ferry's `mpirun` was told. One that cannot be is gone, and this process is about to follow it.
+    fn notify(&self, request: &RankRequest) -> bool {
+        matches!(&self.started_by, StartedBy::Ferry(launcher) if launcher.tell(request).is_ok())
+    }
+
     fn launched(params: &Params, is_nested: bool) -> Result<Option<Self>> {
-        let (starter, me, memory) = if let Some(address) = env::var(ADDRESS_VARIABLE).ok().filter(|_| !is_nested) {
+        let (started_by, me, memory) = if let Some(address) = env::var(ADDRESS_VARIABLE).ok().filter(|_| !is_nested) {
             let Some((ours, me, memory)) = Launcher::join(&address)? else { return Ok(None) };
-            (Starter::Ferry(ours), me, memory)
+            (StartedBy::Ferry(ours), me, memory)
         } else if let Some((theirs, me, memory)) = Foreign::join(params)? {
-            (Starter::Foreign(theirs), me, memory)
+            (StartedBy::Foreign(theirs), me, memory)
         } else {
             return Launcher::ensure_none_waits().map(|()| None);
         };
         stdio::buffer_output(params.stream_buffering);
-        Ok(Some(Self::new(me, host_name(), Some(memory), starter)))
+        Ok(Some(Self::new(me, host_name(), Some(memory), started_by)))
     }
 
     fn alone() -> Result<Self> {
-        let job = Description::new(Layout::uniform(1, 1))?;
-        let me = Identity { job, rank: 0, app_number: 0, crowded: false, ancestor: None };
-        Ok(Self::new(me, host_name(), Some(wire::new_shared_memory()?), Starter::Nobody(Mutex::default())))
+        let job = Description::new(RankMap::uniform(1, 1))?;
+        let me = Identity { job, rank: 0, app_number: 0, oversubscribed: false, ancestor: None };
+        Ok(Self::new(me, host_name(), Some(wire::new_shared_memory()?), StartedBy::Nobody(Mutex::default())))
     }
 
-    fn new(me: Identity, host_name: String, memory: Option<OwnedFd>, starter: Starter) -> Self {
+    fn new(me: Identity, host_name: String, memory: Option<OwnedFd>, started_by: StartedBy) -> Self {
         let neighbours = me.job.layout.ranks_on(me.job.layout.host_of(me.rank));
-        Self { me, host_name, neighbours, memory, starter, hired: OnceLock::new() }
+        Self { me, host_name, neighbours, memory, started_by, own_launcher: OnceLock::new() }
     }
 
     /// Ferry's launcher, started now if need be.
@@ -328,27 +328,17 @@ impl Job {
         if let Some(launcher) = self.present_launcher() {
             return Ok(launcher);
         }
-        let hired = Launcher::hire(self.secret())?;
-        if let Err(spare) = self.hired.set(hired) {
-            spare.tell(&Request::Finalized)?;
+        let own_launcher = Launcher::start_own(self.secret())?;
+        if let Err(spare) = self.own_launcher.set(own_launcher) {
+            spare.tell(&RankRequest::Finalized)?;
         }
-        Ok(self.hired.wait())
+        Ok(self.own_launcher.wait())
     }
 
     fn present_launcher(&self) -> Option<&Launcher> {
-        match &self.starter {
-            Starter::Ferry(launcher) => Some(launcher),
-            _ => self.hired.get(),
-        }
-    }
-
-    fn set_finalized(&self, finalized: bool) {
-        if let Starter::Foreign(foreign) = &self.starter {
-            foreign.finalized.store(finalized, Ordering::Relaxed);
-        }
-        if let Some(launcher) = self.present_launcher() {
-            // A launcher that cannot be told is gone, and this process is about to follow it.
-            let _ = launcher.tell(if finalized { &Request::Finalized } else { &Request::Resumed });
+        match &self.started_by {
+            StartedBy::Ferry(launcher) => Some(launcher),
+            _ => self.own_launcher.get(),
         }
     }
 }

@@ -7,23 +7,25 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{fs, iter};
 
+use ferry_system::locked;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, getppid};
 
 use crate::notices::Notices;
-use crate::protocol::{ADDRESS_VARIABLE, Identity, Reply, Request, VERSION, lookout_name};
+use crate::protocol::{ADDRESS_VARIABLE, Identity, RankRequest, Reply, VERSION, lost_rank_socket};
 use crate::{Error, Result, wire};
 
 pub struct Launcher {
     socket: UnixStream,
     /// Held while a request is written.
-    speaking: Mutex<()>,
+    sending: Mutex<()>,
     /// Held from a question to its answer. It is a lock of its own so that an abort never waits for an answer.
     asking: Mutex<()>,
-    roll_call: Mutex<Option<u64>>,
+    recheck: Mutex<Option<u64>>,
     pub is_excused: AtomicBool,
     pub notices: Notices,
 }
@@ -31,8 +33,8 @@ pub struct Launcher {
 impl Launcher {
     /// Takes the rank that the address stands for, with its host's shared memory, unless another process has it.
     pub fn join(address: &str) -> Result<Option<(Self, Identity, OwnedFd)>> {
-        let parts = address.split_once('/').and_then(|(name, seat)| Some((name, seat.parse().ok()?)));
-        let (name, seat) =
+        let parts = address.split_once('/').and_then(|(name, slot)| Some((name, slot.parse().ok()?)));
+        let (name, slot) =
             parts.ok_or_else(|| Error::Refused(format!("{ADDRESS_VARIABLE} is damaged: {address:?}")))?;
         let socket = wire::connect(name).map_err(|cause| {
             Error::Refused(format!(
@@ -40,7 +42,7 @@ impl Launcher {
                  and in the same network namespace. To run alone, set FERRY_SINGLETON=1"
             ))
         })?;
-        wire::send(&socket, &Request::Hello { version: VERSION, seat }, &[])?;
+        wire::send(&socket, &RankRequest::Hello { version: VERSION, slot }, &[])?;
         let (reply, descriptors) = wire::receive(&socket)?;
         let mut descriptors = descriptors.into_iter();
         match (reply, descriptors.next()) {
@@ -56,9 +58,9 @@ impl Launcher {
 
     /// Fails if this process was meant to be a rank, and has lost the variables that say so, as after `env -i`.
     pub fn ensure_none_waits() -> Result<()> {
-        let ancestors = iter::successors(getppid(), |&pid| crate::parent_of(pid));
+        let ancestors = iter::successors(getppid(), |&pid| crate::procfs::parent_of(pid));
         let nearest = ancestors.filter(|&pid| is_launcher(pid)).find_map(|pid| {
-            let socket = wire::connect(&lookout_name(pid.as_raw_pid())).ok()?;
+            let socket = wire::connect(&lost_rank_socket(pid.as_raw_pid())).ok()?;
             wire::trusted_peer(&socket).is_ok_and(|peer| peer == Some(pid)).then_some(socket)
         });
         match nearest.map(|mut socket| wire::read(&mut socket)) {
@@ -68,53 +70,52 @@ impl Launcher {
     }
 
     /// Starts a launcher for a process that has none of ours. It ends when this process and its offspring have.
-    pub fn hire(secret: [u8; 32]) -> Result<Self> {
+    pub fn start_own(secret: [u8; 32]) -> Result<Self> {
         let ((ours, theirs), program) = (UnixStream::pair()?, ferry_command());
         let started = Command::new(&program).arg("adopt").stdin(OwnedFd::from(theirs)).spawn();
         started.map_err(|cause| Error::Refused(format!("cannot run {}: {cause}", program.display())))?;
         let launcher = Self::new(ours);
-        launcher.have_done(&Request::Adopt { version: VERSION, secret })?;
+        launcher.have_done(&RankRequest::Adopt { version: VERSION, secret })?;
         Ok(launcher)
     }
 
-    pub fn have_done(&self, request: &Request) -> Result<()> {
+    pub fn have_done(&self, request: &RankRequest) -> Result<()> {
         match self.ask(request)? {
             Reply::Done => Ok(()),
             other => Err(other.into()),
         }
     }
 
-    pub fn fetch(&self, request: &Request) -> Result<Vec<u8>> {
+    pub fn fetch(&self, request: &RankRequest) -> Result<Vec<u8>> {
         match self.ask(request)? {
             Reply::Value(value) => Ok(value),
             other => Err(other.into()),
         }
     }
 
-    pub fn tell(&self, request: &Request) -> Result<()> {
-        let _turn = self.speaking.lock();
+    pub fn tell(&self, request: &RankRequest) -> Result<()> {
+        let _turn = self.sending.lock();
         Ok(wire::send(&self.socket, request, &[])?)
     }
 
-    pub fn ask(&self, request: &Request) -> Result<Reply> {
+    pub fn ask(&self, request: &RankRequest) -> Result<Reply> {
         let _turn = self.asking.lock();
         self.tell(request)?;
+        let earlier = *locked(&self.recheck);
         loop {
-            match wire::read(&mut &self.socket)? {
-                // A rank that asks something is awake, and the roll call is off.
-                Reply::RollCall(_) => {}
-                Reply::Notice(notice) => self.notices.add(notice),
-                Reply::Excused => self.is_excused.store(true, Relaxed),
-                reply => return Ok(reply),
+            if let Some(reply) = self.read_reply()? {
+                // A rank that asks something is awake, so a recheck that has come meanwhile is void.
+                *locked(&self.recheck) = earlier;
+                return Ok(reply);
             }
         }
     }
 
-    /// The latest roll call that has come. Never waits for one.
-    pub fn roll_call(&self) -> Option<u64> {
+    /// The number of the latest recheck that has come. Never waits for one.
+    pub fn recheck(&self) -> Option<u64> {
         let _turn = self.asking.try_lock().ok()?;
-        self.read_unasked()?;
-        self.roll_call.lock().ok()?.take()
+        self.read_unasked().ok()?;
+        locked(&self.recheck).take()
     }
 
     /// Waits until there may be a new notice. Returns false once the launcher is gone, or `stop` is readable.
@@ -122,30 +123,30 @@ impl Launcher {
         let mut fds = [PollFd::new(&self.socket, PollFlags::IN), PollFd::new(&stop, PollFlags::IN)];
         let is_open = poll(&mut fds, None).is_err() || fds[0].revents() == PollFlags::IN;
         let _turn = self.asking.lock();
-        self.read_unasked().is_some() && is_open
+        self.read_unasked().is_ok() && is_open
     }
 
-    fn read_unasked(&self) -> Option<()> {
+    fn read_unasked(&self) -> Result<()> {
         while rustix::io::ioctl_fionread(&self.socket).is_ok_and(|unread| unread > 0) {
-            match wire::read(&mut &self.socket).ok()? {
-                Reply::RollCall(number) => *self.roll_call.lock().ok()? = Some(number),
-                Reply::Notice(notice) => self.notices.add(notice),
-                Reply::Excused => self.is_excused.store(true, Relaxed),
-                _ => {}
-            }
+            self.read_reply()?;
         }
-        Some(())
+        Ok(())
+    }
+
+    /// Reads one message. Those that come unasked are recorded, and any other is returned.
+    fn read_reply(&self) -> Result<Option<Reply>> {
+        match wire::read(&mut &self.socket)? {
+            Reply::Recheck(number) => *locked(&self.recheck) = Some(number),
+            Reply::Notice(notice) => self.notices.add(notice),
+            Reply::Excused => self.is_excused.store(true, Relaxed),
+            reply => return Ok(Some(reply)),
+        }
+        Ok(None)
     }
 
     fn new(socket: UnixStream) -> Self {
-        Self {
-            socket,
-            speaking: Mutex::new(()),
-            asking: Mutex::new(()),
-            roll_call: Mutex::new(None),
-            is_excused: AtomicBool::new(false),
-            notices: Notices::default(),
-        }
+        let (sending, asking, recheck, is_excused, notices) = Default::default();
+        Self { socket, sending, asking, recheck, is_excused, notices }
     }
 }
 

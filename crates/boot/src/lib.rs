@@ -1,25 +1,22 @@
 //! How a rank finds its job, and what it tells the launcher.
 
-mod ancestry;
 pub mod checkpoint;
-mod cpus;
 mod foreign;
 pub mod inspection;
 mod job;
 mod launcher;
-mod layout;
 pub mod notices;
+pub mod procfs;
 pub mod protocol;
+mod rank_map;
 mod stdio;
 pub mod tripwires;
 pub mod wire;
 
-pub use ancestry::parent_of;
-pub use cpus::Cpus;
 pub use foreign::CONTACT_VARIABLES;
 pub use job::{Job, host_name};
-pub use layout::Layout;
 pub use protocol::{App, Spawned};
+pub use rank_map::RankMap;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -1,17 +1,18 @@
 //! What the launcher of a fault-tolerant job tells its ranks unasked.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
 /// A job's id, and a rank in it.
-pub type Member = (u64, u32);
+pub type ProcessName = (u64, u32);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Notice {
     /// The process is gone, so it will touch no memory again.
-    Failed(Member),
+    Failed(ProcessName),
     /// The communicator with this context is revoked.
     Revoked(u64),
 }

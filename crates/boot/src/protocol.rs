@@ -1,6 +1,6 @@
 //! What a rank and its launcher say to each other.
 //!
-//! The rank connects to the abstract Unix socket that [`ADDRESS_VARIABLE`] names, and says [`Request::Hello`]. After
+//! The rank connects to the abstract Unix socket that [`ADDRESS_VARIABLE`] names, and says [`RankRequest::Hello`]. After
 //! that it sends requests, and the launcher answers those that have an answer. To add a message, add a variant at the
 //! end of its enum and raise [`VERSION`]. `Hello` and `Refused` stay first and unchanged, so that any two versions can
 //! tell that they differ.
@@ -10,74 +10,49 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Layout;
-use crate::inspection::Sign;
-use crate::notices::{Member, Notice};
+use crate::RankMap;
+use crate::inspection::RankReport;
+use crate::notices::{Notice, ProcessName};
 
 pub const VERSION: u32 = 5;
 
-/// Holds `SOCKET/SEAT`: where the host's launcher listens, and which of the processes that it started this is.
+/// Holds `SOCKET/SLOT`: where the host's launcher listens, and which of the processes that it started this is.
 pub const ADDRESS_VARIABLE: &str = "FERRY_LAUNCHER";
 /// Holds the id of the process that took the rank, which keeps its children and other copies of Ferry from doing so.
 pub const CLAIM_VARIABLE: &str = "FERRY_RANK_TAKEN_BY";
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum RankRequest {
     /// Answered by `Welcome` or `Taken`.
-    Hello {
-        version: u32,
-        seat: u32,
-    },
-    Publish {
-        key: String,
-        value: Vec<u8>,
-    },
+    Hello { version: u32, slot: u32 },
+    /// PMI's put. It needs no fence.
+    Publish { key: String, value: Vec<u8> },
     /// Answered by `Value`, once there is one.
-    Lookup {
-        rank: u32,
-        key: String,
-    },
+    Lookup { rank: u32, key: String },
+    /// The rank may now exit.
     Finalized,
+    /// Takes `Finalized` back, for a new session.
     Resumed,
-    Abort {
-        code: i32,
-        message: String,
-    },
+    /// Ends the job, and prints the message.
+    Abort { code: i32, message: String },
     /// Answered by `Spawned`, once every process has started.
-    Spawn {
-        apps: Vec<App>,
-        parent: Vec<u8>,
-    },
+    Spawn { apps: Vec<App>, parent: Vec<u8> },
     /// Answered by `Done`.
-    PublishName {
-        service: String,
-        port: String,
-    },
+    PublishName { service: String, port: String },
     /// Answered by `Value`.
-    LookupName {
-        service: String,
-    },
+    LookupName { service: String },
     /// Answered by `Done`.
-    UnpublishName {
-        service: String,
-    },
+    UnpublishName { service: String },
     /// In place of `Hello`, to a launcher that this process started in order to spawn. Answered by `Done`.
-    Adopt {
-        version: u32,
-        secret: [u8; 32],
-    },
-    Sign(Sign),
+    Adopt { version: u32, secret: [u8; 32] },
+    /// For deadlock detection and the tools.
+    RankReport(RankReport),
     /// Whether the job is to go on if this rank dies. At first it is not.
     Dispensable(bool),
     /// Answered by `Done`, once every member has been sent a notice.
-    Revoke {
-        context: u64,
-        members: Vec<Member>,
-    },
+    Revoke { context: u64, members: Vec<ProcessName> },
     /// Answered by `Done` if this rank of the asker's job has ended, and otherwise refused.
-    HasEnded {
-        rank: u32,
-    },
+    HasEnded { rank: u32 },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -90,8 +65,8 @@ pub enum Reply {
     Value(Vec<u8>),
     Spawned(Spawned),
     Done,
-    /// Comes unasked, to ranks that seem to be deadlocked.
-    RollCall(u64),
+    /// Comes unasked, to ranks that seem to be deadlocked: each is to confirm that it still waits.
+    Recheck(u64),
     /// Comes unasked, in a fault-tolerant job.
     Notice(Notice),
     /// Comes unasked, once every rank is in `MPI_Finalize` but those that have ended without it.
@@ -104,7 +79,7 @@ pub struct Identity {
     pub job: Description,
     pub rank: u32,
     pub app_number: u32,
-    pub crowded: bool,
+    pub oversubscribed: bool,
     /// A process from which all of this host's ranks descend.
     pub ancestor: Option<i32>,
 }
@@ -114,7 +89,7 @@ pub struct Identity {
 pub struct Description {
     pub id: u64,
     pub secret: [u8; 32],
-    pub layout: Layout,
+    pub layout: RankMap,
     pub universe_size: u32,
     /// What the job that spawned this one left for it.
     pub parent: Option<Vec<u8>>,
@@ -144,20 +119,15 @@ pub struct Spawned {
 
 impl Description {
     /// A job with a new id and secret.
-    pub fn new(layout: Layout) -> std::io::Result<Self> {
-        Ok(Self {
-            id: u64::from_ne_bytes(random()?),
-            secret: random()?,
-            universe_size: layout.size(),
-            layout,
-            parent: None,
-        })
+    pub fn new(layout: RankMap) -> std::io::Result<Self> {
+        let id = u64::from_ne_bytes(random()?);
+        Ok(Self { id, secret: random()?, universe_size: layout.size(), layout, parent: None })
     }
 }
 
 /// The socket at which the launcher with this process id meets processes that have lost [`ADDRESS_VARIABLE`]. It says
 /// `Refused` to one that it is waiting for as a rank, and `Taken` to any other.
-pub fn lookout_name(launcher: i32) -> String {
+pub fn lost_rank_socket(launcher: i32) -> String {
     format!("ferry-lookout-{launcher}")
 }
 

@@ -6,10 +6,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
-use rustix::fs::{MemfdFlags, Mode};
+use ferry_system::MemoryFile;
+use rustix::fs::Mode;
 use rustix::io::retry_on_intr;
-use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
 use rustix::process::{Pid, geteuid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -107,7 +109,7 @@ pub fn trusted_peer(socket: &UnixStream) -> io::Result<Option<Pid>> {
 
 /// Empty memory without a name, for the ranks of one host.
 pub fn new_shared_memory() -> io::Result<OwnedFd> {
-    let memory = rustix::fs::memfd_create("ferry", MemfdFlags::CLOEXEC)?;
+    let MemoryFile(memory) = MemoryFile::new("ferry")?;
     rustix::fs::fchmod(&memory, Mode::RUSR | Mode::WUSR)?;
     Ok(memory)
 }
@@ -122,18 +124,19 @@ fn body_length(bytes: [u8; LENGTH_BYTES]) -> io::Result<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    use crate::Layout;
-    use crate::protocol::{App, Description, Identity, Reply, Request};
+    use crate::RankMap;
+    use crate::protocol::{App, Description, Identity, RankRequest, Reply};
 
     #[test]
     fn fuzz_messages_between_ranks_and_launchers() {
         let app = App { program: "a.out".into(), arguments: vec!["-v".into()], ranks: 2, ..App::default() };
-        let requests = [Request::Hello { version: 1, seat: 2 }, Request::Spawn { apps: vec![app], parent: vec![7; 9] }];
-        ferry_fuzz::fuzz(&[requests.iter().flat_map(encode).collect::<Vec<_>>()], takes_all::<Request>);
+        let requests =
+            [RankRequest::Hello { version: 1, slot: 2 }, RankRequest::Spawn { apps: vec![app], parent: vec![7; 9] }];
+        ferry_fuzz::fuzz(&[requests.iter().flat_map(encode).collect::<Vec<_>>()], takes_all::<RankRequest>);
 
-        let job = Description { id: 1, secret: [2; _], layout: Layout::uniform(5, 2), universe_size: 5, parent: None };
-        let welcome = Reply::Welcome(Identity { job, rank: 3, app_number: 0, crowded: false, ancestor: Some(1) });
+        let job = Description { id: 1, secret: [2; _], layout: RankMap::uniform(5, 2), universe_size: 5, parent: None };
+        let welcome =
+            Reply::Welcome(Identity { job, rank: 3, app_number: 0, oversubscribed: false, ancestor: Some(1) });
         ferry_fuzz::fuzz(&[encode(&welcome), encode(&Reply::Refused("no".into()))], takes_all::<Reply>);
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use ferry_params::{Loaded, Parameter, Params, REGISTRY, Source};
 
 use crate::VERSION;
-use crate::prefix::Prefix;
+use crate::prefix::install_prefix;
 use crate::words::near_miss;
 
 /// List the parameters, each with its value, source and meaning
@@ -43,7 +43,7 @@ impl Query {
             bail!("no parameter's name contains {name:?}{}", suggestion(name).unwrap_or_default());
         }
 
-        let prefix = Prefix::of_this_program()?.0;
+        let prefix = install_prefix()?;
         let mut text = match (self.markdown, self.parsable) {
             (true, _) => "| Parameter | Default | Meaning |\n|---|---|---|\n".into(),
             (_, true) => format!("package:Ferry\nferry:version:full:{VERSION}\npath:prefix:{}\n", prefix.display()),

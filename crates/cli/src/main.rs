@@ -1,23 +1,40 @@
 //! Every command of Ferry, in one binary that acts by the name it was called with.
+//!
+//! The modules stand here in layers, from the bottom up. Each uses only those before it.
 
+// Text, paths and processes.
+mod prefix;
+mod process;
+mod words;
+
+mod binding;
 mod checkpoint;
+
+// One host's part of a job.
+mod node;
+
 mod info;
 mod inspect;
-mod launch;
-mod manual;
-mod modules;
+
+// A whole job: its command line, and then its launch.
 mod mpirun;
-mod node;
-mod prefix;
-mod words;
+
+mod launch;
+
+mod checkpoint_commands;
+
+// The compiler wrappers.
+mod modules;
 mod wrapper;
+
+mod manual;
 
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -40,15 +57,35 @@ enum Command {
     /// List the parameters, each with its value, source and meaning
     Info(info::Query),
     /// Say what each rank of a running job is waiting for
-    Status(inspect::Target),
+    Status(inspect::JobQuery),
     /// Show a running job's ranks, live
-    Top(inspect::Target),
+    Top(inspect::JobQuery),
     /// Sum up a profile, and write it as a web page
-    Report(inspect::Report),
+    Report {
+        /// What `mpirun --profile` wrote
+        profile: PathBuf,
+        /// Where the page goes; by default beside the profile, ending in .html
+        #[arg(short, long)]
+        output: Option<PathBuf>,
+    },
     /// Save a running job, so that it can be restarted
-    Checkpoint(checkpoint::Checkpoint),
+    Checkpoint {
+        /// The process id of the job's mpirun
+        job: u32,
+        /// Where the checkpoint goes; every host must see it
+        directory: PathBuf,
+        /// End the job once the checkpoint is complete
+        #[arg(long)]
+        stop: bool,
+    },
     /// Continue a job from its checkpoint
-    Restart(checkpoint::Restart),
+    Restart {
+        /// Where the checkpoint is
+        directory: PathBuf,
+        /// The hosts to use, as many as the job had; by default the allocation's, or else the same as before
+        #[arg(long, value_name = "A,B")]
+        host: Option<String>,
+    },
     /// Serve an mpirun on another host, over standard input and output
     #[command(hide = true)]
     Agent,
@@ -65,21 +102,21 @@ fn main() -> ExitCode {
     let path = arguments.next().unwrap_or_default();
     let name = Path::new(&path).file_name().unwrap_or_default().to_string_lossy();
     let outcome = match (&*name, wrapper::Language::of_wrapper(&name)) {
-        ("mpirun" | "mpiexec", _) => mpirun::main(arguments.collect()),
+        ("mpirun" | "mpiexec", _) => launch::main(arguments.collect()),
         ("ompi_info", _) => info::Query::parse().answer(),
         (_, Some(language)) => wrapper::main(&name, language, arguments.collect()),
         _ => match Command::parse() {
-            Command::Run { arguments } => mpirun::main(arguments),
+            Command::Run { arguments } => launch::main(arguments),
             Command::Exec { mut command } => node::exec(command.remove(0), command),
             Command::Info(query) => query.answer(),
             Command::Status(job) => job.status(),
             Command::Top(job) => job.top(),
-            Command::Report(report) => report.write(),
-            Command::Checkpoint(checkpoint) => checkpoint.take(),
-            Command::Restart(restart) => restart.run(),
+            Command::Report { profile, output } => inspect::write_report(&profile, output),
+            Command::Checkpoint { job, directory, stop } => checkpoint_commands::checkpoint(job, &directory, stop),
+            Command::Restart { directory, host } => checkpoint_commands::restart(&directory, host),
             Command::Agent => node::serve_as_agent(),
             Command::Adopt => launch::adopt(),
-            Command::Manual { directory } => manual::write(&directory),
+            Command::Manual { directory } => manual::write(Command::command(), &directory),
         },
     };
     outcome.unwrap_or_else(|error| {

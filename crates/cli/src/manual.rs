@@ -11,9 +11,9 @@ use clap_complete::{Generator, Shell};
 use crate::{VERSION, info, mpirun, wrapper};
 
 /// Puts them where `man` and the shells look, below a `share` directory.
-pub fn write(share: &Path) -> Result<ExitCode> {
+pub fn write(ferry: clap::Command, share: &Path) -> Result<ExitCode> {
     let launchers = ["mpirun", "mpiexec"].map(|name| mpirun::definition().name(name));
-    let others = [crate::Command::command(), info::Query::command().name("ompi_info")];
+    let others = [ferry, info::Query::command().name("ompi_info")];
     for command in others.into_iter().chain(launchers).chain(wrapper::definitions()) {
         describe(command.version(VERSION), share).with_context(|| format!("cannot write to {}", share.display()))?;
     }

@@ -10,36 +10,26 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::prefix::Prefix;
+use crate::words::starts_with_any;
 
 /// Holds the modules' own few procedures. It is static, so programs do not depend on the cache.
 pub const LIBRARY: &str = "mpi_modules";
 
 /// The options that change one of MPI's kinds, and what that means for its callers.
 const KIND_OPTIONS: &[(&str, &str)] = &[
-    (
-        "-fdefault-integer-8",
-        "MPI's integers and logicals keep their 4 bytes. Declare its arguments INTEGER(MPI_INTEGER_KIND) and LOGICAL(4)",
-    ),
+    ("-fdefault-integer-8", STILL_4_BYTES),
     ("-finteger-4-integer-8", "there are no 4-byte integers, so nothing can call MPI"),
     ("-freal-8-real-4", NO_WTIME),
     ("-freal-8-real-10", NO_WTIME),
 ];
 
+const STILL_4_BYTES: &str =
+    "MPI's integers and logicals keep their 4 bytes. Declare its arguments INTEGER(MPI_INTEGER_KIND) and LOGICAL(4)";
 const NO_WTIME: &str = "mpif.h cannot declare the result of MPI_WTIME. `use mpi` can";
 
 /// Options that would change the modules or keep them from compiling, should the compiler's command include them.
-const NOT_FOR_MODULES: &[&str] = &[
-    "-fdefault-",
-    "-finteger-",
-    "-freal-",
-    "-std=",
-    "-ffixed-",
-    "-ffree-line-",
-    "-fmodule-private",
-    "-flto",
-    "-Werror",
-];
+const NOT_FOR_MODULES: &str =
+    "-fdefault- -finteger- -freal- -std= -ffixed- -ffree-line- -fmodule-private -flto -Werror";
 
 pub struct Modules {
     pub directory: PathBuf,
@@ -51,9 +41,8 @@ pub struct Modules {
 
 impl Modules {
     /// `options` is all that the compiler will be given.
-    pub fn for_compiler(compiler: &[OsString], options: &[OsString], prefix: &Prefix) -> Result<Self> {
-        let suits = |word: &&OsString| !NOT_FOR_MODULES.iter().any(|start| word.to_string_lossy().starts_with(start));
-        let arguments: Vec<_> = compiler[1..].iter().filter(suits).collect();
+    pub fn for_compiler(compiler: &[OsString], options: &[OsString], prefix: &Path) -> Result<Self> {
+        let arguments: Vec<_> = compiler[1..].iter().filter(|word| !starts_with_any(word, NOT_FOR_MODULES)).collect();
         let command = || {
             let mut command = Command::new(&compiler[0]);
             command.args(&arguments);
@@ -63,7 +52,7 @@ impl Modules {
         let version = command().arg("--version").env("LC_ALL", "C").output().with_context(missing)?.stdout;
         let is_gfortran = version.starts_with(b"GNU Fortran");
 
-        let shared = prefix.0.join("share/ferry");
+        let shared = prefix.join("share/ferry");
         let is_integer8 = |word: &OsString| word == "-fdefault-integer-8" || word == "-finteger-4-integer-8";
         let headers = (is_gfortran && options.iter().any(is_integer8)).then(|| shared.join("integer8"));
         let interfaces = if is_gfortran { "mpi_gfortran.f90" } else { "mpi.f90" };
@@ -92,8 +81,8 @@ pub fn caveats(options: &[OsString]) -> Vec<String> {
 fn cache() -> Result<PathBuf> {
     let named = env::var_os("XDG_CACHE_HOME").filter(|directory| !directory.is_empty()).map(PathBuf::from);
     let cache = named.or_else(|| Some(env::home_dir()?.join(".cache")));
-    Ok(std::path::absolute(cache.context("there is no home directory for the Fortran modules; set XDG_CACHE_HOME")?)?
-        .join("ferry"))
+    let cache = cache.context("there is no home directory for the Fortran modules; set XDG_CACHE_HOME")?;
+    Ok(std::path::absolute(cache)?.join("ferry"))
 }
 
 /// Under `make -j` one wrapper builds and the others wait. The directory appears only when it is complete.
@@ -111,7 +100,7 @@ fn build(compiler: impl Fn() -> Command, [types, interfaces]: &[PathBuf; 2], dir
         command.args(["-O", "-fPIC", "-c", "-o", object]).arg(source);
         command
     };
-    // The other object defines the sentinels, which programs must take from the shared library.
+    // `mpi.o` stays out: it defines the sentinels, which programs must take from the shared library.
     let mut archiver = Command::new("ar");
     archiver.args(["rcs", &format!("lib{LIBRARY}.a"), "mpi_types.o"]);
     for mut command in [compile(types, "mpi_types.o"), compile(interfaces, "mpi.o"), archiver] {

@@ -1,5 +1,7 @@
 //! The words in the values of options.
 
+use std::ffi::{OsStr, OsString};
+
 use anyhow::{Result, bail};
 
 /// An error for what another launcher does and Ferry does not, as opposed to a mistake. It holds the reason.
@@ -17,6 +19,11 @@ pub fn keyword<'a>(typed: &str, words: &'a str) -> Result<&'a str> {
     }
 }
 
+/// Whether the text starts with one of these words, which spaces separate.
+pub fn starts_with_any(text: impl AsRef<OsStr>, starts: &str) -> bool {
+    starts.split_whitespace().any(|start| text.as_ref().as_encoded_bytes().starts_with(start.as_bytes()))
+}
+
 /// What comes before the first separator and after it, which may be nothing.
 pub fn halves(text: &str, separator: char) -> (&str, &str) {
     text.split_once(separator).unwrap_or((text, ""))
@@ -26,4 +33,9 @@ pub fn halves(text: &str, separator: char) -> (&str, &str) {
 pub fn near_miss<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let distances = names.map(|name| (strsim::osa_distance(typed, name), name));
     distances.filter(|&(distance, name)| distance <= (name.len() / 5).min(2)).min().map(|(_, name)| name)
+}
+
+/// A flag with a path or other text attached.
+pub fn joined(start: &str, end: impl Into<OsString>) -> OsString {
+    OsString::from_iter([start.into(), end.into()])
 }

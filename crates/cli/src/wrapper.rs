@@ -11,44 +11,21 @@ use clap::{Arg, ArgAction, ValueHint};
 
 use crate::VERSION;
 use crate::modules::{self, Modules};
-use crate::prefix::Prefix;
+use crate::prefix::install_prefix;
+use crate::words::joined;
 
 pub struct Language {
     name: &'static str,
-    wrappers: &'static [&'static str],
+    wrappers: &'static str,
     compiler: &'static str,
-    /// As in `OMPI_CC` and `-cc=`.
-    compiler_key: &'static str,
-    /// As in `OMPI_CFLAGS`.
-    flags_key: &'static str,
-    libraries: &'static [&'static str],
+    /// How the variables for the compiler and for its flags end, as in `OMPI_CC` (or `-cc=`) and `OMPI_CFLAGS`.
+    keys: [&'static str; 2],
 }
 
 const LANGUAGES: &[Language] = &[
-    Language {
-        name: "C",
-        wrappers: &["mpicc", "mpicc_abi"],
-        compiler: "cc",
-        compiler_key: "CC",
-        flags_key: "CFLAGS",
-        libraries: &["mpi_abi"],
-    },
-    Language {
-        name: "C++",
-        wrappers: &["mpicxx", "mpic++", "mpiCC", "mpicxx_abi"],
-        compiler: "c++",
-        compiler_key: "CXX",
-        flags_key: "CXXFLAGS",
-        libraries: &["mpi_abi"],
-    },
-    Language {
-        name: "Fortran",
-        wrappers: &["mpifort", "mpif90", "mpif77"],
-        compiler: "gfortran",
-        compiler_key: "FC",
-        flags_key: "FCFLAGS",
-        libraries: &[modules::LIBRARY, "mpi_abi"],
-    },
+    Language { name: "C", wrappers: "mpicc mpicc_abi", compiler: "cc", keys: ["CC", "CFLAGS"] },
+    Language { name: "C++", wrappers: "mpicxx mpic++ mpiCC mpicxx_abi", compiler: "c++", keys: ["CXX", "CXXFLAGS"] },
+    Language { name: "Fortran", wrappers: "mpifort mpif90 mpif77", compiler: "gfortran", keys: ["FC", "FCFLAGS"] },
 ];
 
 const USE_RUNPATH: &str = "-Wl,--enable-new-dtags";
@@ -68,9 +45,10 @@ const QUERIES: &[(&str, &str)] = &[
 
 /// The wrappers, for the manual pages and completions.
 pub fn definitions() -> impl Iterator<Item = clap::Command> {
-    let all = LANGUAGES.iter().flat_map(|language| language.wrappers.iter().map(move |&wrapper| (wrapper, language)));
+    let all =
+        LANGUAGES.iter().flat_map(|language| language.wrappers.split(' ').map(move |wrapper| (wrapper, language)));
     let installed = all.filter(|(wrapper, _)| !wrapper.ends_with("_abi"));
-    installed.map(|(wrapper, Language { name, compiler, compiler_key, flags_key, .. })| {
+    installed.map(|(wrapper, Language { name, compiler, keys: [compiler_key, flags_key], .. })| {
         let passed = Arg::new("ARGUMENTS").help("passed to the compiler").num_args(1..).value_hint(ValueHint::AnyPath);
         clap::Command::new(wrapper)
             .about(format!("Compile and link MPI programs in {name}"))
@@ -87,12 +65,17 @@ pub fn definitions() -> impl Iterator<Item = clap::Command> {
 
 impl Language {
     pub fn of_wrapper(name: &str) -> Option<&'static Self> {
-        LANGUAGES.iter().find(|language| language.wrappers.contains(&name))
+        LANGUAGES.iter().find(|language| language.wrappers.split(' ').any(|wrapper| wrapper == name))
+    }
+
+    fn libraries(&self) -> &[&str] {
+        if self.name == "Fortran" { &[modules::LIBRARY, "mpi_abi"] } else { &["mpi_abi"] }
     }
 }
 
 pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result<ExitCode> {
-    let compiler_flag = format!("-{}=", language.compiler_key.to_lowercase());
+    let [compiler_key, flags_key] = language.keys;
+    let compiler_flag = format!("-{}=", compiler_key.to_lowercase());
     let (mut query, mut compiler, mut passed) = (None, None, Vec::new());
     for argument in arguments {
         let text = argument.to_str().unwrap_or_default();
@@ -105,18 +88,18 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
         }
     }
 
-    let prefix = Prefix::of_this_program()?;
-    let compiler = words(&compiler.or_else(|| setting(language.compiler_key)).unwrap_or(language.compiler.into()))?;
+    let prefix = install_prefix()?;
+    let compiler = words(&compiler.or_else(|| setting(compiler_key)).unwrap_or(language.compiler.into()))?;
     let needs_modules =
         language.name == "Fortran" && !matches!(query.as_deref(), Some("showme:version" | "showme:command"));
-    let extra_flags = extra(&["CPPFLAGS", language.flags_key])?;
+    let extra_flags = extra(&["CPPFLAGS", flags_key])?;
     let options = [&compiler[1..], &extra_flags, &passed].concat();
     let modules = needs_modules.then(|| Modules::for_compiler(&compiler, &options, &prefix)).transpose()?;
-    let with_modules =
-        |own: PathBuf| [own].into_iter().chain(modules.as_ref().map(|modules| modules.directory.clone()));
+    let module_directory = modules.as_ref().map(|modules| modules.directory.clone());
+    let with_modules = |own: PathBuf| [own].into_iter().chain(module_directory.clone());
     let headers = modules.iter().flat_map(|modules| modules.headers.clone());
-    let includes: Vec<_> = headers.chain(with_modules(prefix.include())).collect();
-    let libraries: Vec<_> = with_modules(prefix.lib()).collect();
+    let includes: Vec<_> = headers.chain(with_modules(prefix.join("include"))).collect();
+    let libraries: Vec<_> = with_modules(prefix.join("lib")).collect();
     let mut compile: Vec<_> = includes.iter().map(|directory| joined("-I", directory)).collect();
     compile.extend(modules.iter().flat_map(|modules| modules.flags).map(Into::into));
     compile.extend(extra_flags);
@@ -131,13 +114,9 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
     let answer = match query.as_deref() {
         None => {
             let caveats = if needs_modules { modules::caveats(&options) } else { Vec::new() };
-            return run(name, &command(has_input && !stops_early), &caveats).map_err(|error| {
-                let key = language.compiler_key;
-                anyhow!(
-                    "cannot run the compiler {:?}: {error}. Install it, or name another in FERRY_{key}",
-                    compiler[0]
-                )
-            });
+            let remedy = format!("Install it, or name another in FERRY_{compiler_key}");
+            let outcome = run(name, &command(has_input && !stops_early), &caveats);
+            return outcome.map_err(|error| anyhow!("cannot run the compiler {:?}: {error}. {remedy}", compiler[0]));
         }
         Some("show" | "showme" | "link-info") => command(!stops_early),
         Some("compile-info") => command(false),
@@ -146,7 +125,7 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
         Some("showme:command") => compiler,
         Some("showme:incdirs") => includes.into_iter().map(Into::into).collect(),
         Some("showme:libdirs") => libraries.into_iter().map(Into::into).collect(),
-        Some("showme:libs") => language.libraries.iter().map(Into::into).collect(),
+        Some("showme:libs") => language.libraries().iter().map(Into::into).collect(),
         Some("showme:version") => {
             println!("{name}: Ferry {VERSION} (Language: {})", language.name);
             return Ok(ExitCode::SUCCESS);
@@ -182,12 +161,12 @@ fn as_query(argument: &str) -> Option<String> {
 }
 
 /// The path is recorded as `DT_RUNPATH`, which leaves `LD_LIBRARY_PATH` free to choose another library.
-fn link_flags(language: &Language, prefix: &Prefix, directories: &[PathBuf]) -> Result<Vec<OsString>> {
+fn link_flags(language: &Language, prefix: &Path, directories: &[PathBuf]) -> Result<Vec<OsString>> {
     let mut flags: Vec<_> = directories.iter().map(|directory| joined("-L", directory)).collect();
-    flags.push(joined("-Wl,-rpath,", &prefix.lib()));
+    flags.push(joined("-Wl,-rpath,", prefix.join("lib")));
     flags.push(USE_RUNPATH.into());
     flags.extend(extra(&["LDFLAGS"])?);
-    flags.extend(language.libraries.iter().map(|library| format!("-l{library}").into()));
+    flags.extend(language.libraries().iter().map(|library| format!("-l{library}").into()));
     flags.extend(extra(&["LIBS"])?);
     Ok(flags)
 }
@@ -205,10 +184,6 @@ fn extra(keys: &[&str]) -> Result<Vec<OsString>> {
 fn words(text: &str) -> Result<Vec<OsString>> {
     let words = shlex::split(text).filter(|words| !words.is_empty());
     Ok(words.with_context(|| format!("cannot split {text:?} into words"))?.into_iter().map(Into::into).collect())
-}
-
-fn joined(flag: &str, path: &Path) -> OsString {
-    [flag.as_ref(), path.as_os_str()].join(OsStr::new(""))
 }
 
 /// Quotes as `-I"/a b"`, the one form that both shells and CMake read.

@@ -5,14 +5,11 @@ use std::sync::{Arc, OnceLock};
 use ferry_transport::Peer;
 use rustc_hash::FxHashMap;
 
-use crate::{Result, ensure};
-
-/// The rank that stands for no process.
-pub const PROC_NULL: i32 = -3;
+use crate::{PROC_NULL, Result, ensure};
 
 /// An ordered set of processes. Cloning one never copies its members.
 #[derive(Clone, Debug)]
-pub struct Group(Members);
+pub struct Group(PeerMap);
 
 /// How alike two groups or communicators are, numbered as in the standard ABI, from most to least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +27,7 @@ impl Group {
 
     /// `count` consecutive peers.
     pub const fn range(first: u32, count: usize) -> Self {
-        Self(Members::Progression { first, step: 1, count: count as u32 })
+        Self(PeerMap::Strided { first, step: 1, count: count as u32 })
     }
 
     /// A group of distinct peers, which allocates only if they are not evenly spaced.
@@ -43,18 +40,17 @@ impl Group {
         while let Some(peer) = peers.next() {
             if peer != nth(first, step, count) {
                 let peers = (0..count).map(|rank| nth(first, step, rank)).chain([peer]).chain(peers).collect();
-                return Self(Members::Table(Arc::new(Table { peers, ranks: OnceLock::new() })));
+                return Self(PeerMap::Listed(Arc::new(PeerTable { peers, ranks: OnceLock::new() })));
             }
             count += 1;
         }
-        Self(Members::Progression { first, step, count })
+        Self(PeerMap::Strided { first, step, count })
     }
 
-    #[inline]
     pub fn size(&self) -> usize {
         match &self.0 {
-            Members::Progression { count, .. } => *count as usize,
-            Members::Table(table) => table.peers.len(),
+            PeerMap::Strided { count, .. } => *count as usize,
+            PeerMap::Listed(table) => table.peers.len(),
         }
     }
 
@@ -63,23 +59,22 @@ impl Group {
     }
 
     /// The member of a rank, which must be below the size.
-    #[inline]
     pub fn peer(&self, rank: usize) -> Peer {
         debug_assert!(rank < self.size());
         match &self.0 {
-            Members::Progression { first, step, .. } => nth(*first, *step, rank as u32),
-            Members::Table(table) => table.peers[rank],
+            PeerMap::Strided { first, step, .. } => nth(*first, *step, rank as u32),
+            PeerMap::Listed(table) => table.peers[rank],
         }
     }
 
     pub fn rank_of(&self, peer: Peer) -> Option<usize> {
         match &self.0 {
-            &Members::Progression { first, step, count } => {
+            &PeerMap::Strided { first, step, count } => {
                 let (distance, step) = (i64::from(peer.0) - i64::from(first), i64::from(step));
                 let rank = distance.checked_div(step)?;
                 (rank * step == distance && (0..i64::from(count)).contains(&rank)).then_some(rank as usize)
             }
-            Members::Table(table) => {
+            PeerMap::Listed(table) => {
                 let ranks = table.ranks.get_or_init(|| table.peers.iter().copied().zip(0..).collect());
                 ranks.get(&peer).map(|&rank| rank as usize)
             }
@@ -105,15 +100,11 @@ impl Group {
     pub fn compare(&self, other: &Self) -> Likeness {
         if self == other {
             Likeness::Identical
-        } else if self.size() == other.size() && self.is_subset_of(other) {
+        } else if self.size() == other.size() && self.iter().all(|peer| other.contains(peer)) {
             Likeness::Similar
         } else {
             Likeness::Unequal
         }
-    }
-
-    pub fn is_subset_of(&self, other: &Self) -> bool {
-        self.iter().all(|peer| other.contains(peer))
     }
 
     pub fn union(&self, other: &Self) -> Self {
@@ -130,13 +121,13 @@ impl Group {
 
     /// The members with these ranks, in the order given.
     pub fn include(&self, ranks: &[i32]) -> Result<Self> {
-        self.mark(ranks)?;
+        self.membership(ranks)?;
         Ok(Self::from_peers(ranks.iter().map(|&rank| self.peer(rank as usize))))
     }
 
     /// All members but those with these ranks.
     pub fn exclude(&self, ranks: &[i32]) -> Result<Self> {
-        let named = self.mark(ranks)?;
+        let named = self.membership(ranks)?;
         Ok(Self::from_peers(self.iter().zip(named).filter_map(|(peer, named)| (!named).then_some(peer))))
     }
 
@@ -157,7 +148,7 @@ impl Group {
     }
 
     /// Says for each member whether `ranks` names it.
-    fn mark(&self, ranks: &[i32]) -> Result<Vec<bool>> {
+    fn membership(&self, ranks: &[i32]) -> Result<Vec<bool>> {
         let mut named = vec![false; self.size()];
         for &rank in ranks {
             let twice = std::mem::replace(&mut named[self.check_rank(rank)?], true);
@@ -186,8 +177,8 @@ impl PartialEq for Group {
     fn eq(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
             _ if self.size() != other.size() => false,
-            (Members::Progression { .. }, Members::Progression { .. }) => self.iter().take(2).eq(other.iter().take(2)),
-            (Members::Table(this), Members::Table(other)) => Arc::ptr_eq(this, other) || this.peers == other.peers,
+            (PeerMap::Strided { .. }, PeerMap::Strided { .. }) => self.iter().take(2).eq(other.iter().take(2)),
+            (PeerMap::Listed(this), PeerMap::Listed(other)) => Arc::ptr_eq(this, other) || this.peers == other.peers,
             _ => self.iter().eq(other.iter()),
         }
     }
@@ -196,18 +187,17 @@ impl PartialEq for Group {
 impl Eq for Group {}
 
 #[derive(Clone, Debug)]
-enum Members {
-    Progression { first: u32, step: i32, count: u32 },
-    Table(Arc<Table>),
+enum PeerMap {
+    Strided { first: u32, step: i32, count: u32 },
+    Listed(Arc<PeerTable>),
 }
 
 #[derive(Debug)]
-struct Table {
+struct PeerTable {
     peers: Box<[Peer]>,
     ranks: OnceLock<FxHashMap<Peer, u32>>,
 }
 
-#[inline]
 fn nth(first: u32, step: i32, rank: u32) -> Peer {
     Peer(first.wrapping_add(rank.wrapping_mul(step as u32)))
 }

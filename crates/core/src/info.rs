@@ -11,7 +11,7 @@ pub const MAX_KEY: usize = 255;
 /// The longest value, in bytes.
 pub const MAX_VALUE: usize = 1024;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Info(OrderedMap<OsString, OsString>);
 
 impl Info {

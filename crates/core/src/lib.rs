@@ -1,38 +1,57 @@
-//! What MPI means, a module a chapter.
+//! What MPI means, a module a chapter, over the [engine].
+//!
+//! The modules stand here in layers, from the bottom up. Each uses only those before it, and a test holds them to that.
 
-mod checkpoint;
-pub mod coll;
-pub mod comm;
-pub mod datatype;
-pub mod dynamic;
-mod engine;
-pub mod error;
+pub use ferry_datatype::{self as datatype, op};
+pub use ferry_engine as engine;
+pub use ferry_engine::{ANY_SOURCE, ANY_TAG, Context, Envelope, Key, Message, PROC_NULL, Request, Status};
+pub use ferry_error::{Class, Error, Result, ensure, ensure_strict, error};
+
+// Values that need no process.
 pub mod group;
-pub mod info;
-pub mod io;
-pub mod network;
-pub mod op;
 pub mod ordered_map;
-pub mod p2p;
-pub mod partitioned;
-pub mod process;
-pub mod request;
-pub mod resilience;
-pub mod rma;
-pub mod simulation;
-mod status;
-pub mod tools;
+mod traffic;
+
+pub mod info;
 pub mod topology;
 
-pub use comm::Comm;
-pub use engine::{ANY_PEER, Envelope, Key, Request, Sink};
-pub use error::{Class, Error, Result};
-pub use group::PROC_NULL;
-pub use p2p::Message;
-pub use process::Process;
-pub use status::Status;
+// The parts of a process.
+mod network;
 
-pub const ANY_SOURCE: i32 = -1;
-pub const ANY_TAG: i32 = -2;
+mod peers;
+mod port;
+pub mod tools;
+
+pub mod process;
+
+pub mod comm;
+
+// Communication.
+pub mod coll;
+mod owned_messages;
+pub mod p2p;
+pub mod partitioned;
+
+// What takes collectives to make or to end.
+mod shared_region;
+pub mod ulfm;
+
+pub mod dynamic;
+
+pub mod construct;
+
+pub mod io;
+pub mod rma;
+
+// A process's whole life.
+pub mod diagnosis;
+
+pub mod runtime;
+
+pub mod simulation;
+
+pub use comm::Comm;
+pub use process::Process;
+pub use runtime::Runtime;
 
 pub const ROOT: i32 = -4;

@@ -10,21 +10,14 @@ pub struct OrderedMap<K, V> {
     /// A removal leaves a hole, except at the end. The holes are closed once they outnumber the entries.
     entries: Vec<Option<(K, V)>>,
     places: FxHashMap<K, usize>,
-    cursor: Cursor,
-}
-
-/// Where [`OrderedMap::nth`] last looked, so that a walk by number need not start over at each step.
-#[derive(Clone, Copy, Debug)]
-struct Cursor {
-    place: usize,
+    /// Where [`OrderedMap::nth`] last looked, so that a walk by number need not start over at each step.
+    cursor: usize,
     entries_before: usize,
 }
 
-const START: Cursor = Cursor { place: 0, entries_before: 0 };
-
 impl<K, V> OrderedMap<K, V> {
     pub const fn new() -> Self {
-        Self { entries: Vec::new(), places: FxHashMap::with_hasher(FxBuildHasher), cursor: START }
+        Self { entries: Vec::new(), places: FxHashMap::with_hasher(FxBuildHasher), cursor: 0, entries_before: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -43,14 +36,14 @@ impl<K, V> OrderedMap<K, V> {
         if n >= self.len() {
             return None;
         }
-        let Cursor { place, entries_before } = self.cursor;
+        let Self { cursor, entries_before, .. } = *self;
         let is_filled = |place: &usize| self.entries[*place].is_some();
         let place = match n.checked_sub(entries_before) {
             _ if self.entries.len() == self.len() => n,
-            Some(ahead) => (place..self.entries.len()).filter(is_filled).nth(ahead)?,
-            None => (0..place).filter(is_filled).nth_back(entries_before - n - 1)?,
+            Some(ahead) => (cursor..self.entries.len()).filter(is_filled).nth(ahead)?,
+            None => (0..cursor).filter(is_filled).nth_back(entries_before - n - 1)?,
         };
-        self.cursor = Cursor { place, entries_before: n };
+        (self.cursor, self.entries_before) = (place, n);
         self.entries[place].as_ref()
     }
 }
@@ -78,11 +71,11 @@ impl<K: Clone + Eq + Hash, V> OrderedMap<K, V> {
     {
         let place = self.places.remove(key)?;
         let (_, value) = self.entries[place].take()?;
-        self.cursor.entries_before -= usize::from(place < self.cursor.place);
+        self.entries_before -= usize::from(place < self.cursor);
         while self.entries.pop_if(|last| last.is_none()).is_some() {}
-        self.cursor.place = self.cursor.place.min(self.entries.len());
+        self.cursor = self.cursor.min(self.entries.len());
         if self.entries.len() > 2 * self.len() {
-            *self = std::mem::take(&mut self.entries).into_iter().flatten().collect();
+            std::mem::take(self).entries.into_iter().flatten().for_each(|(key, value)| self.insert(key, value));
         }
         Some(value)
     }
@@ -93,22 +86,6 @@ impl<K, V> Default for OrderedMap<K, V> {
         Self::new()
     }
 }
-
-impl<K: Clone + Eq + Hash, V> FromIterator<(K, V)> for OrderedMap<K, V> {
-    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let mut map = Self::new();
-        pairs.into_iter().for_each(|(key, value)| map.insert(key, value));
-        map
-    }
-}
-
-impl<K: PartialEq, V: PartialEq> PartialEq for OrderedMap<K, V> {
-    fn eq(&self, other: &Self) -> bool {
-        self.iter().eq(other.iter())
-    }
-}
-
-impl<K: Eq, V: Eq> Eq for OrderedMap<K, V> {}
 
 #[cfg(test)]
 mod tests {

@@ -6,58 +6,62 @@ use std::task::{Context, Poll, Waker};
 
 use ferry_boot::Job;
 use ferry_params::Params;
-use ferry_transport::sim::{Model, Simulator};
+use ferry_transport::sim::{NetworkModel, Simulator};
 
-use crate::Process;
+use crate::runtime::Face;
+use crate::tools::Frontend;
+use crate::{Process, Runtime};
 
 pub struct Simulation {
-    pub processes: Vec<Arc<Process>>,
+    pub ranks: Vec<Arc<Runtime>>,
     pub network: Simulator,
 }
 
 impl Simulation {
-    /// The ranks take themselves to share hosts, though the same network carries all that they send.
+    /// `ranks_per_host` only steers the choice of algorithms: the simulated network carries every message.
     ///
     /// # Safety
     /// The processes, and what is made from them, stay on this thread.
-    pub unsafe fn new(size: u32, ranks_per_host: u32, model: Model, params: &Params) -> Self {
+    pub unsafe fn new(size: u32, ranks_per_host: u32, model: NetworkModel, params: &Params) -> Self {
         let network = Simulator::new(size, model);
+        let face = Face { frontend: &NoFrontend, communicators: Vec::new };
         let job = |rank| Job::simulated(rank, size, ranks_per_host);
         // SAFETY: the caller's promise.
-        let start = |rank| unsafe { Process::over(network.network(rank), job(rank), params.clone()) };
-        Self { processes: (0..size).map(start).collect(), network }
+        let start = |rank| unsafe { Runtime::over(network.network(rank), job(rank), params.clone(), face) };
+        Self { ranks: (0..size).map(start).collect(), network }
     }
 
     /// Runs a program on every rank until the network is still. A rank that is left waiting gives `None`.
     ///
     /// The program must await, never block, since no other rank runs meanwhile.
-    pub fn run<T>(&self, program: impl AsyncFn(&Arc<Process>) -> T) -> Vec<Option<T>> {
-        let mut programs: Vec<_> = self.processes.iter().map(|process| Box::pin(program(process))).collect();
+    pub fn run<T>(&self, program: impl AsyncFn(&Runtime) -> T) -> Vec<Option<T>> {
+        let mut programs: Vec<_> = self.ranks.iter().map(|rank| Box::pin(program(rank))).collect();
         let mut outcomes: Vec<Option<T>> = programs.iter().map(|_| None).collect();
         let arrivals = std::iter::from_fn(|| self.network.advance().map(|peer| peer.0 as usize));
-        for rank in (0..self.processes.len()).chain(arrivals) {
-            take_turn(&self.processes[rank], programs[rank].as_mut(), &mut outcomes[rank]);
+        for rank in (0..self.ranks.len()).chain(arrivals) {
+            run_until_blocked(self.ranks[rank].process(), programs[rank].as_mut(), &mut outcomes[rank]);
         }
         outcomes
     }
 }
 
-/// Lets go of the predefined communicators, which would keep their processes alive.
-impl Drop for Simulation {
-    fn drop(&mut self) {
-        self.processes.iter().for_each(|process| process.release_predefined());
+struct NoFrontend;
+
+impl Frontend for NoFrontend {
+    fn current_call(&self) -> Option<&'static str> {
+        None
     }
 }
 
 /// Runs one rank until it can do nothing more.
-fn take_turn<T>(process: &Process, mut program: Pin<&mut impl Future<Output = T>>, outcome: &mut Option<T>) {
+fn run_until_blocked<T>(process: &Process, mut program: Pin<&mut impl Future<Output = T>>, outcome: &mut Option<T>) {
     loop {
         if outcome.is_none()
             && let Poll::Ready(value) = program.as_mut().poll(&mut Context::from_waker(Waker::noop()))
         {
             *outcome = Some(value);
         }
-        if !process.progress(0) {
+        if !process.engine().progress(0) {
             return;
         }
     }

@@ -1,12 +1,11 @@
 //! Agreement on simulated ranks, with deaths at every step of it.
 
 use std::cell::Cell;
-use std::sync::Arc;
 
 use ferry_core::simulation::Simulation;
-use ferry_core::{Class, Process};
+use ferry_core::{Class, Runtime, ulfm};
 use ferry_params::Params;
-use ferry_transport::sim::Model;
+use ferry_transport::sim::NetworkModel;
 
 const RANKS: u32 = 4;
 /// More than each rank is ever polled in a run.
@@ -26,12 +25,12 @@ fn all_decide_alike_whoever_dies_when() {
 /// Each death is of a rank, just before its program is polled for that many times.
 fn check(seed: u64, deaths: &[(u32, u32)]) {
     // With so narrow a window, a rank can die with a message sent to some members and not to others.
-    let model = Model { seed, latency: 1..=5000, window: 1, ..Model::default() };
+    let model = NetworkModel { seed, latency: 1..=5000, window: 1, ..NetworkModel::default() };
     // SAFETY: the test starts no thread.
     let job = unsafe { Simulation::new(RANKS, 1, model, &Params { mpi_ft_enable: true, ..Params::default() }) };
     let dead = Cell::new(0);
-    let outcomes = job.run(async |process| {
-        let (rank, mut polls, mut program) = (process.job().rank(), 0, Box::pin(agree_and_shrink(process)));
+    let outcomes = job.run(async |runtime| {
+        let (rank, mut polls, mut program) = (runtime.process().job().rank(), 0, Box::pin(agree_and_shrink(runtime)));
         std::future::poll_fn(|context| {
             if deaths.contains(&(rank, polls)) {
                 job.network.kill(rank);
@@ -56,9 +55,9 @@ fn check(seed: u64, deaths: &[(u32, u32)]) {
     assert!(members.iter().all(|rank| absent >> rank & 1 == 0), "a rank known dead is kept after {deaths:?}");
 }
 
-async fn agree_and_shrink(process: &Arc<Process>) -> (i32, Option<Class>, Vec<u32>) {
-    let world = process.world();
-    let (flag, outcome) = world.agreement().unwrap().on_flag(!(1 << world.rank())).await;
-    let survivors = world.agreement().unwrap().on_survivors().await.unwrap();
+async fn agree_and_shrink(runtime: &Runtime) -> (i32, Option<Class>, Vec<u32>) {
+    let world = runtime.world();
+    let (flag, outcome) = ulfm::agreement(world).unwrap().on_flag(!(1 << world.rank())).await;
+    let survivors = ulfm::agreement(world).unwrap().on_survivors().await.unwrap();
     (flag, outcome.err().map(|error| error.class()), survivors.group().iter().map(|peer| peer.0).collect())
 }

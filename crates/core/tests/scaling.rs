@@ -4,15 +4,15 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::sync::Arc;
 
-use ferry_core::Process;
-use ferry_core::coll::{Blocks, Collective, Reduction};
+use ferry_core::Runtime;
+use ferry_core::coll::{self, Blocks, Collective, Reduction};
+use ferry_core::comm::Sequence;
 use ferry_core::datatype::{Buffer, Datatype, Named};
 use ferry_core::op::{Builtin, Op, Reducer};
 use ferry_core::simulation::Simulation;
 use ferry_params::Params;
-use ferry_transport::sim::Model;
+use ferry_transport::sim::NetworkModel;
 
 #[test]
 fn rounds_are_logarithmic_and_memory_is_flat() {
@@ -22,13 +22,13 @@ fn rounds_are_logarithmic_and_memory_is_flat() {
     for size in (3..).map(|power| 4u32.pow(power)).take_while(|&size| size <= largest) {
         let before = HELD.get();
         // With these times the clock counts rounds, and a hundredth of a round for each send.
-        let job = simulation(size, 1, Model { latency: 1000..=1000, overhead: 10, ..Model::default() });
+        let job = simulation(size, 1, NetworkModel { latency: 1000..=1000, overhead: 10, ..NetworkModel::default() });
         let rounds = |start: u64| (job.network.now() - start) / 1000;
         assert!(job.network.advance().is_none(), "starting sent a message");
         let mut row = vec![rounds(0)];
-        for program in [Program::Barrier, Program::Allreduce(1), Program::Broadcast(1), Program::Split] {
+        for workload in [Workload::Barrier, Workload::Allreduce(1), Workload::Broadcast(1), Workload::Split] {
             let start = job.network.now();
-            program.run_on(&job);
+            workload.run_on(&job);
             row.push(rounds(start));
         }
         let peers = (0..size).map(|rank| job.network.traffic(rank).peers).max().unwrap();
@@ -45,10 +45,12 @@ fn rounds_are_logarithmic_and_memory_is_flat() {
 #[test]
 fn delays_change_no_result_and_a_seed_repeats_its_run() {
     let run = |seed: u64| {
-        let model = Model { seed, latency: 1..=5000, max_payload: 4096, window: 2, ..Model::default() };
+        let model = NetworkModel { seed, latency: 1..=5000, max_payload: 4096, window: 2, ..NetworkModel::default() };
         let job = simulation(3 + 5 * seed as u32, 1, model);
-        for program in [Program::Allreduce(40_000), Program::Broadcast(40_000), Program::Split, Program::Allreduce(3)] {
-            program.run_on(&job);
+        for workload in
+            [Workload::Allreduce(40_000), Workload::Broadcast(40_000), Workload::Split, Workload::Allreduce(3)]
+        {
+            workload.run_on(&job);
         }
         job.network.now()
     };
@@ -58,21 +60,21 @@ fn delays_change_no_result_and_a_seed_repeats_its_run() {
 #[test]
 fn hosts_of_any_size_change_no_result() {
     for (size, ranks_per_host) in [(5, 2), (14, 4), (21, 6), (40, 36)] {
-        let job = simulation(size, ranks_per_host, Model::default());
+        let job = simulation(size, ranks_per_host, NetworkModel::default());
         let long = 1100 * size as usize;
-        let programs =
-            [Program::Allreduce(1), Program::Allreduce(long), Program::Broadcast(1), Program::Broadcast(long)];
-        programs.into_iter().chain([Program::Barrier, Program::Split]).for_each(|program| program.run_on(&job));
+        let workloads =
+            [Workload::Allreduce(1), Workload::Allreduce(long), Workload::Broadcast(1), Workload::Broadcast(long)];
+        workloads.into_iter().chain([Workload::Barrier, Workload::Split]).for_each(|workload| workload.run_on(&job));
     }
 }
 
-fn simulation(size: u32, ranks_per_host: u32, model: Model) -> Simulation {
+fn simulation(size: u32, ranks_per_host: u32, model: NetworkModel) -> Simulation {
     // SAFETY: no test here starts a thread.
     unsafe { Simulation::new(size, ranks_per_host, model, &Params::default()) }
 }
 
 #[derive(Clone, Copy)]
-enum Program {
+enum Workload {
     Barrier,
     /// Of this many values.
     Allreduce(usize),
@@ -81,13 +83,13 @@ enum Program {
     Split,
 }
 
-impl Program {
+impl Workload {
     fn run_on(self, job: &Simulation) {
-        assert!(job.run(async |process| self.is_right_on(process).await).iter().all(|right| *right == Some(true)));
+        assert!(job.run(async |runtime| self.is_right_on(runtime).await).iter().all(|right| *right == Some(true)));
     }
 
-    async fn is_right_on(self, process: &Arc<Process>) -> bool {
-        let world = process.world();
+    async fn is_right_on(self, runtime: &Runtime) -> bool {
+        let world = runtime.world();
         let (rank, size) = (world.rank() as i64, world.size() as i64);
         let (mut values, expected): (Vec<i64>, &dyn Fn(i64) -> i64) = match self {
             Self::Barrier => (Vec::new(), &|_| 0),
@@ -104,7 +106,7 @@ impl Program {
             Self::Broadcast(_) => Collective::Broadcast { buffer, root: 1 },
             Self::Split => Collective::Allgather { input: None, output: Blocks::within(&buffer, 16) },
         };
-        world.perform(&collective, world.next_turn()).await.unwrap();
+        coll::perform(world, &collective, world.next_number(Sequence::Blocking)).await.unwrap();
         values.iter().zip(0..).all(|(&value, at)| value == expected(at))
     }
 }
@@ -115,12 +117,12 @@ thread_local! {
 }
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
-struct Counting;
+struct CountingAllocator;
 
 // SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         HELD.set(HELD.get() + layout.size() as isize);
         // SAFETY: the caller's promise.

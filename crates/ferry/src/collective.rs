@@ -2,9 +2,10 @@
 
 use std::slice;
 
-use ferry_core::coll::{Blocks, Collective, Reduction, Sequence};
+use ferry_core::coll::{Blocks, Collective, Reduction};
+use ferry_core::comm::Sequence;
 use ferry_core::datatype::Buffer;
-use ferry_core::{Class, PROC_NULL, ROOT, ensure};
+use ferry_core::{Class, PROC_NULL, ROOT, coll, ensure};
 use ferry_derive::watched;
 
 use crate::comm::int;
@@ -24,7 +25,7 @@ pub trait Root: Copy {
 pub struct Here;
 
 impl Root for usize {
-    #[inline(always)]
+    #[inline]
     fn root(self) -> Result<i32> {
         int(self, Class::Root)
     }
@@ -76,7 +77,7 @@ impl Comm {
 
     /// Collects any number of values from each rank. The root gets a vector for each, and the others none.
     pub fn gather_vecs<T: Data>(&self, own: &[T], root: impl Root) -> Result<Vec<Vec<T>>> {
-        let mut lens = vec![0; if self.raw.is_root(root.root()?)? { self.partners() } else { 0 }];
+        let mut lens = vec![0; if coll::is_root(&self.raw, root.root()?)? { self.partners() } else { 0 }];
         self.gather(&[own.len()], &mut lens, root)?;
         let root = root.root()?;
         // SAFETY: the call blocks.
@@ -95,7 +96,7 @@ impl Comm {
     pub fn scatter_vecs<T: Data>(&self, parts: &[impl AsRef<[T]>], root: impl Root) -> Result<Vec<T>> {
         let parts: Vec<&[T]> = parts.iter().map(AsRef::as_ref).collect();
         let (mut len, checked) = ([0], root.root()?);
-        if self.raw.is_root(checked)? {
+        if coll::is_root(&self.raw, checked)? {
             self.check_parts(&parts)?;
         }
         self.scatter(&lens_of(&parts), &mut len, root)?;
@@ -121,7 +122,7 @@ impl Comm {
     /// });
     /// ```
     pub fn all_gather_vecs<T: Data>(&self, own: &[T]) -> Result<Vec<Vec<T>>> {
-        let lens = self.raw.allgather_values(&[own.len()])?;
+        let lens = coll::allgather_values(&self.raw, &[own.len()])?;
         // SAFETY: the call blocks.
         self.fill_vecs(&lens, |output| Collective::Allgather { input: Some(unsafe { source(own) }), output })
     }
@@ -145,11 +146,11 @@ impl Comm {
     /// Combines the ranks' values, place by place, into the root's `result`.
     pub fn reduce<T: Data>(&self, own: &[T], result: &mut [T], op: impl Op<T>, root: impl Root) -> Result<()> {
         let root = root.root()?;
-        let is_root = self.raw.is_root(root)?;
+        let is_root = coll::is_root(&self.raw, root)?;
         // SAFETY: the call blocks.
         let reduction = unsafe {
             if is_root && root != ROOT {
-                self.reduction(Some(own), result, op)?
+                reduction(self, Some(own), result, op)?
             } else {
                 let output = if is_root { sink(result) } else { Buffer::EMPTY };
                 Reduction { input: Some(source(own)), output, reducer: op.reducer(self)? }
@@ -162,18 +163,16 @@ impl Comm {
     #[inline]
     pub fn all_reduce<T: Data>(&self, own: &[T], result: &mut [T], op: impl Op<T>) -> Result<()> {
         // SAFETY: the call blocks.
-        self.run(&Collective::Allreduce(unsafe { self.reduction(Some(own), result, op) }?))
+        self.run(&Collective::Allreduce(unsafe { reduction(self, Some(own), result, op) }?))
     }
 
     /// Like [`all_reduce`](Self::all_reduce), with the result in place of this rank's values.
-    #[inline]
     pub fn all_reduce_in_place<T: Data>(&self, values: &mut [T], op: impl Op<T>) -> Result<()> {
         // SAFETY: the call blocks.
-        self.run(&Collective::Allreduce(unsafe { self.reduction(None, values, op) }?))
+        self.run(&Collective::Allreduce(unsafe { reduction(self, None, values, op) }?))
     }
 
     /// Like [`all_reduce`](Self::all_reduce), for one value.
-    #[inline]
     pub fn all_reduce_value<T: Data>(&self, own: T, op: impl Op<T>) -> Result<T> {
         let mut result = own;
         self.all_reduce(&[own], slice::from_mut(&mut result), op).map(|()| result)
@@ -192,41 +191,33 @@ impl Comm {
     /// Combines the values of the ranks up to and including this one.
     pub fn scan<T: Data>(&self, own: &[T], result: &mut [T], op: impl Op<T>) -> Result<()> {
         // SAFETY: the call blocks.
-        let reduction = unsafe { self.reduction(Some(own), result, op) }?;
-        self.run(&Collective::Scan { reduction, inclusive: true })
+        self.run(&Collective::Scan { reduction: unsafe { reduction(self, Some(own), result, op) }?, inclusive: true })
     }
 
     /// Combines the values of the ranks before this one. Rank 0's `result` stays as it is.
     pub fn exclusive_scan<T: Data>(&self, own: &[T], result: &mut [T], op: impl Op<T>) -> Result<()> {
         // SAFETY: the call blocks.
-        let reduction = unsafe { self.reduction(Some(own), result, op) }?;
-        self.run(&Collective::Scan { reduction, inclusive: false })
+        self.run(&Collective::Scan { reduction: unsafe { reduction(self, Some(own), result, op) }?, inclusive: false })
     }
 }
 
 /// What the nonblocking forms share. The caller keeps every argument borrowed until the collective is over.
 impl Comm {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn run(&self, collective: &Collective) -> Result<()> {
-        self.raw.observe_collective(collective, Sequence::Blocking);
-        self.raw.run(collective)
-    }
-
-    pub(crate) fn launch(&self, collective: Collective) -> Result<ferry_core::Request> {
-        self.raw.observe_collective(&collective, Sequence::Nonblocking);
-        self.raw.start(collective)
+        coll::observe(&self.raw, collective, Sequence::Blocking);
+        coll::run(&self.raw, collective)
     }
 
     pub(crate) fn prepare(&self, collective: Collective) -> Result<ferry_core::Request> {
-        self.raw.check_collective(&collective, Sequence::Nonblocking);
-        self.raw.prepare(collective)
+        coll::check_call(&self.raw, &collective, Sequence::Nonblocking);
+        coll::prepare(&self.raw, collective)
     }
 
     pub(crate) unsafe fn plan_all_gather<T: Data>(&self, own: &[T], all: *mut [T]) -> Result<Collective> {
         // SAFETY: the caller's promise.
-        unsafe {
-            Ok(Collective::Allgather { input: Some(source(own)), output: blocks(all, self.partners(), own.len())? })
-        }
+        let (input, output) = unsafe { (Some(source(own)), blocks(all, self.partners(), own.len())?) };
+        Ok(Collective::Allgather { input, output })
     }
 
     pub(crate) unsafe fn plan_all_to_all<T: Data>(&self, outgoing: &[T], incoming: *mut [T]) -> Result<Collective> {
@@ -235,21 +226,8 @@ impl Comm {
         Ok(Collective::Alltoall { input: Some(cut(readable(outgoing))?), output: cut(incoming)? })
     }
 
-    #[inline(always)]
-    pub(crate) unsafe fn reduction<T: Data>(
-        &self,
-        own: Option<&[T]>,
-        result: *mut [T],
-        op: impl Op<T>,
-    ) -> Result<Reduction> {
-        let (given, room) = (own.map_or(result.len(), <[T]>::len), result.len());
-        ensure!(given == room, Count, "there are {given} values to reduce, and the result has room for {room}");
-        // SAFETY: the caller's promise.
-        unsafe { Ok(Reduction { input: own.map(|own| source(own)), output: sink(result), reducer: op.reducer(self)? }) }
-    }
-
     unsafe fn at_root<T: Data>(&self, root: i32, all: *mut [T], own: usize) -> Result<Blocks> {
-        if !self.raw.is_root(root)? {
+        if !coll::is_root(&self.raw, root)? {
             return Ok(Blocks::EMPTY);
         }
         // The root of an inter-communicator has no part of its own.
@@ -275,6 +253,14 @@ impl Comm {
         let output = parts.iter_mut().map(|part| unsafe { sink(part.as_mut_slice()) }).collect();
         self.run(&plan(Blocks::Listed(output))).map(|()| parts)
     }
+}
+
+#[inline]
+pub unsafe fn reduction<T: Data>(comm: &Comm, own: Option<&[T]>, into: *mut [T], op: impl Op<T>) -> Result<Reduction> {
+    let (given, room) = (own.map_or(into.len(), <[T]>::len), into.len());
+    ensure!(given == room, Count, "there are {given} values to reduce, and the result has room for {room}");
+    // SAFETY: the caller keeps every argument borrowed until the collective is over.
+    unsafe { Ok(Reduction { input: own.map(|own| source(own)), output: sink(into), reducer: op.reducer(comm)? }) }
 }
 
 /// Cuts values into `count` blocks of `each`.

@@ -4,11 +4,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use ferry_core::comm::SHARED_MEMORY;
-use ferry_core::{Class, Error, error};
+use ferry_core::construct::SHARED_MEMORY;
+use ferry_core::{Class, Error, construct, error};
 use ferry_derive::watched;
 
-use crate::runtime::Runtime;
+use crate::runtime::Membership;
 use crate::{Result, watch};
 
 /// A group of ranks, and a space in which their messages meet no others.
@@ -29,7 +29,7 @@ use crate::{Result, watch};
 /// ```
 pub struct Comm {
     pub(crate) raw: Arc<ferry_core::Comm>,
-    pub(crate) runtime: Arc<Runtime>,
+    pub(crate) runtime: Arc<Membership>,
     stays_on_its_thread: PhantomData<*const ()>,
 }
 
@@ -42,13 +42,11 @@ unsafe impl Send for ThreadComm {}
 #[watched]
 impl Comm {
     /// This process's number, from 0.
-    #[inline]
     pub fn rank(&self) -> usize {
         self.raw.rank()
     }
 
     /// The number of ranks.
-    #[inline]
     pub fn size(&self) -> usize {
         self.raw.size()
     }
@@ -70,7 +68,7 @@ impl Comm {
 
     /// Collective. The same ranks, with messages of their own. It does not wait for them.
     pub fn duplicate(&self) -> Self {
-        self.offspring(self.raw.dup_without_waiting())
+        self.offspring(construct::dup_without_waiting(&self.raw))
     }
 
     /// Collective. The ranks that give the same colour, in the order of their keys and then of their ranks here.
@@ -83,20 +81,20 @@ impl Comm {
     /// });
     /// ```
     pub fn split(&self, colour: usize, key: i32) -> Result<Self> {
-        let part = self.raw.split(Some(colour as u64), key)?;
+        let part = construct::split(&self.raw, Some(colour as u64), key)?;
         Ok(self.offspring(part.ok_or_else(|| error!(Comm, "no rank of the remote group has the colour {colour}"))?))
     }
 
     /// Collective. The ranks that can share memory with this one.
     pub fn split_by_host(&self) -> Result<Self> {
-        let host = self.raw.color_by_resource(SHARED_MEMORY).expect("a rank is on one host");
+        let host = construct::color_by_resource(&self.raw, SHARED_MEMORY).expect("a rank is on one host");
         self.split(host as usize, 0)
     }
 
     /// Collective. These ranks, in this order; the others get `None`.
     pub fn subset(&self, ranks: &[usize]) -> Result<Option<Self>> {
         let members = self.raw.group().include(&ints(ranks, Class::Rank)?)?;
-        Ok(self.raw.create(&members)?.map(|raw| self.offspring(raw)))
+        Ok(construct::create(&self.raw, &members)?.map(|raw| self.offspring(raw)))
     }
 
     /// Collective. A duplicate that can be sent to another thread. From now on, this process's calls take locks.
@@ -111,11 +109,11 @@ impl Comm {
     /// });
     /// ```
     pub fn for_thread(&self) -> ThreadComm {
-        self.raw.process().allow_threads();
+        self.raw.engine().allow_threads();
         ThreadComm(self.duplicate())
     }
 
-    pub(crate) fn new(raw: Arc<ferry_core::Comm>, runtime: Arc<Runtime>) -> Self {
+    pub(crate) fn new(raw: Arc<ferry_core::Comm>, runtime: Arc<Membership>) -> Self {
         Self { raw, runtime, stays_on_its_thread: PhantomData }
     }
 
@@ -149,7 +147,7 @@ impl fmt::Debug for Comm {
 }
 
 /// A number as the core takes it. One that wrapped around must not become a wildcard, which is negative.
-#[inline(always)]
+#[inline]
 pub(crate) fn int(number: usize, class: Class) -> Result<i32> {
     #[cold]
     fn too_large(number: usize, class: Class) -> Error {

@@ -74,31 +74,22 @@ pub enum Shape {
 }
 
 macro_rules! numbers {
-    ($($number:ty: $named:ident $(+ $also:ident)?;)+) => {$(
+    ($($number:ty: $named:ident),+) => {$(
         // SAFETY: any bits make a number.
         unsafe impl Data for $number {
             const SHAPE: Shape = Shape::Number(Named::$named);
         }
         impl Number for $number {}
-        $(impl $also for $number {})?
     )+};
 }
 
-numbers! {
-    i8: Int8 + Integer;
-    i16: Int16 + Integer;
-    i32: Int32 + Integer;
-    i64: Int64 + Integer;
-    i128: Integer16 + Integer;
-    isize: Int64 + Integer;
-    u8: Uint8 + Integer;
-    u16: Uint16 + Integer;
-    u32: Uint32 + Integer;
-    u64: Uint64 + Integer;
-    usize: Uint64 + Integer;
-    f32: Float;
-    f64: Double;
+macro_rules! integers {
+    ($($integer:ty: $named:ident),+) => { numbers!($($integer: $named),+); $(impl Integer for $integer {})+ };
 }
+
+numbers!(f32: Float, f64: Double);
+integers!(i8: Int8, i16: Int16, i32: Int32, i64: Int64, i128: Integer16, isize: Int64);
+integers!(u8: Uint8, u16: Uint16, u32: Uint32, u64: Uint64, usize: Uint64);
 
 const _: () = assert!(size_of::<usize>() == 8, "Ferry needs a 64-bit machine");
 
@@ -111,7 +102,6 @@ impl<T: Integer, const N: usize> Integer for [T; N] {}
 
 /// # Safety
 /// The values stay valid and unchanged for as long as the buffer is used, and it is only read.
-#[inline(always)]
 pub(crate) unsafe fn source<T: Data>(values: &[T]) -> Buffer {
     // SAFETY: the caller's promise.
     unsafe { sink(std::ptr::from_ref(values).cast_mut()) }
@@ -119,7 +109,6 @@ pub(crate) unsafe fn source<T: Data>(values: &[T]) -> Buffer {
 
 /// # Safety
 /// The values stay valid, and nothing else touches them, for as long as the buffer is used.
-#[inline(always)]
 pub(crate) unsafe fn sink<T: Data>(values: *mut [T]) -> Buffer {
     // SAFETY: the caller's promise.
     unsafe {
@@ -132,7 +121,6 @@ pub(crate) unsafe fn sink<T: Data>(values: *mut [T]) -> Buffer {
 }
 
 /// The bytes that one value takes in a message.
-#[inline(always)]
 pub(crate) const fn packed_size<T: Data>() -> usize {
     const {
         assert!(T::SHAPE.packed_size() > 0, "a type without data cannot travel");
@@ -140,7 +128,6 @@ pub(crate) const fn packed_size<T: Data>() -> usize {
     }
 }
 
-#[inline(always)]
 pub(crate) fn datatype<T: Data>() -> Datatype {
     thread_local! {
         static DERIVED: RefCell<FxHashMap<TypeId, Datatype>> = RefCell::default();
@@ -155,7 +142,6 @@ pub(crate) fn datatype<T: Data>() -> Datatype {
         .unwrap_or_else(|_| build())
 }
 
-#[inline(always)]
 pub(crate) fn zeroed<T: Data>() -> T {
     // SAFETY: any bits make a `Data`.
     unsafe { std::mem::zeroed() }

@@ -3,10 +3,11 @@
 use std::marker::PhantomData;
 use std::path::Path;
 
-use ferry_core::datatype::{Datatype, Order, Recipe, Subarray};
+use ferry_core::datatype::{ArrayOrder, Constructor, Datatype, Subarray};
 use ferry_core::error;
 use ferry_core::info::Info;
-use ferry_core::io::{self, Direction, Memory, Place, Representation};
+use ferry_core::io::IoDirection::{self, Read, Write};
+use ferry_core::io::{self, Positioning, Representation, UserBuffer};
 use ferry_derive::watched;
 
 use crate::collective::readable;
@@ -41,6 +42,8 @@ pub struct File<T> {
     values: PhantomData<fn(T) -> T>,
 }
 
+type Transfer = fn(&io::File, IoDirection, Positioning, UserBuffer) -> Result<ferry_core::Status>;
+
 /// Files.
 #[watched]
 impl Comm {
@@ -57,31 +60,31 @@ impl<T: Data> File<T> {
     /// Reads by itself.
     pub fn read_at(&self, values: &mut [T], offset: usize) -> Result<usize> {
         // SAFETY: the values are borrowed mutably.
-        unsafe { self.access(io::File::transfer, Direction::Read, at(offset)?, values) }
+        unsafe { self.run(io::File::transfer, Read, at(offset)?, values) }
     }
 
     /// Writes by itself.
     pub fn write_at(&self, values: &[T], offset: usize) -> Result<()> {
         // SAFETY: the values are only read.
-        unsafe { self.access(io::File::transfer, Direction::Write, at(offset)?, readable(values)) }.map(drop)
+        unsafe { self.run(io::File::transfer, Write, at(offset)?, readable(values)) }.map(drop)
     }
 
     /// Collective, which lets the ranks merge many small reads into a few large ones.
     pub fn read_all_at(&self, values: &mut [T], offset: usize) -> Result<usize> {
         // SAFETY: the values are borrowed mutably.
-        unsafe { self.access(io::File::transfer_all, Direction::Read, at(offset)?, values) }
+        unsafe { self.run(io::File::transfer_all, Read, at(offset)?, values) }
     }
 
     /// Collective, which lets the ranks merge many small writes into a few large ones.
     pub fn write_all_at(&self, values: &[T], offset: usize) -> Result<()> {
         // SAFETY: the values are only read.
-        unsafe { self.access(io::File::transfer_all, Direction::Write, at(offset)?, readable(values)) }.map(drop)
+        unsafe { self.run(io::File::transfer_all, Write, at(offset)?, readable(values)) }.map(drop)
     }
 
     /// Collective. Writes any number of values from each rank, in rank order, after those of the last such call.
     pub fn write_ordered(&self, values: &[T]) -> Result<()> {
         // SAFETY: the values are only read.
-        unsafe { self.access(io::File::transfer_all, Direction::Write, Place::Shared, readable(values)) }.map(drop)
+        unsafe { self.run(io::File::transfer_all, Write, Positioning::Shared, readable(values)) }.map(drop)
     }
 
     /// Collective. Takes the file, after a header of so many bytes, as a row-major array of the shape `whole`. From
@@ -94,7 +97,8 @@ impl<T: Data> File<T> {
         start: [usize; N],
     ) -> Result<()> {
         let [sizes, subsizes, starts] = [whole, block, start].map(|numbers| numbers.map(|it| it as i64).to_vec());
-        let tile = datatype::<T>().derive(Recipe::Subarray(Subarray { sizes, subsizes, starts, order: Order::C }))?;
+        let subarray = Subarray { sizes, subsizes, starts, order: ArrayOrder::C };
+        let tile = datatype::<T>().derive(Constructor::Subarray(subarray))?;
         tile.commit();
         self.set_view(header, &tile)
     }
@@ -127,23 +131,11 @@ impl<T: Data> File<T> {
 
     /// # Safety
     /// The values are valid, and for a read nothing else uses them.
-    unsafe fn access(
-        &self,
-        transfer: fn(&io::File, Direction, Place, Memory) -> Result<ferry_core::Status>,
-        direction: Direction,
-        place: Place,
-        values: *mut [T],
-    ) -> Result<usize> {
+    unsafe fn run(&self, call: Transfer, direction: IoDirection, at: Positioning, values: *mut [T]) -> Result<usize> {
         // SAFETY: the transfer blocks.
-        let buffer = unsafe { sink(values) };
-        let memory = Memory {
-            buffer,
-            count: values.len(),
-            datatype: datatype::<T>(),
-            address: values.addr(),
-            datatype_handle: 0,
-        };
-        Ok(transfer(&self.raw, direction, place, memory)?.into_result()?.bytes as usize / packed_size::<T>())
+        let (buffer, count, address) = (unsafe { sink(values) }, values.len(), values.addr());
+        let memory = UserBuffer { buffer, count, datatype: datatype::<T>(), address, datatype_handle: 0 };
+        Ok(call(&self.raw, direction, at, memory)?.into_result()?.bytes as usize / packed_size::<T>())
     }
 }
 
@@ -156,6 +148,6 @@ impl<T> Drop for File<T> {
     }
 }
 
-fn at(offset: usize) -> Result<Place> {
-    offset.try_into().map(Place::At).map_err(|_| error!(Arg, "the offset {offset} is beyond any file"))
+fn at(offset: usize) -> Result<Positioning> {
+    offset.try_into().map(Positioning::At).map_err(|_| error!(Arg, "the offset {offset} is beyond any file"))
 }

@@ -2,9 +2,9 @@
 
 use std::ffi::OsStr;
 
-use ferry_core::Class;
-use ferry_core::dynamic::Program;
+use ferry_core::dynamic::SpawnCommand;
 use ferry_core::info::Info;
+use ferry_core::{Class, construct, dynamic};
 use ferry_derive::watched;
 
 use crate::comm::int;
@@ -36,13 +36,14 @@ impl Comm {
     /// });
     /// ```
     pub fn join(&self, bridge: &Self, remote_leader: usize, tag: u32) -> Result<Self> {
-        let joined = self.raw.join(0, || Ok((&*bridge.raw, int(remote_leader, Class::Rank)?, tag.tag()?)))?;
+        let joined =
+            construct::intercomm(&self.raw, 0, || Ok((&*bridge.raw, int(remote_leader, Class::Rank)?, tag.tag()?)))?;
         Ok(self.offspring(joined))
     }
 
     /// Collective. Both groups of an inter-communicator as one. A group that says `last` has the higher ranks.
     pub fn merge(&self, last: bool) -> Result<Self> {
-        Ok(self.offspring(self.raw.merge(last)?))
+        Ok(self.offspring(construct::merge(&self.raw, last)?))
     }
 
     /// Collective. Starts a new job, and returns an inter-communicator to it. Only rank 0's arguments matter.
@@ -74,18 +75,18 @@ impl Comm {
         let command = program.as_ref().into();
         let arguments = arguments.into_iter().map(|argument| argument.as_ref().into()).collect();
         let programs =
-            || Ok(vec![Program { command, arguments, processes: int(ranks, Class::Arg)?, hints: Info::new() }]);
-        Ok(self.offspring(self.raw.spawn(0, programs)?))
+            || Ok(vec![SpawnCommand { command, arguments, processes: int(ranks, Class::Arg)?, hints: Info::new() }]);
+        Ok(self.offspring(dynamic::spawn(&self.raw, 0, programs)?))
     }
 
     /// The inter-communicator to the ranks that spawned this job, if any did. Only the first call gets it, so that two
     /// threads cannot share it.
     pub fn take_parent(&self) -> Option<Self> {
-        self.runtime.take_parent().map(|parent| Self::new(parent, self.runtime.clone()))
+        self.runtime.parent.lock().unwrap().take().map(|parent| Self::new(parent, self.runtime.clone()))
     }
 
     /// Collective. Waits for this communicator's messages. Two jobs that share no other can then end independently.
     pub fn disconnect(self) -> Result<()> {
-        self.raw.disconnect()
+        dynamic::disconnect(&self.raw)
     }
 }

@@ -50,7 +50,7 @@ mod topology;
 mod watch;
 mod window;
 
-pub use ferry_core::io::Mode;
+pub use ferry_core::io::AccessMode as Mode;
 pub use ferry_core::rma::LockKind;
 pub use ferry_core::{Class, Error, Result};
 pub use ferry_derive::Data;

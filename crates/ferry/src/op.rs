@@ -42,7 +42,7 @@ pub trait Predefined<T>: sealed::Predefined<T> {}
 
 impl<T, O: sealed::Predefined<T>> Predefined<T> for O {}
 
-/// A closure whose operands may be swapped, which leaves the collectives more freedom.
+/// A closure whose operands may be swapped. Reductions keep the ranks' order all the same, so it acts as the bare closure.
 #[derive(Clone, Copy, Debug)]
 pub struct Commutative<F>(pub F);
 
@@ -65,7 +65,7 @@ macro_rules! predefined {
         }
 
         impl<T: $kind> sealed::Op<T> for $name {
-            #[inline(always)]
+            #[inline]
             unsafe fn reducer(self, _: &Comm) -> Result<Reducer> {
                 Reducer::new(&op::Op::Builtin(Builtin::$builtin), &data::datatype::<T>(), 0)
             }
@@ -92,15 +92,26 @@ predefined! {
 
 impl<T: Data, F: Fn(T, T) -> T + Send + Sync> sealed::Op<T> for F {
     unsafe fn reducer(self, comm: &Comm) -> Result<Reducer> {
-        // SAFETY: the caller's promise.
-        unsafe { of_closure(self, false, comm) }
+        let user = UserCode { combine: Some(self), process: comm.raw.process().clone() };
+        let function: Box<Borrowing> = Box::new(move |left, right, count, _, _| {
+            user.run(|combine| {
+                // SAFETY: the core passes `count` values on each side, aligned to 16 bytes at most.
+                (0..count).for_each(|at| unsafe {
+                    let (left, right) = (left.cast::<T>().add(at), right.cast::<T>().add(at));
+                    right.write_unaligned(combine(left.read_unaligned(), right.read_unaligned()));
+                });
+            });
+        });
+        // SAFETY: only the lifetime changes, and the caller answers for that.
+        let function = unsafe { std::mem::transmute::<Box<Borrowing>, Box<UserFunction>>(function) };
+        Reducer::new(&op::Op::User(Arc::new(UserOp { commutative: false, function })), &data::datatype::<T>(), 0)
     }
 }
 
 impl<T: Data, F: Fn(T, T) -> T + Send + Sync> sealed::Op<T> for Commutative<F> {
     unsafe fn reducer(self, comm: &Comm) -> Result<Reducer> {
         // SAFETY: the caller's promise.
-        unsafe { of_closure(self.0, true, comm) }
+        unsafe { self.0.reducer(comm) }
     }
 }
 
@@ -137,23 +148,3 @@ impl<F> Drop for UserCode<F> {
 }
 
 type Borrowing<'a> = dyn Fn(*const u8, *mut u8, usize, &ferry_core::datatype::Datatype, u32) + Send + Sync + 'a;
-
-unsafe fn of_closure<T: Data>(
-    combine: impl Fn(T, T) -> T + Send + Sync,
-    commutative: bool,
-    comm: &Comm,
-) -> Result<Reducer> {
-    let user = UserCode { combine: Some(combine), process: comm.raw.process().clone() };
-    let function: Box<Borrowing> = Box::new(move |left, right, count, _, _| {
-        let (left, right) = (left.cast::<T>(), right.cast::<T>());
-        user.run(|combine| {
-            // SAFETY: the core passes `count` values on each side, aligned to 16 bytes at most.
-            (0..count).for_each(|at| unsafe {
-                right.add(at).write_unaligned(combine(left.add(at).read_unaligned(), right.add(at).read_unaligned()));
-            });
-        });
-    });
-    // SAFETY: only the lifetime changes, and the caller answers for that.
-    let function = unsafe { std::mem::transmute::<Box<Borrowing>, Box<UserFunction>>(function) };
-    Reducer::new(&op::Op::User(Arc::new(UserOp { commutative, function })), &data::datatype::<T>(), 0)
-}

@@ -3,7 +3,7 @@
 use std::slice;
 
 use ferry_core::p2p::Mode;
-use ferry_core::{ANY_SOURCE, ANY_TAG, Class, PROC_NULL, ensure};
+use ferry_core::{ANY_SOURCE, ANY_TAG, Class, PROC_NULL, ensure, p2p};
 use ferry_derive::watched;
 
 use crate::comm::int;
@@ -67,24 +67,23 @@ impl Comm {
     #[inline]
     pub fn send<T: Data>(&self, values: &[T], to: impl Destination, tag: u32) -> Result<()> {
         // SAFETY: the call blocks, so the borrow covers the buffer's use.
-        self.raw.send(&unsafe { source(values) }, to.rank()?, tag.tag()?, Mode::Standard)
+        p2p::send(&self.raw, &unsafe { source(values) }, to.rank()?, tag.tag()?, Mode::Standard)
     }
 
     /// Sends values, and waits until the receiver has asked for them.
     pub fn send_synchronous<T: Data>(&self, values: &[T], to: impl Destination, tag: u32) -> Result<()> {
         // SAFETY: as in `send`.
-        self.raw.send(&unsafe { source(values) }, to.rank()?, tag.tag()?, Mode::Synchronous)
+        p2p::send(&self.raw, &unsafe { source(values) }, to.rank()?, tag.tag()?, Mode::Synchronous)
     }
 
     /// Waits for a message, and puts it at the start of `values`. A longer one is a [`Class::Truncate`] error.
     #[inline]
     pub fn receive<T: Data>(&self, values: &mut [T], from: impl Source, tag: impl Tag) -> Result<Status> {
         // SAFETY: as in `send`.
-        Status::of::<T>(self.raw.recv(unsafe { sink(values) }, from.source()?, tag.tag()?)?)
+        Status::of::<T>(p2p::recv(&self.raw, unsafe { sink(values) }, from.source()?, tag.tag()?)?)
     }
 
     /// Waits for a message of exactly one value.
-    #[inline]
     pub fn receive_value<T: Data>(&self, from: impl Source, tag: impl Tag) -> Result<(T, Status)> {
         let mut value = zeroed();
         let status = self.receive(slice::from_mut(&mut value), from, tag)?;
@@ -94,17 +93,16 @@ impl Comm {
 
     /// Waits for a message of any length.
     pub fn receive_vec<T: Data>(&self, from: impl Source, tag: impl Tag) -> Result<(Vec<T>, Status)> {
-        let (message, found) = self.raw.matched_probe(from.source()?, tag.tag()?, true)?.expect("the probe waits");
+        let (message, found) =
+            p2p::matched_probe(&self.raw, from.source()?, tag.tag()?, true)?.expect("the probe waits");
         let Some(message) = message else { return Ok((Vec::new(), Status::of::<T>(found)?)) };
         let mut values = vec![zeroed(); (found.bytes as usize).div_ceil(packed_size::<T>())];
-        let process = self.raw.process();
         // SAFETY: the vector outlives the wait.
-        let receive = process.receive_message(message, unsafe { sink(values.as_mut_slice()) })?;
-        Status::of::<T>(process.wait(receive)).map(|status| (values, status))
+        let receive = self.raw.engine().receive_matched(message, unsafe { sink(values.as_mut_slice()) })?;
+        Status::of::<T>(self.raw.engine().wait(receive)).map(|status| (values, status))
     }
 
     /// Sends and receives at once, so that ranks in a ring do not wait for each other.
-    #[inline]
     pub fn send_receive<T: Data>(
         &self,
         outgoing: &[T],
@@ -116,22 +114,22 @@ impl Comm {
         let tag = tag.tag()?;
         // SAFETY: as in `send`.
         let (outgoing, incoming) = unsafe { (source(outgoing), sink(incoming)) };
-        Status::of::<T>(self.raw.sendrecv(&outgoing, (to.rank()?, tag), incoming, (from.source()?, tag))?)
+        Status::of::<T>(p2p::sendrecv(&self.raw, &outgoing, (to.rank()?, tag), incoming, (from.source()?, tag))?)
     }
 
     /// Waits for a message and describes it as values of `T`, without receiving it.
     pub fn probe<T: Data>(&self, from: impl Source, tag: impl Tag) -> Result<Status> {
-        Status::of::<T>(self.raw.probe(from.source()?, tag.tag()?, true)?.expect("the probe waits"))
+        Status::of::<T>(p2p::probe(&self.raw, from.source()?, tag.tag()?, true)?.expect("the probe waits"))
     }
 
     /// Like [`probe`](Self::probe), but gives `None` if no such message has come yet.
     pub fn try_probe<T: Data>(&self, from: impl Source, tag: impl Tag) -> Result<Option<Status>> {
-        self.raw.probe(from.source()?, tag.tag()?, false)?.map(Status::of::<T>).transpose()
+        p2p::probe(&self.raw, from.source()?, tag.tag()?, false)?.map(Status::of::<T>).transpose()
     }
 }
 
 impl Status {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn of<T: Data>(status: ferry_core::Status) -> Result<Self> {
         let ferry_core::Status { source, tag, bytes, cancelled, .. } = status.into_result()?;
         let (bytes, size) = (bytes as usize, packed_size::<T>());
@@ -148,42 +146,38 @@ fn not_whole(bytes: usize, size: usize, name: &str) -> crate::Error {
 }
 
 impl Destination for usize {
-    #[inline(always)]
+    #[inline]
     fn rank(self) -> Result<i32> {
         int(self, Class::Rank)
     }
 }
 
 impl Destination for Option<usize> {
-    #[inline(always)]
     fn rank(self) -> Result<i32> {
         self.map_or(Ok(PROC_NULL), Destination::rank)
     }
 }
 
 impl<D: Destination> Source for D {
-    #[inline(always)]
     fn source(self) -> Result<i32> {
         self.rank()
     }
 }
 
 impl Source for Any {
-    #[inline(always)]
     fn source(self) -> Result<i32> {
         Ok(ANY_SOURCE)
     }
 }
 
 impl Tag for u32 {
-    #[inline(always)]
+    #[inline]
     fn tag(self) -> Result<i32> {
         int(self as usize, Class::Tag)
     }
 }
 
 impl Tag for Any {
-    #[inline(always)]
     fn tag(self) -> Result<i32> {
         Ok(ANY_TAG)
     }

@@ -3,16 +3,16 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use ferry_core::partitioned::Direction;
-use ferry_core::{Process, Request, ensure, error};
+use ferry_core::partitioned::Side;
+use ferry_core::{Process, Request, ensure, error, partitioned};
 use ferry_derive::watched;
 
 use crate::data::{sink, zeroed};
 use crate::runtime::without_unwinding;
-use crate::watch;
-use crate::{Comm, Data, Destination, Persistent, Result, Status, Tag};
+use crate::{Comm, Data, Destination, Persistent, Result, Status, Tag, watch};
 
 /// A persistent send whose partitions leave as soon as each is ready.
 ///
@@ -103,8 +103,8 @@ impl Comm {
         to: impl Destination,
         tag: u32,
     ) -> Result<PartitionedSend<T>> {
-        let whole = self.partitioned(Direction::Send, partitions, len, to.rank()?, tag)?;
-        self.raw.process().allow_threads();
+        let whole = Partitioned::new(self, Side::Send, partitions, len, to.rank()?, tag)?;
+        self.raw.engine().allow_threads();
         Ok(PartitionedSend { whole, is_ready: (0..partitions).map(|_| AtomicBool::new(false)).collect() })
     }
 
@@ -116,22 +116,7 @@ impl Comm {
         from: impl Destination,
         tag: u32,
     ) -> Result<PartitionedReceive<T>> {
-        self.partitioned(Direction::Receive, partitions, len, from.rank()?, tag).map(PartitionedReceive)
-    }
-
-    fn partitioned<T: Data>(
-        &self,
-        direction: Direction,
-        partitions: usize,
-        len: usize,
-        rank: i32,
-        tag: u32,
-    ) -> Result<Partitioned<T>> {
-        let total = partitions.checked_mul(len);
-        let total = total.ok_or_else(|| error!(Count, "{partitions} partitions of {len} values overflow a count"))?;
-        // SAFETY: the values last as long as the request, and a partition is lent out only while the core leaves it be.
-        let set_up = |values| self.raw.partitioned(direction, unsafe { sink(values) }, partitions, rank, tag.tag()?);
-        Ok(Partitioned { operation: self.persist(vec![zeroed(); total], set_up)?, len })
+        Partitioned::new(self, Side::Receive, partitions, len, from.rank()?, tag).map(PartitionedReceive)
     }
 }
 
@@ -151,7 +136,7 @@ impl<T: Data> PartitionedSend<T> {
         self.whole.run(|| {
             let outcome = body(partitions);
             for (index, _) in (0..).zip(&self.is_ready).filter(|(_, is_ready)| !is_ready.load(Relaxed)) {
-                process.partitions_ready(request, index..index + 1).expect("the partition is not yet ready");
+                partitioned::ready(process, request, index..index + 1).expect("the partition is not yet ready");
             }
             outcome
         })
@@ -162,7 +147,7 @@ impl<T: Data> PartitionedSend<T> {
 impl<T> Partition<'_, T> {
     /// Lets the partition go.
     pub fn ready(self) -> Result<()> {
-        self.process.partitions_ready(self.request, self.index as i64..self.index as i64 + 1)?;
+        partitioned::ready(self.process, self.request, self.index as i64..self.index as i64 + 1)?;
         self.is_ready.store(true, Relaxed);
         Ok(())
     }
@@ -206,18 +191,26 @@ impl<'run, T: Data> Arrivals<'run, T> {
     /// A partition's values, if they have come.
     pub fn get(&self, index: usize) -> Result<Option<&'run [T]>> {
         ensure!(index < i64::MAX as usize, Arg, "there is no partition {index}");
-        let has_come = self.0.process().partition_arrived(self.0.operation.request, index as i64)?;
+        let has_come = partitioned::arrived(self.0.process(), self.0.operation.request, index as i64)?;
         // SAFETY: the core has checked the index, and writes no more to this partition in this run.
         Ok(has_come.then(|| unsafe { self.0.partition(index).as_ref() }))
     }
 
     /// Waits for a partition's values.
     pub fn wait(&self, index: usize) -> Result<&'run [T]> {
-        self.0.process().wait_until(self.0.operation.comm.raw.lane(), || self.get(index).transpose())
+        self.0.process().engine().wait_until(self.0.operation.comm.raw.lane(), || self.get(index).transpose())
     }
 }
 
 impl<T: Data> Partitioned<T> {
+    fn new(comm: &Comm, side: Side, partitions: usize, len: usize, rank: i32, tag: u32) -> Result<Self> {
+        let total = partitions.checked_mul(len);
+        let total = total.ok_or_else(|| error!(Count, "{partitions} partitions of {len} values overflow a count"))?;
+        // SAFETY: the values last as long as the request, and a partition is lent out only while the core leaves it be.
+        let set_up = |values| partitioned::init(&comm.raw, side, unsafe { sink(values) }, partitions, rank, tag.tag()?);
+        Ok(Self { operation: comm.persist(vec![zeroed(); total], set_up)?, len })
+    }
+
     fn process(&self) -> &Process {
         self.operation.comm.raw.process()
     }
@@ -229,8 +222,8 @@ impl<T: Data> Partitioned<T> {
     }
 
     fn run<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
-        self.process().start_request(self.operation.request)?;
+        self.process().engine().start_request(self.operation.request, false)?;
         let outcome = without_unwinding(self.process(), || watch::aside(body));
-        Status::of::<T>(self.process().wait(self.operation.request)).and(outcome)
+        Status::of::<T>(self.process().engine().wait(self.operation.request)).and(outcome)
     }
 }

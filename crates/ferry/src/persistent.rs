@@ -3,11 +3,12 @@
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use ferry_core::Request;
 use ferry_core::coll::Collective;
 use ferry_core::p2p::Mode;
+use ferry_core::{Request, p2p};
 use ferry_derive::watched;
 
+use crate::collective::reduction;
 use crate::data::sink;
 use crate::op::Op;
 use crate::{Comm, Data, Destination, Result, Root, Source, Tag};
@@ -71,7 +72,7 @@ impl Comm {
     /// A send of all the values.
     pub fn persistent_send<T: Data>(&self, values: Vec<T>, to: impl Destination, tag: u32) -> Result<Persistent<T>> {
         // SAFETY: the values last as long as the request, and are lent out only while it is inactive.
-        let send = |values| self.raw.send_init(unsafe { sink(values) }, to.rank()?, tag.tag()?, Mode::Standard);
+        let send = |values| p2p::send_init(&self.raw, unsafe { sink(values) }, to.rank()?, tag.tag()?, Mode::Standard);
         self.persist(values, send)
     }
 
@@ -83,7 +84,7 @@ impl Comm {
         tag: impl Tag,
     ) -> Result<Persistent<T>> {
         // SAFETY: as in `persistent_send`.
-        let receive = |values| self.raw.recv_init(unsafe { sink(values) }, from.source()?, tag.tag()?);
+        let receive = |values| p2p::recv_init(&self.raw, unsafe { sink(values) }, from.source()?, tag.tag()?);
         let mut persistent = self.persist(values, receive)?;
         persistent.is_receive = true;
         Ok(persistent)
@@ -112,7 +113,7 @@ impl Comm {
     /// ```
     pub fn persistent_all_reduce<T: Data>(&self, values: Vec<T>, op: impl Op<T> + 'static) -> Result<Persistent<T>> {
         // SAFETY: as in `persistent_send`, and the operation borrows nothing.
-        self.persist(values, |it| self.prepare(Collective::Allreduce(unsafe { self.reduction(None, it, op) }?)))
+        self.persist(values, |it| self.prepare(Collective::Allreduce(unsafe { reduction(self, None, it, op) }?)))
     }
 
     /// Gives the values an owner that frees the request first.
@@ -146,7 +147,7 @@ impl<T> DerefMut for Persistent<T> {
 
 impl<T> Drop for Persistent<T> {
     fn drop(&mut self) {
-        self.comm.raw.process().free_request(self.request).expect("the request is ours, and inactive");
+        self.comm.raw.engine().free_request(self.request).expect("the request is ours, and inactive");
         // SAFETY: it came from a box, and the core has let go of it.
         drop(unsafe { Box::from_raw(self.values.as_ptr()) });
     }

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{process, ptr, thread};
 
-use ferry_boot::Job;
 use ferry_core::{Process, ensure, error};
 use ferry_params::Params;
 use rustix::thread::{Pid, gettid};
@@ -28,20 +27,16 @@ pub fn init_threaded() -> Result<Comm> {
 }
 
 /// This process's membership of the job. Every communicator holds it.
-pub(crate) struct Runtime {
-    process: Arc<Process>,
+pub(crate) struct Membership {
+    core: Arc<ferry_core::Runtime>,
     /// The process and the thread that joined.
     joiner: (u32, Pid),
-    parent: Mutex<Option<Arc<ferry_core::Comm>>>,
+    pub parent: Mutex<Option<Arc<ferry_core::Comm>>>,
 }
 
-impl Runtime {
+impl Membership {
     pub fn abort(&self, code: i32, reason: &str) -> ! {
-        abort(&self.process, code, reason)
-    }
-
-    pub fn take_parent(&self) -> Option<Arc<ferry_core::Comm>> {
-        self.parent.lock().unwrap().take()
+        self.core.process().tools().abort(code, reason)
     }
 
     /// Unwinding would free buffers that other ranks still use, and leave those ranks waiting.
@@ -56,18 +51,12 @@ impl Runtime {
 const PANIC_STATUS: i32 = 101;
 
 /// Runs the user's code where unwinding would free buffers that other ranks may be using.
-#[inline(always)]
+#[inline]
 pub(crate) fn without_unwinding<R>(process: &Process, body: impl FnOnce() -> R) -> R {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| abort(process, PANIC_STATUS, "the program panicked"))
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| process.tools().abort(PANIC_STATUS, "the program panicked"))
 }
 
-fn abort(process: &Process, code: i32, reason: &str) -> ! {
-    let job = process.job();
-    process.last_words();
-    job.abort(code, &format!("{}: {reason}", job.speaker()))
-}
-
-static RUNTIME: OnceLock<Arc<Runtime>> = OnceLock::new();
+static RUNTIME: OnceLock<Arc<Membership>> = OnceLock::new();
 
 unsafe extern "C" {
     /// Like `atexit`, but tells the exit status.
@@ -78,34 +67,33 @@ fn start(threaded: bool) -> Result<Comm> {
     static STARTED: AtomicBool = AtomicBool::new(false);
     ensure!(!STARTED.swap(true, Ordering::Relaxed), Other, "this process has already called ferry::init");
     let params = Params::load().map_err(|cause| error!(Other, "{cause}"))?;
-    let job = Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?;
     // SAFETY: communicators and requests stay on their thread, and `Comm::for_thread` allows threads before it makes one
     // for another.
-    let process = unsafe { Process::start(job, params, threaded) }?;
-    watch::attach(&process);
-    let parent = Mutex::new(process.meet_parent()?.map(watch::listed));
+    let core = unsafe { ferry_core::Runtime::start(params, threaded, watch::FACE) }?;
+    watch::attach(core.process());
+    let parent = Mutex::new(core.meet_parent()?.map(watch::listed));
     ensure!(on_exit(leave, ptr::null_mut()) == 0, NoMem, "there is no room for an exit handler");
-    let runtime = RUNTIME.get_or_init(|| Arc::new(Runtime { process, joiner: (process::id(), gettid()), parent }));
-    Ok(Comm::new(watch::listed(runtime.process.world()), runtime.clone()))
+    let runtime = RUNTIME.get_or_init(|| Arc::new(Membership { core, joiner: (process::id(), gettid()), parent }));
+    Ok(Comm::new(watch::listed(runtime.core.world().clone()), runtime.clone()))
 }
 
 /// A destructor could not do this: it cannot tell a rank that has finished from one that gives up.
 extern "C" fn leave(status: c_int, _: *mut c_void) {
     let Some(runtime) = RUNTIME.get() else { return };
-    let Runtime { process, joiner, .. } = &**runtime;
+    let Membership { core, joiner, .. } = &**runtime;
     // While communicators remain, another thread may be inside the core without a lock.
     let may_enter = joiner.0 == process::id() && (joiner.1 == gettid() || Arc::strong_count(runtime) == 1);
     if status == 0
         && may_enter
-        && let Err(error) = finalize(process)
+        && let Err(error) = finalize(core)
     {
         runtime.abort(1, &format!("cannot leave the job: {error}"));
     }
 }
 
-fn finalize(process: &Process) -> Result<()> {
-    let (visit, mut stray) = (watch::enter(watch::EXIT), None);
-    process.await_last_callers(false, || stray = process.stray_collective())?;
-    drop(visit);
-    stray.map_or_else(|| process.finalize(), |(_, error)| Err(error))
+fn finalize(core: &ferry_core::Runtime) -> Result<()> {
+    let (call, mut stray) = (watch::enter(watch::EXIT), None);
+    core.finalize_barrier(false, || stray = core.inspect().unmatched_collective())?;
+    drop(call);
+    stray.map_or(Ok(()), |(_, error)| Err(error)).map(|()| core.finalize())
 }

@@ -7,32 +7,30 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ptr;
 
-use ferry_core::Process;
 use ferry_core::coll::Collective;
+use ferry_core::comm::Sequence;
 use ferry_core::p2p::Mode;
-use ferry_core::request::Progress;
-use ferry_core::tools::Awaited;
+use ferry_core::{Process, coll, p2p};
 use ferry_derive::watched;
 use slab::Slab;
 
+use crate::collective::reduction;
 use crate::data::{sink, source};
 use crate::op::Op;
-
 use crate::runtime::without_unwinding;
-use crate::watch;
-use crate::{Comm, Data, Destination, Persistent, Result, Root, Source, Status, Tag};
+use crate::{Comm, Data, Destination, Persistent, Result, Root, Source, Status, Tag, watch};
 
 /// Starts operations on buffers that outlive it; see [`Comm::scope`].
 pub struct Scope<'scope, 'env: 'scope> {
     comm: &'env Comm,
-    pending: Pending,
+    pending: Operations,
     invariant: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
 /// An operation under way. If it is dropped or forgotten, its scope waits for it.
 pub struct Request<'scope, T> {
     process: &'scope Process,
-    pending: &'scope Pending,
+    pending: &'scope Operations,
     entry: usize,
     /// The values that the operation writes, which nothing else may touch until it is over.
     output: *mut [T],
@@ -40,7 +38,7 @@ pub struct Request<'scope, T> {
     lent: PhantomData<&'scope mut [T]>,
 }
 
-type Pending = RefCell<Slab<ferry_core::Request>>;
+type Operations = RefCell<Slab<ferry_core::Request>>;
 
 #[watched]
 impl Comm {
@@ -103,15 +101,15 @@ impl Comm {
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
-        let scope = Scope { comm: self, pending: Pending::default(), invariant: PhantomData };
-        let process = self.raw.process();
+        let scope = Scope { comm: self, pending: Operations::default(), invariant: PhantomData };
+        let (process, engine) = (self.raw.process(), self.raw.engine());
         let outcome = without_unwinding(process, || watch::aside(|| body(&scope)));
         let operations = scope.pending.take();
         if outcome.is_err() {
-            operations.iter().for_each(|(_, operation)| drop(process.cancel(*operation)));
+            operations.iter().for_each(|(_, operation)| drop(engine.cancel(*operation)));
         }
         // All must be over before the outcome is dropped, whose destructor may panic.
-        let failure = operations.iter().fold(None, |first, (_, operation)| first.or(process.wait(*operation).error));
+        let failure = operations.iter().fold(None, |first, (_, operation)| first.or(engine.wait(*operation).error));
         outcome.and_then(|value| failure.map_or(Ok(value), Err))
     }
 }
@@ -128,8 +126,8 @@ impl<'scope> Scope<'scope, '_> {
         tag: u32,
     ) -> Result<Request<'scope, T>> {
         // SAFETY: the borrow lasts for the scope.
-        let send = self.comm.raw.isend(&unsafe { source(values) }, to.rank()?, tag.tag()?, Mode::Standard)?;
-        Ok(self.keep(send, &mut [], false))
+        let send = p2p::isend(&self.comm.raw, &unsafe { source(values) }, to.rank()?, tag.tag()?, Mode::Standard)?;
+        Ok(self.enter(send, &mut [], false))
     }
 
     /// Starts a receive.
@@ -142,26 +140,27 @@ impl<'scope> Scope<'scope, '_> {
     ) -> Result<Request<'scope, T>> {
         let values = ptr::from_mut(values);
         // SAFETY: the borrow lasts for the scope.
-        let receive = self.comm.raw.irecv(unsafe { sink(values) }, from.source()?, tag.tag()?)?;
-        Ok(self.keep(receive, values, true))
+        let receive = p2p::irecv(&self.comm.raw, unsafe { sink(values) }, from.source()?, tag.tag()?)?;
+        Ok(self.enter(receive, values, true))
     }
 
     /// Starts a barrier.
     pub fn barrier(&'scope self) -> Result<Request<'scope, u8>> {
-        self.begin(&mut [], |_| Ok(Collective::Barrier))
+        self.launch(Collective::Barrier, &mut [])
     }
 
     /// Starts a broadcast.
     pub fn broadcast<T: Data>(&'scope self, values: &'scope mut [T], root: impl Root) -> Result<Request<'scope, T>> {
-        let root = root.root()?;
+        let (root, values) = (root.root()?, ptr::from_mut(values));
         // SAFETY: the borrow lasts for the scope.
-        self.begin(values, |values| Ok(Collective::Broadcast { buffer: unsafe { sink(values) }, root }))
+        self.launch(Collective::Broadcast { buffer: unsafe { sink(values) }, root }, values)
     }
 
     /// Starts to collect every rank's values.
     pub fn all_gather<T: Data>(&'scope self, own: &'scope [T], all: &'scope mut [T]) -> Result<Request<'scope, T>> {
+        let all = ptr::from_mut(all);
         // SAFETY: the borrows last for the scope.
-        self.begin(all, |all| unsafe { self.comm.plan_all_gather(own, all) })
+        self.launch(unsafe { self.comm.plan_all_gather(own, all) }?, all)
     }
 
     /// Starts an exchange between all ranks.
@@ -170,8 +169,9 @@ impl<'scope> Scope<'scope, '_> {
         outgoing: &'scope [T],
         incoming: &'scope mut [T],
     ) -> Result<Request<'scope, T>> {
+        let incoming = ptr::from_mut(incoming);
         // SAFETY: the borrows last for the scope.
-        self.begin(incoming, |incoming| unsafe { self.comm.plan_all_to_all(outgoing, incoming) })
+        self.launch(unsafe { self.comm.plan_all_to_all(outgoing, incoming) }?, incoming)
     }
 
     /// Starts a reduction for every rank.
@@ -181,58 +181,36 @@ impl<'scope> Scope<'scope, '_> {
         result: &'scope mut [T],
         op: impl Op<T> + 'scope,
     ) -> Result<Request<'scope, T>> {
+        let result = ptr::from_mut(result);
         // SAFETY: the borrows last for the scope, and the core drops a task before it completes its request.
-        self.begin(result, |result| unsafe { self.comm.reduction(Some(own), result, op) }.map(Collective::Allreduce))
+        self.launch(Collective::Allreduce(unsafe { reduction(self.comm, Some(own), result, op) }?), result)
     }
 
     /// Starts a run of a persistent operation. Its request hands back the values that came, or else all of them.
-    #[inline]
     pub fn start<T: Data>(&'scope self, operation: &'scope mut Persistent<T>) -> Result<Request<'scope, T>> {
         let &mut Persistent { request, values, is_receive, .. } = operation;
-        self.comm.raw.process().start_request(request)?;
+        self.comm.raw.engine().start_request(request, self.comm.raw.process().is_strict())?;
         Ok(self.enter(request, values.as_ptr(), is_receive))
     }
 
-    fn begin<T>(
-        &'scope self,
-        output: &'scope mut [T],
-        plan: impl FnOnce(*mut [T]) -> Result<Collective>,
-    ) -> Result<Request<'scope, T>> {
-        let output = ptr::from_mut(output);
-        Ok(self.keep(self.comm.launch(plan(output)?)?, output, false))
+    fn launch<T>(&'scope self, collective: Collective, output: *mut [T]) -> Result<Request<'scope, T>> {
+        coll::observe(&self.comm.raw, &collective, Sequence::Nonblocking);
+        Ok(self.enter(coll::start(&self.comm.raw, collective)?, output, false))
     }
 
-    #[inline(always)]
-    fn keep<T>(&'scope self, request: ferry_core::Request, output: *mut [T], is_receive: bool) -> Request<'scope, T> {
-        self.enter(request, output, is_receive)
-    }
-
-    #[inline(always)]
-    fn enter<T>(
-        &'scope self,
-        operation: ferry_core::Request,
-        output: *mut [T],
-        is_receive: bool,
-    ) -> Request<'scope, T> {
-        let entry = self.pending.borrow_mut().insert(operation);
-        Request {
-            process: self.comm.raw.process(),
-            pending: &self.pending,
-            entry,
-            output,
-            is_receive,
-            lent: PhantomData,
-        }
+    #[inline]
+    fn enter<T>(&'scope self, raw: ferry_core::Request, output: *mut [T], is_receive: bool) -> Request<'scope, T> {
+        let (process, entry) = (self.comm.raw.process(), self.pending.borrow_mut().insert(raw));
+        Request { process, pending: &self.pending, entry, output, is_receive, lent: PhantomData }
     }
 }
 
 #[watched]
 impl<'scope, T: Data> Request<'scope, T> {
     /// Waits, and hands back the values that the operation wrote: none, for a send.
-    #[inline]
     pub fn wait(self) -> Result<(&'scope mut [T], Status)> {
         let operation = self.pending.borrow_mut().remove(self.entry);
-        let mut status = Status::of::<T>(self.process.wait(operation))?;
+        let mut status = Status::of::<T>(self.process.engine().wait(operation))?;
         if !self.is_receive {
             status.len = self.output.len();
         }
@@ -242,12 +220,12 @@ impl<'scope, T: Data> Request<'scope, T> {
 
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_complete(&self) -> Result<bool> {
-        self.process.test(self.raw())
+        self.process.engine().test(self.raw())
     }
 
     /// Withdraws a send or a receive that has not been matched. Its [`Status`] tells whether that worked.
     pub fn cancel(&self) -> Result<()> {
-        self.process.cancel(self.raw())
+        self.process.engine().cancel(self.raw())
     }
 
     fn raw(&self) -> ferry_core::Request {
@@ -258,10 +236,10 @@ impl<'scope, T: Data> Request<'scope, T> {
 /// Waits until one of the requests is complete, and takes it out of the list. `None` if the list is empty.
 #[track_caller]
 pub fn wait_any<'scope, T: Data>(requests: &mut Vec<Request<'scope, T>>) -> Option<Request<'scope, T>> {
-    let _visit = watch::enter("wait_any");
-    let first = requests.first()?;
-    let process = first.process;
-    let is_over = |request: &Request<T>| !matches!(process.progress_of(request.raw()), Ok(Progress::Pending));
-    let index = process.wait_for(first.raw().lane(), Awaited::AnyRequest, || requests.iter().position(is_over));
+    let _call = watch::enter("wait_any");
+    let engine = requests.first()?.process.engine();
+    let list = (requests.len(), |index: usize| Ok(Some(requests[index].raw())));
+    let found = engine.await_some(list, 1, true, |found| !found.complete.is_empty());
+    let index = found.ok().and_then(|found| found.complete.first().copied()).unwrap_or(0);
     Some(requests.remove(index))
 }

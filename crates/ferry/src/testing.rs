@@ -69,11 +69,7 @@ fn launch(ranks: usize, call: &str) {
         Err(error) => panic!("cannot run {launcher:?}: {error}. Put Ferry's bin directory in PATH"),
     };
     let printed = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    let passed = printed.matches(PASSED).count();
-    assert!(
-        output.status.success() && passed == ranks,
-        "{passed} of {ranks} ranks passed ({}):\n{printed}",
-        output.status
-    );
+    let (status, passed) = (output.status, printed.matches(PASSED).count());
+    assert!(status.success() && passed == ranks, "{passed} of {ranks} ranks passed ({status}):\n{printed}");
     print!("{printed}");
 }

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use ferry_core::coll::{Blocks, Collective};
 use ferry_core::topology::{Cartesian, DistGraph, Edges, Topology, dims_create};
-use ferry_core::{Class, error};
+use ferry_core::{Class, construct, error};
 use ferry_derive::watched;
 
 use crate::collective::{blocks, readable};
@@ -83,7 +83,8 @@ impl Comm {
     }
 
     fn with_topology(&self, topology: Topology) -> Result<Self> {
-        Ok(self.offspring(self.raw.with_topology(topology)?.expect("the topology has room for every rank")))
+        let raw = construct::with_topology(&self.raw, topology)?;
+        Ok(self.offspring(raw.expect("the topology has room for every rank")))
     }
 }
 
@@ -112,7 +113,7 @@ impl<const N: usize> Grid<N> {
 
     /// Collective. The row, column or plane through this rank that spans the marked dimensions.
     pub fn slice(&self, spans: [bool; N]) -> Result<Comm> {
-        Ok(self.offspring(self.raw.subgrid(&spans)?))
+        Ok(self.offspring(construct::subgrid(&self.raw, &spans)?))
     }
 
     fn cartesian(&self) -> &Cartesian {

@@ -5,28 +5,29 @@ use std::panic::Location;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use ferry_boot::inspection::{CodeAddress, Position};
+use ferry_core::runtime::Face;
 use ferry_core::tools::{Frontend, Profiler};
 use ferry_core::{Comm, Process};
 
 /// A call in progress, until it is dropped. The calls that it makes itself count as part of it.
 #[must_use]
-pub struct Visit {
+pub struct ActiveCall {
     is_outermost: bool,
 }
 
 /// `#[watched]` starts methods with this.
-#[inline(always)]
+#[inline]
 #[track_caller]
-pub fn enter(name: &'static str) -> Visit {
+pub fn enter(name: &'static str) -> ActiveCall {
     let is_outermost = CURRENT.get().is_none();
     if is_outermost {
         resume((name, Location::caller()));
     }
-    Visit { is_outermost }
+    ActiveCall { is_outermost }
 }
 
 /// Runs the user's code in the middle of a call.
-#[inline(always)]
+#[inline]
 pub fn aside<R>(body: impl FnOnce() -> R) -> R {
     let call = CURRENT.take();
     if let (Some(profiler), Some((name, _))) = (profiler(), call) {
@@ -38,9 +39,13 @@ pub fn aside<R>(body: impl FnOnce() -> R) -> R {
 }
 
 /// Lets the core's tools see the user's calls and communicators.
+pub const FACE: Face = Face {
+    frontend: &RustFrontend,
+    communicators: || COMMUNICATORS.lock().unwrap().iter().filter_map(Weak::upgrade).collect(),
+};
+
 pub fn attach(process: &Arc<Process>) {
-    process.tools.set_frontend(&Api);
-    if process.tools.profiler.is_some() {
+    if process.tools().profiler.is_some() {
         PROFILED.get_or_init(|| process.clone());
     }
 }
@@ -57,8 +62,8 @@ pub fn listed(comm: Arc<Comm>) -> Arc<Comm> {
     comm
 }
 
-impl Drop for Visit {
-    #[inline(always)]
+impl Drop for ActiveCall {
+    #[inline]
     fn drop(&mut self) {
         if self.is_outermost
             && let (Some((name, _)), Some(profiler)) = (CURRENT.take(), profiler())
@@ -68,11 +73,11 @@ impl Drop for Visit {
     }
 }
 
-type Call = (&'static str, &'static Location<'static>);
+type CallSite = (&'static str, &'static Location<'static>);
 
-struct Api;
+struct RustFrontend;
 
-impl Frontend for Api {
+impl Frontend for RustFrontend {
     fn current_call(&self) -> Option<&'static str> {
         CURRENT.get().map(|(name, _)| name)
     }
@@ -80,13 +85,8 @@ impl Frontend for Api {
     /// A destructor and the exit handler are not told who calls them, and name themselves.
     fn callers(&self) -> Vec<CodeAddress> {
         let caller = CURRENT.get().filter(|(name, _)| !name.ends_with("::drop") && *name != EXIT);
-        Vec::from_iter(
-            caller.map(|(_, at)| CodeAddress { file: at.file().into(), position: Position::Line(at.line()) }),
-        )
-    }
-
-    fn communicators(&self) -> Vec<Arc<Comm>> {
-        COMMUNICATORS.lock().unwrap().iter().filter_map(Weak::upgrade).collect()
+        let Some((_, at)) = caller else { return Vec::new() };
+        vec![CodeAddress { file: at.file().into(), position: Position::Line(at.line()) }]
     }
 }
 
@@ -97,18 +97,18 @@ static PROFILED: OnceLock<Arc<Process>> = OnceLock::new();
 static COMMUNICATORS: Mutex<Vec<Weak<Comm>>> = Mutex::new(Vec::new());
 
 thread_local! {
-    static CURRENT: Cell<Option<Call>> = const { Cell::new(None) };
+    static CURRENT: Cell<Option<CallSite>> = const { Cell::new(None) };
 }
 
-#[inline(always)]
-fn resume(call: Call) {
+#[inline]
+fn resume(call: CallSite) {
     CURRENT.set(Some(call));
     if let Some(profiler) = profiler() {
         profiler.enter(call.0);
     }
 }
 
-#[inline(always)]
+#[inline]
 fn profiler() -> Option<&'static Profiler> {
-    PROFILED.get()?.tools.profiler.as_ref()
+    PROFILED.get()?.tools().profiler.as_ref()
 }

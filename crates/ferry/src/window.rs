@@ -7,7 +7,7 @@ use std::{ptr, slice};
 use ferry_core::datatype::{Buffer, Datatype};
 use ferry_core::info::Info;
 use ferry_core::op::Op;
-use ferry_core::rma::{self, Assertions, Operation, Place};
+use ferry_core::rma::{self, Assertions, Operation, TargetBuffer};
 use ferry_core::{Class, error};
 use ferry_derive::watched;
 
@@ -15,8 +15,7 @@ use crate::comm::int;
 use crate::data::{datatype, sink, source, zeroed};
 use crate::op::Predefined;
 use crate::runtime::without_unwinding;
-use crate::watch;
-use crate::{Comm, Data, Integer, LockKind, Result};
+use crate::{Comm, Data, Integer, LockKind, Result, watch};
 
 /// An array on each rank, which the others can read and write without that rank's help.
 ///
@@ -80,7 +79,7 @@ impl Comm {
         let raw = rma::Window::allocate(&self.raw, bytes, size_of::<T>() as isize, Info::new())?;
         if bytes > 0 {
             // SAFETY: the share has that many bytes, and no other rank uses it before the barrier.
-            unsafe { ptr::with_exposed_provenance_mut::<u8>(raw.own_share().base).write_bytes(0, bytes) };
+            unsafe { ptr::with_exposed_provenance_mut::<u8>(raw.own_segment().base).write_bytes(0, bytes) };
         }
         let window = Window { raw, datatype: datatype::<T>(), comm: self.handle(), values: PhantomData };
         self.barrier().map(|()| window)
@@ -143,7 +142,6 @@ impl<T: Data> Window<T> {
         outcome
     }
 
-    #[inline(always)]
     fn update<'a, O: Predefined<T>>(&self, operand: &'a Buffer, _: O) -> Result<Operation<'a>> {
         Operation::accumulate(operand, &self.datatype, &Op::Builtin(O::BUILTIN), &self.datatype)
     }
@@ -161,7 +159,7 @@ impl<T> Window<T> {
 impl<T> Drop for Window<T> {
     fn drop(&mut self) {
         self.comm.runtime.abort_if_panicking();
-        let _visit = watch::enter("Window::drop");
+        let _call = watch::enter("Window::drop");
         self.must(self.raw.close());
     }
 }
@@ -176,7 +174,6 @@ impl<'scope, T: Data> Epoch<'scope, '_, T> {
     }
 
     /// Reads values from a rank's array.
-    #[inline]
     pub fn get(&self, values: &'scope mut [T], rank: usize, offset: usize) -> Result<()> {
         let place = self.place(rank, offset, values.len())?;
         // SAFETY: the borrow lasts for the epoch.
@@ -184,7 +181,6 @@ impl<'scope, T: Data> Epoch<'scope, '_, T> {
     }
 
     /// Combines values into a rank's array, each one atomically.
-    #[inline]
     pub fn accumulate(&self, values: &'scope [T], rank: usize, offset: usize, op: impl Predefined<T>) -> Result<()> {
         // SAFETY: the borrow lasts for the epoch.
         let operand = unsafe { source(values) };
@@ -193,14 +189,12 @@ impl<'scope, T: Data> Epoch<'scope, '_, T> {
 }
 
 impl<T> Epoch<'_, '_, T> {
-    #[inline(always)]
-    fn place(&self, rank: usize, offset: usize, count: usize) -> Result<Place<'_>> {
+    fn place(&self, rank: usize, offset: usize, count: usize) -> Result<TargetBuffer<'_>> {
         let displacement = offset.try_into().map_err(|_| error!(Disp, "the offset {offset} is beyond any window"))?;
-        Ok(Place { rank: self.target(rank)?, displacement, count, datatype: &self.window.datatype })
+        Ok(TargetBuffer { rank: self.target(rank)?, displacement, count, datatype: &self.window.datatype })
     }
 
     /// The core tolerates an access without a lock, for the sake of programs written for other MPIs.
-    #[inline(always)]
     fn target(&self, rank: usize) -> Result<i32> {
         match self.only_rank {
             Some(locked) if locked != rank => Err(error!(RmaSync, "rank {locked} is locked, not rank {rank}")),
@@ -244,7 +238,7 @@ impl<T: Data> Locked<'_, '_, T> {
         Ok(values[2])
     }
 
-    fn complete(&self, issued: Result<()>, place: Place) -> Result<()> {
+    fn complete(&self, issued: Result<()>, place: TargetBuffer) -> Result<()> {
         issued.map(|()| self.window.must(self.window.raw.flush(place.rank)))
     }
 }

@@ -19,12 +19,12 @@ thread_local! {
 }
 
 #[global_allocator]
-static COUNTING: Counting = Counting;
+static COUNTING: CappedAllocator = CappedAllocator;
 
-struct Counting;
+struct CappedAllocator;
 
 // SAFETY: all memory comes from the system's allocator, and goes back to it.
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for CappedAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
         if count(layout.size() as isize) { unsafe { System.alloc(layout) } } else { std::ptr::null_mut() }

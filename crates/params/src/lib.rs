@@ -3,18 +3,20 @@
 //! A line in the table below gives a typed field of [`Params`] and an entry of [`REGISTRY`], from which come
 //! `--mca`, the variables, the parameter files, `ferry info`, the manual and MPI_T's control variables.
 
+mod build_options;
 mod load;
 mod registry;
 pub mod text;
 mod value;
 
+pub use build_options::{DIAGNOSES, FastPath};
 pub use load::{Error, Loaded, Setting, Source};
 pub use registry::Parameter;
-pub use value::{Algorithm, Buffering, InitialHandler, Transports, Value};
+pub use value::{Algorithm, Buffering, InitialHandler, TransportChoice, Value};
 
 registry::parameters! {
     /// The transports to use (`shm`, `tcp`, `ofi`), or after `^` the ones to avoid.
-    btl: Transports = Transports::default();
+    btl: TransportChoice = TransportChoice::default();
     /// Open MPI's messaging layer. Any choice but `ob1`, such as `ucx` or `cm`, allows every transport, whatever `btl` says.
     pml: String = String::new();
     /// Open MPI's matching driver. Naming one, such as `ofi`, stands for `pml = cm`.
@@ -34,6 +36,9 @@ registry::parameters! {
     single_copy: bool = true;
     /// The smallest message, in bytes, that the kernel copies.
     single_copy_min: usize = 64 << 10;
+
+    /// For tests of Ferry itself, in a build made with `--quick`: the fast paths to do without, or `all`.
+    fast_paths_off: Vec<String> = Vec::new();
 
     /// The family of algorithms that collectives use.
     coll_algorithm: Algorithm = Algorithm::Auto;
@@ -105,7 +110,7 @@ impl Params {
         match self.pml.strip_prefix('^') {
             Some(avoided) if has_ob1(avoided) => true,
             None if !self.pml.is_empty() => !has_ob1(&self.pml),
-            _ => self.btl == Transports::NONE || !(self.mtl.is_empty() || self.mtl.starts_with('^')),
+            _ => self.btl == TransportChoice::NONE || !(self.mtl.is_empty() || self.mtl.starts_with('^')),
         }
     }
 

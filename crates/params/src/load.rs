@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fmt, io};
 
-use crate::{Parameter, Params, REGISTRY, Transports, text};
+use crate::{Parameter, Params, REGISTRY, TransportChoice, text};
 
 const OVERRIDE_FILE: &str = "/etc/ferry/params-override.conf";
 const SYSTEM_FILE: &str = "/etc/ferry/params.conf";
@@ -16,7 +16,7 @@ pub struct Loaded {
     pub params: Params,
     /// In the order of [`REGISTRY`].
     pub sources: Vec<Source>,
-    /// Settings that name none of our parameters, those that win first.
+    /// Settings that name none of our parameters, highest precedence first.
     pub unknown: Vec<Setting>,
 }
 
@@ -89,7 +89,7 @@ impl Loaded {
             }
         }
         if loaded.params.bypasses_btl() {
-            loaded.params.btl = Transports::default();
+            loaded.params.btl = TransportChoice::default();
         }
         Ok(loaded)
     }
@@ -121,7 +121,7 @@ impl fmt::Display for Source {
     }
 }
 
-/// A file that is not there says nothing, nor does one in a home directory that is another user's.
+/// A missing file gives no settings. Nor does one in a directory that we may not search, such as another user's home.
 fn optional_file(path: &Path) -> Result<Vec<Setting>, Error> {
     if path.exists() { Setting::read_file(path) } else { Ok(Vec::new()) }
 }

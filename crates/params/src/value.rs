@@ -10,71 +10,55 @@ pub trait Value: Sized {
     fn show(&self) -> String;
 }
 
-/// Declares an enum whose values are written as words.
-macro_rules! choice {
-    ($(#[$meta:meta])* $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)+ }) => {
-        $(#[$meta])*
+/// Declares enums whose values are written as words.
+macro_rules! choices {
+    ($(#[$doc:meta] $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)+ })+) => {$(
+        #[$doc]
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum $name {
-            $first,
-            $($variant,)+
-        }
+        pub enum $name { $first, $($variant),+ }
 
         impl Value for $name {
             const ALLOWED: &str = concat!("one of ", $first_word $(, ", ", $word)+);
 
             fn parse(text: &str) -> Option<Self> {
-                match text.to_lowercase().as_str() {
-                    $first_word => Some(Self::$first),
-                    $($word => Some(Self::$variant),)+
-                    _ => None,
-                }
+                [Self::$first, $(Self::$variant),+].into_iter().find(|choice| choice.show() == text.to_lowercase())
             }
 
             fn show(&self) -> String {
-                match self {
-                    Self::$first => $first_word.into(),
-                    $(Self::$variant => $word.into(),)+
-                }
+                [$first_word, $($word),+][*self as usize].into()
             }
         }
-    };
+    )+};
 }
 
-choice! {
+choices! {
     /// A family of collective algorithms.
     Algorithm { Auto = "auto", Direct = "direct", Tree = "tree", Pipeline = "pipeline" }
-}
-
-choice! {
     /// One of MPI's predefined error handlers.
     InitialHandler { Fatal = "mpi_errors_are_fatal", Abort = "mpi_errors_abort", Return = "mpi_errors_return" }
-}
-
-choice! {
     /// How standard output is buffered, by Open MPI's numbers.
     Buffering { Default = "-1", None = "0", Lines = "1", Full = "2" }
 }
 
 /// The transports that a job may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Transports {
+pub struct TransportChoice {
     pub shm: bool,
     pub tcp: bool,
     pub ofi: bool,
 }
 
-impl Transports {
+impl TransportChoice {
     pub(crate) const NONE: Self = Self { shm: false, tcp: false, ofi: false };
 }
 
-impl Default for Transports {
+impl Default for TransportChoice {
     fn default() -> Self {
         Self { shm: true, tcp: true, ofi: true }
     }
 }
 
-impl Value for Transports {
+impl Value for TransportChoice {
     const ALLOWED: &str = "a list of self, shm (or sm, vader), tcp and ofi; with a leading ^, the ones to avoid";
 
     fn parse(text: &str) -> Option<Self> {
@@ -104,43 +88,6 @@ impl Value for Transports {
     }
 }
 
-impl Value for bool {
-    const ALLOWED: &str = "true or false (or 1, 0, yes, no)";
-
-    fn parse(text: &str) -> Option<Self> {
-        match text.to_lowercase().as_str() {
-            "1" | "t" | "true" | "y" | "yes" | "on" | "enabled" => Some(true),
-            "0" | "f" | "false" | "n" | "no" | "off" | "disabled" => Some(false),
-            _ => None,
-        }
-    }
-
-    fn show(&self) -> String {
-        self.to_string()
-    }
-}
-
-/// A size.
-impl Value for usize {
-    const ALLOWED: &str = "a whole number, which may end in K, M or G";
-
-    fn parse(text: &str) -> Option<Self> {
-        let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-        let shift = match unit.trim().to_lowercase().as_str() {
-            "" => 0,
-            "k" | "kb" | "kib" => 10,
-            "m" | "mb" | "mib" => 20,
-            "g" | "gb" | "gib" => 30,
-            _ => return None,
-        };
-        digits.parse::<Self>().ok()?.checked_mul(1 << shift)
-    }
-
-    fn show(&self) -> String {
-        self.to_string()
-    }
-}
-
 impl Value for Vec<String> {
     const ALLOWED: &str = "a list with commas";
 
@@ -153,13 +100,14 @@ impl Value for Vec<String> {
     }
 }
 
+/// For the types that are shown as they are displayed.
 macro_rules! plain {
-    ($($type:ty: $allowed:literal),+) => {$(
+    ($($type:ty: $allowed:literal => $parse:expr;)+) => {$(
         impl Value for $type {
             const ALLOWED: &str = $allowed;
 
             fn parse(text: &str) -> Option<Self> {
-                text.parse().ok()
+                $parse(text)
             }
 
             fn show(&self) -> String {
@@ -169,7 +117,37 @@ macro_rules! plain {
     )+};
 }
 
-plain!(u16: "a whole number up to 65535", u32: "a whole number", String: "text");
+plain! {
+    bool: "true or false (or 1, 0, yes, no)" => switch;
+    usize: "a whole number, which may end in K, M or G" => size;
+    u16: "a whole number up to 65535" => standard;
+    u32: "a whole number" => standard;
+    String: "text" => standard;
+}
+
+fn standard<T: std::str::FromStr>(text: &str) -> Option<T> {
+    text.parse().ok()
+}
+
+fn switch(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "1" | "t" | "true" | "y" | "yes" | "on" | "enabled" => Some(true),
+        "0" | "f" | "false" | "n" | "no" | "off" | "disabled" => Some(false),
+        _ => None,
+    }
+}
+
+fn size(text: &str) -> Option<usize> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit.trim().to_lowercase().as_str() {
+        "" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        _ => return None,
+    };
+    digits.parse::<usize>().ok()?.checked_mul(1 << shift)
+}
 
 #[cfg(test)]
 mod tests {
@@ -188,7 +166,7 @@ mod tests {
 
     #[test]
     fn transports_follow_open_mpis_syntax() {
-        let shown = |text| Transports::parse(text).map(|transports| transports.show());
+        let shown = |text| TransportChoice::parse(text).map(|transports| transports.show());
         assert_eq!(shown("tcp, self").unwrap(), "self,tcp");
         assert_eq!(shown("^openib,tcp").unwrap(), "self,shm,ofi");
         assert_eq!(shown("openib,vader").unwrap(), "self,shm,ofi");

@@ -7,14 +7,15 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ferry_system::MemoryFile;
 use rustix::event::{PollFd, PollFlags};
 
-use crate::ofi::{Choice, Ofi};
+use crate::ofi::{Ofi, ProviderFilter};
 use crate::shm::{Segment, Shm};
-use crate::sim::{Model, Simulator};
+use crate::sim::{NetworkModel, Simulator};
 use crate::tcp::{Settings, Tcp};
 use crate::{
-    Direction, Directory, Exposure, Frame, Grant, Header, Name, Network, Peer, Receiver, RemoteCopy, background,
+    CopyDirection, Directory, Frame, Header, MemoryRegion, Name, Network, Peer, Receiver, RemoteCopy, RemoteKey,
 };
 
 /// Reached only by a test that has failed.
@@ -31,15 +32,15 @@ macro_rules! suite {
     };
     ($transport:ident $(+ $extra:ident)*) => {
         suite!($transport: frames_arrive_whole_and_in_order, refused_frames_come_again, a_full_transport_says_so,
-            a_leave_can_be_taken_back $(, $extra)*);
+            an_announced_exit_can_be_taken_back $(, $extra)*);
     };
 }
 
-suite!(shm + leaving_loses_nothing);
-suite!(tcp + a_sleeper_is_woken + leaving_loses_nothing + a_crash_is_reported);
-suite!(ofi + a_sleeper_is_woken + leaving_loses_nothing + exposed_memory_is_read_and_written);
-suite!(strict_ofi + exposed_memory_is_read_and_written);
-suite!(sim + leaving_loses_nothing + a_crash_is_reported);
+suite!(shm + an_announced_exit_loses_nothing);
+suite!(tcp + a_sleeper_is_woken + an_announced_exit_loses_nothing + a_crash_is_reported);
+suite!(ofi + a_sleeper_is_woken + an_announced_exit_loses_nothing + registered_memory_is_read_and_written);
+suite!(strict_ofi + registered_memory_is_read_and_written);
+suite!(sim + an_announced_exit_loses_nothing + a_crash_is_reported);
 
 type Make = fn(u32) -> Cluster;
 
@@ -82,12 +83,12 @@ fn a_sleeper_is_woken(make: Make) {
     assert!(finished.iter().all(|rank| rank.tally.lost.is_empty()));
 }
 
-fn leaving_loses_nothing(make: Make) {
+fn an_announced_exit_loses_nothing(make: Make) {
     let mut cluster = make(2);
     let sent = (0..12).take_while(|_| cluster.ranks[1].send(0, 3000)).count() as u64;
     assert!(sent > 0);
-    cluster.run_until(|ranks| ranks[1].network.leave());
-    // The leaver never reads this, which must do its own frames no harm.
+    cluster.run_until(|ranks| ranks[1].network.announce_exit());
+    // The exiting rank never reads this, which must do its own frames no harm.
     cluster.ranks[0].send(1, 10);
     cluster.ranks.pop();
     cluster.run_until(|ranks| ranks[0].tally.count(1) == sent);
@@ -97,20 +98,20 @@ fn leaving_loses_nothing(make: Make) {
     assert_eq!(cluster.ranks[0].tally.lost, []);
 }
 
-fn a_leave_can_be_taken_back(make: Make) {
+fn an_announced_exit_can_be_taken_back(make: Make) {
     let mut cluster = make(2);
     for _ in 0..3 {
         cluster.greet(0, 1);
-        cluster.run_until(|ranks| ranks[0].network.leave());
+        cluster.run_until(|ranks| ranks[0].network.announce_exit());
         cluster.greet(1, 0);
-        cluster.run_until(|ranks| ranks[1].network.leave());
+        cluster.run_until(|ranks| ranks[1].network.announce_exit());
     }
 }
 
 fn a_crash_is_reported(make: Make) {
     let mut cluster = make(3);
     cluster.greet(2, 0);
-    cluster.run_until(|ranks| ranks[2].network.leave());
+    cluster.run_until(|ranks| ranks[2].network.announce_exit());
     cluster.greet(2, 0);
     cluster.ranks.pop();
     cluster.run_until(|ranks| !ranks[0].tally.lost.is_empty());
@@ -119,19 +120,19 @@ fn a_crash_is_reported(make: Make) {
 }
 
 /// Two ranks start many copies at once, more than a provider takes and before they have ever met the target.
-fn exposed_memory_is_read_and_written(make: Make) {
+fn registered_memory_is_read_and_written(make: Make) {
     let lens = [1, 4096, 4097, 99_999, 100_001, 131_073, 3_000_000].into_iter().chain([24; 200]);
     let total: usize = lens.clone().sum();
     let (mut window, mut cluster) = (vec![0; 2 * total + 1], make(3));
-    let (_, grant) = cluster.ranks[0].expose(&mut window, true);
+    let (_, rkey) = cluster.ranks[0].register(&mut window, true);
     let mut locals = [1, 2].map(|rank| pattern(rank, total).to_vec());
-    for direction in [Direction::Write, Direction::Read] {
+    for direction in [CopyDirection::Write, CopyDirection::Read] {
         for (index, local) in locals.iter_mut().enumerate() {
             // Each reads what the other has written.
-            let mut offset = total * (index ^ usize::from(direction == Direction::Read));
+            let mut offset = total * (index ^ usize::from(direction == CopyDirection::Read));
             let mut rest = &mut local[..];
             for len in lens.clone() {
-                cluster.ranks[1 + index].copy(0, direction, grant.skip(offset), rest.split_off_mut(..len).unwrap());
+                cluster.ranks[1 + index].copy(0, direction, rkey.skip(offset), rest.split_off_mut(..len).unwrap());
                 offset += len;
             }
             assert!(cluster.ranks[1 + index].network.has_unsent());
@@ -175,9 +176,10 @@ pub struct Cluster {
 
 impl Cluster {
     fn shm(size: u32) -> Self {
-        let file = rustix::fs::memfd_create("conformance", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
+        let file = MemoryFile::new("conformance").unwrap().0;
         let ranks = (0..size).map(|rank| {
-            let segment = Segment::open(file.try_clone().unwrap(), rank as usize, size as usize, false).unwrap();
+            let segment =
+                Segment::open(MemoryFile(file.try_clone().unwrap()), rank as usize, size as usize, false).unwrap();
             Rank::new(rank, Box::new(SharedMemory(Shm::new(segment.into(), 0, (0..size).map(Peer).collect()))))
         });
         Self { ranks: ranks.collect(), simulator: None }
@@ -196,7 +198,7 @@ impl Cluster {
     }
 
     fn sim(size: u32) -> Self {
-        let simulator = Simulator::new(size, Model::default());
+        let simulator = Simulator::new(size, NetworkModel::default());
         let ranks = (0..size).map(|rank| Rank::new(rank, simulator.network(rank))).collect();
         Self { ranks, simulator: Some(simulator) }
     }
@@ -205,8 +207,8 @@ impl Cluster {
     pub fn published(size: u32, open: impl Fn(Arc<Directory>) -> Box<dyn Network>) -> Self {
         let addresses: Arc<Vec<OnceLock<String>>> = Arc::new((0..size).map(|_| OnceLock::new()).collect());
         let ranks = (0..size).map(|rank| {
-            let board = addresses.clone();
-            let lookup = Box::new(move |rank| Ok(board[rank as usize].wait().clone()));
+            let published = addresses.clone();
+            let lookup = Box::new(move |rank| Ok(published[rank as usize].wait().clone()));
             let network = open(Arc::new(Directory::new(Name { job: 1, rank }, size, b"secret", lookup)));
             addresses[rank as usize].set(network.address()).unwrap();
             Rank::new(rank, network)
@@ -252,27 +254,23 @@ impl Network for SharedMemory {
         self.0.poll(receiver)
     }
 
-    fn has_unsent(&self) -> bool {
-        false
-    }
-
     fn before_sleep(&mut self) -> Option<BorrowedFd<'_>> {
         None
     }
 
-    fn leave(&mut self) -> bool {
+    fn announce_exit(&mut self) -> bool {
         true
     }
 }
 
 pub fn libfabric(directory: Arc<Directory>, is_strict: bool) -> Box<dyn Network> {
     let (domains, library) = (vec!["lo".into()], "libfabric.so.1".into());
-    let choice = Choice { fast_only: false, spans_hosts: false, domains, library, is_strict };
+    let choice = ProviderFilter { fast_only: false, spans_hosts: false, domains, library, is_strict };
     Box::new(Ofi::open(directory, &choice, PATIENCE).unwrap())
 }
 
 pub fn loopback() -> Settings {
-    Settings { include: vec!["lo".into()], ..Settings::default() }
+    Settings { include: vec!["lo".into()], exclude: Vec::new(), ports: None, timeout: Duration::from_secs(30) }
 }
 
 pub struct Rank {
@@ -296,20 +294,20 @@ impl Rank {
             0 => self.network.send(Peer(to), header, &Vec::from(payload)),
             1 => self.network.send_with(Peer(to), header, len, &mut |room| room.copy_from_slice(payload)),
             // SAFETY: the pattern is never changed or freed.
-            _ => unsafe { self.network.lend(Peer(to), header, payload) },
+            _ => unsafe { self.network.send_zero_copy(Peer(to), header, payload) },
         };
         *number += u64::from(taken);
         taken
     }
 
     /// The memory must outlive the cluster.
-    pub fn expose(&mut self, memory: &mut [u8], is_writable: bool) -> (Exposure, Grant) {
+    pub fn register(&mut self, memory: &mut [u8], is_writable: bool) -> (MemoryRegion, RemoteKey) {
         // SAFETY: every test sees to that.
-        unsafe { self.network.remote_access().unwrap().expose(memory.into(), is_writable) }.unwrap()
+        unsafe { self.network.remote_access().unwrap().register(memory.into(), is_writable) }.unwrap()
     }
 
     /// The memory must outlive the copy.
-    pub fn copy(&mut self, peer: u32, direction: Direction, remote: Grant, local: &mut [u8]) {
+    pub fn copy(&mut self, peer: u32, direction: CopyDirection, remote: RemoteKey, local: &mut [u8]) {
         self.tally.copying += local.len() as u64;
         let label = [peer.into(), local.len() as u64];
         let copy = RemoteCopy { peer: Peer(peer), direction, remote, local: local.into(), label };
@@ -327,7 +325,7 @@ impl Rank {
             if !self.poll()
                 && let Some(fd) = self.network.before_sleep()
             {
-                background::wait(&mut [PollFd::new(&fd, PollFlags::IN)], PATIENCE);
+                ferry_system::poll(&mut [PollFd::new(&fd, PollFlags::IN)], PATIENCE);
             }
             assert!(start.elapsed() < PATIENCE, "rank {} was never woken", self.me);
         }
@@ -341,7 +339,7 @@ pub struct Tally {
     /// The bytes of the copies under way.
     pub copying: u64,
     counts: HashMap<Peer, u64>,
-    landings: HashMap<Peer, Vec<u8>>,
+    direct_buffers: HashMap<Peer, Vec<u8>>,
     refusal_percent: u8,
 }
 
@@ -367,13 +365,14 @@ impl Receiver for Tally {
         taken
     }
 
-    fn landing(&mut self, from: Peer, header: Header, len: usize) -> Option<NonNull<u8>> {
-        let offered = header.words[0].is_multiple_of(2).then(|| self.landings.entry(from).insert_entry(vec![0; len]));
+    fn direct_buffer(&mut self, from: Peer, header: Header, len: usize) -> Option<NonNull<u8>> {
+        let offered =
+            header.words[0].is_multiple_of(2).then(|| self.direct_buffers.entry(from).insert_entry(vec![0; len]));
         NonNull::new(offered?.into_mut().as_mut_ptr())
     }
 
-    fn landed(&mut self, from: Peer, header: Header, len: usize) {
-        let payload = self.landings.remove(&from).unwrap();
+    fn received_directly(&mut self, from: Peer, header: Header, len: usize) {
+        let payload = self.direct_buffers.remove(&from).unwrap();
         self.check(Frame { from, header, payload: &payload[..len] });
     }
 

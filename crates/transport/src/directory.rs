@@ -1,47 +1,48 @@
-//! Who is who: the names, keys and addresses of the processes that a network may reach.
+//! The names, keys and addresses of the processes that a network may reach.
 
 use std::collections::HashMap;
-use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
+use std::{fmt, io};
 
+use ferry_system::locked;
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
 use crate::Peer;
 
-/// A process, as every job calls it.
+/// A process's name, which is the same in every job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name {
     pub job: u64,
     pub rank: u32,
 }
 
-/// What a caller must know to be let in by one process. It follows from the job's secret, and does not reveal it.
+/// What a peer must know to connect to one process. It follows from the job's secret, and does not reveal it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Key(pub [u8; 16]);
+pub struct AuthKey(pub [u8; 16]);
 
 /// All that it takes to reach a process.
 #[derive(Clone)]
 pub struct Contact {
-    pub key: Key,
+    pub key: AuthKey,
     pub address: String,
 }
 
 /// Finds the address that a rank of this job has published. It may wait for that rank to publish.
-pub type Lookup = Box<dyn Fn(u32) -> Result<String, String> + Send + Sync>;
+pub type Lookup = Box<dyn Fn(u32) -> io::Result<String> + Send + Sync>;
 
-/// Numbers processes: this job's by rank, and those of other jobs (guests) in the order met.
+/// Numbers processes: this job's by rank, and those of other jobs (foreign peers) in the order met.
 pub struct Directory {
     me: Name,
     size: u32,
     secret: Vec<u8>,
     lookup: Lookup,
-    guests: Mutex<Guests>,
+    foreign: Mutex<ForeignPeers>,
 }
 
 impl Directory {
     pub fn new(me: Name, size: u32, secret: &[u8], lookup: Lookup) -> Self {
-        Self { me, size, secret: secret.to_vec(), lookup, guests: Mutex::default() }
+        Self { me, size, secret: secret.to_vec(), lookup, foreign: Mutex::default() }
     }
 
     pub fn me(&self) -> Name {
@@ -53,13 +54,9 @@ impl Directory {
         self.size
     }
 
-    pub fn is_guest(&self, peer: Peer) -> bool {
-        peer.0 >= self.size
-    }
-
     /// The key of a rank of this job.
-    pub fn key(&self, rank: u32) -> Key {
-        Key::derive(&self.secret, &rank.to_le_bytes())
+    pub fn key(&self, rank: u32) -> AuthKey {
+        AuthKey::derive(&self.secret, &rank.to_le_bytes())
     }
 
     /// The number of a process, given now if it has none. A rank past the end of this job has no number.
@@ -67,7 +64,7 @@ impl Directory {
         if name.job == self.me.job {
             return (name.rank < self.size).then_some(Peer(name.rank));
         }
-        let Guests { names, numbers, .. } = &mut *locked(&self.guests);
+        let ForeignPeers { names, numbers, .. } = &mut *locked(&self.foreign);
         Some(*numbers.entry(name).or_insert_with(|| {
             names.push(name);
             Peer(self.size + names.len() as u32 - 1)
@@ -76,23 +73,23 @@ impl Directory {
 
     pub fn name(&self, peer: Peer) -> Name {
         match peer.0.checked_sub(self.size) {
-            Some(guest) => locked(&self.guests).names[guest as usize],
+            Some(index) => locked(&self.foreign).names[index as usize],
             None => Name { job: self.me.job, rank: peer.0 },
         }
     }
 
     /// Records how to reach a process, in place of looking it up.
-    pub fn introduce(&self, peer: Peer, contact: Contact) {
-        locked(&self.guests).contacts.insert(peer, contact);
+    pub fn insert_contact(&self, peer: Peer, contact: Contact) {
+        locked(&self.foreign).contacts.insert(peer, contact);
     }
 
     /// How to reach a process. Waits for a rank of this job that has not started yet.
-    pub fn contact(&self, peer: Peer) -> Result<Contact, String> {
-        if let Some(contact) = locked(&self.guests).contacts.get(&peer) {
+    pub fn contact(&self, peer: Peer) -> io::Result<Contact> {
+        if let Some(contact) = locked(&self.foreign).contacts.get(&peer) {
             return Ok(contact.clone());
         }
-        if self.is_guest(peer) {
-            return Err("its job has not been connected to this one".into());
+        if peer.0 >= self.size {
+            return Err(failure!("its job has not been connected to this one"));
         }
         Ok(Contact { key: self.key(peer.0), address: (self.lookup)(peer.0)? })
     }
@@ -117,7 +114,7 @@ impl fmt::Display for Name {
     }
 }
 
-impl Key {
+impl AuthKey {
     pub(crate) const PROOF_BYTES: usize = 32;
 
     pub fn random() -> Self {
@@ -142,13 +139,8 @@ impl Key {
     }
 }
 
-/// A panic ends the job, so poison carries no news.
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 #[derive(Default)]
-struct Guests {
+struct ForeignPeers {
     names: Vec<Name>,
     numbers: HashMap<Name, Peer>,
     contacts: HashMap<Peer, Contact>,

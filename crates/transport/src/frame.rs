@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use crate::RemoteAccess;
 
 /// A process, as this process numbers them: its own job by world rank, then the jobs that it connects to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Peer(pub u32);
 
 /// What the core says about a frame. Transports carry it and never look inside.
@@ -30,18 +30,19 @@ pub trait Receiver {
     /// Takes a frame, or returns false to have it offered again by a later poll, before any other from that peer.
     fn accept(&mut self, frame: Frame) -> bool;
 
-    /// Whether nothing more is expected just now. Looking for a frame that is not there yet slows its sender down.
-    fn is_content(&self) -> bool {
+    /// Whether the receiver has all that it waits for, so that polling may stop. Reading a slot before its frame is
+    /// there takes the cache line from the sender.
+    fn is_satisfied(&self) -> bool {
         false
     }
 
     /// Where a payload of `len` bytes may be read to, to spare a copy. The transport that uses the place then calls
-    /// [`Self::landed`] in place of [`Self::accept`]. The place stays valid until then, or until the peer is lost.
-    fn landing(&mut self, _from: Peer, _header: Header, _len: usize) -> Option<NonNull<u8>> {
+    /// [`Self::received_directly`] in place of [`Self::accept`]. The place stays valid until then, or until the peer is lost.
+    fn direct_buffer(&mut self, _from: Peer, _header: Header, _len: usize) -> Option<NonNull<u8>> {
         None
     }
 
-    fn landed(&mut self, _from: Peer, _header: Header, _len: usize) {}
+    fn received_directly(&mut self, _from: Peer, _header: Header, _len: usize) {}
 
     /// A [copy](RemoteAccess::copy) is done.
     fn copied(&mut self, _peer: Peer, _label: [u64; 2]) {}
@@ -71,16 +72,16 @@ pub trait Network: Send {
     /// Like [`Self::send`], but may go on reading the payload in later polls rather than copy it.
     ///
     /// # Safety
-    /// The payload must stay valid and unchanged until [`Self::borrows`] is false for this peer.
-    unsafe fn lend(&mut self, to: Peer, header: Header, payload: &[u8]) -> bool {
+    /// The payload must stay valid and unchanged until [`Self::zero_copy_pending`] is false for this peer.
+    unsafe fn send_zero_copy(&mut self, to: Peer, header: Header, payload: &[u8]) -> bool {
         self.send(to, header, payload)
     }
 
-    /// A hint that the next frame will be followed at once by another for the same peer.
+    /// A hint, like `MSG_MORE`, that the next frame will be followed at once by another for the same peer.
     fn expect_more(&mut self) {}
 
-    /// Whether a payload lent for this peer is still in use.
-    fn borrows(&self, _to: Peer) -> bool {
+    /// Whether the payload of a zero-copy send to this peer is still in use.
+    fn zero_copy_pending(&self, _to: Peer) -> bool {
         false
     }
 
@@ -91,12 +92,14 @@ pub trait Network: Send {
     /// Moves whatever can move, in both directions, and says whether anything did.
     fn poll(&mut self, receiver: &mut dyn Receiver) -> bool;
 
-    /// Gives up a peer that has died: nothing more arrives from it, and no memory lent for it is touched again.
-    /// Only the networks that a fault-tolerant job may use have to do anything.
-    fn cut(&mut self, _peer: Peer) {}
+    /// Gives up a peer that has died: nothing more arrives from it, and no zero-copy payload for it is read again. Only
+    /// the networks that a fault-tolerant job may use have to do anything.
+    fn disconnect(&mut self, _peer: Peer) {}
 
     /// Whether frames or copies already taken need further polls to reach their end.
-    fn has_unsent(&self) -> bool;
+    fn has_unsent(&self) -> bool {
+        false
+    }
 
     /// Prepares for a sleep: returns a descriptor, the same each time, that is readable when a poll has work to do.
     /// `None` means that there is work now.
@@ -105,10 +108,10 @@ pub trait Network: Send {
     /// Tells peers that this process may exit, so that they will not count it as lost, and says whether it now can
     /// without harm to any frame taken. Poll and ask again until it can; nothing wakes a sleeper for this.
     ///
-    /// The network stays usable, and the next frame for a peer takes the leave back.
-    fn leave(&mut self) -> bool;
+    /// The network stays usable, and the next frame for a peer withdraws the announcement.
+    fn announce_exit(&mut self) -> bool;
 
-    /// Ends the network's threads, once it has left. Peers that call meanwhile wait.
+    /// Ends the network's threads, after [`Self::announce_exit`]. Peers that connect meanwhile wait.
     fn suspend(&mut self) {}
 
     /// Undoes [`Self::suspend`].
@@ -127,9 +130,9 @@ pub trait Network: Send {
 /// These methods block. Nothing else may use the network from the first of them to the last.
 pub trait Closable: Network {
     /// Waits for the connections that are being made, or says why the network cannot close now.
-    fn settle(&mut self) -> Result<(), String>;
+    fn quiesce(&mut self) -> io::Result<()>;
 
-    /// Takes in what is on its way, and closes. Every peer must have settled, and must close too.
+    /// Takes in what is on its way, and closes. Every peer must have quiesced, and must close too.
     fn close(&mut self) -> io::Result<()>;
 
     /// Opens under a new address, which peers must look up afresh.

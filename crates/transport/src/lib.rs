@@ -2,7 +2,11 @@
 //!
 //! A transport sends a frame or says that it is full, and delivers frames from one peer in the order sent.
 
-mod background;
+/// Transports fail with [`std::io::Error`]. This makes one that has only a message.
+macro_rules! failure {
+    ($($message:tt)+) => { std::io::Error::other(format!($($message)+)) };
+}
+
 #[cfg(test)]
 mod conformance;
 mod directory;
@@ -14,7 +18,6 @@ pub mod sim;
 pub mod tcp;
 mod wire;
 
-pub use background::{Stop, Worker};
-pub use directory::{Contact, Directory, Key, Lookup, Name};
+pub use directory::{AuthKey, Contact, Directory, Lookup, Name};
 pub use frame::{Closable, Frame, Header, Network, Peer, Receiver};
-pub use remote::{Direction, Exposure, Grant, RemoteAccess, RemoteCopy};
+pub use remote::{CopyDirection, MemoryRegion, RemoteAccess, RemoteCopy, RemoteKey};

@@ -8,18 +8,18 @@ use crate::Peer;
 
 /// What a [`Network`](crate::Network) may offer beside frames. Copies keep no order with frames or with each other.
 ///
-/// Memory is registered for one exposure or one copy and no longer, so nothing is remembered that could go stale.
+/// Memory is registered for one use and no longer, so there is no registration cache that could go stale.
 pub trait RemoteAccess {
-    /// The most bytes that frames carry faster than a read does, which takes a registration and a further trip.
-    fn break_even(&self) -> usize;
+    /// The longest message that is faster in frames than by a remote read, which costs a registration and a round trip.
+    fn rendezvous_threshold(&self) -> usize;
 
-    /// Lets whoever learns the grant read `memory`, and write it if `is_writable`. `None` if it cannot be registered.
+    /// Lets whoever learns the key read `memory`, and write it if `is_writable`. `None` if it cannot be registered.
     ///
     /// # Safety
-    /// The memory must be valid whenever a peer uses the grant.
-    unsafe fn expose(&mut self, memory: NonNull<[u8]>, is_writable: bool) -> Option<(Exposure, Grant)>;
+    /// The memory must be valid whenever a peer uses the key.
+    unsafe fn register(&mut self, memory: NonNull<[u8]>, is_writable: bool) -> Option<(MemoryRegion, RemoteKey)>;
 
-    fn withdraw(&mut self, exposure: Exposure);
+    fn deregister(&mut self, id: MemoryRegion);
 
     /// Starts a copy. [`Receiver::copied`](crate::Receiver::copied) is called once the bytes are in place, at
     /// whichever end; if that cannot be, the peer is lost.
@@ -29,14 +29,14 @@ pub trait RemoteAccess {
     unsafe fn copy(&mut self, copy: RemoteCopy);
 }
 
-/// Names exposed memory to its owner.
+/// Names registered memory to its owner.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Exposure(pub(crate) u64);
+pub struct MemoryRegion(pub(crate) u64);
 
-/// Names exposed memory to a peer.
+/// Names registered memory to a peer: its address and rkey.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Grant {
+pub struct RemoteKey {
     pub(crate) address: u64,
     pub(crate) key: u64,
 }
@@ -44,21 +44,21 @@ pub struct Grant {
 #[derive(Clone, Copy)]
 pub struct RemoteCopy {
     pub peer: Peer,
-    pub direction: Direction,
-    pub remote: Grant,
+    pub direction: CopyDirection,
+    pub remote: RemoteKey,
     /// Not empty.
     pub local: NonNull<[u8]>,
-    /// Given back when the copy is done.
+    /// Passed to [`Receiver::copied`](crate::Receiver::copied) when the copy is done.
     pub label: [u64; 2],
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Direction {
+pub enum CopyDirection {
     Read,
     Write,
 }
 
-impl Grant {
+impl RemoteKey {
     /// The same memory, from `offset` on.
     pub fn skip(self, offset: usize) -> Self {
         Self { address: self.address.wrapping_add(offset as u64), ..self }

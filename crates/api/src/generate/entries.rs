@@ -1,30 +1,17 @@
-//! The entry points, as Rust for the bindings.
-//!
-//! Each procedure becomes a description of its parameters and one *body*, which converts the arguments, calls the glue
-//! and stores its results. The body learns the caller's ABI and language at run time, so it is compiled once. An *entry*
-//! is a few instructions that put the arguments of one binding into an array and pass them to the body.
+//! The `extern "C"` entry points. Each puts the arguments of one binding into an array and passes it to the procedure's
+//! [body](super::bodies).
 
-use std::collections::BTreeSet;
-
-use super::{camel, each, list};
-use crate::{Abi, Api, Direction, Form, Param, Procedure};
-
-/// The signature of a Rust function that serves procedures.
-pub struct Glue {
-    pub module: String,
-    pub name: String,
-    /// Each parameter's name and type.
-    pub params: Vec<(String, String)>,
-}
+use super::{each, list};
+use crate::{Abi, Intent, ParamKind, ParamSpec, ProcedureSpec};
 
 /// One way into a procedure.
-#[derive(Clone, Copy)]
-pub enum Entry {
+#[derive(Clone, Copy, PartialEq)]
+pub enum EntryPoint {
+    /// A C entry point. Other ABIs share the standard ABI's, unless the procedure is `hot` or a C type differs.
     C {
         large: bool,
+        abi: Abi,
     },
-    /// The plain C form for one ABI, with the body inline.
-    Hot(Abi),
     Fortran {
         large: bool,
     },
@@ -36,34 +23,39 @@ pub enum Entry {
     },
 }
 
-impl Entry {
-    pub fn symbol(self, procedure: &Procedure) -> String {
+impl EntryPoint {
+    pub fn symbol(self, procedure: &ProcedureSpec) -> String {
         let suffix = match self {
-            Self::C { large: false } => "c",
-            Self::C { large: true } => "c_large",
-            Self::Hot(abi) => abi.name(),
-            Self::Fortran { large: false } => "f",
-            Self::Fortran { large: true } => "f_large",
+            Self::C { abi, .. } if procedure.is("hot") || abi != Abi::Standard => abi.name(),
+            Self::C { .. } => "c",
+            Self::Fortran { .. } => "f",
             Self::Legacy => "f_legacy",
-            Self::Sections { large: false } => "f_sections",
-            Self::Sections { large: true } => "f_sections_large",
+            Self::Sections { .. } => "f_sections",
         };
-        format!("ferry_{}_{suffix}", procedure.name.to_lowercase())
+        format!("ferry_{}_{suffix}{}", procedure.name.to_lowercase(), if self.is_large() { "_large" } else { "" })
+    }
+
+    /// The entry for C programs of this ABI.
+    pub fn c(procedure: &ProcedureSpec, large: bool, abi: Abi) -> Self {
+        let differs =
+            |param: &ParamSpec| c_scalar(&param.kind, large, abi) != c_scalar(&param.kind, large, Abi::Standard);
+        let has_own = procedure.is("hot") || procedure.params.iter().any(differs);
+        Self::C { large, abi: if has_own { abi } else { Abi::Standard } }
     }
 
     /// The entry for `mpif.h` and `use mpi`.
-    pub fn legacy(procedure: &Procedure) -> Self {
+    pub fn legacy(procedure: &ProcedureSpec) -> Self {
         let detaches = procedure.params.iter().any(|param| param.kind.name == "detached");
         if detaches { Self::Legacy } else { Self::Fortran { large: procedure.is("always_large") } }
     }
 
-    fn all(procedure: &Procedure) -> Vec<Self> {
-        let mut entries = match () {
-            _ if procedure.is("fortran") => Vec::new(),
-            _ if procedure.is("hot") => Abi::ALL.map(Self::Hot).into(),
-            _ => vec![Self::C { large: false }],
-        };
-        entries.extend(procedure.has_large_form().then_some(Self::C { large: true }));
+    pub fn all(procedure: &ProcedureSpec) -> Vec<Self> {
+        let mut entries = Vec::new();
+        for &large in procedure.sizes().iter().filter(|_| !procedure.is("fortran")) {
+            let candidates =
+                Abi::ALL.into_iter().filter(|&abi| Self::c(procedure, large, abi) == Self::C { large, abi });
+            entries.extend(candidates.map(|abi| Self::C { large, abi }));
+        }
         for &large in procedure.sizes().iter().filter(|_| procedure.in_fortran()) {
             entries.push(Self::Fortran { large });
             entries.extend((procedure.in_f08() && procedure.takes_choice_buffer()).then_some(Self::Sections { large }));
@@ -71,253 +63,172 @@ impl Entry {
         entries.extend(Some(Self::legacy(procedure)).filter(|entry| matches!(entry, Self::Legacy)));
         entries
     }
-}
 
-/// The whole module. A submodule a chapter keeps the unchanged ones out of an incremental build.
-/// Unless `optimised`, hot procedures share one body like the rest, which compiles much faster.
-///
-/// # Panics
-/// If a function's parameters do not fit the procedure that it is named for.
-pub fn module(api: &Api, glue: &[Glue], optimised: bool) -> String {
-    let names: BTreeSet<_> = api.procedures.iter().flat_map(|p| &p.params).map(|param| param.name).collect();
-    let names: Vec<_> = names.into_iter().collect();
-    let chapters = each(api.procedures.chunk_by(|a, b| a.chapter == b.chapter), |procedures| {
-        let bodies = each(procedures, |procedure| {
-            describe(api, procedure, &names, glue.iter().find(|glue| glue.name == procedure.glue))
-        });
-        let entries =
-            each(procedures, |procedure| each(Entry::all(procedure), |form| entry(procedure, form, optimised)));
-        format!(
-            "mod {} {{ use super::*;\n{bodies}#[allow(improper_ctypes_definitions)] mod entries {{ use super::*;\n{entries}}} }}\n",
-            procedures[0].chapter
-        )
-    });
-    format!(
-        "use crate::fortran::{{copies, seconds::Seconds}};\npub const NAMES: &str = {:?};\n{chapters}",
-        names.join(" ")
-    )
-}
-
-fn describe(api: &Api, procedure: &Procedure, names: &[&str], glue: Option<&Glue>) -> String {
-    let (id, function) = (procedure.name.to_uppercase(), procedure.name.to_lowercase());
-    let params = list(&procedure.params, |param| describe_param(api, procedure, param, names));
-    let errors = match () {
-        _ if procedure.is("returns_errors") => "Returned",
-        _ if procedure.is("file_errors") => "OnFiles",
-        _ => "Raised",
-    };
-    let required = procedure.params.iter().enumerate().filter(|(_, param)| needs_address(param));
-    let required: u32 = required.map(|(index, _)| 1 << index).sum();
-    let statements = |inline| glue.map_or("call.unsupported()".into(), |glue| body(procedure, glue, inline));
-    let mut text = format!(
-        "const {id}_PARAMS: &[Param] = &[{params}];
-        static {id}: Procedure = Procedure {{ name: {:?}, params: {id}_PARAMS, required: {required:#b}, \
-            errors: Errors::{errors}, body: {function} }};
-        fn {function}(call: &Call) -> Outcome {{ {} }}\n",
-        procedure.c_name(),
-        statements(""),
-    );
-    if procedure.is("hot") {
-        text += &format!(
-            "#[inline(always)] fn {function}_inline(call: &Call) -> Outcome {{ \
-                call.require({required:#b})?; {} }}\n",
-            statements("_inline")
-        );
+    fn is_large(self) -> bool {
+        matches!(self, Self::C { large: true, .. } | Self::Fortran { large: true } | Self::Sections { large: true })
     }
-    text
-}
 
-/// Whether a null pointer in its place is an error whatever the other arguments say.
-fn needs_address(param: &Param) -> bool {
-    let writes = matches!(param.direction, Direction::Out | Direction::InOut) && !param.nullable && !param.large_only;
-    writes && param.length.is_none() && !matches!(param.kind.fortran, "choice" | "status" | "text")
-}
-
-fn describe_param(api: &Api, procedure: &Procedure, param: &Param, names: &[&str]) -> String {
-    let kind = &param.kind;
-    let narrow = |large| matches!(kind.c_type(large), "int" | "MPI_Fint" | "MPI_T_cb_safety" | "MPI_T_source_order");
-    let width = match kind.fortran {
-        "handle" => "Handle",
-        _ if narrow(true) => "Int",
-        _ if narrow(false) => "Growing",
-        "integer" => "IntInFortran",
-        _ => "Wide",
-    };
-    let rule = match kind.rule.split_once('(') {
-        Some((rule @ ("NonNegative" | "Size"), class)) => format!("{rule}(Class::{class}"),
-        Some(("Handle", kind)) => format!("Handle(Kind::{kind}"),
-        Some((rule, family)) => format!("{rule}(Family::{family}"),
-        None if kind.rule == "Fint" => format!("Fint(Kind::{})", camel(param.links[0])),
-        None if kind.rule == "Text" => {
-            let limit = param.links.first().filter(|link| link.starts_with("MPI_")).map(|link| api.constant(link));
-            format!("Text({:?})", Abi::ALL.map(|abi| limit.and_then(|limit| limit.value(abi)).unwrap_or(0)))
-        }
-        None => kind.rule.into(),
-    };
-    let link = |index: usize| {
-        let name = param.length.or(param.links.get(index).copied()).filter(|_| kind.name != "fint");
-        name.and_then(|name| procedure.position(name)).map_or("NONE".into(), |position| position.to_string())
-    };
-    // Fortran's hidden lengths follow the parameters.
-    let texts_before = procedure.params.iter().take_while(|other| other.name != param.name);
-    let hidden = procedure.params.len() + texts_before.filter(|other| other.kind.is_text()).count();
-    format!(
-        "Param {{ name: {}, width: Width::{width}, rule: Rule::{rule}, by_value: {}, result: {}, choice: {}, \
-            links: [{}, {}], hidden: {hidden} }}",
-        names.binary_search(&param.name).expect("all names are listed"),
-        param.direction == Direction::In && param.length.is_none(),
-        param.direction == Direction::Out && param.length.is_none(),
-        kind.fortran == "choice",
-        link(0),
-        link(1),
-    )
-}
-
-/// Calls the glue with what it asks for by name, and stores what it returns in the outputs that are left.
-fn body(procedure: &Procedure, glue: &Glue, inline: &str) -> String {
-    let position = |name: &str| match name {
-        "first" => Some(0),
-        "second" => Some(1),
-        "target" => procedure.position("target_rank"),
-        _ => procedure.position(name.trim_start_matches('_')),
-    };
-    let argument = |(name, rust_type): &(String, String)| match (name.trim_start_matches('_'), position(name)) {
-        (_, Some(index)) => {
-            let get = |owned| format!("call.get{inline}::<{owned}>({index})?");
-            match rust_type.strip_prefix('&') {
-                Some("str") => format!("&{}", get("String")),
-                Some(slice) if slice.starts_with('[') => format!("&{}", get("Vec<_>")),
-                Some("Buffer") => format!("&{}", get("_")),
-                _ => get("_"),
+    /// The Rust type of a parameter, as this entry is passed it or returns it.
+    fn rust_type(self, param: &ParamSpec) -> String {
+        let (kind, large) = (&param.kind, self.is_large());
+        let pointer = |pointee| format!("*{} {pointee}", if param.intent == Intent::In { "const" } else { "mut" });
+        let scalar = match self {
+            Self::C { abi, .. } => c_scalar(kind, large, abi),
+            Self::Sections { .. } if kind.fortran == "choice" => "sections::Descriptor",
+            _ => fortran_scalar(kind, large),
+        };
+        let is_by_value = matches!(self, Self::C { .. }) && param.intent == Intent::In && param.length.is_none();
+        match scalar {
+            "FunctionPointer" => scalar.into(),
+            _ if param.intent == Intent::Returned => scalar.into(),
+            "c_void" | "c_char" | "ffi::OpaqueStatus" => pointer(scalar),
+            // These C types are pointers already, whichever way the data goes.
+            _ if kind.c_type(large).ends_with("**") && matches!(self, Self::C { .. }) && param.length.is_none() => {
+                scalar.into()
             }
+            _ if is_by_value => scalar.into(),
+            _ => pointer(scalar),
         }
-        ("caller", _) => "call.caller".into(),
-        ("process", _) => "crate::world::process()?".into(),
-        ("form", _) if procedure.form == Form::Persistent => {
-            // No hint has any effect, but the handle is checked.
-            format!(
-                "call.get::<ferry_core::info::Info>({}).map(|_| crate::Form::Persistent)?",
-                procedure.params.len() - 2
-            )
-        }
-        ("form", _) => format!("crate::Form::{:?}", procedure.form),
-        _ => panic!("calls::{}::{}: {} has no parameter `{name}`", glue.module, glue.name, procedure.c_name()),
-    };
-    let is_left = |(index, param): &(usize, &Param)| {
-        matches!(param.direction, Direction::Out | Direction::Returned)
-            && !matches!(param.kind.name, "buffer" | "text_length")
-            && !glue.params.iter().any(|(name, _)| position(name) == Some(*index))
-    };
-    let outputs: Vec<_> = procedure.params.iter().enumerate().filter(is_left).map(|(index, _)| index).collect();
-    let pattern = match outputs[..] {
-        [] if procedure.is("collective") => "_".into(),
-        [only] => format!("r{only}"),
-        _ => format!("({})", list(&outputs, |index| format!("r{index}"))),
-    };
-    format!(
-        "let {pattern} = calls::{}::{}({})?; {}Ok(())",
-        glue.module,
-        glue.name,
-        list(&glue.params, argument),
-        each(&outputs, |index| format!("call.put{inline}({index}, r{index})?; "))
-    )
+    }
 }
 
-fn entry(procedure: &Procedure, entry: Entry, optimised: bool) -> String {
+/// The Rust type of one value of a kind in C.
+pub fn c_scalar(kind: &ParamKind, large: bool, abi: Abi) -> &'static str {
+    match kind.c_type(large) {
+        _ if kind.rule == "Status" => "ffi::OpaqueStatus",
+        _ if kind.rule == "Callback" => "FunctionPointer",
+        "MPI_File" => "ffi::PointerHandle",
+        _ if kind.fortran == "handle" && abi == Abi::Mpich => "c_int",
+        _ if kind.fortran == "handle" => "ffi::PointerHandle",
+        "int" | "MPI_Fint" | "MPI_T_cb_safety" | "MPI_T_source_order" => "c_int",
+        "MPI_Aint" => "ffi::Aint",
+        "MPI_Count" => "ffi::Count",
+        "MPI_Offset" => "ffi::Offset",
+        "double" => "f64",
+        "void" | "..." => "c_void",
+        "char" => "c_char",
+        "void*" => "*mut c_void",
+        "int*" => "*mut c_int",
+        "char*" => "*mut c_char",
+        "char**" => "*mut *mut c_char",
+        "char***" => "*mut *mut *mut c_char",
+        tool if tool.starts_with("MPI_T_") => "ffi::PointerHandle",
+        other => panic!("the C type {other} has no Rust type"),
+    }
+}
+
+/// The Rust type of one value of a kind in Fortran.
+fn fortran_scalar(kind: &ParamKind, large: bool) -> &'static str {
+    match kind.fortran {
+        _ if kind.is_text() => "c_char",
+        _ if kind.widens() && large => c_scalar(kind, large, Abi::Standard),
+        "integer" | "logical" | "handle" => "c_int",
+        "address" => "ffi::Aint",
+        _ => c_scalar(kind, large, Abi::Standard),
+    }
+}
+
+/// The definition of one entry.
+pub fn define(procedure: &ProcedureSpec, entry: EntryPoint, optimised: bool) -> String {
     let (id, function) = (procedure.name.to_uppercase(), procedure.name.to_lowercase());
+    let (large, in_fortran) = (entry.is_large(), !matches!(entry, EntryPoint::C { .. }));
     let passed: Vec<_> = match entry {
-        Entry::Hot(_) => procedure.arguments(false).collect(),
-        Entry::C { large } => procedure.arguments(large).filter(|param| param.kind.name != "varargs").collect(),
-        Entry::Legacy => procedure.fortran_arguments(false).collect(),
-        Entry::Fortran { large } | Entry::Sections { large } => procedure.fortran_arguments(large).collect(),
+        EntryPoint::C { .. } => procedure.arguments(large).filter(|param| param.kind.name != "varargs").collect(),
+        _ => procedure.fortran_arguments(large).collect(),
     };
-    let in_fortran = !matches!(entry, Entry::C { .. } | Entry::Hot(_));
     let has_ierror = in_fortran && procedure.has_ierror();
     let texts = passed.iter().filter(|param| in_fortran && param.kind.is_text()).count();
-    let arguments = (0..passed.len()).map(|index| format!("a{index}"));
     let hidden: Vec<_> = (0..texts).map(|index| format!("length{index}")).collect();
-    let arguments: Vec<_> = arguments.chain(has_ierror.then(|| "ierror".into())).chain(hidden.clone()).collect();
+    let mut params: Vec<_> = passed.iter().map(|param| (format!("a_{}", param.name), entry.rust_type(param))).collect();
+    params.extend(has_ierror.then(|| ("ierror".into(), "*mut c_int".into())));
+    params.extend(hidden.iter().map(|length| (length.clone(), "usize".into())));
+    let forwarded = list(&params, |(name, _)| format!("{name} as _"));
 
-    let word = |param: &Param| match passed.iter().position(|passed| passed.name == param.name) {
-        _ if param.direction == Direction::Returned => "&raw mut result as Word".into(),
-        _ if param.kind.name == "detached" && matches!(entry, Entry::Legacy) => "&mut 0_usize as *mut _ as Word".into(),
-        Some(index) => format!("a{index}"),
-        None => "0".into(),
+    let is_suspect = |param: &ParamSpec| in_fortran && may_be_sentinel(param, entry);
+    let word = |param: &ParamSpec| match param.name {
+        _ if param.intent == Intent::Returned => "&raw mut result as Word".into(),
+        _ if param.kind.name == "detached" && entry == EntryPoint::Legacy => "&mut 0_usize as *mut _ as Word".into(),
+        name if passed.iter().all(|passed| passed.name != name) => "0".into(),
+        name if param.kind.rule == "Callback" => format!("a_{name}.map_or(0, |function| function as Word)"),
+        name => format!("a_{name} as Word"),
     };
-    let words = format!("[{}]", list(procedure.params.iter().map(word).chain(hidden), |word| word));
+    let element = |param: &ParamSpec| match word(param) {
+        word if is_suspect(param) && !procedure.is("hot") => format!("copies::original({word})"),
+        word if in_fortran => word,
+        word if word.starts_with("a_") && entry.rust_type(param) == "c_int" => {
+            format!("Passed {{ int: a_{} }}", param.name)
+        }
+        word => format!("Passed {{ word: {word} }}"),
+    };
+    let words = format!("[{}]", list(procedure.params.iter().map(element).chain(hidden), |word| word));
+    let start = if in_fortran || procedure.params.is_empty() { "as_ptr()" } else { "as_ptr().cast()" };
     // A function passed by name is called through a shim, which is not inlined.
     let body = format!("#[inline(always)] |call| {function}_inline(call)");
-    let inline = |caller| format!("enter_inline(&{id}, {id}_PARAMS, {caller}, {words}.as_ptr(), {body})");
+    let inline = |caller: &str| format!("enter_inline(&{id}, {id}_PARAMS, {caller}, {words}.{start}, {body})");
+    let is_inline = optimised && procedure.is("hot");
     let call = match entry {
-        Entry::Hot(_) if !optimised => format!("enter(&{id}, Binding::c(false), {words}.as_ptr())"),
-        Entry::Hot(abi) => inline(format!("Caller::c(Abi::{abi:?})")),
-        Entry::Fortran { large: false } if optimised && procedure.is("hot") => {
-            inline("Caller::new(Binding::fortran(false))".into())
+        EntryPoint::C { abi, .. } if is_inline => {
+            inline(&format!("Caller {{ large: {large}, ..Caller::c(Abi::{abi:?}) }}"))
         }
-        // mpi4py calls nothing but the `_c` forms.
-        Entry::C { large: true } if optimised && procedure.is("hot") => inline("Caller::new(Binding::c(true))".into()),
-        Entry::C { large } => format!("enter(&{id}, Binding::c({large}), {words}.as_ptr())"),
-        Entry::Legacy => format!("enter(&{id}, Binding::fortran(false), {words}.as_ptr())"),
-        Entry::Fortran { large } => format!("enter(&{id}, Binding::fortran({large}), {words}.as_ptr())"),
-        Entry::Sections { large } => format!("sections::enter(&{id}, {large}, &mut {words}, {})", gaps(procedure)),
+        EntryPoint::Fortran { large: false } if is_inline => inline("Caller::new(LanguageBinding::fortran(false))"),
+        EntryPoint::C { .. } => format!("enter(&{id}, LanguageBinding::c({large}), {words}.{start})"),
+        EntryPoint::Legacy | EntryPoint::Fortran { .. } => {
+            format!("enter(&{id}, LanguageBinding::fortran({large}), {words}.{start})")
+        }
+        EntryPoint::Sections { .. } => format!("sections::enter(&{id}, {large}, &mut {words}, {})", gaps(procedure)),
     };
     let (result, mut statements) = match procedure.returned() {
         Some(param) if param.kind.name == "seconds" && in_fortran => {
-            ("Seconds", format!("let mut result = 0_f64; {call}; result.into()"))
+            ("Seconds".into(), format!("let mut result = 0_f64; {call}; result.into()"))
         }
         Some(param) => {
-            let result = if param.kind.name == "seconds" { "f64" } else { "Word" };
-            (result, format!("let mut result = {result}::default(); {call}; result"))
+            let result = entry.rust_type(param);
+            let statements = format!("let mut result = <{result}>::default(); {call}; result");
+            (result, statements)
         }
-        None if has_ierror => ("()", format!("report({call}, ierror)")),
-        None => ("i32", call),
+        None if has_ierror => ("()".into(), format!("report({call}, ierror)")),
+        None => ("c_int".into(), call),
     };
-    if let (Entry::Sections { large }, true) = (entry, procedure.is("hot")) {
+    if let (EntryPoint::Sections { .. }, true) = (entry, procedure.is("hot")) {
         // Whole arrays, which are the usual case, go straight to the entry that takes addresses.
-        let choices = (0..passed.len()).filter(|index| passed[*index].kind.fortran == "choice");
-        let choices: Vec<_> = choices.map(|index| format!("let Some(a{index}) = sections::whole(a{index})")).collect();
-        let (plain, arguments) = (Entry::Fortran { large }.symbol(procedure), arguments.join(", "));
-        statements = format!("if {} {{ return {plain}({arguments}); }} {statements}", choices.join(" && "));
+        let choices = passed.iter().filter(|param| param.kind.fortran == "choice");
+        let tests: Vec<_> =
+            choices.map(|param| format!("let Some(a_{0}) = sections::whole(a_{0} as Word)", param.name)).collect();
+        let plain = EntryPoint::Fortran { large }.symbol(procedure);
+        statements = format!("if {} {{ return {plain}({forwarded}); }} {statements}", tests.join(" && "));
     }
     let define = |name: &str, statements: &str| {
-        let params = list(&arguments, |argument| format!("{argument}: Word"));
+        let params = list(&params, |(name, rust_type)| format!("{name}: {rust_type}"));
         format!("#[inline(never)] unsafe extern \"C\" fn {name}({params}) -> {result} {{ {statements} }}\n")
     };
-    let suspects: Vec<_> =
-        (0..passed.len()).filter(|&index| in_fortran && may_be_sentinel(passed[index], entry)).collect();
-    let originals = each(&suspects, |index| format!("let a{index} = copies::original(a{index}); "));
-    statements = if procedure.is("hot") && !suspects.is_empty() {
+    let suspects: Vec<_> = passed.iter().filter(|param| is_suspect(param)).map(|param| param.name).collect();
+    if procedure.is("hot") && !suspects.is_empty() {
         // The body stands apart, so that it keeps no argument across a call for the sake of the rare case.
-        let tests: Vec<_> = suspects.iter().map(|index| format!("copies::may_hold(a{index})")).collect();
-        let (tests, arguments) = (tests.join(" || "), arguments.join(", "));
-        define("proceed", &statements)
+        let tests: Vec<_> = suspects.iter().map(|name| format!("copies::may_hold(a_{name} as Word)")).collect();
+        let originals = each(&suspects, |name| format!("let a_{name} = copies::original(a_{name} as Word); "));
+        statements = define("proceed", &statements)
             + "#[cold] "
-            + &define("with_originals", &format!("{originals} proceed({arguments})"))
-            + &format!("if {tests} {{ with_originals({arguments}) }} else {{ proceed({arguments}) }}")
-    } else {
-        originals + &statements
-    };
+            + &define("with_originals", &format!("{originals} proceed({forwarded})"))
+            + &format!("if {} {{ with_originals({forwarded}) }} else {{ proceed({forwarded}) }}", tests.join(" || "));
+    }
     format!("#[unsafe(no_mangle)] {}", define(&entry.symbol(procedure), &statements))
 }
 
 /// Whether the word that a Fortran entry gets may be the address of a sentinel. A descriptor's is not.
-fn may_be_sentinel(param: &Param, entry: Entry) -> bool {
+fn may_be_sentinel(param: &ParamSpec, entry: EntryPoint) -> bool {
     match param.kind.fortran {
-        "choice" => !matches!(entry, Entry::Sections { .. }),
+        "choice" => !matches!(entry, EntryPoint::Sections { .. }),
         _ => matches!(param.kind.name, "status" | "weight" | "errcode" | "argv" | "argvs" | "callback"),
     }
 }
 
 /// How a procedure takes an array section that has gaps.
-fn gaps(procedure: &Procedure) -> &'static str {
-    let choices = procedure.params.iter().filter(|param| param.kind.fortran == "choice");
-    let are_described = choices.clone().all(|param| !param.links.is_empty());
-    let name = procedure.name.as_str();
-    match procedure.chapter {
-        _ if matches!(name, "Get_address" | "F_sync_reg") || name.ends_with("_end") => "Gaps::Ignored",
-        "p2p" | "rma" | "io" if are_described => "Gaps::Described",
-        "collectives" if procedure.glue == "bcast" => "Gaps::Described",
-        "collectives" | "datatypes" | "ops" => "Gaps::Copied",
+fn gaps(procedure: &ProcedureSpec) -> &'static str {
+    let mut choices = procedure.params.iter().filter(|param| param.kind.fortran == "choice");
+    match () {
+        _ if procedure.is("gaps_ignored") => "Gaps::Ignored",
+        _ if procedure.is("gaps_copied") => "Gaps::Copied",
+        _ if choices.all(|param| !param.links.is_empty()) => "Gaps::Described",
         _ => "Gaps::Refused",
     }
 }

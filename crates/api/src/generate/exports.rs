@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::entries::Entry;
+use super::entries::EntryPoint;
 use super::{each, values};
-use crate::{Abi, Api, Form, Procedure};
+use crate::{Abi, Api, FormSpec, ProcedureSpec};
 
 /// A public name, and the symbol in the static library that it stands for.
 pub struct Export {
@@ -70,40 +70,38 @@ pub fn version_script(exports: &[Export]) -> String {
     format!("{{\nglobal:\n{}local: *;\n}};\n", each(exports, |export| format!("{};\n", export.name)))
 }
 
-fn c_names(procedure: &Procedure, abi: Abi) -> Vec<(String, Entry)> {
+fn c_names(procedure: &ProcedureSpec, abi: Abi) -> Vec<(String, EntryPoint)> {
     let name = procedure.c_name();
-    let plain = match abi {
-        _ if procedure.is("fortran") => return Vec::new(),
-        _ if procedure.is("hot") => Entry::Hot(abi),
-        Abi::OpenMpi | Abi::Mpich if procedure.is("always_large") => Entry::C { large: true },
-        _ => Entry::C { large: false },
-    };
+    if procedure.is("fortran") {
+        return Vec::new();
+    }
+    let plain = EntryPoint::c(procedure, abi != Abi::Standard && procedure.is("always_large"), abi);
     let mut names = vec![(name.clone(), plain)];
     if procedure.has_large_form() {
-        names.push((format!("{name}_c"), Entry::C { large: true }));
+        names.push((format!("{name}_c"), EntryPoint::c(procedure, true, abi)));
     }
     // Open MPI 4.1 had the persistent collectives as an extension.
-    if abi == Abi::OpenMpi && procedure.form == Form::Persistent {
+    if abi == Abi::OpenMpi && procedure.form == FormSpec::Persistent {
         names.push((name.replace("MPI_", "MPIX_"), plain));
     }
     names
 }
 
-fn fortran_names(procedure: &Procedure, abi: Abi) -> Vec<(String, Entry)> {
+fn fortran_names(procedure: &ProcedureSpec, abi: Abi) -> Vec<(String, EntryPoint)> {
     let mut stems = vec![procedure.c_name().to_lowercase()];
     if procedure.params.iter().any(|param| param.kind.name == "memory") {
         stems.push(format!("{}_cptr", stems[0]));
     }
-    if abi == Abi::OpenMpi && procedure.form == Form::Persistent {
+    if abi == Abi::OpenMpi && procedure.form == FormSpec::Persistent {
         stems.push(stems[0].replace("mpi_", "mpix_"));
     }
     let mut names = Vec::new();
     for stem in stems.iter().filter(|_| procedure.in_fortran()) {
         let spellings = [stem.clone(), format!("p{stem}")].into_iter().flat_map(|name| manglings(&name));
-        names.extend(spellings.map(|name| (name, Entry::legacy(procedure))));
+        names.extend(spellings.map(|name| (name, EntryPoint::legacy(procedure))));
         for &large in procedure.sizes().iter().filter(|_| procedure.in_f08()) {
-            let suffixed = f08_suffixes(procedure, abi, large).into_iter();
-            for (name, entry) in suffixed.map(|(suffix, entry)| (format!("{stem}{suffix}"), entry)) {
+            for (suffix, entry) in f08_suffixes(procedure, abi, large) {
+                let name = format!("{stem}{suffix}");
                 let profiling = if abi == Abi::Mpich { name.replacen("mpi", "pmpir", 1) } else { format!("p{name}") };
                 for name in [name, profiling] {
                     // The vendors have one mangling for these, so no program of theirs asks for another.
@@ -117,9 +115,9 @@ fn fortran_names(procedure: &Procedure, abi: Abi) -> Vec<(String, Entry)> {
 }
 
 /// Open MPI's `mpi_f08` passes addresses, MPICH's passes descriptors, and ours does either, as the compiler allows.
-fn f08_suffixes(procedure: &Procedure, abi: Abi, named_large: bool) -> Vec<(String, Entry)> {
+fn f08_suffixes(procedure: &ProcedureSpec, abi: Abi, named_large: bool) -> Vec<(String, EntryPoint)> {
     let large = named_large || procedure.is("always_large");
-    let (addresses, descriptors) = (("f08", Entry::Fortran { large }), ("f08ts", Entry::Sections { large }));
+    let (addresses, descriptors) = (("f08", EntryPoint::Fortran { large }), ("f08ts", EntryPoint::Sections { large }));
     let styles = match abi {
         Abi::Standard if procedure.takes_choice_buffer() => vec![addresses, descriptors],
         Abi::Mpich if procedure.takes_choice_buffer() => vec![descriptors],

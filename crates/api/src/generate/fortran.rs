@@ -2,7 +2,7 @@
 
 use super::mpif::KIND_CHECKS;
 use super::{each, list};
-use crate::{Api, Direction, HandleKind, Param, Procedure};
+use crate::{Api, HandleKind, HandleSpec, Intent, ParamSpec, ProcedureSpec};
 
 /// Who the modules are for.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,33 +26,28 @@ pub fn types(api: &Api) -> String {
     let types = each(&api.handles, |kind| {
         format!("  type, bind(C) :: {}\n    integer :: MPI_VAL\n  end type\n", kind.c_type())
     });
+    let sizeof_types = || SIZEOF_TYPES.split(' ').enumerate();
     let parts = [
         ("CONSTANTS", constants(api)),
         ("KIND_CHECKS", each(KIND_CHECKS, |(_, text)| text.into())),
         ("TYPES", types + &comparisons("==", "equal") + &comparisons("/=", "unequal")),
         ("COMPARISONS", each(&api.handles, |kind| compare(kind, "==", "equal") + &compare(kind, "/=", "unequal"))),
-        (
-            "SIZEOF_NAMES",
-            each(SIZEOF_TYPES.iter().enumerate(), |(index, _)| format!("    module procedure sizeof_{index}\n")),
-        ),
-        ("SIZEOF", each(SIZEOF_TYPES.iter().enumerate(), sizeof)),
+        ("SIZEOF_NAMES", each(sizeof_types(), |(index, _)| format!("    module procedure sizeof_{index}\n"))),
+        ("SIZEOF", each(sizeof_types(), sizeof)),
     ];
     fill(include_str!("../../templates/mpi_types.f90"), &parts)
 }
 
 /// `mpi` and `mpi_f08`.
 pub fn modules(api: &Api, dialect: Dialect) -> String {
-    let handles = |declare: fn(&HandleKind, &str, i64) -> String| {
-        each(&api.handles, |kind| each(&kind.handles, |handle| declare(kind, handle.name, handle.standard)))
-    };
-    let typed = |kind: &HandleKind, name: &str, value| {
-        format!("  type({0}), parameter :: {name} = {0}({value})\n", kind.c_type())
+    let typed = |(kind, HandleSpec { name, standard, .. }): (&HandleKind, &HandleSpec)| {
+        format!("  type({0}), parameter :: {name} = {0}({standard})\n", kind.c_type())
     };
     let in_mpi = api.procedures.iter().filter(|procedure| procedure.in_fortran());
     let in_f08 = api.procedures.iter().filter(|procedure| procedure.in_f08());
     let parts = [
-        ("INTEGER_HANDLES", handles(|_, name, value| integer(name, value))),
-        ("TYPED_HANDLES", handles(typed)),
+        ("INTEGER_HANDLES", each(api.all_handles(), |(_, handle)| integer(handle.name, handle.standard))),
+        ("TYPED_HANDLES", each(api.all_handles(), typed)),
         ("SUBARRAYS", format!("  logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .{}.\n", dialect != Dialect::Other)),
         ("MPI", each(in_mpi, legacy_interfaces)),
         ("MPI_F08", each(in_f08, |procedure| f08_interfaces(procedure, dialect))),
@@ -60,24 +55,12 @@ pub fn modules(api: &Api, dialect: Dialect) -> String {
     fill(include_str!("../../templates/mpi.f90"), &parts)
 }
 
-const SIZEOF_TYPES: &[&str] = &[
-    "character",
-    "logical",
-    "integer(int8)",
-    "integer(int16)",
-    "integer(int32)",
-    "integer(int64)",
-    "real(real32)",
-    "real(real64)",
-    "real(real128)",
-    "complex(real32)",
-    "complex(real64)",
-    "complex(real128)",
-];
+const SIZEOF_TYPES: &str = "character logical integer(int8) integer(int16) integer(int32) integer(int64) \
+    real(real32) real(real64) real(real128) complex(real32) complex(real64) complex(real128)";
 
 /// One specific procedure in a module.
 #[derive(Clone, Copy)]
-struct Style {
+struct InterfaceStyle {
     f08: bool,
     large: bool,
     descriptors: bool,
@@ -111,7 +94,7 @@ fn compare(kind: &HandleKind, operator: &str, name: &str) -> String {
     )
 }
 
-fn sizeof((index, fortran_type): (usize, &&str)) -> String {
+fn sizeof((index, fortran_type): (usize, &str)) -> String {
     format!(
         "  subroutine sizeof_{index}(x, size, ierror)
     {fortran_type} :: x(..)
@@ -123,50 +106,47 @@ fn sizeof((index, fortran_type): (usize, &&str)) -> String {
     )
 }
 
-fn legacy_interfaces(procedure: &Procedure) -> String {
-    let name = procedure.c_name();
-    let style = Style { f08: false, large: procedure.is("always_large"), descriptors: false, c_pointer: false };
-    let mut specifics = vec![(name.clone(), style)];
+fn legacy_interfaces(procedure: &ProcedureSpec) -> String {
+    let (name, large) = (procedure.c_name(), procedure.is("always_large"));
+    let style = InterfaceStyle { f08: false, large, descriptors: false, c_pointer: false };
     if procedure.params.iter().any(|param| param.kind.name == "memory") {
-        specifics.push((format!("{name}_cptr"), Style { c_pointer: true, ..style }));
-        return generic(procedure, &name, &specifics);
+        let with_pointer = (format!("{name}_cptr"), InterfaceStyle { c_pointer: true, ..style });
+        return generic(procedure, &name, &[(name.clone(), style), with_pointer]);
     }
     format!("  interface\n{}  end interface\n  procedure({name}) :: P{name}\n", specific(procedure, &name, style))
 }
 
-fn f08_interfaces(procedure: &Procedure, dialect: Dialect) -> String {
+fn f08_interfaces(procedure: &ProcedureSpec, dialect: Dialect) -> String {
     let (name, descriptors) = (procedure.c_name(), dialect != Dialect::Other);
     let suffix = if descriptors && procedure.takes_choice_buffer() { "f08ts" } else { "f08" };
-    let style = Style { f08: true, large: procedure.is("always_large"), descriptors, c_pointer: true };
+    let style = InterfaceStyle { f08: true, large: procedure.is("always_large"), descriptors, c_pointer: true };
     let plain = (format!("{name}_{suffix}"), style);
-    let large = (format!("{name}_c_{suffix}"), Style { large: true, ..style });
-    // A generic name can tell the forms apart only by a default integer that grows.
-    let overloads = procedure.params.iter().any(|param| param.kind.grows() && param.kind.c_type(false) == "int");
+    let large = (format!("{name}_c_{suffix}"), InterfaceStyle { large: true, ..style });
+    // A generic interface can hold both forms only if a default INTEGER argument has a wider kind in the `_c` form.
+    let overloads = procedure.params.iter().any(|param| param.kind.widens() && param.kind.c_type(false) == "int");
     match () {
         _ if !procedure.has_large_form() || style.large => generic(procedure, &name, &[plain]),
         _ if dialect == Dialect::GfortranInteger8 => generic(procedure, &name, &[plain]),
         _ if overloads => generic(procedure, &name, &[plain, large]),
-        _ if procedure.params.iter().any(|param| param.kind.grows()) => generic(procedure, &name, &[plain]),
+        _ if procedure.params.iter().any(|param| param.kind.widens()) => generic(procedure, &name, &[plain]),
         _ => generic(procedure, &name, &[plain]) + &generic(procedure, &format!("{name}_c"), &[large]),
     }
 }
 
 /// A generic name and its profiling twin.
-fn generic(procedure: &Procedure, name: &str, specifics: &[(String, Style)]) -> String {
+fn generic(procedure: &ProcedureSpec, name: &str, specifics: &[(String, InterfaceStyle)]) -> String {
     each(["", "P"], |prefix| {
         let bodies = each(specifics, |(name, style)| specific(procedure, &format!("{prefix}{name}"), *style));
         format!("  interface {prefix}{name}\n{bodies}  end interface\n")
     })
 }
 
-fn specific(procedure: &Procedure, name: &str, style: Style) -> String {
+fn specific(procedure: &ProcedureSpec, name: &str, style: InterfaceStyle) -> String {
     let params = || procedure.fortran_arguments(style.large);
-    let names = params().map(|param| param.name).chain(procedure.has_ierror().then_some("ierror"));
-    let names = list(names, |name| format!("&\n        {name}"));
-    let ierror = match procedure.has_ierror() {
-        true => format!("      integer{}, intent(out) :: ierror\n", if style.f08 { ", optional" } else { "" }),
-        false => String::new(),
-    };
+    let ierror = procedure.has_ierror().then_some("ierror");
+    let names = list(params().map(|param| param.name).chain(ierror), |name| format!("&\n        {name}"));
+    let optional = if style.f08 { ", optional" } else { "" };
+    let ierror = each(ierror, |ierror| format!("      integer{optional}, intent(out) :: {ierror}\n"));
     let (unit, result) = match procedure.returned() {
         Some(param) => ("function", format!("      {} :: {name}\n", fortran_type(param, style))),
         None => ("subroutine", String::new()),
@@ -175,13 +155,13 @@ fn specific(procedure: &Procedure, name: &str, style: Style) -> String {
     format!("    {unit} {name}({names})\n      import\n{declarations}{ierror}{result}    end {unit}\n")
 }
 
-fn declaration(param: &Param, style: Style) -> String {
+fn declaration(param: &ParamSpec, style: InterfaceStyle) -> String {
     let name = param.name;
     // What may be given a sentinel, or be left as it is, has no intent.
     let has_value = !matches!(param.kind.fortran, "status" | "text" | "choice") && param.length.is_none();
-    let intent = match param.direction {
-        Direction::In => ", intent(in)",
-        Direction::Out if has_value => ", intent(out)",
+    let intent = match param.intent {
+        Intent::In => ", intent(in)",
+        Intent::Out if has_value => ", intent(out)",
         _ => "",
     };
     let shape = match (param.kind.fortran, param.length.is_some()) {
@@ -195,13 +175,11 @@ fn declaration(param: &Param, style: Style) -> String {
     };
     match param.kind.fortran {
         "procedure" if style.f08 => {
-            let grows = style.large && matches!(param.links[0], "User_function" | "Datarep_conversion_function");
-            format!("      procedure(MPI_{}{}) :: {name}\n", param.links[0], if grows { "_c" } else { "" })
+            let widens = style.large && matches!(param.links[0], "User_function" | "Datarep_conversion_function");
+            format!("      procedure(MPI_{}{}) :: {name}\n", param.links[0], if widens { "_c" } else { "" })
         }
         "procedure" => format!("      external :: {name}\n"),
-        "choice" if style.descriptors => {
-            format!("      type(*), asynchronous{intent} :: {name}(..)\n")
-        }
+        "choice" if style.descriptors => format!("      type(*), asynchronous{intent} :: {name}(..)\n"),
         "choice" | "detached" if param.kind.fortran == "choice" || !style.f08 => format!(
             "      type(*) :: {name}(*)
       !GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}
@@ -212,10 +190,10 @@ fn declaration(param: &Param, style: Style) -> String {
     }
 }
 
-fn fortran_type(param: &Param, style: Style) -> String {
+fn fortran_type(param: &ParamSpec, style: InterfaceStyle) -> String {
     let kind = match param.kind.c_type(true) {
-        "MPI_Count" if style.large && param.kind.grows() => "count",
-        "MPI_Aint" if style.large && param.kind.grows() => "address",
+        "MPI_Count" if style.large && param.kind.widens() => "count",
+        "MPI_Aint" if style.large && param.kind.widens() => "address",
         _ => param.kind.fortran,
     };
     match kind {

@@ -1,7 +1,7 @@
 //! `mpi.h`, for the standard ABI.
 
 use super::{each, list};
-use crate::{Api, Direction, Family, HandleKind, Param, Procedure};
+use crate::{Api, FamilySpec, HandleKind, Intent, ParamSpec, ProcedureSpec};
 
 pub const MPI_EXT_H: &str = include_str!("../../templates/mpi-ext.h");
 
@@ -18,7 +18,7 @@ pub fn mpi_h(api: &Api) -> String {
 }
 
 /// The C declaration of one form, without the semicolon.
-pub fn prototype(procedure: &Procedure, large: bool, prefix: &str) -> String {
+pub fn prototype(procedure: &ProcedureSpec, large: bool, prefix: &str) -> String {
     let result = procedure.returned().map_or("int", |param| param.kind.c_type(large));
     let params = list(procedure.arguments(large), |param| declaration(param, large));
     // MPI-1 had no `const`, and tools that wrap its procedures must agree with us.
@@ -27,15 +27,15 @@ pub fn prototype(procedure: &Procedure, large: bool, prefix: &str) -> String {
     format!("{result} {prefix}{}{suffix}({params})", procedure.c_name())
 }
 
-fn declaration(param: &Param, large: bool) -> String {
+fn declaration(param: &ParamSpec, large: bool) -> String {
     let (name, c_type) = (param.name, param.kind.c_type(large));
-    let constant = if param.direction == Direction::In { "const " } else { "" };
+    let constant = if param.intent == Intent::In { "const " } else { "" };
     match (param.kind.name, c_type) {
         ("varargs", _) => c_type.into(),
         ("range", _) => format!("int {name}[][3]"),
         ("callback", _) => {
-            let grows = large && matches!(param.links[0], "User_function" | "Datarep_conversion_function");
-            format!("MPI_{}{} *{name}", param.links[0], if grows { "_c" } else { "" })
+            let widens = large && matches!(param.links[0], "User_function" | "Datarep_conversion_function");
+            format!("MPI_{}{} *{name}", param.links[0], if widens { "_c" } else { "" })
         }
         (_, "void*") => format!("void *{name}"),
         (_, "void" | "char" | "MPI_Status" | "MPI_F08_status") | ("f_status", _) => {
@@ -43,7 +43,7 @@ fn declaration(param: &Param, large: bool) -> String {
         }
         _ if c_type.ends_with('*') => format!("{c_type} {name}{}", if param.length.is_some() { "[]" } else { "" }),
         _ if param.length.is_some() => format!("{constant}{c_type} {name}[]"),
-        _ if param.direction == Direction::In => format!("{c_type} {name}"),
+        _ if param.intent == Intent::In => format!("{c_type} {name}"),
         _ => format!("{c_type} *{name}"),
     }
 }
@@ -54,7 +54,7 @@ fn handles(kind: &HandleKind) -> String {
     format!("typedef struct MPI_ABI_{} *{c_type};\n{values}\n", &c_type[4..])
 }
 
-fn constants(family: &Family) -> String {
+fn constants(family: &FamilySpec) -> String {
     let define = |constant: &crate::Constant| {
         let (name, value) = (constant.name, constant.standard());
         match family.c_type {

@@ -1,6 +1,7 @@
 //! The text that is made from the table.
 
-pub mod entries;
+pub mod bodies;
+mod entries;
 pub mod exports;
 pub mod fortran;
 pub mod header;

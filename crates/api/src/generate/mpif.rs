@@ -2,7 +2,7 @@
 
 use super::each;
 use super::fortran::{constants, fill, integer};
-use crate::{Api, Direction, Param, Procedure};
+use crate::{Api, Intent, ParamSpec, ProcedureSpec};
 
 /// The files that it includes, by name.
 pub const KIND_CHECKS: [(&str, &str); 2] = [
@@ -12,8 +12,7 @@ pub const KIND_CHECKS: [(&str, &str); 2] = [
 
 /// Its constants are default integers, so it refuses to compile unless those have 4 bytes.
 pub fn plain(api: &Api) -> String {
-    let handles = api.handles.iter().flat_map(|kind| &kind.handles);
-    let constants = constants(api) + &each(handles, |handle| integer(handle.name, handle.standard));
+    let constants = constants(api) + &each(api.all_handles(), |(_, handle)| integer(handle.name, handle.standard));
     fill(include_str!("../../templates/mpif.h"), &[("CONSTANTS", constants)])
 }
 
@@ -26,7 +25,7 @@ pub fn with_interfaces(api: &Api) -> String {
 }
 
 /// The arguments are named by letters, to fit a line.
-fn interface(procedure: &Procedure, prefix: &str) -> String {
+fn interface(procedure: &ProcedureSpec, prefix: &str) -> String {
     let params = || procedure.fortran_arguments(procedure.is("always_large")).zip('a'..);
     let names = each(params(), |(_, name)| format!("{name},"));
     let declarations = each(params(), |(param, name)| declaration(param, name));
@@ -36,14 +35,14 @@ fn interface(procedure: &Procedure, prefix: &str) -> String {
     )
 }
 
-fn declaration(param: &Param, name: char) -> String {
+fn declaration(param: &ParamSpec, name: char) -> String {
     let is_array =
         param.length.is_some() || matches!(param.kind.fortran, "status" | "f_status" | "texts" | "text_table");
     let fortran_type = match param.kind.fortran {
         "procedure" => return format!("      external {name}\n"),
         _ if param.kind.is_text() => "character(*)",
         // The first half of a single input has its value, so a literal such as a tag may have either size.
-        _ if param.direction == Direction::In && !is_array => return unchecked(name),
+        _ if param.intent == Intent::In && !is_array => return unchecked(name),
         "integer" | "handle" | "status" | "f_status" => "integer(4)",
         "logical" => "logical(4)",
         _ => return unchecked(name),

@@ -3,27 +3,27 @@
 use std::collections::BTreeSet;
 
 use super::{camel, each, list};
-use crate::{Abi, Api, Family, Handle, HandleKind};
+use crate::{Abi, Api, FamilySpec, HandleKind, HandleSpec};
 
 /// `mod constants`: the standard ABI's values, which are the ones that glue sees.
 pub fn constants(api: &Api) -> String {
     let numbers = each(api.families.iter().flat_map(|family| &family.constants), |constant| {
         format!("pub const {}: i32 = {};\n", short(constant.name), constant.standard())
     });
-    let handles = each(all_handles(api).filter(|(kind, _)| !matches!(kind.name, "datatype" | "op")), |(_, handle)| {
+    let handles = each(api.all_handles().filter(|(kind, _)| !matches!(kind.name, "datatype" | "op")), |(_, handle)| {
         format!("pub const {}: u32 = {:#x};\n", short(handle.name), handle.standard)
     });
     numbers + &handles
 }
 
-/// The tables behind `Family` and the predefined handles.
+/// The tables behind `FamilySpec` and the predefined handles.
 pub fn tables(api: &Api) -> String {
     let families = list(&api.families, |family| camel(family.name));
     let values = each(&api.families, |family| format!("Self::{} => &[{}],\n", camel(family.name), rows(family)));
     let kinds = list(&api.handles, |kind| camel(kind.name));
     let nulls =
         each(&api.handles, |kind| format!("Self::{} => {},\n", camel(kind.name), predefined(kind, &kind.handles[0])));
-    let all = each(all_handles(api), |(kind, handle)| predefined(kind, handle) + ",\n");
+    let all = each(api.all_handles(), |(kind, handle)| predefined(kind, handle) + ",\n");
     let objects = each(open_mpi_objects(api), |(object, size)| {
         format!("#[unsafe(no_mangle)] static mut {object}: [u64; {}] = [0; _];\n", size / 8)
     });
@@ -31,16 +31,16 @@ pub fn tables(api: &Api) -> String {
         format!("#[unsafe(no_mangle)] static {name}: i32 = {value};\n")
     });
     format!(
-        "#[allow(dead_code)] #[derive(Clone, Copy, Debug, PartialEq, Eq)] pub enum Family {{ {families} }}
-        impl Family {{
+        "#[allow(dead_code)] #[derive(Clone, Copy, Debug, PartialEq, Eq)] pub enum ConstantFamily {{ {families} }}
+        impl ConstantFamily {{
             /// The value of each constant in each ABI.
             #[inline(always)] pub const fn values(self) -> &'static [[i32; 3]] {{ match self {{ {values} }} }}
         }}
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)] pub enum Kind {{ {kinds} }}
-        impl Kind {{
-            #[inline(always)] pub fn null(self) -> Predefined {{ match self {{ {nulls} }} }}
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)] pub enum ObjectKind {{ {kinds} }}
+        impl ObjectKind {{
+            #[inline(always)] pub fn null(self) -> PredefinedHandle {{ match self {{ {nulls} }} }}
         }}
-        pub static PREDEFINED: &[Predefined] = &[{all}];
+        pub static PREDEFINED: &[PredefinedHandle] = &[{all}];
         {objects}{constants}"
     )
 }
@@ -54,12 +54,12 @@ pub fn open_mpi_objects(api: &Api) -> BTreeSet<(&'static str, usize)> {
         "op" => 2048,
         _ => 512,
     };
-    all_handles(api).filter_map(|(kind, handle)| Some((handle.open_mpi_object?, size(kind)))).collect()
+    api.all_handles().filter_map(|(kind, handle)| Some((handle.open_mpi_object?, size(kind)))).collect()
 }
 
 /// The variables that the vendors' `mpi_f08` modules have for the predefined handles.
 pub fn module_constants(api: &Api, abi: Abi) -> Vec<(String, i64)> {
-    let variables = |(_, handle): (_, &Handle)| {
+    let variables = |(_, handle): (_, &HandleSpec)| {
         let named = |prefix, value| Some((format!("{prefix}{}", handle.name.to_lowercase()), value?));
         match abi {
             Abi::Standard => [None, None],
@@ -67,27 +67,21 @@ pub fn module_constants(api: &Api, abi: Abi) -> Vec<(String, i64)> {
             Abi::Mpich => [named("__mpi_f08_compile_constants_MOD_", handle.mpich), None],
         }
     };
-    all_handles(api).flat_map(variables).flatten().collect()
+    api.all_handles().flat_map(variables).flatten().collect()
 }
 
-fn all_handles(api: &Api) -> impl Iterator<Item = (&HandleKind, &Handle)> {
-    api.handles.iter().flat_map(|kind| kind.handles.iter().map(move |handle| (kind, handle)))
-}
-
-fn rows(family: &Family) -> String {
+fn rows(family: &FamilySpec) -> String {
     let value = |value: Option<i64>| value.map_or("ABSENT".into(), |value| value.to_string());
     list(&family.constants, |constant| format!("[{}]", list(Abi::ALL, |abi| value(constant.value(abi)))))
 }
 
-fn predefined(kind: &HandleKind, handle: &Handle) -> String {
+fn predefined(kind: &HandleKind, handle: &HandleSpec) -> String {
+    let (kind, HandleSpec { name, standard, .. }) = (camel(kind.name), handle);
+    let object = handle.open_mpi_object.map_or("std::ptr::null()".into(), |it| format!("(&raw const {it}).cast()"));
+    let [fortran, mpich] = [handle.open_mpi_fortran, handle.mpich].map(|value| value.unwrap_or(-1));
     format!(
-        "Predefined {{ name: {:?}, kind: Kind::{}, id: {:#x}, open_mpi: {}, open_mpi_fortran: {}, mpich: {} }}",
-        handle.name,
-        camel(kind.name),
-        handle.standard,
-        handle.open_mpi_object.map_or("std::ptr::null()".into(), |object| format!("(&raw const {object}).cast()")),
-        handle.open_mpi_fortran.unwrap_or(-1),
-        handle.mpich.unwrap_or(-1),
+        "PredefinedHandle {{ name: {name:?}, kind: ObjectKind::{kind}, id: {standard:#x}, open_mpi: {object}, \
+            open_mpi_fortran: {fortran}, mpich: {mpich} }}"
     )
 }
 

@@ -1,20 +1,19 @@
-//! Collective communication. Each function serves the blocking, nonblocking and persistent forms.
+//! Collective communication. Each function serves the blocking, nonblocking and persistent forms, and
+//! the `v` and `w` forms too.
 
 use std::sync::Arc;
 
-use ferry_core::coll::{Blocks, Collective, Reduction, Sequence};
+use ferry_core::coll::{Blocks, Collective, Reduction};
+use ferry_core::comm::Sequence;
 use ferry_core::datatype::{Buffer, Datatype};
 use ferry_core::op::{Op, Reducer};
-use ferry_core::{Class, Comm, Error, PROC_NULL, Request, Result, error};
+use ferry_core::{Class, Comm, Error, PROC_NULL, Request, Result, coll, error};
 
 use crate::call::Arg;
-use crate::convert::FromArg;
+use crate::convert::{FromArg, fit};
 use crate::{Address, Array, Entry, Form, Lazy};
 
 type Started = Result<Option<Request>>;
-type Counts = Array<usize>;
-type Displacements = Array<isize>;
-type Type<'a> = Lazy<&'a Datatype>;
 
 #[inline(always)]
 pub fn barrier(comm: &Arc<Comm>, form: Form) -> Started {
@@ -31,314 +30,169 @@ pub fn bcast(comm: &Arc<Comm>, form: Form, buffer: Lazy<Buffer>, root: i32) -> S
 }
 
 #[inline(always)]
-pub fn gather(comm: &Arc<Comm>, form: Form, sendbuf: OwnPart, recvbuf: Series, root: i32) -> Started {
-    let output = if comm.is_root(root)? { recvbuf.required(partners(comm))? } else { Blocks::EMPTY };
+pub fn gather(comm: &Arc<Comm>, form: Form, sendbuf: OwnPart, recvbuf: BlockBuffer, root: i32) -> Started {
+    let output = recvbuf.at_root(comm, root)?;
     launch(comm, form, Collective::Gather { input: sendbuf.get(comm, root)?, output, root })
 }
 
-#[inline(always)]
-pub fn gatherv(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: OwnPart,
-    recvbuf: Lazy<Address>,
-    recvcounts: Counts,
-    displs: Displacements,
-    recvtype: Type,
-    root: i32,
-) -> Started {
-    let output = if comm.is_root(root)? {
-        varied(recvbuf.get()?, &recvcounts, &displs, &recvtype, partners(comm))?
-    } else {
-        Blocks::UNLISTED
-    };
-    launch(comm, form, Collective::Gather { input: sendbuf.get(comm, root)?, output, root })
-}
-
-#[inline(always)]
-pub fn scatter(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: OwnPart, root: i32) -> Started {
-    let input = if comm.is_root(root)? { sendbuf.required(partners(comm))? } else { Blocks::EMPTY };
+pub fn scatter(comm: &Arc<Comm>, form: Form, sendbuf: BlockBuffer, recvbuf: OwnPart, root: i32) -> Started {
+    let input = sendbuf.at_root(comm, root)?;
     launch(comm, form, Collective::Scatter { input, output: recvbuf.get(comm, root)?, root })
 }
 
 #[inline(always)]
-pub fn scatterv(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: Lazy<Address>,
-    sendcounts: Counts,
-    displs: Displacements,
-    sendtype: Type,
-    recvbuf: OwnPart,
-    root: i32,
-) -> Started {
-    let input = if comm.is_root(root)? {
-        varied(sendbuf.get()?, &sendcounts, &displs, &sendtype, partners(comm))?
-    } else {
-        Blocks::UNLISTED
-    };
-    launch(comm, form, Collective::Scatter { input, output: recvbuf.get(comm, root)?, root })
-}
-
-#[inline(always)]
-pub fn allgather(comm: &Arc<Comm>, form: Form, sendbuf: Option<Buffer>, recvbuf: Series) -> Started {
+pub fn allgather(comm: &Arc<Comm>, form: Form, sendbuf: Option<Buffer>, recvbuf: BlockBuffer) -> Started {
     launch(comm, form, Collective::Allgather { input: sendbuf, output: recvbuf.required(partners(comm))? })
 }
 
 #[inline(always)]
-pub fn allgatherv(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: Option<Buffer>,
-    recvbuf: Address,
-    recvcounts: Counts,
-    displs: Displacements,
-    recvtype: Type,
-) -> Started {
-    let output = varied(recvbuf, &recvcounts, &displs, &recvtype, partners(comm))?;
-    launch(comm, form, Collective::Allgather { input: sendbuf, output })
+pub fn alltoall(comm: &Arc<Comm>, form: Form, sendbuf: BlockBuffer, recvbuf: BlockBuffer) -> Started {
+    let input = sendbuf.blocks(partners(comm))?;
+    launch(comm, form, Collective::Alltoall { input, output: recvbuf.required(partners(comm))? })
 }
 
 #[inline(always)]
-pub fn alltoall(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: Series) -> Started {
-    launch(
-        comm,
-        form,
-        Collective::Alltoall { input: sendbuf.blocks(partners(comm))?, output: recvbuf.required(partners(comm))? },
-    )
-}
-
-#[inline(always)]
-pub fn alltoallv(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: Option<Address>,
-    sendcounts: Counts,
-    sdispls: Displacements,
-    sendtype: Type,
-    recvbuf: Address,
-    recvcounts: Counts,
-    rdispls: Displacements,
-    recvtype: Type,
-) -> Started {
-    let input = sendbuf.map(|base| varied(base, &sendcounts, &sdispls, &sendtype, partners(comm))).transpose()?;
-    launch(
-        comm,
-        form,
-        Collective::Alltoall { input, output: varied(recvbuf, &recvcounts, &rdispls, &recvtype, partners(comm))? },
-    )
-}
-
-#[inline(always)]
-pub fn alltoallw(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: Option<Address>,
-    sendcounts: Counts,
-    sdispls: Displacements,
-    sendtypes: Array<&Datatype>,
-    recvbuf: Address,
-    recvcounts: Counts,
-    rdispls: Displacements,
-    recvtypes: Array<&Datatype>,
-) -> Started {
-    let input = sendbuf.map(|base| mixed(base, &sendcounts, &sdispls, &sendtypes, partners(comm))).transpose()?;
-    launch(
-        comm,
-        form,
-        Collective::Alltoall { input, output: mixed(recvbuf, &recvcounts, &rdispls, &recvtypes, partners(comm))? },
-    )
-}
-
-#[inline(always)]
-pub fn reduce(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: OwnPart,
-    recvbuf: Lazy<Buffer>,
-    datatype: &Entry<Datatype>,
-    op: &Op,
-    root: i32,
-) -> Started {
-    let output = if comm.is_root(root)? { recvbuf.get_inline()? } else { Buffer::EMPTY };
+pub fn reduce(comm: &Arc<Comm>, form: Form, input: OwnPart, output: Lazy<Buffer>, op: TypedOp, root: i32) -> Started {
+    let output = if coll::is_root(comm, root)? { output.get_inline()? } else { Buffer::EMPTY };
     if root == PROC_NULL {
-        // Such a rank only takes its turn, whatever its other arguments say.
+        // Such a rank only advances the sequence number, whatever its other arguments say.
         return launch(comm, form, Collective::Broadcast { buffer: Buffer::EMPTY, root });
     }
-    launch(
-        comm,
-        form,
-        Collective::Reduce { reduction: reduction(sendbuf.get(comm, root)?, output, datatype, op)?, root },
-    )
+    launch(comm, form, Collective::Reduce { reduction: op.reduction(input.get(comm, root)?, output)?, root })
 }
 
 #[inline(always)]
-pub fn allreduce(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: Option<Buffer>,
-    recvbuf: Buffer,
-    datatype: &Entry<Datatype>,
-    op: &Op,
-) -> Started {
-    launch(comm, form, Collective::Allreduce(reduction(sendbuf, recvbuf, datatype, op)?))
+pub fn allreduce(comm: &Arc<Comm>, form: Form, sendbuf: Option<Buffer>, recvbuf: Buffer, op: TypedOp) -> Started {
+    launch(comm, form, Collective::Allreduce(op.reduction(sendbuf, recvbuf)?))
 }
 
 pub fn reduce_scatter(
     comm: &Arc<Comm>,
     form: Form,
-    sendbuf: Option<Address>,
-    recvbuf: Address,
-    recvcounts: Counts,
-    datatype: &Entry<Datatype>,
-    op: &Op,
+    input: Option<Address>,
+    output: BlockBuffer,
+    op: TypedOp,
 ) -> Started {
-    launch(comm, form, scattered(comm, sendbuf, recvbuf, recvcounts.take(comm.size())?, datatype, op)?)
+    let (address, mut counts) = (Address::from_arg(output.0)?, output.counts(comm.size())?);
+    let total = counts.iter().try_fold(0_usize, |total, &count| total.checked_add(count));
+    let total = total.ok_or_else(|| error!(Count, "the sum of the counts overflows"))?;
+    // SAFETY: the standard requires it of the caller.
+    let buffer = |address, count| unsafe { Buffer::new(address, count, &op.datatype.value) };
+    let output = buffer(address, if input.is_some() { counts[comm.rank()] } else { total })?;
+    let reduction = op.reduction(input.map(|input| buffer(input, total)).transpose()?, output)?;
+    counts.iter_mut().for_each(|count| *count *= op.datatype.size());
+    launch(comm, form, Collective::ReduceScatter { reduction, lens: counts })
 }
 
-pub fn reduce_scatter_block(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: Option<Address>,
-    recvbuf: Address,
-    recvcount: usize,
-    datatype: &Entry<Datatype>,
-    op: &Op,
-) -> Started {
-    launch(comm, form, scattered(comm, sendbuf, recvbuf, vec![recvcount; comm.size()], datatype, op)?)
+pub fn scan(comm: &Arc<Comm>, form: Form, sendbuf: Option<Buffer>, recvbuf: Buffer, op: TypedOp) -> Started {
+    launch(comm, form, Collective::Scan { reduction: op.reduction(sendbuf, recvbuf)?, inclusive: true })
 }
 
-#[inline(always)]
-pub fn scan(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: Option<Buffer>,
-    recvbuf: Buffer,
-    datatype: &Entry<Datatype>,
-    op: &Op,
-) -> Started {
-    launch(comm, form, Collective::Scan { reduction: reduction(sendbuf, recvbuf, datatype, op)?, inclusive: true })
-}
-
-pub fn exscan(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: Option<Buffer>,
-    recvbuf: Lazy<Buffer>,
-    datatype: &Entry<Datatype>,
-    op: &Op,
-) -> Started {
+pub fn exscan(comm: &Arc<Comm>, form: Form, sendbuf: Option<Buffer>, recvbuf: Lazy<Buffer>, op: TypedOp) -> Started {
     // The first rank gets no result, so its buffer may be anything.
     let output =
         if comm.rank() == 0 && sendbuf.is_some() { recvbuf.get().unwrap_or_default() } else { recvbuf.get()? };
-    launch(comm, form, Collective::Scan { reduction: reduction(sendbuf, output, datatype, op)?, inclusive: false })
+    launch(comm, form, Collective::Scan { reduction: op.reduction(sendbuf, output)?, inclusive: false })
 }
 
-#[inline(always)]
-pub fn neighbor_allgather(comm: &Arc<Comm>, form: Form, sendbuf: Buffer, recvbuf: Series) -> Started {
+pub fn neighbor_allgather(comm: &Arc<Comm>, form: Form, sendbuf: Buffer, recvbuf: BlockBuffer) -> Started {
     let output = recvbuf.required(comm.neighbours()?.sources.len())?;
     launch(comm, form, Collective::Neighbours { input: Blocks::Regular { first: sendbuf, stride: 0 }, output })
 }
 
-#[inline(always)]
-pub fn neighbor_allgatherv(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: Buffer,
-    recvbuf: Address,
-    recvcounts: Counts,
-    displs: Displacements,
-    recvtype: Type,
-) -> Started {
-    let output = varied(recvbuf, &recvcounts, &displs, &recvtype, comm.neighbours()?.sources.len())?;
-    launch(comm, form, Collective::Neighbours { input: Blocks::Regular { first: sendbuf, stride: 0 }, output })
-}
-
-#[inline(always)]
-pub fn neighbor_alltoall(comm: &Arc<Comm>, form: Form, sendbuf: Series, recvbuf: Series) -> Started {
+pub fn neighbor_alltoall(comm: &Arc<Comm>, form: Form, sendbuf: BlockBuffer, recvbuf: BlockBuffer) -> Started {
     let neighbours = comm.neighbours()?;
-    let (input, output) =
-        (sendbuf.required(neighbours.destinations.len())?, recvbuf.required(neighbours.sources.len())?);
+    let input = sendbuf.required(neighbours.destinations.len())?;
+    let output = recvbuf.required(neighbours.sources.len())?;
     launch(comm, form, Collective::Neighbours { input, output })
 }
 
-#[inline(always)]
-pub fn neighbor_alltoallv(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: Address,
-    sendcounts: Counts,
-    sdispls: Displacements,
-    sendtype: Type,
-    recvbuf: Address,
-    recvcounts: Counts,
-    rdispls: Displacements,
-    recvtype: Type,
-) -> Started {
-    let neighbours = comm.neighbours()?;
-    let input = varied(sendbuf, &sendcounts, &sdispls, &sendtype, neighbours.destinations.len())?;
-    let output = varied(recvbuf, &recvcounts, &rdispls, &recvtype, neighbours.sources.len())?;
-    launch(comm, form, Collective::Neighbours { input, output })
+/// A buffer of several blocks. The table links it to the count and datatype of each; if not, the blocks are listed by
+/// the counts, displacements and datatypes that follow it.
+pub struct BlockBuffer(Arg);
+
+fit::fitting! {
+    BlockBuffer => fit::BUFFER | fit::BARE_BUFFER;
+    OwnPart => fit::BUFFER;
+    TypedOp => <Op as fit::Fits>::BITS;
 }
 
-pub fn neighbor_alltoallw(
-    comm: &Arc<Comm>,
-    form: Form,
-    sendbuf: Address,
-    sendcounts: Counts,
-    sdispls: Displacements,
-    sendtypes: Array<&Datatype>,
-    recvbuf: Address,
-    recvcounts: Counts,
-    rdispls: Displacements,
-    recvtypes: Array<&Datatype>,
-) -> Started {
-    let neighbours = comm.neighbours()?;
-    let input = mixed(sendbuf, &sendcounts, &sdispls, &sendtypes, neighbours.destinations.len())?;
-    let output = mixed(recvbuf, &recvcounts, &rdispls, &recvtypes, neighbours.sources.len())?;
-    launch(comm, form, Collective::Neighbours { input, output })
-}
-
-/// A buffer whose count is that of each of several blocks.
-pub struct Series(Arg);
-
-impl FromArg for Series {
-    #[inline(always)]
+impl FromArg for BlockBuffer {
     fn from_arg(arg: Arg) -> Result<Self> {
         Ok(Self(arg))
     }
 }
 
-impl Series {
-    /// Nothing for `MPI_IN_PLACE`.
+impl BlockBuffer {
+    /// `None` for `MPI_IN_PLACE`.
     #[inline(always)]
     fn blocks(&self, blocks: usize) -> Result<Option<Blocks>> {
         Ok(if Option::<Address>::from_arg(self.0)?.is_some() { Some(self.required(blocks)?) } else { None })
     }
 
     #[inline(always)]
+    fn at_root(&self, comm: &Comm, root: i32) -> Result<Blocks> {
+        if coll::is_root(comm, root)? {
+            return self.required(partners(comm));
+        }
+        Ok(if self.0.link(0).is_some() { Blocks::EMPTY } else { Blocks::UNLISTED })
+    }
+
+    #[inline(always)]
     fn required(&self, blocks: usize) -> Result<Blocks> {
+        let address = Address::from_arg(self.0)?;
         let (Some(count), Some(datatype)) = (self.0.link(0), self.0.link(1)) else {
-            unreachable!("the table links them")
+            return self.listed(address, blocks);
         };
-        let (address, count, datatype) =
-            (Address::from_arg(self.0)?, usize::from_arg(count)?, <&Datatype>::from_arg(datatype)?);
+        let (count, datatype) = (usize::from_arg(count)?, <&Datatype>::from_arg(datatype)?);
         // SAFETY: the standard requires it of the caller.
         unsafe { Blocks::regular(address, if blocks == 0 { 0 } else { count }, datatype, blocks) }
+    }
+
+    /// A `v` form has one datatype, whose elements the displacements count. A `w` form has many, and counts bytes.
+    fn listed(&self, base: Address, blocks: usize) -> Result<Blocks> {
+        let (counts, displacements) = (Array::from_arg(self.0.later(1))?, Array::<isize>::from_arg(self.0.later(2))?);
+        let datatypes = self.0.later(3);
+        let only = if datatypes.param().by_value { Some(<&Datatype>::from_arg(datatypes)?) } else { None };
+        let mut buffers = Vec::with_capacity(blocks);
+        for index in 0..blocks {
+            let count @ 1_usize.. = counts.get(index)? else {
+                buffers.push(Buffer::EMPTY);
+                continue;
+            };
+            let units = displacements.get(index)?;
+            let (datatype, unit) = match only {
+                Some(datatype) => (datatype, datatype.extent()),
+                None => (Array::<&Datatype>::from_arg(datatypes)?.get(index)?, 1),
+            };
+            let offset = units.checked_mul(unit);
+            let offset =
+                offset.ok_or_else(|| error!(Arg, "a displacement of {units} elements overflows an address"))?;
+            // SAFETY: the standard requires it of the caller.
+            buffers.push(unsafe { Buffer::new(base.wrapping_offset(offset), count, datatype) }?);
+        }
+        Ok(Blocks::Listed(buffers))
+    }
+
+    fn counts(&self, blocks: usize) -> Result<Vec<usize>> {
+        match self.0.link(0) {
+            Some(count) => Ok(vec![usize::from_arg(count)?; blocks]),
+            None => Array::from_arg(self.0.later(1))?.take(blocks),
+        }
     }
 }
 
 #[inline(always)]
 fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
     match form {
-        Form::Blocking => comm.observe_collective(&collective, Sequence::Blocking),
-        Form::Nonblocking => comm.observe_collective(&collective, Sequence::Nonblocking),
-        Form::Persistent => comm.check_collective(&collective, Sequence::Nonblocking),
+        Form::Blocking => coll::observe(comm, &collective, Sequence::Blocking),
+        Form::Nonblocking => coll::observe(comm, &collective, Sequence::Nonblocking),
+        Form::Persistent => coll::check_call(comm, &collective, Sequence::Nonblocking),
     }
     match form {
-        Form::Blocking => comm.run(&collective).map(|()| None),
-        Form::Nonblocking => comm.start(collective).map(Some),
-        Form::Persistent => comm.prepare(collective).map(Some),
+        Form::Blocking => coll::run(comm, &collective).map(|()| None),
+        Form::Nonblocking => coll::start(comm, collective).map(Some),
+        Form::Persistent => coll::prepare(comm, collective).map(Some),
     }
 }
 
@@ -349,7 +203,6 @@ fn unused_if_alone(comm: &Comm, error: Error) -> Result<Buffer> {
     if is_unused && !comm.process().is_strict() { Ok(Buffer::EMPTY) } else { Err(error) }
 }
 
-#[inline(always)]
 fn partners(comm: &Comm) -> usize {
     comm.partners().size()
 }
@@ -358,7 +211,6 @@ fn partners(comm: &Comm) -> usize {
 pub struct OwnPart(Arg);
 
 impl FromArg for OwnPart {
-    #[inline(always)]
     fn from_arg(arg: Arg) -> Result<Self> {
         Ok(Self(arg))
     }
@@ -385,77 +237,24 @@ impl OwnPart {
     }
 }
 
-#[inline(always)]
-fn reduction(input: Option<Buffer>, output: Buffer, datatype: &Entry<Datatype>, op: &Op) -> Result<Reduction> {
-    op.check_is_reduction()?;
-
-    Ok(Reduction { input, output, reducer: Reducer::new(op, &datatype.value, datatype.object.id)? })
+/// A reduction's operation, with the datatype that it applies to.
+pub struct TypedOp {
+    op: &'static Op,
+    datatype: &'static Entry<Datatype>,
 }
 
-fn scattered(
-    comm: &Comm,
-    input: Option<Address>,
-    output: Address,
-    mut counts: Vec<usize>,
-    datatype: &Entry<Datatype>,
-    op: &Op,
-) -> Result<Collective> {
-    let total = counts.iter().try_fold(0_usize, |total, &count| total.checked_add(count));
-    let total = total.ok_or_else(|| error!(Count, "the sum of the counts overflows"))?;
-    // SAFETY: the standard requires it of the caller.
-    let buffer = |address, count| unsafe { Buffer::new(address, count, &datatype.value) };
-    let output = buffer(output, if input.is_some() { counts[comm.rank()] } else { total })?;
-    let reduction = reduction(input.map(|input| buffer(input, total)).transpose()?, output, datatype, op)?;
-    counts.iter_mut().for_each(|count| *count *= datatype.value.size());
-    Ok(Collective::ReduceScatter { reduction, lens: counts })
-}
-
-/// The blocks of a `v` form, whose displacements count elements.
-#[inline(always)]
-fn varied(
-    base: Address,
-    counts: &Counts,
-    displacements: &Displacements,
-    datatype: &Type,
-    blocks: usize,
-) -> Result<Blocks> {
-    let datatype = datatype.get_inline()?;
-    listed(base, counts, blocks, |index| {
-        let elements = displacements.get(index)?;
-        let bytes = elements.checked_mul(datatype.extent());
-        Ok((bytes.ok_or_else(|| error!(Arg, "a displacement of {elements} elements overflows an address"))?, datatype))
-    })
-}
-
-/// The blocks of a `w` form, whose displacements count bytes.
-#[inline(always)]
-fn mixed(
-    base: Address,
-    counts: &Counts,
-    displacements: &Displacements,
-    datatypes: &Array<&Datatype>,
-    blocks: usize,
-) -> Result<Blocks> {
-    listed(base, counts, blocks, |index| Ok((displacements.get(index)?, datatypes.get(index)?)))
-}
-
-#[inline(always)]
-fn listed<'a>(
-    base: Address,
-    counts: &Counts,
-    blocks: usize,
-    place: impl Fn(usize) -> Result<(isize, &'a Datatype)>,
-) -> Result<Blocks> {
-    let mut buffers = Vec::with_capacity(blocks);
-    for index in 0..blocks {
-        buffers.push(match counts.get(index)? {
-            0 => Buffer::EMPTY,
-            count => {
-                let (offset, datatype) = place(index)?;
-                // SAFETY: the standard requires it of the caller.
-                unsafe { Buffer::new(base.wrapping_offset(offset), count, datatype) }?
-            }
-        });
+impl FromArg for TypedOp {
+    #[inline(always)]
+    fn from_arg(arg: Arg) -> Result<Self> {
+        let datatype = FromArg::from_arg(arg.link(0).expect("the table gives a datatype"))?;
+        Ok(Self { op: FromArg::from_arg(arg)?, datatype })
     }
-    Ok(Blocks::Listed(buffers))
+}
+
+impl TypedOp {
+    #[inline(always)]
+    fn reduction(&self, input: Option<Buffer>, output: Buffer) -> Result<Reduction> {
+        self.op.check_is_reduction()?;
+        Ok(Reduction { input, output, reducer: Reducer::new(self.op, &self.datatype.value, self.datatype.object.id)? })
+    }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use ferry_core::comm::SHARED_MEMORY;
+use ferry_core::construct::SHARED_MEMORY;
 use ferry_core::group::Group;
 use ferry_core::info::Info;
-use ferry_core::{Comm, Process, Request, Result, ensure_strict};
+use ferry_core::{Comm, Process, Request, Result, construct, ensure_strict};
 
 use super::info::with_memory_kinds;
-use crate::abi::Kind;
+use crate::abi::ObjectKind;
 use crate::attributes::duplicate;
 use crate::constants::{self, UNDEFINED};
 use crate::handlers::{self, Errhandler};
@@ -16,18 +16,16 @@ use crate::handles::lock;
 use crate::world::Session;
 use crate::{Abi, Entry, Freed, Handle, Lazy, Object, Outcome};
 
-/// Nothing for `MPI_COMM_NULL`.
+/// `None` for `MPI_COMM_NULL`.
 pub(crate) type NewComm = Option<Arc<Comm>>;
 type Duplicate = Handle<Arc<Comm>>;
 
 const HARDWARE_KEY: &str = "mpi_hw_resource_type";
 
-#[inline]
 pub fn comm_size(comm: &Comm) -> Result<usize> {
     Ok(comm.size())
 }
 
-#[inline]
 pub fn comm_rank(comm: &Comm) -> Result<usize> {
     Ok(comm.rank())
 }
@@ -36,7 +34,6 @@ pub fn comm_group(comm: &Comm) -> Result<Group> {
     Ok(comm.group().clone())
 }
 
-#[inline]
 pub fn comm_test_inter(comm: &Comm) -> Result<bool> {
     Ok(comm.is_inter())
 }
@@ -45,7 +42,7 @@ pub fn comm_remote_size(comm: &Comm) -> Result<usize> {
     if comm.is_inter() || comm.process().is_strict() {
         return comm.require_remote().map(Group::size);
     }
-    // Both answer for an intra-communicator, but not alike.
+    // For an intra-communicator, MPICH answers with its size and Open MPI with 0.
     Ok(if Abi::linked() == Abi::Mpich { comm.size() } else { 0 })
 }
 
@@ -71,7 +68,7 @@ pub fn comm_dup(comm: &Entry<Arc<Comm>>) -> Outcome<Duplicate> {
 }
 
 pub fn comm_dup_with_info(comm: &Entry<Arc<Comm>>, info: Info) -> Outcome<Duplicate> {
-    duplicate(comm, with_hints(comm.dup()?, &info))
+    duplicate(comm, with_hints(construct::dup(comm)?, &info))
 }
 
 pub fn comm_idup(comm: &Entry<Arc<Comm>>) -> Outcome<(Duplicate, Request)> {
@@ -79,19 +76,19 @@ pub fn comm_idup(comm: &Entry<Arc<Comm>>) -> Outcome<(Duplicate, Request)> {
 }
 
 pub fn comm_idup_with_info(comm: &Entry<Arc<Comm>>, info: Info) -> Outcome<(Duplicate, Request)> {
-    let (new, request) = comm.idup();
+    let (new, request) = construct::idup(comm);
     match duplicate(comm, with_hints(new, &info)) {
         Ok(new) => Ok((new, request)),
-        Err(failure) => comm.process().free_request(request).map_err(Into::into).and(Err(failure)),
+        Err(failure) => comm.engine().free_request(request).map_err(Into::into).and(Err(failure)),
     }
 }
 
 pub fn comm_create(comm: &Comm, group: &Group) -> Result<NewComm> {
-    Ok(comm.create(group)?.map(Arc::new))
+    Ok(construct::create(comm, group)?.map(Arc::new))
 }
 
 pub fn comm_create_group(comm: &Comm, group: &Group, tag: i32) -> Result<NewComm> {
-    Ok(comm.create_group(group, tag)?.map(Arc::new))
+    Ok(construct::create_group(comm, group, tag)?.map(Arc::new))
 }
 
 pub fn comm_create_from_group(
@@ -102,13 +99,13 @@ pub fn comm_create_from_group(
     errhandler: Option<&Errhandler>,
 ) -> Result<NewComm> {
     check_handler(errhandler)?;
-    Ok(Comm::from_group(process, group, stringtag)?.map(|comm| with_hints(in_session_of(group, comm), &info)))
+    Ok(construct::from_group(process, group, stringtag)?.map(|comm| with_hints(in_session_of(group, comm), &info)))
 }
 
 pub fn comm_split(comm: &Comm, color: i32, key: i32) -> Result<NewComm> {
     let is_valid = color >= 0 || color == UNDEFINED;
     ensure_strict!(comm.process(), is_valid, Arg, "the color is {color}, which is negative and not MPI_UNDEFINED");
-    Ok(comm.split((color != UNDEFINED).then_some(color as u64), key)?.map(Arc::new))
+    Ok(construct::split(comm, (color != UNDEFINED).then_some(color as u64), key)?.map(Arc::new))
 }
 
 /// An unguided split stores in `info` what it split by.
@@ -121,22 +118,24 @@ pub fn comm_split_type(
     let mut hints = info.map(|info| lock(info).clone()).unwrap_or_default();
     // A rank that passes `MPI_UNDEFINED` cannot tell whether the others look for a resource, so all always do.
     let is_unguided = split_type == constants::COMM_TYPE_HW_UNGUIDED;
-    if let Some(resource) = comm.dividing_resource(is_unguided)?.filter(|_| is_unguided) {
+    if let Some(resource) = construct::dividing_resource(comm, is_unguided)?.filter(|_| is_unguided) {
         hints.insert(HARDWARE_KEY, resource);
-        info.inspect(|info| lock(info).insert(HARDWARE_KEY, resource));
+        if let Some(info) = info {
+            lock(info).insert(HARDWARE_KEY, resource);
+        }
     } else if is_unguided {
         hints = Info::new();
     }
     let color = match (split_type, hints.get("mpi_pset_name")) {
         (UNDEFINED, _) => None,
-        (constants::COMM_TYPE_SHARED, _) => comm.color_by_resource(SHARED_MEMORY),
+        (constants::COMM_TYPE_SHARED, _) => construct::color_by_resource(comm, SHARED_MEMORY),
         (constants::COMM_TYPE_RESOURCE_GUIDED, Some(name)) => {
             // Only a session knows process sets.
-            comm.color_by_process_set(name).filter(|_| Session::of(&comm.object).is_some())
+            construct::color_by_process_set(comm, name).filter(|_| Session::of(&comm.object).is_some())
         }
-        _ => hints.get(HARDWARE_KEY).and_then(|resource| comm.color_by_resource(resource)),
+        _ => hints.get(HARDWARE_KEY).and_then(|resource| construct::color_by_resource(comm, resource)),
     };
-    Ok(comm.split(color, key)?.map(|new| with_hints(new, &hints)))
+    Ok(construct::split(comm, color, key)?.map(|new| with_hints(new, &hints)))
 }
 
 pub fn intercomm_create(
@@ -146,7 +145,8 @@ pub fn intercomm_create(
     remote_leader: Lazy<i32>,
     tag: Lazy<i32>,
 ) -> Result<Arc<Comm>> {
-    local_comm.join(local_leader, || Ok((peer_comm.get()?, remote_leader.get()?, tag.get()?))).map(Arc::new)
+    let remote = || Ok((peer_comm.get()?, remote_leader.get()?, tag.get()?));
+    construct::intercomm(local_comm, local_leader, remote).map(Arc::new)
 }
 
 pub fn intercomm_create_from_groups(
@@ -164,12 +164,12 @@ pub fn intercomm_create_from_groups(
         return Ok(None);
     }
     let remote = || Ok((remote_group.get()?, remote_leader.get()?));
-    let comm = Comm::from_groups(process, local_group, local_leader, stringtag, remote)?;
+    let comm = construct::intercomm_from_groups(process, local_group, local_leader, stringtag, remote)?;
     Ok(Some(with_hints(in_session_of(local_group, comm), &info)))
 }
 
 pub fn intercomm_merge(intercomm: &Comm, high: bool) -> Result<Arc<Comm>> {
-    intercomm.merge(high).map(Arc::new)
+    construct::merge(intercomm, high).map(Arc::new)
 }
 
 /// Operations under way keep what they need of the communicator.
@@ -179,7 +179,7 @@ pub fn comm_free(comm: Freed<Arc<Comm>>) -> Outcome {
     comm.release().map(drop)
 }
 
-/// Introduces a communicator to the handle that it has just got.
+/// Tells a new communicator the id of its handle.
 pub(crate) fn adopt(comm: &Comm, object: &Object) {
     comm.set_owner(object.id);
     if matches!(object.id, constants::COMM_WORLD | constants::COMM_SELF) {
@@ -199,5 +199,5 @@ fn in_session_of(group: &Entry<Group>, mut comm: Comm) -> Comm {
 }
 
 fn check_handler(handler: Option<&Errhandler>) -> Result<()> {
-    handler.map_or(Ok(()), |handler| handler.check_kind(Kind::Comm))
+    handler.map_or(Ok(()), |handler| handler.check_kind(ObjectKind::Comm))
 }

@@ -4,127 +4,91 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use ferry_core::datatype::{
-    Combiner, Contents, Darray, Datatype, Distribution, Order, Recipe, Subarray, TypeClass, Width,
+    ArrayOrder as Order, Combiner, Constructor, Contents, Darray, Datatype, Distribution, Subarray, TypeClass, Width,
 };
 use ferry_core::io::Whence;
 use ferry_core::{Result, ensure, ensure_strict, error};
 
-use crate::abi::{Family, Kind};
+use crate::abi::{ConstantFamily, ObjectKind};
 use crate::call::Arg;
-use crate::convert::{AnyHandle, Decode, FromArg};
+use crate::convert::{AnyHandle, Decode, FromArg, fit};
 use crate::handles::{self, lock};
 use crate::{Address, Array, Caller, Checks, Entry, Freed, Handle, InOut, Outcome, attributes, constants};
 
-pub fn type_contiguous(count: i64, oldtype: &Datatype, caller: Caller) -> Result<Datatype> {
-    derive(Recipe::Contiguous { count }, oldtype, caller)
+pub fn type_contiguous(count: i64, oldtype: OldType) -> Result<Datatype> {
+    oldtype.derive(Constructor::Contiguous { count })
 }
 
-pub fn type_vector(count: i64, blocklength: i64, stride: i64, oldtype: &Datatype, caller: Caller) -> Result<Datatype> {
-    derive(Recipe::Vector { count, length: blocklength, stride }, oldtype, caller)
+pub fn type_vector(count: i64, length: i64, stride: i64, oldtype: OldType) -> Result<Datatype> {
+    oldtype.derive(Constructor::Vector { count, length, stride })
 }
 
-pub fn type_create_hvector(
-    count: i64,
-    blocklength: i64,
-    stride: i64,
-    oldtype: &Datatype,
-    caller: Caller,
-) -> Result<Datatype> {
-    derive(Recipe::Hvector { count, length: blocklength, stride }, oldtype, caller)
+pub fn type_create_hvector(count: i64, length: i64, stride: i64, oldtype: OldType) -> Result<Datatype> {
+    oldtype.derive(Constructor::Hvector { count, length, stride })
 }
 
-pub fn type_indexed(
-    array_of_blocklengths: Vec<i64>,
-    array_of_displacements: Vec<i64>,
-    oldtype: &Datatype,
-    caller: Caller,
-) -> Result<Datatype> {
-    derive(Recipe::Indexed { lengths: array_of_blocklengths, displacements: array_of_displacements }, oldtype, caller)
+pub fn type_indexed(lengths: Vec<i64>, displacements: Vec<i64>, oldtype: OldType) -> Result<Datatype> {
+    oldtype.derive(Constructor::Indexed { lengths, displacements })
 }
 
-pub fn type_create_hindexed(
-    array_of_blocklengths: Vec<i64>,
-    array_of_displacements: Vec<i64>,
-    oldtype: &Datatype,
-    caller: Caller,
-) -> Result<Datatype> {
-    derive(Recipe::Hindexed { lengths: array_of_blocklengths, displacements: array_of_displacements }, oldtype, caller)
+pub fn type_create_hindexed(lengths: Vec<i64>, displacements: Vec<i64>, oldtype: OldType) -> Result<Datatype> {
+    oldtype.derive(Constructor::Hindexed { lengths, displacements })
 }
 
-pub fn type_create_indexed_block(
-    blocklength: i64,
-    array_of_displacements: Vec<i64>,
-    oldtype: &Datatype,
-    caller: Caller,
-) -> Result<Datatype> {
-    check_block_length(blocklength)?;
-    derive(Recipe::IndexedBlock { length: blocklength, displacements: array_of_displacements }, oldtype, caller)
+pub fn type_create_indexed_block(length: i64, displacements: Vec<i64>, oldtype: OldType) -> Result<Datatype> {
+    check_block_length(length)?;
+    oldtype.derive(Constructor::IndexedBlock { length, displacements })
 }
 
-pub fn type_create_hindexed_block(
-    blocklength: i64,
-    array_of_displacements: Vec<i64>,
-    oldtype: &Datatype,
-    caller: Caller,
-) -> Result<Datatype> {
-    check_block_length(blocklength)?;
-    derive(Recipe::HindexedBlock { length: blocklength, displacements: array_of_displacements }, oldtype, caller)
+pub fn type_create_hindexed_block(length: i64, displacements: Vec<i64>, oldtype: OldType) -> Result<Datatype> {
+    check_block_length(length)?;
+    oldtype.derive(Constructor::HindexedBlock { length, displacements })
 }
 
 pub fn type_create_struct(
-    array_of_blocklengths: Vec<i64>,
-    array_of_displacements: Vec<i64>,
-    array_of_types: Vec<Datatype>,
+    lengths: Vec<i64>,
+    displacements: Vec<i64>,
+    types: Vec<Datatype>,
     caller: Caller,
 ) -> Result<Datatype> {
-    let recipe = Recipe::Struct { lengths: array_of_blocklengths, displacements: array_of_displacements };
-    Datatype::new(recipe, array_of_types, width(caller))
+    Datatype::new(Constructor::Struct { lengths, displacements }, types, width(caller))
 }
 
 pub fn type_create_subarray(
-    array_of_sizes: Vec<i64>,
-    array_of_subsizes: Vec<i64>,
-    array_of_starts: Vec<i64>,
+    sizes: Vec<i64>,
+    subsizes: Vec<i64>,
+    starts: Vec<i64>,
     order: Order,
-    oldtype: &Datatype,
-    caller: Caller,
+    oldtype: OldType,
 ) -> Result<Datatype> {
-    let subarray = Subarray { sizes: array_of_sizes, subsizes: array_of_subsizes, starts: array_of_starts, order };
+    let subarray = Subarray { sizes, subsizes, starts, order };
     check_dimensions(&subarray.sizes)?;
     Checks.or(subarray.check_bounds(), ())?;
-    derive(Recipe::Subarray(subarray), oldtype, caller)
+    oldtype.derive(Constructor::Subarray(subarray))
 }
 
 pub fn type_create_darray(
     size: i32,
     rank: i32,
-    array_of_gsizes: Vec<i64>,
-    array_of_distribs: Vec<Distribution>,
-    array_of_dargs: Vec<BlockSize>,
-    array_of_psizes: Vec<i32>,
+    sizes: Vec<i64>,
+    distributions: Vec<Distribution>,
+    dargs: Vec<BlockSize>,
+    grid: Vec<i32>,
     order: Order,
-    oldtype: &Datatype,
-    caller: Caller,
+    oldtype: OldType,
 ) -> Result<Datatype> {
-    let darray = Darray {
-        ranks: size,
-        rank,
-        sizes: array_of_gsizes,
-        distributions: array_of_distribs,
-        arguments: array_of_dargs.iter().map(|block| block.0).collect(),
-        grid: array_of_psizes,
-        order,
-    };
+    let arguments = dargs.iter().map(|block| block.0).collect();
+    let darray = Darray { ranks: size, rank, sizes, distributions, arguments, grid, order };
     check_dimensions(&darray.sizes)?;
-    derive(Recipe::Darray(darray), oldtype, caller)
+    oldtype.derive(Constructor::Darray(darray))
 }
 
-pub fn type_create_resized(oldtype: &Datatype, lb: i64, extent: i64, caller: Caller) -> Result<Datatype> {
-    derive(Recipe::Resized { lower_bound: lb, extent }, oldtype, caller)
+pub fn type_create_resized(oldtype: OldType, lb: i64, extent: i64) -> Result<Datatype> {
+    oldtype.derive(Constructor::Resized { lower_bound: lb, extent })
 }
 
 pub fn type_dup(oldtype: &Entry<Datatype>) -> Outcome<Handle<Datatype>> {
-    let handle = attributes::duplicate(oldtype, oldtype.derive(Recipe::Dup)?)?;
+    let handle = attributes::duplicate(oldtype, oldtype.derive(Constructor::Dup)?)?;
     if let Some(duplicate) = Entry::<Datatype>::find(handle.id).filter(|_| !Checks.is_strict()) {
         duplicate.object.keep(&oldtype.object);
     }
@@ -132,15 +96,15 @@ pub fn type_dup(oldtype: &Entry<Datatype>) -> Outcome<Handle<Datatype>> {
 }
 
 pub fn type_create_f90_real(p: i32, r: i32) -> Result<Handle<Datatype>> {
-    f90_handle(Recipe::F90Real { precision: p, range: r })
+    f90_handle(Constructor::F90Real { precision: p, range: r })
 }
 
 pub fn type_create_f90_complex(p: i32, r: i32) -> Result<Handle<Datatype>> {
-    f90_handle(Recipe::F90Complex { precision: p, range: r })
+    f90_handle(Constructor::F90Complex { precision: p, range: r })
 }
 
 pub fn type_create_f90_integer(r: i32) -> Result<Handle<Datatype>> {
-    f90_handle(Recipe::F90Integer { range: r })
+    f90_handle(Constructor::F90Integer { range: r })
 }
 
 pub fn type_match_size(typeclass: TypeClass, size: i64) -> Result<Datatype> {
@@ -156,18 +120,16 @@ pub fn type_commit(datatype: &Datatype) -> Result<()> {
     Ok(())
 }
 
-pub fn type_free(first: InOut<AnyHandle>, datatype: Freed<Datatype>) -> Outcome {
-    let is_f90 = datatype.recipe().is_some_and(Recipe::is_f90);
+pub fn type_free(handle: InOut<AnyHandle>, datatype: Freed<Datatype>) -> Outcome {
+    let is_f90 = datatype.constructor().is_some_and(Constructor::is_f90);
     ensure_strict!(Checks, !is_f90, Type, "{} is predefined, and cannot be freed", datatype.value);
-    if is_f90 { first.nullify() } else { datatype.release_counted() }
+    if is_f90 { handle.nullify() } else { datatype.release_counted() }
 }
 
-#[inline]
 pub fn type_size(datatype: &Datatype) -> Result<usize> {
     Ok(datatype.size())
 }
 
-#[inline]
 pub fn type_get_extent(datatype: &Datatype) -> Result<(isize, isize)> {
     Ok((datatype.lower_bound(), datatype.extent()))
 }
@@ -232,28 +194,30 @@ pub fn aint_diff(addr1: isize, addr2: isize) -> Result<isize> {
 
 /// A handle by which to give a type back to the user: a predefined type's own, or else a new one that they must free.
 pub(crate) fn new_handle(datatype: &Datatype) -> Result<Handle<Datatype>> {
-    match (datatype.as_named(), datatype.recipe()) {
+    match (datatype.as_named(), datatype.constructor()) {
         (Some(named), _) => Ok(Handle::new(named as u32)),
-        (_, Some(recipe)) if recipe.is_f90() => f90_handle(recipe.clone()),
+        (_, Some(constructor)) if constructor.is_f90() => f90_handle(constructor.clone()),
         _ => Ok(handles::insert(datatype.clone())?.handle()),
     }
 }
 
-/// Gives a user's callback the handle `id`, or a stand-in if the user has freed it while an operation goes on.
+/// Gives a user's callback the handle `id`, or a placeholder if the user has freed it while an operation goes on.
 pub(crate) fn with_handle<T>(datatype: &Datatype, id: u32, callback: impl FnOnce(u32) -> T) -> T {
     let is_freed =
         datatype.as_named().is_none() && Entry::<Datatype>::find(id).is_none_or(|now| now.value != *datatype);
-    let stand_in = is_freed.then(|| handles::insert(datatype.clone()).ok()).flatten().map(|entry| entry.object.id);
-    let result = callback(stand_in.unwrap_or(id));
-    if let Some(id) = stand_in {
-        // SAFETY: the stand-in was only for the callback, which has returned.
-        unsafe { handles::free(Kind::Datatype, id) };
+    let placeholder = is_freed.then(|| handles::insert(datatype.clone()).ok()).flatten().map(|entry| entry.object.id);
+    let result = callback(placeholder.unwrap_or(id));
+    if let Some(id) = placeholder {
+        // SAFETY: the placeholder was only for the callback, which has returned.
+        unsafe { handles::free(ObjectKind::Datatype, id) };
     }
     result
 }
 
 /// Any address at all, even the one that stands for `MPI_IN_PLACE`.
 pub struct Location(usize);
+
+fit::fitting! { Location => <Address as fit::Fits>::BITS; }
 
 impl FromArg for Location {
     fn from_arg(arg: Arg) -> Result<Self> {
@@ -264,9 +228,11 @@ impl FromArg for Location {
 /// A distribution's argument. The standard ABI's `MPI_DISTRIBUTE_DFLT_DARG` is 19, a real block size in the others.
 pub struct BlockSize(i32);
 
+fit::fitting! { BlockSize => fit::NUMBER | fit::VALUE; }
+
 impl Decode for BlockSize {
     fn decode(value: i64, arg: Arg) -> Result<Self> {
-        let is_default = Family::Darg.decode(arg.caller().abi, value).is_some();
+        let is_default = ConstantFamily::Darg.decode(arg.caller().abi, value).is_some();
         Ok(Self(if is_default { Darray::DEFAULT_ARGUMENT } else { value as i32 }))
     }
 }
@@ -274,6 +240,8 @@ impl Decode for BlockSize {
 /// Lets glue take an enum that is numbered as in the standard ABI.
 macro_rules! choices {
     ($($choice:ident { $($variant:ident),+ })+) => {$(
+        fit::fitting! { $choice => fit::NUMBER | fit::VALUE; }
+
         impl Decode for $choice {
             fn decode(value: i64, arg: Arg) -> Result<Self> {
                 let constant = i32::decode(value, arg)?;
@@ -291,11 +259,24 @@ choices! {
     Whence { Set, Current, End }
 }
 
-fn derive(recipe: Recipe, oldtype: &Datatype, caller: Caller) -> Result<Datatype> {
-    Datatype::new(recipe, vec![oldtype.clone()], width(caller))
+/// The datatype that a constructor builds on, and the width of the constructor's counts.
+pub struct OldType(Datatype, Width);
+
+fit::fitting! { OldType => <Datatype as fit::Fits>::BITS; }
+
+impl Decode for OldType {
+    fn decode(value: i64, arg: Arg) -> Result<Self> {
+        Ok(Self(Datatype::decode(value, arg)?, width(arg.caller())))
+    }
 }
 
-/// The core minds a negative length only if there is a block.
+impl OldType {
+    fn derive(self, constructor: Constructor) -> Result<Datatype> {
+        Datatype::new(constructor, vec![self.0], self.1)
+    }
+}
+
+/// The core refuses a negative block length only if the count is positive.
 fn check_block_length(length: i64) -> Result<()> {
     ensure_strict!(Checks, length >= 0, Arg, "blocklength is {length}, which is negative");
     Ok(())
@@ -311,9 +292,9 @@ fn width(caller: Caller) -> Width {
 }
 
 /// Asking again for the same kind gives the same handle.
-fn f90_handle(recipe: Recipe) -> Result<Handle<Datatype>> {
+fn f90_handle(constructor: Constructor) -> Result<Handle<Datatype>> {
     static KNOWN: Mutex<BTreeMap<(i32, Vec<i32>), u32>> = Mutex::new(BTreeMap::new());
-    let datatype = Datatype::new(recipe, Vec::new(), Width::Int)?;
+    let datatype = Datatype::new(constructor, Vec::new(), Width::Int)?;
     let (mut known, kind) = (lock(&KNOWN), (datatype.combiner() as i32, datatype.contents().integers));
     if let Some(&id) = known.get(&kind) {
         return Ok(Handle::new(id));
@@ -331,18 +312,21 @@ fn contents(datatype: &Datatype, caller: Caller) -> Result<Contents> {
 
 /// Some of an array type's integers are constants, which each ABI numbers in its own way.
 fn renumber_constants(datatype: &Datatype, integers: &mut [i32], caller: Caller) {
-    let renumbered = |family: Family, constant: i32| family.encode(caller.abi, constant.into()).unwrap_or(constant);
-    let (Some(Recipe::Subarray(_) | Recipe::Darray(_)), [others @ .., order]) = (datatype.recipe(), integers) else {
+    let renumbered =
+        |family: ConstantFamily, constant: i32| family.encode(caller.abi, constant.into()).unwrap_or(constant);
+    let (Some(Constructor::Subarray(_) | Constructor::Darray(_)), [others @ .., order]) =
+        (datatype.constructor(), integers)
+    else {
         return;
     };
-    *order = renumbered(Family::Order, *order);
-    if let Some(Recipe::Darray(darray)) = datatype.recipe() {
+    *order = renumbered(ConstantFamily::Order, *order);
+    if let Some(Constructor::Darray(darray)) = datatype.constructor() {
         let (dimensions, len) = (darray.sizes.len(), others.len());
         let (distributions, arguments) = others[len - 3 * dimensions..].split_at_mut(dimensions);
         for (distribution, argument) in distributions.iter_mut().zip(arguments) {
-            *distribution = renumbered(Family::Distribution, *distribution);
+            *distribution = renumbered(ConstantFamily::Distribution, *distribution);
             if *argument == Darray::DEFAULT_ARGUMENT {
-                *argument = renumbered(Family::Darg, constants::DISTRIBUTE_DFLT_DARG);
+                *argument = renumbered(ConstantFamily::Darg, constants::DISTRIBUTE_DFLT_DARG);
             }
         }
     }

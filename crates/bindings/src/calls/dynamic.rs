@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
-use ferry_core::dynamic::Program;
+use ferry_core::dynamic::SpawnCommand;
 use ferry_core::info::Info;
-use ferry_core::{Comm, Process, Result, ensure};
+use ferry_core::{Comm, Process, Result, dynamic, ensure};
 
 use crate::convert::AnyHandle;
 use crate::handles::{self, Entry, Handle};
@@ -23,12 +24,8 @@ pub fn comm_spawn(
     array_of_errcodes: Option<Array<i32>>,
 ) -> Result<Arc<Comm>> {
     spawn(comm, root, array_of_errcodes, || {
-        Ok(vec![Program {
-            command: command.get()?,
-            arguments: argv.get()?,
-            processes: maxprocs.get()?,
-            hints: info.get()?,
-        }])
+        let (command, arguments) = (command.get()?, argv.get()?);
+        Ok(vec![SpawnCommand { command, arguments, processes: maxprocs.get()?, hints: info.get()? }])
     })
 }
 
@@ -43,9 +40,10 @@ pub fn comm_spawn_multiple(
 ) -> Result<Arc<Comm>> {
     spawn(comm, root, array_of_errcodes, || {
         let lines = array_of_commands.get()?.into_iter().zip(array_of_argv.get()?);
-        let wishes = array_of_maxprocs.get()?.into_iter().zip(array_of_info.get()?);
-        let program = |((command, arguments), (processes, hints))| Program { command, arguments, processes, hints };
-        Ok(lines.zip(wishes).map(program).collect())
+        let settings = array_of_maxprocs.get()?.into_iter().zip(array_of_info.get()?);
+        let program =
+            |((command, arguments), (processes, hints))| SpawnCommand { command, arguments, processes, hints };
+        Ok(lines.zip(settings).map(program).collect())
     })
 }
 
@@ -55,56 +53,56 @@ pub fn comm_get_parent(_process: &Arc<Process>) -> Result<Option<Handle<Arc<Comm
 }
 
 pub fn open_port(process: &Arc<Process>, _info: Info) -> Result<String> {
-    process.open_port()
+    dynamic::open_port(process)
 }
 
 pub fn close_port(process: &Arc<Process>, port_name: &str) -> Result<()> {
-    Checks.or(process.close_port(port_name), ())
+    Checks.or(dynamic::close_port(process, port_name), ())
 }
 
 pub fn comm_accept(port_name: Lazy<String>, root: i32, comm: &Comm) -> Result<Arc<Comm>> {
-    comm.accept(root, || port_name.get()).map(Arc::new)
+    dynamic::accept(comm, root, || port_name.get()).map(Arc::new)
 }
 
 pub fn comm_connect(port_name: Lazy<String>, info: Lazy<Info>, root: i32, comm: &Comm) -> Result<Arc<Comm>> {
-    comm.connect(root, || Ok((port_name.get()?, info.get()?))).map(Arc::new)
+    dynamic::connect(comm, root, || Ok((port_name.get()?, info.get()?))).map(Arc::new)
 }
 
-pub fn comm_join(process: &Arc<Process>, fd: i32) -> Result<Arc<Comm>> {
+pub fn comm_join(fd: i32) -> Result<Arc<Comm>> {
     ensure!(fd >= 0, Arg, "the socket's descriptor is {fd}");
     // SAFETY: the user keeps it open during the call.
-    process.join(unsafe { BorrowedFd::borrow_raw(fd) }).map(Arc::new)
+    dynamic::join(world::runtime()?.alone(), unsafe { BorrowedFd::borrow_raw(fd) }).map(Arc::new)
 }
 
 /// A predefined communicator stays as it is.
-pub fn comm_disconnect(first: InOut<AnyHandle>, comm: Lazy<Freed<Arc<Comm>>>) -> Outcome {
-    let AnyHandle(id) = first.get()?;
+pub fn comm_disconnect(handle: InOut<AnyHandle>, comm: Lazy<Freed<Arc<Comm>>>) -> Outcome {
+    let AnyHandle(id) = handle.get()?;
     if matches!(id, constants::COMM_WORLD | constants::COMM_SELF) && !Checks.is_strict() {
-        let process = world::world_model()?;
-        if id == constants::COMM_WORLD { process.world() } else { process.alone() }.disconnect()?;
-        return first.nullify();
+        let runtime = world::world_model()?;
+        dynamic::disconnect(if id == constants::COMM_WORLD { runtime.world() } else { runtime.alone() })?;
+        return handle.nullify();
     }
     let comm = comm.get()?;
     comm.delete_attributes()?;
-    comm.value.disconnect()?;
+    dynamic::disconnect(&comm.value)?;
     comm.release().map(drop)
 }
 
 pub fn publish_name(process: &Arc<Process>, service_name: &str, _info: Info, port_name: &str) -> Result<()> {
-    process.publish_name(service_name, port_name)
+    dynamic::publish_name(process, service_name, port_name)
 }
 
 pub fn lookup_name(process: &Arc<Process>, service_name: &str, _info: Info) -> Result<String> {
-    process.lookup_name(service_name)
+    dynamic::lookup_name(process, service_name)
 }
 
 pub fn unpublish_name(process: &Arc<Process>, service_name: &str, _info: Info) -> Result<()> {
-    Checks.or(process.unpublish_name(service_name), ())
+    Checks.or(dynamic::unpublish_name(process, service_name), ())
 }
 
-/// Part of starting MPI, since the parents wait for it.
-pub(crate) fn meet_parent(process: &Process) -> Result<()> {
-    if let Some(parent) = process.meet_parent()? {
+/// Connects a spawned job to its parents. It is part of starting MPI, since they block in `MPI_Comm_spawn` until then.
+pub(crate) fn meet_parent(runtime: &ferry_core::Runtime) -> Result<()> {
+    if let Some(parent) = runtime.meet_parent()? {
         let parent = &handles::insert(parent)?.object;
         handlers::initialise(parent);
         PARENT.store(parent.id, Relaxed);
@@ -119,11 +117,14 @@ fn spawn(
     comm: &Comm,
     root: i32,
     codes: Option<Array<i32>>,
-    programs: impl FnOnce() -> Result<Vec<Program>>,
+    programs: impl FnOnce() -> Result<Vec<SpawnCommand>>,
 ) -> Result<Arc<Comm>> {
     let mut asked = 0;
-    let count = |programs: &Vec<Program>| asked = programs.iter().map(|it| it.processes.max(0) as usize).sum();
-    let children = comm.spawn(root, || programs().inspect(count));
+    let children = dynamic::spawn(comm, root, || {
+        let programs = programs()?;
+        asked = programs.iter().map(|it| it.processes.max(0) as usize).sum();
+        Ok(programs)
+    });
     let (code, count) = match &children {
         Ok(children) => (constants::SUCCESS, children.partners().size()),
         Err(error) => (error.class() as i32, asked),

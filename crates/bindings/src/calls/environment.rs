@@ -4,16 +4,16 @@ use std::sync::LazyLock;
 use std::thread;
 use std::time::Instant;
 
-use ferry_core::comm::PROCESS_SETS;
+use ferry_core::construct::PROCESS_SETS;
 use ferry_core::group::Group;
 use ferry_core::info::Info;
-use ferry_core::{Process, Result, ensure, ensure_strict, error};
+use ferry_core::{Process, Result, construct, ensure, ensure_strict, error};
 
 use super::info::{MEMORY_KINDS, with_memory_kinds};
-use crate::abi::Kind;
+use crate::abi::ObjectKind;
 use crate::constants::{THREAD_FUNNELED, THREAD_MULTIPLE, THREAD_SERIALIZED, THREAD_SINGLE};
 use crate::handlers::Errhandler;
-use crate::world::{self, Session, Stage};
+use crate::world::{self, Session, WorldStage};
 use crate::{Abi, Address, Caller, Checks, Entry, Freed, Lazy, Outcome};
 
 const THREAD_LEVELS: [(&str, i32); 4] = [
@@ -37,11 +37,11 @@ pub fn finalize() -> Outcome {
 }
 
 pub fn initialized() -> Result<bool> {
-    Ok(world::stage() > Stage::Unborn)
+    Ok(world::stage() > WorldStage::Unborn)
 }
 
 pub fn finalized() -> Result<bool> {
-    Ok(world::stage() == Stage::Finalized)
+    Ok(world::stage() == WorldStage::Finalized)
 }
 
 pub fn query_thread() -> Result<i32> {
@@ -58,8 +58,8 @@ pub fn abort(errorcode: i32) -> Result<()> {
 }
 
 pub fn session_init(info: Info, errhandler: Option<&Errhandler>) -> Result<Session> {
-    errhandler.map_or(Ok(()), |handler| handler.check_kind(Kind::Session))?;
-    let is_threaded = world::process().is_ok_and(|process| process.is_threaded());
+    errhandler.map_or(Ok(()), |handler| handler.check_kind(ObjectKind::Session))?;
+    let is_threaded = world::process().is_ok_and(|process| process.engine().is_threaded());
     let default = if is_threaded { THREAD_MULTIPLE } else { THREAD_SINGLE };
     let level = Checks.or(info.get("thread_level").map_or(Ok(default), thread_level), default)?;
     Ok(Session { requested_memory: info.hint(MEMORY_KINDS), ..Session::open(level)? })
@@ -81,18 +81,16 @@ pub fn session_get_num_psets(_session: &Session, _info: Info) -> Result<usize> {
 }
 
 pub fn session_get_nth_pset(_session: &Session, _info: Info, n: usize) -> Result<&'static str> {
-    PROCESS_SETS
-        .get(n)
-        .copied()
-        .ok_or_else(|| error!(Arg, "n is {n}, but there are {} process sets", PROCESS_SETS.len()))
+    let name = PROCESS_SETS.get(n).copied();
+    name.ok_or_else(|| error!(Arg, "n is {n}, but there are {} process sets", PROCESS_SETS.len()))
 }
 
 pub fn session_get_pset_info(process: &Process, _session: &Session, pset_name: &str) -> Result<Info> {
-    Ok(Info::from_iter([("mpi_size", process.process_set(pset_name)?.size())]))
+    Ok(Info::from_iter([("mpi_size", construct::process_set(process, pset_name)?.size())]))
 }
 
 pub fn group_from_session_pset(process: &Process, _session: &Session, pset_name: &str) -> Result<Group> {
-    process.process_set(pset_name)
+    construct::process_set(process, pset_name)
 }
 
 /// Open MPI's ABI has no values for the constants that came after 4.0.
@@ -111,7 +109,7 @@ pub fn get_processor_name() -> Result<String> {
 
 /// Says, for each kind of resource that `MPI_Comm_split_type` knows, whether the process is confined to one of them.
 pub fn get_hw_resource_info() -> Result<Info> {
-    Ok(ferry_core::comm::hardware_info())
+    Ok(ferry_core::construct::hardware_info())
 }
 
 pub fn wtime() -> Result<f64> {

@@ -6,56 +6,60 @@ use std::sync::Mutex;
 
 use ferry_core::{Class, Result, ensure, ensure_strict, error};
 
-use crate::abi::{Abi, Family, Kind};
+use crate::abi::{Abi, ConstantFamily, ObjectKind};
 use crate::constants::{ERR_LASTCODE, ERR_UNKNOWN, SUCCESS};
-use crate::convert::{AnyHandle, Phrase};
+use crate::convert::{AnyHandle, IndentedText};
 use crate::handlers::{self, Errhandler, HandlerSlot};
 use crate::handles::lock;
 use crate::{Callback, Checks, Entry, Freed, Handle, InOut, Lazy, Object, Outcome, failure};
 
-pub fn comm_create_errhandler(first: Callback) -> Result<Errhandler> {
-    Ok(Errhandler::new(first, Kind::Comm))
+pub fn comm_create_errhandler(comm_errhandler_fn: Callback) -> Result<Errhandler> {
+    Ok(Errhandler::User { function: comm_errhandler_fn, kind: ObjectKind::Comm })
 }
 
-pub fn win_create_errhandler(first: Callback) -> Result<Errhandler> {
-    Ok(Errhandler::new(first, Kind::Win))
+pub fn win_create_errhandler(win_errhandler_fn: Callback) -> Result<Errhandler> {
+    Ok(Errhandler::User { function: win_errhandler_fn, kind: ObjectKind::Win })
 }
 
-pub fn file_create_errhandler(first: Callback) -> Result<Errhandler> {
-    Ok(Errhandler::new(first, Kind::File))
+pub fn file_create_errhandler(file_errhandler_fn: Callback) -> Result<Errhandler> {
+    Ok(Errhandler::User { function: file_errhandler_fn, kind: ObjectKind::File })
 }
 
-pub fn session_create_errhandler(first: Callback) -> Result<Errhandler> {
-    Ok(Errhandler::new(first, Kind::Session))
+pub fn session_create_errhandler(session_errhandler_fn: Callback) -> Result<Errhandler> {
+    Ok(Errhandler::User { function: session_errhandler_fn, kind: ObjectKind::Session })
 }
 
-pub fn set_errhandler(first: &Object, errhandler: &Entry<Errhandler>) -> Result<()> {
-    errhandler.check_kind(first.kind).map(|()| first.handler.replace(errhandler.object.id))
+pub fn set_errhandler(object: &Object, errhandler: &Entry<Errhandler>) -> Result<()> {
+    errhandler.check_kind(object.kind).map(|()| object.handler.replace(errhandler.object.id))
 }
 
-pub fn get_errhandler(first: &Object) -> Result<Handle<Errhandler>> {
-    Ok(first.handler.share())
+pub fn get_errhandler(object: &Object) -> Result<Handle<Errhandler>> {
+    Ok(object.handler.share())
 }
 
 pub fn file_set_errhandler(file: Option<&Object>, errhandler: &Entry<Errhandler>) -> Result<()> {
-    errhandler.check_kind(Kind::File).map(|()| handler_of_file(file).replace(errhandler.object.id))
+    errhandler.check_kind(ObjectKind::File).map(|()| handler_of_file(file).replace(errhandler.object.id))
 }
 
 pub fn file_get_errhandler(file: Option<&Object>) -> Result<Handle<Errhandler>> {
     Ok(handler_of_file(file).share())
 }
 
-pub fn call_errhandler(first: &Object, errorcode: i32) -> Result<()> {
-    call(&first.handler, first.kind, first.id, errorcode)
+pub fn call_errhandler(object: &Object, errorcode: i32) -> Result<()> {
+    call(&object.handler, object.kind, object.id, errorcode)
 }
 
 pub fn file_call_errhandler(fh: Option<&Object>, errorcode: i32) -> Result<()> {
-    call(handler_of_file(fh), Kind::File, fh.map_or(Kind::File.null().id, |file| file.id), errorcode)
+    call(handler_of_file(fh), ObjectKind::File, fh.map_or(ObjectKind::File.null().id, |file| file.id), errorcode)
 }
 
 /// Asking an object for its handler may give a predefined one, so those may be freed too.
-pub fn errhandler_free(first: InOut<AnyHandle>, errhandler: Lazy<Freed<Errhandler>>) -> Outcome {
-    if Errhandler::predefined(first.get()?.0).is_some() { first.nullify() } else { errhandler.get()?.release_counted() }
+pub fn errhandler_free(handle: InOut<AnyHandle>, errhandler: Lazy<Freed<Errhandler>>) -> Outcome {
+    if Errhandler::predefined(handle.get()?.0).is_some() {
+        handle.nullify()
+    } else {
+        errhandler.get()?.release_counted()
+    }
 }
 
 pub fn error_class(errorcode: i32) -> Result<i32> {
@@ -67,7 +71,7 @@ pub fn error_string(errorcode: i32) -> Result<OsString> {
         let string = with_added(errorcode, |added| added.string.clone().unwrap_or_default());
         return Checks.or(string, format!("unknown error code {errorcode}").into());
     }
-    let constant = Family::Error.decode(Abi::linked(), errorcode.into());
+    let constant = ConstantFamily::Error.decode(Abi::linked(), errorcode.into());
     let text = match constant.and_then(Class::from_value) {
         Some(class) => match handlers::last_file_error() {
             Some(last) if last.class() == class => {
@@ -94,7 +98,7 @@ pub fn add_error_code(errorclass: i32) -> Result<i32> {
     Ok(code)
 }
 
-pub fn add_error_string(errorcode: i32, string: Phrase) -> Result<()> {
+pub fn add_error_string(errorcode: i32, string: IndentedText) -> Result<()> {
     with_added(errorcode, |added| added.string = Some(string.0))
 }
 
@@ -142,7 +146,7 @@ fn handler_of_file(file: Option<&Object>) -> &HandlerSlot {
     file.map_or(&handlers::FOR_FILES, |file| &file.handler)
 }
 
-fn call(handler: &HandlerSlot, kind: Kind, id: u32, code: i32) -> Result<()> {
+fn call(handler: &HandlerSlot, kind: ObjectKind, id: u32, code: i32) -> Result<()> {
     let report =
         || format!("the program raised the error code {code}\n  {}", error_string(code).unwrap_or_default().display());
     handlers::invoke(handler.id(), kind, id, code, &report);
@@ -150,11 +154,11 @@ fn call(handler: &HandlerSlot, kind: Kind, id: u32, code: i32) -> Result<()> {
 }
 
 fn last_predefined() -> i32 {
-    Family::Limit.encode(Abi::linked(), ERR_LASTCODE.into()).unwrap_or(ERR_LASTCODE)
+    ConstantFamily::Limit.encode(Abi::linked(), ERR_LASTCODE.into()).unwrap_or(ERR_LASTCODE)
 }
 
 fn is_predefined(code: i32) -> bool {
-    code == last_predefined() || Family::Error.decode(Abi::linked(), code.into()).is_some()
+    code == last_predefined() || ConstantFamily::Error.decode(Abi::linked(), code.into()).is_some()
 }
 
 fn add(class: Option<i32>) -> i32 {

@@ -1,158 +1,70 @@
 //! Reading and writing files.
 
 use ferry_core::datatype::{Buffer, Datatype};
-use ferry_core::io::Direction::{Read, Write};
-use ferry_core::io::Place::{At, Individual, Shared};
-use ferry_core::io::{File, Memory};
+use ferry_core::io::{File, IoDirection, Positioning, UserBuffer};
 use ferry_core::{Request, Result, Status};
 
-use crate::call::Arg;
-use crate::convert::FromArg;
-use crate::{Address, Entry};
+use crate::call::{Arg, Call};
+use crate::convert::{FromArg, FromCall, fit};
+use crate::{Address, Entry, Form};
 
-// With explicit offsets.
-
-pub fn file_read_at(fh: &File, offset: i64, buf: Memory) -> Result<Status> {
-    fh.transfer(Read, At(offset), buf)
+pub fn file_transfer(fh: &File, direction: IoDirection, at: Positioning, buf: UserBuffer) -> Result<Status> {
+    fh.transfer(direction, at, buf)
 }
 
-pub fn file_iread_at(fh: &File, offset: i64, buf: Memory) -> Result<Request> {
-    fh.start(Read, At(offset), buf)
+pub fn file_start(fh: &File, direction: IoDirection, at: Positioning, buf: UserBuffer) -> Result<Request> {
+    fh.start(direction, at, buf)
 }
 
-pub fn file_read_at_all(fh: &File, offset: i64, buf: Memory) -> Result<Status> {
-    fh.transfer_all(Read, At(offset), buf)
+pub fn file_transfer_all(fh: &File, direction: IoDirection, at: Positioning, buf: UserBuffer) -> Result<Status> {
+    fh.transfer_all(direction, at, buf)
 }
 
-pub fn file_iread_at_all(fh: &File, offset: i64, buf: Memory) -> Result<Request> {
-    Ok(fh.start_all(Read, At(offset), buf))
+pub fn file_start_all(fh: &File, direction: IoDirection, at: Positioning, buf: UserBuffer) -> Result<Request> {
+    Ok(fh.start_all(direction, at, buf))
 }
 
-pub fn file_read_at_all_begin(fh: &File, offset: i64, buf: Memory) -> Result<()> {
-    fh.begin(Read, At(offset), buf)
+pub fn file_begin(fh: &File, direction: IoDirection, at: Positioning, buf: UserBuffer) -> Result<()> {
+    fh.begin(direction, at, buf)
 }
 
-pub fn file_read_at_all_end(fh: &File) -> Result<Status> {
-    fh.end(Read)
+pub fn file_end(fh: &File, direction: IoDirection) -> Result<Status> {
+    fh.end(direction)
 }
 
-pub fn file_write_at(fh: &File, offset: i64, buf: Memory) -> Result<Status> {
-    fh.transfer(Write, At(offset), buf)
+pub fn file_transfer_shared(fh: &File, direction: IoDirection, buf: UserBuffer) -> Result<Status> {
+    fh.transfer(direction, Positioning::Shared, buf)
 }
 
-pub fn file_iwrite_at(fh: &File, offset: i64, buf: Memory) -> Result<Request> {
-    fh.start(Write, At(offset), buf)
+pub fn file_start_shared(fh: &File, direction: IoDirection, buf: UserBuffer) -> Result<Request> {
+    fh.start(direction, Positioning::Shared, buf)
 }
 
-pub fn file_write_at_all(fh: &File, offset: i64, buf: Memory) -> Result<Status> {
-    fh.transfer_all(Write, At(offset), buf)
+pub fn file_transfer_ordered(fh: &File, direction: IoDirection, buf: UserBuffer) -> Result<Status> {
+    fh.transfer_all(direction, Positioning::Shared, buf)
 }
 
-pub fn file_iwrite_at_all(fh: &File, offset: i64, buf: Memory) -> Result<Request> {
-    Ok(fh.start_all(Write, At(offset), buf))
+pub fn file_begin_ordered(fh: &File, direction: IoDirection, buf: UserBuffer) -> Result<()> {
+    fh.begin(direction, Positioning::Shared, buf)
 }
 
-pub fn file_write_at_all_begin(fh: &File, offset: i64, buf: Memory) -> Result<()> {
-    fh.begin(Write, At(offset), buf)
+impl FromCall for IoDirection {
+    fn from_call(call: &Call, _: Form) -> Result<Self> {
+        Ok(if call.fills_buffer() { Self::Read } else { Self::Write })
+    }
 }
 
-pub fn file_write_at_all_end(fh: &File) -> Result<Status> {
-    fh.end(Write)
+/// The explicit offset, if the procedure has one: it follows the file.
+impl FromCall for Positioning {
+    fn from_call(call: &Call, _: Form) -> Result<Self> {
+        let offset = call.args().nth(1).filter(|arg| !arg.param().choice);
+        Ok(offset.map_or(Self::Individual, |offset| Self::At(offset.value())))
+    }
 }
 
-// With the individual pointer.
+fit::fitting! { UserBuffer => fit::BUFFER; }
 
-pub fn file_read(fh: &File, buf: Memory) -> Result<Status> {
-    fh.transfer(Read, Individual, buf)
-}
-
-pub fn file_iread(fh: &File, buf: Memory) -> Result<Request> {
-    fh.start(Read, Individual, buf)
-}
-
-pub fn file_read_all(fh: &File, buf: Memory) -> Result<Status> {
-    fh.transfer_all(Read, Individual, buf)
-}
-
-pub fn file_iread_all(fh: &File, buf: Memory) -> Result<Request> {
-    Ok(fh.start_all(Read, Individual, buf))
-}
-
-pub fn file_read_all_begin(fh: &File, buf: Memory) -> Result<()> {
-    fh.begin(Read, Individual, buf)
-}
-
-pub fn file_read_all_end(fh: &File) -> Result<Status> {
-    fh.end(Read)
-}
-
-pub fn file_write(fh: &File, buf: Memory) -> Result<Status> {
-    fh.transfer(Write, Individual, buf)
-}
-
-pub fn file_iwrite(fh: &File, buf: Memory) -> Result<Request> {
-    fh.start(Write, Individual, buf)
-}
-
-pub fn file_write_all(fh: &File, buf: Memory) -> Result<Status> {
-    fh.transfer_all(Write, Individual, buf)
-}
-
-pub fn file_iwrite_all(fh: &File, buf: Memory) -> Result<Request> {
-    Ok(fh.start_all(Write, Individual, buf))
-}
-
-pub fn file_write_all_begin(fh: &File, buf: Memory) -> Result<()> {
-    fh.begin(Write, Individual, buf)
-}
-
-pub fn file_write_all_end(fh: &File) -> Result<Status> {
-    fh.end(Write)
-}
-
-// With the shared pointer.
-
-pub fn file_read_shared(fh: &File, buf: Memory) -> Result<Status> {
-    fh.transfer(Read, Shared, buf)
-}
-
-pub fn file_iread_shared(fh: &File, buf: Memory) -> Result<Request> {
-    fh.start(Read, Shared, buf)
-}
-
-pub fn file_read_ordered(fh: &File, buf: Memory) -> Result<Status> {
-    fh.transfer_all(Read, Shared, buf)
-}
-
-pub fn file_read_ordered_begin(fh: &File, buf: Memory) -> Result<()> {
-    fh.begin(Read, Shared, buf)
-}
-
-pub fn file_read_ordered_end(fh: &File) -> Result<Status> {
-    fh.end(Read)
-}
-
-pub fn file_write_shared(fh: &File, buf: Memory) -> Result<Status> {
-    fh.transfer(Write, Shared, buf)
-}
-
-pub fn file_iwrite_shared(fh: &File, buf: Memory) -> Result<Request> {
-    fh.start(Write, Shared, buf)
-}
-
-pub fn file_write_ordered(fh: &File, buf: Memory) -> Result<Status> {
-    fh.transfer_all(Write, Shared, buf)
-}
-
-pub fn file_write_ordered_begin(fh: &File, buf: Memory) -> Result<()> {
-    fh.begin(Write, Shared, buf)
-}
-
-pub fn file_write_ordered_end(fh: &File) -> Result<Status> {
-    fh.end(Write)
-}
-
-impl FromArg for Memory {
+impl FromArg for UserBuffer {
     fn from_arg(arg: Arg) -> Result<Self> {
         let [count, datatype] = [0, 1].map(|link| arg.link(link).expect("the table gives a count and a datatype"));
         let datatype = <&Entry<Datatype>>::from_arg(datatype)?;

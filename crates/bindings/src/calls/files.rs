@@ -7,19 +7,19 @@ use std::sync::{Arc, Mutex};
 use ferry_core::datatype::{Datatype, Named};
 use ferry_core::group::Group;
 use ferry_core::info::Info;
-use ferry_core::io::{self, Conversion, File, Mode, Representation, UserRepresentation, Whence};
+use ferry_core::io::{self, AccessMode, Conversion, File, Representation, UserRepresentation, Whence};
 use ferry_core::{Comm, Result, ensure, error};
 
 use super::datatypes::{new_handle, with_handle};
 use super::info::with_memory_kinds;
-use crate::abi::Kind;
+use crate::abi::ObjectKind;
 use crate::callback::Pass;
 use crate::constants::DISPLACEMENT_CURRENT;
 use crate::handles::lock;
 use crate::{Callback, Entry, Freed, Handle, Outcome};
 
 pub fn file_open(comm: &Comm, filename: PathBuf, amode: i32, info: Info) -> Result<File> {
-    File::open(comm, &filename, Mode(amode), &info)
+    File::open(comm, &filename, AccessMode(amode), &info)
 }
 
 /// The handle goes even if closing fails, and the error then goes to the default handler.
@@ -141,11 +141,11 @@ pub fn register_datarep(
 /// What fits in every ABI's `MPI_MAX_DATAREP_STRING`.
 const LONGEST_NAME: usize = 127;
 
-type Registry = BTreeMap<String, Arc<UserRepresentation>>;
+type Datareps = BTreeMap<String, Arc<UserRepresentation>>;
 
-static REGISTERED: Mutex<Registry> = Mutex::new(Registry::new());
+static REGISTERED: Mutex<Datareps> = Mutex::new(Datareps::new());
 
-fn find(registered: &Registry, name: &str) -> Option<Representation> {
+fn find(registered: &Datareps, name: &str) -> Option<Representation> {
     Representation::predefined(name).or_else(|| registered.get(name).cloned().map(Representation::User))
 }
 
@@ -154,7 +154,7 @@ fn conversion(function: Callback, extra_state: isize) -> Box<Conversion> {
         let code = with_handle(&memory.datatype, memory.datatype_handle, |id| {
             let arguments = [
                 Pass::Address(memory.address),
-                Pass::Value(function.handle(Kind::Datatype, id)),
+                Pass::Value(function.handle(ObjectKind::Datatype, id)),
                 Pass::Value(count as i64),
                 Pass::Address(stored.expose_provenance()),
                 Pass::Value(position as i64),
@@ -170,15 +170,11 @@ fn conversion(function: Callback, extra_state: isize) -> Box<Conversion> {
 
 fn extent(function: Callback, named: Named, extra_state: isize) -> Result<usize> {
     let mut extent = 0_isize;
-    let datatype = Pass::Value(function.handle(Kind::Datatype, named as u32));
+    let datatype = Pass::Value(function.handle(ObjectKind::Datatype, named as u32));
     // SAFETY: these are an extent function's arguments.
     let code =
         unsafe { function.call(&[datatype, Pass::Address(&raw mut extent as usize), Pass::Value(extra_state as i64)]) };
-    ensure!(
-        code == 0 && extent > 0,
-        Conversion,
-        "the extent function gave {extent} for {}, and the code {code}",
-        named.name()
-    );
+    let name = named.name();
+    ensure!(code == 0 && extent > 0, Conversion, "the extent function gave {extent} for {name}, and the code {code}");
     Ok(extent as usize)
 }

@@ -5,7 +5,7 @@ use ferry_core::{Process, Result};
 
 use crate::call::Arg;
 use crate::constants::{GROUP_EMPTY, UNDEFINED};
-use crate::convert::{AnyHandle, Decode};
+use crate::convert::{AnyHandle, Decode, fit};
 use crate::{Checks, Freed, InOut, Lazy, Outcome};
 
 pub fn group_size(group: &Group) -> Result<usize> {
@@ -54,12 +54,14 @@ pub fn group_range_excl(group: &Group, ranges: &[[i32; 3]]) -> Result<Group> {
 }
 
 /// Constructors return `MPI_GROUP_EMPTY`, so it may be freed like any other result.
-pub fn group_free(first: InOut<AnyHandle>, group: Lazy<Freed<Group>>) -> Outcome {
-    if first.get()?.0 == GROUP_EMPTY { first.nullify() } else { group.get()?.release_counted() }
+pub fn group_free(handle: InOut<AnyHandle>, group: Lazy<Freed<Group>>) -> Outcome {
+    if handle.get()?.0 == GROUP_EMPTY { handle.nullify() } else { group.get()?.release_counted() }
 }
 
 /// A rank, or `MPI_UNDEFINED` for a negative number that stands for nothing.
 pub struct AnyRank(i32);
+
+fit::fitting! { AnyRank => fit::RANK | fit::VALUE; }
 
 impl Decode for AnyRank {
     fn decode(value: i64, arg: Arg) -> Result<Self> {

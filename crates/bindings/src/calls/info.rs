@@ -26,8 +26,8 @@ pub fn info_dup(info: Info) -> Result<Info> {
     Ok(info)
 }
 
-pub fn info_free(first: InOut<AnyHandle>, info: Lazy<Freed<Mutex<Info>>>) -> Outcome {
-    if first.get()?.0 == INFO_ENV && !Checks.is_strict() { first.nullify() } else { info.get()?.release().map(drop) }
+pub fn info_free(handle: InOut<AnyHandle>, info: Lazy<Freed<Mutex<Info>>>) -> Outcome {
+    if handle.get()?.0 == INFO_ENV && !Checks.is_strict() { handle.nullify() } else { info.get()?.release().map(drop) }
 }
 
 pub fn info_set(info: &Mutex<Info>, key: OsString, value: OsString) -> Result<()> {
@@ -60,7 +60,7 @@ pub fn info_get_nthkey(info: &Mutex<Info>, n: i32) -> Result<OsString> {
 
 pub(crate) const MEMORY_KINDS: &str = "mpi_memory_alloc_kinds";
 
-/// Adds the kinds of memory that an object supports. Parts of them that were asked for are listed in the user's words.
+/// Adds the kinds of memory that an object supports. Restrictors that the user asked for are listed as the user spelt them.
 pub(crate) fn with_memory_kinds(mut info: Info, object: &Object) -> Info {
     let requested = Session::of(object).and_then(|session| session.requested_memory.clone());
     let requested = requested.unwrap_or_else(|| world::params().mpi_memory_alloc_kinds.clone());

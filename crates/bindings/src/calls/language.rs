@@ -7,12 +7,12 @@ use crate::convert::{AnyHandle, RawStatus};
 use crate::{Abi, Address, Caller};
 
 /// Serves `c2f`, `f2c`, `toint` and `fromint`: the table says how each side numbers its handles.
-pub fn same_handle(first: AnyHandle) -> Result<AnyHandle> {
-    Ok(first)
+pub fn same_handle(handle: AnyHandle) -> Result<AnyHandle> {
+    Ok(handle)
 }
 
-pub fn same_status(first: RawStatus, second: RawStatus) -> Result<()> {
-    first.copy_to(second);
+pub fn same_status(from: RawStatus, to: RawStatus) -> Result<()> {
+    from.copy_to(to);
     Ok(())
 }
 
@@ -30,7 +30,7 @@ pub fn abi_get_info() -> Result<Info> {
 }
 
 /// Fortran's default kinds, as every compiler on our platforms has them.
-/// Nothing through a vendor's ABI, where the optional types depend on how the vendor's header was built.
+/// `None` through a vendor's ABI, where the optional types depend on how the vendor's header was built.
 pub fn abi_get_fortran_info(caller: Caller) -> Result<Option<Info>> {
     if caller.abi != Abi::Standard {
         return Ok(None);

@@ -1,8 +1,9 @@
-//! The glue: one plain function for each procedure, in a file for each chapter.
+//! The glue: the plain functions that serve the procedures, in a file for each chapter.
 //!
 //! A `pub fn` in this folder serves the procedure of the same name, in lower case and without `MPI_`, in its plain and
 //! `_c` forms, for every ABI and for Fortran. The build script finds it; helpers are therefore private or `pub(crate)`.
-//! A procedure without one raises `MPI_ERR_UNSUPPORTED_OPERATION`.
+//! The build fails for a procedure without glue (unless the table calls it `unsupported`), for glue without a procedure,
+//! and for a type that does not fit its parameter ([`crate::convert::fit`]; `cargo check` does not get that far).
 //!
 //! ```ignore
 //! // Comm_split
@@ -10,12 +11,12 @@
 //! pub fn comm_split(comm: &Arc<Comm>, color: i32, key: i32) -> Result<Option<Arc<Comm>>> { ... }
 //! ```
 //!
-//! **Parameters are chosen by their names** in the table (`crates/api/table`), in any order. Leave out what you do not
+//! **Parameters are chosen by their names** or aliases in the table (`crates/api/table`), in any order. Leave out what you do not
 //! need; begin a name with `_` to have it only checked. **The outputs that you do not name are what you return**, as a
 //! tuple in the table's order if there are several. Return a `Result`, or an [`Outcome`](crate::Outcome) to choose
 //! the handler or the code. Constants have the standard ABI's values ([`crate::constants`]) in both directions.
 //!
-//! | Kind in the table | Take | Return |
+//! | ObjectKind in the table | Take | Return |
 //! |---|---|---|
 //! | numbers, ranks, constants | any integer type; negative counts are already refused | the same, or an `Option` for `MPI_UNDEFINED` |
 //! | `flag` | `bool` | `bool` |
@@ -23,13 +24,13 @@
 //! | `inout` handle that is freed | [`Freed<T>`](crate::Freed) | |
 //! | `info`, `hints` | `Info`, a copy | `Info` |
 //! | `request` | `Request`; `Option<Request>` if it may be null | the same |
-//! | `message` | `Option<Message>`, nothing for `MPI_MESSAGE_NO_PROC`; to null it, name it again as `_message: Out<AnyHandle>` | the same |
-//! | `buffer(count, datatype)` | `Buffer` or `&Buffer`; `Option<Buffer>`, nothing for `MPI_IN_PLACE` | never returned |
-//! | any `buffer`, `attached` | `Address`; `Option<Address>`, nothing for `MPI_IN_PLACE` or `MPI_BUFFER_AUTOMATIC` | |
+//! | `message` | `Option<Message>`, `None` for `MPI_MESSAGE_NO_PROC`; to null it, take it again by an alias, as `Out<AnyHandle>` | the same |
+//! | `buffer(count, datatype)` | `Buffer` or `&Buffer`; `Option<Buffer>`, `None` for `MPI_IN_PLACE` | never returned |
+//! | any `buffer`, `attached` | `Address`; `Option<Address>`, `None` for `MPI_IN_PLACE` or `MPI_BUFFER_AUTOMATIC` | |
 //! | `memory`, `detached` | | `Address`; `Option<Address>` |
 //! | `pointer` | `isize` | `isize` |
 //! | `kind[length]` | `&[T]`, `Vec<T>`, or [`Array<T>`](crate::Array) in place | `Vec<T>`, cut to the length |
-//! | `kind[]` | `Array<T>`, then `.take(n)`; `Option<Array<T>>`, nothing for `MPI_UNWEIGHTED` | `Vec<T>` |
+//! | `kind[]` | `Array<T>`, then `.take(n)`; `Option<Array<T>>`, `None` for `MPI_UNWEIGHTED` | `Vec<T>` |
 //! | `status` | [`Statuses`](crate::Statuses), for one or an array; `RawStatus` if it must be there | `Status`, whose error is then raised; an `Option` to leave it |
 //! | `text` | `&str`, `String`, `OsString`, `PathBuf` | `String`, `OsString`, an `Option` to leave it; its `text_length` is set for you |
 //! | `argv`, `commands`, `argvs` | `Vec<_>`, `Vec<Vec<_>>` of those | |
@@ -38,12 +39,14 @@
 //! Three wrappers go around any of these: [`Lazy<T>`](crate::Lazy) for an argument that may be garbage on this rank,
 //! [`InOut<T>`](crate::InOut), and [`Out<T>`](crate::Out) for a result that you store yourself.
 //!
-//! More parameters can be asked for: `process: &Arc<Process>`; `caller: Caller`; `target: Place`; `first` and `second`, the
-//! procedure's by position; and `form: Form`, with which one function serves a collective's three forms and returns
-//! `Option<Request>`. Mark the glue of a procedure that the table calls `hot` with `#[inline]`.
+//! A parameter whose name is not in the table is chosen by its type ([`FromCall`](crate::convert::FromCall)):
+//! `&Arc<Process>`, `Caller`, or `Form`, with which one function serves a collective's three forms and returns
+//! `Option<Request>`. A type may also stand for several parameters, as `TargetBuffer` does for a rank and the three
+//! after it, and so let procedures share their glue. Mark the glue of a procedure that the table calls `hot` with
+//! `#[inline]`.
 //!
-//! A new kind of object takes one line in `objects.rs`. To duplicate an object with its attributes, return what
-//! [`crate::attributes::duplicate`] gives.
+//! A new kind of object takes one line in `objects.rs` and one in `convert/fit.rs`. To duplicate an object with its
+//! attributes, return what [`crate::attributes::duplicate`] gives.
 
 // Only the generated bodies call these functions, with addresses that the standard has the user vouch for.
 #![allow(clippy::not_unsafe_ptr_arg_deref, clippy::duplicate_underscore_argument)]

@@ -27,13 +27,14 @@ pub fn op_commutative(op: &Op) -> Result<bool> {
 pub fn reduce_local(
     inbuf: Buffer,
     inoutbuf: Buffer,
-    first: Address,
-    second: Address,
+    in_address: Address,
+    inout_address: Address,
     datatype: &Entry<Datatype>,
     op: &Op,
 ) -> Result<()> {
     op.check_is_reduction()?;
-    ensure_strict!(Checks, first != second || inbuf.is_empty(), Buffer, "inbuf and inoutbuf are the same buffer");
+    let are_distinct = in_address != inout_address || inbuf.is_empty();
+    ensure_strict!(Checks, are_distinct, Buffer, "inbuf and inoutbuf are the same buffer");
     Reducer::new(op, datatype, datatype.object.id)?.accumulate(&inbuf, &inoutbuf);
     Ok(())
 }

@@ -1,16 +1,19 @@
 //! Packing into the user's own buffers. The packed form is the bare data, with no header.
 
 use ferry_core::datatype::{Buffer, Datatype, external32};
+use ferry_core::io::UserBuffer;
 use ferry_core::{Comm, Result, ensure, ensure_strict};
 
 use crate::{Address, Checks, InOut};
 
-pub fn pack(inbuf: Buffer, outbuf: Address, outsize: i64, position: InOut<i64>, _comm: &Comm) -> Result<()> {
+type PackPosition = InOut<i64>;
+
+pub fn pack(inbuf: Buffer, outbuf: Address, outsize: i64, position: PackPosition, _comm: &Comm) -> Result<()> {
     advance(outbuf, outsize, position, inbuf.len())?.copy_from(&inbuf);
     Ok(())
 }
 
-pub fn unpack(inbuf: Address, insize: i64, position: InOut<i64>, outbuf: Buffer, _comm: &Comm) -> Result<()> {
+pub fn unpack(inbuf: Address, insize: i64, position: PackPosition, outbuf: Buffer, _comm: &Comm) -> Result<()> {
     // Programs unpack from a message that turns out to be empty, and expect that to do nothing.
     if insize != 0 || Checks.is_strict() {
         outbuf.copy_from(&advance(inbuf, insize, position, outbuf.len())?);
@@ -24,16 +27,14 @@ pub fn pack_size(incount: usize, datatype: &Datatype, _comm: &Comm) -> Result<us
 
 pub fn pack_external(
     datarep: &str,
-    inbuf: Buffer,
-    incount: usize,
-    datatype: &Datatype,
+    inbuf: UserBuffer,
     outbuf: Address,
-    outsize: i64,
-    position: InOut<i64>,
+    size: i64,
+    position: PackPosition,
 ) -> Result<()> {
-    let packed = advance(outbuf, outsize, position, pack_external_size(datarep, incount, datatype)?)?;
+    let packed = advance(outbuf, size, position, pack_external_size(datarep, inbuf.count, &inbuf.datatype)?)?;
     let mut external = vec![0; packed.len()];
-    external32::encode(datatype, incount, &inbuf.to_vec(), &mut external);
+    external32::encode(&inbuf.datatype, inbuf.count, &inbuf.buffer.to_vec(), &mut external);
     packed.unpack(0, &external);
     Ok(())
 }
@@ -41,24 +42,23 @@ pub fn pack_external(
 pub fn unpack_external(
     datarep: &str,
     inbuf: Address,
-    insize: i64,
-    position: InOut<i64>,
-    outbuf: Buffer,
-    outcount: usize,
-    datatype: &Datatype,
+    size: i64,
+    position: PackPosition,
+    outbuf: UserBuffer,
 ) -> Result<()> {
-    let packed = advance(inbuf, insize, position, pack_external_size(datarep, outcount, datatype)?)?;
-    let mut native = vec![0; outbuf.len()];
-    external32::decode(datatype, outcount, &packed.to_vec(), &mut native);
-    outbuf.unpack(0, &native);
+    let packed = advance(inbuf, size, position, pack_external_size(datarep, outbuf.count, &outbuf.datatype)?)?;
+    let mut native = vec![0; outbuf.buffer.len()];
+    external32::decode(&outbuf.datatype, outbuf.count, &packed.to_vec(), &mut native);
+    outbuf.buffer.unpack(0, &native);
     Ok(())
 }
 
 /// Whatever the name, the data is packed as external32.
 pub fn pack_external_size(datarep: &str, incount: usize, datatype: &Datatype) -> Result<usize> {
+    let is_known = datarep == "external32";
     ensure_strict!(
         Checks,
-        datarep == "external32",
+        is_known,
         UnsupportedDatarep,
         "data can be packed as \"external32\", but not as {datarep:?}"
     );
@@ -66,7 +66,7 @@ pub fn pack_external_size(datarep: &str, incount: usize, datatype: &Datatype) ->
 }
 
 /// The next `len` bytes of a packed buffer of `size`. The position moves past them.
-fn advance(packed: Address, size: i64, position: InOut<i64>, len: usize) -> Result<Buffer> {
+fn advance(packed: Address, size: i64, position: PackPosition, len: usize) -> Result<Buffer> {
     let start = position.get()?;
     ensure!(start >= 0 && size >= 0, Arg, "the position is {start} and the size {size}; neither can be negative");
     let fits = len as i64 <= size - start || len == 0 && !Checks.is_strict();

@@ -2,181 +2,158 @@
 
 use std::sync::Arc;
 
-use ferry_core::request::{Ended, Fate, Generalized, Harvest, Progress};
-use ferry_core::tools::Awaited;
+use ferry_core::engine::{CompletionBatch, Disposition, Ended, Engine, Generalized, Readiness};
 use ferry_core::{Error, Process, Request, Result, Status, error};
 
+use crate::call::Word;
+use crate::callback::Pass;
+use crate::convert::RawStatus;
 use crate::{Array, Callback, Failure, InOut, Out, Outcome, Statuses, world};
 
 type Requests = Array<Option<Request>>;
+type Indices = Array<usize>;
+/// An index or a count of complete requests, or `MPI_UNDEFINED`.
+type Found = Out<Option<usize>>;
 
 #[inline(always)]
 pub fn wait(request: InOut<Option<Request>>, status: Statuses) -> Outcome {
-    let (outcome, left) = finish(request.get()?, Manner::Wait)?;
+    let (outcome, left) = finish(request.get()?, Completion::Wait)?;
     request.set(left)?;
     report(outcome, status)
 }
 
 #[inline(always)]
 pub fn test(request: InOut<Option<Request>>, flag: Out<bool>, status: Statuses) -> Outcome {
-    let done = request.get()?.map_or(Ok(true), |request| world::process()?.test(request))?;
-    flag.set(done)?;
     let tested = request.get()?;
-    // A stalled receive reports a failure, yet is not complete.
-    let is_stalled = || tested.zip(world::running()).is_some_and(|(request, process)| process.is_stalled(request));
-    if done {
-        wait(request, status).or_else(|failure| {
-            flag.set(!is_stalled())?;
-            Err(failure)
-        })
-    } else {
-        Ok(())
+    if let Some(tested) = tested
+        && !world::process()?.engine().test(tested)?
+    {
+        return Ok(flag.set(false)?);
     }
+    let outcome = wait(request, status);
+    // A stalled receive reports a failure, yet is not complete.
+    let is_stalled = || tested.zip(world::running()).is_some_and(|(it, process)| process.engine().is_stalled(it));
+    flag.set(outcome.is_ok() || !is_stalled())?;
+    outcome
 }
 
 pub fn request_get_status(request: Option<Request>, flag: Out<bool>, status: Statuses) -> Outcome {
-    let done = request.map_or(Ok(true), |request| world::process()?.test(request))?;
+    let done = request.map_or(Ok(true), |request| world::process()?.engine().test(request))?;
     flag.set(done)?;
-    if done { report(finish(request, Manner::Peek)?.0, status) } else { Ok(()) }
+    if done { report(finish(request, Completion::Peek)?.0, status) } else { Ok(()) }
 }
 
 #[inline(always)]
-pub fn waitall(array_of_requests: Requests, array_of_statuses: Statuses) -> Outcome {
-    finish_each(&array_of_requests, 0..array_of_requests.len(), Manner::Wait, array_of_statuses)
+pub fn waitall(requests: Requests, statuses: Statuses) -> Outcome {
+    finish_each(&requests, 0..requests.len(), Completion::Wait, statuses)
 }
 
-pub fn testall(array_of_requests: Requests, flag: Out<bool>, array_of_statuses: Statuses) -> Outcome {
-    all(&array_of_requests, Manner::Test, flag, array_of_statuses)
+pub fn testall(requests: Requests, flag: Out<bool>, statuses: Statuses) -> Outcome {
+    all(&requests, Completion::Test, flag, statuses)
 }
 
-pub fn request_get_status_all(array_of_requests: Requests, flag: Out<bool>, array_of_statuses: Statuses) -> Outcome {
-    all(&array_of_requests, Manner::Peek, flag, array_of_statuses)
+pub fn request_get_status_all(requests: Requests, flag: Out<bool>, statuses: Statuses) -> Outcome {
+    all(&requests, Completion::Peek, flag, statuses)
 }
 
-pub fn waitany(array_of_requests: Requests, index: Out<Option<usize>>, status: Statuses) -> Outcome {
-    any(&array_of_requests, Manner::Wait, index, None, status)
-}
-
-#[inline(always)]
-pub fn testany(array_of_requests: Requests, index: Out<Option<usize>>, flag: Out<bool>, status: Statuses) -> Outcome {
-    any(&array_of_requests, Manner::Test, index, Some(flag), status)
-}
-
-pub fn request_get_status_any(
-    array_of_requests: Requests,
-    index: Out<Option<usize>>,
-    flag: Out<bool>,
-    status: Statuses,
-) -> Outcome {
-    any(&array_of_requests, Manner::Peek, index, Some(flag), status)
-}
-
-pub fn waitsome(
-    array_of_requests: Requests,
-    outcount: Out<Option<usize>>,
-    array_of_indices: Array<usize>,
-    array_of_statuses: Statuses,
-) -> Outcome {
-    some(&array_of_requests, Manner::Wait, outcount, &array_of_indices, array_of_statuses)
-}
-
-pub fn testsome(
-    array_of_requests: Requests,
-    outcount: Out<Option<usize>>,
-    array_of_indices: Array<usize>,
-    array_of_statuses: Statuses,
-) -> Outcome {
-    some(&array_of_requests, Manner::Test, outcount, &array_of_indices, array_of_statuses)
-}
-
-pub fn request_get_status_some(
-    array_of_requests: Requests,
-    outcount: Out<Option<usize>>,
-    array_of_indices: Array<usize>,
-    array_of_statuses: Statuses,
-) -> Outcome {
-    some(&array_of_requests, Manner::Peek, outcount, &array_of_indices, array_of_statuses)
+pub fn waitany(requests: Requests, index: Found, status: Statuses) -> Outcome {
+    any(&requests, Completion::Wait, index, None, status)
 }
 
 #[inline(always)]
+pub fn testany(requests: Requests, index: Found, flag: Out<bool>, status: Statuses) -> Outcome {
+    any(&requests, Completion::Test, index, Some(flag), status)
+}
+
+pub fn request_get_status_any(requests: Requests, index: Found, flag: Out<bool>, status: Statuses) -> Outcome {
+    any(&requests, Completion::Peek, index, Some(flag), status)
+}
+
+pub fn waitsome(requests: Requests, outcount: Found, indices: Indices, statuses: Statuses) -> Outcome {
+    some(&requests, Completion::Wait, outcount, &indices, statuses)
+}
+
+pub fn testsome(requests: Requests, outcount: Found, indices: Indices, statuses: Statuses) -> Outcome {
+    some(&requests, Completion::Test, outcount, &indices, statuses)
+}
+
+pub fn request_get_status_some(requests: Requests, outcount: Found, indices: Indices, statuses: Statuses) -> Outcome {
+    some(&requests, Completion::Peek, outcount, &indices, statuses)
+}
+
 pub fn start(process: &Arc<Process>, request: Request) -> Outcome {
-    process.start_request(request).map_err(|error| Failure::from(error).on(process.owner_of(request)))
+    let started = process.engine().start_request(request, process.is_strict());
+    started.map_err(|error| Failure::from(error).on(process.engine().owner_of(request)))
 }
 
 #[inline(always)]
-pub fn startall(process: &Arc<Process>, array_of_requests: Array<Request>) -> Outcome {
-    for index in 0..array_of_requests.len() {
-        start(process, array_of_requests.get(index)?)?;
+pub fn startall(process: &Arc<Process>, requests: Array<Request>) -> Outcome {
+    for index in 0..requests.len() {
+        start(process, requests.get(index)?)?;
     }
     Ok(())
 }
 
 pub fn cancel(process: &Arc<Process>, request: Request) -> Result<()> {
-    process.cancel(request)
+    process.engine().cancel(request)
 }
 
 pub fn request_free(process: &Arc<Process>, request: Request, _request: Out<Option<Request>>) -> Result<()> {
-    process.check_freeable(request)?;
+    process.engine().check_freeable(request)?;
     _request.set(None)?;
-    process.free_request(request)
+    process.engine().free_request(request)
 }
 
 pub fn grequest_start(
     process: &Arc<Process>,
-    query_fn: Option<Callback>,
-    free_fn: Option<Callback>,
-    cancel_fn: Option<Callback>,
+    query: Option<Callback>,
+    free: Option<Callback>,
+    cancel: Option<Callback>,
     extra_state: isize,
 ) -> Result<Request> {
-    process.start_generalized(Arc::new(Callbacks { query: query_fn, free: free_fn, cancel: cancel_fn, extra_state }))
+    process.engine().start_generalized(Arc::new(Callbacks { query, free, cancel, extra_state: extra_state as Word }))
 }
 
 pub fn grequest_complete(process: &Arc<Process>, request: Request) -> Result<()> {
-    process.complete_generalized(request)
+    process.engine().complete_generalized(request)
 }
 
 /// How a family of procedures treats its requests.
 #[derive(Clone, Copy, PartialEq)]
-enum Manner {
+enum Completion {
     Wait,
     Test,
     /// Tests, and leaves the requests as they are.
     Peek,
 }
 
-/// A request's status, and whose error handler answers for it.
-type Ending = (Status, u32);
+/// A request's status, and the id of the object whose error handler gets its error.
+type StatusAndOwner = (Status, u32);
 
 /// Returns how a request ended, and what becomes of the user's handle.
 #[inline(always)]
-fn finish(request: Option<Request>, manner: Manner) -> Result<(Ending, Option<Request>)> {
-    finish_by(
-        #[inline(always)]
-        |process, request| process.finish(request),
-        request,
-        manner,
-    )
+fn finish(request: Option<Request>, completion: Completion) -> Result<(StatusAndOwner, Option<Request>)> {
+    finish_by(|engine, request| engine.finish(request), request, completion)
 }
 
 #[inline(always)]
 fn finish_by(
-    end: impl FnOnce(&'static Process, Request) -> Result<Ended>,
+    end: impl FnOnce(&'static Engine, Request) -> Result<Ended>,
     request: Option<Request>,
-    manner: Manner,
-) -> Result<(Ending, Option<Request>)> {
+    completion: Completion,
+) -> Result<(StatusAndOwner, Option<Request>)> {
     let Some(request) = request.filter(|&request| request != Request::DONE) else {
         return Ok(((Status::EMPTY, 0), None));
     };
-    let process = world::process()?;
-    if manner == Manner::Peek {
-        return Ok(((process.status_of(request), process.owner_of(request)), Some(request)));
+    let engine = world::process()?.engine();
+    if completion == Completion::Peek {
+        return Ok(((engine.status_of(request), engine.owner_of(request)), Some(request)));
     }
-    let ended = end(process, request)?;
-    Ok(((ended.status, ended.owner), (ended.fate != Fate::Freed).then_some(request)))
+    let ended = end(engine, request)?;
+    Ok(((ended.status, ended.owner), (ended.disposition != Disposition::Freed).then_some(request)))
 }
 
-#[inline(always)]
-fn report((outcome, owner): Ending, status: Statuses) -> Outcome {
+fn report((outcome, owner): StatusAndOwner, status: Statuses) -> Outcome {
     status.set(0, &outcome);
     outcome.error.map_or(Ok(()), |error| Err(Failure::from(error).on(owner)))
 }
@@ -187,18 +164,18 @@ fn report((outcome, owner): Ending, status: Statuses) -> Outcome {
 fn finish_each(
     requests: &Requests,
     indices: impl Iterator<Item = usize>,
-    manner: Manner,
+    completion: Completion,
     statuses: Statuses,
 ) -> Outcome {
-    let (mut failure, mut harvest) = (None, Harvest::default());
+    let (mut failure, mut batch) = (None, CompletionBatch::default());
     for (position, index) in indices.enumerate() {
         let ((status, owner), left) = finish_by(
             #[inline(always)]
-            |process, request| harvest.finish(process, request),
+            |engine, request| batch.finish(engine, request),
             requests.get(index)?,
-            manner,
+            completion,
         )?;
-        if manner != Manner::Peek {
+        if completion != Completion::Peek {
             requests.set(index, left)?;
         }
         statuses.set(position, &status);
@@ -215,113 +192,96 @@ fn note_failure(first: &mut Option<Failure>, index: usize, error: Error, owner: 
     first.get_or_insert_with(|| Failure::from(error!(InStatus, "request {index} failed with {error}")).on(owner));
 }
 
-fn all(requests: &Requests, manner: Manner, flag: Out<bool>, statuses: Statuses) -> Outcome {
-    let pending = |survey: &Survey| survey.pending.is_some();
-    let done = !pending(&look(requests, manner, usize::MAX, |survey| !pending(survey))?);
+fn all(requests: &Requests, completion: Completion, flag: Out<bool>, statuses: Statuses) -> Outcome {
+    let pending = |readiness: &Readiness| readiness.pending.is_some();
+    let done = !pending(&look(requests, completion, usize::MAX, |readiness| !pending(readiness))?);
     flag.set(done)?;
-    if done { finish_each(requests, 0..requests.len(), manner, statuses) } else { Ok(()) }
+    if done { finish_each(requests, 0..requests.len(), completion, statuses) } else { Ok(()) }
 }
 
 #[inline(always)]
 fn any(
     requests: &Requests,
-    manner: Manner,
-    index: Out<Option<usize>>,
+    completion: Completion,
+    index: Found,
     flag: Option<Out<bool>>,
     status: Statuses,
 ) -> Outcome {
-    let survey = look(requests, manner, 1, |survey| !survey.complete.is_empty())?;
-    let found = survey.complete.first().copied();
+    let readiness = look(requests, completion, 1, |readiness| !readiness.complete.is_empty())?;
+    let found = readiness.complete.first().copied();
     index.set(found)?;
-    flag.map_or(Ok(()), |flag| flag.set(found.is_some() || survey.pending.is_none()))?;
+    if let Some(flag) = flag {
+        flag.set(found.is_some() || readiness.pending.is_none())?;
+    }
     let Some(index) = found else {
-        if survey.pending.is_none() {
+        if readiness.pending.is_none() {
             status.set(0, &Status::EMPTY);
             status.set_error(0, None);
         }
         return Ok(());
     };
-    let (ending, left) = finish(requests.get(index)?, manner)?;
-    if manner != Manner::Peek {
+    let (ending, left) = finish(requests.get(index)?, completion)?;
+    if completion != Completion::Peek {
         requests.set(index, left)?;
     }
     report(ending, status)
 }
 
-fn some(
-    requests: &Requests,
-    manner: Manner,
-    count: Out<Option<usize>>,
-    indices: &Array<usize>,
-    statuses: Statuses,
-) -> Outcome {
-    let Survey { complete, pending } = look(requests, manner, usize::MAX, |survey| !survey.complete.is_empty())?;
+fn some(requests: &Requests, completion: Completion, count: Found, indices: &Indices, statuses: Statuses) -> Outcome {
+    let Readiness { complete, pending } =
+        look(requests, completion, usize::MAX, |readiness| !readiness.complete.is_empty())?;
     count.set((pending.is_some() || !complete.is_empty()).then_some(complete.len()))?;
     indices.fill(complete.iter().copied())?;
-    finish_each(requests, complete.into_iter(), manner, statuses)
+    finish_each(requests, complete.into_iter(), completion, statuses)
 }
 
-#[derive(Default)]
-struct Survey {
-    /// Indices of complete requests.
-    complete: smallvec::SmallVec<[usize; 8]>,
-    /// One of the pending ones.
-    pending: Option<Request>,
-}
-
-/// Surveys the requests for up to `most` complete ones. Unless that is `enough`, waits or makes progress once.
+/// See `Engine::await_some`. A list of nothing but null requests needs no running process.
 #[inline(always)]
-fn look(requests: &Requests, manner: Manner, most: usize, enough: impl Fn(&Survey) -> bool) -> Result<Survey> {
-    let first = survey(requests, most)?;
-    let Some(pending) = first.pending.filter(|_| !enough(&first)) else { return Ok(first) };
-    let process = world::process()?;
-    let lane = pending.lane();
-    if manner != Manner::Wait {
-        return if process.progress(lane) { survey(requests, most) } else { Ok(first) };
-    }
-    let mut seen = None;
-    process.wait_for(lane, Awaited::AnyRequest, || {
-        let completions = process.completions();
-        (seen.replace(completions) != Some(completions))
-            .then(|| survey(requests, most))
-            .filter(|it| it.as_ref().map_or(true, &enough))
-    })
-}
-
-#[inline(always)]
-fn survey(requests: &Requests, most: usize) -> Result<Survey> {
-    let mut survey = Survey::default();
-    for index in 0..requests.len() {
-        let Some(request) = requests.get(index)? else { continue };
-        match world::process()?.progress_of(request)? {
-            Progress::Inactive => {}
-            Progress::Pending => survey.pending = survey.pending.or(Some(request)),
-            Progress::Complete => survey.complete.push(index),
-        }
-        if survey.complete.len() == most {
-            break;
-        }
-    }
-    Ok(survey)
+fn look(
+    requests: &Requests,
+    completion: Completion,
+    most: usize,
+    enough: impl Fn(&Readiness) -> bool,
+) -> Result<Readiness> {
+    let Some(process) = world::running() else { return Ok(Readiness::default()) };
+    let request_at = std::convert::identity(
+        #[inline(always)]
+        |index| requests.get(index),
+    );
+    process.engine().await_some((requests.len(), request_at), most, completion == Completion::Wait, enough)
 }
 
 struct Callbacks {
     query: Option<Callback>,
     free: Option<Callback>,
     cancel: Option<Callback>,
-    extra_state: isize,
+    extra_state: Word,
 }
 
 impl Generalized for Callbacks {
+    /// The status comes with the function's error, if it returned one.
     fn query(&self) -> Status {
-        self.query.map_or(Status::EMPTY, |query| query.query_request(self.extra_state))
+        let Some(query) = self.query else { return Status::EMPTY };
+        let mut room = RawStatus::ROOM;
+        let raw = RawStatus::within(&mut room);
+        raw.store(&Status::EMPTY);
+        // SAFETY: these are its arguments.
+        let outcome =
+            unsafe { query.try_call("query function", &[self.extra_state, raw.address()].map(Pass::Address)) };
+        Status { error: outcome.err().map(|failure| failure.error().clone()), ..raw.load() }
     }
 
     fn free(&self) -> Result<()> {
-        self.free.map_or(Ok(()), |free| free.free_request(self.extra_state))
+        let Some(free) = self.free else { return Ok(()) };
+        // SAFETY: this is its argument.
+        let outcome = unsafe { free.try_call("free function", &[Pass::Address(self.extra_state)]) };
+        outcome.map_err(|failure| failure.error().clone())
     }
 
     fn cancel(&self, complete: bool) -> Result<()> {
-        self.cancel.map_or(Ok(()), |cancel| cancel.cancel_request(self.extra_state, complete))
+        let Some(cancel) = self.cancel else { return Ok(()) };
+        let args = [Pass::Address(self.extra_state), Pass::Value(complete.into())];
+        // SAFETY: these are its arguments.
+        unsafe { cancel.try_call("cancel function", &args) }.map_err(|failure| failure.error().clone())
     }
 }

@@ -3,17 +3,18 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Instant;
 
 use ferry_core::datatype::{Datatype, Named};
 use ferry_core::info::Info;
-use ferry_core::tools::{Event, Interest};
-use ferry_core::{Comm, Process};
+use ferry_core::tools::{Interest, ToolEvent};
+use ferry_core::{Context, Process};
 
 use super::tools::{OrCode, bound_comm, item, new_handle, ready, store};
-use crate::abi::Family;
+use crate::abi::ConstantFamily;
 use crate::callback::Pass;
 use crate::constants::*;
 use crate::handles::lock;
@@ -77,10 +78,10 @@ pub fn t_event_handle_alloc(event_index: i32, obj_handle: Address, caller: Calle
     item(&TYPES, event_index)?;
     let (comm, handle) = (bound_comm(obj_handle, caller)?, new_handle());
     let process = world::process()?;
-    process.tools.subscribe(Interest::Operations);
-    let parting = Arc::new(Parting { handle, farewell: Mutex::new(None) });
+    process.tools().subscribe(Interest::Operations);
+    let free_notice = Arc::new(FreeNotice { handle, callback: Mutex::new(None) });
     let topic = (event_index as usize, comm.context().0);
-    lock(&REGISTRY).all.insert(handle, Registration { process, topic, callbacks: BTreeMap::new(), parting });
+    lock(&REGISTRY).all.insert(handle, EventRegistration { process, topic, callbacks: BTreeMap::new(), free_notice });
     EVER_REGISTERED.store(true, Relaxed);
     Ok(handle)
 }
@@ -92,33 +93,29 @@ pub fn t_event_handle_free(event_registration: usize, user_data: isize, free_cb_
     registry.listening.remove(&(registration.topic, event_registration));
     // The user's function runs when the registration is dropped.
     drop(registry);
-    *lock(&registration.parting.farewell) = free_cb_function.map(|function| (function, user_data));
+    *lock(&registration.free_notice.callback) = free_cb_function.map(|function| (function, user_data));
     Ok(())
 }
 
-pub fn t_event_register_callback(
-    event_registration: usize,
-    cb_safety: i32,
-    user_data: isize,
-    event_cb_function: Option<Callback>,
-) -> Outcome {
+pub fn t_event_register_callback(handle: usize, safety: i32, user_data: isize, function: Option<Callback>) -> Outcome {
     ready()?;
-    let Registry { all, listening } = &mut *lock(&REGISTRY);
-    let Registration { topic, callbacks, .. } = all.get_mut(&event_registration).or_code(T_ERR_INVALID_HANDLE)?;
-    match event_cb_function {
-        Some(function) => callbacks.insert(cb_safety, (function, user_data)),
-        None => callbacks.remove(&cb_safety),
+    let EventRegistry { all, listening } = &mut *lock(&REGISTRY);
+    let EventRegistration { topic, callbacks, .. } = all.get_mut(&handle).or_code(T_ERR_INVALID_HANDLE)?;
+    match function {
+        Some(function) => callbacks.insert(safety, (function, user_data)),
+        None => callbacks.remove(&safety),
     };
     if callbacks.is_empty() {
-        listening.remove(&(*topic, event_registration));
+        listening.remove(&(*topic, handle));
     } else {
-        listening.insert((*topic, event_registration));
+        listening.insert((*topic, handle));
     }
     Ok(())
 }
 
-pub fn t_event_set_dropped_handler(event_registration: usize) -> Outcome {
-    check_registration(event_registration)
+pub fn check_registration(event_registration: usize) -> Outcome {
+    ready()?;
+    lock(&REGISTRY).all.get(&event_registration).map(drop).or_code(T_ERR_INVALID_HANDLE)
 }
 
 /// No hint means anything to a registration or a callback.
@@ -163,39 +160,38 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub(crate) fn free_all() {
-    *lock(&REGISTRY) = Registry::new();
+    *lock(&REGISTRY) = EventRegistry::new();
 }
 
-#[inline]
-pub(crate) fn raise(comm: &Comm, event: Event) {
+pub(crate) fn raise(context: Context, event: ToolEvent) {
     if EVER_REGISTERED.load(Relaxed) {
-        deliver(comm, event);
+        deliver(context, event);
     }
 }
 
-type Listener = (Callback, isize);
+type EventCallback = (Callback, isize);
 
 /// An event's index, and the context of the communicator that it happens on.
 type Topic = (usize, u64);
 
-struct Registry {
-    all: BTreeMap<usize, Registration>,
-    /// The handles of those that have a callback.
+struct EventRegistry {
+    all: BTreeMap<usize, EventRegistration>,
+    /// The registrations that have a callback, by topic and handle.
     listening: BTreeSet<(Topic, usize)>,
 }
 
-struct Registration {
+struct EventRegistration {
     process: &'static Process,
     topic: Topic,
-    /// By the safety that each offers.
-    callbacks: BTreeMap<i32, Listener>,
-    parting: Arc<Parting>,
+    /// By their `MPI_T_cb_safety`.
+    callbacks: BTreeMap<i32, EventCallback>,
+    free_notice: Arc<FreeNotice>,
 }
 
-/// Shared with the callbacks under way, so that the user hears of the end only after the last of them.
-struct Parting {
+/// Calls the user's free callback when dropped. Running event callbacks share it, so it comes after the last of them.
+struct FreeNotice {
     handle: usize,
-    farewell: Mutex<Option<Listener>>,
+    callback: Mutex<Option<EventCallback>>,
 }
 
 #[derive(Clone, Copy)]
@@ -207,33 +203,33 @@ struct Instance {
 }
 
 static EVER_REGISTERED: AtomicBool = AtomicBool::new(false);
-static REGISTRY: Mutex<Registry> = Mutex::new(Registry::new());
+static REGISTRY: Mutex<EventRegistry> = Mutex::new(EventRegistry::new());
 
 thread_local! {
     static DELIVERING: Cell<Option<Instance>> = const { Cell::new(None) };
 }
 
-impl Registry {
+impl EventRegistry {
     const fn new() -> Self {
         Self { all: BTreeMap::new(), listening: BTreeSet::new() }
     }
 
-    /// Each registration's callback that is just safe enough.
-    fn listeners(&self, topic: Topic, safety: i32) -> Vec<(Listener, Arc<Parting>)> {
+    /// Of each registration, the callback with the lowest safety level that is at least `safety`.
+    fn listeners(&self, topic: Topic, safety: i32) -> Vec<(EventCallback, Arc<FreeNotice>)> {
         let concerned = self.listening.range((topic, 0)..=(topic, usize::MAX)).map(|(_, handle)| &self.all[handle]);
-        concerned.filter_map(|it| Some((*it.callbacks.range(safety..).next()?.1, it.parting.clone()))).collect()
+        concerned.filter_map(|it| Some((*it.callbacks.range(safety..).next()?.1, it.free_notice.clone()))).collect()
     }
 }
 
-impl Drop for Registration {
+impl Drop for EventRegistration {
     fn drop(&mut self) {
-        self.process.tools.unsubscribe(Interest::Operations);
+        self.process.tools().unsubscribe(Interest::Operations);
     }
 }
 
-impl Drop for Parting {
+impl Drop for FreeNotice {
     fn drop(&mut self) {
-        if let Some((function, user_data)) = lock(&self.farewell).take() {
+        if let Some((function, user_data)) = lock(&self.callback).take() {
             let args = [self.handle as i64, encode_safety(function, required_safety()), user_data as i64];
             // SAFETY: these are the arguments of an `MPI_T_event_free_cb_function`.
             unsafe { function.call(&args.map(Pass::Value)) };
@@ -242,17 +238,18 @@ impl Drop for Parting {
 }
 
 #[inline(never)]
-fn deliver(comm: &Comm, event: Event) {
+fn deliver(context: Context, event: ToolEvent) {
     let (event, bytes, rank, tag) = match event {
-        Event::Send { to, tag, bytes } => (0, bytes, comm.partners().rank_of(to).unwrap_or(0) as u32, tag as u32),
-        Event::Collective { bytes } => (1, bytes, 0, 0),
+        ToolEvent::Send { dest, tag, bytes } => (0, bytes, dest as u32, tag as u32),
+        ToolEvent::Collective { bytes } => (1, bytes, 0, 0),
     };
     let data = (bytes as u128 | u128::from(rank) << 64 | u128::from(tag) << 96).to_le_bytes();
     let (instance, safety) = (Instance { handle: new_handle(), event, timestamp: ticks(), data }, required_safety());
-    let listeners = lock(&REGISTRY).listeners((event, comm.context().0), safety);
+    let listeners = lock(&REGISTRY).listeners((event, context.0), safety);
     let outer = DELIVERING.replace(Some(instance));
-    for ((function, user_data), parting) in listeners {
-        let args = [instance.handle as i64, parting.handle as i64, encode_safety(function, safety), user_data as i64];
+    for ((function, user_data), free_notice) in listeners {
+        let args =
+            [instance.handle as i64, free_notice.handle as i64, encode_safety(function, safety), user_data as i64];
         // SAFETY: these are the arguments of an `MPI_T_event_cb_function`.
         unsafe { function.call(&args.map(Pass::Value)) };
     }
@@ -261,17 +258,12 @@ fn deliver(comm: &Comm, event: Event) {
 
 /// No lock is held during a callback, so only threads restrict it.
 fn required_safety() -> i32 {
-    let is_threaded = world::process().is_ok_and(|process| process.is_threaded());
+    let is_threaded = world::process().is_ok_and(|process| process.engine().is_threaded());
     if is_threaded { T_CB_REQUIRE_THREAD_SAFE } else { T_CB_REQUIRE_NONE }
 }
 
 fn encode_safety(function: Callback, safety: i32) -> i64 {
-    Family::Safety.encode(function.caller.abi, safety.into()).unwrap_or(safety).into()
-}
-
-fn check_registration(handle: usize) -> Outcome {
-    ready()?;
-    lock(&REGISTRY).all.get(&handle).map(drop).or_code(T_ERR_INVALID_HANDLE)
+    ConstantFamily::Safety.encode(function.caller.abi, safety.into()).unwrap_or(safety).into()
 }
 
 /// An instance is valid only within its callback.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use ferry_core::Process;
 use ferry_core::datatype::{Datatype, Named};
 use ferry_core::group::Group;
-use ferry_core::tools::{CommRecord, Interest, Pattern, Route, Tally};
+use ferry_core::tools::{CollPattern, CommRecord, Interest, TrafficClass, TrafficCount};
 
 use super::tools::{OrCode, bound_comm, item, new_handle, ready, store};
 use crate::constants::*;
@@ -18,8 +18,8 @@ use crate::{Address, Caller, Failure, InOut, Outcome, world};
 const PREFIX_ROOM: usize = libc::PATH_MAX as usize;
 
 #[rustfmt::skip]
-const VARIABLES: [(&str, Source, &str); 15] = {
-    use {Measure::*, Pattern::*, Route::*, Source::*};
+const VARIABLES: [(&str, PvarSource, &str); 15] = {
+    use {Measure::*, CollPattern::*, TrafficClass::*, PvarSource::*};
     [
         ("pml_monitoring_messages_count", Peers(External, Messages), "Point-to-point messages sent to each rank"),
         ("pml_monitoring_messages_size", Peers(External, Bytes), "Point-to-point bytes sent to each rank"),
@@ -39,7 +39,7 @@ const VARIABLES: [(&str, Source, &str); 15] = {
     ]
 };
 
-type Info = (&'static str, i32, i32, Datatype, usize, &'static str, i32, bool, bool, bool);
+type PvarInfo = (&'static str, i32, i32, Datatype, usize, &'static str, i32, bool, bool, bool);
 
 pub fn t_pvar_get_num() -> Outcome<usize> {
     ready().map(|()| VARIABLES.len())
@@ -50,10 +50,10 @@ pub fn t_pvar_get_index(name: &str, var_class: i32) -> Outcome<usize> {
     VARIABLES.iter().position(|it| it.0 == name && it.1.class() == var_class).or_code(T_ERR_INVALID_NAME)
 }
 
-pub fn t_pvar_get_info(pvar_index: i32) -> Outcome<Info> {
+pub fn t_pvar_get_info(pvar_index: i32) -> Outcome<PvarInfo> {
     let &(name, source, description) = item(&VARIABLES, pvar_index)?;
     let (verbosity, named, bind, is_readonly) = match source {
-        Source::Flush => (T_VERBOSITY_USER_BASIC, Named::Char, T_BIND_NO_OBJECT, false),
+        PvarSource::Flush => (T_VERBOSITY_USER_BASIC, Named::Char, T_BIND_NO_OBJECT, false),
         _ => (T_VERBOSITY_TUNER_BASIC, Named::UnsignedLongLong, T_BIND_MPI_COMM, true),
     };
     Ok((name, verbosity, source.class(), Datatype::named(named), 0, description, bind, is_readonly, false, false))
@@ -62,7 +62,7 @@ pub fn t_pvar_get_info(pvar_index: i32) -> Outcome<Info> {
 pub fn t_pvar_session_create() -> Outcome<usize> {
     ready()?;
     let session = new_handle();
-    lock(&SESSIONS).insert(session, Session::new());
+    lock(&SESSIONS).insert(session, PvarSession::new());
     Ok(session)
 }
 
@@ -72,31 +72,26 @@ pub fn t_pvar_session_free(pe_session: InOut<usize>) -> Outcome {
     Ok(pe_session.set(0)?)
 }
 
-pub fn t_pvar_handle_alloc(
-    pe_session: usize,
-    pvar_index: i32,
-    obj_handle: Address,
-    caller: Caller,
-) -> Outcome<(usize, usize)> {
-    let (&(_, source, _), handle) = (item(&VARIABLES, pvar_index)?, new_handle());
+pub fn t_pvar_handle_alloc(pe_session: usize, index: i32, object: Address, caller: Caller) -> Outcome<(usize, usize)> {
+    let (&(_, source, _), handle) = (item(&VARIABLES, index)?, new_handle());
     in_session(pe_session, |session| {
         let process = world::process().ok().or_code(T_ERR_NOT_ACCESSIBLE)?;
         let (meter, count) = match source {
-            Source::Peers(route, measure) => {
-                let ranks = bound_comm(obj_handle, caller)?.partners().clone();
+            PvarSource::Peers(class, measure) => {
+                let ranks = bound_comm(object, caller)?.partners().clone();
                 let count = ranks.size();
-                (Meter::Peers { route, measure, ranks, frozen: vec![0; count] }, count)
+                (Meter::Peers { class, measure, ranks, frozen: vec![0; count] }, count)
             }
-            Source::Calls(pattern, measure) => {
-                let record = bound_comm(obj_handle, caller)?.record().clone();
+            PvarSource::Calls(pattern, measure) => {
+                let record = bound_comm(object, caller)?.record().clone();
                 (Meter::Calls { pattern, measure, record, sum: 0, at_start: 0 }, 1)
             }
-            Source::Flush => {
-                process.tools.monitor.reset();
+            PvarSource::Flush => {
+                process.tools().monitor.reset();
                 (Meter::Flush, PREFIX_ROOM)
             }
         };
-        session.insert(handle, Gauge { process, meter, is_running: false });
+        session.insert(handle, PvarHandle { process, meter, is_running: false });
         Ok((handle, count))
     })
 }
@@ -108,20 +103,17 @@ pub fn t_pvar_handle_free(pe_session: usize, handle: InOut<usize>) -> Outcome {
 }
 
 pub fn t_pvar_start(pe_session: usize, handle: usize) -> Outcome {
-    with_each(pe_session, handle, |gauge| {
-        gauge.start();
-        Ok(())
-    })
+    with_each(pe_session, handle, PvarHandle::start)
 }
 
 pub fn t_pvar_stop(pe_session: usize, handle: usize) -> Outcome {
-    with_each(pe_session, handle, Gauge::stop)
+    with_each(pe_session, handle, PvarHandle::stop)
 }
 
 pub fn t_pvar_read(pe_session: usize, handle: usize, buf: Address) -> Outcome {
     with_one(pe_session, handle, |gauge| match gauge.meter {
         Meter::Flush => {
-            let prefix = gauge.process.tools.monitor.file_prefix();
+            let prefix = gauge.process.tools().monitor.file_prefix();
             store(&[&prefix.as_bytes()[..prefix.len().min(PREFIX_ROOM - 1)], b"\0"].concat(), buf)
         }
         _ => store(&gauge.values().into_iter().flat_map(u64::to_ne_bytes).collect::<Vec<_>>(), buf),
@@ -134,7 +126,7 @@ pub fn t_pvar_write(pe_session: usize, handle: usize, buf: Address) -> Outcome {
         gauge.check_writable()?;
         // SAFETY: the variable is a string.
         let prefix = (!buf.is_null()).then(|| unsafe { CStr::from_ptr(buf.cast()) }.to_string_lossy());
-        gauge.process.tools.monitor.set_file_prefix(prefix.unwrap_or_default().into());
+        gauge.process.tools().monitor.set_file_prefix(prefix.unwrap_or_default().into());
         Ok(())
     })
 }
@@ -142,7 +134,7 @@ pub fn t_pvar_write(pe_session: usize, handle: usize, buf: Address) -> Outcome {
 pub fn t_pvar_reset(pe_session: usize, handle: usize) -> Outcome {
     with_each(pe_session, handle, |gauge| match gauge.check_writable() {
         Err(_) if handle == T_PVAR_ALL_HANDLES as usize => Ok(()),
-        checked => checked.map(|()| gauge.process.tools.monitor.set_file_prefix(String::new())),
+        checked => checked.map(|()| gauge.process.tools().monitor.set_file_prefix(String::new())),
     })
 }
 
@@ -159,9 +151,9 @@ pub(crate) fn free_all() {
 }
 
 #[derive(Clone, Copy)]
-enum Source {
-    Peers(Route, Measure),
-    Calls(Pattern, Measure),
+enum PvarSource {
+    Peers(TrafficClass, Measure),
+    Calls(CollPattern, Measure),
     Flush,
 }
 
@@ -171,10 +163,10 @@ enum Measure {
     Bytes,
 }
 
-type Session = BTreeMap<usize, Gauge>;
+type PvarSession = BTreeMap<usize, PvarHandle>;
 
-/// What a handle stands for. The library counts while any is running.
-struct Gauge {
+/// An `MPI_T_pvar_handle`. The library keeps its counters only while some handle is started.
+struct PvarHandle {
     process: &'static Process,
     meter: Meter,
     is_running: bool,
@@ -183,14 +175,14 @@ struct Gauge {
 enum Meter {
     /// Shows the library's own totals, as they were when it was last running.
     Peers {
-        route: Route,
+        class: TrafficClass,
         measure: Measure,
         ranks: Group,
         frozen: Vec<u64>,
     },
     /// Adds up what happens while it is running.
     Calls {
-        pattern: Pattern,
+        pattern: CollPattern,
         measure: Measure,
         record: Arc<CommRecord>,
         sum: u64,
@@ -199,9 +191,9 @@ enum Meter {
     Flush,
 }
 
-static SESSIONS: Mutex<BTreeMap<usize, Session>> = Mutex::new(BTreeMap::new());
+static SESSIONS: Mutex<BTreeMap<usize, PvarSession>> = Mutex::new(BTreeMap::new());
 
-impl Source {
+impl PvarSource {
     fn class(self) -> i32 {
         match self {
             Self::Peers(..) => T_PVAR_CLASS_SIZE,
@@ -213,7 +205,7 @@ impl Source {
 }
 
 impl Measure {
-    fn of(self, tally: Tally) -> u64 {
+    fn of(self, tally: TrafficCount) -> u64 {
         match self {
             Self::Messages => tally.messages,
             Self::Bytes => tally.bytes,
@@ -221,31 +213,32 @@ impl Measure {
     }
 }
 
-impl Gauge {
-    fn start(&mut self) {
+impl PvarHandle {
+    fn start(&mut self) -> Outcome {
         if std::mem::replace(&mut self.is_running, true) {
-            return;
+            return Ok(());
         }
-        self.process.tools.subscribe(Interest::Counts);
+        self.process.tools().subscribe(Interest::Counts);
         match &mut self.meter {
             Meter::Peers { .. } => {}
             Meter::Calls { pattern, measure, record, at_start, .. } => *at_start = measure.of(record.tally(*pattern)),
-            Meter::Flush => self.process.tools.monitor.cancel_output_at_finalize(),
+            Meter::Flush => self.process.tools().monitor.cancel_output_at_finalize(),
         }
+        Ok(())
     }
 
     fn stop(&mut self) -> Outcome {
-        let (values, monitor) = (self.values(), &self.process.tools.monitor);
+        let (values, monitor) = (self.values(), &self.process.tools().monitor);
         if !std::mem::take(&mut self.is_running) {
             return Ok(());
         }
-        self.process.tools.unsubscribe(Interest::Counts);
+        self.process.tools().unsubscribe(Interest::Counts);
         match &mut self.meter {
             Meter::Peers { frozen, .. } => *frozen = values,
             Meter::Calls { sum, .. } => *sum = values[0],
             Meter::Flush if monitor.file_prefix().is_empty() => monitor.reset(),
             Meter::Flush => {
-                self.process.write_prof_file().ok().or_code(T_ERR_INVALID)?;
+                self.process.tools().monitor.write_prof_file().ok().or_code(T_ERR_INVALID)?;
                 monitor.reset();
             }
         }
@@ -255,8 +248,8 @@ impl Gauge {
     fn values(&self) -> Vec<u64> {
         match &self.meter {
             Meter::Peers { frozen, .. } if !self.is_running => frozen.clone(),
-            Meter::Peers { route, measure, ranks, .. } => {
-                ranks.iter().map(|peer| measure.of(self.process.tools.monitor.shown(*route, peer))).collect()
+            Meter::Peers { class, measure, ranks, .. } => {
+                ranks.iter().map(|peer| measure.of(self.process.tools().monitor.shown(*class, peer))).collect()
             }
             Meter::Calls { sum, .. } if !self.is_running => vec![*sum],
             Meter::Calls { pattern, measure, record, sum, at_start } => {
@@ -267,29 +260,29 @@ impl Gauge {
     }
 
     fn check_writable(&self) -> Outcome {
-        matches!(self.meter, Meter::Flush).then_some(()).or_code(T_ERR_PVAR_NO_WRITE)
+        super::tools::require(matches!(self.meter, Meter::Flush), T_ERR_PVAR_NO_WRITE)
     }
 }
 
-impl Drop for Gauge {
+impl Drop for PvarHandle {
     fn drop(&mut self) {
         if self.is_running {
-            self.process.tools.unsubscribe(Interest::Counts);
+            self.process.tools().unsubscribe(Interest::Counts);
         }
     }
 }
 
-fn in_session<T>(session: usize, work: impl FnOnce(&mut Session) -> Outcome<T>) -> Outcome<T> {
+fn in_session<T>(session: usize, work: impl FnOnce(&mut PvarSession) -> Outcome<T>) -> Outcome<T> {
     ready()?;
     work(lock(&SESSIONS).get_mut(&session).or_code(T_ERR_INVALID_SESSION)?)
 }
 
-fn with_one(session: usize, handle: usize, work: impl FnOnce(&mut Gauge) -> Outcome) -> Outcome {
+fn with_one(session: usize, handle: usize, work: impl FnOnce(&mut PvarHandle) -> Outcome) -> Outcome {
     in_session(session, |session| work(session.get_mut(&handle).or_code(T_ERR_INVALID_HANDLE)?))
 }
 
 /// The handle may be `MPI_T_PVAR_ALL_HANDLES`.
-fn with_each(session: usize, handle: usize, work: impl FnMut(&mut Gauge) -> Outcome) -> Outcome {
+fn with_each(session: usize, handle: usize, work: impl FnMut(&mut PvarHandle) -> Outcome) -> Outcome {
     if handle != T_PVAR_ALL_HANDLES as usize {
         return with_one(session, handle, work);
     }

@@ -1,4 +1,4 @@
-//! The tool information interface: its life, control variables, enumerations and categories.
+//! The tool information interface: initialisation, control variables, enumerations and categories.
 //!
 //! It works before `MPI_Init` and after `MPI_Finalize`. Its handles are numbers that are never used twice.
 
@@ -11,7 +11,7 @@ use ferry_core::datatype::{Datatype, Named};
 use ferry_params::{Loaded, Parameter, Params, REGISTRY, Setting, Source, Value};
 
 use super::{tool_events, tool_variables};
-use crate::abi::Kind;
+use crate::abi::ObjectKind;
 use crate::constants::*;
 use crate::handles::{Entry, lock};
 use crate::{Address, Caller, Failure, InOut, Outcome, objects, world};
@@ -19,7 +19,7 @@ use crate::{Address, Caller, Failure, InOut, Outcome, objects, world};
 /// The one enumeration, which is that of parameters that are true or false.
 const BOOLEAN: usize = 1;
 
-/// Each has what bears a name that starts in one of these ways, unless an earlier one has it.
+/// Name, description and prefixes. A variable belongs to the first category that has a prefix of its name.
 const CATEGORIES: [(&str, &str, &[&str]); 5] = [
     ("monitoring", "The traffic between ranks", &["pml_monitoring", "osc_monitoring", "coll_monitoring"]),
     ("transports", "How messages travel", &["btl", "single_copy", "unexpected", "rma", "message"]),
@@ -28,13 +28,13 @@ const CATEGORIES: [(&str, &str, &[&str]); 5] = [
     ("runtime", "Starting and ending jobs, and all else", &[""]),
 ];
 
-/// The parameters that start in one of these ways concern only the ranks, and so can be written before MPI starts.
+/// The parameters with these prefixes concern only the ranks, and so can be written before MPI starts.
 const WRITABLE: [&str; 7] = ["btl", "single_copy", "unexpected", "rma", "coll", "pml_monitoring", "connect_timeout"];
 /// The least room that a text's reader is asked for, and the most that a writer may fill.
 const TEXT_ROOM: usize = 256;
 
 pub fn t_init_thread(required: i32) -> Outcome<i32> {
-    let mut state = lock(&STATE);
+    let mut state = lock(&INTERFACE);
     if state.params.is_none() {
         state.came_before_mpi = world::running().is_none();
         state.params = Some(Params::load().map_err(|cause| {
@@ -47,7 +47,7 @@ pub fn t_init_thread(required: i32) -> Outcome<i32> {
 }
 
 pub fn t_finalize() -> Outcome {
-    let mut state = lock(&STATE);
+    let mut state = lock(&INTERFACE);
     state.users = state.users.checked_sub(1).or_code(T_ERR_NOT_INITIALIZED)?;
     if state.users == 0 {
         state.cvars.clear();
@@ -81,13 +81,14 @@ pub fn t_cvar_get_info(cvar_index: i32) -> Outcome<(&'static str, i32, Datatype,
     let parameter = item(REGISTRY, cvar_index)?;
     let enumtype = if parameter.allowed == bool::ALLOWED { BOOLEAN } else { 0 };
     let (datatype, meaning) = (Datatype::named(type_of(parameter)), parameter.meaning());
-    let scope = if is_writable(parameter) && lock(&STATE).came_before_mpi { T_SCOPE_ALL_EQ } else { T_SCOPE_READONLY };
+    let scope =
+        if is_writable(parameter) && lock(&INTERFACE).came_before_mpi { T_SCOPE_ALL_EQ } else { T_SCOPE_READONLY };
     Ok((parameter.name, T_VERBOSITY_TUNER_BASIC, datatype, enumtype, meaning, T_BIND_NO_OBJECT, scope))
 }
 
 pub fn t_cvar_handle_alloc(cvar_index: i32) -> Outcome<(usize, usize)> {
     let (parameter, handle) = (item(REGISTRY, cvar_index)?, new_handle());
-    let mut state = lock(&STATE);
+    let mut state = lock(&INTERFACE);
     let count = if type_of(parameter) == Named::Char { state.value_of(parameter)?.len().max(TEXT_ROOM) } else { 1 };
     state.cvars.insert(handle, parameter);
     Ok((handle, count))
@@ -95,30 +96,29 @@ pub fn t_cvar_handle_alloc(cvar_index: i32) -> Outcome<(usize, usize)> {
 
 pub fn t_cvar_handle_free(handle: InOut<usize>) -> Outcome {
     ready()?;
-    lock(&STATE).cvars.remove(&handle.get()?).or_code(T_ERR_INVALID_HANDLE)?;
+    lock(&INTERFACE).cvars.remove(&handle.get()?).or_code(T_ERR_INVALID_HANDLE)?;
     Ok(handle.set(0)?)
 }
 
 pub fn t_cvar_read(handle: usize, buf: Address) -> Outcome {
     ready()?;
-    let state = lock(&STATE);
+    let state = lock(&INTERFACE);
     store(&state.value_of(state.cvars.get(&handle).or_code(T_ERR_INVALID_HANDLE)?)?, buf)
 }
 
 pub fn t_cvar_write(handle: usize, buf: Address) -> Outcome {
     ready()?;
-    let mut state = lock(&STATE);
+    let mut state = lock(&INTERFACE);
     let parameter = *state.cvars.get(&handle).or_code(T_ERR_INVALID_HANDLE)?;
-    (is_writable(parameter) && world::running().is_none()).then_some(()).or_code(T_ERR_CVAR_SET_NEVER)?;
+    require(is_writable(parameter) && world::running().is_none(), T_ERR_CVAR_SET_NEVER)?;
     let value = decode(parameter, buf).or_code(T_ERR_INVALID)?;
     let setting = Setting { name: parameter.name.into(), value, source: Source::CommandLine };
     let others = state.written.iter().filter(|earlier| earlier.name != setting.name).cloned();
     let written: Vec<_> = others.chain([setting.clone()]).collect();
     let Loaded { params, sources, .. } = Loaded::new(written.clone(), Vec::new()).ok().or_code(T_ERR_INVALID)?;
     // The site may have fixed the value.
-    Parameter::position(parameter.name)
-        .filter(|&at| sources[at] == Source::CommandLine)
-        .or_code(T_ERR_CVAR_SET_NEVER)?;
+    let is_taken = Parameter::position(parameter.name).is_some_and(|at| sources[at] == Source::CommandLine);
+    require(is_taken, T_ERR_CVAR_SET_NEVER)?;
     (state.params, state.written) = (Some(params), written);
     Ok(())
 }
@@ -161,6 +161,11 @@ pub fn t_category_get_categories(cat_index: i32) -> Outcome<Vec<usize>> {
     item(&CATEGORIES, cat_index).map(|_| Vec::new())
 }
 
+/// Fails with one of MPI_T's error codes unless the condition holds.
+pub(crate) fn require(condition: bool, constant: i32) -> Outcome {
+    if condition { Ok(()) } else { Err(Failure::from_constant(constant)) }
+}
+
 pub(crate) trait OrCode<T> {
     fn or_code(self, constant: i32) -> Outcome<T>;
 }
@@ -171,13 +176,13 @@ impl<T> OrCode<T> for Option<T> {
     }
 }
 
-/// The parameters for MPI to start with. What a tool has written ranks with the command line.
+/// The parameters for MPI to start with. What a tool has written has the command line's precedence.
 pub(crate) fn load_params() -> Result<Params, ferry_params::Error> {
-    Ok(Loaded::new(lock(&STATE).written.clone(), Vec::new())?.params)
+    Ok(Loaded::new(lock(&INTERFACE).written.clone(), Vec::new())?.params)
 }
 
 pub(crate) fn ready() -> Outcome {
-    (lock(&STATE).users > 0).then_some(()).or_code(T_ERR_NOT_INITIALIZED)
+    require(lock(&INTERFACE).users > 0, T_ERR_NOT_INITIALIZED)
 }
 
 pub(crate) fn item<T>(table: &[T], index: i32) -> Outcome<&T> {
@@ -186,7 +191,7 @@ pub(crate) fn item<T>(table: &[T], index: i32) -> Outcome<&T> {
 }
 
 pub(crate) fn new_handle() -> usize {
-    let mut state = lock(&STATE);
+    let mut state = lock(&INTERFACE);
     state.last_handle += 1;
     state.last_handle
 }
@@ -194,13 +199,12 @@ pub(crate) fn new_handle() -> usize {
 /// The communicator whose handle lies at this address.
 pub(crate) fn bound_comm(address: Address, caller: Caller) -> Outcome<Arc<Comm>> {
     let address = std::ptr::NonNull::new(address).or_code(T_ERR_INVALID_HANDLE)?;
+    let is_wide = caller.has_wide_handle(ObjectKind::Comm);
     // SAFETY: the standard has the user pass the address of a handle.
-    let value = unsafe {
-        if caller.has_wide_handle(Kind::Comm) { address.cast().read() } else { address.cast::<i32>().read().into() }
-    };
-    let id = caller.handle_id(Kind::Comm, value);
+    let value = unsafe { if is_wide { address.cast().read() } else { address.cast::<i32>().read().into() } };
+    let id = caller.handle_id(ObjectKind::Comm, value);
     let find = || Entry::<Arc<Comm>>::find(id).map(|entry| entry.value.clone());
-    find().or_else(|| objects::define(Kind::Comm, id).ok().and_then(|_| find())).or_code(T_ERR_INVALID_HANDLE)
+    find().or_else(|| objects::define(ObjectKind::Comm, id).ok().and_then(|_| find())).or_code(T_ERR_INVALID_HANDLE)
 }
 
 pub(crate) fn store(value: &[u8], to: Address) -> Outcome {
@@ -210,19 +214,19 @@ pub(crate) fn store(value: &[u8], to: Address) -> Outcome {
     Ok(())
 }
 
-struct State {
+struct ToolInterface {
     users: usize,
-    /// For as long as MPI has none.
+    /// The parameters to show until MPI has started and has its own.
     params: Option<Params>,
     last_handle: usize,
     cvars: BTreeMap<usize, &'static Parameter>,
     written: Vec<Setting>,
-    /// If not, there never was a time to write a variable, and all are read-only.
+    /// Whether MPI_T was initialised before MPI. Otherwise all control variables are read-only.
     came_before_mpi: bool,
 }
 
 /// Handles start above those that any ABI predefines.
-static STATE: Mutex<State> = Mutex::new(State {
+static INTERFACE: Mutex<ToolInterface> = Mutex::new(ToolInterface {
     users: 0,
     params: None,
     last_handle: 1 << 10,
@@ -231,7 +235,7 @@ static STATE: Mutex<State> = Mutex::new(State {
     came_before_mpi: false,
 });
 
-impl State {
+impl ToolInterface {
     fn value_of(&self, parameter: &Parameter) -> Outcome<Vec<u8>> {
         let params = world::running().map(|process| process.params()).or(self.params.as_ref());
         Ok(encode(parameter, params.or_code(T_ERR_NOT_INITIALIZED)?))

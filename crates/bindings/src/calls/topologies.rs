@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use ferry_core::info::Info;
 use ferry_core::topology::{self, Cartesian, DistGraph, Edges, Graph, Topology};
-use ferry_core::{Comm, PROC_NULL, Result, ensure, ensure_strict};
+use ferry_core::{Comm, PROC_NULL, Result, construct, ensure, ensure_strict};
 
 use super::communicators::{NewComm, with_hints};
 use crate::{Array, Checks, Lazy};
 
-/// Nothing for `MPI_UNWEIGHTED`.
+/// `None` for `MPI_UNWEIGHTED`.
 type Weights = Option<Array<i32>>;
 
 pub fn topo_test(comm: &Comm) -> Result<Option<i32>> {
@@ -20,14 +20,15 @@ pub fn dims_create(nnodes: i32, ndims: i32, dims: Lazy<Array<i32>>) -> Result<()
     let (count, dims) = (dimensions(ndims)?, dims.get()?);
     let mut lengths = dims.take(count)?;
     let filled = topology::dims_create(nnodes, &mut lengths);
-    // With nothing left to choose, a grid for a fraction of the nodes passes as it is.
+    // If all dimensions are given and their product divides `nnodes`, they are accepted unchanged.
     let is_fraction = nnodes > 0 && grid_size(&lengths).is_some_and(|size| (nnodes as usize).is_multiple_of(size));
     if is_fraction { Checks.or(filled, ()) } else { filled }?;
     dims.fill(lengths)
 }
 
 pub fn cart_create(comm_old: &Comm, ndims: i32, dims: Lazy<Vec<i32>>, periods: Lazy<Vec<bool>>) -> Result<NewComm> {
-    Ok(comm_old.with_topology(Topology::Cartesian(grid(ndims, dims, periods, comm_old.size())?))?.map(Arc::new))
+    let grid = grid(ndims, dims, periods, comm_old.size())?;
+    Ok(construct::with_topology(comm_old, Topology::Cartesian(grid))?.map(Arc::new))
 }
 
 pub fn cart_map(comm: &Comm, ndims: i32, dims: Lazy<Vec<i32>>, periods: Lazy<Vec<bool>>) -> Result<Option<usize>> {
@@ -36,7 +37,7 @@ pub fn cart_map(comm: &Comm, ndims: i32, dims: Lazy<Vec<i32>>, periods: Lazy<Vec
 }
 
 pub fn cart_sub(comm: &Comm, remain_dims: Array<bool>) -> Result<Arc<Comm>> {
-    comm.subgrid(&remain_dims.take(comm.cartesian()?.ndims())?).map(Arc::new)
+    construct::subgrid(comm, &remain_dims.take(comm.cartesian()?.ndims())?).map(Arc::new)
 }
 
 pub fn cartdim_get(comm: &Comm) -> Result<usize> {
@@ -62,7 +63,7 @@ pub fn cart_shift(comm: &Comm, direction: i32, disp: i32) -> Result<(i32, i32)> 
 }
 
 pub fn graph_create(comm_old: &Comm, index: &[i32], edges: Array<i32>) -> Result<NewComm> {
-    Ok(comm_old.with_topology(Topology::Graph(graph(comm_old, index, edges)?))?.map(Arc::new))
+    Ok(construct::with_topology(comm_old, Topology::Graph(graph(comm_old, index, edges)?))?.map(Arc::new))
 }
 
 pub fn graph_map(comm: &Comm, index: &[i32], edges: Array<i32>) -> Result<Option<usize>> {
@@ -113,7 +114,7 @@ pub fn dist_graph_create(
         sources.iter().zip(degrees).flat_map(|(&rank, &degree)| std::iter::repeat_n(rank, degree)).collect();
     let mut sources = edges(comm_old, &sources, None)?;
     Edges::drop_loose(&mut sources, &mut destinations);
-    with_dist_graph(comm_old, comm_old.distribute_edges(&sources, &destinations)?, &info)
+    with_dist_graph(comm_old, construct::distribute_edges(comm_old, &sources, &destinations)?, &info)
 }
 
 pub fn dist_graph_neighbors_count(comm: &Comm) -> Result<(usize, usize, bool)> {
@@ -139,7 +140,7 @@ fn grid(ndims: i32, dims: Lazy<Vec<i32>>, periods: Lazy<Vec<bool>>, available: u
     if dims.iter().min() == Some(&0) { Checks.or(grid, Cartesian::empty()) } else { grid }
 }
 
-/// Nothing unless every length is positive.
+/// `None` unless every length is positive.
 fn grid_size(lengths: &[i32]) -> Option<usize> {
     lengths.iter().try_fold(1_usize, |size, &length| size.checked_mul(length as usize).filter(|_| length > 0))
 }
@@ -161,10 +162,10 @@ fn check_ends(ranks: &[i32]) -> Result<()> {
 }
 
 fn with_dist_graph(comm: &Comm, graph: DistGraph, hints: &Info) -> Result<NewComm> {
-    Ok(comm.with_topology(Topology::DistGraph(graph))?.map(|new| with_hints(new, hints)))
+    Ok(construct::with_topology(comm, Topology::DistGraph(graph))?.map(|new| with_hints(new, hints)))
 }
 
-/// Ranks keep their places in a topology.
+/// Ranks are never reordered for a topology.
 fn rank_among(comm: &Comm, size: usize) -> Result<Option<usize>> {
     comm.check_intra()?;
     Ok((comm.rank() < size).then_some(comm.rank()))

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ferry_core::group::Group;
 use ferry_core::info::Info;
-use ferry_core::rma::{Assertions, LockKind, Share, Window};
+use ferry_core::rma::{Assertions, LockKind, Window, WindowSegment};
 use ferry_core::{Class, Comm, Result, error};
 
 use super::info::with_memory_kinds;
@@ -44,7 +44,7 @@ pub fn win_free(win: Freed<Window>) -> Outcome {
     win.check_no_epoch()?;
     win.delete_attributes()?;
     match win.close() {
-        // The window is gone all the same, but its handler is to hear why.
+        // The window is freed anyway, but the error must still reach its handler.
         Err(error) if error.class() == Class::ProcFailed => {
             let id = win.object.id;
             handlers::leave_behind(world::process()?, &win.object);
@@ -108,7 +108,6 @@ pub fn win_unlock_all(win: &Window) -> Result<()> {
     win.unlock_all()
 }
 
-#[inline(always)]
 pub fn win_flush(rank: i32, win: &Window) -> Result<()> {
     win.flush(rank)
 }
@@ -134,18 +133,18 @@ pub fn win_sync(win: &Window) -> Result<()> {
 pub(crate) fn end_leftover_epochs() {
     let of_world = |window: &Entry<Window>| (window.object.session.load(Relaxed) == 0).then_some(window.object.id);
     for window in handles::collect(of_world).into_iter().filter_map(Entry::<Window>::find) {
-        // Nobody is left to hear of a failure.
+        // There is no call left to report an error from.
         let _ = window.end_access();
     }
 }
 
 /// Gives a window that has just got its handle the predefined attributes.
 pub(crate) fn adopt(window: &Window, object: &Object) {
-    let Share { base, size, unit } = window.own_share();
+    let WindowSegment { base, size, unit } = window.own_segment();
     window.set_owner(object.id);
     object.describe_window(base as Address, size, unit, window.flavor() as i32, constants::WIN_UNIFIED);
 }
 
 fn with_base(window: Window) -> (Address, Window) {
-    (window.own_share().base as Address, window)
+    (window.own_segment().base as Address, window)
 }

@@ -8,10 +8,10 @@ use std::ops::Range;
 /// They are sorted by the magnitude of their length first. Within one magnitude, only those that start shortly before a
 /// range can reach into it.
 #[derive(Default)]
-pub struct Ranges(BTreeSet<Entry>);
+pub struct Ranges(BTreeSet<UsedRange>);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Entry {
+struct UsedRange {
     magnitude: u32,
     start: usize,
     end: usize,
@@ -24,27 +24,27 @@ impl Ranges {
     }
 
     pub fn insert(&mut self, range: Range<usize>, request: u32) {
-        self.0.extend(Entry::new(range, request));
+        self.0.extend(UsedRange::new(range, request));
     }
 
     pub fn remove(&mut self, range: Range<usize>, request: u32) {
-        if let Some(entry) = Entry::new(range, request) {
+        if let Some(entry) = UsedRange::new(range, request) {
             self.0.remove(&entry);
         }
     }
 
     /// A pending request whose range overlaps this one. Those found not to be pending are forgotten.
     pub fn find_overlap(&mut self, range: Range<usize>, is_pending: impl Fn(u32) -> bool) -> Option<u32> {
-        let mut cursor = Entry::default();
+        let mut cursor = UsedRange::default();
         while !range.is_empty() {
-            let entry @ Entry { magnitude, start, end, request } = *self.0.range(cursor..).next()?;
+            let entry @ UsedRange { magnitude, start, end, request } = *self.0.range(cursor..).next()?;
             let earliest = range.start.saturating_sub(2 << magnitude);
             if start < earliest {
-                cursor = Entry { magnitude, start: earliest, ..Entry::default() };
+                cursor = UsedRange { magnitude, start: earliest, ..UsedRange::default() };
             } else if start >= range.end {
-                cursor = Entry { magnitude: magnitude + 1, ..Entry::default() };
+                cursor = UsedRange { magnitude: magnitude + 1, ..UsedRange::default() };
             } else if end <= range.start {
-                cursor = Entry { end: range.start + 1, request: 0, ..entry };
+                cursor = UsedRange { end: range.start + 1, request: 0, ..entry };
             } else if is_pending(request) {
                 return Some(request);
             } else {
@@ -55,7 +55,7 @@ impl Ranges {
     }
 }
 
-impl Entry {
+impl UsedRange {
     /// An empty range overlaps nothing.
     fn new(range: Range<usize>, request: u32) -> Option<Self> {
         Some(Self { magnitude: range.len().checked_ilog2()?, start: range.start, end: range.end, request })

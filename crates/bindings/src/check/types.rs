@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use ferry_core::datatype::{Buffer, Datatype};
-use ferry_core::tools::Signature;
-use ferry_core::tools::marks::{self, Declaration, Types};
-use ferry_core::{Comm, Message, PROC_NULL, Process};
+use ferry_core::datatype::{Buffer, Datatype, TypeSignature};
+use ferry_core::tools::type_check::{self, Declaration, Types};
+use ferry_core::{Comm, Message, PROC_NULL, Process, coll};
 
 use crate::call::{Arg, Call};
 use crate::convert::FromArg;
@@ -16,12 +15,12 @@ pub fn declare(process: &Process, name: &'static str, call: Call) {
     let arguments = Arguments { call, name: name.to_ascii_lowercase() };
     let (sent, expected) = arguments.of_messages().or_else(|| arguments.of_collective()).unwrap_or_default();
     let is_receive = !expected.is_empty();
-    marks::declare(Declaration { call: name, sent, expected });
+    type_check::declare(Declaration { call: name, sent, expected });
     if let Some(Some(message)) = is_receive.then(|| arguments.get::<Option<Message>>("message")).flatten() {
-        process.check_matched(message);
+        process.tools().check_matched(process.engine(), message);
     }
     if let Some(complaint) = arguments.one_sided_mismatch() {
-        process.fail_check(name, &complaint);
+        process.tools().fail_check(name, &complaint);
     }
 }
 
@@ -47,7 +46,8 @@ impl Arguments {
     fn of_collective(&self) -> Option<(Types, Types)> {
         self.find("sendbuf").or(self.find("buffer").and(self.find("root")))?;
         let (comm, root) = (self.get::<&Comm>("comm")?, self.get::<i32>("root"));
-        let is_root = root.map_or(Ok(false), |root| comm.is_root(root)).ok().filter(|_| root != Some(PROC_NULL))?;
+        let is_root =
+            root.map_or(Ok(false), |root| coll::is_root(comm, root)).ok().filter(|_| root != Some(PROC_NULL))?;
         let has_own_part = !(is_root && comm.is_inter());
         let (sends, receives) = match root {
             None => (true, true),
@@ -72,7 +72,7 @@ impl Arguments {
         let [origin, target] = ["origin_datatype", "target_datatype"].map(|name| self.get::<&Datatype>(name));
         let target_len = target?.packed_size(self.get("target_count")?).ok()?;
         let len = self.get::<Buffer>("origin_addr")?.len().min(target_len);
-        let mismatch = Signature::of(origin?).mismatch(&Signature::of(target?), len)?;
+        let mismatch = TypeSignature::of(origin?).mismatch(&TypeSignature::of(target?), len)?;
         Some(format!("the origin's data {mismatch} at the target"))
     }
 
@@ -84,11 +84,12 @@ impl Arguments {
         };
         let counts = self.get::<Array<usize>>(&format!("{side}counts"))?;
         let datatype = |block| counts.get(block).ok().filter(|&count| count > 0).and_then(|_| types.get(block).ok());
-        Some(Some((0..blocks).map(|block| Arc::new(datatype(block).map(Signature::of).unwrap_or_default())).collect()))
+        let signature = |block| Arc::new(datatype(block).map(TypeSignature::of).unwrap_or_default());
+        Some(Some((0..blocks).map(signature).collect()))
     }
 
     fn single(&self, name: &str) -> Types {
-        Vec::from_iter(self.get::<&Datatype>(name).map(|datatype| Arc::new(Signature::of(datatype))))
+        Vec::from_iter(self.get::<&Datatype>(name).map(|datatype| Arc::new(TypeSignature::of(datatype))))
     }
 
     fn get<T: FromArg>(&self, name: &str) -> Option<T> {

@@ -18,7 +18,6 @@ pub struct Array<T> {
 }
 
 impl<T> Array<T> {
-    #[inline(always)]
     pub fn len(&self) -> usize {
         self.len
     }
@@ -72,7 +71,7 @@ impl<T> FromArg for Array<T> {
     }
 }
 
-/// Nothing for `MPI_UNWEIGHTED` and `MPI_ERRCODES_IGNORE`.
+/// `None` for `MPI_UNWEIGHTED` and `MPI_ERRCODES_IGNORE`.
 impl<T> FromArg for Option<Array<T>> {
     fn from_arg(arg: Arg) -> Result<Self> {
         let absent = matches!(sentinels::of_array(arg), Some(Sentinel::Unweighted | Sentinel::ErrcodesIgnore));

@@ -1,7 +1,7 @@
 //! The user's memory.
 
 use ferry_core::datatype::{Buffer, Datatype};
-use ferry_core::rma::Place;
+use ferry_core::rma::TargetBuffer;
 use ferry_core::{Class, Result};
 
 use super::sentinels::Sentinel;
@@ -13,7 +13,7 @@ pub type Address = *mut u8;
 
 /// A one-sided call whose two sides have the same count of the same predefined type, which has no gaps.
 #[derive(Clone, Copy)]
-pub struct Alike {
+pub struct ContiguousRma {
     address: Address,
     len: usize,
     pub datatype: u32,
@@ -22,7 +22,7 @@ pub struct Alike {
     pub displacement: isize,
 }
 
-/// Nothing for `MPI_IN_PLACE`; for a buffer to attach, nothing for `MPI_BUFFER_AUTOMATIC`.
+/// `None` for `MPI_IN_PLACE`; for a buffer to attach, `None` for `MPI_BUFFER_AUTOMATIC`.
 impl FromArg for Option<Address> {
     #[inline(always)]
     fn from_arg(arg: Arg) -> Result<Self> {
@@ -43,14 +43,11 @@ impl FromArg for Option<Address> {
 impl FromArg for Address {
     #[inline(always)]
     fn from_arg(arg: Arg) -> Result<Self> {
-        Option::from_arg(arg)?.ok_or_else(
-            #[inline(always)]
-            || misplaced(arg),
-        )
+        Option::from_arg(arg)?.ok_or_else(|| misplaced(arg))
     }
 }
 
-/// Nothing for `MPI_IN_PLACE`, and then the count and datatype are not looked at.
+/// `None` for `MPI_IN_PLACE`, and then the count and datatype are not looked at.
 impl FromArg for Option<Buffer> {
     #[inline(always)]
     fn from_arg(arg: Arg) -> Result<Self> {
@@ -76,29 +73,31 @@ impl FromArg for Option<Buffer> {
 impl FromArg for Buffer {
     #[inline(always)]
     fn from_arg(arg: Arg) -> Result<Self> {
-        Option::from_arg(arg)?.ok_or_else(
-            #[inline(always)]
-            || misplaced(arg),
-        )
+        Option::from_arg(arg)?.ok_or_else(|| misplaced(arg))
     }
 }
 
-/// A one-sided call's target: its rank, and the three arguments that follow.
-impl FromArg for Place<'static> {
+impl FromArg for (Buffer, &Datatype) {
+    fn from_arg(arg: Arg) -> Result<Self> {
+        Ok((Buffer::from_arg(arg)?, FromArg::from_arg(arg.link(1).expect("the table gives a datatype"))?))
+    }
+}
+
+/// A one-sided call's target: its rank, and the three arguments that follow. Where the table links the rank to a
+/// datatype, only a displacement follows, and the target is one element.
+impl FromArg for TargetBuffer<'static> {
     #[inline(always)]
     fn from_arg(arg: Arg) -> Result<Self> {
         let (rank, displacement) = (i32::from_arg(arg)?, isize::from_arg(arg.later(1))?);
-        Ok(Self {
-            rank,
-            displacement,
-            count: usize::from_arg(arg.later(2))?,
-            datatype: FromArg::from_arg(arg.later(3))?,
-        })
+        let (count, datatype) = match arg.link(0) {
+            Some(datatype) => (1, datatype),
+            None => (usize::from_arg(arg.later(2))?, arg.later(3)),
+        };
+        Ok(Self { rank, displacement, count, datatype: FromArg::from_arg(datatype)? })
     }
 }
 
-impl Alike {
-    #[inline(always)]
+impl ContiguousRma {
     pub fn origin(self) -> Buffer {
         // SAFETY: they come from a buffer.
         unsafe { Buffer::from_raw(self.address, self.len) }
@@ -106,7 +105,7 @@ impl Alike {
 }
 
 /// The origin of a one-sided call, and the six arguments that follow.
-impl FromArg for Option<Alike> {
+impl FromArg for Option<ContiguousRma> {
     #[inline(always)]
     fn from_arg(arg: Arg) -> Result<Self> {
         let [count, datatype_value, rank, displacement] =
@@ -118,13 +117,8 @@ impl FromArg for Option<Alike> {
         };
         // SAFETY: the standard requires it of the caller.
         let Some(origin) = (unsafe { Buffer::dense(address, count as usize, datatype) }) else { return Ok(None) };
-        Ok(Some(Alike {
-            address,
-            len: origin.len(),
-            datatype,
-            rank: rank as usize,
-            displacement: displacement as isize,
-        }))
+        let (rank, displacement) = (rank as usize, displacement as isize);
+        Ok(Some(ContiguousRma { address, len: origin.len(), datatype, rank, displacement }))
     }
 }
 
@@ -134,7 +128,7 @@ impl ToArg for Address {
     }
 }
 
-/// A detached buffer, where nothing is `MPI_BUFFER_AUTOMATIC`.
+/// A detached buffer, where `None` is `MPI_BUFFER_AUTOMATIC`.
 impl ToArg for Option<Address> {
     fn to_arg(self, arg: Arg) -> Result<()> {
         let automatic = Sentinel::BufferAutomatic.in_c(arg.caller().abi).unwrap_or(0);

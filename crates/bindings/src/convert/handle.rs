@@ -6,10 +6,10 @@ use ferry_core::group::Group;
 use ferry_core::{Class, Error, Message, Request, Result};
 
 use super::{Decode, Encode, FromArg, InOut};
-use crate::abi::{Kind, Predefined};
+use crate::abi::{ObjectKind, PredefinedHandle};
 use crate::call::{Arg, Call, Rule};
-use crate::handles::{self, Entry, Handle, Object, PREDEFINED_SLOTS, Stored, USER_BITS};
-use crate::world::{self, Session, Stage};
+use crate::handles::{self, Entry, Handle, HandleTarget, Object, PREDEFINED_SLOTS, USER_BITS};
+use crate::world::{self, Session, WorldStage};
 use crate::{Caller, Checks, Outcome, constants, handlers, objects};
 
 /// The id of a handle of any kind, unchecked.
@@ -22,7 +22,7 @@ pub struct Freed<T: 'static> {
     arg: Arg,
 }
 
-impl<T: Stored> Freed<T> {
+impl<T: HandleTarget> Freed<T> {
     /// Deletes the object's attributes. Callbacks may still use the object, so this comes before taking it apart.
     pub fn delete_attributes(&self) -> Outcome {
         self.entry.object.delete_attributes()
@@ -32,10 +32,8 @@ impl<T: Stored> Freed<T> {
     pub fn release(self) -> Outcome<T> {
         self.delete_attributes()?;
         // SAFETY: this gives up the call's reference, and the standard forbids other calls to use what is being freed.
-        let value = unsafe { handles::take(self.entry.object.id) }.ok_or_else(
-            #[inline(always)]
-            || invalid(self.arg, self.arg.value()),
-        )?;
+        let value =
+            unsafe { handles::take(self.entry.object.id) }.ok_or_else(|| invalid(self.arg, self.arg.value()))?;
         self.arg.set(null(self.arg));
         Ok(value)
     }
@@ -66,10 +64,10 @@ impl<T> Deref for Freed<T> {
     }
 }
 
-impl<T: Stored> FromArg for Freed<T> {
+impl<T: HandleTarget> FromArg for Freed<T> {
     fn from_arg(arg: Arg) -> Result<Self> {
         let entry = <&Entry<T>>::from_arg(arg)?;
-        if let Some(predefined) = Predefined::with_id(entry.object.id) {
+        if let Some(predefined) = PredefinedHandle::with_id(entry.object.id) {
             return Err(arg.refuse(class(T::KIND), format_args!("is {}, which cannot be freed", predefined.name)));
         }
         Ok(Self { entry, arg })
@@ -96,18 +94,14 @@ impl Decode for &Object {
         let id = arg.caller().handle_id(arg.kind(), value);
         match handles::find_direct(arg.kind(), id) {
             Some(object) => Ok(object),
-            None => objects::find_or_define(arg.kind(), id)?.ok_or_else(
-                #[inline(always)]
-                || invalid(arg, value),
-            ),
+            None => objects::find_or_define(arg.kind(), id)?.ok_or_else(|| invalid(arg, value)),
         }
     }
 }
 
-impl<T: Stored> Decode for &Entry<T> {
+impl<T: HandleTarget> Decode for &Entry<T> {
     #[inline(always)]
     fn decode(value: i64, arg: Arg) -> Result<Self> {
-        assert!(arg.kind() == T::KIND, "the glue asks for another kind of handle than the table has");
         let id = arg.caller().handle_id(T::KIND, value);
         match Entry::find_direct(id) {
             Some(entry) => Ok(entry),
@@ -119,7 +113,7 @@ impl<T: Stored> Decode for &Entry<T> {
     }
 }
 
-/// Nothing for the null handle.
+/// `None` for the null handle.
 impl<'a, T> Decode for Option<&'a T>
 where
     &'a T: Decode,
@@ -149,13 +143,14 @@ impl<T> Encode for Option<Handle<T>> {
 }
 
 /// Gives a new object its handle, and the error handler and session that it inherits from the call's other arguments.
-pub fn encode_new<T: Stored>(value: T, arg: Arg) -> Result<i64> {
+pub fn encode_new<T: HandleTarget>(value: T, arg: Arg) -> Result<i64> {
     create(value, arg.call)?.handle().encode(arg)
 }
 
 /// The group of a communicator, window or file has the same handle each time, so asking for it costs no memory.
 pub fn encode_group(group: Group, arg: Arg) -> Result<i64> {
-    let owner = [Kind::Comm, Kind::Win, Kind::File].into_iter().find_map(|kind| inputs(arg.call, kind).next());
+    let owners = [ObjectKind::Comm, ObjectKind::Win, ObjectKind::File];
+    let owner = owners.into_iter().find_map(|kind| inputs(arg.call, kind).next());
     let Some(owner) = owner.filter(|_| !Checks.is_strict()) else { return encode_new(group, arg) };
     if let Some(kept) = owner.kept_group(&group) {
         kept.object.share();
@@ -166,13 +161,13 @@ pub fn encode_group(group: Group, arg: Arg) -> Result<i64> {
     entry.handle().encode(arg)
 }
 
-fn create<T: Stored>(value: T, call: Call) -> Result<&'static Entry<T>> {
+fn create<T: HandleTarget>(value: T, call: Call) -> Result<&'static Entry<T>> {
     let entry = handles::insert(value)?;
     handlers::inherit(&entry.object, call);
     entry.object.derive_from(session_behind(call).map_or(0, |session| session.object.id));
     let parts = match T::KIND {
-        Kind::Comm => Kind::Group,
-        Kind::Datatype => Kind::Datatype,
+        ObjectKind::Comm => ObjectKind::Group,
+        ObjectKind::Datatype => ObjectKind::Datatype,
         _ => return Ok(entry),
     };
     // Under `--check`, a handle ends when the user frees it.
@@ -183,7 +178,7 @@ fn create<T: Stored>(value: T, call: Call) -> Result<&'static Entry<T>> {
 }
 
 /// The objects of a kind that a call was given, alone or in an array.
-fn inputs(call: Call, kind: Kind) -> impl Iterator<Item = &'static Object> {
+fn inputs(call: Call, kind: ObjectKind) -> impl Iterator<Item = &'static Object> {
     let args = call.args().filter(move |arg| arg.param().rule == Rule::Handle(kind) && !arg.param().result);
     let given = args.flat_map(|arg| {
         let array = arg.link(0).and_then(|_| Vec::<AnyHandle>::from_arg(arg).ok());
@@ -198,16 +193,13 @@ pub fn null(arg: Arg) -> i64 {
     arg.caller().handle_value(arg.kind(), arg.kind().null().id)
 }
 
-/// Nothing for `MPI_REQUEST_NULL`. The core checks the rest.
+/// `None` for `MPI_REQUEST_NULL`. The core checks the rest.
 impl Decode for Option<Request> {
     #[inline(always)]
     fn decode(value: i64, arg: Arg) -> Result<Self> {
-        match arg.caller().handle_id(Kind::Request, value) {
+        match arg.caller().handle_id(ObjectKind::Request, value) {
             constants::REQUEST_NULL => Ok(None),
-            id => core_bits(id).map(|bits| Some(Request::from_bits(bits))).ok_or_else(
-                #[inline(always)]
-                || invalid(arg, value),
-            ),
+            id => core_bits(id).map(|bits| Some(Request::from_bits(bits))).ok_or_else(|| invalid(arg, value)),
         }
     }
 }
@@ -215,15 +207,11 @@ impl Decode for Option<Request> {
 impl Decode for Request {
     #[inline(always)]
     fn decode(value: i64, arg: Arg) -> Result<Self> {
-        Option::decode(value, arg)?.ok_or_else(
-            #[inline(always)]
-            || invalid(arg, value),
-        )
+        Option::decode(value, arg)?.ok_or_else(|| invalid(arg, value))
     }
 }
 
 impl Encode for Request {
-    #[inline(always)]
     fn encode(self, _: Arg) -> Result<i64> {
         Ok(((self.to_bits() | USER_BITS) as i32).into())
     }
@@ -232,24 +220,17 @@ impl Encode for Request {
 impl Encode for Option<Request> {
     #[inline(always)]
     fn encode(self, arg: Arg) -> Result<i64> {
-        self.map_or(
-            Ok(null(arg)),
-            #[inline(always)]
-            |request| request.encode(arg),
-        )
+        self.map_or(Ok(null(arg)), |request| request.encode(arg))
     }
 }
 
-/// Nothing for `MPI_MESSAGE_NO_PROC`. `MPI_MESSAGE_NULL` is refused; to store it, write [`AnyHandle`].
+/// `None` for `MPI_MESSAGE_NO_PROC`. `MPI_MESSAGE_NULL` is refused; to store it, write [`AnyHandle`].
 impl Decode for Option<Message> {
     #[inline(always)]
     fn decode(value: i64, arg: Arg) -> Result<Self> {
-        match arg.caller().handle_id(Kind::Message, value) {
+        match arg.caller().handle_id(ObjectKind::Message, value) {
             constants::MESSAGE_NO_PROC => Ok(None),
-            id => core_bits(id).map(|bits| Some(Message::from_bits(bits))).ok_or_else(
-                #[inline(always)]
-                || invalid(arg, value),
-            ),
+            id => core_bits(id).map(|bits| Some(Message::from_bits(bits))).ok_or_else(|| invalid(arg, value)),
         }
     }
 }
@@ -264,38 +245,36 @@ impl Encode for Option<Message> {
 /// The session that the call's first session, group, communicator, window or file is or derives from.
 pub fn session_behind(call: Call) -> Option<&'static Entry<Session>> {
     let parent = |arg: Arg| match arg.param().rule {
-        Rule::Handle(kind @ (Kind::Session | Kind::Group | Kind::Comm | Kind::Win | Kind::File)) => {
-            Some((kind, call.caller.handle_id(kind, arg.value()))).filter(|(_, id)| *id != constants::GROUP_EMPTY)
-        }
+        Rule::Handle(
+            kind @ (ObjectKind::Session | ObjectKind::Group | ObjectKind::Comm | ObjectKind::Win | ObjectKind::File),
+        ) => Some((kind, call.caller.handle_id(kind, arg.value()))).filter(|(_, id)| *id != constants::GROUP_EMPTY),
         _ => None,
     };
     let (kind, id) = call.args().filter(|arg| !arg.param().result).find_map(parent)?;
     Session::of(handles::find(kind, id)?)
 }
 
-#[inline(always)]
 fn core_bits(id: u32) -> Option<u32> {
     (id > USER_BITS).then_some(id & !USER_BITS)
 }
 
 /// `MPI_Comm_c2f` and its kin take or return Fortran's numbers.
-#[inline(always)]
 fn numbering(arg: Arg) -> Caller {
     Caller { fortran: arg.caller().fortran || matches!(arg.param().rule, Rule::Fint(_)), ..arg.caller() }
 }
 
-fn class(kind: Kind) -> Class {
+fn class(kind: ObjectKind) -> Class {
     match kind {
-        Kind::Comm => Class::Comm,
-        Kind::Datatype => Class::Type,
-        Kind::Errhandler => Class::Errhandler,
-        Kind::File => Class::File,
-        Kind::Group => Class::Group,
-        Kind::Info => Class::Info,
-        Kind::Message | Kind::Request => Class::Request,
-        Kind::Op => Class::Op,
-        Kind::Session => Class::Session,
-        Kind::Win => Class::Win,
+        ObjectKind::Comm => Class::Comm,
+        ObjectKind::Datatype => Class::Type,
+        ObjectKind::Errhandler => Class::Errhandler,
+        ObjectKind::File => Class::File,
+        ObjectKind::Group => Class::Group,
+        ObjectKind::Info => Class::Info,
+        ObjectKind::Message | ObjectKind::Request => Class::Request,
+        ObjectKind::Op => Class::Op,
+        ObjectKind::Session => Class::Session,
+        ObjectKind::Win => Class::Win,
     }
 }
 
@@ -303,14 +282,14 @@ fn class(kind: Kind) -> Class {
 fn invalid(arg: Arg, value: i64) -> Error {
     #[cold]
     #[inline(never)]
-    fn complaint(caller: Caller, kind: Kind, value: i64) -> (Class, String) {
+    fn complaint(caller: Caller, kind: ObjectKind, value: i64) -> (Class, String) {
         let shown = if caller.has_wide_handle(kind) { value as u64 } else { (value as u32).into() };
         let complaint = match caller.handle_id(kind, value) {
-            PREDEFINED_SLOTS.. if world::stage() == Stage::Finalized => {
+            PREDEFINED_SLOTS.. if world::stage() == WorldStage::Finalized => {
                 format!("is {shown:#x}, which is no MPI_{kind:?} now that MPI_Finalize has been called")
             }
             PREDEFINED_SLOTS.. => format!("is {shown:#x}, which was freed or never was an MPI_{kind:?}"),
-            id => match Predefined::with_id(id) {
+            id => match PredefinedHandle::with_id(id) {
                 Some(predefined) => format!("is {}, which cannot be used here", predefined.name),
                 None => format!("is {shown:#x}, which is not an MPI_{kind:?}"),
             },

@@ -2,6 +2,7 @@
 
 mod array;
 mod buffer;
+pub mod fit;
 pub mod handle;
 mod number;
 pub mod sentinels;
@@ -9,17 +10,34 @@ mod status;
 mod text;
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 pub use array::Array;
-pub use buffer::{Address, Alike};
-use ferry_core::Result;
+pub use buffer::{Address, ContiguousRma};
+use ferry_core::datatype::Buffer;
+use ferry_core::info::Info;
+use ferry_core::{Process, Result};
 pub use handle::{AnyHandle, Freed};
 pub use status::{RawStatus, Statuses};
-pub use text::Phrase;
+pub use text::IndentedText;
 
-use crate::call::Arg;
+use crate::call::{Arg, Call};
+use crate::{Caller, Form, world};
 
-/// A type that glue can take.
+/// A type that glue can take for a parameter: a value, or a reference to one that the generated body owns.
+pub trait GlueParam<'a>: Sized {
+    type Owner;
+
+    fn convert(arg: Arg, owner: &'a mut Option<Self::Owner>) -> Result<Self>;
+}
+
+/// A type that glue can take under a name that is not in the table, because it belongs to the call as a whole.
+#[diagnostic::on_unimplemented(message = "glue takes a `{Self}` under a name that its procedure does not have")]
+pub trait FromCall: Sized {
+    fn from_call(call: &Call, form: Form) -> Result<Self>;
+}
+
+/// A type that an argument can be converted to.
 pub trait FromArg: Sized {
     fn from_arg(arg: Arg) -> Result<Self>;
 }
@@ -49,7 +67,6 @@ pub struct Out<T>(Arg, PhantomData<T>);
 pub struct InOut<T>(Arg, PhantomData<T>);
 
 impl<T: FromArg> Lazy<T> {
-    #[inline]
     pub fn get(&self) -> Result<T> {
         self.get_inline()
     }
@@ -62,7 +79,6 @@ impl<T: FromArg> Lazy<T> {
 }
 
 impl<T: ToArg> Out<T> {
-    #[inline]
     pub fn set(&self, value: T) -> Result<()> {
         value.to_arg(self.0)
     }
@@ -88,7 +104,6 @@ impl<T: FromArg + ToArg> InOut<T> {
 macro_rules! deferred {
     ($($wrapper:ident)+) => {$(
         impl<T> FromArg for $wrapper<T> {
-            #[inline(always)]
             fn from_arg(arg: Arg) -> Result<Self> {
                 Ok(Self(arg, PhantomData))
             }
@@ -97,6 +112,62 @@ macro_rules! deferred {
 }
 
 deferred!(Lazy Out InOut);
+
+impl<T: FromArg> GlueParam<'_> for T {
+    type Owner = ();
+
+    #[inline(always)]
+    fn convert(arg: Arg, _: &mut Option<()>) -> Result<Self> {
+        T::from_arg(arg)
+    }
+}
+
+macro_rules! borrowed {
+    ($($(<$element:ident>)? & $borrowed:ty = $owner:ty;)+) => {$(
+        impl<'a $(, $element)?> GlueParam<'a> for &'a $borrowed where $owner: FromArg {
+            type Owner = $owner;
+
+            #[inline(always)]
+            fn convert(arg: Arg, owner: &'a mut Option<$owner>) -> Result<Self> {
+                Ok(owner.insert(<$owner>::from_arg(arg)?))
+            }
+        }
+    )+};
+}
+
+borrowed! {
+    &str = String;
+    &Buffer = Buffer;
+    <T> &[T] = Vec<T>;
+}
+
+impl FromCall for Caller {
+    fn from_call(call: &Call, _: Form) -> Result<Self> {
+        Ok(call.caller)
+    }
+}
+
+impl FromCall for &Arc<Process> {
+    fn from_call(_: &Call, _: Form) -> Result<Self> {
+        world::process()
+    }
+}
+
+impl FromCall for &Process {
+    fn from_call(_: &Call, _: Form) -> Result<Self> {
+        Ok(world::process()?)
+    }
+}
+
+impl FromCall for Form {
+    fn from_call(call: &Call, form: Form) -> Result<Self> {
+        if form == Self::Persistent {
+            // No hint has any effect on a persistent collective, but a bad info handle is still an error.
+            Info::from_arg(call.before_last(1))?;
+        }
+        Ok(form)
+    }
+}
 
 impl<T: Decode> FromArg for T {
     #[inline(always)]

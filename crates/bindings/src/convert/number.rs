@@ -5,7 +5,7 @@ use std::fmt;
 use ferry_core::{Class, Error, Result};
 
 use super::{Decode, Encode};
-use crate::abi::{Abi, Family};
+use crate::abi::{Abi, ConstantFamily};
 use crate::call::{Arg, Rule};
 use crate::constants::UNDEFINED;
 use crate::{Checks, failure};
@@ -19,16 +19,16 @@ fn decode(value: i64, arg: Arg) -> Result<i64> {
         Rule::NonNegative(class) | Rule::Size(class) if value < 0 => Err(invalid(arg, class, value, "is negative")),
         Rule::Weight if value < 0 && Checks.is_strict() => Err(invalid(arg, Class::Arg, value, "is negative")),
         Rule::Special(family) if value < 0 => special(value, arg, family, class(family)),
-        Rule::Root if value < 0 => special(value, arg, Family::Rank, Class::Root),
+        Rule::Root if value < 0 => special(value, arg, ConstantFamily::Rank, Class::Root),
         Rule::OneOf(family) if value != UNDEFINED.into() => special(value, arg, family, class(family)),
         // MPICH's predefined keyvals, which are odd, are one greater in Fortran.
-        Rule::Open(Family::Keyval) if abi == Abi::Mpich && arg.caller().fortran && value % 2 == 0 => {
-            Ok(Family::Keyval.decode(abi, value - 1).or(Family::Keyval.decode(abi, value)).map_or(value, i64::from))
+        Rule::Open(family @ ConstantFamily::Keyval) if abi == Abi::Mpich && arg.caller().fortran && value % 2 == 0 => {
+            Ok(family.decode(abi, value - 1).or(family.decode(abi, value)).map_or(value, i64::from))
         }
         Rule::Open(family) => Ok(family.decode(abi, value).map_or(value, i64::from)),
         Rule::Bits(family) => match translate_bits(family, abi, Abi::Standard, value) {
             (bits, 0) => Ok(bits),
-            (bits, _) if family == Family::Amode && !crate::Checks.is_strict() => Ok(bits),
+            (bits, _) if family == ConstantFamily::Amode && !crate::Checks.is_strict() => Ok(bits),
             _ => Err(invalid(arg, class(family), value, "has bits that mean nothing here")),
         },
         _ => Ok(value),
@@ -36,7 +36,7 @@ fn decode(value: i64, arg: Arg) -> Result<i64> {
 }
 
 #[inline(always)]
-fn special(value: i64, arg: Arg, family: Family, class: Class) -> Result<i64> {
+fn special(value: i64, arg: Arg, family: ConstantFamily, class: Class) -> Result<i64> {
     match family.decode(arg.caller().abi, value) {
         Some(constant) => Ok(constant.into()),
         None => Err(invalid(arg, class, value, "is not a valid value")),
@@ -46,7 +46,7 @@ fn special(value: i64, arg: Arg, family: Family, class: Class) -> Result<i64> {
 #[inline(always)]
 fn encode(value: i64, arg: Arg) -> Result<i64> {
     let abi = arg.caller().abi;
-    let constant = |family: Family| family.encode(abi, value).map_or(value, i64::from);
+    let constant = |family: ConstantFamily| family.encode(abi, value).map_or(value, i64::from);
     let fits = arg.is_wide() || i32::try_from(value).is_ok();
     Ok(match arg.param().rule {
         Rule::Size(_) if !fits => UNDEFINED.into(),
@@ -60,21 +60,20 @@ fn encode(value: i64, arg: Arg) -> Result<i64> {
 }
 
 /// The bits as the other ABI numbers them, and those that are not of the family.
-fn translate_bits(family: Family, from: Abi, to: Abi, value: i64) -> (i64, i64) {
+fn translate_bits(family: ConstantFamily, from: Abi, to: Abi, value: i64) -> (i64, i64) {
     family.values().iter().fold((0, value), |(bits, left), row| {
         let bit = i64::from(row[from as usize]);
         if value & bit == 0 { (bits, left) } else { (bits | i64::from(row[to as usize]), left & !bit) }
     })
 }
 
-#[inline(always)]
-fn class(family: Family) -> Class {
+fn class(family: ConstantFamily) -> Class {
     match family {
-        Family::Rank => Class::Rank,
-        Family::Tag => Class::Tag,
-        Family::LockType => Class::Locktype,
-        Family::Amode => Class::Amode,
-        Family::Assert => Class::Assert,
+        ConstantFamily::Rank => Class::Rank,
+        ConstantFamily::Tag => Class::Tag,
+        ConstantFamily::LockType => Class::Locktype,
+        ConstantFamily::Amode => Class::Amode,
+        ConstantFamily::Assert => Class::Assert,
         _ => Class::Arg,
     }
 }
@@ -123,14 +122,12 @@ macro_rules! integers {
 integers!(i32 u32 i64 u64 isize usize);
 
 impl Decode for bool {
-    #[inline(always)]
     fn decode(value: i64, _: Arg) -> Result<Self> {
         Ok(value != 0)
     }
 }
 
 impl Encode for bool {
-    #[inline(always)]
     fn encode(self, _: Arg) -> Result<i64> {
         Ok(self.into())
     }

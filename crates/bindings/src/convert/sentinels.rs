@@ -5,7 +5,7 @@
 
 use std::arch::global_asm;
 
-use crate::abi::{Abi, Family};
+use crate::abi::{Abi, ConstantFamily};
 use crate::call::{Arg, Rule, Word};
 use crate::fortran::variables::*;
 use crate::{Caller, constants};
@@ -29,22 +29,20 @@ impl Sentinel {
         if caller.fortran { self.is_in_fortran(address, caller.abi) } else { self.in_c(caller.abi) == Some(address) }
     }
 
-    #[inline(always)]
     pub fn in_c(self, abi: Abi) -> Option<Word> {
         let (family, constant) = match self {
-            Self::Bottom => (Family::Buffer, constants::BOTTOM),
-            Self::InPlace => (Family::Buffer, constants::IN_PLACE),
-            Self::BufferAutomatic => (Family::Buffer, constants::BUFFER_AUTOMATIC),
-            Self::StatusIgnore => (Family::NoStatus, constants::STATUS_IGNORE),
-            Self::ErrcodesIgnore => (Family::NoIntegers, constants::ERRCODES_IGNORE),
-            Self::Unweighted => (Family::NoIntegers, constants::UNWEIGHTED),
-            Self::WeightsEmpty => (Family::NoIntegers, constants::WEIGHTS_EMPTY),
-            Self::ArgvNull => (Family::NoArgv, constants::ARGV_NULL),
+            Self::Bottom => (ConstantFamily::Buffer, constants::BOTTOM),
+            Self::InPlace => (ConstantFamily::Buffer, constants::IN_PLACE),
+            Self::BufferAutomatic => (ConstantFamily::Buffer, constants::BUFFER_AUTOMATIC),
+            Self::StatusIgnore => (ConstantFamily::NoStatus, constants::STATUS_IGNORE),
+            Self::ErrcodesIgnore => (ConstantFamily::NoIntegers, constants::ERRCODES_IGNORE),
+            Self::Unweighted => (ConstantFamily::NoIntegers, constants::UNWEIGHTED),
+            Self::WeightsEmpty => (ConstantFamily::NoIntegers, constants::WEIGHTS_EMPTY),
+            Self::ArgvNull => (ConstantFamily::NoArgv, constants::ARGV_NULL),
         };
         family.encode(abi, constant.into()).map(|value| value as Word)
     }
 
-    #[inline(always)]
     fn is_in_fortran(self, address: Word, abi: Abi) -> bool {
         let is = |variable: *const u8, offset| variable as Word + offset == address;
         macro_rules! any {
@@ -152,7 +150,7 @@ macro_rules! variables {
 
 variables! {
     // Variables in MPICH, with the values that the table gives them.
-    MPI_UNWEIGHTED: isize = Family::NoIntegers.values()[1][Abi::Mpich as usize] as isize;
-    MPI_WEIGHTS_EMPTY: isize = Family::NoIntegers.values()[2][Abi::Mpich as usize] as isize;
-    MPI_T_PVAR_ALL_HANDLES: isize = Family::Pvar.values()[1][Abi::Mpich as usize] as isize;
+    MPI_UNWEIGHTED: isize = ConstantFamily::NoIntegers.values()[1][Abi::Mpich as usize] as isize;
+    MPI_WEIGHTS_EMPTY: isize = ConstantFamily::NoIntegers.values()[2][Abi::Mpich as usize] as isize;
+    MPI_T_PVAR_ALL_HANDLES: isize = ConstantFamily::Pvar.values()[1][Abi::Mpich as usize] as isize;
 }

@@ -4,7 +4,7 @@ use ferry_core::{Class, Error, Result, Status};
 
 use super::sentinels::Sentinel;
 use super::{FromArg, ToArg};
-use crate::abi::{Abi, Family};
+use crate::abi::{Abi, ConstantFamily};
 use crate::call::{Arg, Word};
 use crate::failure;
 
@@ -23,13 +23,11 @@ pub struct RawStatus {
 }
 
 impl Statuses {
-    #[inline(always)]
     pub fn are_ignored(&self) -> bool {
         self.base == 0
     }
 
     /// Stores all but the error field, which only the procedures that complete several requests may touch.
-    #[inline(always)]
     pub fn set(&self, index: usize, status: &Status) {
         if let Some(raw) = self.at(index) {
             raw.store(status);
@@ -37,14 +35,12 @@ impl Statuses {
     }
 
     /// Stores a class, or `MPI_SUCCESS`, in the error field.
-    #[inline(always)]
     pub fn set_error(&self, index: usize, class: Option<Class>) {
         if let Some(raw) = self.at(index) {
             raw.set_error(class.map_or(0, |class| failure::code_of(class as i32)));
         }
     }
 
-    #[inline(always)]
     pub fn at(&self, index: usize) -> Option<RawStatus> {
         let ints = (self.base as *mut i32).wrapping_add(index * RawStatus::ints(self.abi));
         (!self.are_ignored()).then_some(RawStatus { ints, abi: self.abi })
@@ -64,7 +60,6 @@ impl RawStatus {
         self.ints as Word
     }
 
-    #[inline(always)]
     pub fn store(self, status: &Status) {
         self.set_source(status.source);
         self.set_tag(status.tag);
@@ -82,25 +77,23 @@ impl RawStatus {
     }
 
     pub fn source(self) -> i32 {
-        self.decode(Family::Rank, self.get(self.public()))
+        self.decode(ConstantFamily::Rank, self.get(self.public()))
     }
 
     pub fn tag(self) -> i32 {
-        self.decode(Family::Tag, self.get(self.public() + 1))
+        self.decode(ConstantFamily::Tag, self.get(self.public() + 1))
     }
 
     pub fn error(self) -> i32 {
         self.get(self.public() + 2)
     }
 
-    #[inline(always)]
     pub fn set_source(self, source: i32) {
-        self.set(self.public(), self.encode(Family::Rank, source));
+        self.set(self.public(), self.encode(ConstantFamily::Rank, source));
     }
 
-    #[inline(always)]
     pub fn set_tag(self, tag: i32) {
-        self.set(self.public() + 1, self.encode(Family::Tag, tag));
+        self.set(self.public() + 1, self.encode(ConstantFamily::Tag, tag));
     }
 
     pub fn set_error(self, code: i32) {
@@ -116,7 +109,6 @@ impl RawStatus {
         }
     }
 
-    #[inline(always)]
     pub fn set_hidden(self, bytes: u64, cancelled: bool) {
         let (low, high) = (bytes as i32, (bytes >> 32) as i32);
         if self.abi == Abi::Mpich {
@@ -129,23 +121,20 @@ impl RawStatus {
         }
     }
 
-    #[inline(always)]
     fn ints(abi: Abi) -> usize {
-        Family::Status.values()[0][abi as usize] as usize
+        ConstantFamily::Status.values()[0][abi as usize] as usize
     }
 
     /// Where source, tag and error begin.
-    #[inline(always)]
     fn public(self) -> usize {
-        Family::Status.values()[1][self.abi as usize] as usize
+        ConstantFamily::Status.values()[1][self.abi as usize] as usize
     }
 
-    fn decode(self, family: Family, value: i32) -> i32 {
+    fn decode(self, family: ConstantFamily, value: i32) -> i32 {
         family.decode(self.abi, value.into()).unwrap_or(value)
     }
 
-    #[inline(always)]
-    fn encode(self, family: Family, value: i32) -> i32 {
+    fn encode(self, family: ConstantFamily, value: i32) -> i32 {
         if value >= 0 { value } else { family.encode(self.abi, value.into()).unwrap_or(value) }
     }
 
@@ -154,7 +143,6 @@ impl RawStatus {
         unsafe { *self.ints.add(index) }
     }
 
-    #[inline(always)]
     fn set(self, index: usize, value: i32) {
         // SAFETY: as in `get`.
         unsafe { *self.ints.add(index) = value }
@@ -171,10 +159,7 @@ impl FromArg for Statuses {
 
 impl FromArg for RawStatus {
     fn from_arg(arg: Arg) -> Result<Self> {
-        Statuses::from_arg(arg)?.at(0).ok_or_else(
-            #[inline(always)]
-            || no_status(arg),
-        )
+        Statuses::from_arg(arg)?.at(0).ok_or_else(|| no_status(arg))
     }
 }
 
@@ -187,7 +172,7 @@ impl ToArg for Status {
     }
 }
 
-/// Nothing leaves the user's status as it is.
+/// `None` leaves the user's status as it is.
 impl ToArg for Option<Status> {
     #[inline(always)]
     fn to_arg(self, arg: Arg) -> Result<()> {

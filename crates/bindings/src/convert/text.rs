@@ -12,9 +12,9 @@ use super::{FromArg, ToArg};
 use crate::call::{Arg, Rule, Word};
 
 /// A name or a message, whose leading blanks count in Fortran too.
-pub struct Phrase(pub OsString);
+pub struct IndentedText(pub OsString);
 
-impl FromArg for Phrase {
+impl FromArg for IndentedText {
     fn from_arg(arg: Arg) -> Result<Self> {
         read_with_indent(arg, arg.word()).map(|bytes| Self(OsStr::from_bytes(bytes).into()))
     }
@@ -84,7 +84,7 @@ impl ToArg for &OsStr {
     }
 }
 
-/// Each type of text. Nothing leaves the user's memory as it is.
+/// Each type of text. `None` leaves the user's memory as it is.
 macro_rules! results {
     ($($text:ty),+) => {$(
         impl ToArg for $text {

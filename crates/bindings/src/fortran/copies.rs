@@ -17,57 +17,54 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use super::loaded::{self, Generation, Object, Symbol};
+use super::loaded::{self, Generation, LoadedObject, Symbol};
 use super::variables::Variable;
 use crate::call::Word;
 use crate::handles::lock;
 use crate::world;
 
 /// The same place in the original, if the address is in a copy; otherwise the address itself.
-#[inline(always)]
 pub fn original(address: Word) -> Word {
     if may_hold(address) { look_up(address) } else { address }
 }
 
 /// False if the address is surely in no copy.
-#[inline(always)]
 pub fn may_hold(address: Word) -> bool {
     known().bounds.contains(address)
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Copies {
+struct SentinelCopies {
     /// Holds all that follows. The stack and the heap are seldom within it.
-    bounds: Span,
+    bounds: AddressRange,
     /// In the order of their addresses.
-    copies: Vec<Copy>,
+    copies: Vec<SentinelCopy>,
     /// The static data of objects that have copies and no symbols to find them by.
-    stripped: Vec<(Span, PathBuf)>,
+    stripped: Vec<(AddressRange, PathBuf)>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Copy {
-    span: Span,
+struct SentinelCopy {
+    span: AddressRange,
     original: Word,
     can_be_unloaded: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Span {
+struct AddressRange {
     start: Word,
     len: usize,
 }
 
 /// The resolvers, which `ferry_api::generate::exports` writes, point this back at `ferry_copies_unknown`.
 #[unsafe(no_mangle)]
-static ferry_copies: AtomicPtr<Copies> = AtomicPtr::new((&raw const ferry_copies_unknown).cast_mut());
+static ferry_copies: AtomicPtr<SentinelCopies> = AtomicPtr::new((&raw const ferry_copies_unknown).cast_mut());
 
 #[unsafe(no_mangle)]
-static ferry_copies_unknown: Copies =
-    Copies { bounds: Span { start: 0, len: usize::MAX }, copies: Vec::new(), stripped: Vec::new() };
+static ferry_copies_unknown: SentinelCopies =
+    SentinelCopies { bounds: AddressRange { start: 0, len: usize::MAX }, copies: Vec::new(), stripped: Vec::new() };
 
-#[inline(always)]
-fn known() -> &'static Copies {
+fn known() -> &'static SentinelCopies {
     // SAFETY: only static references are stored.
     unsafe { &*ferry_copies.load(Acquire) }
 }
@@ -102,14 +99,14 @@ fn look_up(address: Word) -> Word {
 }
 
 /// Makes the known copies those of the objects that are loaded now.
-fn refresh() -> &'static Copies {
-    static LATEST: Mutex<Option<(Generation, &Copies)>> = Mutex::new(None);
+fn refresh() -> &'static SentinelCopies {
+    static LATEST: Mutex<Option<(Generation, &SentinelCopies)>> = Mutex::new(None);
     // Under the loader's lock, an object that this search misses runs its resolvers after the store.
     loaded::while_unchanged(|generation| {
         let mut latest = lock(&LATEST);
         let copies = match *latest {
             Some((searched, copies)) if searched == generation => copies,
-            _ => latest.insert((generation, Copies::search().intern())).1,
+            _ => latest.insert((generation, SentinelCopies::search().intern())).1,
         };
         if !ptr::eq(known(), copies) {
             ferry_copies.store(ptr::from_ref(copies).cast_mut(), Release);
@@ -118,9 +115,9 @@ fn refresh() -> &'static Copies {
     })
 }
 
-impl Copies {
+impl SentinelCopies {
     fn search() -> Self {
-        let mut found = Self { bounds: Span::default(), copies: Vec::new(), stripped: Vec::new() };
+        let mut found = Self { bounds: AddressRange::default(), copies: Vec::new(), stripped: Vec::new() };
         loaded::for_each_object(|object| found.add(&object));
         found.copies.sort();
         let spans = || found.copies.iter().map(|copy| copy.span).chain(found.stripped.iter().map(|(span, _)| *span));
@@ -129,12 +126,13 @@ impl Copies {
         found
     }
 
-    fn add(&mut self, object: &Object) {
+    fn add(&mut self, object: &LoadedObject) {
         let mut note = |symbol: &Symbol| {
             let variable = Variable::named(symbol.name)?;
             if let Some(start) = symbol.address.filter(|&address| address != variable.address) {
-                let span = Span { start, len: symbol.size.clamp(1, variable.size) };
-                self.copies.push(Copy { span, original: variable.address, can_be_unloaded: !object.is_executable() });
+                let span = AddressRange { start, len: symbol.size.clamp(1, variable.size) };
+                let can_be_unloaded = !object.is_executable();
+                self.copies.push(SentinelCopy { span, original: variable.address, can_be_unloaded });
             }
             Some(variable)
         };
@@ -150,14 +148,14 @@ impl Copies {
 
     /// Readers take no lock, so none is ever freed. A plug-in that is loaded over and over gives the same few.
     fn intern(self) -> &'static Self {
-        static ALL: Mutex<BTreeSet<&Copies>> = Mutex::new(BTreeSet::new());
+        static ALL: Mutex<BTreeSet<&SentinelCopies>> = Mutex::new(BTreeSet::new());
         let mut all = lock(&ALL);
         let copies = all.get(&self).copied().unwrap_or_else(|| Box::leak(Box::new(self)));
         all.insert(copies);
         copies
     }
 
-    fn copy_at(&self, address: Word) -> Option<&Copy> {
+    fn copy_at(&self, address: Word) -> Option<&SentinelCopy> {
         let before = &self.copies[..self.copies.partition_point(|copy| copy.span.start <= address)];
         before.last().filter(|copy| copy.span.contains(address))
     }
@@ -167,14 +165,13 @@ impl Copies {
     }
 }
 
-impl Span {
-    #[inline(always)]
+impl AddressRange {
     fn contains(self, address: Word) -> bool {
         address.wrapping_sub(self.start) < self.len
     }
 }
 
-impl From<Range<Word>> for Span {
+impl From<Range<Word>> for AddressRange {
     fn from(range: Range<Word>) -> Self {
         Self { start: range.start, len: range.len() }
     }

@@ -19,7 +19,7 @@ use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 use crate::call::Word;
 
 /// It stays mapped for as long as this is borrowed.
-pub struct Object<'a>(&'a dl_phdr_info);
+pub struct LoadedObject<'a>(&'a dl_phdr_info);
 
 pub struct Symbol<'a> {
     pub name: &'a [u8],
@@ -34,21 +34,21 @@ pub type Generation = (u64, u64);
 /// Runs `work` under the loader's lock, so that no object is added or removed meanwhile.
 pub fn while_unchanged<T>(mut work: impl FnMut(Generation) -> T) -> T {
     let mut result = None;
-    iterate(&mut |Object(first)| {
+    iterate(&mut |LoadedObject(first)| {
         result = Some(work((first.dlpi_adds, first.dlpi_subs)));
         ControlFlow::Break(())
     });
     result.expect("this library is loaded")
 }
 
-pub fn for_each_object(mut visit: impl FnMut(Object)) {
+pub fn for_each_object(mut visit: impl FnMut(LoadedObject)) {
     iterate(&mut |object| {
         visit(object);
         ControlFlow::Continue(())
     });
 }
 
-impl Object<'_> {
+impl LoadedObject<'_> {
     pub fn is_executable(&self) -> bool {
         // SAFETY: the name is a C string.
         unsafe { *self.0.dlpi_name == 0 }
@@ -132,14 +132,14 @@ impl Object<'_> {
     }
 }
 
-type Visit<'a> = &'a mut dyn FnMut(Object) -> ControlFlow<()>;
+type ObjectVisitor<'a> = &'a mut dyn FnMut(LoadedObject) -> ControlFlow<()>;
 
 /// The loader holds its lock throughout, and the lock is recursive.
-fn iterate(mut visit: Visit) {
+fn iterate(mut visit: ObjectVisitor) {
     unsafe extern "C" fn step(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader passes an object, and the pointer that it was given below.
-        let (info, visit) = unsafe { (&*info, &mut *visit.cast::<Visit>()) };
-        visit(Object(info)).is_break().into()
+        let (info, visit) = unsafe { (&*info, &mut *visit.cast::<ObjectVisitor>()) };
+        visit(LoadedObject(info)).is_break().into()
     }
     // SAFETY: `visit` outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) };

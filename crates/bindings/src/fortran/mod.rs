@@ -12,10 +12,9 @@ use crate::call::Word;
 ///
 /// # Safety
 /// `ierror` is null or the address of an integer.
-#[inline(always)]
-pub unsafe fn report(code: i32, ierror: Word) {
+pub unsafe fn report(code: i32, ierror: *mut i32) {
     // SAFETY: the caller's promise.
-    if let Some(ierror) = unsafe { (ierror as *mut i32).as_mut() } {
+    if let Some(ierror) = unsafe { ierror.as_mut() } {
         *ierror = code;
     }
 }

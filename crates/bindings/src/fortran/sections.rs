@@ -1,18 +1,20 @@
 //! Array sections as `mpi_f08` buffers, such as `a(1:n:2, :)`, which arrive as gfortran's array descriptors.
 //!
-//! The count and datatype of a call describe the section as if its elements lay in a row. Before the procedure's body
+//! The count and datatype of a call describe the section as if it were contiguous. Before the procedure's body
 //! sees them, the arguments are changed into ones that C could have passed.
 
+use std::slice;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use ferry_core::datatype::{Buffer, Datatype, Recipe, Width};
-use ferry_core::request::Progress;
+use ferry_core::datatype::{Buffer, Constructor, Datatype, Width};
+use ferry_core::engine::Progress;
 use ferry_core::{Class, Request, Result, ensure};
 
 use super::copies::original;
-use crate::abi::{Binding, Kind};
-use crate::call::{self, Arg, Call, Procedure, Rule, Word};
+use crate::abi::{LanguageBinding, ObjectKind};
+use crate::call::{self, Arg, Call, Procedure, RequestUse, Rule, Word};
 use crate::convert::FromArg;
 use crate::handles::{self, lock};
 use crate::{Caller, handlers, watch, world};
@@ -33,7 +35,6 @@ pub enum Gaps {
 ///
 /// # Safety
 /// The word is the address of a descriptor.
-#[inline(always)]
 pub unsafe fn whole(descriptor: Word) -> Option<Word> {
     // SAFETY: the caller's promise.
     let section = unsafe { Section::new(descriptor) };
@@ -46,40 +47,37 @@ pub unsafe fn whole(descriptor: Word) -> Option<Word> {
 /// As for that.
 #[inline(never)]
 pub unsafe fn enter(procedure: &'static Procedure, large: bool, words: &mut [Word], gaps: Gaps) -> i32 {
-    let binding = Binding::fortran(large);
+    let binding = LanguageBinding::fortran(large);
     let given = words.to_vec();
     // SAFETY: the caller's promise. The buffers' words are read only as descriptors.
     let call = unsafe { Call::new(given.as_ptr(), procedure.params, Caller::new(binding)) };
-    let mut stand_ins = StandIns::default();
+    let mut substitutes = Substitutes::default();
     // SAFETY: as above.
-    if let Err(error) = unsafe { stand_ins.replace(call, words, gaps) } {
+    if let Err(error) = unsafe { substitutes.replace(call, words, gaps) } {
         return handlers::raise(procedure, call, error.into());
     }
-    // SAFETY: the stand-ins live until the end of this function.
+    // SAFETY: the substitutes live until the end of this function.
     let code = unsafe { call::enter(procedure, binding, words.as_ptr()) };
-    let copies = std::mem::take(&mut stand_ins.copies);
-    let request = call.args().last().filter(|last| last.param().rule == Rule::Handle(Kind::Request));
+    let copies = std::mem::take(&mut substitutes.copies);
+    let request = call.args().last().filter(|last| last.param().rule == Rule::Handle(ObjectKind::Request));
     match request.filter(|_| code == 0 && !copies.is_empty()).and_then(|arg| Request::from_arg(arg).ok()) {
         Some(request) if request != Request::DONE => {
-            let progress = if procedure.name.ends_with("_init") { Progress::Inactive } else { Progress::Pending };
-            lock(&PENDING).push(Pending { request, progress, copies });
+            let progress = if procedure.is_persistent() { Progress::Inactive } else { Progress::Pending };
+            lock(&PENDING).push(PendingCopies { request, progress, copies });
             ANY_PENDING.store(true, Relaxed);
-            watch::closely();
+            watch::enable_hooks();
         }
-        _ => copies.iter().for_each(Copy::write_back),
+        _ => copies.iter().for_each(PackedSection::write_back),
     }
     code
 }
 
 /// Before a call that may start persistent requests: refreshes their copies.
 pub fn before_call(procedure: &Procedure) {
-    if ANY_PENDING.load(Relaxed) && procedure.name.starts_with("MPI_Start") {
-        let mut pending = lock(&PENDING);
-        pending
-            .iter_mut()
-            .filter(|pending| pending.progress == Progress::Inactive)
-            .flat_map(|pending| &mut pending.copies)
-            .for_each(Copy::read);
+    if ANY_PENDING.load(Relaxed) && procedure.requests == RequestUse::Starts {
+        for pending in lock(&PENDING).iter_mut().filter(|pending| pending.progress == Progress::Inactive) {
+            pending.copies.iter_mut().for_each(PackedSection::read);
+        }
     }
 }
 
@@ -87,33 +85,33 @@ pub fn before_call(procedure: &Procedure) {
 pub fn after_call() {
     let (true, Ok(process)) = (ANY_PENDING.load(Relaxed), world::process()) else { return };
     lock(&PENDING).retain_mut(|pending| {
-        let now = process.progress_of(pending.request).ok();
+        let now = process.engine().progress_of(pending.request).ok();
         let before = std::mem::replace(&mut pending.progress, now.unwrap_or(Progress::Inactive));
         if pending.progress != before && before != Progress::Complete && pending.progress != Progress::Pending {
-            pending.copies.iter().for_each(Copy::write_back);
+            pending.copies.iter().for_each(PackedSection::write_back);
         }
         now.is_some()
     });
 }
 
 /// A nonblocking or persistent collective that works on copies.
-struct Pending {
+struct PendingCopies {
     request: Request,
     /// As it was last seen.
     progress: Progress,
-    copies: Vec<Copy>,
+    copies: Vec<PackedSection>,
 }
 
-static PENDING: Mutex<Vec<Pending>> = Mutex::new(Vec::new());
+static PENDING: Mutex<Vec<PendingCopies>> = Mutex::new(Vec::new());
 static ANY_PENDING: AtomicBool = AtomicBool::new(false);
 
-struct Copy {
+struct PackedSection {
     section: Buffer,
     bytes: Vec<u8>,
     is_written: bool,
 }
 
-impl Copy {
+impl PackedSection {
     fn read(&mut self) {
         self.section.pack(0, &mut self.bytes);
     }
@@ -127,13 +125,13 @@ impl Copy {
 
 /// What takes the place of the user's arguments.
 #[derive(Default)]
-struct StandIns {
+struct Substitutes {
     /// The id of a datatype, and the Fortran handle that the call is pointed to.
     datatypes: Vec<(u32, Box<i64>)>,
-    copies: Vec<Copy>,
+    copies: Vec<PackedSection>,
 }
 
-impl StandIns {
+impl Substitutes {
     /// # Safety
     /// The call's choice buffers are descriptors.
     unsafe fn replace(&mut self, call: Call, words: &mut [Word], gaps: Gaps) -> Result<()> {
@@ -149,7 +147,7 @@ impl StandIns {
                     let described = section.describe(arg, usize::from_arg(count)?, <&Datatype>::from_arg(datatype)?)?;
                     described.commit();
                     let id = handles::insert(described)?.object.id;
-                    let handle = Box::new(call.caller.handle_value(Kind::Datatype, id));
+                    let handle = Box::new(call.caller.handle_value(ObjectKind::Datatype, id));
                     words[count.position()] = &raw const ONE as Word;
                     words[datatype.position()] = &raw const *handle as Word;
                     self.datatypes.push((id, handle));
@@ -159,7 +157,8 @@ impl StandIns {
                     bytes.commit();
                     // SAFETY: the user keeps the section valid until the operation completes.
                     let section = unsafe { Buffer::new(section.header.base as *const u8, 1, &bytes) }?;
-                    let mut copy = Copy { bytes: section.to_vec(), section, is_written: !arg.param().by_value };
+                    let mut copy =
+                        PackedSection { bytes: section.to_vec(), section, is_written: !arg.param().by_value };
                     words[arg.position()] = copy.bytes.as_mut_ptr() as Word;
                     self.copies.push(copy);
                 }
@@ -171,7 +170,7 @@ impl StandIns {
 }
 
 /// Operations in progress keep their datatypes alive.
-impl Drop for StandIns {
+impl Drop for Substitutes {
     fn drop(&mut self) {
         for (id, _) in &self.datatypes {
             // SAFETY: only the call that has just returned knew the handle.
@@ -182,7 +181,7 @@ impl Drop for StandIns {
 
 /// The layout of gfortran 8 and later.
 #[repr(C)]
-struct Header {
+pub struct Descriptor {
     base: Word,
     offset: isize,
     element_size: usize,
@@ -201,31 +200,27 @@ struct Dimension {
 }
 
 struct Section<'a> {
-    header: &'a Header,
+    header: &'a Descriptor,
     dimensions: &'a [Dimension],
 }
 
 impl Section<'_> {
-    #[inline(always)]
+    /// # Safety
+    /// The word is the address of a descriptor that outlives the result.
     unsafe fn new(descriptor: Word) -> Self {
-        let header = descriptor as *const Header;
+        let header = descriptor as *const Descriptor;
         // SAFETY: a descriptor is a header and then a dimension for each rank.
         unsafe {
-            Self {
-                header: &*header,
-                dimensions: std::slice::from_raw_parts(header.add(1).cast(), (*header).rank.into()),
-            }
+            Self { header: &*header, dimensions: slice::from_raw_parts(header.add(1).cast(), (*header).rank.into()) }
         }
     }
 
     /// For each dimension, the number of elements and the bytes between them. An assumed size is negative.
-    #[inline(always)]
     fn shape(&self) -> impl Iterator<Item = (isize, isize)> {
         let unit = self.header.span.max(self.header.element_size as isize);
         self.dimensions.iter().map(move |dimension| (dimension.upper - dimension.lower + 1, dimension.stride * unit))
     }
 
-    #[inline(always)]
     fn is_contiguous(&self) -> bool {
         let mut dense = self.header.element_size as isize;
         let is_dense = |(count, step): (isize, isize)| {
@@ -239,7 +234,7 @@ impl Section<'_> {
     /// The whole section, given the datatype of an element.
     fn of(&self, element: Datatype) -> Result<Datatype> {
         self.shape().try_fold(element, |inner, (count, step)| {
-            inner.derive(Recipe::Hvector { count: count as i64, length: 1, stride: step as i64 })
+            inner.derive(Constructor::Hvector { count: count as i64, length: 1, stride: step as i64 })
         })
     }
 
@@ -271,7 +266,7 @@ impl Section<'_> {
             }
         });
         ensure!(aligned, Type, "{datatype} splits its basic elements between the elements of an array section");
-        Datatype::new(Recipe::Hindexed { lengths, displacements }, vec![unit], Width::Count)
+        Datatype::new(Constructor::Hindexed { lengths, displacements }, vec![unit], Width::Count)
     }
 
     /// Where an element lies, by its place in array element order.

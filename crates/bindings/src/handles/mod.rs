@@ -21,8 +21,8 @@ use ferry_core::Result;
 
 use self::references::References;
 pub use self::references::{free, release};
-use self::slots::{Ids, Slot};
-use crate::abi::Kind;
+use self::slots::{HandleSlot, Ids};
+use crate::abi::ObjectKind;
 use crate::attributes::Attributes;
 use crate::handlers::HandlerSlot;
 
@@ -31,17 +31,17 @@ pub const USER_BITS: u32 = 0b11 << 30;
 pub const FIRST_USER_VALUE: i64 = USER_BITS as i32 as i64;
 
 /// A type that handles of one kind refer to. No two types have the same kind.
-pub trait Stored: Sized + 'static {
-    const KIND: Kind;
+pub trait HandleTarget: Sized + 'static {
+    const KIND: ObjectKind;
 
-    /// Learns its handle, before anyone can look it up.
+    /// Called when the value gets its handle, before any thread can look that up.
     fn adopt(&self, _object: &Object) {}
 }
 
 /// What every object has, whatever its kind.
 pub struct Object {
     pub id: u32,
-    pub kind: Kind,
+    pub kind: ObjectKind,
     pub handler: HandlerSlot,
     pub attributes: Attributes,
     pub name: Mutex<Option<OsString>>,
@@ -64,35 +64,36 @@ pub struct Handle<T> {
 }
 
 /// The object with this id and kind.
-pub fn find(kind: Kind, id: u32) -> Option<&'static Object> {
-    occupant(Slot::of(id), kind, id)
+pub fn find(kind: ObjectKind, id: u32) -> Option<&'static Object> {
+    occupant(HandleSlot::of(id), kind, id)
 }
 
-/// The same for the short paths. It misses the objects in the overflow, which [`find`] then finds.
-#[inline(always)]
-pub fn find_direct(kind: Kind, id: u32) -> Option<&'static Object> {
-    occupant(Slot::direct(id), kind, id)
+/// The same for the fast paths. It misses the objects in the overflow, which [`find`] then finds.
+pub fn find_direct(kind: ObjectKind, id: u32) -> Option<&'static Object> {
+    occupant(HandleSlot::direct(id), kind, id)
 }
 
 /// The object with this id, of whichever kind.
 pub fn find_any(id: u32) -> Option<&'static Object> {
-    [Kind::Comm, Kind::Win, Kind::File, Kind::Session].into_iter().find_map(|kind| find(kind, id))
+    [ObjectKind::Comm, ObjectKind::Win, ObjectKind::File, ObjectKind::Session]
+        .into_iter()
+        .find_map(|kind| find(kind, id))
 }
 
 /// What `pick` takes from each object of a kind. No other thread can drop one meanwhile.
-pub fn collect<T: Stored, U>(pick: impl Fn(&Entry<T>) -> Option<U>) -> Vec<U> {
+pub fn collect<T: HandleTarget, U>(pick: impl Fn(&Entry<T>) -> Option<U>) -> Vec<U> {
     let ids = lock(&IDS);
     ids.slots().filter_map(|slot| Entry::find(slot.tag.load(Ordering::Relaxed) as u32)).filter_map(pick).collect()
 }
 
 /// Gives a value a new handle.
-pub fn insert<T: Stored>(value: T) -> Result<&'static Entry<T>> {
+pub fn insert<T: HandleTarget>(value: T) -> Result<&'static Entry<T>> {
     let id = lock(&IDS).take()?;
     Ok(fill(id, value))
 }
 
 /// Puts a value behind a predefined handle, unless another thread just did.
-pub fn define<T: Stored>(id: u32, value: T) -> &'static Entry<T> {
+pub fn define<T: HandleTarget>(id: u32, value: T) -> &'static Entry<T> {
     let _one_at_a_time = lock(&IDS);
     Entry::find(id).unwrap_or_else(|| fill(id, value))
 }
@@ -101,10 +102,10 @@ pub fn define<T: Stored>(id: u32, value: T) -> &'static Entry<T> {
 ///
 /// # Safety
 /// Nothing refers to its value yet.
-pub unsafe fn replace<T: Stored>(id: u32, value: T) {
+pub unsafe fn replace<T: HandleTarget>(id: u32, value: T) {
     if Entry::<T>::find(id).is_some() {
         // SAFETY: `fill` boxed an `Entry<T>`, and the rest is the caller's promise.
-        unsafe { (*Slot::of(id).object.load(Ordering::Relaxed).cast::<Entry<T>>()).value = value };
+        unsafe { (*HandleSlot::of(id).object.load(Ordering::Relaxed).cast::<Entry<T>>()).value = value };
     }
 }
 
@@ -112,8 +113,8 @@ pub unsafe fn replace<T: Stored>(id: u32, value: T) {
 ///
 /// # Safety
 /// No reference to its entry is used again, and no other thread is looking the handle up.
-pub unsafe fn take<T: Stored>(id: u32) -> Option<T> {
-    let slot = Slot::of(id);
+pub unsafe fn take<T: HandleTarget>(id: u32) -> Option<T> {
+    let slot = HandleSlot::of(id);
     slot.tag.compare_exchange(tag(T::KIND, id), 0, Ordering::Acquire, Ordering::Relaxed).ok()?;
     let entry = slot.object.load(Ordering::Relaxed).cast::<Entry<T>>();
     // Taking the lock also waits for a `collect` that has seen the tag.
@@ -130,7 +131,7 @@ pub unsafe fn take<T: Stored>(id: u32) -> Option<T> {
 ///
 /// # Safety
 /// As for [`take`], for each of them.
-pub unsafe fn take_derived<T: Stored>(session: u32) -> impl Iterator<Item = T> {
+pub unsafe fn take_derived<T: HandleTarget>(session: u32) -> impl Iterator<Item = T> {
     let kind = T::KIND as u8;
     let ids = if session == 0 {
         collect(|Entry::<T> { object, .. }| (object.session.load(Ordering::Relaxed) == 0).then_some(object.id))
@@ -156,19 +157,17 @@ impl Object {
     }
 }
 
-impl<T: Stored> Entry<T> {
+impl<T: HandleTarget> Entry<T> {
     pub fn find(id: u32) -> Option<&'static Self> {
-        Self::in_slot(Slot::of(id), id)
+        Self::in_slot(HandleSlot::of(id), id)
     }
 
     /// As [`find_direct`].
-    #[inline(always)]
     pub fn find_direct(id: u32) -> Option<&'static Self> {
-        Self::in_slot(Slot::direct(id), id)
+        Self::in_slot(HandleSlot::direct(id), id)
     }
 
-    #[inline(always)]
-    fn in_slot(slot: &Slot, id: u32) -> Option<&'static Self> {
+    fn in_slot(slot: &HandleSlot, id: u32) -> Option<&'static Self> {
         // SAFETY: an object of this kind is the first field of an `Entry<T>`.
         occupant(slot, T::KIND, id).map(|object| unsafe { &*ptr::from_ref(object).cast::<Self>() })
     }
@@ -197,24 +196,22 @@ static IDS: Mutex<Ids> = Mutex::new(Ids::new());
 /// The session, kind and id of each object that derives from a session, so that finalizing one visits only its own.
 static DERIVED: Mutex<BTreeSet<(u32, u8, u32)>> = Mutex::new(BTreeSet::new());
 
-#[inline(always)]
-fn occupant(slot: &Slot, kind: Kind, id: u32) -> Option<&'static Object> {
+fn occupant(slot: &HandleSlot, kind: ObjectKind, id: u32) -> Option<&'static Object> {
     // SAFETY: the tag is set after the object, which lives until a `take` whose caller vouches that nobody uses it.
     (slot.tag.load(Ordering::Acquire) == tag(kind, id)).then(|| unsafe { &*slot.object.load(Ordering::Relaxed) })
 }
 
 /// Never 0, which marks a vacant slot.
-#[inline(always)]
-fn tag(kind: Kind, id: u32) -> u64 {
+fn tag(kind: ObjectKind, id: u32) -> u64 {
     (kind as u64 + 1) << 32 | u64::from(id)
 }
 
-fn fill<T: Stored>(id: u32, value: T) -> &'static Entry<T> {
+fn fill<T: HandleTarget>(id: u32, value: T) -> &'static Entry<T> {
     let (handler, attributes, name, session, references) = Default::default();
     let object = Object { id, kind: T::KIND, handler, attributes, name, session, references };
     value.adopt(&object);
     let entry = Box::into_raw(Box::new(Entry { object, value }));
-    let slot = Slot::of(id);
+    let slot = HandleSlot::of(id);
     slot.object.store(entry.cast(), Ordering::Relaxed);
     slot.tag.store(tag(T::KIND, id), Ordering::Release);
     // SAFETY: it lives until `take`.

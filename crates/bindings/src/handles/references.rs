@@ -12,16 +12,16 @@ use ferry_core::datatype::Datatype;
 use ferry_core::group::Group;
 
 use super::{Entry, Object, PREDEFINED_SLOTS, find, lock, take};
-use crate::abi::Kind;
+use crate::abi::ObjectKind;
 use crate::handlers::Errhandler;
 
 pub struct References {
     /// The copies of the handle that the user has been given and has not freed.
     users: AtomicUsize,
-    /// Those, and the objects that use this one.
+    /// The user's copies plus the objects that use this one.
     all: AtomicUsize,
     /// The objects that this one uses.
-    parts: Mutex<Vec<(Kind, u32)>>,
+    parts: Mutex<Vec<(ObjectKind, u32)>>,
 }
 
 impl Object {
@@ -55,7 +55,7 @@ impl Object {
 ///
 /// # Safety
 /// As for [`release`].
-pub unsafe fn free(kind: Kind, id: u32) {
+pub unsafe fn free(kind: ObjectKind, id: u32) {
     let count_down = |users: &AtomicUsize| users.fetch_update(Relaxed, Relaxed, |users| users.checked_sub(1)).is_ok();
     if find(kind, id).is_some_and(|object| count_down(&object.references.users)) {
         // SAFETY: the caller's promise.
@@ -68,7 +68,7 @@ pub unsafe fn free(kind: Kind, id: u32) {
 ///
 /// # Safety
 /// The caller has the reference, and no longer uses what it looked up on the strength of it.
-pub unsafe fn release(kind: Kind, id: u32) {
+pub unsafe fn release(kind: ObjectKind, id: u32) {
     let (mut first, mut parts) = (Some((kind, id)), Vec::new());
     while let Some((kind, id)) = first.take().or_else(|| parts.pop()) {
         if id >= PREDEFINED_SLOTS
@@ -79,9 +79,9 @@ pub unsafe fn release(kind: Kind, id: u32) {
             // SAFETY: that was the last reference.
             unsafe {
                 match kind {
-                    Kind::Datatype => drop(take::<Datatype>(id)),
-                    Kind::Errhandler => drop(take::<Errhandler>(id)),
-                    Kind::Group => drop(take::<Group>(id)),
+                    ObjectKind::Datatype => drop(take::<Datatype>(id)),
+                    ObjectKind::Errhandler => drop(take::<Errhandler>(id)),
+                    ObjectKind::Group => drop(take::<Group>(id)),
                     _ => unreachable!("an MPI_{kind:?} is not counted"),
                 }
             }
@@ -89,7 +89,7 @@ pub unsafe fn release(kind: Kind, id: u32) {
     }
 }
 
-/// A new object's handle is in the user's hands.
+/// A new object starts with one reference, the user's.
 impl Default for References {
     fn default() -> Self {
         Self { users: 1.into(), all: 1.into(), parts: Mutex::default() }

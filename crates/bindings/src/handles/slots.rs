@@ -18,7 +18,7 @@ use ferry_core::{Result, ensure};
 
 use super::{Object, PREDEFINED_SLOTS, USER_BITS};
 
-pub struct Slot {
+pub struct HandleSlot {
     /// The kind and id of the object, or 0.
     pub tag: AtomicU64,
     pub object: AtomicPtr<Object>,
@@ -31,9 +31,8 @@ pub struct Ids {
     used: u32,
 }
 
-impl Slot {
+impl HandleSlot {
     /// The slot of a direct id. For an id of the overflow, it is one whose tag cannot match.
-    #[inline(always)]
     pub fn direct(id: u32) -> &'static Self {
         &DIRECT[(id % DIRECT_SLOTS) as usize]
     }
@@ -59,7 +58,7 @@ impl Ids {
 
     pub fn take(&mut self) -> Result<u32> {
         const SLOTS: u32 = DIRECT_SLOTS + OVERFLOW_SLOTS;
-        if (self.freed.len() > RESTING || self.used == SLOTS)
+        if (self.freed.len() > QUARANTINE || self.used == SLOTS)
             && let Some(last) = self.freed.pop_front()
         {
             return Ok(next_generation(last));
@@ -68,7 +67,7 @@ impl Ids {
         let slot = self.used;
         self.used += 1;
         let Some(index) = slot.checked_sub(DIRECT_SLOTS) else { return Ok(USER_BITS | slot) };
-        OVERFLOW[index as usize / CHUNK].get_or_init(|| (0..CHUNK).map(|_| Slot::vacant()).collect());
+        OVERFLOW[index as usize / CHUNK].get_or_init(|| (0..CHUNK).map(|_| HandleSlot::vacant()).collect());
         Ok(USER_BITS | IN_OVERFLOW | index)
     }
 
@@ -77,7 +76,7 @@ impl Ids {
     }
 
     /// The slots that have ever been used.
-    pub fn slots(&self) -> impl Iterator<Item = &'static Slot> {
+    pub fn slots(&self) -> impl Iterator<Item = &'static HandleSlot> {
         let overflow = OVERFLOW.iter().map_while(OnceLock::get).flatten();
         DIRECT.iter().chain(overflow).take(self.used as usize)
     }
@@ -89,11 +88,11 @@ const IN_OVERFLOW: u32 = 1 << 29;
 const CHUNK: usize = 1 << 18;
 
 /// A freed slot waits behind this many others. With 256 generations, a direct id then comes back after two million frees.
-const RESTING: usize = 8192;
+const QUARANTINE: usize = 8192;
 
 /// Only the pages in use cost memory.
-static DIRECT: [Slot; DIRECT_SLOTS as usize] = [const { Slot::vacant() }; _];
-static OVERFLOW: [OnceLock<Box<[Slot]>>; OVERFLOW_SLOTS as usize / CHUNK] = [const { OnceLock::new() }; _];
+static DIRECT: [HandleSlot; DIRECT_SLOTS as usize] = [const { HandleSlot::vacant() }; _];
+static OVERFLOW: [OnceLock<Box<[HandleSlot]>>; OVERFLOW_SLOTS as usize / CHUNK] = [const { OnceLock::new() }; _];
 
 fn next_generation(id: u32) -> u32 {
     if id & IN_OVERFLOW == 0 { USER_BITS | ((id + DIRECT_SLOTS) % IN_OVERFLOW) } else { id ^ OVERFLOW_SLOTS }

@@ -1,6 +1,6 @@
 //! Joining a job that another launcher started: `srun`, Hydra or Open MPI's `mpirun`.
 
-mod meeting;
+mod local_peers;
 mod pmi;
 mod pmix;
 
@@ -13,7 +13,7 @@ use std::{env, process};
 use ferry_params::Params;
 
 use crate::protocol::{Description, Identity, random};
-use crate::{Error, Layout, Result, host_name, tripwires};
+use crate::{Error, RankMap, Result, host_name, tripwires};
 
 /// Where launchers say how many processes they started, whether or not they offer a way to join them.
 const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "MV2_COMM_WORLD_SIZE"];
@@ -22,14 +22,15 @@ const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_ST
 pub const CONTACT_VARIABLES: [&str; 4] = ["PMI_FD", "PMI_PORT", "PMIX_NAMESPACE", "PMIX_RANK"];
 
 pub struct Foreign {
-    pub server: Box<dyn Server>,
-    /// The server is told only at exit, since it cannot be joined a second time for a new session.
+    pub server: Box<dyn ProcessManager>,
+    /// Whether MPI is finalized. The PMI or PMIx finalize waits for exit, since a later session could not connect
+    /// again.
     pub finalized: AtomicBool,
     process: u32,
 }
 
 /// What PMI and PMIx have in common.
-pub trait Server: Send + Sync {
+pub trait ProcessManager: Send + Sync {
     fn put(&self, key: &str, value: &[u8]) -> Result<()>;
     /// Waits for every rank, and makes what they have put visible.
     fn fence(&self) -> Result<()>;
@@ -44,12 +45,14 @@ pub trait Server: Send + Sync {
 }
 
 /// What a server says of a rank as it connects.
-struct Standing {
+struct RankInfo {
     rank: u32,
     size: u32,
     app_number: u32,
     universe_size: u32,
 }
+
+type Connected = (Box<dyn ProcessManager>, RankInfo);
 
 impl Foreign {
     pub fn is_offered() -> bool {
@@ -58,21 +61,21 @@ impl Foreign {
 
     /// Gives nothing if no launcher started this process. Collective.
     pub fn join(params: &Params) -> Result<Option<(Arc<Self>, Identity, OwnedFd)>> {
-        let Some((server, standing)) = connect(params)? else { return Ok(None) };
-        if standing.rank == 0 {
+        let Some((server, info)) = connect(params)? else { return Ok(None) };
+        if info.rank == 0 {
             server.put("ferry-job", &random::<40>()?)?;
         }
-        let layout = layout(&*server, standing.size)?;
+        let layout = layout(&*server, info.size)?;
         server.fence()?;
         let drawn = server.get(0, "ferry-job")?;
         let parts = drawn.split_first_chunk().and_then(|(id, secret)| Some((*id, secret.try_into().ok()?)));
         let (id, secret) = parts.ok_or_else(|| Error::Refused("the launcher has damaged the job's secret".into()))?;
-        let (id, universe_size) = (u64::from_le_bytes(id), standing.universe_size.max(standing.size));
+        let (id, universe_size) = (u64::from_le_bytes(id), info.universe_size.max(info.size));
         let job = Description { id, secret, layout, universe_size, parent: None };
 
-        let (memory, crowded) = meeting::attend(&job, standing.rank, || server.fence())?;
-        let ancestor = Some(meeting::launching_ancestor());
-        let identity = Identity { job, rank: standing.rank, app_number: standing.app_number, crowded, ancestor };
+        let (memory, oversubscribed) = local_peers::exchange(&job, info.rank, || server.fence())?;
+        let ancestor = Some(local_peers::launching_ancestor());
+        let identity = Identity { job, rank: info.rank, app_number: info.app_number, oversubscribed, ancestor };
         let foreign = Arc::new(Self { server, finalized: AtomicBool::new(false), process: process::id() });
         foreign.clone().finalize_at_exit();
         Ok(Some((foreign, identity, memory)))
@@ -104,22 +107,20 @@ impl Foreign {
     }
 }
 
-fn connect(params: &Params) -> Result<Option<(Box<dyn Server>, Standing)>> {
+fn connect(params: &Params) -> Result<Option<Connected>> {
     if let Some(descriptor) = number("PMI_FD") {
-        return pmi::Pmi::inherit(descriptor as i32).map(|(server, standing)| Some((Box::new(server) as _, standing)));
+        return pmi::Pmi::inherit(descriptor as i32).map(Some);
     }
     if let Some(port) = tripwires::real_value("PMI_PORT") {
-        return pmi::Pmi::dial(&port).map(|(server, standing)| Some((Box::new(server) as _, standing)));
+        return pmi::Pmi::dial(&port).map(Some);
     }
     if tripwires::real_value("PMIX_NAMESPACE").is_some() {
-        return pmix::Pmix::connect(&params.pmix_library)
-            .map(|(server, standing)| Some((Box::new(server) as _, standing)));
+        return pmix::Pmix::connect(&params.pmix_library).map(Some);
     }
     // The shell of `srun --pty` is the first task of a step, whose other tasks do not run what is typed there.
     let is_in_slurm_shell = env::var_os("SLURM_PTY_PORT").is_some() && number("SLURM_PROCID") == Some(0);
     let mut sizes = SIZE_VARIABLES.into_iter().filter(|name| !(is_in_slurm_shell && name.starts_with("SLURM_")));
-    let crowd = sizes.find(|name| number(name).is_some_and(|size| size > 1));
-    match crowd {
+    match sizes.find(|name| number(name).is_some_and(|size| size > 1)) {
         None => Ok(None),
         Some(variable) => Err(Error::Refused(format!(
             "{variable} shows that a launcher started this process as one of several, but it offers neither PMI_FD \
@@ -129,13 +130,13 @@ fn connect(params: &Params) -> Result<Option<(Box<dyn Server>, Standing)>> {
     }
 }
 
-fn layout(server: &dyn Server, size: u32) -> Result<Layout> {
+fn layout(server: &dyn ProcessManager, size: u32) -> Result<RankMap> {
     if let Some(hosts) = server.hosts() {
-        return Ok(Layout::from_names(hosts));
+        return Ok(RankMap::from_names(hosts));
     }
     server.put("ferry-host", host_name().as_bytes())?;
     server.fence()?;
-    Ok(Layout::from_names((0..size).map(|rank| server.get(rank, "ferry-host")).collect::<Result<Vec<_>>>()?))
+    Ok(RankMap::from_names((0..size).map(|rank| server.get(rank, "ferry-host")).collect::<Result<Vec<_>>>()?))
 }
 
 fn number(variable: &str) -> Option<u32> {

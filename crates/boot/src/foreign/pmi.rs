@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::net::TcpStream;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use ferry_system::locked;
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::{Server, Standing, number};
+use super::{Connected, ProcessManager, RankInfo, number};
 use crate::{Error, Result, wire};
 
 /// A value travels in hexadecimal, in pieces of this many bytes; each but the last ends in [`MORE`].
@@ -26,18 +27,18 @@ pub struct Pmi {
     size: u32,
 }
 
-struct Answer(String);
+struct PmiResponse(String);
 
 impl Pmi {
     /// Takes over the socket in `PMI_FD`.
-    pub fn inherit(descriptor: i32) -> Result<(Self, Standing)> {
+    pub fn inherit(descriptor: i32) -> Result<Connected> {
+        let closed =
+            |cause| format!("PMI_FD={descriptor} is not the launcher's socket ({cause}); has a script closed it?");
         // SAFETY: the launcher opened this descriptor for the MPI library; it is owned only once it proves a socket.
         let socket = unsafe {
-            rustix::net::sockopt::socket_type(BorrowedFd::borrow_raw(descriptor)).map_err(|cause| {
-                Error::Refused(format!(
-                    "PMI_FD={descriptor} is not the launcher's socket ({cause}); has a script closed it?"
-                ))
-            })?;
+            rustix::net::sockopt::socket_type(BorrowedFd::borrow_raw(descriptor))
+                .map_err(closed)
+                .map_err(Error::Refused)?;
             OwnedFd::from_raw_fd(descriptor)
         };
         fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
@@ -48,7 +49,7 @@ impl Pmi {
     }
 
     /// Connects to the `host:port` in `PMI_PORT`, where the launcher says which rank this is.
-    pub fn dial(port: &str) -> Result<(Self, Standing)> {
+    pub fn dial(port: &str) -> Result<Connected> {
         let id = number("PMI_ID").ok_or_else(|| Error::Refused("PMI_PORT comes without a valid PMI_ID".into()))?;
         let stream = TcpStream::connect(port)
             .map_err(|cause| Error::Refused(format!("cannot reach the launcher at PMI_PORT={port}: {cause}")))?;
@@ -56,7 +57,7 @@ impl Pmi {
         let pmi = Self::over(stream.into());
         pmi.call(&format!("initack pmiid={id}"))?;
         let [size, rank, _debug] = ["size", "rank", "debug"].map(|name| {
-            let answer = Answer::read(&mut *pmi.answers.lock().unwrap_or_else(PoisonError::into_inner))?;
+            let answer = PmiResponse::read(&mut *locked(&pmi.answers))?;
             answer.field(name)?.parse::<u32>().map_err(|_| answer.refusal())
         });
         Self { rank: rank?, size: size?, ..pmi }.begin()
@@ -67,7 +68,7 @@ impl Pmi {
         Self { answers: BufReader::new(socket.clone()).into(), socket, space: String::new(), rank: 0, size: 0 }
     }
 
-    fn begin(mut self) -> Result<(Self, Standing)> {
+    fn begin(mut self) -> Result<Connected> {
         let Self { rank, size, .. } = self;
         if rank >= size {
             return Err(Error::Refused(format!("the launcher calls this process rank {rank} of {size}")));
@@ -76,13 +77,13 @@ impl Pmi {
         self.space = self.call("get_my_kvsname")?.field("kvsname")?.into();
         let app_number = self.call("get_appnum")?.field("appnum")?.parse().unwrap_or(0);
         let universe_size = self.call("get_universe_size")?.field("size")?.parse().unwrap_or(size);
-        Ok((self, Standing { rank, size, app_number, universe_size }))
+        Ok((Box::new(self), RankInfo { rank, size, app_number, universe_size }))
     }
 
-    fn call(&self, command: &str) -> Result<Answer> {
-        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+    fn call(&self, command: &str) -> Result<PmiResponse> {
+        let mut answers = locked(&self.answers);
         wire::send_bytes(&self.socket, format!("cmd={command}\n").as_bytes())?;
-        let answer = Answer::read(&mut *answers)?;
+        let answer = PmiResponse::read(&mut *answers)?;
         if answer.field("rc").is_ok_and(|code| code != "0") || answer.field("info").is_ok_and(|info| info != "ok") {
             return Err(answer.refusal());
         }
@@ -94,7 +95,7 @@ impl Pmi {
     }
 }
 
-impl Server for Pmi {
+impl ProcessManager for Pmi {
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {
         let mut pieces = value.chunks(PIECE);
         for index in 0..pieces.len().max(1) {
@@ -146,15 +147,13 @@ impl Server for Pmi {
     }
 }
 
-impl Answer {
+impl PmiResponse {
     fn read(answers: &mut impl BufRead) -> Result<Self> {
         let mut line = String::new();
-        match answers.take(LONGEST_ANSWER as u64).read_line(&mut line)? {
-            LONGEST_ANSWER => {
-                return Err(Error::Refused(format!("the launcher's answer is over {LONGEST_ANSWER} bytes long")));
-            }
-            _ if !line.ends_with('\n') => return Err(Error::Contact(ErrorKind::UnexpectedEof.into())),
-            _ => {}
+        if answers.take(LONGEST_ANSWER as u64).read_line(&mut line)? == LONGEST_ANSWER {
+            return Err(Error::Refused(format!("the launcher's answer is over {LONGEST_ANSWER} bytes long")));
+        } else if !line.ends_with('\n') {
+            return Err(Error::Contact(ErrorKind::UnexpectedEof.into()));
         }
         Ok(Self(line.trim_end().into()))
     }

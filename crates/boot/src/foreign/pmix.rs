@@ -5,7 +5,7 @@ use std::{ptr, slice};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
-use super::{Server, Standing};
+use super::{Connected, ProcessManager, RankInfo};
 use crate::{Error, Result};
 
 const WHOLE_JOB: u32 = u32::MAX - 1;
@@ -15,20 +15,20 @@ const TYPE_UINT32: u16 = 14;
 const TYPE_BYTES: u16 = 27;
 
 pub struct Pmix {
-    api: Api,
-    me: Process,
+    api: PmixApi,
+    me: PmixProc,
     size: u32,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Process {
+struct PmixProc {
     namespace: [u8; 256],
     rank: u32,
 }
 
 #[repr(C)]
-struct Value {
+struct PmixValue {
     kind: u16,
     data: Data,
 }
@@ -46,26 +46,26 @@ union Data {
 struct Bytes(*const u8, usize);
 
 #[repr(C)]
-struct Info {
+struct PmixInfo {
     key: [u8; 512],
     flags: u32,
-    value: Value,
+    value: PmixValue,
 }
 
 #[repr(C)]
 struct Published {
-    publisher: Process,
+    publisher: PmixProc,
     key: [u8; 512],
-    value: Value,
+    value: PmixValue,
 }
 
 macro_rules! api {
     ($($field:ident = $symbol:literal($($argument:ty),*) -> $result:ty;)+) => {
-        struct Api {
+        struct PmixApi {
             $($field: unsafe extern "C" fn($($argument),*) -> $result,)+
         }
 
-        impl Api {
+        impl PmixApi {
             fn load(path: &str) -> Result<Self, libloading::Error> {
                 // SAFETY: the signatures are the PMIx standard's, and the library is never unloaded.
                 unsafe {
@@ -78,28 +78,28 @@ macro_rules! api {
 }
 
 api! {
-    init = b"PMIx_Init"(*mut Process, *const Info, usize) -> c_int;
-    finalize = b"PMIx_Finalize"(*const Info, usize) -> c_int;
-    abort = b"PMIx_Abort"(c_int, *const c_char, *const Process, usize) -> c_int;
-    put = b"PMIx_Put"(u8, *const c_char, *const Value) -> c_int;
+    init = b"PMIx_Init"(*mut PmixProc, *const PmixInfo, usize) -> c_int;
+    finalize = b"PMIx_Finalize"(*const PmixInfo, usize) -> c_int;
+    abort = b"PMIx_Abort"(c_int, *const c_char, *const PmixProc, usize) -> c_int;
+    put = b"PMIx_Put"(u8, *const c_char, *const PmixValue) -> c_int;
     commit = b"PMIx_Commit"() -> c_int;
-    fence = b"PMIx_Fence"(*const Process, usize, *const Info, usize) -> c_int;
-    get = b"PMIx_Get"(*const Process, *const c_char, *const Info, usize, *mut *mut Value) -> c_int;
-    publish = b"PMIx_Publish"(*const Info, usize) -> c_int;
-    lookup = b"PMIx_Lookup"(*mut Published, usize, *const Info, usize) -> c_int;
-    unpublish = b"PMIx_Unpublish"(*const *const c_char, *const Info, usize) -> c_int;
+    fence = b"PMIx_Fence"(*const PmixProc, usize, *const PmixInfo, usize) -> c_int;
+    get = b"PMIx_Get"(*const PmixProc, *const c_char, *const PmixInfo, usize, *mut *mut PmixValue) -> c_int;
+    publish = b"PMIx_Publish"(*const PmixInfo, usize) -> c_int;
+    lookup = b"PMIx_Lookup"(*mut Published, usize, *const PmixInfo, usize) -> c_int;
+    unpublish = b"PMIx_Unpublish"(*const *const c_char, *const PmixInfo, usize) -> c_int;
     error_string = b"PMIx_Error_string"(c_int) -> *const c_char;
 }
 
 impl Pmix {
-    pub fn connect(library: &str) -> Result<(Self, Standing)> {
-        let api = Api::load(library).map_err(|cause| {
+    pub fn connect(library: &str) -> Result<Connected> {
+        let api = PmixApi::load(library).map_err(|cause| {
             Error::Refused(format!(
                 "a PMIx launcher started this process, but its library cannot be loaded ({cause}). Give its path in \
                  FERRY_PMIX_LIBRARY, or use Ferry's mpirun or `srun --mpi=pmi2`"
             ))
         })?;
-        let mut pmix = Self { api, me: Process { namespace: [0; _], rank: 0 }, size: 0 };
+        let mut pmix = Self { api, me: PmixProc { namespace: [0; _], rank: 0 }, size: 0 };
         // SAFETY: it fills in the process.
         let status = unsafe { (pmix.api.init)(&mut pmix.me, ptr::null(), 0) };
         pmix.check("joining the job", status)?;
@@ -107,7 +107,7 @@ impl Pmix {
         let (rank, size) = (pmix.me.rank, pmix.size);
         let app_number = pmix.number(rank, "pmix.appnum").unwrap_or(0);
         let universe_size = pmix.number(WHOLE_JOB, "pmix.univ.size").unwrap_or(size);
-        Ok((pmix, Standing { rank, size, app_number, universe_size }))
+        Ok((Box::new(pmix), RankInfo { rank, size, app_number, universe_size }))
     }
 
     fn number(&self, rank: u32, key: &str) -> Result<u32> {
@@ -116,8 +116,8 @@ impl Pmix {
         if value.kind == TYPE_UINT32 { Ok(unsafe { value.data.number }) } else { Err(wrong_type(key)) }
     }
 
-    fn value(&self, rank: u32, key: &str) -> Result<Value> {
-        let (process, name, mut value) = (Process { rank, ..self.me }, c_string(key)?, ptr::null_mut());
+    fn value(&self, rank: u32, key: &str) -> Result<PmixValue> {
+        let (process, name, mut value) = (PmixProc { rank, ..self.me }, c_string(key)?, ptr::null_mut());
         // SAFETY: on success the library gives us a value that it got from `malloc`.
         unsafe {
             self.check(key, (self.api.get)(&process, name.as_ptr(), ptr::null(), 0, &mut value))?;
@@ -137,18 +137,15 @@ impl Pmix {
     }
 }
 
-impl Server for Pmix {
+impl ProcessManager for Pmix {
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {
         // SAFETY: the library copies the key and the bytes.
-        self.check(key, unsafe { (self.api.put)(SCOPE_GLOBAL, c_string(key)?.as_ptr(), &Value::borrowing(value)) })
+        self.check(key, unsafe { (self.api.put)(SCOPE_GLOBAL, c_string(key)?.as_ptr(), &PmixValue::borrowing(value)) })
     }
 
     fn fence(&self) -> Result<()> {
-        let collect = Info {
-            key: padded("pmix.collect")?,
-            flags: 0,
-            value: Value { kind: TYPE_BOOL, data: Data { flag: true } },
-        };
+        let value = PmixValue { kind: TYPE_BOOL, data: Data { flag: true } };
+        let collect = PmixInfo { key: padded("pmix.collect")?, flags: 0, value };
         // SAFETY: no list of processes means the whole job.
         unsafe {
             self.check("a commit", (self.api.commit)())?;
@@ -157,7 +154,7 @@ impl Server for Pmix {
     }
 
     fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
-        // SAFETY: the value is the library's gift.
+        // SAFETY: `PMIx_Get` made the value for us to free.
         unsafe { self.value(rank, key)?.into_bytes() }.ok_or_else(|| wrong_type(key))
     }
 
@@ -166,18 +163,15 @@ impl Server for Pmix {
     }
 
     fn publish_name(&self, service: &str, port: &str) -> Result<()> {
-        let entry = Info { key: padded(service)?, flags: 0, value: Value::borrowing(port.as_bytes()) };
+        let entry = PmixInfo { key: padded(service)?, flags: 0, value: PmixValue::borrowing(port.as_bytes()) };
         // SAFETY: the library copies the entry.
         self.check(service, unsafe { (self.api.publish)(&entry, 1) })
     }
 
     fn lookup_name(&self, service: &str) -> Result<String> {
-        let mut entry = Published {
-            publisher: self.me,
-            key: padded(service)?,
-            value: Value { kind: 0, data: Data { widest: [0; _] } },
-        };
-        // SAFETY: on success the library fills in the entry, and the value is its gift.
+        let value = PmixValue { kind: 0, data: Data { widest: [0; _] } };
+        let mut entry = Published { publisher: self.me, key: padded(service)?, value };
+        // SAFETY: on success the library fills in the entry, with a value for us to free.
         let port = unsafe {
             self.check(service, (self.api.lookup)(&mut entry, 1, ptr::null(), 0))?;
             entry.value.into_bytes()
@@ -202,7 +196,7 @@ impl Server for Pmix {
     }
 }
 
-impl Value {
+impl PmixValue {
     fn borrowing(bytes: &[u8]) -> Self {
         Self { kind: TYPE_BYTES, data: Data { bytes: Bytes(bytes.as_ptr(), bytes.len()) } }
     }

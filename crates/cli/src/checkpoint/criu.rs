@@ -1,6 +1,5 @@
 //! CRIU, the program that saves and restores a tree of processes.
 
-use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{Read, Seek};
@@ -8,14 +7,14 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use ferry_boot::wire;
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, geteuid};
 use rustix::thread::CpuSet;
 
-use crate::node::{Command, Exit, c_string, variable};
+use crate::process::{Exit, spawn_logged};
+use crate::words::joined;
 
-/// Earlier ones do not restore a process's registration for `membarrier`.
+/// CRIU before this version does not restore a process's registration for `membarrier`.
 const LEAST_VERSION: u32 = 4;
 const INSTALL: &str = "install CRIU 4.0 or later, or give its path in the parameter criu";
 /// A rank is in its launcher's session and cgroups, and Ferry checks the files itself.
@@ -36,9 +35,9 @@ impl Criu<'_> {
         ensure!(major >= Some(LEAST_VERSION), "{} is of version {version:?}; {INSTALL}", self.program);
         ensure!(geteuid().is_root(), "CRIU is unprivileged for user {}; run the job as root", geteuid().as_raw());
         // SAFETY: no memory is involved.
-        let has_leader = unsafe { libc::getsid(0) } > 0;
+        let session = unsafe { libc::getsid(0) };
         ensure!(
-            has_leader,
+            session > 0,
             "CRIU cannot save a job whose session began in another PID namespace; start it with setsid"
         );
         let remedy = "CRIU does not work here; it needs CAP_SYS_ADMIN, and a kernel that passes `criu check`";
@@ -47,44 +46,35 @@ impl Criu<'_> {
 
     /// Leaves the processes as they were. `external` names the descriptors that are not to be saved.
     pub fn dump(&self, root: Pid, images: &Path, external: impl Iterator<Item = String>) -> Result<()> {
-        let own =
-            ["--leave-running".into(), "--ghost-limit=2G".into(), "--timeout=600".into(), format!("--tree={root}")];
+        let own = ["--leave-running", "--ghost-limit=2G", "--timeout=600", &format!("--tree={root}")].map(String::from);
         let flags = own.into_iter().chain(external.map(|name| format!("--external={name}")));
         self.run(arguments("dump", images, flags.map(Into::into)), None).map(drop)
     }
 
-    /// The root becomes a child of this thread. It gets each of the `stand_ins` in place of the file of that name.
-    pub fn restore(&self, images: &Path, stand_ins: &[(OsString, OwnedFd)], cpus: Option<CpuSet>) -> Result<()> {
+    /// The restored tree's root becomes a child of this thread. It gets each inherited descriptor in place of the
+    /// file of that name.
+    pub fn restore(&self, images: &Path, inherited: &[(OsString, OwnedFd)], cpus: Option<CpuSet>) -> Result<()> {
         let mut flags = vec!["--restore-detached".into(), "--restore-sibling".into()];
-        for (name, descriptor) in stand_ins {
+        for (name, descriptor) in inherited {
             fcntl_setfd(descriptor, FdFlags::empty())?;
             flags.push(joined(&format!("--inherit-fd=fd[{}]:", descriptor.as_raw_fd()), name));
         }
         let outcome = self.run(arguments("restore", images, flags), cpus);
-        // It leaves its timings among the images, for anyone to read.
+        // CRIU leaves its timings among the images, for anyone to read.
         let _ = fs::remove_file(images.join("stats-restore"));
         outcome.map(drop)
     }
 
-    /// Returns what it printed, which is kept in memory since the disk may be full.
+    /// Returns what CRIU printed, which is kept in memory since the disk may be full.
     fn run(&self, arguments: impl IntoIterator<Item = OsString>, cpus: Option<CpuSet>) -> Result<String> {
-        let (nothing, mut log) = (File::open("/dev/null")?, File::from(wire::new_shared_memory()?));
-        let words = [self.program.into()].into_iter().chain(arguments);
-        let environment = env::vars_os().map(|(name, value)| variable(name, value)).collect::<Result<Vec<_>, _>>()?;
-        let command = Command {
-            program: self.program.as_ref(),
-            arguments: &words.map(|word: OsString| c_string(&word)).collect::<Result<Vec<_>, _>>()?,
-            environment: &Vec::from_iter(&environment),
-            directory: None,
-            stdio: [nothing.as_fd(), log.as_fd(), log.as_fd()],
-            cpus,
-        };
-        let criu = command.spawn().or_else(|error| bail!("cannot run {} ({error}); {INSTALL}", self.program))?;
+        let words = Vec::from_iter([self.program.into()].into_iter().chain(arguments));
+        let started = spawn_logged(&words, &[File::open("/dev/null")?.as_fd()], cpus);
+        let (criu, mut log) = started.or_else(|error| bail!("cannot run {} ({error}); {INSTALL}", self.program))?;
         let (exit, mut said) = ((self.wait)(criu.leader)?, Vec::new());
         log.rewind()?;
         log.read_to_end(&mut said)?;
         let said = String::from_utf8_lossy(&said);
-        ensure!(exit == Exit::Status(0), "{} failed{}", self.program, complaints(&said));
+        ensure!(exit == Exit::Status(0), "{} failed{}", self.program, errors(&said));
         Ok(said.into())
     }
 }
@@ -94,12 +84,8 @@ fn arguments(action: &str, images: &Path, flags: impl IntoIterator<Item = OsStri
     start.into_iter().chain(COMMON.map(Into::into)).chain(flags).collect()
 }
 
-fn joined(start: &str, end: impl Into<OsString>) -> OsString {
-    OsString::from_iter([start.into(), end.into()])
-}
-
-/// The first few errors. That it cannot raise its own limit of descriptors does not stop it.
-fn complaints(log: &str) -> String {
+/// The first few errors in CRIU's log. Its failure to raise its own limit of descriptors is harmless, and left out.
+fn errors(log: &str) -> String {
     let lines = log.lines().filter(|line| !line.contains("Warn ") && !line.contains("RLIMIT_NOFILE for self")).take(4);
     lines.map(|line| format!("\n  {}", line.split_once("): ").map_or(line, |(_, text)| text))).collect()
 }

@@ -17,7 +17,7 @@ pub struct WrittenFile {
 }
 
 impl WrittenFile {
-    /// Also makes the file as durable as the checkpoint will be. Opening it makes NFS ask the server for its length.
+    /// Records a file's length, and syncs it. Opening the file makes NFS ask the server for that length.
     pub fn note(path: PathBuf) -> Result<Self> {
         let file = File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
         file.sync_data().with_context(|| format!("cannot write {} to its disk", path.display()))?;
@@ -31,18 +31,14 @@ impl WrittenFile {
     }
 
     pub fn check(&self) -> Result<()> {
-        let (path, remedy) = (self.path.display(), "put it back as it was");
+        let (path, bytes, remedy) = (self.path.display(), self.bytes, "put it back as it was");
         let found = fs::metadata(&self.path).ok().map(|state| state.len());
         let found = found.with_context(|| format!("the job was writing {path}, which is gone; {remedy}"))?;
-        ensure!(
-            found >= self.bytes,
-            "the job had written {} bytes of {path}, which now has {found}; {remedy}",
-            self.bytes
-        );
+        ensure!(found >= bytes, "the job had written {bytes} bytes of {path}, which now has {found}; {remedy}");
         Ok(())
     }
 
-    /// Returns what the user should know.
+    /// Takes the file back to its recorded length, and returns what the user should be told of that.
     pub fn rewind(&self) -> Result<Option<String>> {
         self.cut().with_context(|| format!("cannot take {} back to its length at the checkpoint", self.path.display()))
     }
@@ -60,7 +56,7 @@ impl WrittenFile {
         copy.sync_all()?;
         File::open(aside.with_file_name("."))?.sync_all()?;
         file.set_len(self.bytes)?;
-        // Only an owner may do this, and it merely spares the next restart a remark.
+        // Only the owner may set the time. Without it the next restart merely warns that the file has changed.
         let _ = file.set_modified(self.modified);
         Ok(Some(format!("moved the {added} bytes that {path} gained after the checkpoint to {}", aside.display())))
     }

@@ -1,14 +1,14 @@
 //! The checkpoints that `mpirun` takes by itself.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use libc::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Plan {
+pub struct CheckpointPlan {
     pub directory: Option<PathBuf>,
     /// From the end of one checkpoint to the start of the next.
     pub interval: Option<Duration>,
@@ -16,7 +16,7 @@ pub struct Plan {
     pub stops_on_signal: bool,
 }
 
-impl Plan {
+impl CheckpointPlan {
     pub fn set_interval(&mut self, text: &str) -> Result<()> {
         let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0)];
         let with_unit = units.into_iter().find_map(|(letter, seconds)| Some((text.strip_suffix(letter)?, seconds)));
@@ -41,6 +41,10 @@ impl Plan {
         };
         (self.signal, self.stops_on_signal) = (Some(signal), name != upper || !matches!(signal, SIGUSR1 | SIGUSR2));
         Ok(())
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        Some(Instant::now() + self.interval?)
     }
 
     pub fn check(&self) -> Result<()> {

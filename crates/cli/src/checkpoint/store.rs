@@ -27,23 +27,23 @@ const LEAST_ROOM: u64 = 1 << 20;
 const REMEDY: &str = "restore the checkpoint from a backup, or start the job afresh";
 
 /// A checkpoint that is being written. Dropping it unfinished removes it.
-pub struct Draft {
+pub struct CheckpointDraft {
     pub directory: PathBuf,
     pub images: PathBuf,
     job: u64,
-    _lock: Lock,
+    _lock: DirectoryLock,
 }
 
 /// A complete checkpoint, which no job can replace while this exists.
-pub struct Stored {
+pub struct StoredCheckpoint {
     pub directory: PathBuf,
     pub images: PathBuf,
-    ferry: Sum,
-    _lock: Lock,
+    ferry: Checksum,
+    _lock: DirectoryLock,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sum {
+pub struct Checksum {
     pub bytes: u64,
     pub crc32: u32,
 }
@@ -55,24 +55,25 @@ struct Manifest {
     ferry: String,
     job: String,
     images: String,
-    files: BTreeMap<String, Sum>,
+    files: BTreeMap<String, Checksum>,
 }
 
-struct Lock(File);
+struct DirectoryLock(File);
 
-impl Draft {
+impl CheckpointDraft {
     /// A checkpoint replaces only an earlier one of the same job.
     pub fn begin(directory: &Path, job: u64) -> Result<Self> {
-        let cannot_write = || format!("cannot write in {}", directory.display());
+        let shown = directory.display();
+        let cannot_write = || format!("cannot write in {shown}");
         create_private_folder(directory).with_context(cannot_write)?;
-        let lock = Lock::take(directory)?;
+        let lock = DirectoryLock::take(directory)?;
         let earlier = Manifest::read(directory)?;
+        let is_ours = earlier.as_ref().is_none_or(|manifest| manifest.job == job_name(job));
         ensure!(
-            earlier.as_ref().is_none_or(|manifest| manifest.job == job_name(job)),
-            "{} holds a checkpoint of another job; restart that one, remove it, or choose another directory",
-            directory.display()
+            is_ours,
+            "{shown} holds a checkpoint of another job; restart that one, remove it, or choose another directory"
         );
-        remove_images_but(directory, earlier.map(|manifest| directory.join(manifest.images)).as_deref());
+        remove_images_but(directory, earlier);
         let images = directory.join(format!("{IMAGES_PREFIX}{:016x}", u64::from_ne_bytes(protocol::random()?)));
         create_private_folder(&images).with_context(cannot_write)?;
         Ok(Self { directory: directory.into(), images, job, _lock: lock })
@@ -93,18 +94,17 @@ impl Draft {
     }
 
     fn write(&self, state: &impl Serialize) -> Result<()> {
-        let ferry = self.images.join(FERRY);
-        create_private_folder(&self.images.join("bin"))?;
+        let [bin, ferry, saved, pending] = ["bin", FERRY, STATE, MANIFEST].map(|name| self.images.join(name));
+        create_private_folder(&bin)?;
         fs::copy(THIS_PROGRAM, &ferry)?;
-        create_private_file(&self.images.join(STATE))?.write_all(&wire::encode(state))?;
-        let files = [(FERRY.into(), Sum::seal(&ferry)?), (STATE.into(), Sum::seal(&self.images.join(STATE))?)].into();
+        create_private_file(&saved)?.write_all(&wire::encode(state))?;
+        let files = [(FERRY.into(), Checksum::seal(&ferry)?), (STATE.into(), Checksum::seal(&saved)?)].into();
 
         let images = self.images.file_name().unwrap_or_default().to_string_lossy().into();
         let manifest =
             Manifest { version: VERSION, ferry: crate::VERSION.into(), job: job_name(self.job), images, files };
-        let pending = self.images.join(MANIFEST);
         create_private_file(&pending)?.write_all((serde_json::to_string_pretty(&manifest)? + "\n").as_bytes())?;
-        for path in [&pending, &self.images.join("bin"), &self.images, &self.directory] {
+        for path in [&pending, &bin, &self.images, &self.directory] {
             File::open(path)?.sync_all()?;
         }
         fs::rename(pending, self.directory.join(MANIFEST))?;
@@ -112,24 +112,24 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
-    /// Keeps whichever images the manifest names by now.
+impl Drop for CheckpointDraft {
+    /// Removes all images but those in the manifest: the new ones after a commit, and otherwise the old.
     fn drop(&mut self) {
         if let Ok(manifest) = Manifest::read(&self.directory) {
-            remove_images_but(&self.directory, manifest.map(|it| self.directory.join(it.images)).as_deref());
+            remove_images_but(&self.directory, manifest);
         }
     }
 }
 
-impl Stored {
+impl StoredCheckpoint {
     pub fn open(directory: &Path) -> Result<Self> {
         let (shown, directory) = (directory.display(), path::absolute(directory)?);
         let absent = || format!("there is no checkpoint in {shown}");
         let owner = fs::metadata(directory.join(MANIFEST)).with_context(absent)?.uid();
-        // A checkpoint is a program, and one that chooses whose it becomes.
+        // Restoring runs the checkpoint's code as whichever user its images name, so only its owner may do it.
         let me = rustix::process::geteuid().as_raw();
         ensure!(owner == me, "the checkpoint in {shown} belongs to user {owner}; only that user can restart it");
-        let lock = Lock::take(&directory)?;
+        let lock = DirectoryLock::take(&directory)?;
         let manifest = Manifest::read(&directory)?.with_context(absent)?;
         let images = directory.join(&manifest.images);
         let [Some(&ferry), Some(state)] = [FERRY, STATE].map(|name| manifest.files.get(name)) else {
@@ -140,9 +140,9 @@ impl Stored {
         Ok(Self { directory, images, ferry, _lock: lock })
     }
 
-    /// The command that wrote this checkpoint, unless this one is the same.
+    /// The checkpoint's copy of `ferry`, unless it is identical to the running one.
     pub fn other_ferry(&self) -> Result<Option<PathBuf>> {
-        Ok((Sum::of(THIS_PROGRAM.as_ref())? != self.ferry).then(|| self.images.join(FERRY)))
+        Ok((Checksum::of(THIS_PROGRAM.as_ref())? != self.ferry).then(|| self.images.join(FERRY)))
     }
 
     pub fn state<T: DeserializeOwned>(&self) -> Result<T> {
@@ -150,7 +150,7 @@ impl Stored {
     }
 }
 
-impl Sum {
+impl Checksum {
     pub fn of(path: &Path) -> io::Result<Self> {
         let (mut file, mut hasher) = (BufReader::with_capacity(256 << 10, File::open(path)?), crc32fast::Hasher::new());
         let mut bytes = 0;
@@ -198,17 +198,18 @@ impl Manifest {
             version: u32,
         }
         let (path, mut text) = (directory.join(MANIFEST), Vec::new());
+        let shown = path.display();
         match File::open(&path).and_then(|file| file.take(MANIFEST_LIMIT).read_to_end(&mut text)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+            read => read.with_context(|| format!("cannot read {shown}"))?,
         };
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-        let damaged = |error| anyhow::anyhow!("the checkpoint is damaged: {}: {error}; {REMEDY}", path.display());
+        let damaged = |error| anyhow::anyhow!("the checkpoint is damaged: {shown}: {error}; {REMEDY}");
         let AnyManifest { version } = serde_json::from_slice(text).map_err(damaged)?;
+        let remedy = "use a later Ferry";
         ensure!(
             version == VERSION,
-            "{} is of version {version}, and this Ferry reads version {VERSION}; use a later Ferry",
-            path.display()
+            "{shown} is of version {version}, and this Ferry reads version {VERSION}; {remedy}"
         );
         let manifest: Self = serde_json::from_slice(text).map_err(damaged)?;
         let images = &manifest.images;
@@ -217,7 +218,7 @@ impl Manifest {
     }
 }
 
-impl Lock {
+impl DirectoryLock {
     /// Where the file system has no locks, the checkpoint goes without.
     fn take(directory: &Path) -> Result<Self> {
         let file = OpenOptions::new().append(true).create(true).mode(0o600).open(directory.join("lock"));
@@ -228,8 +229,8 @@ impl Lock {
     }
 }
 
-impl Drop for Lock {
-    /// Closing is not enough once the process has forked.
+impl Drop for DirectoryLock {
+    /// Closing would not release the lock while a forked child still has the descriptor.
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }
@@ -244,9 +245,10 @@ fn names_images(name: &str) -> bool {
 }
 
 /// What cannot be removed now is tried again with the next checkpoint.
-fn remove_images_but(directory: &Path, kept: Option<&Path>) {
+fn remove_images_but(directory: &Path, kept: Option<Manifest>) {
+    let is_stale = |name: &str| names_images(name) && kept.as_ref().is_none_or(|kept| kept.images != name);
     for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-        if entry.file_name().to_str().is_some_and(names_images) && Some(&*entry.path()) != kept {
+        if entry.file_name().to_str().is_some_and(is_stale) {
             let _ = fs::remove_dir_all(entry.path());
         }
     }
@@ -266,7 +268,9 @@ mod tests {
         [FERRY, STATE].iter().for_each(|name| fs::write(images.join(name), "").unwrap());
         ferry_fuzz::fuzz(&[sample], move |manifest| {
             fs::write(directory.path().join(MANIFEST), manifest).unwrap();
-            Stored::open(directory.path()).inspect(|stored| assert_eq!(stored.images.as_os_str(), images)).is_ok()
+            StoredCheckpoint::open(directory.path())
+                .inspect(|stored| assert_eq!(stored.images.as_os_str(), images))
+                .is_ok()
         });
     }
 }

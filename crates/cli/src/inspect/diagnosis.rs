@@ -1,105 +1,106 @@
-//! The report of what every rank is doing, with like ranks folded together.
+//! The report of what every rank is doing, with equivalent ranks shown as one class.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use ferry_boot::inspection::{CodeAddress, Operation};
+use ferry_boot::inspection::{CodeAddress, QueuedOperation};
 
-use super::board::{Board, Rank};
+use super::proctable::{ProcEntry, ProcTable};
 use super::source::Sources;
 use super::units::printable;
 use crate::node::RankId;
 
-const MOST_FOLDS: usize = 12;
+const MOST_CLASSES: usize = 12;
 const MOST_RUNS: usize = 6;
 /// Fewer ranks than this are clearer listed one by one than by their peers' distances.
 const FEWEST_RELATIVE: usize = 3;
 
-type Member<'a> = (RankId, &'a Rank);
+type ClassMember<'a> = (RankId, &'a ProcEntry);
 
-/// All that the ranks of a fold have in common.
+/// All that the ranks of an equivalence class have in common.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Likeness<'a> {
+struct ClassKey<'a> {
     job: u32,
     doing: String,
     stack: &'a [CodeAddress],
     details: Vec<String>,
 }
 
-pub fn describe(board: &Board) -> String {
-    let mut folds = fold(board);
+pub fn describe(proctable: &ProcTable) -> String {
+    let mut classes = classify(proctable);
     // The few that differ from the rest are the likeliest cause, unless they belong to a spawned job that is over.
-    folds.sort_by_key(|(likeness, members)| (likeness.job != 0 && members[0].1.has_exited, members.len()));
-    let left_out: usize = folds.drain(folds.len().min(MOST_FOLDS)..).map(|(_, members)| members.len()).sum();
-    folds.sort_by_key(|(_, members)| members[0].0);
+    classes.sort_by_key(|(key, members)| (key.job != 0 && members[0].1.has_exited, members.len()));
+    let left_out: usize = classes.drain(classes.len().min(MOST_CLASSES)..).map(|(_, members)| members.len()).sum();
+    classes.sort_by_key(|(_, members)| members[0].0);
 
     let (mut text, mut sources) = (String::new(), Sources::default());
-    for (likeness, members) in folds {
+    for (key, members) in classes {
         let waits = || members.iter().filter_map(|(id, rank)| Some((id, rank.wait()?)));
         let length = waits().map(|(_, (_, length))| length).min();
         let length = length.map_or(String::new(), |length| format!(" for {:.0} s", length.as_secs_f64().max(1.0)));
-        let _ = writeln!(text, "  {}: {}{length}", printable(&who(&members)), likeness.doing);
-        let strays = waits().find(|(_, (wait, _))| !wait.strays.is_empty()).into_iter().flat_map(|(id, (wait, _))| {
-            wait.strays.iter().map(move |stray| format!("unmatched at rank {}: {stray}", id.rank))
+        let _ = writeln!(text, "  {}: {}{length}", printable(&who(&members)), key.doing);
+        let unmatched = waits().find(|(_, (wait, _))| !wait.near_matches.is_empty());
+        let near_matches = unmatched.into_iter().flat_map(|(id, (wait, _))| {
+            wait.near_matches.iter().map(move |message| format!("unmatched at rank {}: {message}", id.rank))
         });
-        for line in likeness.details.into_iter().chain(sources.describe(likeness.stack)).chain(strays) {
+        for line in key.details.into_iter().chain(sources.describe(key.stack)).chain(near_matches) {
             let _ = writeln!(text, "      {}", printable(&line));
         }
     }
     if left_out > 0 {
         let _ = writeln!(text, "  ranks not shown: {left_out}");
     }
-    if board.outsiders() > 0 {
-        let _ = writeln!(text, "  processes that have not called MPI_Init: {}", board.outsiders());
+    if proctable.unjoined() > 0 {
+        let _ = writeln!(text, "  processes that have not called MPI_Init: {}", proctable.unjoined());
     }
     text
 }
 
 /// Such as `ranks 0-3, 7 on node1`.
-pub fn name(board: &Board, ranks: &BTreeSet<RankId>) -> String {
-    let members: Vec<_> = ranks.iter().map(|id| (*id, &board.ranks[id])).collect();
+pub fn name(proctable: &ProcTable, ranks: &BTreeSet<RankId>) -> String {
+    let members: Vec<_> = ranks.iter().map(|id| (*id, &proctable.ranks[id])).collect();
     printable(&who(&members))
 }
 
 /// Ranks are alike if they name the same peers, or else peers at the same distances.
-fn fold(board: &Board) -> Vec<(Likeness<'_>, Vec<Member<'_>>)> {
-    // The last rank of a job has the last word.
-    let sizes: BTreeMap<_, _> = board.ranks.keys().map(|id| (id.job, id.rank + 1)).collect();
-    let absolute = group(board.ranks.iter().map(|(&id, rank)| (id, rank)), |_| None);
-    let (mut folds, alone): (Vec<_>, Vec<_>) = absolute.into_iter().partition(|(_, members)| members.len() > 1);
+fn classify(proctable: &ProcTable) -> Vec<(ClassKey<'_>, Vec<ClassMember<'_>>)> {
+    // The keys rise, so each job's entry ends up as its highest rank plus one.
+    let sizes: BTreeMap<_, _> = proctable.ranks.keys().map(|id| (id.job, id.rank + 1)).collect();
+    let absolute = group(proctable.ranks.iter().map(|(&id, rank)| (id, rank)), |_| None);
+    let (mut classes, alone): (Vec<_>, Vec<_>) = absolute.into_iter().partition(|(_, members)| members.len() > 1);
     let mut alone: Vec<_> = alone.into_iter().map(|(_, members)| members[0]).collect();
     alone.sort_by_key(|(id, _)| *id);
-    for (likeness, members) in group(alone.into_iter(), |id| Some((id.rank, sizes[&id.job]))) {
+    for (key, members) in group(alone.into_iter(), |id| Some((id.rank, sizes[&id.job]))) {
         match members.len() {
-            FEWEST_RELATIVE.. => folds.push((likeness, members)),
-            _ => folds.extend(group(members.into_iter(), |_| None)),
+            FEWEST_RELATIVE.. => classes.push((key, members)),
+            _ => classes.extend(group(members.into_iter(), |_| None)),
         }
     }
-    folds
+    classes
 }
 
 /// `origin` gives the rank that peers are counted from, and the size of its job.
 fn group<'a>(
-    members: impl Iterator<Item = Member<'a>>,
+    members: impl Iterator<Item = ClassMember<'a>>,
     origin: impl Fn(RankId) -> Option<(u32, u32)>,
-) -> BTreeMap<Likeness<'a>, Vec<Member<'a>>> {
+) -> BTreeMap<ClassKey<'a>, Vec<ClassMember<'a>>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (id, rank) in members {
-        let mut likeness = Likeness { job: id.job, doing: rank.doing(), stack: &[], details: Vec::new() };
+        let mut key = ClassKey { job: id.job, doing: rank.doing(), stack: &[], details: Vec::new() };
         if let Some((wait, _)) = rank.wait() {
-            likeness.stack = &wait.stack;
-            likeness.details.extend(wait.operations.iter().map(|it| describe_operation(it, origin(id))));
-            likeness
-                .details
-                .extend((wait.operations_left_out > 0).then(|| format!("and {} more", wait.operations_left_out)));
-            likeness.details.extend(wait.doubt.iter().map(|doubt| format!("may yet go on, since {doubt}")));
+            key.stack = &wait.stack;
+            key.details.extend(wait.operations.iter().map(|it| describe_operation(it, origin(id))));
+            if wait.operations_left_out > 0 {
+                key.details.push(format!("and {} more", wait.operations_left_out));
+            }
+            key.details.extend(wait.doubt.iter().map(|doubt| format!("may yet go on, since {doubt}")));
         }
-        groups.entry(likeness).or_default().push((id, rank));
+        groups.entry(key).or_default().push((id, rank));
     }
     groups
 }
 
-fn describe_operation(operation: &Operation, origin: Option<(u32, u32)>) -> String {
+fn describe_operation(operation: &QueuedOperation, origin: Option<(u32, u32)>) -> String {
     let peer = |peer: u32| match origin {
         Some((rank, size)) if peer < size => match (peer + size - rank) % size {
             0 => "itself".into(),
@@ -109,18 +110,18 @@ fn describe_operation(operation: &Operation, origin: Option<(u32, u32)>) -> Stri
         _ => format!("rank {peer}"),
     };
     match operation {
-        Operation::Receive { from, tag, comm } => {
+        QueuedOperation::Receive { from, tag, comm } => {
             let tag = tag.map_or("any tag".into(), |tag| format!("tag {tag}"));
             format!("receive from {} with {tag} on {comm}", from.map_or("any rank".into(), peer))
         }
-        Operation::Send { to, tag, comm } => format!("send to {} with tag {tag} on {comm}", peer(*to)),
-        Operation::Collective { turn, comm } => format!("{turn} on {comm}"),
+        QueuedOperation::Send { to, tag, comm } => format!("send to {} with tag {tag} on {comm}", peer(*to)),
+        QueuedOperation::Collective { turn, comm } => format!("{turn} on {comm}"),
     }
 }
 
-fn who(members: &[Member]) -> String {
+fn who(members: &[ClassMember]) -> String {
     let runs: Vec<_> = members.chunk_by(|(a, _), (b, _)| a.rank + 1 == b.rank).collect();
-    let describe = |run: &&[Member]| match run {
+    let describe = |run: &&[ClassMember]| match run {
         [(first, _), .., (last, _)] => format!("{}-{}", first.rank, last.rank),
         _ => run[0].0.rank.to_string(),
     };
@@ -145,15 +146,16 @@ mod tests {
 
     #[test]
     fn a_large_ring_folds_and_its_odd_rank_stands_out() {
-        let mut board = Board { processes: 4096, ..Board::default() };
+        let mut proctable = ProcTable { processes: 4096, ..ProcTable::default() };
         for rank in 0..4096 {
             let (id, tag) = (RankId { job: 0, rank }, if rank == 77 { 8 } else { 7 });
             let operations =
-                vec![Operation::Receive { from: Some((rank + 1) % 4096), tag: Some(tag), comm: "c".into() }];
-            board.admit(id, &format!("node{}", rank / 64));
-            board.waits(id, Wait { call: "MPI_Recv".into(), operations, ..Wait::default() });
+                vec![QueuedOperation::Receive { from: Some((rank + 1) % 4096), tag: Some(tag), comm: "c".into() }];
+            let entry = proctable.ranks.entry(id).or_default();
+            entry.host = format!("node{}", rank / 64);
+            entry.set_waiting(Wait { call: "MPI_Recv".into(), operations, ..Wait::default() }.into());
         }
-        let text = describe(&board);
+        let text = describe(&proctable);
         let lines: Vec<_> = text.lines().map(str::trim).collect();
         assert!(lines[0].starts_with("ranks 0-76, 78-4095 on 64 hosts: waiting in MPI_Recv"), "{text}");
         assert_eq!(lines[1], "receive from its rank + 1 with tag 7 on c");

@@ -1,6 +1,6 @@
 //! Damaged profiles.
 
-use super::page::Page;
+use super::page::HtmlPage;
 use super::profile::JobProfile;
 
 const PROFILE: &str = r#"{"format":"ferry-profile","version":1,"ranks":[
@@ -14,7 +14,7 @@ const PROFILE: &str = r#"{"format":"ferry-profile","version":1,"ranks":[
 fn profiles() {
     ferry_fuzz::fuzz_file(&[PROFILE], |path| {
         let Ok(job) = JobProfile::read(path) else { return false };
-        let page = Page { title: "profile", job: &job }.to_string();
+        let page = HtmlPage { title: "profile", job: &job }.to_string();
         assert!(!page.contains("NaN") && !page.contains("\"inf"), "{page}");
         true
     });

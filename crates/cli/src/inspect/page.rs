@@ -17,19 +17,17 @@ const MAP_HEIGHT: f64 = 330.0;
 const LEFT: f64 = 60.0;
 const BELOW: f64 = 36.0;
 
-pub struct Page<'a> {
+pub struct HtmlPage<'a> {
     pub title: &'a str,
     pub job: &'a JobProfile,
 }
 
-impl Display for Page<'_> {
+impl Display for HtmlPage<'_> {
     fn fmt(&self, f: &mut Formatter) -> Result {
         let (title, style) = (escape(self.title), include_str!("page.css"));
         writeln!(f, r#"<!doctype html><html lang="en"><meta charset="utf-8">"#)?;
-        writeln!(
-            f,
-            r#"<meta name="viewport" content="width=device-width"><title>{title}</title><style>{style}</style>"#
-        )?;
+        write!(f, r#"<meta name="viewport" content="width=device-width">"#)?;
+        writeln!(f, "<title>{title}</title><style>{style}</style>")?;
         write!(f, "<h1>MPI profile: {title}</h1><dl>")?;
         for (label, value) in headlines(self.job) {
             writeln!(f, "<div><dt>{label}<dd>{value}</div>")?;
@@ -43,18 +41,14 @@ impl Display for Page<'_> {
     }
 }
 
-impl Page<'_> {
+impl HtmlPage<'_> {
     fn time_by_rank(&self, f: &mut Formatter) -> Result {
         let split = |bin: &[RankProfile]| {
             let mean = |of: fn(&RankProfile) -> f64| bin.iter().map(of).sum::<f64>() / bin.len() as f64;
             let (all, mpi) = (mean(|it| it.profile.seconds), mean(|it| seconds_in_mpi(&it.profile)));
             let waiting = mean(|it| it.profile.calls.iter().map(|call| call.waiting).sum());
-            [
-                ("computing", "computing", all - mpi),
-                ("mpi", "at work in MPI", mpi - waiting),
-                ("waiting", "waiting", waiting),
-            ]
-            .map(|(class, words, time)| (class, words, time.max(0.0)))
+            let [own, working, waiting] = [all - mpi, mpi - waiting, waiting].map(|time| time.max(0.0));
+            [("computing", "computing", own), ("mpi", "at work in MPI", working), ("waiting", "waiting", waiting)]
         };
         let stacks: Vec<_> = self.bins().map(split).collect();
         let tallest = stacks.iter().map(|stack| stack.iter().map(|part| part.2).sum()).fold(1e-9, f64::max);
@@ -67,12 +61,7 @@ impl Page<'_> {
                 let height = BARS_HEIGHT * time / tallest;
                 top -= height;
                 let tip = format!("{}: {} {words}", name_bin(bin), units::seconds(time));
-                rectangle(
-                    f,
-                    [step * (index as f64 + 0.08), top, step * 0.84, height],
-                    &format!(r#"class="{class}""#),
-                    &tip,
-                )?;
+                bar(f, index, step, [top, height], class, &tip)?;
             }
         }
         label_amounts(f, tallest, units::seconds)?;
@@ -92,8 +81,8 @@ impl Page<'_> {
         let (bins, size): (Vec<_>, _) = (self.bins().collect(), self.bin_size());
         let mut cells = vec![(0.0, 0.0); bins.len() * bins.len()];
         for (from, sender) in self.job.ranks.iter().enumerate() {
-            for (flow, to) in flows(&sender.profile).iter().filter_map(|it| Some((it, self.job.receiver(sender, it)?)))
-            {
+            for flow in flows(&sender.profile) {
+                let Some(to) = self.job.receiver(sender, flow) else { continue };
                 let (messages, bytes) = &mut cells[from / size * bins.len() + to / size];
                 (*messages, *bytes) = (*messages + flow.messages as f64, *bytes + flow.bytes as f64);
             }
@@ -116,11 +105,8 @@ impl Page<'_> {
         for (place, label) in self.rank_ticks() {
             text(f, [-6.0, place * MAP_HEIGHT + 4.0], "end", &label)?;
         }
-        writeln!(
-            f,
-            r#"<text transform="rotate(-90)" x="{}" y="-46" text-anchor="middle">sender</text>"#,
-            -MAP_HEIGHT / 2.0
-        )?;
+        let middle = -MAP_HEIGHT / 2.0;
+        writeln!(f, r#"<text transform="rotate(-90)" x="{middle}" y="-46" text-anchor="middle">sender</text>"#)?;
         self.label_ranks(f, MAP_HEIGHT, "receiver")?;
         writeln!(f, "</svg></section>")
     }
@@ -136,12 +122,7 @@ impl Page<'_> {
         for (index, &(digits, count)) in counts.iter().enumerate() {
             let (size, height) = (units::bytes(2_f64.powi(digits as i32 - 1).floor()), BARS_HEIGHT * count / most);
             let (place, tip) = (step * index as f64, format!("from {size}: {} messages", units::count(count)));
-            rectangle(
-                f,
-                [place + step * 0.08, BARS_HEIGHT - height, step * 0.84, height],
-                r#"class="computing""#,
-                &tip,
-            )?;
+            bar(f, index, step, [BARS_HEIGHT - height, height], "computing", &tip)?;
             if index % counts.len().div_ceil(8) == 0 {
                 text(f, [place + step / 2.0, BARS_HEIGHT + 14.0], "middle", &size)?;
             }
@@ -182,10 +163,13 @@ fn begin_chart(f: &mut Formatter, heading: &str, key: &str, height: f64) -> Resu
 }
 
 fn label_amounts(f: &mut Formatter, most: f64, show: fn(f64) -> String) -> Result {
-    text(f, [-6.0, BARS_HEIGHT + 4.0], "end", "0")?;
-    [0.5, 1.0]
-        .into_iter()
-        .try_for_each(|share| text(f, [-6.0, BARS_HEIGHT * (1.0 - share) + 4.0], "end", &show(most * share)))
+    let labels = [(BARS_HEIGHT, "0".into()), (BARS_HEIGHT / 2.0, show(most / 2.0)), (0.0, show(most))];
+    labels.iter().try_for_each(|(y, label)| text(f, [-6.0, y + 4.0], "end", label))
+}
+
+/// `step` is the distance between neighbouring bars.
+fn bar(f: &mut Formatter, index: usize, step: f64, [top, height]: [f64; 2], class: &str, tip: &str) -> Result {
+    rectangle(f, [step * (index as f64 + 0.08), top, step * 0.84, height], &format!(r#"class="{class}""#), tip)
 }
 
 fn rectangle(f: &mut Formatter, [x, y, width, height]: [f64; 4], paint: &str, tip: &str) -> Result {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use ferry_boot::inspection::{Flow, Profile};
 use serde::{Deserialize, Serialize};
 
-use super::board::Board;
+use super::proctable::ProcTable;
 
 const FORMAT: &str = "ferry-profile";
 const VERSION: u32 = 1;
@@ -40,15 +40,15 @@ pub struct ProfileFile {
 }
 
 impl ProfileFile {
-    /// What the file holds stays until there is a new profile to put there.
+    /// Opens without truncating, so that an old profile survives until there is a new one.
     pub fn create(path: &str) -> Result<Self> {
         let file = File::options().create(true).append(true).open(path);
         Ok(Self { file: file.with_context(|| format!("cannot write the profile {path}"))?, path: path.into() })
     }
 
-    pub fn write(self, board: &Board) -> Result<()> {
-        ensure!(!board.ranks.is_empty(), "no profile was written to {}: no process called MPI_Init", self.path);
-        let ranks = board.ranks.iter().map(|(id, rank)| RankProfile {
+    pub fn write(self, proctable: &ProcTable) -> Result<()> {
+        ensure!(!proctable.ranks.is_empty(), "no profile was written to {}: no process called MPI_Init", self.path);
+        let ranks = proctable.ranks.iter().map(|(id, rank)| RankProfile {
             job: id.job,
             rank: id.rank,
             host: rank.host.clone(),
@@ -71,22 +71,20 @@ impl ProfileFile {
 impl JobProfile {
     pub fn read(path: &Path) -> Result<Self> {
         #[derive(Deserialize)]
-        struct Heading {
+        struct FormatHeader {
             format: String,
             version: u32,
         }
         ensure!(fs::metadata(path)?.len() <= LARGEST_FILE, "it is larger than {} GiB", LARGEST_FILE >> 30);
         let text = fs::read_to_string(path)?;
         let text = text.trim_start_matches('\u{feff}');
-        let Heading { format, version } = serde_json::from_str(text).context("it is damaged, or not a profile")?;
+        let FormatHeader { format, version } = serde_json::from_str(text).context("it is damaged, or not a profile")?;
         ensure!(format == FORMAT, "its format is {format:?}, not {FORMAT:?}");
         ensure!(version == VERSION, "it is of version {version}, and this Ferry reads version {VERSION}");
         let job: Self = serde_json::from_str(text).context("it is damaged")?;
         ensure!(!job.ranks.is_empty(), "it has no ranks");
-        ensure!(
-            job.ranks.is_sorted_by(|a, b| (a.job, a.rank) < (b.job, b.rank)),
-            "its ranks are out of order or repeated"
-        );
+        let is_in_order = job.ranks.is_sorted_by(|a, b| (a.job, a.rank) < (b.job, b.rank));
+        ensure!(is_in_order, "its ranks are out of order or repeated");
         for RankProfile { rank, profile, .. } in &job.ranks {
             let mut times = profile.calls.iter().flat_map(|call| [call.seconds, call.waiting]).chain([profile.seconds]);
             ensure!(times.all(|time| (0.0..1e12).contains(&time)), "rank {rank} has a time that is negative or absurd");

@@ -5,6 +5,8 @@ use std::process::{Command, Stdio};
 
 use ferry_boot::inspection::{CodeAddress, Position};
 
+use crate::words::halves;
+
 const MOST_PLACES: usize = 3;
 
 #[derive(Default)]
@@ -31,20 +33,14 @@ fn look_up(CodeAddress { file, position }: &CodeAddress) -> Vec<String> {
     };
     let raw = format!("{}+{offset:#x}", file.file_name().unwrap_or_default().display());
     let mut command = Command::new("addr2line");
-    command
-        .args(["--basenames", "--demangle", "--functions", "--inlines", "--exe"])
-        .arg(file)
-        .arg(format!("{offset:x}"));
+    command.args(["--basenames", "--demangle", "--functions", "--inlines", "--exe"]);
+    command.arg(file).arg(format!("{offset:x}"));
     let output = command.stdin(Stdio::null()).output().map(|output| output.stdout).unwrap_or_default();
     let output = String::from_utf8_lossy(&output);
     let lines: Vec<_> = output.lines().collect();
     let place = |[function, line]: &[&str; 2]| {
         let line = line.split(" (discriminator").next().filter(|line| !line.contains('?')).unwrap_or(&raw);
-        if *function == "??" {
-            line.into()
-        } else {
-            format!("{line} in {}", function.split('(').next().unwrap_or(function))
-        }
+        if *function == "??" { line.into() } else { format!("{line} in {}", halves(function, '(').0) }
     };
     if lines.is_empty() { vec![raw] } else { lines.as_chunks().0.iter().map(place).collect() }
 }

@@ -2,7 +2,7 @@
 
 use ferry_boot::inspection::{Flow, Profile};
 
-use super::board::{Board, Rank};
+use super::proctable::{ProcEntry, ProcTable};
 use super::profile::{flows, seconds_in_mpi};
 use super::units::{self, printable};
 use crate::node::RankId;
@@ -37,19 +37,17 @@ impl Rates {
 }
 
 /// If there are too many ranks for so many lines, those that the others wait for come first.
-pub fn table(board: &Board, most_lines: usize) -> String {
-    let mut ranks: Vec<_> = board.ranks.iter().filter(|(_, rank)| !rank.has_exited).collect();
+pub fn table(proctable: &ProcTable, most_lines: usize) -> String {
+    let mut ranks: Vec<_> = proctable.ranks.iter().filter(|(_, rank)| !rank.has_exited).collect();
     let waiting = ranks.iter().filter(|(_, rank)| rank.wait().is_some()).count();
     let rates: Vec<_> = ranks.iter().filter_map(|(_, rank)| rank.rates.as_ref()).collect();
     let total = |measure: fn(&Rates) -> f64| rates.iter().copied().map(measure).sum::<f64>();
+    let (messages, bytes) = (units::count(total(|it| it.messages)), units::bytes(total(|it| it.bytes)));
     let figures = match rates.len() {
         0 => "for time and traffic, start the job with mpirun --profile FILE".into(),
-        count => format!(
-            "{:.0}% in MPI, {} messages/s, {}/s",
-            100.0 * total(|it| it.in_mpi) / count as f64,
-            units::count(total(|it| it.messages)),
-            units::bytes(total(|it| it.bytes))
-        ),
+        count => {
+            format!("{:.0}% in MPI, {messages} messages/s, {bytes}/s", 100.0 * total(|it| it.in_mpi) / count as f64)
+        }
     };
     let mut lines = vec![
         format!("ranks: {}, waiting: {waiting}; {figures}", ranks.len()),
@@ -59,14 +57,14 @@ pub fn table(board: &Board, most_lines: usize) -> String {
     let room = most_lines.saturating_sub(lines.len());
     if ranks.len() > room {
         lines[1] = format!("the {room} that wait least:");
-        let key = |rank: &Rank| (rank.wait().is_some(), rank.rates.as_ref().map(|it| (it.in_mpi * 100.0) as u32));
+        let key = |rank: &ProcEntry| (rank.wait().is_some(), rank.rates.as_ref().map(|it| (it.in_mpi * 100.0) as u32));
         ranks.sort_by_cached_key(|(_, rank)| key(rank));
     }
     lines.extend(ranks.into_iter().take(room).map(|(&id, rank)| row(id, rank)));
     lines.join("\n") + "\n"
 }
 
-fn row(id: RankId, rank: &Rank) -> String {
+fn row(id: RankId, rank: &ProcEntry) -> String {
     let [share, messages, bytes, call] = rank.rates.as_ref().map_or_else(Default::default, |rates| {
         let bar = "#".repeat((rates.in_mpi * BAR as f64).round() as usize);
         let share = format!("{bar:.<BAR$} {:3.0}%", 100.0 * rates.in_mpi);

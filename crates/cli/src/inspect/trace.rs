@@ -17,7 +17,7 @@ pub struct TraceFile {
     path: String,
     /// The first error ends the writing.
     out: io::Result<BufWriter<File>>,
-    /// In nanoseconds of the Unix epoch.
+    /// When the job began, in nanoseconds of the Unix epoch.
     start: u64,
     limit: u32,
     /// Each rank's number in the trace, and its spans so far.

@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 use ferry_params::Params;
 use libc::{SIGKILL, SIGPIPE, SIGTERM};
 
-use crate::node::describe_signal;
+use crate::process::describe_signal;
 
 const GRACE: Duration = Duration::from_millis(100);
 /// How long killed ranks are waited for; one that is stuck in the kernel must not hold the launcher.
 const LAST_WAIT: Duration = Duration::from_secs(10);
 /// Signals that come this close together are one, as when `timeout` signals both its child and its group.
 const ECHO: Duration = Duration::from_millis(100);
-/// The same for a signal that a batch system sends to one host after another.
+/// Signals this close together are one if the first came from another host, as a batch system signals host by host.
 const DISTANT_ECHO: Duration = Duration::from_secs(5);
 /// How long ranks may take to obey a signal before the user is told what the launcher waits for.
 const REMINDER: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ const REMINDER: Duration = Duration::from_secs(1);
 pub struct Ending {
     kill_delay: Duration,
     signal_grace: Duration,
-    /// What the ranks get between the first signal and `SIGKILL`: one of those two.
+    /// What the ranks get between the first signal and `SIGKILL`: `kill_delay`, or `signal_grace` if interrupted.
     delay: Duration,
     /// Until when another signal is taken for the first one again.
     echo: Option<Instant>,
@@ -169,7 +169,7 @@ impl Ending {
         })
     }
 
-    /// The launcher's exit status and last words.
+    /// The launcher's exit status, and the messages that explain it.
     pub fn verdict(self) -> (u8, Vec<String>) {
         (self.status, self.messages.into_iter().filter(|message| !message.is_empty()).collect())
     }

@@ -9,7 +9,7 @@ use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
 
 use super::tree::Tree;
-use crate::node::RankOrder;
+use crate::node::RankCommand;
 
 const CHUNK: usize = 64 << 10;
 /// No signal tells a running job that it has been brought to the foreground.
@@ -42,7 +42,7 @@ impl Forwarder {
         // Any other error ends the input, as its end does.
         if !in_background() && rustix::io::read(io::stdin(), spare_capacity(&mut chunk)) != Err(Errno::AGAIN) {
             self.in_flight = true;
-            tree.send(self.host, RankOrder::Input(chunk));
+            tree.send(self.host, RankCommand::Input(chunk));
         }
     }
 

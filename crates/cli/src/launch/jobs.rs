@@ -8,63 +8,64 @@ use std::ops::{Index, IndexMut};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use ferry_boot::notices::Member;
+use ferry_boot::notices::ProcessName;
 use ferry_boot::protocol::Description;
-use ferry_boot::{App, Layout, Spawned};
+use ferry_boot::{App, RankMap, Spawned};
 use ferry_params::Params;
 
 use super::input::Forwarder;
 use super::tree::Tree;
-use crate::mpirun::{Hosts, Mapping, Options, Program, Spot, place};
-use crate::node::{Assignment, Binding, Exit, HostImage, Input, Launch, RankId, RankOrder};
+use crate::binding::Binding;
+use crate::mpirun::{AppContext, HostTable, MapOptions, Options, Placement, place};
+use crate::node::{Assignment, HostImage, Input, Launch, RankCommand, RankId};
+use crate::process::Exit;
+use crate::words::starts_with_any;
 
 /// How the names of variables start that describe a host or a login, and so are not passed to other hosts.
-const LOCAL_VARIABLES: [&str; 8] =
-    ["HOSTNAME", "SSH_", "XDG_RUNTIME_DIR", "XDG_SESSION_", "SLURMD_", "SLURM_NODEID", "SLURM_STEP", "SLURM_TOPOLOGY"];
+const LOCAL_VARIABLES: &str =
+    "HOSTNAME SSH_ XDG_RUNTIME_DIR XDG_SESSION_ SLURMD_ SLURM_NODEID SLURM_STEP SLURM_TOPOLOGY";
 
-/// The same for what a batch system grants to each host separately.
-const GRANTED_VARIABLES: [&str; 6] = [
-    "CUDA_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-    "ZE_AFFINITY_MASK",
-    "SLURM_CPUS_ON_NODE",
-    "SLURM_GPUS_ON_NODE",
-];
+/// How the names start of variables that a batch system grants to each host separately.
+const GRANTED_VARIABLES: &str = "CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK \
+    SLURM_CPUS_ON_NODE SLURM_GPUS_ON_NODE";
 
-/// The same for what all hosts must agree on.
-const PARAMETER_VARIABLES: [&str; 3] = ["FERRY_", "OMPI_MCA_", "FI_"];
+/// How the names start of variables that all hosts must agree on.
+const PARAMETER_VARIABLES: &str = "FERRY_ OMPI_MCA_ FI_";
 
 pub struct Jobs {
-    options: Options,
+    pub options: Options,
     secret: [u8; 32],
     universe_size: u32,
-    all: Vec<Job>,
+    all: Vec<JobRecord>,
     running: usize,
 }
 
-pub struct Rank {
+#[derive(Default)]
+pub struct RankRecord {
     pub host: usize,
     pub phase: Phase,
-    /// Which of the MPI programs that it has run is the latest.
+    /// A script may run several MPI programs in turn; this counts those before the latest.
     pub run: u32,
     pub running: bool,
     exit: Option<Exit>,
     /// Whether it has printed what another MPI does when it meets a tripwire.
     pub has_tripped: bool,
+    /// Whether its program has been told that `MPI_Finalize` need not wait for the ranks that left early.
+    pub is_excused: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Phase {
+    #[default]
     Started,
     Joined,
     Finalized,
 }
 
 #[derive(Default)]
-struct Job {
+struct JobRecord {
     id: u64,
-    ranks: Vec<Rank>,
+    ranks: Vec<RankRecord>,
     /// The rank that waits to hear that this job has started.
     spawner: Option<RankId>,
     hosts_starting: usize,
@@ -72,7 +73,7 @@ struct Job {
     cancelled: bool,
     any_joined: bool,
     /// A rank that ended without ever joining.
-    absentee: Option<u32>,
+    missing_rank: Option<u32>,
 }
 
 impl Jobs {
@@ -84,40 +85,38 @@ impl Jobs {
     pub fn start_first(&mut self, tree: &mut Tree, deadline: Option<Instant>) -> Result<Option<Forwarder>> {
         let Options { programs, mapping, binding, reader, universe_size, .. } = &self.options;
         if self.options.ignores_allocation {
-            tree.hosts.forget_allocation();
+            tree.hosts.allocation.clear();
         }
         // Only hosts that would get a rank are asked for their size. Their answers may call for other hosts.
-        let (spots, slots) = loop {
-            let (spots, slots) = place(programs, &mut tree.hosts, mapping, binding)?;
-            let used: BTreeSet<_> = spots.iter().map(|spot| spot.host).filter(|&host| host != Hosts::HERE).collect();
+        let (placements, slots) = loop {
+            let (placements, slots) = place(programs, &mut tree.hosts, mapping, binding)?;
+            let used: BTreeSet<_> =
+                placements.iter().map(|rank| rank.host).filter(|&host| host != HostTable::HERE).collect();
             if let Some(refusal) = self.options.needs_one_host.as_ref().filter(|_| !used.is_empty()) {
                 bail!("{refusal}");
             }
             let is_guessed = |&host: &usize| tree.hosts.all[host].size_matters && tree.hosts.all[host].size.is_none();
             match &Vec::from_iter(used.into_iter().filter(is_guessed))[..] {
-                [] => break (spots, slots),
+                [] => break (placements, slots),
                 guessed => tree.measure(guessed, binding, deadline)?,
             }
         };
-        self.universe_size = universe_size.unwrap_or(slots).max(spots.len() as u32);
+        self.universe_size = universe_size.unwrap_or(slots).max(placements.len() as u32);
         if self.options.display_map {
-            spots
-                .iter()
-                .enumerate()
-                .for_each(|(rank, spot)| println!("rank {rank} on {}", tree.hosts.all[spot.host].name));
+            for (rank, placement) in placements.iter().enumerate() {
+                println!("rank {rank} on {}", tree.hosts.all[placement.host].name);
+            }
         }
         if self.options.is_dry_run {
             return Ok(None);
         }
-        let (mut input, mut forwarder) = (None, None);
-        if let Some(rank) = *reader {
-            let host = spots.get(rank as usize).with_context(|| format!("--stdin: the job has no rank {rank}"))?.host;
-            forwarder = (host != Hosts::HERE || io::stdin().is_terminal()).then(|| Forwarder::to(host));
-            input = Some((rank, if forwarder.is_some() { Input::Forwarded } else { Input::Inherited }));
-        }
+        let absent = |rank| format!("--stdin: the job has no rank {rank}");
+        let reader = reader.map(|rank| placements.get(rank as usize).with_context(|| absent(rank))).transpose()?;
+        let cannot_inherit = reader.filter(|rank| rank.host != HostTable::HERE || io::stdin().is_terminal());
+        let forwarder = cannot_inherit.map(|rank| Forwarder::to(rank.host));
         let apps = programs.iter().map(|program| program.app.clone()).collect();
-        let launch = self.plan(apps, &spots, binding.clone(), None, &tree.params)?;
-        self.start(launch, spots, input, None, tree)?;
+        let launch = self.plan(apps, &placements, binding.clone(), &tree.params)?;
+        self.start(launch, &placements, if forwarder.is_some() { Input::Forwarded } else { Input::Inherited }, tree)?;
         Ok(forwarder)
     }
 
@@ -126,26 +125,24 @@ impl Jobs {
         ensure!(!self.options.is_copy, "a job that was restarted after an upgrade of Ferry cannot spawn");
         ensure!(!apps.is_empty() && apps.iter().all(|app| app.ranks > 0), "each program needs at least one process");
         let first = self.options.programs.first().cloned().unwrap_or_default();
-        let with_hosts = |app: &App| match app.hosts {
-            Some(_) => Program { app: app.clone(), host_file: None },
-            None => Program {
-                app: App { hosts: first.app.hosts.clone(), ..app.clone() },
-                host_file: first.host_file.clone(),
-            },
+        let with_hosts = |app: &App| {
+            let host_file = first.host_file.clone().filter(|_| app.hosts.is_none());
+            AppContext { app: App { hosts: app.hosts.clone().or(first.app.hosts.clone()), ..app.clone() }, host_file }
         };
         let Binding { only_cores, excluded, .. } = self.options.binding.clone();
         let binding = Binding { off: true, only_cores, excluded, ..Binding::default() };
         let programs: Vec<_> = apps.iter().map(with_hosts).collect();
-        let mapping = Mapping { avoid_this_host: self.options.mapping.avoid_this_host, ..Mapping::default() };
-        let (spots, _) = place(&programs, &mut tree.hosts, &mapping, &binding)?;
-        let launch = self.plan(apps, &spots, binding, Some(parent), &tree.params)?;
-        self.start(launch, spots, None, Some(spawner), tree)
+        let mapping = MapOptions { avoid_this_host: self.options.mapping.avoid_this_host, ..MapOptions::default() };
+        let (placements, _) = place(&programs, &mut tree.hosts, &mapping, &binding)?;
+        let mut launch = self.plan(apps, &placements, binding, &tree.params)?;
+        launch.description.parent = Some(parent);
+        self.start(launch, &placements, Input::Nothing, tree).map(|job| job.spawner = Some(spawner))
     }
 
     /// Counts a process that is already running here as the first job.
     pub fn adopt(&mut self, tree: &mut Tree) -> RankId {
         let id = RankId { job: self.all.len() as u32, rank: 0 };
-        self.record(Job::default(), [Hosts::HERE].into_iter(), tree);
+        self.record(JobRecord::default(), [HostTable::HERE].into_iter(), tree);
         self.joined(id, 0);
         id
     }
@@ -154,7 +151,7 @@ impl Jobs {
     pub fn take_up(&mut self, images: &[HostImage], hosts: &[usize], tree: &mut Tree) {
         let Description { id, layout, universe_size, .. } = &images[0].description;
         let hosts = (0..layout.size()).map(|rank| hosts[layout.host_of(rank) as usize]);
-        self.record(Job { id: *id, ..Job::default() }, hosts, tree);
+        self.record(JobRecord { id: *id, ..JobRecord::default() }, hosts, tree);
         images.iter().flat_map(|image| &image.ranks).for_each(|rank| self.joined(rank.id, rank.runs - 1));
         self.universe_size = *universe_size;
     }
@@ -169,36 +166,28 @@ impl Jobs {
         self.all[0].ranks.iter().map(|rank| rank.host).filter(|&host| seen.insert(host)).collect()
     }
 
-    /// What every job gets besides the launcher's own.
-    pub fn environment(&self) -> &[(OsString, OsString)] {
-        &self.options.environment
-    }
-
     pub fn running(&self) -> usize {
         self.running
     }
 
     /// Every rank of every job.
     pub fn ids(&self) -> Vec<RankId> {
-        let ranks = |(job, state): (u32, &Job)| (0..state.ranks.len() as u32).map(move |rank| RankId { job, rank });
+        let ranks =
+            |(job, state): (u32, &JobRecord)| (0..state.ranks.len() as u32).map(move |rank| RankId { job, rank });
         (0..).zip(&self.all).flat_map(ranks).collect()
     }
 
-    /// What ranks call a rank.
-    pub fn member(&self, id: RankId) -> Member {
+    /// The name by which ranks know a rank.
+    pub fn member(&self, id: RankId) -> ProcessName {
         (self.all[id.job as usize].id, id.rank)
     }
 
-    pub fn find(&self, (job, rank): Member) -> Option<RankId> {
+    pub fn find(&self, (job, rank): ProcessName) -> Option<RankId> {
         let job = self.all.iter().position(|state| state.id == job && (rank as usize) < state.ranks.len())?;
         Some(RankId { job: job as u32, rank })
     }
 
-    pub fn any_running(&self) -> bool {
-        self.running > 0
-    }
-
-    /// One host has reported. Returns the spawner once its answer is known.
+    /// One host has started its ranks, or failed to. Returns the spawner once the spawn's outcome is known.
     pub fn started(&mut self, job: u32, failed: bool) -> Option<(RankId, Spawned)> {
         let job = &mut self.all[job as usize];
         job.hosts_starting -= 1;
@@ -208,36 +197,34 @@ impl Jobs {
     }
 
     pub fn joined(&mut self, id: RankId, run: u32) {
-        (self[id].phase, self[id].run) = (Phase::Joined, run);
+        (self[id].phase, self[id].run, self[id].is_excused) = (Phase::Joined, run, false);
         self.all[id.job as usize].any_joined = true;
     }
 
-    /// Returns whether the manner of its exit matters.
+    /// Returns whether the rank's exit status matters, which it does not in a job that failed to start.
     pub fn exited(&mut self, id: RankId, exit: Exit, tree: &mut Tree) -> bool {
         self[id].exit = Some(exit);
         tree.hosts.all[self[id].host].ranks -= 1;
         self.running -= usize::from(std::mem::take(&mut self[id].running));
         let never_joined = self[id].phase == Phase::Started;
         let job = &mut self.all[id.job as usize];
-        job.absentee = job.absentee.or(never_joined.then_some(id.rank));
+        job.missing_rank = job.missing_rank.or(never_joined.then_some(id.rank));
         !job.cancelled
     }
 
     /// The first job's exit statuses, if the user has asked for them.
     pub fn exits(&self) -> Option<String> {
-        let status = |rank: &Rank| match rank.exit {
-            Some(Exit::Status(status)) => status.to_string(),
-            Some(Exit::Signal(signal)) => (128 + signal).to_string(),
-            Some(Exit::NeverStarted) | None => "?".into(),
-        };
+        let status =
+            |rank: &RankRecord| rank.exit.and_then(Exit::status).map_or("?".into(), |status| status.to_string());
         let job = self.all.first().filter(|_| self.options.lists_exits)?;
         Some(Vec::from_iter(job.ranks.iter().map(status)).join(","))
     }
 
     /// A rank that will never join, though others of its job or those that spawned it wait for that.
-    pub fn absentee(&self, job: u32) -> Option<RankId> {
+    pub fn missing_rank(&self, job: u32) -> Option<RankId> {
         let state = &self.all[job as usize];
-        state.absentee.filter(|_| (state.any_joined || job > 0) && !state.cancelled).map(|rank| RankId { job, rank })
+        let is_awaited = (state.any_joined || job > 0) && !state.cancelled;
+        state.missing_rank.filter(|_| is_awaited).map(|rank| RankId { job, rank })
     }
 
     /// Stops waiting for the ranks of these hosts.
@@ -248,20 +235,13 @@ impl Jobs {
     }
 
     /// What every host is told of a new job.
-    fn plan(
-        &self,
-        apps: Vec<App>,
-        spots: &[Spot],
-        binding: Binding,
-        parent: Option<Vec<u8>>,
-        params: &Params,
-    ) -> Result<Launch> {
-        let fresh = Description::new(Layout::from_names(spots.iter().map(|spot| spot.host)))?;
+    fn plan(&self, apps: Vec<App>, placements: &[Placement], binding: Binding, params: &Params) -> Result<Launch> {
+        let fresh = Description::new(RankMap::from_names(placements.iter().map(|rank| rank.host)))?;
         let universe_size = self.universe_size.max(self.running as u32 + fresh.universe_size);
         Ok(Launch {
             job: self.all.len() as u32,
-            must_join: (spots.len() > 1 || parent.is_some()) && !params.singleton,
-            description: Description { secret: self.secret, universe_size, parent, ..fresh },
+            must_join: (placements.len() > 1 || !self.all.is_empty()) && !params.singleton,
+            description: Description { secret: self.secret, universe_size, ..fresh },
             apps,
             ranks: Vec::new(),
             directory: env::current_dir().context("the working directory is gone")?,
@@ -272,68 +252,59 @@ impl Jobs {
         })
     }
 
-    fn start(
-        &mut self,
-        common: Launch,
-        spots: Vec<Spot>,
-        input: Option<(u32, Input)>,
-        spawner: Option<RankId>,
-        tree: &mut Tree,
-    ) -> Result<()> {
+    /// `input` is for the rank that reads standard input.
+    fn start(&mut self, common: Launch, places: &[Placement], input: Input, tree: &mut Tree) -> Result<&mut JobRecord> {
         let layout = &common.description.layout;
-        let mut parts = vec![(Hosts::HERE, Vec::new()); layout.host_count() as usize];
-        for (rank, Spot { host, app, pin }) in (0..).zip(spots.iter().cloned()) {
+        let mut parts = vec![(HostTable::HERE, Vec::new()); layout.host_count() as usize];
+        for (rank, Placement { host, app, pin }) in (0..).zip(places.iter().cloned()) {
             tree.reach(host)?;
-            let input = input.filter(|&(reader, _)| reader == rank).map_or(Input::Nothing, |(_, input)| input);
+            let input = if self.options.reader == Some(rank) { input } else { Input::Nothing };
             let part = &mut parts[layout.host_of(rank) as usize];
             part.0 = host;
             part.1.push(Assignment { rank, app, pin, input });
         }
-        let job = Job { id: common.description.id, spawner, hosts_starting: parts.len(), ..Job::default() };
-        self.record(job, spots.iter().map(|spot| spot.host), tree);
+        let job = JobRecord { id: common.description.id, hosts_starting: parts.len(), ..JobRecord::default() };
+        self.record(job, places.iter().map(|rank| rank.host), tree);
         for (host, ranks) in parts {
             let mut launch = Launch { ranks, ..common.clone() };
-            if host != Hosts::HERE {
+            if host != HostTable::HERE {
                 launch.environment.splice(..0, portable_environment(&tree.hosts, &self.options));
             }
             if let Some(binding) = tree.hosts.all[host].binding.as_ref().filter(|_| !launch.binding.is_chosen()) {
                 launch.binding.bind_to(binding)?;
             }
-            tree.send(host, RankOrder::Start(launch.into()));
+            tree.send(host, RankCommand::Start(launch.into()));
         }
-        Ok(())
+        Ok(&mut self.all[common.job as usize])
     }
 
-    fn record(&mut self, job: Job, hosts: impl Iterator<Item = usize>, tree: &mut Tree) {
-        let ranks: Vec<_> = hosts
-            .map(|host| Rank { host, phase: Phase::Started, run: 0, running: true, exit: None, has_tripped: false })
-            .collect();
+    fn record(&mut self, job: JobRecord, hosts: impl Iterator<Item = usize>, tree: &mut Tree) {
+        let ranks: Vec<_> = hosts.map(|host| RankRecord { host, running: true, ..RankRecord::default() }).collect();
         ranks.iter().for_each(|rank| tree.hosts.all[rank.host].ranks += 1);
         self.running += ranks.len();
-        self.all.push(Job { ranks, ..job });
+        self.all.push(JobRecord { ranks, ..job });
     }
 }
 
 impl Index<RankId> for Jobs {
-    type Output = Rank;
+    type Output = RankRecord;
 
-    fn index(&self, id: RankId) -> &Rank {
+    fn index(&self, id: RankId) -> &RankRecord {
         &self.all[id.job as usize].ranks[id.rank as usize]
     }
 }
 
 impl IndexMut<RankId> for Jobs {
-    fn index_mut(&mut self, id: RankId) -> &mut Rank {
+    fn index_mut(&mut self, id: RankId) -> &mut RankRecord {
         &mut self.all[id.job as usize].ranks[id.rank as usize]
     }
 }
 
-fn portable_environment(hosts: &Hosts, options: &Options) -> impl Iterator<Item = (OsString, OsString)> {
-    let granted = if hosts.are_allocated() { &GRANTED_VARIABLES[..] } else { &[] };
+fn portable_environment(hosts: &HostTable, options: &Options) -> impl Iterator<Item = (OsString, OsString)> {
+    let granted = if hosts.allocation.is_empty() { "" } else { GRANTED_VARIABLES };
     env::vars_os().filter(move |(name, _)| {
-        let is_among =
-            |starts: &[&str]| starts.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()));
-        let is_passed = !options.passes_only_named || is_among(&PARAMETER_VARIABLES);
-        options.named_variables.contains(name) || (is_passed && !is_among(&LOCAL_VARIABLES) && !is_among(granted))
+        let is_passed = !options.passes_only_named || starts_with_any(name, PARAMETER_VARIABLES);
+        let is_local = starts_with_any(name, LOCAL_VARIABLES) || starts_with_any(name, granted);
+        options.named_variables.contains(name) || (is_passed && !is_local)
     })
 }

@@ -1,17 +1,19 @@
-//! The head of a launch: it hears from every node, keeps the account of every rank, and decides how the job ends.
+//! The head of a launch, which PRRTE calls the HNP: it hears from every node, keeps the account of every rank,
+//! and decides how the job ends.
 
 mod checkpoint;
-mod desertion;
-mod directory;
 mod ending;
 mod exits;
+mod fault_tolerance;
 mod input;
 mod jobs;
+mod kvs;
 mod output;
 mod restart;
-mod survival;
 mod tree;
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -19,48 +21,45 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use ferry_boot::protocol::{self, Reply, Request, abort_status};
+use ferry_boot::protocol::{self, RankRequest, Reply, abort_status};
 use ferry_boot::wire;
 use ferry_params::Params;
 use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGUSR1, SIGUSR2};
 
 use self::checkpoint::Checkpoints;
-use self::desertion::Desertion;
-use self::directory::Directory;
 use self::ending::{Cause, Ending};
+use self::fault_tolerance::FaultState;
 use self::input::Forwarder;
 use self::jobs::{Jobs, Phase};
+use self::kvs::KeyValueStore;
 use self::output::Output;
-pub use self::output::Style;
 pub use self::restart::restart;
-use self::survival::Survival;
 use self::tree::Tree;
-use crate::inspect::{Finding, Inspector};
-use crate::mpirun::Options;
-use crate::node::{Event, Failure, RankId, RankOrder};
+use crate::inspect::{self, Finding, Inspector};
+use crate::mpirun::{self, Options};
+use crate::node::{NodeEvent, RankCommand, RankId, StartFailure};
 
-/// As Open MPI's.
+/// The exit status after `--timeout`, as in Open MPI.
 const TIMEOUT_STATUS: u8 = libc::ETIMEDOUT as u8;
 
-pub fn run(mut options: Options, params: Params) -> Result<ExitCode> {
-    Checkpoints::rehearse(&mut options.plan, &params)?;
+/// `mpirun`.
+pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
+    let Some((mut options, params)) = mpirun::configure(arguments)? else { return Ok(ExitCode::SUCCESS) };
+    Checkpoints::preflight(&mut options.plan, &params)?;
     let mut head = Head::new(options, params, protocol::random()?)?;
     head.input = head.jobs.start_first(&mut head.tree, head.time_limit.map(|(end, _)| end))?;
-    head.open_to_enquiries();
+    head.serve_control();
     head.supervise()
 }
 
 /// Becomes the launcher of a process that was started without one and now wants to spawn.
 pub fn adopt() -> Result<ExitCode> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let Request::Adopt { version: protocol::VERSION, secret } = wire::read(&mut &socket)? else {
+    let RankRequest::Adopt { version: protocol::VERSION, secret } = wire::read(&mut &socket)? else {
         bail!("this command and the MPI library are of different versions");
     };
-    let mut head = Head::new(
-        Options::default(),
-        Params { profile: String::new(), trace: String::new(), ..Params::load()? },
-        secret,
-    )?;
+    let params = Params { profile: String::new(), trace: String::new(), ..Params::load()? };
+    let mut head = Head::new(Options::default(), params, secret)?;
     wire::send(&socket, &Reply::Done, &[])?;
     let id = head.jobs.adopt(&mut head.tree);
     head.tree.node.ranks.adopt(id, socket)?;
@@ -70,12 +69,13 @@ pub fn adopt() -> Result<ExitCode> {
 struct Head {
     tree: Tree,
     jobs: Jobs,
-    directory: Directory,
+    kvs: KeyValueStore,
     output: Output,
     input: Option<Forwarder>,
     ending: Ending,
-    survival: Survival,
-    desertion: Desertion,
+    faults: FaultState,
+    /// The ranks that have left without `MPI_Finalize`, and without ending the job.
+    early_exits: BTreeSet<RankId>,
     inspector: Inspector,
     checkpoints: Checkpoints,
     time_limit: Option<(Instant, Duration)>,
@@ -87,42 +87,36 @@ impl Head {
         Ok(Self {
             ending: Ending::new(&params),
             inspector: Inspector::new(&params)?,
-            checkpoints: Checkpoints::new(options.plan.clone(), options.settings.clone(), &params),
-            desertion: Desertion::new(params.allowed_exit_without_sync),
+            checkpoints: Checkpoints::new(options.plan.clone()),
+            early_exits: BTreeSet::new(),
             tree: Tree::new(params, options.prefix.take())?,
-            directory: Directory::default(),
+            kvs: KeyValueStore::default(),
             output: Output::new(options.style.clone(), time_limit.map(|(end, _)| end)),
-            survival: Survival::default(),
+            faults: FaultState::default(),
             input: None,
             time_limit,
             jobs: Jobs::new(options, secret),
         })
     }
 
-    fn open_to_enquiries(&mut self) {
-        self.inspector.open_to_enquiries(self.checkpoints.receptionist(self.tree.node.mailbox.postman()));
+    fn serve_control(&mut self) {
+        let on_checkpoint = self.checkpoints.on_checkpoint(self.tree.node.mailbox.sender.clone());
+        inspect::serve(self.inspector.proctable.clone(), Box::new(on_checkpoint));
     }
 
     fn supervise(mut self) -> Result<ExitCode> {
         let stdin = io::stdin();
-        while self.jobs.any_running() && !self.ending.has_given_up() {
+        while self.jobs.running() > 0 && !self.ending.has_given_up() {
+            let stall_deadline = self.end_vain_waits();
             self.inspect();
             let (wants_input, retry) = self.input.as_ref().map_or((false, None), Forwarder::interest);
-            let deadline = [
-                self.inspector.deadline(),
-                self.ending.deadline(),
-                self.time_limit.map(|(end, _)| end),
-                retry,
-                self.checkpoints.deadline(),
-                self.desertion.deadline(self.jobs.running()).filter(|_| !self.ending.has_begun()),
-            ]
-            .into_iter()
-            .flatten()
-            .min();
-            let turn = self.tree.node.turn(deadline, wants_input.then(|| stdin.as_fd()))?;
-            turn.signals.into_iter().for_each(|signal| self.on_signal(signal));
-            turn.events.into_iter().for_each(|event| self.on_event(event));
-            if let Some(input) = self.input.as_mut().filter(|_| turn.input_ready) {
+            let limits = [self.ending.deadline(), self.time_limit.map(|(end, _)| end), stall_deadline];
+            let chores = [self.inspector.next_review, self.checkpoints.deadline(), retry];
+            let deadline = limits.into_iter().chain(chores).flatten().min();
+            let wakeup = self.tree.node.progress(deadline, wants_input.then(|| stdin.as_fd()))?;
+            wakeup.signals.into_iter().for_each(|signal| self.on_signal(signal));
+            wakeup.events.into_iter().for_each(|event| self.on_event(event));
+            if let Some(input) = self.input.as_mut().filter(|_| wakeup.input_ready) {
                 input.forward(&mut self.tree);
             }
             if let Some((_, limit)) = self.time_limit.take_if(|(end, _)| *end <= Instant::now()) {
@@ -130,11 +124,10 @@ impl Head {
                 self.fail(TIMEOUT_STATUS, format!("the job has run out of its time limit of {limit} s\n{ranks}"));
                 self.ending.hurry();
             }
-            self.end_vain_waits();
             self.ending.reminder_due().iter().for_each(|reminder| self.output.say(reminder));
-            self.attend_to_checkpoints();
+            self.drive_checkpoints();
             if let Some(signal) = self.ending.signal_due() {
-                self.tree.signal(None, signal);
+                self.tree.broadcast(RankCommand::Signal { job: None, signal });
             }
         }
         self.require_survivors();
@@ -146,7 +139,7 @@ impl Head {
             self.output.say(&format!("ferry: the ranks' exit statuses: {exits}"));
         }
         if self.ending.is_well() {
-            self.tree.release();
+            self.tree.broadcast(RankCommand::Release);
         }
         let (status, messages) = self.ending.verdict();
         messages.iter().for_each(|message| self.output.say(message));
@@ -156,8 +149,8 @@ impl Head {
 
     fn inspect(&mut self) {
         match self.inspector.review(self.jobs.running()).filter(|_| !self.ending.has_begun()) {
-            Some(Finding::CallRoll(number, ranks)) => {
-                ranks.into_iter().for_each(|id| self.reply(id, Reply::RollCall(number)))
+            Some(Finding::Recheck(number, ranks)) => {
+                ranks.into_iter().for_each(|id| self.reply(id, Reply::Recheck(number)))
             }
             Some(Finding::Deadlock(report)) => self.ending.fail(Cause::Other, 1, report),
             Some(Finding::Notice(report)) => self.output.say(&report),
@@ -170,10 +163,10 @@ impl Head {
             SIGCHLD => {}
             SIGTSTP | SIGCONT if self.checkpoints.is_busy() => {}
             _ if !self.ending.has_begun() && self.checkpoints.takes_signal(signal) => {}
-            SIGUSR1 | SIGUSR2 | SIGCONT => self.tree.signal(None, signal),
+            SIGUSR1 | SIGUSR2 | SIGCONT => self.tree.broadcast(RankCommand::Signal { job: None, signal }),
             SIGTSTP => {
-                self.tree.signal(None, SIGSTOP);
-                // The order has to leave before the threads that write it stop with us.
+                self.tree.broadcast(RankCommand::Signal { job: None, signal: SIGSTOP });
+                // The threads that write to the agents stop with us, so they need a moment to send the command first.
                 std::thread::sleep(Duration::from_millis(100));
                 let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);
             }
@@ -184,21 +177,21 @@ impl Head {
         }
     }
 
-    fn on_event(&mut self, event: Event) {
+    fn on_event(&mut self, event: NodeEvent) {
         self.inspector.follow(&event);
         match event {
-            Event::Started { job, failure } => self.on_started(job, failure),
-            Event::Measured { .. } => {}
-            Event::Joined { id, run } => {
+            NodeEvent::Started { job, failure } => self.on_started(job, failure),
+            NodeEvent::Measured { .. } => {}
+            NodeEvent::Joined { id, run } => {
                 self.require_finalized(id);
-                self.desertion.rejoined(id);
+                self.early_exits.remove(&id);
                 self.jobs.joined(id, run);
-                self.brief(id);
+                self.replay_notices(id);
                 self.inspector.admit(id, &self.tree.hosts.all[self.jobs[id].host].name);
                 self.require_all_to_join(id.job);
             }
-            Event::Request(id, request) => self.on_request(id, request),
-            Event::Output(id, stream, bytes) => {
+            NodeEvent::Request(id, request) => self.on_request(id, request),
+            NodeEvent::Output(id, stream, bytes) => {
                 self.look_for_tripping(id, stream, &bytes);
                 let host = &self.tree.hosts.all[self.jobs[id].host].name;
                 match self.output.write(id, host, stream, &bytes) {
@@ -207,84 +200,80 @@ impl Head {
                     Err(error) => self.fail(1, format!("cannot write the job's output: {error}")),
                 }
             }
-            Event::InputTaken => self.input.iter_mut().for_each(Forwarder::taken),
-            Event::Left(id) if self.survives(id, None) => {}
-            Event::Left(id) => self.require_finalized(id),
-            Event::Astray(id, why) => self.fail(1, format!("{} cannot join the job: {why}", self.describe(id))),
-            Event::Interrupted(signal) => self.ending.interrupt_from_afar(signal),
-            Event::Exited(id, exit) => self.on_exit(id, exit),
-            Event::HostLost { name, reason } => {
+            NodeEvent::InputTaken => self.input.iter_mut().for_each(Forwarder::taken),
+            NodeEvent::Left(id) if self.survives(id, None) => {}
+            NodeEvent::Left(id) => self.require_finalized(id),
+            NodeEvent::CannotJoin(id, why) => self.fail(1, format!("{} cannot join the job: {why}", self.describe(id))),
+            NodeEvent::Interrupted(signal) => self.ending.interrupt_from_afar(signal),
+            NodeEvent::Exited(id, exit) => self.on_exit(id, exit),
+            NodeEvent::HostLost(name, reason) => {
                 self.ending.fail(Cause::Crash, 1, format!("ferry: lost the host {name}: {reason}"));
-                let lost = self.tree.cut_off(&name);
-                self.jobs.write_off(&lost);
+                self.jobs.write_off(&self.tree.cut_off(&name));
             }
-            Event::Checkpoint(report) => self.on_checkpoint_report(report),
-            Event::Notice(text) => self.output.say(&format!("ferry: {text}")),
+            NodeEvent::Checkpoint(report) => self.on_checkpoint_report(report),
+            NodeEvent::Notice(text) => self.output.say(&format!("ferry: {text}")),
         }
     }
 
-    fn on_started(&mut self, job: u32, failure: Option<Failure>) {
+    fn on_started(&mut self, job: u32, failure: Option<StartFailure>) {
         match (self.jobs.started(job, failure.is_some()), failure) {
             (Some((spawner, _)), Some(failure)) => {
-                self.tree.signal(Some(job), SIGKILL);
-                self.reply(spawner, Reply::Refused(failure.message));
+                self.tree.broadcast(RankCommand::Signal { job: Some(job), signal: SIGKILL });
+                self.refuse(spawner, failure.message);
             }
             (Some((spawner, spawned)), None) => self.reply(spawner, Reply::Spawned(spawned)),
-            (None, Some(Failure { status, message })) if job == 0 => self.fail(status, message),
+            (None, Some(StartFailure { status, message })) if job == 0 => self.fail(status, message),
             (None, _) => {}
         }
     }
 
-    fn on_request(&mut self, id: RankId, request: Request) {
+    fn on_request(&mut self, id: RankId, request: RankRequest) {
         let run = self.jobs[id].run;
         match request {
-            Request::Finalized => self.jobs[id].phase = Phase::Finalized,
-            Request::Resumed => self.jobs[id].phase = Phase::Joined,
-            Request::Abort { code, message } => {
+            RankRequest::Finalized => self.jobs[id].phase = Phase::Finalized,
+            RankRequest::Resumed => self.jobs[id].phase = Phase::Joined,
+            RankRequest::Abort { code, message } => {
                 let message = if self.ending.has_begun() { message } else { self.inspector.locate_abort(id, message) };
                 self.ending.fail(Cause::Abort, abort_status(code), message);
                 self.ending.hurry();
             }
-            Request::Publish { key, value } => {
-                for waiter in self.directory.publish((id, run, key), value.clone()) {
+            RankRequest::Publish { key, value } => {
+                for waiter in self.kvs.publish((id, run, key), value.clone()) {
                     self.reply(waiter, Reply::Value(value.clone()));
                 }
             }
-            Request::Lookup { rank, key } => {
-                if let Some(value) = self.directory.lookup((RankId { rank, ..id }, run, key), id) {
+            RankRequest::Lookup { rank, key } => {
+                if let Some(value) = self.kvs.lookup((RankId { rank, ..id }, run, key), id) {
                     self.reply(id, Reply::Value(value));
                 }
             }
-            Request::Spawn { apps, parent } => {
-                let started = match self.ending.has_begun() {
-                    true => Err(anyhow::anyhow!("the job is ending")),
-                    false => self.jobs.spawn(id, apps, parent, &mut self.tree),
-                };
-                if let Err(error) = started {
-                    self.reply(id, Reply::Refused(format!("{error:#}")));
+            RankRequest::Spawn { .. } if self.ending.has_begun() => self.refuse(id, "the job is ending"),
+            RankRequest::Spawn { apps, parent } => {
+                if let Err(error) = self.jobs.spawn(id, apps, parent, &mut self.tree) {
+                    self.refuse(id, format!("{error:#}"));
                 }
             }
-            Request::PublishName { service, port } => {
-                let reply = self.directory.publish_name(service, port);
+            RankRequest::PublishName { service, port } => {
+                let reply = self.kvs.publish_name(service, port);
                 self.reply(id, reply);
             }
-            Request::LookupName { service } => self.reply(id, self.directory.lookup_name(&service)),
-            Request::UnpublishName { service } => {
-                let reply = self.directory.unpublish_name(&service);
+            RankRequest::LookupName { service } => self.reply(id, self.kvs.lookup_name(&service)),
+            RankRequest::UnpublishName { service } => {
+                let reply = self.kvs.unpublish_name(&service);
                 self.reply(id, reply);
             }
-            Request::Sign(sign) => {
-                self.desertion.hear(id, &sign);
-                self.inspector.hear(id, sign);
-            }
-            Request::HasEnded { rank } => {
+            RankRequest::RankReport(report) => self.inspector.hear(id, report),
+            RankRequest::HasEnded { rank } => {
                 let other = self.jobs.find((self.jobs.member(id).0, rank));
-                let has_ended = other.is_some_and(|other| !self.jobs[other].running || self.desertion.contains(other));
-                self.reply(id, if has_ended { Reply::Done } else { Reply::Refused("it is running".into()) });
+                match other.is_some_and(|other| !self.jobs[other].running || self.early_exits.contains(&other)) {
+                    true => self.reply(id, Reply::Done),
+                    false => self.refuse(id, "it is running"),
+                }
             }
-            Request::Dispensable(is_dispensable) => self.set_dispensable(id, is_dispensable),
-            Request::Revoke { context, members } => self.revoke(id, context, &members),
-            Request::Hello { .. } | Request::Adopt { .. } => self.reply(id, Reply::Refused("already joined".into())),
+            RankRequest::Dispensable(true) => drop(self.faults.dispensable.insert(id)),
+            RankRequest::Dispensable(false) => drop(self.faults.dispensable.remove(&id)),
+            RankRequest::Revoke { context, members } => self.revoke(id, context, &members),
+            RankRequest::Hello { .. } | RankRequest::Adopt { .. } => self.refuse(id, "already joined"),
         }
     }
 
@@ -293,7 +282,11 @@ impl Head {
     }
 
     fn reply(&mut self, id: RankId, reply: Reply) {
-        self.tree.send(self.jobs[id].host, RankOrder::Reply(id, reply));
+        self.tree.send(self.jobs[id].host, RankCommand::Reply(id, reply));
+    }
+
+    fn refuse(&mut self, id: RankId, reason: impl Into<String>) {
+        self.reply(id, Reply::Refused(reason.into()));
     }
 
     fn describe(&self, id: RankId) -> String {

@@ -5,66 +5,36 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::WrittenFile;
-use crate::node::{RankId, Stream, interruption_is_pending};
+use crate::mpirun::Style;
+use crate::node::{RankId, Stream};
+use crate::process::{interruption_is_pending, is_ready};
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-const STALL: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const STALL: Duration = Duration::from_secs(1);
 
-/// In a pattern `%r` is the rank, `%h` its host, `%j` its job counted from 1 and `%g` from 0, `%s` the stream, and `%t`
-/// the seconds since the start.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Style {
-    /// The pattern that starts each line.
-    pub label: String,
-    pub timestamps: bool,
-    /// Standard error is treated as standard output.
-    pub merged: bool,
-    /// For each stream, the pattern of the file that takes it.
-    pub files: [Option<String>; 2],
-    /// What goes to a file is also shown.
-    copied: bool,
-    /// The only rank whose output is shown.
-    pub only_rank: Option<u32>,
-}
-
+#[derive(Default)]
 pub struct Output {
     pub style: Style,
     files: HashMap<PathBuf, File>,
     /// For each stream, the rank whose line is unfinished there.
     open_line: [Option<RankId>; 2],
-    /// From when on a stream that takes nothing is given up.
+    /// After this time, a stream whose reader has stalled is given up.
     pub deadline: Option<Instant>,
     abandoned: [bool; 2],
     /// Whether the files may hold what the job wrote after the checkpoint that it goes on from.
     pub is_restarted: bool,
 }
 
-impl Style {
-    /// Sends both streams to files, whose names are a plain start and then a pattern.
-    pub fn write_to(&mut self, start: &str, pattern: &str, is_also_shown: bool) {
-        let pattern = start.replace('%', "%%") + pattern;
-        (self.files, self.copied) = ([Some(pattern.clone()), Some(pattern)], is_also_shown);
-    }
-}
-
 impl Output {
     pub fn new(style: Style, deadline: Option<Instant>) -> Self {
         LazyLock::force(&START);
-        Self {
-            style,
-            files: HashMap::new(),
-            open_line: [None; 2],
-            deadline,
-            abandoned: [false; 2],
-            is_restarted: false,
-        }
+        Self { style, deadline, ..Self::default() }
     }
 
     pub fn write(&mut self, id: RankId, host: &str, stream: Stream, bytes: &[u8]) -> io::Result<()> {
@@ -117,12 +87,12 @@ impl Output {
     fn show(&mut self, stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
         let descriptor = if stream == Stream::Out { rustix::stdio::stdout() } else { rustix::stdio::stderr() };
         while !bytes.is_empty() && !self.abandoned[stream as usize] {
-            if poll(&mut [PollFd::new(&descriptor, PollFlags::OUT)], Some(&STALL))? == 0 {
+            if !is_ready(descriptor, PollFlags::OUT, STALL) {
                 let overdue = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
                 self.abandoned[stream as usize] = overdue || interruption_is_pending();
                 continue;
             }
-            // So much always fits, once there is room at all.
+            // A pipe that polls as writable takes `PIPE_BUF` bytes without blocking.
             match rustix::io::write(descriptor, &bytes[..bytes.len().min(libc::PIPE_BUF)]) {
                 Ok(written) => bytes = &bytes[written..],
                 Err(Errno::AGAIN) => {}
@@ -133,10 +103,8 @@ impl Output {
     }
 
     fn file(&mut self, path: PathBuf) -> io::Result<&mut File> {
-        if self.is_restarted
-            && !self.files.contains_key(&path)
-            && path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
-        {
+        let has_content = || path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+        if self.is_restarted && !self.files.contains_key(&path) && has_content() {
             let remark = WrittenFile::unbegun(path.clone()).rewind().map_err(io::Error::other)?;
             remark.iter().for_each(|remark| self.say(&format!("ferry: {remark}")));
         }

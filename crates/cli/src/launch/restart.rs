@@ -12,17 +12,18 @@ use ferry_params::{Loaded, Setting, Source};
 use rustix::fs::{OFlags, fcntl_getfl};
 use serde::{Deserialize, Serialize};
 
+use super::Head;
 use super::checkpoint::Purpose;
-use super::directory::Directory;
+use super::fault_tolerance::FaultState;
 use super::input::Forwarder;
-use super::survival::Survival;
-use super::{Head, Style};
-use crate::checkpoint::{Plan, Stored, WrittenFile};
-use crate::mpirun::{Hosts, Options, Program, merged};
-use crate::node::{self, HostImage, Site, Step};
+use super::kvs::KeyValueStore;
+use crate::checkpoint::{CheckpointPlan, StoredCheckpoint, WrittenFile};
+use crate::mpirun::{AppContext, HostTable, Options, Style, merged};
+use crate::node::{HostImage, StepSetup};
+use crate::process::{isolate, public_id};
 
 #[derive(Serialize, Deserialize)]
-pub struct State {
+pub struct SavedJob {
     /// In the order of the job's layout.
     images: Vec<HostImage>,
     host_names: Vec<String>,
@@ -30,19 +31,19 @@ pub struct State {
     working_directory: PathBuf,
     settings: Vec<(String, String)>,
     environment: Vec<(OsString, OsString)>,
-    plan: Plan,
+    plan: CheckpointPlan,
     /// Whether the plan's directory is this checkpoint's, wherever that is moved.
     is_as_planned: bool,
     style: Style,
     output_files: Vec<WrittenFile>,
     /// The file that took `mpirun`'s standard output.
     stdout: Option<WrittenFile>,
-    directory: Directory,
-    survival: Survival,
+    kvs: KeyValueStore,
+    faults: FaultState,
 }
 
-pub fn restart(stored: Stored, host_list: Option<String>) -> Result<ExitCode> {
-    let mut state: State = stored.state()?;
+pub fn restart(stored: StoredCheckpoint, host_list: Option<String>) -> Result<ExitCode> {
+    let mut state: SavedJob = stored.state()?;
     let place = &state.working_directory;
     env::set_current_dir(place).with_context(|| format!("cannot enter the job's directory {}", place.display()))?;
     state.output_files.iter().try_for_each(WrittenFile::check)?;
@@ -50,10 +51,10 @@ pub fn restart(stored: Stored, host_list: Option<String>) -> Result<ExitCode> {
     let settings = state.settings.iter().cloned().map(|(name, value)| Setting { name, value, source: source.clone() });
     let mut params = Loaded::new(Vec::new(), settings.collect())?.params;
     if !params.trace.is_empty() {
-        params.trace = format!("{}.{}", params.trace, node::public_id());
+        params.trace = format!("{}.{}", params.trace, public_id());
     }
     let highest_pid = state.images.iter().map(|image| image.highest_pid).max().unwrap_or(1);
-    node::isolate(highest_pid)?;
+    isolate(highest_pid)?;
 
     let mut options = Options::default();
     (options.style, options.environment) = (state.style.clone(), state.environment.clone());
@@ -63,8 +64,8 @@ pub fn restart(stored: Stored, host_list: Option<String>) -> Result<ExitCode> {
         options.plan.directory = Some(stored.directory.clone());
     }
     let mut head = Head::new(options, params, state.images[0].description.secret)?;
-    (head.directory, head.survival) = (std::mem::take(&mut state.directory), std::mem::take(&mut state.survival));
-    head.tree.isolate_agents(highest_pid);
+    (head.kvs, head.faults) = (std::mem::take(&mut state.kvs), std::mem::take(&mut state.faults));
+    head.tree.root.reserved_pids = Some(highest_pid);
     let hosts = state.choose_hosts(&mut head.tree.hosts, host_list)?;
     hosts.iter().try_for_each(|&host| head.tree.reach(host))?;
     head.jobs.take_up(&state.images, &hosts, &mut head.tree);
@@ -72,22 +73,22 @@ pub fn restart(stored: Stored, host_list: Option<String>) -> Result<ExitCode> {
         head.inspector.admit(id, &head.tree.hosts.all[head.jobs[id].host].name);
     }
 
-    let (criu, images) = (head.checkpoints.criu.clone(), stored.images.clone());
-    let site = Site { criu, images, has_network: state.has_network, image: None };
-    let sites = hosts.into_iter().zip(state.shares()).map(|(host, image)| (host, Site { image, ..site.clone() }));
-    let (sites, steps) = (sites.collect(), vec![Step::Rewind, Step::Restore, Step::Resume]);
-    head.begin_round(Purpose::Restart(stored, state.into()), sites, steps);
-    head.open_to_enquiries();
+    let (criu, images) = (head.tree.params.criu.clone(), stored.images.clone());
+    let setup = StepSetup { criu, images, has_network: state.has_network, image: None };
+    let setups = state.shares().map(|image| StepSetup { image, ..setup.clone() });
+    let setups = hosts.into_iter().zip(setups).collect();
+    head.begin_round(Purpose::Restart(stored, state.into()), setups);
+    head.serve_control();
     head.supervise()
 }
 
-impl State {
+impl SavedJob {
     pub fn add(&mut self, image: HostImage) {
         self.images.push(image);
         self.images.sort_by_key(|image| image.ranks[0].id);
     }
 
-    /// Each host's image. Of the hosts that write the same file, and found it the same, only one takes it back.
+    /// Each host's image. Where several hosts recorded the same written file, only the first rewinds it.
     fn shares(&self) -> impl Iterator<Item = Option<HostImage>> {
         let mut seen = HashSet::new();
         self.images.iter().cloned().map(move |mut image| {
@@ -96,9 +97,9 @@ impl State {
         })
     }
 
-    fn choose_hosts(&self, hosts: &mut Hosts, list: Option<String>) -> Result<Vec<usize>> {
-        let list = list.or_else(|| (!hosts.are_allocated()).then(|| self.host_names.join(",")));
-        let shares = hosts.for_program(&Program { app: App { hosts: list, ..App::default() }, host_file: None })?;
+    fn choose_hosts(&self, hosts: &mut HostTable, list: Option<String>) -> Result<Vec<usize>> {
+        let list = list.or_else(|| hosts.allocation.is_empty().then(|| self.host_names.join(",")));
+        let shares = hosts.for_program(&AppContext { app: App { hosts: list, ..App::default() }, host_file: None })?;
         let (shares, needed) = (merged(&shares), self.images.len());
         ensure!(shares.len() >= needed, "the job ran on {needed} hosts and needs as many, not {}", shares.len());
         Ok(shares[..needed].iter().map(|share| share.host).collect())
@@ -106,30 +107,30 @@ impl State {
 }
 
 impl Head {
-    /// The ranks have stopped, and all that they said has been heard.
-    pub(super) fn state(&self, checkpoint: &Path, has_network: bool) -> Result<State> {
+    /// Call it only once the ranks have stopped and all their requests have been handled.
+    pub(super) fn state(&self, checkpoint: &Path, has_network: bool) -> Result<SavedJob> {
         let hosts = self.jobs.first_hosts();
-        let name = |&host: &usize| if host == Hosts::HERE { "localhost" } else { &self.tree.hosts.all[host].name };
+        let name = |&host: &usize| if host == HostTable::HERE { "localhost" } else { &self.tree.hosts.all[host].name };
         let plan = self.checkpoints.plan.clone();
-        Ok(State {
+        Ok(SavedJob {
             images: Vec::new(),
             host_names: hosts.iter().map(name).map(Into::into).collect(),
             has_network,
             working_directory: env::current_dir().context("the working directory is gone")?,
-            settings: self.checkpoints.settings.clone(),
-            environment: self.jobs.environment().into(),
+            settings: self.jobs.options.settings.clone(),
+            environment: self.jobs.options.environment.clone(),
             is_as_planned: plan.directory.as_deref() == Some(checkpoint),
             plan,
             style: self.output.style.clone(),
             output_files: self.output.written_files()?,
             stdout: stdout_file().map(WrittenFile::note).transpose()?,
-            directory: self.directory.clone(),
-            survival: self.survival.clone(),
+            kvs: self.kvs.clone(),
+            faults: self.faults.clone(),
         })
     }
 
-    /// Standard output is taken back too, if it is appended to the same file as before.
-    pub(super) fn rewind_output(&mut self, state: &State) -> Result<()> {
+    /// Rewinds the files of the job's output, and standard output too if it is appended to the same file as before.
+    pub(super) fn rewind_output(&mut self, state: &SavedJob) -> Result<()> {
         let stdout = stdout_file().filter(|_| fcntl_getfl(io::stdout()).is_ok_and(|it| it.contains(OFlags::APPEND)));
         let stdout = state.stdout.iter().filter(|file| Some(&file.path) == stdout.as_ref() && file.check().is_ok());
         for file in stdout.chain(&state.output_files) {
@@ -139,8 +140,8 @@ impl Head {
         state.output_files.iter().try_for_each(|file| Ok(self.output.go_on_with(&file.path)?))
     }
 
-    /// The ranks are running again.
-    pub(super) fn go_on_from(&mut self, state: &State, hosts: &[usize]) {
+    /// Resumes forwarding standard input, once the restored ranks are running.
+    pub(super) fn go_on_from(&mut self, state: &SavedJob, hosts: &[usize]) {
         let reader = state.images.iter().zip(hosts).find(|(image, _)| image.reads_input());
         self.input = reader.map(|(_, &host)| Forwarder::to(host));
     }

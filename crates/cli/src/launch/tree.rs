@@ -1,4 +1,4 @@
-//! The head's view of its nodes. A host gets a node when it first gets a rank.
+//! The head's view of the launcher's daemons, here called nodes. A host gets one when it first gets a rank.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -7,45 +7,43 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use ferry_params::Params;
 
-use crate::mpirun::Hosts;
-use crate::node::{Address, Binding, Event, INTERRUPTIONS, Node, Order, RankOrder, Station, Step, describe_signal};
-use crate::prefix::Prefix;
+use crate::binding::Binding;
+use crate::mpirun::HostTable;
+use crate::node::{CheckpointStep, Node, NodeCommand, NodeEvent, RankCommand, Recipient, TreePosition};
+use crate::prefix::install_prefix;
+use crate::process::{INTERRUPTIONS, describe_signal};
 
 pub struct Tree {
-    pub hosts: Hosts,
+    pub hosts: HostTable,
     /// The root, on this host.
     pub node: Node,
-    root: Station,
+    /// Also the pattern for the nodes yet to be started.
+    pub root: TreePosition,
     /// The node of each host that has one.
     nodes: HashMap<usize, u32>,
     pub params: Params,
-    remote_prefix: Prefix,
+    remote_prefix: PathBuf,
 }
 
 impl Tree {
     pub fn new(params: Params, remote_prefix: Option<PathBuf>) -> Result<Self> {
-        let hosts = Hosts::new()?;
-        let patience = Duration::from_secs(params.host_timeout.max(1).into());
-        let name = hosts.all[Hosts::HERE].name.clone();
-        let root = Station { node: 0, name, radix: params.routed_radix.max(1), patience, reserved_pids: None };
-        let remote_prefix = remote_prefix.map_or_else(Prefix::of_this_program, |path| Ok(Prefix(path)))?;
-        Ok(Self {
-            hosts,
-            node: Node::new(root.clone())?,
-            root,
-            nodes: [(Hosts::HERE, 0)].into(),
-            params,
-            remote_prefix,
-        })
+        let hosts = HostTable::new()?;
+        let timeout = Duration::from_secs(params.host_timeout.max(1).into());
+        let name = hosts.all[HostTable::HERE].name.clone();
+        let root = TreePosition { node: 0, name, radix: params.routed_radix.max(1), timeout, reserved_pids: None };
+        let remote_prefix = remote_prefix.map_or_else(install_prefix, Ok)?;
+        let (node, nodes) = (Node::new(root.clone())?, [(HostTable::HERE, 0)].into());
+        Ok(Self { hosts, node, root, nodes, params, remote_prefix })
     }
 
-    /// Orders can follow at once: they wait in the links until the node is up.
+    /// Starts a node on the host if it has none. Commands can follow at once:
+    /// they wait in the links until the node is up.
     pub fn reach(&mut self, host: usize) -> Result<()> {
         if !self.nodes.contains_key(&host) {
             let (node, details) = (self.nodes.len() as u32, &self.hosts.all[host]);
-            let command = details.agent_command(&self.remote_prefix.ferry(), &self.params)?;
-            let station = Station { node, name: details.name.clone(), ..self.root };
-            self.node.deliver(Address::Node(self.root.parent_of(node)), Order::Connect { station, command });
+            let agent = details.agent_command(&self.remote_prefix.join("bin/ferry"), &self.params)?;
+            let position = TreePosition { node, name: details.name.clone(), ..self.root };
+            self.node.deliver(Recipient::Node(self.root.parent_of(node)), NodeCommand::Connect { position, agent });
             self.nodes.insert(host, node);
         }
         Ok(())
@@ -55,24 +53,24 @@ impl Tree {
     pub fn measure(&mut self, hosts: &[usize], binding: &Binding, deadline: Option<Instant>) -> Result<()> {
         for &host in hosts {
             self.reach(host)?;
-            self.send(host, RankOrder::Measure { host, binding: binding.clone() });
+            self.send(host, RankCommand::Measure { host, binding: binding.clone() });
         }
         while let Some(&awaited) = hosts.iter().find(|&&host| self.hosts.all[host].size.is_none()) {
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 bail!("the job has run out of its time limit, waiting for the host {}", self.hosts.all[awaited].name);
             }
-            let turn = self.node.turn(deadline, None)?;
-            if let Some(signal) = turn.signals.into_iter().find(|signal| INTERRUPTIONS.contains(signal)) {
+            let wakeup = self.node.progress(deadline, None)?;
+            if let Some(signal) = wakeup.signals.into_iter().find(|signal| INTERRUPTIONS.contains(signal)) {
                 bail!("ended the job on {}", describe_signal(signal));
             }
-            for event in turn.events {
+            for event in wakeup.events {
                 match event {
-                    Event::Measured { host, size } => {
+                    NodeEvent::Measured { host, size } => {
                         let host = &mut self.hosts.all[host];
                         host.size = Some(size.map_err(|why| anyhow!("on {}, {why}", host.name))?);
                     }
-                    Event::Interrupted(signal) => bail!("ended the job on {}", describe_signal(signal)),
-                    Event::HostLost { name, reason } => bail!("lost the host {name}: {reason}"),
+                    NodeEvent::Interrupted(signal) => bail!("ended the job on {}", describe_signal(signal)),
+                    NodeEvent::HostLost(name, reason) => bail!("lost the host {name}: {reason}"),
                     _ => {}
                 }
             }
@@ -80,26 +78,16 @@ impl Tree {
         Ok(())
     }
 
-    pub fn send(&mut self, host: usize, order: RankOrder) {
-        self.node.deliver(Address::Node(self.nodes[&host]), Order::Ranks(order));
+    pub fn send(&mut self, host: usize, command: RankCommand) {
+        self.node.deliver(Recipient::Node(self.nodes[&host]), NodeCommand::Ranks(command));
     }
 
-    pub fn order_step(&mut self, host: usize, step: Step) {
-        self.node.deliver(Address::Node(self.nodes[&host]), Order::Checkpoint(step));
+    pub fn send_step(&mut self, host: usize, step: CheckpointStep) {
+        self.node.deliver(Recipient::Node(self.nodes[&host]), NodeCommand::Checkpoint(step));
     }
 
-    /// Has the nodes yet to be started keep the process ids up to this one free.
-    pub fn isolate_agents(&mut self, highest_pid: i32) {
-        self.root.reserved_pids = Some(highest_pid);
-    }
-
-    pub fn signal(&mut self, job: Option<u32>, signal: i32) {
-        self.node.deliver(Address::All, Order::Ranks(RankOrder::Signal { job, signal }));
-    }
-
-    /// Lets what the ranks have detached outlive the job.
-    pub fn release(&mut self) {
-        self.node.deliver(Address::All, Order::Ranks(RankOrder::Release));
+    pub fn broadcast(&mut self, command: RankCommand) {
+        self.node.deliver(Recipient::All, NodeCommand::Ranks(command));
     }
 
     /// The hosts that are out of reach without this one, itself included.

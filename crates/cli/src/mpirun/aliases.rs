@@ -9,7 +9,7 @@ use ferry_params::{Loaded, Parameter, Setting, Source};
 use self::Effect::{Custom, Flag, Ignored, Switch};
 use super::values::switch;
 use super::{Options, directives, environment, policies};
-use crate::node::cpu_list;
+use crate::binding::cpu_list;
 use crate::words::{Unsupported, halves};
 
 pub struct Alias {
@@ -116,7 +116,7 @@ pub const ALIASES: &[Alias] = aliases! {
     "orte_do_not_launch" => Switch("do-not-launch");
 };
 
-/// Takes what the settings that are no parameter of ours, and the environment, say.
+/// Applies the aliases found among the unknown parameters and in the environment.
 ///
 /// A site may have set a variable for another MPI, so one that Ferry cannot obey gets only a warning.
 pub fn take(options: &mut Options, loaded: &Loaded) -> Result<()> {
@@ -212,7 +212,7 @@ fn ports(options: &mut Options, text: &str) -> Result<()> {
     Ok(())
 }
 
-/// What `-x` has set stays.
+/// Sets a variable unless `-x` has set it.
 fn export(options: &mut Options, item: &str) -> Result<()> {
     let mut listed = Options::default();
     environment::export(&mut listed, item.as_ref())?;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::host_list::{Entry, count};
+use super::host_list::{HostEntry, count};
 use super::options::for_each_line;
 
 pub const SLURM_HOSTS: &str = "SLURM_JOB_NODELIST";
@@ -15,12 +15,12 @@ const MOST_HOSTS: usize = 1 << 18;
 const LONGEST_NAME: usize = 255;
 
 /// Each batch system's variable, and how to read it.
-type Reader = fn(&str) -> Result<Vec<Entry>>;
+type Reader = fn(&str) -> Result<Vec<HostEntry>>;
 const SYSTEMS: [(&str, Reader); 4] =
     [(SLURM_HOSTS, slurm), ("PBS_NODEFILE", table), ("LSB_MCPU_HOSTS", lsf), ("PE_HOSTFILE", table)];
 
 /// Empty outside a batch job.
-pub fn find() -> Result<Vec<Entry>> {
+pub fn find() -> Result<Vec<HostEntry>> {
     for (variable, read) in SYSTEMS {
         if let Ok(value) = env::var(variable) {
             return read(&value).with_context(|| format!("cannot read the allocation in {variable}"));
@@ -29,15 +29,12 @@ pub fn find() -> Result<Vec<Entry>> {
     Ok(Vec::new())
 }
 
-fn slurm(list: &str) -> Result<Vec<Entry>> {
+fn slurm(list: &str) -> Result<Vec<HostEntry>> {
     let counts = env::var("SLURM_TASKS_PER_NODE").or_else(|_| env::var("SLURM_JOB_CPUS_PER_NODE"));
     let (names, slots) = (slurm_names(list)?, slurm_counts(&counts.context("SLURM_TASKS_PER_NODE is not set")?)?);
     // Inside a job step the counts describe only the step; the allocation's other hosts then get a slot each.
-    names
-        .iter()
-        .zip(slots.into_iter().chain(std::iter::repeat(1)))
-        .map(|(name, slots)| Entry::new(name, slots))
-        .collect()
+    let slots = slots.into_iter().chain(std::iter::repeat(1));
+    names.iter().zip(slots).map(|(name, slots)| HostEntry::new(name, slots)).collect()
 }
 
 /// Expands `a[01-03,7]x[1-2],b`.
@@ -87,20 +84,20 @@ fn slurm_counts(text: &str) -> Result<Vec<u32>> {
 }
 
 /// PBS writes a line for each slot. SGE writes one for each host, with its slots in the second column.
-fn table(path: &str) -> Result<Vec<Entry>> {
+fn table(path: &str) -> Result<Vec<HostEntry>> {
     let mut entries = Vec::new();
     for_each_line(Path::new(path), |line, _| {
         let mut columns = line.split_whitespace();
-        entries.push(Entry::new(columns.next().unwrap_or_default(), columns.next().map_or(Ok(1), count)?)?);
+        entries.push(HostEntry::new(columns.next().unwrap_or_default(), columns.next().map_or(Ok(1), count)?)?);
         Ok(())
     })?;
     Ok(entries)
 }
 
 /// LSF alternates hosts and their slots.
-fn lsf(text: &str) -> Result<Vec<Entry>> {
+fn lsf(text: &str) -> Result<Vec<HostEntry>> {
     let words: Vec<_> = text.split_whitespace().collect();
-    words.chunks(2).map(|pair| Entry::new(pair[0], count(pair.get(1).unwrap_or(&""))?)).collect()
+    words.chunks(2).map(|pair| HostEntry::new(pair[0], count(pair.get(1).unwrap_or(&""))?)).collect()
 }
 
 #[cfg(test)]

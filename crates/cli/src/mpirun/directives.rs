@@ -6,6 +6,7 @@ use super::Options;
 use super::values::switch;
 use crate::words::{Unsupported, halves, keyword};
 
+const OUTPUT_ITEMS: &str = "tag tag-detailed tag-fullname rank timestamp xml merge-stderr-to-stdout directory filename";
 const RUNTIME_OPTIONS: &str = "error-nonzero-status abort-nonzero-status donotlaunch show-progress notifyerrors \
     recoverable autorestart continuous max-restarts exec-agent default-exec-agent output-proctable stop-on-exec \
     stop-in-init stop-in-app timeout spawn-timeout report-state-on-timeout get-stack-traces \
@@ -15,10 +16,7 @@ const RUNTIME_OPTIONS: &str = "error-nonzero-status abort-nonzero-status donotla
 pub fn output(options: &mut Options, text: &str) -> Result<()> {
     let (items, qualifiers) = without_qualifiers(text);
     for (key, value) in items.split(',').filter(|item| !item.is_empty()).map(|item| halves(item, '=')) {
-        match keyword(
-            key,
-            "tag tag-detailed tag-fullname rank timestamp xml merge-stderr-to-stdout directory filename",
-        )? {
+        match keyword(key, OUTPUT_ITEMS)? {
             "directory" | "filename" if value.is_empty() => bail!("{key} needs a name, as in {key}=out"),
             "tag" | "tag-fullname" => options.apply("tag-output", "")?,
             "tag-detailed" => options.apply("prepend-pattern", "[%j,%r][%h]<%s>: ")?,
@@ -94,11 +92,6 @@ pub fn recover(options: &mut Options, is_on: bool) {
     options.set("abort_on_non_zero_status", (!is_on).to_string());
 }
 
-pub fn restarts(count: &str) -> Result<()> {
-    ensure!(count == "0", Unsupported("ranks are not restarted; see --with-ft and `ferry restart`"));
-    Ok(())
-}
-
 pub fn signals(list: &str) -> Result<()> {
     let is_passed_on = |signal: &str| {
         let passed_on = "HUP INT QUIT USR1 USR2 TERM CONT TSTP 1 2 3 10 12 15 18 20";
@@ -123,7 +116,7 @@ pub fn launcher(options: &mut Options, name: &str) {
     if ["ll", "lsf", "blaunch", "sge", "qrsh", "pbs", "pbsdsh", "pdsh", "manual", "persist"].contains(&name) {
         let reason = "other hosts are started only by ssh, srun or a command that is called as ssh is";
         options.needs_one_host = Some(format!("-launcher {name}: {}", Unsupported(reason)));
-    } else if !options.has_had("launcher-exec") {
+    } else if !options.given.contains("launcher-exec") {
         options.set("plm_rsh_agent", name);
     }
 }

@@ -1,11 +1,12 @@
 //! Every flag of `mpirun`: Ferry's, Open MPI 4's and 5's, Hydra's and Intel MPI's, each with one dash or two.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use super::allocation::slurm_names;
 use super::values::{self, Values};
 use super::{Options, directives, environment, policies};
-use crate::node::cpu_list;
-use crate::words::near_miss;
+use crate::binding::cpu_list;
+use crate::words::{Unsupported, keyword, near_miss};
 
 pub struct Flag {
     /// The first is the one that `--help` shows.
@@ -46,6 +47,10 @@ macro_rules! flags {
     };
 }
 
+const NO_MEMORY_BINDING: Unsupported = Unsupported("memory is not bound; put numactl before the program");
+const NO_GPU_SHARING: Unsupported = Unsupported("GPUs are not shared out; choose one by MPI_LOCALRANKID in a script");
+const NO_RESTARTS: Unsupported = Unsupported("ranks are not restarted; see --with-ft and `ferry restart`");
+
 /// Each with its heading.
 pub const TABLES: [(&str, &[Flag]); 10] = [
     ("Ranks and hosts", HOSTS),
@@ -65,7 +70,7 @@ const HOSTS: &[Flag] = flags! {
     "N ppn npernode perhost grr" "N" "the number of ranks on each host" => |o, v| o.mapping.per_host = Some(v.count()?);
     "pernode" "" "one rank on each host" => |o, _| o.apply("N", "1")?;
     "host H hosts hostlist" "A,B:2" "hosts, each with its number of slots" => |o, v| o.add_hosts(&v.text());
-    "hosts-group" "RANGES" "hosts, as in node[01-08]" => |o, v| o.add_hosts(&v.host_ranges()?);
+    "hosts-group" "RANGES" "hosts, as in node[01-08]" => |o, v| o.add_hosts(&slurm_names(&v.text())?.join(","));
     "hostfile f machinefile machine" "FILE" "hosts, one a line" => |o, v| o.next.host_file = Some(v.path());
     "machines machinelist" "HOSTS" "a host file if there is one of this name, else a list"
         => |o, v| o.apply(if v.path().exists() { "hostfile" } else { "host" }, &v.0[0])?;
@@ -73,7 +78,8 @@ const HOSTS: &[Flag] = flags! {
     "rmk" "SYSTEM" "with `user`, disregard the batch job's hosts" => |o, v| directives::batch_system(o, &v.text())?;
     "nolocal skip-launch-node" "" "no rank on this host" => |o, _| o.mapping.avoid_this_host = true;
     "max-vm-size" "N" "use only the first N hosts" => |o, v| o.mapping.most_hosts = Some(v.count()?);
-    "order-nodes" "ORDER" "sort hosts by slots, ascending or descending" => |o, v| policies::order_hosts(o, &v.text())?;
+    "order-nodes" "ORDER" "sort hosts by slots, ascending or descending"
+        => |o, v| o.mapping.is_ascending = Some(keyword(&v.text(), "ascending descending")? == "ascending");
     "oversubscribe" "" "allow more ranks than slots, as by default" => |o, _| policies::oversubscribe(o, true);
     "nooversubscribe" "" "refuse more ranks than slots" => |o, _| policies::oversubscribe(o, false);
     "usize" "N" "MPI_UNIVERSE_SIZE; SYSTEM and INFINITE give the slots" => |o, v| o.universe_size = v.universe_size()?;
@@ -97,8 +103,10 @@ const PLACEMENT: &[Flag] = flags! {
     "cpus-per-proc cpus-per-rank" "N" "the cores for each rank" => |o, v| o.binding.cores_each = Some(v.count()?);
     "cpu-set cpu-list" "LIST" "use only these cores" => |o, v| o.binding.only_cores = Some(cpu_list(&v.text())?);
     "use-hwthread-cpus" "" "count each hardware thread as a core" => |o, _| o.binding.threads_are_cores = true;
-    "membind" "POLICY" "none or firsttouch, which is what Linux does" => |_, v| policies::memory(&v.text())?;
-    "gpus-per-proc g gpu-subdevs-per-proc" "auto" "leave every GPU visible" => |_, v| policies::gpus(&v.text())?;
+    "membind" "POLICY" "none or firsttouch, which is what Linux does"
+        => |_, v| ensure!(matches!(&*v.text(), "none" | "firsttouch"), NO_MEMORY_BINDING);
+    "gpus-per-proc g gpu-subdevs-per-proc" "auto" "leave every GPU visible"
+        => |_, v| ensure!(v.text().eq_ignore_ascii_case("auto"), NO_GPU_SHARING);
     "report-bindings" "" "print each rank's CPUs" => |o, _| o.binding.report = true;
     "display-map display-devel-map display-diffable-map display-allocation display-devel-allocation print-rank-map" ""
         "print each rank's host" => |o, _| o.display_map = true;
@@ -165,7 +173,7 @@ const ENDINGS: &[Flag] = flags! {
         => |o, _| directives::recover(o, true);
     "disable-recovery enable-auto-cleanup" "" "end the job when a rank fails, as by default"
         => |o, _| directives::recover(o, false);
-    "max-restarts" "0" "never restart a rank" => |_, v| directives::restarts(&v.text())?;
+    "max-restarts" "0" "never restart a rank" => |_, v| ensure!(v.text() == "0", NO_RESTARTS);
     "forward-signals" "SIGNALS" "any of those that are always passed on" => |_, v| directives::signals(&v.text())?;
     "runtime-options rtos" "ITEMS" "timeout=TIME, recoverable, exec-agent=COMMAND and others"
         => |o, v| directives::runtime(o, &v.text())?;
@@ -283,7 +291,6 @@ mod tests {
     use std::collections::HashSet;
 
     use super::*;
-    use crate::words::Unsupported;
 
     fn sample<'a>(flag: &Flag, value: &'a str) -> &'a str {
         match (flag.name(), value) {

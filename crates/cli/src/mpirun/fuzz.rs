@@ -6,7 +6,7 @@ use std::path::Path;
 
 use ferry_fuzz::{fuzz, fuzz_file};
 
-use super::{Hosts, Options, place};
+use super::{HostTable, Options, place};
 
 #[test]
 fn command_lines() {
@@ -52,7 +52,7 @@ fn plans_with(before: &str, file: &Path, after: &str) -> bool {
 
 fn plans(words: impl Iterator<Item = OsString>, input: &[u8]) -> bool {
     let Ok(Options { programs, mapping, binding, .. }) = Options::parse(words.collect()) else { return false };
-    let mut hosts = Hosts::only("here".into());
+    let mut hosts = HostTable::only("here".into());
     // A plan for millions of ranks rightly takes much memory.
     if input.split(|byte| !byte.is_ascii_digit()).any(|number| number.len() > 4) {
         return programs.iter().all(|program| hosts.for_program(program).is_ok());

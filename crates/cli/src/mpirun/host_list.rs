@@ -6,14 +6,15 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::options::for_each_line;
-use crate::node::{Binding, Pin, cpu_list};
+use crate::binding::{Binding, Pin, cpu_list};
 
 /// No job has more ranks than this, and no list more hosts.
 pub const COUNT_LIMIT: u32 = 1 << 24;
+const HOST_SETTINGS: &str = "slots=N, max_slots=N, user=NAME, port=N or binding=HOW";
 
 /// One mention of a host.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Entry {
+pub struct HostEntry {
     pub name: String,
     pub slots: Option<u32>,
     pub max_slots: Option<u32>,
@@ -23,16 +24,16 @@ pub struct Entry {
     pub binding: Option<String>,
 }
 
-pub fn parse_list(list: &str) -> Result<Vec<Entry>> {
-    list.split(',').map(|word| Entry::parse(word.trim())).collect()
+pub fn parse_list(list: &str) -> Result<Vec<HostEntry>> {
+    list.split(',').map(|word| HostEntry::parse(word.trim())).collect()
 }
 
-pub fn read_host_file(path: &Path) -> Result<Vec<Entry>> {
+pub fn read_host_file(path: &Path) -> Result<Vec<HostEntry>> {
     let (mut entries, mut excluded) = (Vec::new(), Vec::new());
     for_each_line(path, |line, _| {
         match line.strip_prefix('^') {
-            Some(line) => excluded.push(Entry::parse(line)?.name),
-            None => entries.push(Entry::parse(line)?),
+            Some(line) => excluded.push(HostEntry::parse(line)?.name),
+            None => entries.push(HostEntry::parse(line)?),
         }
         Ok(())
     })?;
@@ -42,7 +43,7 @@ pub fn read_host_file(path: &Path) -> Result<Vec<Entry>> {
 }
 
 /// The host and cores of each rank, from lines like `rank 0=node1 slot=1:0-2`.
-pub fn read_rank_file(path: &Path) -> Result<Vec<(Entry, Option<Pin>)>> {
+pub fn read_rank_file(path: &Path) -> Result<Vec<(HostEntry, Option<Pin>)>> {
     let mut ranks = std::collections::BTreeMap::new();
     for_each_line(path, |line, _| {
         let (rank, host, pin) = match words(line)[..] {
@@ -51,7 +52,7 @@ pub fn read_rank_file(path: &Path) -> Result<Vec<(Entry, Option<Pin>)>> {
             _ => bail!("expected `rank N=HOST slot=CORES`, found {line:?}"),
         };
         let rank: usize = rank.parse().ok().with_context(|| format!("{rank:?} is not a rank"))?;
-        ensure!(ranks.insert(rank, (Entry::parse(host)?, pin)).is_none(), "rank {rank} is placed twice");
+        ensure!(ranks.insert(rank, (HostEntry::parse(host)?, pin)).is_none(), "rank {rank} is placed twice");
         Ok(())
     })?;
     if let Some(missing) = (0..ranks.len().max(1)).find(|rank| !ranks.contains_key(rank)) {
@@ -65,7 +66,7 @@ pub fn count(text: &str) -> Result<u32> {
     count.with_context(|| format!("expected a number from 1 to {COUNT_LIMIT}, found {text:?}"))
 }
 
-impl Entry {
+impl HostEntry {
     pub fn new(name: &str, slots: u32) -> Result<Self> {
         Ok(Self { name: checked(name)?, slots: Some(slots), ..Self::default() })
     }
@@ -94,10 +95,7 @@ impl Entry {
                 ["binding", value] => entry.binding = Binding::default().bind_to(value).map(|()| Some(value.into()))?,
                 // Hydra is told which of a host's addresses to use, whereas Ferry finds one that works.
                 ["ifhn", _] => {}
-                _ => bail!(
-                    "expected slots=N, max_slots=N, user=NAME, port=N or binding=HOW, found {:?}",
-                    setting.join("=")
-                ),
+                _ => bail!("expected {HOST_SETTINGS}, found {:?}", setting.join("=")),
             }
         }
         entry.slots = entry.slots.or(entry.max_slots);
@@ -129,20 +127,20 @@ mod tests {
 
     #[test]
     fn both_syntaxes_are_read() {
-        let four = |name| Entry::new(name, 4).unwrap();
+        let four = |name| HostEntry::new(name, 4).unwrap();
         for line in ["a:4", "a slots=4", "a\tslots = 4#fast", "a cpu=4"] {
-            assert_eq!(Entry::parse(line).unwrap(), four("a"), "{line}");
+            assert_eq!(HostEntry::parse(line).unwrap(), four("a"), "{line}");
         }
-        assert_eq!(Entry::parse("[fd00::1]:4").unwrap(), four("fd00::1"));
-        assert_eq!(Entry::parse("fd00::1").unwrap().slots, None);
-        let full = Entry { user: Some("me".into()), port: Some(22), max_slots: Some(6), ..four("a") };
-        assert_eq!(Entry::parse("me@a slots=4 max_slots=6 port=22").unwrap(), full);
+        assert_eq!(HostEntry::parse("[fd00::1]:4").unwrap(), four("fd00::1"));
+        assert_eq!(HostEntry::parse("fd00::1").unwrap().slots, None);
+        let full = HostEntry { user: Some("me".into()), port: Some(22), max_slots: Some(6), ..four("a") };
+        assert_eq!(HostEntry::parse("me@a slots=4 max_slots=6 port=22").unwrap(), full);
     }
 
     #[test]
     fn mistakes_are_refused() {
         for line in ["", "a:0", "a:x", "a slots", "a slot=2", "a b", "-v", "a;b", "a port=99999", "a binding=user:x"] {
-            assert!(Entry::parse(line).is_err(), "{line}");
+            assert!(HostEntry::parse(line).is_err(), "{line}");
         }
     }
 }

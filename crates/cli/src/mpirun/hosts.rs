@@ -10,27 +10,29 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use ferry_params::Params;
 
-use super::host_list::{self, Entry};
-use super::{Program, allocation};
-use crate::node::Size;
+use super::host_list::{self, HostEntry};
+use super::{AppContext, allocation};
+use crate::binding::Size;
 
-pub struct Hosts {
+#[derive(Default)]
+pub struct HostTable {
     /// The first is the one that `mpirun` runs on.
-    pub all: Vec<Host>,
+    pub all: Vec<HostRecord>,
     by_name: HashMap<String, usize>,
-    allocation: Vec<Share>,
+    /// Empty outside a batch job.
+    pub allocation: Vec<HostSlots>,
     /// Each is read once, since it may be a pipe.
-    files: HashMap<PathBuf, Vec<Entry>>,
+    files: HashMap<PathBuf, Vec<HostEntry>>,
 }
 
 #[derive(Default)]
-pub struct Host {
+pub struct HostRecord {
     pub name: String,
     /// The ranks that are running there.
     pub ranks: u32,
     /// Known once the host has been asked. Until then it is taken to be like this one.
     pub size: Option<Size>,
-    /// Whether a placement has gone by its size.
+    /// Whether a placement has depended on its size.
     pub size_matters: bool,
     pub binding: Option<String>,
     user: Option<String>,
@@ -39,14 +41,14 @@ pub struct Host {
 
 /// Slots of one host.
 #[derive(Clone, Copy, Debug)]
-pub struct Share {
+pub struct HostSlots {
     pub host: usize,
     /// By default, a slot for each core.
     pub slots: Option<u32>,
     pub max_slots: Option<u32>,
 }
 
-impl Hosts {
+impl HostTable {
     pub const HERE: usize = 0;
 
     pub fn new() -> Result<Self> {
@@ -57,24 +59,11 @@ impl Hosts {
     }
 
     pub fn only(name: String) -> Self {
-        Self {
-            all: vec![Host { name, ..Host::default() }],
-            by_name: HashMap::new(),
-            files: HashMap::new(),
-            allocation: Vec::new(),
-        }
-    }
-
-    pub fn forget_allocation(&mut self) {
-        self.allocation.clear();
-    }
-
-    pub fn are_allocated(&self) -> bool {
-        !self.allocation.is_empty()
+        Self { all: vec![HostRecord { name, ..HostRecord::default() }], ..Self::default() }
     }
 
     /// Each of the allocation, the host file and `--host` chooses among the hosts of the one before.
-    pub fn for_program(&mut self, program: &Program) -> Result<Vec<Share>> {
+    pub fn for_program(&mut self, program: &AppContext) -> Result<Vec<HostSlots>> {
         let mut shares = self.allocation.clone();
         if let Some(path) = &program.host_file {
             if !self.files.contains_key(path) {
@@ -87,13 +76,13 @@ impl Hosts {
             shares = self.choose(&shares, entries, Some(1))?;
         }
         if shares.is_empty() {
-            shares.push(Share { host: Self::HERE, slots: None, max_slots: None });
+            shares.push(HostSlots { host: Self::HERE, slots: None, max_slots: None });
         }
         Ok(shares)
     }
 
-    /// Finds the host of an entry, which may be written `+nK` for the Kth of these shares.
-    pub fn resolve(&mut self, among: &[Share], mut entry: Entry) -> Result<Share> {
+    /// Finds the host of an entry, which may be written `+nK` for the Kth of these hosts.
+    pub fn resolve(&mut self, among: &[HostSlots], mut entry: HostEntry) -> Result<HostSlots> {
         if let Some(relative) = entry.name.strip_prefix('+') {
             let shares = merged(among);
             let share = relative.strip_prefix('n').and_then(|index| shares.get(index.parse::<usize>().ok()?));
@@ -103,7 +92,7 @@ impl Hosts {
         Ok(self.add(entry))
     }
 
-    fn choose(&mut self, among: &[Share], entries: Vec<Entry>, default_slots: Option<u32>) -> Result<Vec<Share>> {
+    fn choose(&mut self, among: &[HostSlots], entries: Vec<HostEntry>, default: Option<u32>) -> Result<Vec<HostSlots>> {
         let offered: HashMap<_, _> = merged(among).into_iter().map(|share| (share.host, share)).collect();
         let mut chosen = entries.into_iter().map(|entry| self.resolve(among, entry)).collect::<Result<Vec<_>>>()?;
         let mut mentions = HashMap::<_, u32>::new();
@@ -111,7 +100,7 @@ impl Hosts {
         for share in &mut chosen {
             let (slots, max_slots) = match offered.get(&share.host) {
                 Some(offer) => (offer.slots, offer.max_slots),
-                None if among.is_empty() => (default_slots, None),
+                None if among.is_empty() => (default, None),
                 None => bail!("the host {} is not in the allocation or host file", self.all[share.host].name),
             };
             // A host that is named several times has a slot for each mention.
@@ -121,24 +110,24 @@ impl Hosts {
         Ok(chosen)
     }
 
-    fn add(&mut self, entry: Entry) -> Share {
-        let Entry { name, slots, max_slots, user, port, binding } = entry;
+    fn add(&mut self, entry: HostEntry) -> HostSlots {
+        let HostEntry { name, slots, max_slots, user, port, binding } = entry;
         let host = if name == self.all[Self::HERE].name || is_this_host(&name) {
             Self::HERE
         } else {
             *self.by_name.entry(name.clone()).or_insert_with(|| {
-                self.all.push(Host { name, ..Host::default() });
+                self.all.push(HostRecord { name, ..HostRecord::default() });
                 self.all.len() - 1
             })
         };
         let known = &mut self.all[host];
         (known.user, known.port) = (user.or(known.user.take()), port.or(known.port));
         known.binding = binding.or(known.binding.take());
-        Share { host, slots, max_slots }
+        HostSlots { host, slots, max_slots }
     }
 }
 
-impl Host {
+impl HostRecord {
     /// The command that runs `ferry agent` on this host.
     pub fn agent_command(&self, ferry: &Path, params: &Params) -> Result<Vec<OsString>> {
         let agent = match params.plm_rsh_agent.as_str() {
@@ -170,9 +159,9 @@ impl Host {
     }
 }
 
-/// One share for each host, in order of first mention.
-pub fn merged(shares: &[Share]) -> Vec<Share> {
-    let (mut merged, mut places) = (Vec::<Share>::new(), HashMap::new());
+/// One entry for each host, in order of first mention.
+pub fn merged(shares: &[HostSlots]) -> Vec<HostSlots> {
+    let (mut merged, mut places) = (Vec::<HostSlots>::new(), HashMap::new());
     for &share in shares {
         let place = *places.entry(share.host).or_insert(merged.len());
         match merged.get_mut(place) {

@@ -17,42 +17,48 @@ mod values;
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::{self, ExitCode};
-use std::{env, fs};
+use std::{env, fs, process};
 
 use anyhow::{Context, Result};
 use ferry_params::{Buffering, Loaded, Params, REGISTRY, Source};
 
 pub use self::help::definition;
-pub use self::hosts::{Hosts, merged};
-pub use self::options::{Options, Program};
-pub use self::placement::{Mapping, Spot, place};
-use crate::{VERSION, info, launch};
+pub use self::hosts::{HostTable, merged};
+pub use self::options::{AppContext, Options, Style};
+pub use self::placement::{MapOptions, Placement, place};
+use crate::{VERSION, info};
 
-pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
+/// Reads the command line and the parameters. Gives nothing if there was only a question, which has been answered.
+pub fn configure(arguments: Vec<OsString>) -> Result<Option<(Options, Params)>> {
     let mut options = Options::parse(arguments)?;
     if options.help {
         print!("{}", if options.helps_with_all { help::full() } else { help::short() });
+        return Ok(None);
     } else if options.version {
         // Tools that start jobs choose their flags by the name that they find here.
         println!("mpirun (Ferry) {VERSION}\nFerry is not Open MPI, but takes its command line.");
-    } else {
-        let load = |options: &Options| Loaded::new(options.parameters.clone(), options.tuned.clone());
-        let (mut loaded, tuned) = (load(&options)?, options.tuned.len());
-        aliases::take(&mut options, &loaded)?;
-        if options.tuned.len() > tuned {
-            loaded = load(&options)?;
-        }
-        options.complete_programs();
-        info::warn_of_near_misses(&loaded);
-        options.warnings.iter().for_each(|warning| eprintln!("ferry: {warning}"));
-        options.pid_file.as_deref().map_or(Ok(()), report_pid)?;
-        options.environment.splice(..0, unbuffering(&loaded.params));
-        options.environment.extend(exported(&loaded));
-        options.settings = given(&loaded).collect();
-        return launch::run(options, loaded.params);
+        return Ok(None);
     }
-    Ok(ExitCode::SUCCESS)
+    let load = |options: &Options| Loaded::new(options.parameters.clone(), options.tuned.clone());
+    let (mut loaded, tuned) = (load(&options)?, options.tuned.len());
+    aliases::take(&mut options, &loaded)?;
+    if options.tuned.len() > tuned {
+        loaded = load(&options)?;
+    }
+    options.complete_programs();
+    info::warn_of_near_misses(&loaded);
+    options.warnings.iter().for_each(|warning| eprintln!("ferry: {warning}"));
+    options.pid_file.as_deref().map_or(Ok(()), report_pid)?;
+    options.environment.splice(..0, unbuffering(&loaded.params));
+    for (parameter, source) in REGISTRY.iter().zip(&loaded.sources).filter(|(_, it)| **it != Source::Default) {
+        let value = (parameter.get)(&loaded.params);
+        // Ranks get as variables what they could not find for themselves, so that hosts with different files agree.
+        if matches!(source, Source::CommandLine | Source::File { .. }) {
+            options.environment.push((parameter.variable().into(), value.clone().into()));
+        }
+        options.settings.push((parameter.name.into(), value));
+    }
+    Ok(Some((options, loaded.params)))
 }
 
 fn report_pid(place: &Path) -> Result<()> {
@@ -71,16 +77,4 @@ fn unbuffering(params: &Params) -> impl Iterator<Item = (OsString, OsString)> {
     let wanted =
         variables.filter(|(name, _)| params.stream_buffering != Buffering::Full && env::var_os(name).is_none());
     wanted.map(|(name, value)| (name.into(), value.into()))
-}
-
-fn given(loaded: &Loaded) -> impl Iterator<Item = (String, String)> {
-    let given = REGISTRY.iter().zip(&loaded.sources).filter(|(_, source)| **source != Source::Default);
-    given.map(|(parameter, _)| (parameter.name.into(), (parameter.get)(&loaded.params)))
-}
-
-/// Ranks get as variables what they could not find for themselves, so that hosts with different files agree.
-fn exported(loaded: &Loaded) -> impl Iterator<Item = (OsString, OsString)> {
-    let sources = REGISTRY.iter().zip(&loaded.sources);
-    let unseen = sources.filter(|(_, source)| matches!(source, Source::CommandLine | Source::File { .. }));
-    unseen.map(|(parameter, _)| (parameter.variable().into(), (parameter.get)(&loaded.params).into()))
 }

@@ -8,18 +8,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use ferry_boot::App;
 use ferry_params::{Setting, Source, text};
+use serde::{Deserialize, Serialize};
 
-use super::Mapping;
+use super::MapOptions;
 use super::flags::{Flag, Verdict};
 use super::values::{Values, name_and_value};
-use crate::checkpoint::Plan;
-use crate::launch::Style;
-use crate::node::Binding;
+use crate::binding::Binding;
+use crate::checkpoint::CheckpointPlan;
 use crate::words::Unsupported;
 
 #[derive(Default)]
 pub struct Options {
-    pub programs: Vec<Program>,
+    pub programs: Vec<AppContext>,
     /// For every program, spawned ones too.
     pub environment: Vec<(OsString, OsString)>,
     /// Whether other hosts get no more of our environment than the parameters and the named variables.
@@ -29,12 +29,12 @@ pub struct Options {
     pub withheld: Vec<OsString>,
     pub parameters: Vec<Setting>,
     pub tuned: Vec<Setting>,
-    /// What those and the other sources come to, for a checkpoint to keep.
+    /// The final value of every parameter that is not at its default, for a checkpoint to keep.
     pub settings: Vec<(String, String)>,
-    pub plan: Plan,
+    pub plan: CheckpointPlan,
     /// Whether this command is a checkpoint's copy of Ferry, which has no libraries to start a program with.
     pub is_copy: bool,
-    pub mapping: Mapping,
+    pub mapping: MapOptions,
     pub binding: Binding,
     pub style: Style,
     /// The rank that reads standard input.
@@ -55,14 +55,14 @@ pub struct Options {
     pub(super) helps_with_all: bool,
     pub(super) version: bool,
     /// The hosts, directory and path of programs that have none of their own.
-    pub(super) fallback: Program,
+    pub(super) fallback: AppContext,
     /// A command to put before each program.
     pub(super) exec_agent: Vec<String>,
     /// The flags that have been given, and those of them that can no longer be overruled.
-    given: HashSet<&'static str>,
+    pub(super) given: HashSet<&'static str>,
     settled: HashSet<&'static str>,
     /// The program whose flags are being read.
-    pub(super) next: Program,
+    pub(super) next: AppContext,
     /// Whether the words being read come from a file, which may not name another.
     in_file: bool,
     /// Whether a colon has been read since the last program.
@@ -70,10 +70,35 @@ pub struct Options {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Program {
+pub struct AppContext {
     /// A count of 0 asks for a rank in every slot.
     pub app: App,
     pub host_file: Option<PathBuf>,
+}
+
+/// In a pattern `%r` is the rank, `%h` its host, `%j` its job counted from 1 and `%g` from 0, `%s` the stream, and `%t`
+/// the seconds since the start.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Style {
+    /// The pattern that starts each line.
+    pub label: String,
+    pub timestamps: bool,
+    /// Standard error is treated as standard output.
+    pub merged: bool,
+    /// For each stream, the pattern of the file that takes it.
+    pub files: [Option<String>; 2],
+    /// What goes to a file is also shown.
+    pub copied: bool,
+    /// The only rank whose output is shown.
+    pub only_rank: Option<u32>,
+}
+
+impl Style {
+    /// Sends both streams to files, whose names are a plain start and then a pattern.
+    pub fn write_to(&mut self, start: &str, pattern: &str, is_also_shown: bool) {
+        let pattern = start.replace('%', "%%") + pattern;
+        (self.files, self.copied) = ([Some(pattern.clone()), Some(pattern)], is_also_shown);
+    }
 }
 
 impl Options {
@@ -87,9 +112,9 @@ impl Options {
         Ok(options)
     }
 
-    /// Gives each program what was said for all, once nothing more will be.
+    /// Applies the job-wide defaults to each program. Call it after the last flag.
     pub(super) fn complete_programs(&mut self) {
-        for Program { app, host_file } in &mut self.programs {
+        for AppContext { app, host_file } in &mut self.programs {
             if host_file.is_none() && app.hosts.is_none() {
                 (*host_file, app.hosts) = (self.fallback.host_file.clone(), self.fallback.app.hosts.clone());
             }
@@ -101,7 +126,7 @@ impl Options {
         }
     }
 
-    /// Acts as if a flag had been given. One that takes no value disregards it.
+    /// Acts as if `--name value` had been given. A flag that takes no value ignores `value`.
     pub(super) fn apply(&mut self, name: &str, value: impl AsRef<OsStr>) -> Result<()> {
         self.obey(&format!("--{name}"), Flag::named(name)?, &Values(vec![value.as_ref().into()]))
     }
@@ -112,11 +137,7 @@ impl Options {
         !self.settled.contains(flag)
     }
 
-    pub(super) fn has_had(&self, flag: &str) -> bool {
-        self.given.contains(flag)
-    }
-
-    /// What has been said so far goes before what follows.
+    /// Makes the flags given so far final, so that aliases applied later cannot overrule them.
     pub(super) fn settle(&mut self) {
         self.settled.clone_from(&self.given);
     }

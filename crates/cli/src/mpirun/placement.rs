@@ -6,33 +6,27 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::host_list::{COUNT_LIMIT, read_rank_file};
-use super::hosts::{Share, merged};
-use super::{Hosts, Program};
-use crate::node::{Binding, Pin};
+use super::hosts::{HostSlots, merged};
+use super::{AppContext, HostTable};
+use crate::binding::{Binding, Pin};
 
 #[derive(Clone, Default)]
-pub struct Mapping {
+pub struct MapOptions {
     /// How ranks are shared out among the hosts.
-    pub order: Order,
+    pub order: MapPolicy,
     /// How they are then numbered, if not in the same order.
-    pub numbering: Option<Order>,
+    pub numbering: Option<MapPolicy>,
     pub per_host: Option<u32>,
     pub rank_file: Option<PathBuf>,
     pub avoid_this_host: bool,
     pub within_slots: bool,
     pub most_hosts: Option<u32>,
-    pub host_order: Option<HostOrder>,
-}
-
-/// By the number of slots.
-#[derive(Clone, Copy)]
-pub enum HostOrder {
-    SmallestFirst,
-    LargestFirst,
+    /// The direction in which hosts are sorted by their slots, if they are.
+    pub is_ascending: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Order {
+pub enum MapPolicy {
     /// Fill a host, then the next.
     #[default]
     Slot,
@@ -46,75 +40,72 @@ pub enum Order {
 
 /// Where one rank runs, and what.
 #[derive(Clone, Debug)]
-pub struct Spot {
+pub struct Placement {
     pub host: usize,
     pub app: u32,
     pub pin: Option<Pin>,
 }
 
-/// The spot of each rank, and the number of slots on the hosts that the job was offered.
-pub fn place(
-    programs: &[Program],
-    hosts: &mut Hosts,
-    mapping: &Mapping,
-    binding: &Binding,
-) -> Result<(Vec<Spot>, u32)> {
+/// The placement of each rank, and the number of slots on the hosts that the job was offered.
+type Plan = (Vec<Placement>, u32);
+
+pub fn place(programs: &[AppContext], hosts: &mut HostTable, mapping: &MapOptions, binding: &Binding) -> Result<Plan> {
     let asked: u64 = programs.iter().map(|program| u64::from(program.app.ranks)).sum();
     ensure!(asked <= COUNT_LIMIT.into(), "a job cannot have more than {COUNT_LIMIT} ranks");
     if let Some(path) = &mapping.rank_file {
-        return by_rank_file(programs, hosts, path).map(|spots| (spots, 0));
+        return by_rank_file(programs, hosts, path).map(|placements| (placements, 0));
     }
-    let (mut spots, mut offered) = (Vec::<Spot>::new(), Vec::new());
+    let (mut placements, mut offered) = (Vec::<Placement>::new(), Vec::new());
     for (app, program) in (0..).zip(programs) {
         let mut shares = hosts.for_program(program)?;
-        shares.retain(|share| !(mapping.avoid_this_host && share.host == Hosts::HERE));
+        shares.retain(|share| !(mapping.avoid_this_host && share.host == HostTable::HERE));
         ensure!(!shares.is_empty(), "--nolocal leaves no host to run on");
         let mut loads: Vec<u32> = hosts.all.iter().map(|host| host.ranks).collect();
-        spots.iter().for_each(|spot| loads[spot.host] += 1);
+        placements.iter().for_each(|placement| loads[placement.host] += 1);
         let mut rooms = rooms(&shares, hosts, &loads, mapping, binding)?;
         offered.extend(rooms.iter().map(|room| (room.host, room.slots)));
 
         let wanted = (program.app.ranks > 0).then_some(program.app.ranks);
-        let chosen = if mapping.order == Order::Lines {
+        let chosen = if mapping.order == MapPolicy::Lines {
             shares.iter().map(|share| share.host).cycle().take(wanted.map_or(shares.len(), |n| n as usize)).collect()
         } else {
             share_out(&mut rooms, wanted, mapping.order)?;
             number(rooms, mapping.numbering.unwrap_or(mapping.order))
         };
-        spots.extend(chosen.into_iter().map(|host| Spot { host, app, pin: None }));
+        placements.extend(chosen.into_iter().map(|host| Placement { host, app, pin: None }));
     }
     offered.sort_unstable();
     offered.dedup_by_key(|(host, _)| *host);
-    Ok((spots, offered.iter().fold(0, |sum, (_, slots)| slots.saturating_add(sum))))
+    Ok((placements, offered.iter().fold(0, |sum, (_, slots)| slots.saturating_add(sum))))
 }
 
 /// What one host can take of one program.
 #[derive(Clone, Debug)]
-struct Room {
+struct Capacity {
     host: usize,
     slots: u32,
-    /// Ranks that fit without crowding.
+    /// Ranks that fit without oversubscription.
     free: u32,
     /// Ranks that are allowed at all.
     limit: u32,
     taken: u32,
-    /// How many objects [`Order::Span`] goes round there.
+    /// How many objects [`MapPolicy::Span`] goes round there.
     objects: u32,
 }
 
 fn rooms(
-    shares: &[Share],
-    hosts: &mut Hosts,
+    shares: &[HostSlots],
+    hosts: &mut HostTable,
     loads: &[u32],
-    mapping: &Mapping,
+    mapping: &MapOptions,
     binding: &Binding,
-) -> Result<Vec<Room>> {
+) -> Result<Vec<Capacity>> {
     let mut shares = merged(shares);
     shares.truncate(mapping.most_hosts.unwrap_or(COUNT_LIMIT) as usize);
-    let counts_objects = binding.per_object.is_some() || mapping.numbering == Some(Order::Span);
-    let goes_by_size = |share: &Share| share.slots.is_none() || counts_objects;
+    let counts_objects = binding.per_object.is_some() || mapping.numbering == Some(MapPolicy::Span);
+    let goes_by_size = |share: &HostSlots| share.slots.is_none() || counts_objects;
     let own_size = shares.iter().any(goes_by_size).then(|| binding.size()).transpose()?;
-    let room = |share: Share| {
+    let room = |share: HostSlots| {
         let host = &mut hosts.all[share.host];
         host.size_matters |= goes_by_size(&share);
         let size = host.size.or(own_size);
@@ -123,36 +114,30 @@ fn rooms(
         let fitting = (slots / binding.cores_each.unwrap_or(1)).max(1);
         let limit = if mapping.within_slots { fitting } else { share.max_slots.unwrap_or(u32::MAX) };
         let limit = limit.saturating_sub(load);
-        Room {
-            host: share.host,
-            slots,
-            free: per_host.unwrap_or(fitting).saturating_sub(load).min(limit),
-            limit,
-            taken: 0,
-            objects: size.map_or(1, |size| size.objects),
-        }
+        let free = per_host.unwrap_or(fitting).saturating_sub(load).min(limit);
+        Capacity { host: share.host, slots, free, limit, taken: 0, objects: size.map_or(1, |size| size.objects) }
     };
     let mut rooms: Vec<_> = shares.into_iter().map(room).collect();
-    match mapping.host_order {
-        Some(HostOrder::SmallestFirst) => rooms.sort_by_key(|room| room.slots),
-        Some(HostOrder::LargestFirst) => rooms.sort_by_key(|room| Reverse(room.slots)),
+    match mapping.is_ascending {
+        Some(true) => rooms.sort_by_key(|room| room.slots),
+        Some(false) => rooms.sort_by_key(|room| Reverse(room.slots)),
         None => {}
     }
     Ok(rooms)
 }
 
 /// Takes the free slots first, and spreads whatever is left evenly.
-fn share_out(rooms: &mut [Room], wanted: Option<u32>, order: Order) -> Result<()> {
+fn share_out(rooms: &mut [Capacity], wanted: Option<u32>, order: MapPolicy) -> Result<()> {
     let free = rooms.iter().fold(0, |sum, room| room.free.saturating_add(sum));
     let wanted = wanted.unwrap_or(free.clamp(1, COUNT_LIMIT));
     let mut left = wanted;
-    if order == Order::Slot {
+    if order == MapPolicy::Slot {
         for room in rooms.iter_mut() {
             room.taken = room.free.min(left);
             left -= room.taken;
         }
     }
-    for ceiling in [|room: &Room| room.free, |room: &Room| room.limit] {
+    for ceiling in [|room: &Capacity| room.free, |room: &Capacity| room.limit] {
         while left > 0 && rooms.iter().any(|room| room.taken < ceiling(room)) {
             for room in rooms.iter_mut().filter(|room| room.taken < ceiling(room)).take(left as usize) {
                 room.taken += 1;
@@ -165,32 +150,28 @@ fn share_out(rooms: &mut [Room], wanted: Option<u32>, order: Order) -> Result<()
 }
 
 /// The host of each rank.
-fn number(rooms: Vec<Room>, order: Order) -> Vec<usize> {
+fn number(rooms: Vec<Capacity>, order: MapPolicy) -> Vec<usize> {
     let mut places: Vec<_> = rooms.iter().flat_map(|room| (0..room.taken).map(move |turn| (turn, room))).collect();
     match order {
-        Order::Node => places.sort_by_key(|&(turn, _)| turn),
-        Order::Span => places.sort_by_key(|&(turn, room)| turn / room.objects),
-        Order::Slot | Order::Lines => {}
+        MapPolicy::Node => places.sort_by_key(|&(turn, _)| turn),
+        MapPolicy::Span => places.sort_by_key(|&(turn, room)| turn / room.objects),
+        MapPolicy::Slot | MapPolicy::Lines => {}
     }
     places.into_iter().map(|(_, room)| room.host).collect()
 }
 
-fn by_rank_file(programs: &[Program], hosts: &mut Hosts, path: &Path) -> Result<Vec<Spot>> {
-    let (mut lines, mut spots) = (read_rank_file(path)?.into_iter(), Vec::new());
+fn by_rank_file(programs: &[AppContext], hosts: &mut HostTable, path: &Path) -> Result<Vec<Placement>> {
+    let (mut lines, mut placements) = (read_rank_file(path)?.into_iter(), Vec::new());
     for (app, program) in (0..).zip(programs) {
         let shares = hosts.for_program(program)?;
         let wanted = if program.app.ranks > 0 { program.app.ranks as usize } else { lines.len().max(1) };
-        ensure!(
-            wanted <= lines.len(),
-            "the rank file {} does not place rank {}",
-            path.display(),
-            spots.len() + lines.len()
-        );
+        let placed = placements.len() + lines.len();
+        ensure!(wanted <= lines.len(), "the rank file {} does not place rank {placed}", path.display());
         for (entry, pin) in lines.by_ref().take(wanted) {
-            spots.push(Spot { host: hosts.resolve(&shares, entry)?.host, app, pin });
+            placements.push(Placement { host: hosts.resolve(&shares, entry)?.host, app, pin });
         }
     }
-    Ok(spots)
+    Ok(placements)
 }
 
 #[cfg(test)]
@@ -200,9 +181,9 @@ mod tests {
 
     fn hosts_of(command: &str) -> Result<String> {
         let options = Options::parse(command.split(' ').map(Into::into).collect())?;
-        let mut hosts = Hosts::only("here".into());
-        let (spots, _) = place(&options.programs, &mut hosts, &options.mapping, &options.binding)?;
-        Ok(spots.iter().map(|spot| hosts.all[spot.host].name.as_str()).collect())
+        let mut hosts = HostTable::only("here".into());
+        let (placements, _) = place(&options.programs, &mut hosts, &options.mapping, &options.binding)?;
+        Ok(placements.iter().map(|placement| hosts.all[placement.host].name.as_str()).collect())
     }
 
     #[test]

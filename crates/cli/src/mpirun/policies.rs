@@ -1,12 +1,13 @@
 //! The grammars that say where ranks go: `--map-by`, `--rank-by`, and Intel MPI's pinning.
 
 use anyhow::{Context, Result, bail, ensure};
+use ferry_system::topology::Cpus;
 use rustix::thread::CpuSet;
 
 use super::Options;
 use super::host_list::count;
-use super::placement::{HostOrder, Order};
-use crate::node::{Domain, Level, Numbering, Set, cpu_list};
+use super::placement::MapPolicy;
+use crate::binding::{NO_DEVICES, Numbering, OBJECTS, PinDomain, cpu_list, object_type, plain_name};
 use crate::words::{Unsupported, halves, keyword};
 
 const QUALIFIERS: &str = "pe pe-list file ordered span oversubscribe nooversubscribe nolocal hwtcpus corecpus inherit \
@@ -18,24 +19,25 @@ pub fn map_by(options: &mut Options, text: &str) -> Result<()> {
     let mut parts =
         text.split(':').flat_map(|part| part.splitn(if has_own_commas(part) { 1 } else { usize::MAX }, ','));
     let (policy, list) = halves(parts.next().unwrap_or_default(), '=');
-    let words = format!("slot node seq ppr rankfile pe-list dist {}", Level::NAMES);
-    match if policy.is_empty() { "" } else { keyword(&Level::plain_name(policy)?, &words)? } {
+    let words = format!("slot node seq ppr rankfile pe-list dist {OBJECTS}");
+    match if policy.is_empty() { "" } else { keyword(&plain_name(policy)?, &words)? } {
         "" | "rankfile" => {}
-        "slot" => options.mapping.order = Order::Slot,
-        "node" => options.mapping.order = Order::Node,
-        "seq" => options.mapping.order = Order::Lines,
+        "slot" => options.mapping.order = MapPolicy::Slot,
+        "node" => options.mapping.order = MapPolicy::Node,
+        "seq" => options.mapping.order = MapPolicy::Lines,
         "pe-list" => options.apply("cpu-set", list)?,
-        "dist" => bail!(Unsupported(Level::NO_DEVICES)),
+        "dist" => bail!(Unsupported(NO_DEVICES)),
         "ppr" => {
             let (each, object) = parts.next().zip(parts.next()).context("expected ppr:N:WHAT, as in ppr:2:package")?;
-            match keyword(object, &format!("node {}", Level::NAMES))? {
+            match keyword(object, &format!("node {OBJECTS}"))? {
                 "node" => options.apply("N", each)?,
                 level => {
-                    (options.binding.spread, options.binding.per_object) = (Some(level.parse()?), Some(count(each)?))
+                    (options.binding.spread, options.binding.per_object) =
+                        (Some(object_type(level)?), Some(count(each)?))
                 }
             }
         }
-        level => options.binding.spread = Some(level.parse()?),
+        level => options.binding.spread = Some(object_type(level)?),
     }
     parts.filter(|part| !part.is_empty()).try_for_each(|part| qualify_mapping(options, part))
 }
@@ -50,12 +52,12 @@ fn qualify_mapping(options: &mut Options, text: &str) -> Result<()> {
     match keyword(key, QUALIFIERS)? {
         "pe" => options.apply("cpus-per-proc", value)?,
         "pe-list" => options.apply("cpu-set", value)?,
-        "file" if options.mapping.order == Order::Lines => options.fallback.host_file = Some(value.into()),
+        "file" if options.mapping.order == MapPolicy::Lines => options.fallback.host_file = Some(value.into()),
         "file" => options.apply("rankfile", value)?,
         "ordered" => options.binding.cores_each = options.binding.cores_each.or(Some(1)),
         "span" => {
             options.mapping.numbering.get_or_insert(options.mapping.order);
-            options.mapping.order = Order::Node;
+            options.mapping.order = MapPolicy::Node;
         }
         "hwtcpus" => options.apply("use-hwthread-cpus", "")?,
         "corecpus" => drop(options.claim("use-hwthread-cpus")),
@@ -71,16 +73,16 @@ fn qualify_mapping(options: &mut Options, text: &str) -> Result<()> {
 /// Reads `POLICY[:span|:fill]`.
 pub fn rank_by(options: &mut Options, text: &str) -> Result<()> {
     let (policy, qualifier) = halves(text, ':');
-    let (order, numbering) = match keyword(policy, &format!("slot node fill span {}", Level::NAMES))? {
-        "slot" => (Order::Slot, None),
-        "node" => (Order::Node, None),
-        "fill" | "core" | "hwthread" => (Order::Slot, Some(Numbering::Fill(None))),
-        "span" => (Order::Span, Some(Numbering::Round(None))),
-        level => (Order::Slot, Some(Numbering::Round(Some(level.parse()?)))),
+    let (order, numbering) = match keyword(policy, &format!("slot node fill span {OBJECTS}"))? {
+        "slot" => (MapPolicy::Slot, None),
+        "node" => (MapPolicy::Node, None),
+        "fill" | "core" | "hwthread" => (MapPolicy::Slot, Some(Numbering::Fill(None))),
+        "span" => (MapPolicy::Span, Some(Numbering::Round(None))),
+        level => (MapPolicy::Slot, Some(Numbering::Round(Some(object_type(level)?)))),
     };
     let qualifier = if qualifier.is_empty() { "" } else { keyword(qualifier, "span fill")? };
     let (order, numbering) = match (qualifier, numbering) {
-        ("span", Some(Numbering::Round(_))) => (Order::Span, numbering),
+        ("span", Some(Numbering::Round(_))) => (MapPolicy::Span, numbering),
         ("fill", Some(Numbering::Round(level))) => (order, Some(Numbering::Fill(level))),
         _ => (order, numbering),
     };
@@ -94,17 +96,11 @@ pub fn oversubscribe(options: &mut Options, is_allowed: bool) {
     }
 }
 
-pub fn order_hosts(options: &mut Options, text: &str) -> Result<()> {
-    let is_ascending = keyword(text, "ascending descending")? == "ascending";
-    options.mapping.host_order = Some(if is_ascending { HostOrder::SmallestFirst } else { HostOrder::LargestFirst });
-    Ok(())
-}
-
 /// Reads a number of CPUs, or `list:` and each rank's CPUs with colons between.
 pub fn cpu_bind(options: &mut Options, text: &str) -> Result<()> {
     match text.strip_prefix("list:") {
         Some(lists) => options.apply("bind-to", format!("user:{}", lists.replace(',', "+").replace(':', ","))),
-        None => count(text).map(|cpus| divide(options, Domain::Cpus(cpus))),
+        None => count(text).map(|cpus| divide(options, PinDomain::Cpus(cpus))),
     }
 }
 
@@ -120,8 +116,8 @@ pub fn pin_domain(options: &mut Options, text: &str, threads: Option<u32>) -> Re
     let (size, layout) = halves(text, ':');
     ensure!(matches!(layout, "" | "compact"), Unsupported("a domain's CPUs are always next to each other"));
     match (size, threads) {
-        ("auto", _) => divide(options, Domain::EqualShare),
-        ("omp", Some(threads)) => divide(options, Domain::Cpus(threads)),
+        ("auto", _) => divide(options, PinDomain::EqualShare),
+        ("omp", Some(threads)) => divide(options, PinDomain::Cpus(threads)),
         ("omp" | "node", _) => options.apply("bind-to", "none")?,
         ("cache", _) => options.apply("bind-to", "l3cache")?,
         ("cache1" | "cache2" | "cache3", _) => options.apply("bind-to", format!("l{}cache", &size[5..]))?,
@@ -134,8 +130,8 @@ pub fn pin_domain(options: &mut Options, text: &str, threads: Option<u32>) -> Re
 /// Reads `I_MPI_PIN_PROCESSOR_LIST`: the CPU of each rank in turn, or a kind of CPU and how to go through them.
 pub fn pin_list(options: &mut Options, text: &str) -> Result<()> {
     if let Ok(cpus) = cpu_list(text) {
-        return options
-            .apply("bind-to", format!("user:{}", Vec::from_iter(cpus.iter().map(usize::to_string)).join(",")));
+        let cpus = Vec::from_iter(cpus.iter().map(usize::to_string)).join(",");
+        return options.apply("bind-to", format!("user:{cpus}"));
     }
     let (kind, order) = if text.contains(':') || !text.contains('=') { halves(text, ':') } else { ("", text) };
     let unit = match kind {
@@ -153,30 +149,16 @@ pub fn pin_list(options: &mut Options, text: &str) -> Result<()> {
     options.apply("bind-to", unit)
 }
 
-pub fn memory(policy: &str) -> Result<()> {
-    ensure!(
-        matches!(policy, "none" | "firsttouch"),
-        Unsupported("memory is not bound; put numactl before the program")
-    );
-    Ok(())
-}
-
-pub fn gpus(count: &str) -> Result<()> {
-    let reason = "GPUs are not shared out; choose one by MPI_LOCALRANKID in a script";
-    ensure!(count.eq_ignore_ascii_case("auto"), Unsupported(reason));
-    Ok(())
-}
-
-fn divide(options: &mut Options, domain: Domain) {
+fn divide(options: &mut Options, domain: PinDomain) {
     if options.claim("bind-to") {
         options.binding.domain = Some(domain);
     }
 }
 
-fn mask(text: &str) -> Result<Set> {
+fn mask(text: &str) -> Result<Cpus> {
     let digits: Option<Vec<_>> = text.trim().trim_start_matches("0x").chars().rev().map(|it| it.to_digit(16)).collect();
     let bits = digits.into_iter().flatten().flat_map(|digit| (0..4).map(move |bit| digit >> bit & 1));
-    let cpus: Set = bits.enumerate().filter(|&(_, bit)| bit == 1).map(|(cpu, _)| cpu).collect();
+    let cpus: Cpus = bits.enumerate().filter(|&(_, bit)| bit == 1).map(|(cpu, _)| cpu).collect();
     ensure!(cpus.last().is_some_and(|&last| last < CpuSet::MAX_CPU), "expected a mask of CPUs, found {text:?}");
     Ok(cpus)
 }

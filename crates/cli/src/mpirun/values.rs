@@ -10,7 +10,6 @@ use anyhow::{Context, Result, bail, ensure};
 use ferry_params::Value;
 use rustix::fs::{Access, access};
 
-use super::allocation::slurm_names;
 use super::host_list::{COUNT_LIMIT, count};
 use crate::words::{Unsupported, keyword};
 
@@ -58,20 +57,12 @@ impl Values {
         if self.text().parse().is_ok_and(|width: i32| width <= 0) { Ok(COUNT_LIMIT) } else { self.count() }
     }
 
-    /// As a list with commas.
-    pub fn host_ranges(&self) -> Result<String> {
-        Ok(slurm_names(&self.text())?.join(","))
-    }
-
     /// Hydra's `-profile` and Intel MPI's `-trace` take no file, and the program after them must not be overwritten.
     pub fn file_to_write(&self) -> Result<Cow<'_, str>> {
         let text = self.text();
-        let is_program =
-            self.path().is_file() && access(self.path(), Access::EXEC_OK).is_ok() && !text.ends_with(".json");
-        ensure!(
-            !is_program && !text.starts_with('-'),
-            "unlike Hydra's or Intel MPI's, it needs a file to write, not {text:?}"
-        );
+        let is_program = self.path().is_file() && access(self.path(), Access::EXEC_OK).is_ok();
+        let is_misread = text.starts_with('-') || (is_program && !text.ends_with(".json"));
+        ensure!(!is_misread, "unlike Hydra's or Intel MPI's, it needs a file to write, not {text:?}");
         Ok(text)
     }
 }

@@ -5,54 +5,55 @@ use std::io::{self, BufReader, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::process::{self, ExitCode};
 use std::sync::mpsc;
-use std::thread;
 
 use anyhow::{Context, Result};
 use ferry_boot::wire;
 
-use super::link::{self, Impatient, Mail, Postman};
-use super::{Event, INTERRUPTIONS, Node, Order, RankOrder, Station, isolate};
+use super::link::{self, Mail, MailSender, TimedReader};
+use super::{Node, NodeCommand, NodeEvent, RankCommand, TreePosition};
+use crate::process::{INTERRUPTIONS, isolate};
 
 pub fn serve_as_agent() -> Result<ExitCode> {
     let mut upward = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     upward.write_all(link::greeting().as_bytes())?;
     let mut downward = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let station: Station = wire::read(&mut downward).context("only mpirun starts an agent")?;
-    let patience = station.patience;
-    station.reserved_pids.map(isolate).transpose()?;
-    let mut node = Node::new(station)?;
+    let position: TreePosition = wire::read(&mut downward).context("only mpirun starts an agent")?;
+    let timeout = position.timeout;
+    position.reserved_pids.map(isolate).transpose()?;
+    let mut node = Node::new(position)?;
 
     let (outbox, queue) = mpsc::sync_channel(link::BACKLOG);
-    link::write_in_background(upward, queue, patience);
-    let postman = node.mailbox.postman();
-    thread::spawn(move || relay_orders(Impatient { stream: downward, patience: Some(patience) }, &postman));
+    link::write_in_background(upward, queue, timeout)?;
+    let sender = node.mailbox.sender.clone();
+    let downward = TimedReader { stream: downward, timeout: Some(timeout) };
+    ferry_system::spawn("link-reader", move || relay_commands(downward, &sender))?;
     loop {
-        let mut turn = node.turn(None, None)?;
-        let interruptions = turn.signals.into_iter().filter(|signal| INTERRUPTIONS.contains(signal));
-        // First, since ranks may have died of the same signal.
-        turn.events.splice(..0, interruptions.map(Event::Interrupted));
-        if turn.dismissed || turn.events.iter().any(|event| outbox.send(wire::encode(&Some(event))).is_err()) {
+        let mut wakeup = node.progress(None, None)?;
+        let interruptions = wakeup.signals.into_iter().filter(|signal| INTERRUPTIONS.contains(signal));
+        // Interruptions go first, since ranks that died of the same signal would otherwise be reported as crashes.
+        wakeup.events.splice(..0, interruptions.map(NodeEvent::Interrupted));
+        if wakeup.dismissed || wakeup.events.iter().any(|event| outbox.send(wire::encode(&Some(event))).is_err()) {
             node.close();
             return Ok(ExitCode::SUCCESS);
         }
     }
 }
 
-fn relay_orders(stream: Impatient, postman: &Postman) {
-    let patience = stream.patience;
+fn relay_commands(stream: TimedReader, sender: &MailSender) {
+    let timeout = stream.timeout;
     let mut stream = BufReader::new(stream);
     loop {
         match wire::read(&mut stream) {
             Ok(None) => {}
-            Ok(Some((to, order))) => {
+            Ok(Some((to, command))) => {
                 // An mpirun that has been suspended is silent without being dead.
-                if let Order::Ranks(RankOrder::Signal { signal, .. }) = order {
-                    stream.get_mut().patience = patience.filter(|_| signal != libc::SIGSTOP);
+                if let NodeCommand::Ranks(RankCommand::Signal { signal, .. }) = command {
+                    stream.get_mut().timeout = timeout.filter(|_| signal != libc::SIGSTOP);
                 }
-                postman.post(Mail::Order(to, order));
+                sender.post(Mail::NodeCommand(to, command));
             }
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return postman.post(Mail::Dismissed),
-            // The main thread may be stuck writing to a dead link. The ranks' lifelines take them along.
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return sender.post(Mail::Dismissed),
+            // The main thread may be stuck writing to a dead link. The ranks' lifelines kill them when we exit.
             Err(_) => process::exit(1),
         }
     }

@@ -6,134 +6,110 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::{Context, Result};
 use ferry_boot::{protocol, wire};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use ferry_system::EventFd;
+use rustix::event::PollFlags;
 
-use super::process::{Command, Group, c_string, variable};
-use super::{Address, Event, Order, Station};
+use super::{NodeCommand, NodeEvent, Recipient, TreePosition};
 use crate::VERSION;
+use crate::process::{ProcessGroup, is_ready, spawn_logged};
 
 /// How long a dismissed node is waited for.
-pub const FAREWELL: Duration = Duration::from_secs(2);
+pub const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 /// The messages that may queue on their way up; beyond that, ranks that print are made to wait.
 pub const BACKLOG: usize = 64;
 /// The least time that a host is given to start its agent.
 const LOGIN: Duration = Duration::from_secs(30);
 const GREETING: &str = "ferry agent of version ";
 
-/// The upper end.
-pub struct Link {
-    pub station: Station,
-    outbox: Option<Sender<Vec<u8>>>,
+/// The parent's end of a link.
+pub struct AgentLink {
+    pub position: TreePosition,
+    /// Closing it dismisses the node.
+    pub outbox: Option<Sender<Vec<u8>>>,
     /// What the remote start command has written to its standard error.
-    complaints: File,
-    _command: Group,
+    errors: File,
+    _command: ProcessGroup,
 }
 
 /// Carries what the readers of links receive to the main thread.
 pub struct Mailbox {
-    postman: Postman,
+    pub sender: MailSender,
     mail: Receiver<Mail>,
 }
 
 #[derive(Clone)]
-pub struct Postman {
-    slot: SyncSender<Mail>,
-    bell: Arc<OwnedFd>,
+pub struct MailSender {
+    queue: SyncSender<Mail>,
+    pub ready: Arc<EventFd>,
 }
 
 pub enum Mail {
-    Order(Address, Order),
+    NodeCommand(Recipient, NodeCommand),
     Dismissed,
-    Event(Event),
+    Event(NodeEvent),
     Closed { node: u32, reason: String },
 }
 
 /// A stream that fails once it has been silent for too long.
-pub struct Impatient {
+pub struct TimedReader {
     pub stream: File,
-    pub patience: Option<Duration>,
+    pub timeout: Option<Duration>,
 }
 
-impl Link {
-    pub fn open(station: Station, command: &[OsString], mailbox: &Mailbox) -> Result<Self> {
+impl AgentLink {
+    pub fn open(position: TreePosition, command: &[OsString], mailbox: &Mailbox) -> Result<Self> {
         let ((their_input, downward), (upward, their_output)) = (io::pipe()?, io::pipe()?);
-        let complaints = File::from(wire::new_shared_memory()?);
-        let environment = env::vars_os().map(|(name, value)| variable(name, value)).collect::<Result<Vec<_>, _>>()?;
-        let started = Command {
-            program: &command[0],
-            arguments: &command.iter().map(|word| c_string(word)).collect::<Result<Vec<_>, _>>()?,
-            environment: &Vec::from_iter(&environment),
-            directory: None,
-            stdio: [their_input.as_fd(), their_output.as_fd(), complaints.as_fd()],
-            cpus: None,
-        }
-        .spawn();
-        let started = started.with_context(|| format!("cannot run {}", command[0].display()))?;
+        let started = spawn_logged(command, &[their_input.as_fd(), their_output.as_fd()], None);
+        let (started, errors) = started.with_context(|| format!("cannot run {}", command[0].display()))?;
 
         let (outbox, queue) = mpsc::channel();
-        outbox.send(wire::encode(&station))?;
-        write_in_background(downward, queue, station.patience);
-        let (postman, node) = (mailbox.postman(), station.node);
-        let upward =
-            BufReader::new(Impatient { stream: OwnedFd::from(upward).into(), patience: Some(station.patience) });
-        thread::spawn(move || {
-            let Err(error) = relay_events(upward, &postman);
-            let reason = if error.kind() == ErrorKind::UnexpectedEof {
-                "the connection closed".into()
-            } else {
-                error.to_string()
-            };
-            postman.post(Mail::Closed { node, reason });
-        });
-        Ok(Self { station, outbox: Some(outbox), complaints, _command: started })
+        outbox.send(wire::encode(&position))?;
+        write_in_background(OwnedFd::from(downward).into(), queue, position.timeout)?;
+        let (sender, node) = (mailbox.sender.clone(), position.node);
+        let upward = TimedReader { stream: OwnedFd::from(upward).into(), timeout: Some(position.timeout) };
+        ferry_system::spawn("link-reader", move || {
+            let Err(error) = relay_events(BufReader::new(upward), &sender);
+            let has_closed = error.kind() == ErrorKind::UnexpectedEof;
+            let reason = if has_closed { "the connection closed".into() } else { error.to_string() };
+            sender.post(Mail::Closed { node, reason });
+        })?;
+        Ok(Self { position, outbox: Some(outbox), errors, _command: started })
     }
 
-    /// If the link is broken, its reader says so.
-    pub fn send(&self, to: Address, order: &Order) {
+    /// Ignores a broken link, which its reader thread reports.
+    pub fn send(&self, to: Recipient, command: &NodeCommand) {
         if let Some(outbox) = &self.outbox {
-            let _ = outbox.send(wire::encode(&Some((to, order))));
+            let _ = outbox.send(wire::encode(&Some((to, command))));
         }
     }
 
-    pub fn dismiss(&mut self) {
-        self.outbox = None;
-    }
-
-    pub fn obituary(self, reason: &str) -> Event {
-        // The command's last words may come just after the end of its output.
+    pub fn into_lost_event(self, reason: &str) -> NodeEvent {
+        // The command's last error message may come just after the end of its output.
         thread::sleep(Duration::from_millis(50));
         let mut said = vec![0; 4096];
-        let length = rustix::io::pread(&self.complaints, &mut said[..], 0).unwrap_or(0);
-        let lines =
-            String::from_utf8_lossy(&said[..length]).lines().map(|line| format!("\n  {line}")).collect::<String>();
-        Event::HostLost { name: self.station.name, reason: format!("{reason}{lines}") }
+        let length = rustix::io::pread(&self.errors, &mut said[..], 0).unwrap_or(0);
+        let said = String::from_utf8_lossy(&said[..length]);
+        NodeEvent::HostLost(self.position.name, said.lines().fold(reason.into(), |text, line| text + "\n  " + line))
     }
 }
 
 impl Mailbox {
     pub fn new() -> io::Result<Self> {
-        let (slot, mail) = mpsc::sync_channel(BACKLOG);
-        Ok(Self {
-            postman: Postman { slot, bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into() },
-            mail,
-        })
+        let (queue, mail) = mpsc::sync_channel(BACKLOG);
+        Ok(Self { sender: MailSender { queue, ready: EventFd::new()?.into() }, mail })
     }
 
-    pub fn postman(&self) -> Postman {
-        self.postman.clone()
-    }
-
-    /// Takes what was there when the bell was silenced; anything later rings it again.
+    /// Clears the eventfd before it takes the messages, so that one posted meanwhile sets it again.
     pub fn collect(&self) -> Vec<Mail> {
-        let _ = rustix::io::read(self, &mut [0; 8]);
+        self.sender.ready.clear();
         self.mail.try_iter().take(BACKLOG).collect()
     }
 
@@ -142,24 +118,18 @@ impl Mailbox {
     }
 }
 
-impl AsFd for Mailbox {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.postman.bell.as_fd()
-    }
-}
-
-impl Postman {
+impl MailSender {
     pub fn post(&self, mail: Mail) {
-        let _ = self.slot.send(mail);
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        let _ = self.queue.send(mail);
+        self.ready.set();
     }
 }
 
-impl Read for Impatient {
+impl Read for TimedReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let timeout = self.patience.and_then(|patience| patience.try_into().ok());
-        if poll(&mut [PollFd::new(&self.stream, PollFlags::IN)], timeout.as_ref())? == 0 {
-            let seconds = self.patience.unwrap_or_default().as_secs();
+        let limit = self.timeout.unwrap_or(Duration::MAX);
+        if !is_ready(&self.stream, PollFlags::IN, limit) {
+            let seconds = limit.as_secs();
             let reason = format!("it has not answered for {seconds} s (the parameter host_timeout)");
             return Err(io::Error::new(ErrorKind::TimedOut, reason));
         }
@@ -173,26 +143,27 @@ pub fn greeting() -> String {
 }
 
 /// Messages on a link are options, and `None` is a heartbeat.
-pub fn write_in_background(mut stream: impl Write + Send + 'static, queue: Receiver<Vec<u8>>, patience: Duration) {
-    thread::spawn(move || -> io::Result<()> {
+pub fn write_in_background(mut stream: File, queue: Receiver<Vec<u8>>, timeout: Duration) -> io::Result<()> {
+    ferry_system::spawn("link-writer", move || -> io::Result<()> {
         loop {
-            match queue.recv_timeout(patience / 5) {
+            match queue.recv_timeout(timeout / 5) {
                 Ok(frame) => stream.write_all(&frame)?,
                 Err(RecvTimeoutError::Timeout) => stream.write_all(&wire::encode(&None::<()>))?,
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
         }
-    });
+    })?;
+    Ok(())
 }
 
-fn relay_events(mut stream: BufReader<Impatient>, postman: &Postman) -> io::Result<std::convert::Infallible> {
-    let patience = stream.get_ref().patience;
-    stream.get_mut().patience = patience.max(Some(LOGIN));
+fn relay_events(mut stream: BufReader<TimedReader>, sender: &MailSender) -> io::Result<std::convert::Infallible> {
+    let timeout = stream.get_ref().timeout;
+    stream.get_mut().timeout = timeout.max(Some(LOGIN));
     await_greeting(&mut stream)?;
-    stream.get_mut().patience = patience;
+    stream.get_mut().timeout = timeout;
     loop {
         if let Some(event) = wire::read(&mut stream)? {
-            postman.post(Mail::Event(event));
+            sender.post(Mail::Event(event));
         }
     }
 }

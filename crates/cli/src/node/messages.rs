@@ -1,18 +1,19 @@
-//! What travels between `mpirun` and its nodes. Both ends are of the same version, which the agent states first.
+//! The messages between `mpirun` and its nodes. Both ends are of the same version, which the agent states first.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use ferry_boot::App;
-use ferry_boot::protocol::{Description, Reply, Request};
-use rustix::process::WaitStatus;
+use ferry_boot::protocol::{Description, RankRequest, Reply};
 use serde::{Deserialize, Serialize};
 
-use super::{Binding, Pin, Report, Size, Step};
+use super::{CheckpointStep, StepReport};
+use crate::binding::{Binding, Pin, Size};
+use crate::process::Exit;
 
 /// A rank of one of the launcher's jobs. Job 0 is the first; the others were spawned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RankId {
     pub job: u32,
     pub rank: u32,
@@ -20,89 +21,76 @@ pub struct RankId {
 
 /// A node's place in the tree, whose nodes are numbered level by level.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Station {
+pub struct TreePosition {
     pub node: u32,
     pub name: String,
     pub radix: u32,
     /// How long a neighbour may be silent.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// In a restarted job, the highest id that a saved process has.
     pub reserved_pids: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Address {
+pub enum Recipient {
     Node(u32),
     All,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
-    /// Start a node below you with this command.
-    Connect {
-        station: Station,
-        command: Vec<OsString>,
-    },
-    Ranks(RankOrder),
-    /// Answered by `Report::Done`.
-    Checkpoint(Step),
+pub enum NodeCommand {
+    /// Start a node below you by running `agent`.
+    Connect { position: TreePosition, agent: Vec<OsString> },
+    /// Something for the ranks of your host.
+    Ranks(RankCommand),
+    /// Answered by `StepReport::Done`.
+    Checkpoint(CheckpointStep),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum RankOrder {
+pub enum RankCommand {
     /// Answered by `Started`, and in the end by an `Exited` for every rank, whether it started or not.
     Start(Box<Launch>),
     /// Answered by `Measured`, with the same number.
-    Measure {
-        host: usize,
-        binding: Binding,
-    },
+    Measure { host: usize, binding: Binding },
+    /// To be passed on to the rank.
     Reply(RankId, Reply),
     /// Standard input, or its end if empty. Answered by `InputTaken`.
     Input(Vec<u8>),
     /// For the ranks of one job, or of all.
-    Signal {
-        job: Option<u32>,
-        signal: i32,
-    },
+    Signal { job: Option<u32>, signal: i32 },
     /// The job has succeeded, so what its ranks have detached may outlive it.
     Release,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Event {
-    Started {
-        job: u32,
-        failure: Option<Failure>,
-    },
-    Measured {
-        host: usize,
-        size: Result<Size, String>,
-    },
+pub enum NodeEvent {
+    /// The host has started its ranks of a job, or says why not.
+    Started { job: u32, failure: Option<StartFailure> },
+    /// How many ranks a host has room for.
+    Measured { host: usize, size: Result<Size, String> },
     /// A script may run several MPI programs in turn; `run` counts those before this one.
-    Joined {
-        id: RankId,
-        run: u32,
-    },
-    Request(RankId, Request),
+    Joined { id: RankId, run: u32 },
+    /// From a rank, to be answered by the head.
+    Request(RankId, RankRequest),
     /// Whole lines, unless the rank paused in the middle of one.
     Output(RankId, Stream, Vec<u8>),
+    /// The rank's pipe has taken the last chunk of standard input.
     InputTaken,
     /// The MPI program below a script is gone, and the script carries on.
     Left(RankId),
     /// A process of this rank cannot join the job, for this reason, and would run as a job of its own.
-    Astray(RankId, String),
+    CannotJoin(RankId, String),
     /// An agent has received a signal that ends a job, as all of a batch job's processes do when its time is up.
     Interrupted(i32),
     /// The last event of a rank.
     Exited(RankId, Exit),
-    HostLost {
-        name: String,
-        reason: String,
-    },
+    /// The host of this name cannot be reached, for this reason, and so neither can those below it.
+    HostLost(String, String),
     /// A line for the user.
     Notice(String),
-    Checkpoint(Report),
+    /// How a step of a checkpoint or a restart is going.
+    Checkpoint(StepReport),
 }
 
 /// One host's part of a job.
@@ -138,7 +126,7 @@ pub enum Input {
     Nothing,
     /// The node's own standard input.
     Inherited,
-    /// What [`RankOrder::Input`] brings.
+    /// What [`RankCommand::Input`] brings.
     Forwarded,
 }
 
@@ -148,21 +136,14 @@ pub enum Stream {
     Err,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Exit {
-    Status(u8),
-    Signal(i32),
-    NeverStarted,
-}
-
 /// Why a job ends early, and the exit status that tells it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Failure {
+pub struct StartFailure {
     pub status: u8,
     pub message: String,
 }
 
-impl Station {
+impl TreePosition {
     pub fn parent_of(&self, node: u32) -> u32 {
         (node - 1) / self.radix
     }
@@ -173,11 +154,5 @@ impl Station {
             node = self.parent_of(node);
         }
         (node > self.node).then_some(node)
-    }
-}
-
-impl From<WaitStatus> for Exit {
-    fn from(status: WaitStatus) -> Self {
-        status.terminating_signal().map_or_else(|| Self::Status(status.exit_status().unwrap_or(1) as u8), Self::Signal)
     }
 }

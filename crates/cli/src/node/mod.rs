@@ -1,62 +1,53 @@
-//! The launcher's presence on one host.
+//! The launcher's daemon on one host, like PRRTE's `prted` or Hydra's proxy.
 //!
-//! A node starts the ranks of its host and serves them, starts the nodes below it in the tree, passes [`Order`]s down
-//! and [`Event`]s up, and decides nothing. Node 0 lives inside `mpirun`; every other is a `ferry agent`.
+//! A node starts the ranks of its host and serves them, starts the nodes below it in the tree, passes [`NodeCommand`]s
+//! down and [`NodeEvent`]s up, and decides nothing.
+//!
+//! Node 0 lives inside `mpirun`; every other is a `ferry agent`.
 
 mod agent;
-mod binding;
 mod checkpoint;
-mod isolation;
 mod link;
-mod lookout;
+mod local_process;
+mod lost_ranks;
 mod messages;
-mod process;
+mod orphans;
 mod program;
 mod ranks;
-mod seat;
-mod signals;
-mod strays;
-mod topology;
 
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, wait};
 
 pub use self::agent::serve_as_agent;
-pub use self::binding::{Binding, Domain, Numbering, Pin, Size};
-use self::checkpoint::Keeper;
-pub use self::checkpoint::{HostImage, Report, Site, Step};
-pub use self::isolation::{isolate, public_id};
-use self::link::{Link, Mailbox};
-pub use self::link::{Mail, Postman};
+use self::checkpoint::CheckpointThread;
+pub use self::checkpoint::{CheckpointStep, HostImage, StepReport, StepSetup};
+use self::link::{AgentLink, Mailbox};
+pub use self::link::{Mail, MailSender};
 pub use self::messages::*;
-pub use self::process::{Command, c_string, variable};
 pub use self::program::exec;
 pub use self::ranks::Ranks;
-use self::signals::Signals;
-pub use self::signals::{INTERRUPTIONS, describe as describe_signal, interruption_is_pending};
-pub use self::topology::{Level, Set, cpu_list};
+use crate::process::Signals;
 
 pub struct Node {
-    station: Station,
+    position: TreePosition,
     pub ranks: Ranks,
-    links: Vec<Link>,
+    links: Vec<AgentLink>,
     pub mailbox: Mailbox,
     /// Made by the first checkpoint.
-    keeper: Option<Keeper>,
+    checkpointer: Option<CheckpointThread>,
     signals: Signals,
     /// What is to go up the tree.
-    events: Vec<Event>,
+    events: Vec<NodeEvent>,
 }
 
-/// What a node's owner must attend to after a [`Node::turn`].
+/// What a node's owner must attend to after a [`Node::progress`].
 #[derive(Default)]
-pub struct Turn {
-    pub events: Vec<Event>,
+pub struct Wakeup {
+    pub events: Vec<NodeEvent>,
     pub signals: Vec<i32>,
     pub input_ready: bool,
     /// The node above has closed its link.
@@ -65,113 +56,105 @@ pub struct Turn {
 
 /// What a descriptor that is being watched belongs to.
 #[derive(Clone, Copy)]
-enum Source {
+enum PollSource {
     Signals,
     Mailbox,
     Input,
-    Ranks(ranks::Source),
+    Ranks(ranks::RankSource),
 }
 
 impl Node {
-    /// Must be made before any thread, which has to inherit its signal mask.
-    pub fn new(station: Station) -> Result<Self> {
+    /// Call it while the process has one thread, since it forks and blocks signals.
+    pub fn new(position: TreePosition) -> Result<Self> {
         allow_many_descriptors();
-        let (signals, ranks) = (Signals::take()?, Ranks::new(station.name.clone())?);
-        Ok(Self {
-            station,
-            ranks,
-            links: Vec::new(),
-            mailbox: Mailbox::new()?,
-            keeper: None,
-            signals,
-            events: Vec::new(),
-        })
+        let (signals, ranks) = (Signals::take()?, Ranks::new(position.name.clone())?);
+        let mailbox = Mailbox::new()?;
+        Ok(Self { position, ranks, links: Vec::new(), mailbox, checkpointer: None, signals, events: Vec::new() })
     }
 
-    /// Carries out an order, or passes it on towards the node that it is for.
-    pub fn deliver(&mut self, to: Address, order: Order) {
+    /// Carries out a command, or passes it on towards the node that it is for.
+    pub fn deliver(&mut self, to: Recipient, command: NodeCommand) {
         let next = match to {
-            Address::Node(node) => self.station.next_hop(node),
-            Address::All => None,
+            Recipient::Node(node) => self.position.next_hop(node),
+            Recipient::All => None,
         };
-        for link in self.links.iter().filter(|link| to == Address::All || Some(link.station.node) == next) {
-            link.send(to, &order);
+        for link in self.links.iter().filter(|link| to == Recipient::All || Some(link.position.node) == next) {
+            link.send(to, &command);
         }
-        match order {
+        match command {
             _ if next.is_some() => {}
-            Order::Connect { station, command } => match Link::open(station.clone(), &command, &self.mailbox) {
-                Ok(link) => self.links.push(link),
-                Err(error) => self.events.push(Event::HostLost { name: station.name, reason: format!("{error:#}") }),
-            },
-            Order::Checkpoint(step) => {
-                let keeper = || Keeper::new(self.station.name.clone(), self.mailbox.postman());
-                self.keeper.get_or_insert_with(keeper).obey(step, &mut self.ranks, &mut self.events);
+            NodeCommand::Connect { position, agent } => {
+                match AgentLink::open(position.clone(), &agent, &self.mailbox) {
+                    Ok(link) => self.links.push(link),
+                    Err(error) => self.events.push(NodeEvent::HostLost(position.name, format!("{error:#}"))),
+                }
             }
-            Order::Ranks(order) => self.ranks.obey(order, &mut self.events),
+            NodeCommand::Checkpoint(step) => {
+                let checkpointer = || CheckpointThread::new(self.position.name.clone(), self.mailbox.sender.clone());
+                self.checkpointer.get_or_insert_with(checkpointer).obey(step, &mut self.ranks, &mut self.events);
+            }
+            NodeCommand::Ranks(command) => self.ranks.obey(command, &mut self.events),
         }
     }
 
     /// Sleeps until something happens, `input` is readable or the deadline comes, and deals with what it can.
-    pub fn turn(&mut self, deadline: Option<Instant>, input: Option<BorrowedFd>) -> Result<Turn> {
+    pub fn progress(&mut self, deadline: Option<Instant>, input: Option<BorrowedFd>) -> Result<Wakeup> {
         let now = (!self.events.is_empty()).then(Instant::now);
         let deadline = [now, deadline, self.ranks.deadline()].into_iter().flatten().min();
-        let mut turn = Turn::default();
-        for source in self.wait(deadline, input)? {
+        let mut wakeup = Wakeup::default();
+        for source in self.wait(deadline, input) {
             match source {
-                Source::Signals => turn.signals = self.signals.pending(),
-                Source::Mailbox => turn.dismissed = self.read_mail(),
-                Source::Input => turn.input_ready = true,
-                Source::Ranks(source) => self.ranks.attend(source, &mut self.events),
+                PollSource::Signals => wakeup.signals = self.signals.pending(),
+                PollSource::Mailbox => wakeup.dismissed = self.read_mail(),
+                PollSource::Input => wakeup.input_ready = true,
+                PollSource::Ranks(source) => self.ranks.serve(source, &mut self.events),
             }
         }
-        if turn.signals.contains(&libc::SIGCHLD) {
+        if wakeup.signals.contains(&libc::SIGCHLD) {
             while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
                 self.ranks.exited(pid, status.into());
-                self.keeper.iter().for_each(|keeper| keeper.exited(pid, status.into()));
+                self.checkpointer.iter().for_each(|checkpointer| checkpointer.exited(pid, status.into()));
             }
         }
         self.ranks.settle(&mut self.events);
-        turn.events = std::mem::take(&mut self.events);
-        Ok(turn)
+        wakeup.events = std::mem::take(&mut self.events);
+        Ok(wakeup)
     }
 
     /// Kills whatever still runs here, dismisses the nodes below, and gives them a moment to do the same.
     pub fn close(mut self) {
         drop(self.ranks);
-        self.links.iter_mut().for_each(Link::dismiss);
-        let deadline = Instant::now() + link::FAREWELL;
-        while !self.links.is_empty() {
-            match self.mailbox.wait(deadline) {
-                Some(Mail::Closed { node, .. }) => self.links.retain(|link| link.station.node != node),
-                Some(_) => {}
-                None => break,
-            }
+        self.links.iter_mut().for_each(|link| link.outbox = None);
+        let deadline = Instant::now() + link::SHUTDOWN_TIMEOUT;
+        while !self.links.is_empty()
+            && let Some(mail) = self.mailbox.wait(deadline)
+        {
+            self.links.retain(|link| !matches!(mail, Mail::Closed { node, .. } if node == link.position.node));
         }
     }
 
-    fn wait(&self, deadline: Option<Instant>, input: Option<BorrowedFd>) -> io::Result<Vec<Source>> {
-        let mut watched: Vec<_> =
-            self.ranks.watched().map(|(fd, flags, what)| (fd, flags, Source::Ranks(what))).collect();
-        watched.push((self.signals.as_fd(), PollFlags::IN, Source::Signals));
-        watched.push((self.mailbox.as_fd(), PollFlags::IN, Source::Mailbox));
-        watched.extend(input.map(|input| (input, PollFlags::IN, Source::Input)));
+    fn wait(&self, deadline: Option<Instant>, input: Option<BorrowedFd>) -> Vec<PollSource> {
+        let ranks = self.ranks.watched().map(|(fd, flags, what)| (fd, flags, PollSource::Ranks(what)));
+        let mut watched = Vec::from_iter(ranks);
+        watched.push((self.signals.0.as_fd(), PollFlags::IN, PollSource::Signals));
+        watched.push((self.mailbox.sender.ready.as_fd(), PollFlags::IN, PollSource::Mailbox));
+        watched.extend(input.map(|input| (input, PollFlags::IN, PollSource::Input)));
         let mut polled: Vec<_> = watched.iter().map(|&(fd, flags, _)| PollFd::from_borrowed_fd(fd, flags)).collect();
-        let timeout = deadline.and_then(|deadline| deadline.saturating_duration_since(Instant::now()).try_into().ok());
-        rustix::io::retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
-        let ready = polled.iter().zip(watched).filter(|(polled, _)| !polled.revents().is_empty());
-        Ok(ready.map(|(_, (.., source))| source).collect())
+        let limit = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let ready = ferry_system::poll(&mut polled, limit).into_iter().zip(watched);
+        ready.filter(|(is_ready, _)| *is_ready).map(|(_, (.., source))| source).collect()
     }
 
     /// Returns whether this node was dismissed.
     fn read_mail(&mut self) -> bool {
         for mail in self.mailbox.collect() {
             match mail {
-                Mail::Order(to, order) => self.deliver(to, order),
+                Mail::NodeCommand(to, command) => self.deliver(to, command),
                 Mail::Event(event) => self.events.push(event),
                 Mail::Dismissed => return true,
                 Mail::Closed { node, reason } => {
-                    let lost = self.links.extract_if(.., |link| link.station.node == node);
-                    self.events.extend(lost.map(|link| link.obituary(&reason)));
+                    let lost = self.links.extract_if(.., |link| link.position.node == node);
+                    self.events.extend(lost.map(|link| link.into_lost_event(&reason)));
                 }
             }
         }

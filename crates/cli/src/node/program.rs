@@ -12,7 +12,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use elf::ElfStream;
 use elf::abi::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 use elf::endian::NativeEndian;
@@ -21,8 +21,9 @@ use ferry_boot::{App, CONTACT_VARIABLES, tripwires};
 use rustix::fs::{Access, access};
 
 use super::Launch;
-use super::process::{c_string, variable};
-use crate::prefix::Prefix;
+use crate::prefix::install_prefix;
+use crate::process::{c_string, variable};
+use crate::words::starts_with_any;
 
 /// The variables that differ from rank to rank: Open MPI's, Hydra's and ours.
 pub const RANK_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "FERRY_RANK"];
@@ -30,18 +31,10 @@ pub const LOCAL_RANK_VARIABLES: [&str; 3] =
     ["OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK", "MPI_LOCALRANKID"];
 
 /// How the names of MPI libraries start, whether we have them or not.
-const MPI_LIBRARIES: [&str; 8] = [
-    "libmpi.so",
-    "libmpich.so",
-    "libmpi_abi.so",
-    "libmpich_",
-    "libmpi_cray",
-    "libmpi_gnu",
-    "libmpi_ibm",
-    "libmpi_intel",
-];
+const MPI_LIBRARIES: &str =
+    "libmpi.so libmpich.so libmpi_abi.so libmpich_ libmpi_cray libmpi_gnu libmpi_ibm libmpi_intel";
 
-pub struct Program {
+pub struct Executable {
     pub path: PathBuf,
     pub arguments: Vec<CString>,
     pub directory: PathBuf,
@@ -53,8 +46,8 @@ pub struct Program {
 
 struct Environment(BTreeMap<OsString, OsString>);
 
-impl Program {
-    pub fn prepare(app: &App, launch: &Launch, prefix: &Prefix) -> Result<Self> {
+impl Executable {
+    pub fn prepare(app: &App, launch: &Launch, prefix: &Path) -> Result<Self> {
         let directory = app.directory.as_ref().map_or_else(|| launch.directory.clone(), |to| launch.directory.join(to));
         ensure!(directory.is_dir(), "the working directory {} does not exist", directory.display());
         let mut environment = Environment::of(app, launch);
@@ -63,13 +56,10 @@ impl Program {
         environment.redirect(&path, prefix)?;
         let threads =
             environment.get("OMP_NUM_THREADS").and_then(|text| text.to_str()?.split(',').next()?.parse().ok());
+        let words = [&app.program].into_iter().chain(&app.arguments);
         Ok(Self {
             path,
-            arguments: [&app.program]
-                .into_iter()
-                .chain(&app.arguments)
-                .map(|word| c_string(word))
-                .collect::<Result<_, _>>()?,
+            arguments: words.map(|word| c_string(word)).collect::<Result<_, _>>()?,
             directory,
             environment: environment.0.iter().map(|(name, value)| variable(name, value)).collect::<Result<_, _>>()?,
             threads: threads.unwrap_or(1),
@@ -78,7 +68,7 @@ impl Program {
 }
 
 pub fn is_mpi_library(name: &str) -> bool {
-    MPI_LIBRARIES.iter().any(|start| name.starts_with(start))
+    starts_with_any(name, MPI_LIBRARIES)
 }
 
 /// Becomes a program, with Ferry's libraries in place of its own MPI's.
@@ -86,7 +76,7 @@ pub fn exec(name: OsString, arguments: Vec<OsString>) -> Result<ExitCode> {
     let (mut environment, app) = (Environment(env::vars_os().collect()), App { program: name, ..App::default() });
     let cannot_run = || format!("cannot run {}", app.program.display());
     let path = find(&app, &[".".as_ref()], environment.get("PATH")).with_context(cannot_run)?;
-    environment.redirect(&path, &Prefix::of_this_program()?).with_context(cannot_run)?;
+    environment.redirect(&path, &install_prefix()?).with_context(cannot_run)?;
     Err(Command::new(path).arg0(&app.program).args(arguments).envs(environment.0).exec()).with_context(cannot_run)
 }
 
@@ -117,17 +107,16 @@ impl Environment {
 
     /// `LD_LIBRARY_PATH` serves a program that names its MPI library and has no search path that could lead to
     /// another. Everything else, such as a script or an interpreter, gets the auditor.
-    fn redirect(&mut self, program: &Path, prefix: &Prefix) -> Result<()> {
+    fn redirect(&mut self, program: &Path, prefix: &Path) -> Result<()> {
         let (linkage, mut directory) = (Linkage::of(program).unwrap_or_default(), None);
         for name in linkage.needed.iter().filter(|name| is_mpi_library(name)) {
-            match names::STAND_INS.iter().find(|(_, libraries)| libraries.contains(&name.as_str())) {
-                Some((ours, _)) if !name.ends_with(".so") => directory = Some(*ours),
-                _ => {
-                    bail!("it needs {name}, an MPI library that Ferry cannot stand in for; build it with Ferry's mpicc")
-                }
-            }
+            let ours =
+                names::STAND_INS.iter().find(|(_, libraries)| libraries.split(' ').any(|library| library == name));
+            directory = ours.filter(|_| !name.ends_with(".so")).map(|&(directory, _)| directory);
+            let remedy = "build it with Ferry's mpicc";
+            ensure!(directory.is_some(), "it needs {name}, an MPI library that Ferry cannot stand in for; {remedy}");
         }
-        let mut lib = prefix.lib().into_os_string();
+        let mut lib = prefix.join("lib").into_os_string();
         ensure!(!lib.as_encoded_bytes().contains(&b':'), "the loader cannot use {lib:?}, which has a colon in it");
         match directory {
             // A vendor's DT_RUNPATH may lead to libraries that have a DT_RPATH of their own.
@@ -137,7 +126,7 @@ impl Environment {
             }
             _ => {
                 self.set(names::DIRECTORY_VARIABLE, lib);
-                self.prepend("LD_AUDIT", prefix.lib().join("ferry/libferry_audit.so").into());
+                self.prepend("LD_AUDIT", prefix.join("lib/ferry/libferry_audit.so").into());
                 // With an auditor, glibc sizes static TLS before it has seen the libraries that need it. This is
                 // room for jemalloc's, or for a sanitizer's, which is far larger.
                 let sanitized = linkage.needed.iter().any(|name| name.contains("san.so"));
@@ -181,14 +170,9 @@ impl Linkage {
         let section = *file.section_header_by_name(".dynstr").ok()??;
         let strings = file.section_data_as_strtab(&section).ok()?;
         let tagged = |tag| entries.iter().filter(move |entry| entry.d_tag == tag);
-        Some(Self {
-            needed: tagged(DT_NEEDED)
-                .filter_map(|entry| strings.get(entry.d_val() as usize).ok())
-                .map(Into::into)
-                .collect(),
-            has_rpath: tagged(DT_RPATH).next().is_some(),
-            has_runpath: tagged(DT_RUNPATH).next().is_some(),
-        })
+        let needed = tagged(DT_NEEDED).filter_map(|entry| Some(strings.get(entry.d_val() as usize).ok()?.into()));
+        let [has_rpath, has_runpath] = [DT_RPATH, DT_RUNPATH].map(|tag| tagged(tag).next().is_some());
+        Some(Self { needed: needed.collect(), has_rpath, has_runpath })
     }
 }
 

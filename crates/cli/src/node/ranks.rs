@@ -8,83 +8,71 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use ferry_boot::protocol::{self, ADDRESS_VARIABLE, Description, Identity, Reply, Request};
+use ferry_boot::protocol::{self, ADDRESS_VARIABLE, Description, Identity, RankRequest, Reply};
 use ferry_boot::wire;
+use ferry_system::topology::{Cpus, is_oversubscribed, to_mask};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, getpid};
 use rustix::thread::CpuSet;
 use rustix::{pty, termios};
 
-use super::lookout::Lookout;
-use super::process::{Command, Group, Lifeline, variable};
-use super::program::{LOCAL_RANK_VARIABLES, Program, RANK_VARIABLES};
-use super::seat::{Channel, Seat, Tenant};
-use super::strays::Strays;
-use super::topology::Set;
-use super::{Assignment, Event, Exit, Failure, Input, Launch, RankId, RankOrder};
-use crate::prefix::Prefix;
+use super::local_process::{Client, LocalProcess, SlotChannel};
+use super::lost_ranks::LostRanks;
+use super::orphans::Orphans;
+use super::program::{Executable, LOCAL_RANK_VARIABLES, RANK_VARIABLES};
+use super::{Assignment, Input, Launch, NodeEvent, RankCommand, RankId, StartFailure};
+use crate::prefix::install_prefix;
+use crate::process::{ChildCommand, Exit, Lifeline, ProcessGroup, variable};
 
 pub struct Ranks {
-    host_name: String,
+    host: String,
     pub(super) socket_name: String,
     listener: UnixListener,
-    /// Seats and callers share one run of numbers.
-    pub(super) next_number: u32,
-    pub(super) seats: BTreeMap<u32, Seat>,
-    /// Connections that have yet to say which seat they are from.
-    callers: BTreeMap<u32, Tenant>,
-    pub(super) jobs: HashMap<u32, Job>,
+    /// Slots and unidentified connections share one sequence of numbers.
+    pub(super) counter: u32,
+    pub(super) slots: BTreeMap<u32, LocalProcess>,
+    /// Connections that have yet to say which slot they are from.
+    callers: BTreeMap<u32, Client>,
+    pub(super) jobs: HashMap<u32, LocalJob>,
     /// The pipe to the rank that reads forwarded input, and what it has yet to take.
-    pub(super) inlet: Option<(PipeWriter, Vec<u8>)>,
-    lookout: Lookout,
+    pub(super) stdin: Option<(PipeWriter, Vec<u8>)>,
+    lost_ranks: LostRanks,
     /// What ranks that have ended left running in their groups.
-    detached: Vec<Group>,
-    strays: Strays,
+    detached: Vec<ProcessGroup>,
+    orphans: Orphans,
 }
 
 #[derive(Clone, Copy)]
-pub enum Source {
+pub enum RankSource {
     Listener,
-    Lookout,
+    LostRanks,
     Caller(u32),
-    Seat(u32, Channel),
-    Inlet,
+    Slot(u32, SlotChannel),
+    Stdin,
 }
 
-pub(super) struct Job {
+pub(super) struct LocalJob {
     pub description: Description,
-    pub crowded: bool,
+    pub oversubscribed: bool,
     pub local_size: usize,
     /// For each run that some rank has yet to join: its shared memory, and how many ranks have it.
     pub memories: HashMap<u32, (OwnedFd, usize)>,
 }
 
 impl Ranks {
-    pub fn new(host_name: String) -> io::Result<Self> {
+    pub fn new(host: String) -> io::Result<Self> {
         let socket_name = format!("ferry-{:016x}", u64::from_ne_bytes(protocol::random()?));
         let listener = wire::listen(&socket_name)?;
         listener.set_nonblocking(true)?;
-        let (next_number, seats, callers, jobs, inlet, detached) = Default::default();
-        let (strays, lookout) = (Strays::of(&socket_name)?, Lookout::new());
-        Ok(Self {
-            host_name,
-            socket_name,
-            listener,
-            next_number,
-            seats,
-            callers,
-            jobs,
-            inlet,
-            lookout,
-            detached,
-            strays,
-        })
+        let (counter, slots, callers, jobs, stdin, detached) = Default::default();
+        let (orphans, lost_ranks) = (Orphans::of(&socket_name)?, LostRanks::new());
+        Ok(Self { host, socket_name, listener, counter, slots, callers, jobs, stdin, lost_ranks, detached, orphans })
     }
 
     /// Serves a process that this node did not start.
     pub fn adopt(&mut self, id: RankId, socket: UnixStream) -> io::Result<()> {
         let number = self.new_number();
-        self.seats.insert(number, Seat::adopted(id, Tenant::new(socket)?));
+        self.slots.insert(number, LocalProcess::adopted(id, Client::new(socket)?));
         Ok(())
     }
 
@@ -94,119 +82,119 @@ impl Ranks {
         self.listener.set_nonblocking(true)
     }
 
-    pub(super) fn obey(&mut self, order: RankOrder, events: &mut Vec<Event>) {
-        match order {
-            RankOrder::Start(launch) => {
-                let before = self.seats.len();
-                let failure = self.start(&launch, events).err().map(|error| Failure {
+    pub(super) fn obey(&mut self, command: RankCommand, events: &mut Vec<NodeEvent>) {
+        match command {
+            RankCommand::Start(launch) => {
+                let before = self.slots.len();
+                let failure = self.start(&launch, events).err().map(|error| StartFailure {
                     status: shell_status(&error),
-                    message: format!("on {}, {error:#}", self.host_name),
+                    message: format!("on {}, {error:#}", self.host),
                 });
-                self.lookout.begin();
-                events.push(Event::Started { job: launch.job, failure });
-                for &Assignment { rank, .. } in &launch.ranks[self.seats.len() - before..] {
-                    events.push(Event::Exited(RankId { job: launch.job, rank }, Exit::NeverStarted));
+                self.lost_ranks.begin();
+                events.push(NodeEvent::Started { job: launch.job, failure });
+                for &Assignment { rank, .. } in &launch.ranks[self.slots.len() - before..] {
+                    events.push(NodeEvent::Exited(RankId { job: launch.job, rank }, Exit::NeverStarted));
                 }
             }
-            RankOrder::Measure { host, binding } => {
-                events.push(Event::Measured { host, size: binding.size().map_err(|error| format!("{error:#}")) })
+            RankCommand::Measure { host, binding } => {
+                events.push(NodeEvent::Measured { host, size: binding.size().map_err(|error| format!("{error:#}")) })
             }
-            RankOrder::Reply(id, reply) => {
-                self.seats.values().filter(|seat| seat.id == id).for_each(|seat| seat.reply(&reply))
+            RankCommand::Reply(id, reply) => {
+                self.slots.values().filter(|slot| slot.id == id).for_each(|slot| slot.reply(&reply))
             }
-            RankOrder::Input(bytes) => match &mut self.inlet {
+            RankCommand::Input(bytes) => match &mut self.stdin {
                 Some((_, waiting)) if !bytes.is_empty() => *waiting = bytes,
-                _ => self.inlet = None,
+                _ => self.stdin = None,
             },
-            RankOrder::Signal { job, signal } => {
-                let seats = self.seats.values_mut().filter(|seat| job.is_none_or(|job| seat.id.job == job));
-                seats.for_each(|seat| seat.signal(signal));
+            RankCommand::Signal { job, signal } => {
+                let slots = self.slots.values_mut().filter(|slot| job.is_none_or(|job| slot.id.job == job));
+                slots.for_each(|slot| slot.signal(signal));
             }
-            RankOrder::Release => {
-                self.detached.drain(..).for_each(Group::release);
-                self.strays.are_spared = true;
+            RankCommand::Release => {
+                self.detached.drain(..).for_each(ProcessGroup::release);
+                self.orphans.are_spared = true;
             }
         }
     }
 
-    pub(super) fn watched(&self) -> impl Iterator<Item = (BorrowedFd<'_>, PollFlags, Source)> {
-        let seats = self.seats.iter().flat_map(|(&number, seat)| {
-            seat.watched().map(move |(descriptor, channel)| (descriptor, Source::Seat(number, channel)))
+    pub(super) fn watched(&self) -> impl Iterator<Item = (BorrowedFd<'_>, PollFlags, RankSource)> {
+        let slots = self.slots.iter().flat_map(|(&number, slot)| {
+            slot.watched().map(move |(descriptor, channel)| (descriptor, RankSource::Slot(number, channel)))
         });
-        let callers = self.callers.iter().map(|(&number, caller)| (caller.socket.as_fd(), Source::Caller(number)));
-        let lookout = self.lookout.descriptor().map(|descriptor| (descriptor, Source::Lookout));
-        let readable = seats.chain(callers).chain(lookout).chain([(self.listener.as_fd(), Source::Listener)]);
-        let inlet = self.inlet.as_ref().filter(|(_, waiting)| !waiting.is_empty());
-        let writable = inlet.map(|(pipe, _)| (pipe.as_fd(), PollFlags::OUT, Source::Inlet));
+        let callers = self.callers.iter().map(|(&number, caller)| (caller.socket.as_fd(), RankSource::Caller(number)));
+        let lost_ranks = self.lost_ranks.listener.as_ref().map(|socket| (socket.as_fd(), RankSource::LostRanks));
+        let readable = slots.chain(callers).chain(lost_ranks).chain([(self.listener.as_fd(), RankSource::Listener)]);
+        let stdin = self.stdin.as_ref().filter(|(_, waiting)| !waiting.is_empty());
+        let writable = stdin.map(|(pipe, _)| (pipe.as_fd(), PollFlags::OUT, RankSource::Stdin));
         readable.map(|(descriptor, source)| (descriptor, PollFlags::IN, source)).chain(writable)
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.seats.values().filter_map(Seat::deadline).chain(self.lookout.next_search).min()
+        self.slots.values().filter_map(LocalProcess::deadline).chain(self.lost_ranks.next_search).min()
     }
 
-    pub(super) fn attend(&mut self, source: Source, events: &mut Vec<Event>) {
+    pub(super) fn serve(&mut self, source: RankSource, events: &mut Vec<NodeEvent>) {
         match source {
-            Source::Listener => {
+            RankSource::Listener => {
                 if let Err(error) = self.admit_callers(events) {
                     let reason = format!("its ranks cannot all join: {error}; see `ulimit -Hn`");
-                    events.push(Event::HostLost { name: self.host_name.clone(), reason });
+                    events.push(NodeEvent::HostLost(self.host.clone(), reason));
                 }
             }
-            Source::Lookout => self.lookout.answer(&self.awaited(), events),
-            Source::Caller(number) => self.hear(number, events),
-            Source::Seat(number, channel) => {
-                self.seats.get_mut(&number).into_iter().for_each(|seat| seat.attend(channel, events))
+            RankSource::LostRanks => self.lost_ranks.answer(&self.awaited(), events),
+            RankSource::Caller(number) => self.hear(number, events),
+            RankSource::Slot(number, channel) => {
+                self.slots.get_mut(&number).into_iter().for_each(|slot| slot.serve(channel, events))
             }
-            Source::Inlet => self.feed_inlet(events),
+            RankSource::Stdin => self.feed_stdin(events),
         }
     }
 
     pub(super) fn exited(&mut self, pid: Pid, exit: Exit) {
-        self.seats.values_mut().filter(|seat| seat.leader() == Some(pid)).for_each(|seat| seat.exited(exit));
+        self.slots.values_mut().filter(|slot| slot.leader() == Some(pid)).for_each(|slot| slot.exited(exit));
     }
 
-    pub(super) fn settle(&mut self, events: &mut Vec<Event>) {
-        let (now, before) = (Instant::now(), self.seats.len());
-        if self.lookout.next_search.is_some_and(|due| due <= now) {
-            self.lookout.search(&self.awaited(), events);
+    pub(super) fn settle(&mut self, events: &mut Vec<NodeEvent>) {
+        let (now, before) = (Instant::now(), self.slots.len());
+        if self.lost_ranks.next_search.is_some_and(|due| due <= now) {
+            self.lost_ranks.search(&self.awaited(), events);
         }
-        let finished = self.seats.extract_if(.., |_, seat| seat.settle(now, events));
-        self.detached.extend(finished.filter_map(|(_, seat)| seat.into_detached()));
-        if self.seats.len() < before {
+        let finished = self.slots.extract_if(.., |_, slot| slot.settle(now, events));
+        self.detached.extend(finished.filter_map(|(_, slot)| slot.into_detached()));
+        if self.slots.len() < before {
             self.detached.retain(|group| !group.is_empty());
-            self.jobs.retain(|&job, _| self.seats.values().any(|seat| seat.id.job == job));
+            self.jobs.retain(|&job, _| self.slots.values().any(|slot| slot.id.job == job));
         }
     }
 
     /// The ranks that must join their job and have not, each with its first process.
     fn awaited(&self) -> Vec<(RankId, Pid)> {
-        let seats = self.seats.values().filter(|seat| seat.must_join && seat.runs == 0);
-        seats.filter_map(|seat| Some((seat.id, seat.leader()?))).collect()
+        let slots = self.slots.values().filter(|slot| slot.must_join && slot.runs == 0);
+        slots.filter_map(|slot| Some((slot.id, slot.leader()?))).collect()
     }
 
-    fn start(&mut self, launch: &Launch, events: &mut Vec<Event>) -> Result<()> {
+    fn start(&mut self, launch: &Launch, events: &mut Vec<NodeEvent>) -> Result<()> {
         let cannot_run = |app: u32| format!("cannot run {}", launch.apps[app as usize].program.display());
-        let (prefix, mut programs) = (Prefix::of_this_program()?, BTreeMap::new());
+        let (prefix, mut programs) = (install_prefix()?, BTreeMap::new());
         for run in launch.ranks.chunk_by(|a, b| a.app == b.app) {
-            let program = Program::prepare(&launch.apps[run[0].app as usize], launch, &prefix);
+            let program = Executable::prepare(&launch.apps[run[0].app as usize], launch, &prefix);
             programs.insert(run[0].app, program.with_context(|| cannot_run(run[0].app))?);
         }
 
         let (cpus, local_size) = (launch.binding.cpus()?, launch.ranks.len());
-        let crowded = cpus.are_crowded_by(self.seats.len() + local_size);
-        let job = Job { description: launch.description.clone(), crowded, local_size, memories: HashMap::new() };
-        self.jobs.insert(launch.job, job);
+        let oversubscribed = is_oversubscribed(&cpus, self.slots.len() + local_size);
+        let (description, memories) = (launch.description.clone(), HashMap::new());
+        self.jobs.insert(launch.job, LocalJob { description, oversubscribed, local_size, memories });
         let threads =
             launch.ranks.iter().map(|assignment| programs[&assignment.app].threads.clamp(1, CpuSet::MAX_CPU)).sum();
-        let shares = launch.binding.assign(&cpus.allowed, local_size, threads);
+        let shares = launch.binding.assign(&cpus, local_size, threads);
         for (index, assignment) in launch.ranks.iter().enumerate() {
-            let pinned = assignment.pin.as_ref().map(|pin| launch.binding.pinned(&cpus.allowed, pin)).transpose()?;
+            let pinned = assignment.pin.as_ref().map(|pin| launch.binding.pinned(&cpus, pin)).transpose()?;
             let share = pinned.as_ref().or(shares.as_ref().map(|shares| &shares[index]));
             if launch.binding.report {
                 let state =
                     share.map_or("not bound".into(), |share| format!("bound to CPUs {:?}", Vec::from_iter(share)));
-                events.push(Event::Notice(format!("rank {} on {} is {state}", assignment.rank, self.host_name)));
+                events.push(NodeEvent::Notice(format!("rank {} on {} is {state}", assignment.rank, self.host)));
             }
             self.start_one(launch, index, &programs[&assignment.app], share)
                 .with_context(|| cannot_run(assignment.app))?;
@@ -214,7 +202,7 @@ impl Ranks {
         Ok(())
     }
 
-    fn start_one(&mut self, launch: &Launch, index: usize, program: &Program, cpus: Option<&Set>) -> io::Result<()> {
+    fn start_one(&mut self, launch: &Launch, index: usize, program: &Executable, cpus: Option<&Cpus>) -> Result<()> {
         let (&Assignment { rank, app, input, .. }, number) = (&launch.ranks[index], self.new_number());
         let mut own = vec![variable(ADDRESS_VARIABLE, format!("{}/{number}", self.socket_name))?];
         for (names, value) in [(RANK_VARIABLES, rank as usize), (LOCAL_RANK_VARIABLES, index)] {
@@ -225,17 +213,17 @@ impl Ranks {
         let stdin = self.open_input(input)?;
         let (out, stdout) = if launch.terminal { terminal().or_else(|_| pipe())? } else { pipe()? };
         let (err, stderr) = pipe()?;
-        let command = Command {
+        let command = ChildCommand {
             program: program.path.as_os_str(),
             arguments: &program.arguments,
             environment: &program.environment.iter().chain(&own).collect::<Vec<_>>(),
             directory: Some(&program.directory),
             stdio: [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()],
-            cpus: cpus.map(mask),
+            cpus: cpus.map(to_mask),
         };
-        let mut seat = Seat::new(RankId { job: launch.job, rank }, app, command.spawn()?, [out, err]);
-        seat.must_join = launch.must_join;
-        self.seats.insert(number, seat);
+        let mut slot = LocalProcess::new(RankId { job: launch.job, rank }, app, command.spawn()?, [out, err]);
+        slot.must_join = launch.must_join;
+        self.slots.insert(number, slot);
         Ok(())
     }
 
@@ -246,92 +234,85 @@ impl Ranks {
             Input::Forwarded => {
                 let (reader, writer) = io::pipe()?;
                 rustix::io::ioctl_fionbio(&writer, true)?;
-                self.inlet = Some((writer, Vec::new()));
+                self.stdin = Some((writer, Vec::new()));
                 Ok(reader.into())
             }
         }
     }
 
-    fn feed_inlet(&mut self, events: &mut Vec<Event>) {
-        let Some((pipe, waiting)) = &mut self.inlet else { return };
+    fn feed_stdin(&mut self, events: &mut Vec<NodeEvent>) {
+        let Some((pipe, waiting)) = &mut self.stdin else { return };
         match pipe.write(waiting) {
             Ok(written) if written < waiting.len() => drop(waiting.drain(..written)),
             Ok(_) => {
                 waiting.clear();
-                events.push(Event::InputTaken);
+                events.push(NodeEvent::InputTaken);
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Err(_) => self.inlet = None,
+            Err(_) => self.stdin = None,
         }
     }
 
-    fn admit_callers(&mut self, events: &mut Vec<Event>) -> io::Result<()> {
+    fn admit_callers(&mut self, events: &mut Vec<NodeEvent>) -> io::Result<()> {
         loop {
             let (socket, _) = match self.listener.accept() {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 accepted => accepted?,
             };
             let number = self.new_number();
-            self.callers.extend(Tenant::new(socket).map(|caller| (number, caller)));
+            self.callers.extend(Client::new(socket).map(|caller| (number, caller)));
             self.hear(number, events);
         }
     }
 
     /// Answers a caller, once it has said hello.
-    fn hear(&mut self, number: u32, events: &mut Vec<Event>) {
+    fn hear(&mut self, number: u32, events: &mut Vec<NodeEvent>) {
         let Some(mut caller) = self.callers.remove(&number) else { return };
         match caller.next_request() {
             Ok(None) => drop(self.callers.insert(number, caller)),
-            Ok(Some(Request::Hello { version, seat })) => match self.welcome(&mut caller, version, seat, events) {
-                Ok(Some(seat)) => seat.admit(caller),
-                Ok(None) => drop(wire::send(&caller.socket, &Reply::Taken, &[])),
+            Ok(Some(RankRequest::Hello { version, slot })) => match self.welcome(&mut caller, version, slot, events) {
+                Ok(true) => self.slots.get_mut(&slot).expect("it was welcomed there").admit(caller),
+                Ok(false) => drop(wire::send(&caller.socket, &Reply::Taken, &[])),
                 Err(error) => drop(wire::send(&caller.socket, &Reply::Refused(format!("{error:#}")), &[])),
             },
             Ok(Some(_)) | Err(_) => {}
         }
     }
 
-    /// Returns the caller's seat, unless another process has it.
-    fn welcome(
-        &mut self,
-        caller: &mut Tenant,
-        version: u32,
-        seat: u32,
-        events: &mut Vec<Event>,
-    ) -> Result<Option<&mut Seat>> {
+    /// Returns false if another process has the caller's slot.
+    fn welcome(&mut self, caller: &mut Client, version: u32, slot: u32, events: &mut Vec<NodeEvent>) -> Result<bool> {
         if version != protocol::VERSION {
             bail!("the library speaks version {version} of Ferry's protocol, and mpirun version {}", protocol::VERSION);
         }
-        let seat = self.seats.get_mut(&seat).context("the rank that started this process has already ended")?;
-        seat.attend(Channel::Requests, events);
-        let (None, Some(job)) = (&seat.tenant, self.jobs.get_mut(&seat.id.job)) else { return Ok(None) };
+        let slot = self.slots.get_mut(&slot).context("the rank that started this process has already ended")?;
+        slot.serve(SlotChannel::Requests, events);
+        let (None, Some(job)) = (&slot.client, self.jobs.get_mut(&slot.id.job)) else { return Ok(false) };
 
-        let mut lifeline = None;
-        if let Some(pid) = caller.pid.filter(|&pid| Some(pid) != seat.leader()) {
-            (caller.lifeline, lifeline) = Some(Lifeline::to(pid)?).unzip();
-        }
+        let below_script = caller.pid.filter(|&pid| Some(pid) != slot.leader());
+        let (our_end, lifeline) = below_script.map(Lifeline::to).transpose()?.unzip();
+        caller.lifeline = our_end;
         let (memory, holders) =
-            job.memories.remove(&seat.runs).map_or_else(|| wire::new_shared_memory().map(|new| (new, 0)), Ok)?;
+            job.memories.remove(&slot.runs).map_or_else(|| wire::new_shared_memory().map(|new| (new, 0)), Ok)?;
         let identity = Identity {
-            job: Description { id: job.description.id.wrapping_add(seat.runs.into()), ..job.description.clone() },
-            rank: seat.id.rank,
-            app_number: seat.app,
-            crowded: job.crowded,
+            job: Description { id: job.description.id.wrapping_add(slot.runs.into()), ..job.description.clone() },
+            rank: slot.id.rank,
+            app_number: slot.app,
+            oversubscribed: job.oversubscribed,
             ancestor: Some(getpid().as_raw_pid()),
         };
         let descriptors: Vec<_> = [memory.as_fd()].into_iter().chain(lifeline.as_ref().map(AsFd::as_fd)).collect();
-        // A caller that has died is noticed like any other.
+        // If the caller has died, that is noticed when its socket is next read.
         let _ = wire::send(&caller.socket, &Reply::Welcome(identity), &descriptors);
         if holders + 1 < job.local_size {
-            job.memories.insert(seat.runs, (memory, holders + 1));
+            job.memories.insert(slot.runs, (memory, holders + 1));
         }
-        events.push(Event::Joined { id: seat.id, run: seat.runs });
-        Ok(Some(seat))
+        events.push(NodeEvent::Joined { id: slot.id, run: slot.runs });
+        Ok(true)
     }
 
     fn new_number(&mut self) -> u32 {
-        self.next_number += 1;
-        self.next_number
+        self.counter += 1;
+        self.counter
     }
 }
 
@@ -342,12 +323,6 @@ fn shell_status(error: &anyhow::Error) -> u8 {
         Some(ErrorKind::PermissionDenied) => 126,
         _ => 1,
     }
-}
-
-fn mask(cpus: &Set) -> CpuSet {
-    let mut mask = CpuSet::new();
-    cpus.iter().for_each(|&cpu| mask.set(cpu));
-    mask
 }
 
 pub(super) fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {

@@ -4,7 +4,7 @@ use crate::datatype::{Buffer, Datatype};
 use crate::{Result, ensure};
 
 pub enum Blocks {
-    /// Equally long, on every rank too, and `stride` apart.
+    /// All of one length, which every rank knows, and `stride` bytes apart.
     Regular { first: Buffer, stride: isize },
     /// Those of a `v` or `w` form.
     Listed(Vec<Buffer>),
@@ -15,6 +15,7 @@ impl Blocks {
     pub const EMPTY: Self = Self::Regular { first: Buffer::EMPTY, stride: 0 };
     /// For a rank where the argument of a `v` form does not matter.
     pub const UNLISTED: Self = Self::Listed(Vec::new());
+
     /// `blocks` blocks of `count` elements, one after the other.
     ///
     /// # Safety
@@ -35,27 +36,22 @@ impl Blocks {
 
     /// Cuts a contiguous buffer into blocks of these lengths.
     pub fn cut(whole: &Buffer, lens: &[usize]) -> Self {
-        let ends = lens.iter().scan(0, |end, len| {
-            *end += len;
-            Some(*end)
-        });
-        Self::Listed(ends.zip(lens).map(|(end, len)| whole.part(end - len..end)).collect())
+        let ranges = lens.iter().scan(0, |end, len| Some(std::mem::replace(end, *end + len)..*end));
+        Self::Listed(ranges.map(|range| whole.part(range)).collect())
     }
 
-    /// Cuts a contiguous buffer into `count` nearly equal blocks of whole units, and of whole cache lines if units fit them.
+    /// Cuts a contiguous buffer into `count` nearly equal blocks of whole units, and of whole cache lines if possible.
     pub fn slices(whole: &Buffer, unit: usize, count: usize) -> Self {
         let (len, unit) = (whole.len(), if unit.is_power_of_two() { unit.max(64) } else { unit });
         let step = len.div_ceil(count).next_multiple_of(unit);
         Self::Listed((0..count).map(|index| whole.part(len.min(index * step)..len.min((index + 1) * step))).collect())
     }
 
-    /// False for the blocks of a rank where they are unused.
-    #[inline]
+    /// Whether there is a block for `rank`. [`Self::UNLISTED`] has none.
     pub fn has(&self, rank: usize) -> bool {
         !matches!(self, Self::Listed(buffers) if rank >= buffers.len())
     }
 
-    #[inline]
     pub fn get(&self, rank: usize) -> Buffer {
         match self {
             // SAFETY: whoever made the blocks vouched for each of them.
@@ -64,27 +60,31 @@ impl Blocks {
         }
     }
 
-    #[inline]
     pub fn are_empty(&self) -> bool {
-        self.first_filled().is_none()
+        self.first_nonempty().is_none()
     }
 
     /// Whether the data of both begins at the same byte, as it does when a program passes one array for both.
-    #[inline]
     pub fn start_with(&self, other: &Self) -> bool {
-        self.first_filled().zip(other.first_filled()).is_some_and(|(ours, theirs)| ours.starts_with(theirs))
+        self.first_nonempty().zip(other.first_nonempty()).is_some_and(|(ours, theirs)| ours.starts_with(theirs))
     }
 
-    #[inline]
-    pub fn first_filled(&self) -> Option<&Buffer> {
+    pub fn first_nonempty(&self) -> Option<&Buffer> {
         match self {
             Self::Regular { first, .. } => Some(first).filter(|first| !first.is_empty()),
             Self::Listed(buffers) => buffers.iter().find(|buffer| !buffer.is_empty()),
         }
     }
 
+    /// The bytes of a rank's block, or 0 if there is none.
+    pub fn len_of(&self, rank: usize) -> usize {
+        match self {
+            Self::Regular { first, .. } => first.len(),
+            Self::Listed(buffers) => buffers.get(rank).map_or(0, Buffer::len),
+        }
+    }
+
     /// The length of every block, if all ranks know it to be the same.
-    #[inline]
     pub fn common_len(&self) -> Option<usize> {
         match self {
             Self::Regular { first, .. } => Some(first.len()),

@@ -1,183 +1,164 @@
-//! Gather and scatter.
+//! Gather and scatter: linear, or along a binomial tree among many ranks.
 //!
-//! Among many ranks, short blocks are forwarded along a tree and long ones go straight. Only a block's sender knows its
-//! length, since its receiver may give more room than it needs. So the tree always runs, and tells which blocks are long.
+//! The tree forwards only short blocks; long ones go straight to or from the root. A receiver may pass a larger count
+//! than is sent, so only a block's sender knows which it is. The tree therefore always runs, and announces long blocks.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 
-use super::Blocks;
-use super::team::{Fit, Method, Team};
-use super::tree::{Edge, edges};
+use super::AlgorithmFamily::Tree;
+use super::tree::{TreeEdge, edges};
+use super::{Blocks, LengthRule, Schedule};
 use crate::datatype::Buffer;
 
-/// Up to this many ranks, a root copes with a message for each.
-const FLAT: usize = 32;
+/// Up to this many ranks, the root exchanges a message with each.
+pub const MAX_LINEAR_RANKS: usize = 32;
 /// The longest block that is worth forwarding through a tree.
-const FORWARDED: usize = 2 << 10;
+const MAX_FORWARDED: usize = 2 << 10;
+const LONG: u32 = u32::MAX;
 
 /// Stands before each rank's block on the way up the tree.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Heading {
+struct BlockHeader {
     rank: u32,
-    /// [`Heading::LONG`] if the block goes straight to the root instead.
+    /// [`LONG`] if the block goes straight to the root instead.
     len: u32,
 }
 
-impl Heading {
-    const LONG: u32 = u32::MAX;
-}
-
-pub async fn gather(team: &mut Team<'_>, input: Option<&Buffer>, output: &Blocks, root: usize) {
-    team.fit = Fit::UsersRoom;
-    if uses_tree(team, output) {
-        return Box::pin(gather_by_tree(team, input, output, root)).await;
+pub async fn gather(sched: &mut Schedule<'_>, input: Option<&Buffer>, output: &Blocks, root: usize) {
+    sched.length_rule = LengthRule::UserBuffer;
+    if uses_tree(sched, output) {
+        return Box::pin(gather_binomial(sched, input, output, root)).await;
     }
-    gather_directly(team, input, output, root).await;
+    gather_linear(sched, input, output, root).await;
 }
 
-pub async fn scatter(team: &mut Team<'_>, input: &Blocks, output: Option<&Buffer>, root: usize) {
-    team.fit = Fit::UsersRoom;
-    if uses_tree(team, input) && Box::pin(scatter_by_tree(team, input, output, root)).await {
+pub async fn scatter(sched: &mut Schedule<'_>, input: &Blocks, output: Option<&Buffer>, root: usize) {
+    sched.length_rule = LengthRule::UserBuffer;
+    if uses_tree(sched, input) && Box::pin(scatter_binomial(sched, input, output, root)).await {
         return;
     }
-    if team.rank() == root {
-        team.post_to_all(|rank| input.get(rank));
+    if sched.rank() == root {
+        sched.post_to_all(|rank| input.get(rank));
         if let Some(output) = output {
             // A program that passes one array for both has its output where the first rank's block is being read.
-            if root > 0 && input.first_filled().is_some_and(|first| output.starts_with(first)) {
-                team.settle().await;
+            if root > 0 && input.first_nonempty().is_some_and(|first| output.starts_with(first)) {
+                sched.wait_all().await;
             }
-            team.copy(&input.get(root), output);
+            sched.copy(&input.get(root), output);
         }
-        team.settle().await;
+        sched.wait_all().await;
     } else if let Some(output) = output {
-        team.receive(root, output.clone()).await;
+        sched.receive(root, output.clone()).await;
     }
 }
 
 /// `input` is `None` only at the root, if its block is in place.
-#[inline]
-pub async fn gather_directly(team: &mut Team<'_>, input: Option<&Buffer>, output: &Blocks, root: usize) {
+pub async fn gather_linear(sched: &mut Schedule<'_>, input: Option<&Buffer>, output: &Blocks, root: usize) {
     if let Some(input) = input {
-        if team.rank() != root {
-            return team.send(root, input).await;
+        if sched.rank() != root {
+            return sched.send(root, input).await;
         }
-        team.copy(input, &output.get(root));
+        sched.copy(input, &output.get(root));
     }
-    team.receive_from_all(output).await;
+    sched.receive_from_all(output).await;
 }
 
-/// Rank 0 returns only once every rank has called this.
-pub async fn signal_by_tree(team: &mut Team<'_>) {
-    if team.size() <= FLAT {
-        return gather_directly(team, Some(&Buffer::EMPTY), &Blocks::EMPTY, 0).await;
-    }
-    for edge in edges(team.rank(), team.size(), 0) {
-        match edge {
-            Edge::Child(child, _) => team.receive(child, Buffer::EMPTY).await,
-            Edge::Parent(parent) => team.send(parent, &Buffer::EMPTY).await,
-        }
-    }
+/// The `v` forms are always linear, since a rank with an empty block may skip the call and could not forward.
+fn uses_tree(sched: &Schedule, blocks: &Blocks) -> bool {
+    blocks.common_len().is_some() && sched.forced().map_or(sched.size() > MAX_LINEAR_RANKS, |it| it == Tree)
 }
 
-/// The `v` forms never do, since a rank with an empty block may skip them.
-#[inline]
-fn uses_tree(team: &Team, blocks: &Blocks) -> bool {
-    blocks.common_len().is_some() && team.is_forced_to(Method::Tree).unwrap_or(team.size() > FLAT)
-}
-
-async fn gather_by_tree(team: &mut Team<'_>, input: Option<&Buffer>, output: &Blocks, root: usize) {
-    const MOST_PER_RANK: usize = size_of::<Heading>() + FORWARDED;
-    let (me, own) = (team.rank(), input.filter(|_| team.rank() != root));
-    let records = team.scratch.take(subtree(team, root).len() * MOST_PER_RANK);
+async fn gather_binomial(sched: &mut Schedule<'_>, input: Option<&Buffer>, output: &Blocks, root: usize) {
+    const MAX_RECORD: usize = size_of::<BlockHeader>() + MAX_FORWARDED;
+    let (me, own) = (sched.rank(), input.filter(|_| sched.rank() != root));
+    let records = sched.temp.alloc(subtree(sched, root).len() * MAX_RECORD);
     let mut filled = 0;
     if let Some(own) = own {
-        let is_long = own.len() > FORWARDED;
-        let heading = Heading { rank: me as u32, len: if is_long { Heading::LONG } else { own.len() as u32 } };
-        records.unpack(0, bytes_of(&heading));
-        filled = size_of::<Heading>() + if is_long { 0 } else { own.len() };
-        records.part(size_of::<Heading>()..filled).copy_from(own);
+        let is_long = own.len() > MAX_FORWARDED;
+        let header = BlockHeader { rank: me as u32, len: if is_long { LONG } else { own.len() as u32 } };
+        records.unpack(0, bytes_of(&header));
+        filled = size_of::<BlockHeader>() + if is_long { 0 } else { own.len() };
+        records.part(size_of::<BlockHeader>()..filled).copy_from(own);
     }
-    for edge in edges(me, team.size(), root) {
+    for edge in edges(me, sched.size(), root) {
         match edge {
-            Edge::Child(child, ranks) => {
-                let room = records.part(filled..filled + ranks.len() * MOST_PER_RANK);
-                filled += team.receive_up_to(child, &room).await.unwrap_or(0).min(room.len());
+            TreeEdge::Child(child, ranks) => {
+                let room = records.part(filled..filled + ranks.len() * MAX_RECORD);
+                filled += sched.receive_up_to(child, &room).await.unwrap_or(0).min(room.len());
             }
-            Edge::Parent(parent) => team.post_send(parent, &records.part(0..filled)),
+            TreeEdge::Parent(parent) => sched.post_send(parent, &records.part(0..filled)),
         }
     }
     match own {
-        Some(own) if own.len() > FORWARDED => team.post_send(root, own),
+        Some(own) if own.len() > MAX_FORWARDED => sched.post_send(root, own),
         Some(_) => {}
         None => {
-            if let Some(input) = input {
-                team.copy(input, &output.get(root));
-            }
-            unpack_records(team, &records.part(0..filled), output);
+            sched.copy_own(input, &output.get(root));
+            unpack_records(sched, &records.part(0..filled), output);
         }
     }
-    team.settle().await;
+    sched.wait_all().await;
 }
 
 /// At the root: stores the blocks that have come up the tree, and posts receives for the long ones.
-fn unpack_records(team: &mut Team, records: &Buffer, output: &Blocks) {
-    if team.has_failed() {
+fn unpack_records(sched: &mut Schedule, records: &Buffer, output: &Blocks) {
+    if sched.has_failed() {
         // Records may be missing or garbled. Ranks whose blocks are long must not be left waiting.
-        if output.common_len().is_some_and(|len| len > FORWARDED) {
-            (1..team.size())
-                .for_each(|distance| team.post_receive(team.after(distance), output.get(team.after(distance))));
+        if output.common_len().is_some_and(|len| len > MAX_FORWARDED) {
+            for distance in 1..sched.size() {
+                sched.post_receive(sched.after(distance), output.get(sched.after(distance)));
+            }
         }
         return;
     }
     let mut start = 0;
     while start < records.len() {
-        let mut heading = Heading::zeroed();
-        records.pack(start, bytes_of_mut(&mut heading));
-        start += size_of::<Heading>();
-        let rank = heading.rank as usize;
-        if heading.len == Heading::LONG {
-            team.post_receive(rank, output.get(rank));
+        let mut header = BlockHeader::zeroed();
+        records.pack(start, bytes_of_mut(&mut header));
+        start += size_of::<BlockHeader>();
+        let rank = header.rank as usize;
+        if header.len == LONG {
+            sched.post_receive(rank, output.get(rank));
         } else {
-            team.deliver(rank, &records.part(start..start + heading.len as usize), &output.get(rank));
-            start += heading.len as usize;
+            sched.deliver(rank, &records.part(start..start + header.len as usize), &output.get(rank));
+            start += header.len as usize;
         }
     }
 }
 
-/// Returns false if the blocks have yet to be sent straight, which empty messages along the tree announce.
-async fn scatter_by_tree(team: &mut Team<'_>, input: &Blocks, output: Option<&Buffer>, root: usize) -> bool {
-    let (me, ranks) = (team.rank(), subtree(team, root));
-    let forwarded = |len| if len <= FORWARDED { len } else { 0 };
+/// Returns false if the blocks are long and must still be sent linearly. Empty messages down the tree say so.
+async fn scatter_binomial(sched: &mut Schedule<'_>, input: &Blocks, output: Option<&Buffer>, root: usize) -> bool {
+    let (me, ranks) = (sched.rank(), subtree(sched, root));
+    let forwarded = |len| if len <= MAX_FORWARDED { len } else { 0 };
     // Below the root this is a guess, which stands only if a failure keeps the parent's message away.
     let mut len = forwarded(if me == root { input.get(root).len() } else { output.map_or(0, Buffer::len) });
-    let blocks = team.scratch.take(ranks.len() * if me == root { len } else { FORWARDED });
+    let blocks = sched.temp.alloc(ranks.len() * if me == root { len } else { MAX_FORWARDED });
     let part = |of: Range<usize>, len: usize| blocks.part((of.start - ranks.start) * len..(of.end - ranks.start) * len);
     if me == root {
         ranks.clone().for_each(|rank| part(rank..rank + 1, len).copy_from(&input.get(rank)));
     }
-    for edge in edges(me, team.size(), root).rev() {
+    for edge in edges(me, sched.size(), root).rev() {
         match edge {
-            Edge::Parent(parent) => {
-                len = team.receive_up_to(parent, &blocks).await.map_or(len, |all| forwarded(all / ranks.len()))
+            TreeEdge::Parent(parent) => {
+                len = sched.receive_up_to(parent, &blocks).await.map_or(len, |all| forwarded(all / ranks.len()))
             }
-            Edge::Child(child, below) => team.post_send(child, &part(below, len)),
+            TreeEdge::Child(child, below) => sched.post_send(child, &part(below, len)),
         }
     }
-    if let Some(output) = output.filter(|_| len > 0 && !team.has_failed()) {
-        team.deliver(root, &part(me..me + 1, len), output);
+    if let Some(output) = output.filter(|_| len > 0 && !sched.has_failed()) {
+        sched.deliver(root, &part(me..me + 1, len), output);
     }
-    team.settle().await;
+    sched.wait_all().await;
     len > 0
 }
 
 /// This rank and all below it in the tree.
-fn subtree(team: &Team, root: usize) -> Range<usize> {
-    edges(team.rank(), team.size(), root).fold(team.rank()..team.rank() + 1, |all, edge| match edge {
-        Edge::Child(_, ranks) => all.start.min(ranks.start)..all.end.max(ranks.end),
-        Edge::Parent(_) => all,
+fn subtree(sched: &Schedule, root: usize) -> Range<usize> {
+    edges(sched.rank(), sched.size(), root).fold(sched.rank()..sched.rank() + 1, |all, edge| match edge {
+        TreeEdge::Child(_, ranks) => all.start.min(ranks.start)..all.end.max(ranks.end),
+        TreeEdge::Parent(_) => all,
     })
 }

@@ -1,37 +1,49 @@
 //! Collective communication.
 //!
-//! Each algorithm is one `async fn` over a [`Team`]. The blocking form polls it on the stack, and the nonblocking and
-//! persistent forms run it as a task. Algorithms see only packed bytes, and are chosen by what all ranks agree on.
+//! Each algorithm is one `async fn` over a [`Schedule`]. The blocking form polls it on the stack, and the nonblocking
+//! and persistent forms run it as a task. Algorithms see only packed bytes. [`algorithm`] has the rules of selection.
 
-mod all;
-mod attendance;
+mod algorithm;
+mod allgather;
+mod allreduce;
+mod alltoall;
+mod barrier;
 mod blocks;
 mod broadcast;
-mod digest;
+mod check;
 mod gather;
-mod hosts;
 mod inter;
+mod monitoring;
 mod neighbours;
+mod participants;
 mod reduce;
 mod scan;
-mod scratch;
-mod team;
+mod schedule;
+mod signature;
+mod subgroup;
+mod temp;
 mod tree;
-mod turn;
 mod values;
 
 use std::sync::Arc;
 
-use self::attendance::Attendance;
+use ferry_engine::Runner;
+use ferry_params::DIAGNOSES;
+
+use self::algorithm::AlgorithmFamily;
 pub use self::blocks::Blocks;
-pub use self::digest::{Call, Digest};
-pub(crate) use self::hosts::Hosts;
-use self::team::Team;
-pub use self::turn::{Sequence, Turn};
+pub use self::check::check_call;
+pub use self::monitoring::observe;
+use self::participants::Participants;
+use self::schedule::{LengthRule, Schedule};
+use self::signature::CallKind;
+pub(crate) use self::signature::CallSignature;
+use self::subgroup::Subgroup;
+pub(crate) use self::values::alltoallv_values;
+pub use self::values::{Exchange, all_agree, allgather_values, broadcast_outcome, broadcast_values};
+use crate::comm::{Sequence, SequenceNumber};
 use crate::datatype::Buffer;
 use crate::op::Reducer;
-use crate::process::Runner;
-use crate::tools::DIAGNOSES;
 use crate::{Comm, PROC_NULL, ROOT, Request, Result, Status, ensure};
 
 /// A collective call with its arguments. An input of `None` is `MPI_IN_PLACE`. Buffers that do not matter on this
@@ -88,89 +100,88 @@ pub struct Reduction {
     pub reducer: Reducer,
 }
 
-impl Comm {
-    /// The blocking form.
-    pub fn run(&self, collective: &Collective) -> Result<()> {
-        self.check(collective)?;
-        let (digest, attendance) = (collective.digest(), collective.attendance(self));
-        let turn = self.turn_for(digest, attendance, Sequence::Blocking);
-        // SAFETY: the algorithm runs to its end before the team goes.
-        let mut team = unsafe { Team::new(self, turn, digest, self.process().spins()) };
-        self.process().block_on(self.lane(), collective.perform(&mut team, attendance));
-        self.process().be_fair(self.lane());
-        team.outcome()
-    }
+/// The blocking form.
+pub fn run(comm: &Comm, collective: &Collective) -> Result<()> {
+    check(comm, collective)?;
+    Schedule::run(comm, collective)
+}
 
-    /// The nonblocking form.
-    pub fn start(self: &Arc<Self>, collective: Collective) -> Result<Request> {
-        self.check(&collective)?;
-        let turn = self.nonblocking_turn(&collective);
-        Ok(self.spawn_collective(collective, turn))
-    }
+/// The nonblocking form.
+pub fn start(comm: &Arc<Comm>, collective: Collective) -> Result<Request> {
+    check(comm, &collective)?;
+    let number = nonblocking_number(comm, &collective);
+    Ok(spawn_collective(comm, collective, number))
+}
 
-    /// The persistent form. All rounds share one turn, since messages between two ranks stay in order.
-    pub fn prepare(self: &Arc<Self>, collective: Collective) -> Result<Request> {
-        self.check(&collective)?;
-        let (comm, turn, collective) = (self.clone(), self.nonblocking_turn(&collective), Arc::new(collective));
-        let start = move || Ok(comm.spawn_collective(collective.clone(), turn));
-        self.process().persistent(self.lane(), self.owner(), Box::new(start))
-    }
+/// The persistent form. All rounds share one sequence number, since messages between two ranks stay in order.
+pub fn prepare(comm: &Arc<Comm>, collective: Collective) -> Result<Request> {
+    check(comm, &collective)?;
+    let (owner, number, collective) = (comm.clone(), nonblocking_number(comm, &collective), Arc::new(collective));
+    let start = move || Ok(spawn_collective(&owner, collective.clone(), number));
+    comm.persistent(Box::new(start))
+}
 
-    /// The form for use within a task. One turn may serve several collectives, one after the other.
-    pub async fn perform(&self, collective: &Collective, turn: Turn) -> Result<()> {
-        // SAFETY: as in `run`, since no future is dropped before it has finished.
-        let mut team = unsafe { Team::new(self, turn, collective.digest(), 0) };
-        collective.perform(&mut team, collective.attendance(self)).await;
-        team.outcome()
-    }
+/// The form for use within a task. One sequence number may serve several collectives, one after the other.
+pub async fn perform(comm: &Comm, collective: &Collective, number: SequenceNumber) -> Result<()> {
+    Schedule::perform(comm, collective, number).await
+}
 
-    pub fn barrier(&self) -> Result<()> {
-        self.run(&Collective::Barrier)
-    }
+pub fn barrier(comm: &Comm) -> Result<()> {
+    run(comm, &Collective::Barrier)
+}
 
-    /// Whether this rank is the root. It also tells which arguments matter here.
-    #[inline(always)]
-    pub fn is_root(&self, root: i32) -> Result<bool> {
-        let (size, special) = (self.partners().size(), self.is_inter() && (root == ROOT || root == PROC_NULL));
-        ensure!(special || (root as usize) < size, Root, "the root is {root}; {} has {size} ranks", self.describe());
-        Ok(root == if self.is_inter() { ROOT } else { self.rank() as i32 })
-    }
+/// Checks a root argument, and says whether it names this rank.
+#[inline(always)]
+pub fn is_root(comm: &Comm, root: i32) -> Result<bool> {
+    let (size, special) = (comm.partners().size(), comm.is_inter() && (root == ROOT || root == PROC_NULL));
+    ensure!(special || (root as usize) < size, Root, "the root is {root}; {} has {size} ranks", comm.describe());
+    Ok(root == if comm.is_inter() { ROOT } else { comm.rank() as i32 })
+}
 
-    fn nonblocking_turn(&self, collective: &Collective) -> Turn {
-        self.turn_for(collective.digest(), collective.attendance(self), Sequence::Nonblocking)
-    }
-
-    fn spawn_collective(
-        self: &Arc<Self>,
-        collective: impl std::borrow::Borrow<Collective> + Send + 'static,
-        turn: Turn,
-    ) -> Request {
-        let has_user_op = collective.borrow().reduction().is_some_and(|it| it.reducer.kernel().is_none());
-        let (comm, runner) = (self.clone(), if has_user_op { Runner::User } else { Runner::Helper });
-        self.process().spawn(self.lane(), self.owner(), runner, async move {
-            let collective = collective.borrow();
-            comm.perform(collective, turn).await.map(|()| Status::EMPTY)
-        })
-    }
-
-    #[inline(always)]
-    fn check(&self, collective: &Collective) -> Result<()> {
-        if self.is_inter() {
-            ensure!(!matches!(collective, Collective::Scan { .. }), Comm, "a scan needs an intra-communicator");
-            ensure!(!collective.is_in_place(), Buffer, "MPI_IN_PLACE has no meaning on an inter-communicator");
+fn number_for(comm: &Comm, signature: CallSignature, participants: Participants, sequence: Sequence) -> SequenceNumber {
+    match (participants, sequence) {
+        // A call that some ranks may skip must not advance the sequence number, or the ranks would disagree on it. But
+        // nonblocking calls overlap, so one that sends anything needs a number of its own.
+        (Participants::All, _) | (Participants::Partners | Participants::NonEmpty, Sequence::Nonblocking) => {
+            comm.next_number(sequence)
         }
-        if let Some(root) = collective.root() {
-            ensure!(self.is_root(root)? || !collective.is_in_place(), Buffer, "only the root may pass MPI_IN_PLACE");
-        }
-        if self.process().is_strict() {
-            ensure!(!collective.is_aliased(self), Buffer, "sendbuf and recvbuf are the same; use MPI_IN_PLACE");
-        }
-        Ok(())
+        _ => comm.shared_number(sequence, signature.call_bit()),
     }
 }
 
+fn nonblocking_number(comm: &Comm, collective: &Collective) -> SequenceNumber {
+    number_for(comm, collective.signature(), collective.participants(comm), Sequence::Nonblocking)
+}
+
+fn spawn_collective(
+    comm: &Arc<Comm>,
+    collective: impl std::borrow::Borrow<Collective> + Send + 'static,
+    number: SequenceNumber,
+) -> Request {
+    let has_user_op = collective.borrow().reduction().is_some_and(|it| it.reducer.kernel().is_none());
+    let (owner, runner) = (comm.clone(), if has_user_op { Runner::User } else { Runner::ProgressThread });
+    comm.engine().spawn(comm.lane(), comm.owner(), runner, async move {
+        perform(&owner, collective.borrow(), number).await.map(|()| Status::EMPTY)
+    })
+}
+
+#[inline(always)]
+fn check(comm: &Comm, collective: &Collective) -> Result<()> {
+    if comm.is_inter() {
+        ensure!(!matches!(collective, Collective::Scan { .. }), Comm, "a scan needs an intra-communicator");
+        ensure!(!collective.is_in_place(), Buffer, "MPI_IN_PLACE has no meaning on an inter-communicator");
+    }
+    if let Some(root) = collective.root() {
+        ensure!(is_root(comm, root)? || !collective.is_in_place(), Buffer, "only the root may pass MPI_IN_PLACE");
+    }
+    if comm.process().is_strict() {
+        ensure!(!collective.is_aliased(comm), Buffer, "sendbuf and recvbuf are the same; use MPI_IN_PLACE");
+    }
+    Ok(())
+}
+
 impl Collective {
-    /// Whether this rank's input begins just where its place in the output does.
+    /// Whether the send buffer starts at the same byte as this rank's own part of the receive buffer.
     #[cold]
     fn is_aliased(&self, comm: &Comm) -> bool {
         let is_own_block = |own: &Buffer, blocks: &Blocks| {
@@ -189,53 +200,52 @@ impl Collective {
         }
     }
 
-    async fn perform(&self, team: &mut Team<'_>, attendance: Attendance) {
-        team.omits_empty = attendance == Attendance::Filled;
-        if attendance == Attendance::None {
+    async fn perform(&self, sched: &mut Schedule<'_>, participants: Participants) {
+        sched.omits_empty = participants == Participants::NonEmpty;
+        if participants == Participants::None {
             return;
-        } else if team.comm.is_inter() {
-            return Box::pin(inter::perform(team, self)).await;
+        } else if sched.comm.is_inter() {
+            return Box::pin(inter::perform(sched, self)).await;
         }
         match self {
-            Self::Barrier => all::barrier(team).await,
-            Self::Broadcast { buffer, root } => broadcast::broadcast(team, buffer, *root as usize).await,
-            Self::Gather { input, output, root } => gather::gather(team, input.as_ref(), output, *root as usize).await,
+            Self::Barrier => barrier::barrier(sched).await,
+            Self::Broadcast { buffer, root } => broadcast::broadcast(sched, buffer, *root as usize).await,
+            Self::Gather { input, output, root } => gather::gather(sched, input.as_ref(), output, *root as usize).await,
             Self::Scatter { input, output, root } => {
-                gather::scatter(team, input, output.as_ref(), *root as usize).await
+                gather::scatter(sched, input, output.as_ref(), *root as usize).await
             }
-            Self::Allgather { input, output } => all::allgather(team, input.as_ref(), output).await,
-            Self::Alltoall { input, output } => all::alltoall(team, input.as_ref(), output).await,
-            Self::Reduce { reduction, root } => reduce::reduce(team, reduction, *root as usize).await,
-            Self::Allreduce(reduction) => reduce::allreduce(team, reduction).await,
-            Self::ReduceScatter { reduction, lens } => reduce::reduce_scatter(team, reduction, lens).await,
-            Self::Scan { reduction, inclusive } => scan::scan(team, reduction, *inclusive).await,
-            Self::Neighbours { input, output } => neighbours::exchange(team, input, output).await,
+            Self::Allgather { input, output } => allgather::allgather(sched, input.as_ref(), output).await,
+            Self::Alltoall { input, output } => alltoall::alltoall(sched, input.as_ref(), output).await,
+            Self::Reduce { reduction, root } => reduce::reduce(sched, reduction, *root as usize).await,
+            Self::Allreduce(reduction) => allreduce::allreduce(sched, reduction).await,
+            Self::ReduceScatter { reduction, lens } => reduce::reduce_scatter(sched, reduction, lens).await,
+            Self::Scan { reduction, inclusive } => scan::scan(sched, reduction, *inclusive).await,
+            Self::Neighbours { input, output } => neighbours::exchange(sched, input, output).await,
         }
     }
 
     #[inline]
-    pub(crate) fn digest(&self) -> Digest {
+    fn signature(&self) -> CallSignature {
         let call = match self {
-            Self::Barrier => Call::Barrier,
-            Self::Broadcast { .. } => Call::Bcast,
-            Self::Gather { .. } => Call::Gather,
-            Self::Scatter { .. } => Call::Scatter,
-            Self::Allgather { .. } => Call::Allgather,
-            Self::Alltoall { .. } => Call::Alltoall,
-            Self::Reduce { .. } => Call::Reduce,
-            Self::Allreduce(_) => Call::Allreduce,
-            Self::ReduceScatter { .. } => Call::ReduceScatter,
-            Self::Scan { inclusive: true, .. } => Call::Scan,
-            Self::Scan { inclusive: false, .. } => Call::Exscan,
-            Self::Neighbours { .. } => Call::Neighbours,
+            Self::Barrier => CallKind::Barrier,
+            Self::Broadcast { .. } => CallKind::Bcast,
+            Self::Gather { .. } => CallKind::Gather,
+            Self::Scatter { .. } => CallKind::Scatter,
+            Self::Allgather { .. } => CallKind::Allgather,
+            Self::Alltoall { .. } => CallKind::Alltoall,
+            Self::Reduce { .. } => CallKind::Reduce,
+            Self::Allreduce(_) => CallKind::Allreduce,
+            Self::ReduceScatter { .. } => CallKind::ReduceScatter,
+            Self::Scan { inclusive: true, .. } => CallKind::Scan,
+            Self::Scan { inclusive: false, .. } => CallKind::Exscan,
+            Self::Neighbours { .. } => CallKind::Neighbours,
         };
         if !DIAGNOSES {
-            return Digest::new(call, 0, 0);
+            return CallSignature::new(call, 0, 0);
         }
-        Digest::new(call, self.reduction().map_or(0, |it| it.reducer.code()), self.root().unwrap_or(0))
+        CallSignature::new(call, self.reduction().map_or(0, |it| it.reducer.code()), self.root().unwrap_or(0))
     }
 
-    #[inline]
     fn root(&self) -> Option<i32> {
         match self {
             Self::Broadcast { root, .. }
@@ -246,7 +256,6 @@ impl Collective {
         }
     }
 
-    #[inline]
     fn reduction(&self) -> Option<&Reduction> {
         match self {
             Self::Allreduce(reduction)
@@ -269,7 +278,6 @@ impl Collective {
 }
 
 impl Reduction {
-    #[inline]
     fn operand(&self) -> &Buffer {
         self.input.as_ref().unwrap_or(&self.output)
     }

@@ -1,30 +1,22 @@
 //! Collectives along the edges of a topology.
 
-use super::Blocks;
-use super::team::{Fit, Team};
-use crate::topology::Neighbours;
-use crate::{Comm, Result, error};
+use super::{Blocks, LengthRule, Schedule};
+use crate::topology::{Neighbours, Topology};
 
-impl Comm {
-    pub fn neighbours(&self) -> Result<&Neighbours> {
-        let topology = self.topology().ok_or_else(|| error!(Topology, "{} has no topology", self.describe()))?;
-        Ok(self.neighbours.get_or_init(|| topology.neighbours(self.rank())))
-    }
-}
-
-pub async fn exchange(team: &mut Team<'_>, input: &Blocks, output: &Blocks) {
-    let comm = team.comm;
-    team.fit = Fit::UsersRoom;
+pub async fn exchange(sched: &mut Schedule<'_>, input: &Blocks, output: &Blocks) {
+    let comm = sched.comm;
+    sched.length_rule = LengthRule::UserBuffer;
     let Ok(Neighbours { sources, destinations }) = comm.neighbours() else { return };
-    let copy = team.scratch.copy_if_aliased(input, destinations.len(), output);
+    let copy = sched.temp.copy_if_aliased(input, destinations.len(), output);
     let input = copy.as_ref().unwrap_or(input);
     for (index, &to) in destinations.iter().enumerate().filter(|(_, to)| **to >= 0) {
-        team.post_send(to as usize, &input.get(index));
+        sched.post_send(to as usize, &input.get(index));
     }
-    // On a short ring both neighbours are one rank. What it sent first, downwards, comes to us from above.
-    let flip = usize::from(comm.topology().is_some_and(|topology| topology.is_cartesian()));
+    // In a periodic dimension of one or two ranks, both neighbours are the same rank, and order alone matches its two
+    // messages. It sends to its lower neighbour first, so the first to arrive belongs in our block for the upper one.
+    let flip = usize::from(matches!(comm.topology().map(|it| &**it), Some(Topology::Cartesian(_))));
     for index in (0..sources.len()).map(|index| index ^ flip).filter(|&index| sources[index] >= 0) {
-        team.post_receive(sources[index] as usize, output.get(index));
+        sched.post_receive(sources[index] as usize, output.get(index));
     }
-    team.settle().await;
+    sched.wait_all().await;
 }

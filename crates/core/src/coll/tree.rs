@@ -2,16 +2,16 @@
 
 use std::ops::Range;
 
-pub enum Edge {
-    /// With the ranks that it speaks for.
+pub enum TreeEdge {
+    /// A child, and the ranks of its subtree.
     Child(usize, Range<usize>),
     Parent(usize),
 }
 
-/// A rank's edges in the aligned binary tree over ranks, from the leaves up. Each aligned block of ranks is led by the
-/// root if it holds the root, and otherwise by its first rank.
-#[inline]
-pub fn edges(rank: usize, size: usize, root: usize) -> impl DoubleEndedIterator<Item = Edge> {
+/// A rank's edges in the binomial tree, from the leaves up. Each aligned block of 2, 4, 8... ranks is led by the root
+/// if it holds the root, and otherwise by its first rank. MPICH rotates the ranks to put the root first; here they stay
+/// in place, so that a reduction's order does not depend on its root.
+pub fn edges(rank: usize, size: usize, root: usize) -> impl DoubleEndedIterator<Item = TreeEdge> {
     let leader = move |block: usize, level: u32| if root >> level == block { root } else { block << level };
     (0..size.next_power_of_two().ilog2()).filter_map(move |level| {
         let (own, sibling) = (rank >> level, (rank >> level) ^ 1);
@@ -19,8 +19,13 @@ pub fn edges(rank: usize, size: usize, root: usize) -> impl DoubleEndedIterator<
             return None;
         }
         Some(match leader(own >> 1, level + 1) == rank {
-            true => Edge::Child(leader(sibling, level), sibling << level..size.min((sibling + 1) << level)),
-            false => Edge::Parent(leader(sibling, level)),
+            true => TreeEdge::Child(leader(sibling, level), sibling << level..size.min((sibling + 1) << level)),
+            false => TreeEdge::Parent(leader(sibling, level)),
         })
     })
+}
+
+/// 1, 2, 4 and so on, below `limit`.
+pub fn doublings(limit: usize) -> impl Iterator<Item = usize> {
+    (0..limit.next_power_of_two().ilog2()).map(|level| 1 << level)
 }

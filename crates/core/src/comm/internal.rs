@@ -1,37 +1,36 @@
 //! Messages of the library's own, which no receive of the user's can match.
 
+use ferry_engine::{ANY_PEER, Envelope, Key, SendHints};
 use ferry_transport::Peer;
 
-use super::{Comm, Context, Traffic};
+use super::Comm;
 use crate::datatype::Buffer;
-use crate::engine::{ANY_PEER, Envelope, Key};
 use crate::group::Group;
-use crate::{Request, Result, Status};
+use crate::traffic::Traffic;
+use crate::{Context, Request, Result, Status};
 
 impl Comm {
-    #[inline]
     pub(crate) fn send_internal(&self, rank: usize, tag: i32, buffer: &Buffer) -> Request {
         let envelope = Envelope { key: self.internal_key(self.partners.peer(rank), tag), source: self.rank as u32 };
-        self.process.send_on(self.lane, envelope, buffer)
+        self.process.send(self.lane, envelope, buffer, SendHints::default())
     }
 
     /// From one rank, or from any.
-    #[inline]
     pub(crate) fn receive_internal(&self, rank: Option<usize>, tag: i32, buffer: Buffer) -> Request {
         let peer = rank.map_or(ANY_PEER, |rank| self.partners.peer(rank));
-        self.process.receive_on(self.lane, self.internal_key(peer, tag), buffer)
+        self.process.engine().receive(self.lane, self.internal_key(peer, tag), buffer)
     }
 
     pub(crate) async fn send_bytes(&self, rank: usize, tag: i32, bytes: &[u8]) -> Result<()> {
         // SAFETY: the bytes are only read, and no future is dropped before it has finished.
         let buffer = unsafe { Buffer::of(bytes) };
-        self.process.completion(self.send_internal(rank, tag, &buffer)).await.into_result().map(drop)
+        self.process.engine().completion(self.send_internal(rank, tag, &buffer)).await.into_result().map(drop)
     }
 
     pub(crate) async fn receive_bytes(&self, rank: Option<usize>, tag: i32, bytes: &mut [u8]) -> Result<Status> {
         // SAFETY: no future is dropped before it has finished.
         let buffer = unsafe { Buffer::of_mut(bytes) };
-        self.process.completion(self.receive_internal(rank, tag, buffer)).await.into_result()
+        self.process.engine().completion(self.receive_internal(rank, tag, buffer)).await.into_result()
     }
 
     /// An inter-communicator of this process and one other, whose requests can be awaited along with this one's.
@@ -40,7 +39,6 @@ impl Comm {
         Self { lane: self.lane, ..Self::new(&self.process, context, local, Some(remote)) }
     }
 
-    #[inline]
     fn internal_key(&self, peer: Peer, tag: i32) -> Key {
         Key { context: self.context.of(Traffic::Internal), peer, tag }
     }

@@ -1,28 +1,30 @@
 //! Communicators: a context that keeps messages apart, and the group or two that use it.
 
-mod create;
+mod failures;
 mod hints;
-mod inter;
+mod hosts;
 mod internal;
-mod names;
-mod resources;
-mod topologies;
+mod sequence;
 
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use ferry_engine::{Engine, Starter};
+use ferry_params::FastPath;
+use ferry_transport::Peer;
 use ferry_transport::shm::LANES;
 
-pub(crate) use self::create::Repeats;
-pub use self::resources::{PROCESS_SETS, SHARED_MEMORY, hardware_info};
-use crate::Process;
-use crate::coll::Hosts;
-use crate::dynamic::Tie;
-use crate::group::Group;
+pub use self::hosts::Hosts;
+use self::sequence::Counters;
+pub use self::sequence::{Sequence, SequenceNumber};
+use crate::group::{Group, Likeness};
 use crate::info::Info;
-use crate::p2p::SendBuffer;
-use crate::tools::CommRecord;
-use crate::topology::{Neighbours, Topology};
+use crate::peers::Connection;
+use crate::process::{Repeats, SendBuffer};
+use crate::tools::{CommRecord, type_check};
+use crate::topology::{Cartesian, DistGraph, Graph, Neighbours, Topology};
+use crate::{Context, Error, Process, Request, Result, ensure, error};
 
 pub struct Comm {
     process: Arc<Process>,
@@ -34,73 +36,23 @@ pub struct Comm {
     partners: Group,
     is_inter: bool,
     owner: AtomicU32,
-    /// Counts the collective calls so far in each [`Sequence`](crate::coll::Sequence).
-    pub(crate) collectives: [AtomicU32; 3],
-    /// A bit for each kind of collective that has been called without being counted there.
-    pub(crate) uncounted_calls: AtomicU16,
+    collectives: Counters,
     /// Counts the communicators, windows and files made from this one so far.
     creations: AtomicU64,
     pub(crate) agreements: AtomicU64,
     pub(crate) repeats: Repeats,
-    pub(crate) topology: Option<Arc<Topology>>,
-    pub(crate) neighbours: OnceLock<Neighbours>,
-    pub(crate) record: OnceLock<Arc<CommRecord>>,
-    pub hints: Mutex<Info>,
-    pub(crate) send_buffer: SendBuffer,
+    topology: Option<Arc<Topology>>,
+    neighbours: OnceLock<Neighbours>,
+    record: OnceLock<Arc<CommRecord>>,
+    hints: Mutex<Info>,
+    send_buffer: SendBuffer,
     /// That of the session which this communicator comes from.
     pub session_buffer: Option<Arc<SendBuffer>>,
     name: Mutex<String>,
     uses_shm: OnceLock<bool>,
-    host_block: OnceLock<usize>,
     hosts: OnceLock<Option<Box<Hosts>>>,
-    all_threaded: OnceLock<bool>,
-    _tie: Option<Arc<Tie>>,
-}
-
-/// Keeps one communicator's messages from another's.
-///
-/// Each member works a new context out by itself, as a hash of the parent's and of what tells the child from its
-/// siblings, so agreeing on one takes no message and there is no limit to their number. Two of the 2⁶² values are as
-/// unlikely to collide as two random ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Context(pub u64);
-
-/// The kinds of traffic within a context.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Traffic {
-    PointToPoint,
-    Collective,
-    /// Whatever else the communicator's own machinery sends.
-    Internal,
-}
-
-impl Context {
-    #[inline]
-    pub fn derive(self, distinction: u64) -> Self {
-        Self(mix(mix(self.0) ^ distinction) & !3)
-    }
-
-    #[inline(always)]
-    pub fn of(self, traffic: Traffic) -> u64 {
-        self.0 | traffic as u64
-    }
-
-    /// Undoes [`Self::of`].
-    pub fn within(word: u64) -> Self {
-        Self(word & !3)
-    }
-}
-
-impl Traffic {
-    /// Undoes [`Context::of`].
-    #[inline(always)]
-    pub fn within(word: u64) -> Self {
-        match word & 3 {
-            0 => Self::PointToPoint,
-            1 => Self::Collective,
-            _ => Self::Internal,
-        }
-    }
+    has_lanes: OnceLock<bool>,
+    _connection: Option<Arc<Connection>>,
 }
 
 impl Comm {
@@ -111,19 +63,17 @@ impl Comm {
             context,
             lane: 0,
             rank: group.rank_of(process.me()).expect("a communicator's group holds this process"),
-            _tie: process.guests.tie(&group, remote.as_ref()),
+            _connection: process.peers.connect(&group, remote.as_ref()),
             is_inter: remote.is_some(),
             partners: remote.unwrap_or_else(|| group.clone()),
             group,
             owner: 0.into(),
             collectives: Default::default(),
-            uncounted_calls: 0.into(),
             creations: 0.into(),
             agreements: 0.into(),
             repeats: Repeats::default(),
             topology: None,
             neighbours: OnceLock::new(),
-            host_block: OnceLock::new(),
             hosts: OnceLock::new(),
             record: OnceLock::new(),
             hints: Mutex::default(),
@@ -131,7 +81,7 @@ impl Comm {
             session_buffer: None,
             name: Mutex::default(),
             uses_shm: OnceLock::new(),
-            all_threaded: OnceLock::new(),
+            has_lanes: OnceLock::new(),
         }
     }
 
@@ -139,8 +89,8 @@ impl Comm {
     ///
     /// Where all ranks run several threads, siblings take turns among the lanes, so that threads seldom share one.
     pub fn child(&self, creation: u64, group: Group, remote: Option<Group>) -> Self {
-        let all_threaded = self.process.is_threaded() && self.all_threaded();
-        let lane = if all_threaded { (self.lane + 1 + creation as usize % LANES) % LANES } else { 0 };
+        let has_lanes = FastPath::Lanes.is_on() && self.engine().is_threaded() && self.has_lanes();
+        let lane = if has_lanes { (self.lane + 1 + creation as usize % LANES) % LANES } else { 0 };
         let session_buffer = self.session_buffer.clone();
         Self { lane, session_buffer, ..Self::new(&self.process, self.context.derive(creation), group, remote) }
     }
@@ -152,48 +102,43 @@ impl Comm {
         creation
     }
 
-    #[inline(always)]
     pub fn process(&self) -> &Arc<Process> {
         &self.process
     }
 
-    #[inline(always)]
+    pub fn engine(&self) -> &Engine {
+        self.process.engine()
+    }
+
     pub fn context(&self) -> Context {
         self.context
     }
 
-    #[inline(always)]
     pub fn lane(&self) -> usize {
         self.lane
     }
 
-    #[inline(always)]
     pub fn rank(&self) -> usize {
         self.rank
     }
 
-    #[inline(always)]
     pub fn size(&self) -> usize {
         self.group.size()
     }
 
-    #[inline(always)]
     pub fn group(&self) -> &Group {
         &self.group
     }
 
-    #[inline(always)]
     pub fn remote_group(&self) -> Option<&Group> {
         self.is_inter.then_some(&self.partners)
     }
 
     /// The remote group of an inter-communicator, and otherwise the only one.
-    #[inline(always)]
     pub fn partners(&self) -> &Group {
         &self.partners
     }
 
-    #[inline(always)]
     pub fn is_inter(&self) -> bool {
         self.is_inter
     }
@@ -202,7 +147,6 @@ impl Comm {
         self.topology.as_ref()
     }
 
-    #[inline(always)]
     pub fn owner(&self) -> u32 {
         self.owner.load(Relaxed)
     }
@@ -218,6 +162,9 @@ impl Comm {
 
     pub fn set_name(&self, name: &str) {
         name.clone_into(&mut self.name.lock().unwrap());
+        if let Some(record) = self.record.get() {
+            record.rename(name);
+        }
     }
 
     /// The name, or else what will do for one in a message.
@@ -225,63 +172,84 @@ impl Comm {
         Some(self.name()).filter(|name| !name.is_empty()).unwrap_or_else(|| "the communicator".into())
     }
 
-    /// Whether all members, remote ones too, can map the same memory. They all give the same answer.
-    pub fn shares_memory(&self) -> bool {
-        self.members().all(|peer| self.process.shares_memory_with(peer))
+    pub fn compare(&self, other: &Self) -> Likeness {
+        match () {
+            _ if std::ptr::eq(self, other) => Likeness::Identical,
+            _ if self.is_inter != other.is_inter => Likeness::Unequal,
+            _ => self.group.compare(&other.group).max(self.partners.compare(&other.partners)).max(Likeness::Congruent),
+        }
     }
 
-    /// Whether their messages all go through it.
-    #[inline]
-    pub fn uses_shm(&self) -> bool {
-        *self.uses_shm.get_or_init(|| self.members().all(|peer| self.process.uses_shm_with(peer)))
+    pub fn check_intra(&self) -> Result<()> {
+        ensure!(!self.is_inter, Comm, "{} is an inter-communicator, which this call does not take", self.describe());
+        Ok(())
     }
 
-    /// `None` unless the group spans hosts, and some host has several of its ranks.
-    #[inline]
-    pub(crate) fn hosts(&self) -> Option<&Hosts> {
-        self.hosts.get_or_init(|| Hosts::of(self).map(Box::new)).as_deref()
+    pub fn require_remote(&self) -> Result<&Group> {
+        self.remote_group().ok_or_else(|| error!(Comm, "{} is not an inter-communicator", self.describe()))
     }
 
-    /// The largest power of two such that no aligned block of that many ranks spans hosts; 1 where all share memory, or
-    /// where some belong to another job, whose hosts only that job knows.
-    pub(crate) fn ranks_in_a_host_block(&self) -> usize {
-        *self.host_block.get_or_init(|| {
-            let job = self.process.job();
-            if job.host_count() == 1 || self.group.iter().any(|peer| peer.0 >= job.size()) {
-                return 1;
-            }
-            let host = |rank| job.host_of(self.group.peer(rank).0);
-            let borders = (1..self.size()).filter(|&rank| host(rank) != host(rank - 1));
-            borders.map(|rank| 1 << rank.trailing_zeros()).min().unwrap_or(1)
-        })
+    pub fn cartesian(&self) -> Result<&Cartesian> {
+        if let Some(Topology::Cartesian(grid)) = self.topology.as_deref() {
+            Ok(grid)
+        } else {
+            Err(self.lacks("Cartesian "))
+        }
     }
 
-    pub(crate) fn predefined(process: &Arc<Process>) -> [Arc<Self>; 2] {
-        let job = process.job();
-        let root = Context(job.id());
-        [(0, "MPI_COMM_WORLD", 0, job.size()), (1, "MPI_COMM_SELF", job.rank(), 1)].map(
-            |(number, name, first, size)| {
-                let comm = Self::new(process, root.derive(number), Group::range(first, size as usize), None);
-                comm.set_name(name);
-                Arc::new(comm)
-            },
-        )
+    pub fn graph(&self) -> Result<&Graph> {
+        if let Some(Topology::Graph(graph)) = self.topology.as_deref() { Ok(graph) } else { Err(self.lacks("graph ")) }
     }
 
-    fn all_threaded(&self) -> bool {
-        *self.all_threaded.get_or_init(|| self.members().all(|peer| self.process.started_threaded(peer)))
+    pub fn dist_graph(&self) -> Result<&DistGraph> {
+        let Some(Topology::DistGraph(graph)) = self.topology.as_deref() else {
+            return Err(self.lacks("distributed graph "));
+        };
+        Ok(graph)
     }
 
-    pub(crate) fn members(&self) -> impl Iterator<Item = ferry_transport::Peer> {
+    pub fn neighbours(&self) -> Result<&Neighbours> {
+        let topology = self.topology().ok_or_else(|| self.lacks(""))?;
+        Ok(self.neighbours.get_or_init(|| topology.neighbours(self.rank)))
+    }
+
+    pub fn send_buffer(&self) -> &SendBuffer {
+        &self.send_buffer
+    }
+
+    /// Where its collectives are counted.
+    pub fn record(&self) -> &Arc<CommRecord> {
+        let monitor = &self.process.tools().monitor;
+        self.record.get_or_init(|| monitor.new_record(self.name(), self.group.clone(), self.partners.clone()))
+    }
+
+    /// An inactive persistent request on this communicator.
+    pub(crate) fn persistent(&self, start: Starter) -> Result<Request> {
+        let start = if self.process.is_strict() { type_check::keeping_declaration(start) } else { start };
+        self.engine().persistent(self.lane, self.owner(), start, None)
+    }
+
+    /// Those of both groups.
+    pub(crate) fn members(&self) -> impl Iterator<Item = Peer> {
         self.group.iter().chain(self.remote_group().into_iter().flat_map(Group::iter))
     }
-}
 
-/// A bijection that spreads every bit over all the others.
-#[inline]
-fn mix(mut value: u64) -> u64 {
-    for multiplier in [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb] {
-        value = (value ^ value >> 31).wrapping_add(0x9e37_79b9_7f4a_7c15).wrapping_mul(multiplier);
+    pub(crate) fn with_topology(self, topology: Option<Arc<Topology>>) -> Self {
+        Self { topology, ..self }
     }
-    value ^ value >> 31
+
+    /// Gives a communicator that is no [child](Self::child) of `parent` the buffer of its session.
+    pub(crate) fn in_session_of(self, parent: &Self) -> Self {
+        Self { session_buffer: parent.session_buffer.clone(), ..self }
+    }
+
+    /// Whether every member has several lanes. Waits for those that have not started.
+    fn has_lanes(&self) -> bool {
+        let has_lanes = |peer| self.engine().wait_until(0, || self.engine().host().has_lanes(peer));
+        *self.has_lanes.get_or_init(|| self.members().all(has_lanes))
+    }
+
+    fn lacks(&self, kind: &str) -> Error {
+        error!(Topology, "{} has no {kind}topology", self.describe())
+    }
 }

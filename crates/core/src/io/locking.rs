@@ -7,89 +7,74 @@
 //! release them, and none outlasts its access.
 
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::MutexGuard;
 
-use super::Direction;
-use super::storage::{FileSystem, Lock, Storage};
+use super::IoDirection;
+use super::access::FileAccess;
+use super::storage::{FcntlLock, FileSystem, Storage};
 use crate::Result;
 
-/// File locks do not keep the threads of one descriptor apart, so this does.
-#[derive(Default)]
-pub(super) struct Locking(Mutex<()>);
-
 /// Holds whatever is locked in a range until it is dropped.
-pub(super) struct Locked<'a> {
+pub(super) struct RangeGuard<'a> {
     storage: &'a Storage,
     range: Range<u64>,
     _threads: MutexGuard<'a, ()>,
 }
 
-impl Locking {
+impl Storage {
     /// Runs an access outside atomic mode, which waits for no lock. `first` is a byte that it touches.
-    pub fn coherently<T>(
-        &self,
-        storage: &Storage,
-        first: u64,
-        direction: Direction,
-        access: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        if storage.file_system != FileSystem::Nfs {
+    pub fn coherently<T>(&self, first: u64, direction: IoDirection, access: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.file_system != FileSystem::Nfs {
             return access();
         }
         // The client treats its whole cache of the file alike, whichever byte is locked.
-        let locked = self.begin(storage, first..first + 1);
-        if storage.try_lock(&locked.range, if storage.readable { Lock::Shared } else { Lock::Exclusive })? {
+        let locked = self.guard(first..first + 1);
+        if self.try_lock(&locked.range, if self.readable { FcntlLock::Shared } else { FcntlLock::Exclusive })? {
             return access();
         }
-        storage.drop_cache()?;
+        self.drop_cache()?;
         let outcome = access()?;
-        if direction == Direction::Write {
-            storage.sync()?;
+        if direction == IoDirection::Write {
+            self.sync()?;
         }
         Ok(outcome)
     }
 
-    /// Excludes other atomic accesses from a span. `first_in` finds the first byte of a range that this one touches.
+    /// Excludes other atomic accesses from the span of this one.
     ///
-    /// It goes around the locks in its gaps and those of its own process, which may never be released while it waits.
-    /// It takes the rest in ascending order, so two accesses cannot deadlock.
-    pub fn atomically<'a>(
-        &'a self,
-        storage: &'a Storage,
-        span: Range<u64>,
-        direction: Direction,
-        first_in: impl Fn(&Range<u64>) -> Option<u64>,
-    ) -> Result<Locked<'a>> {
-        let lock = if direction == Direction::Read { Lock::Shared } else { Lock::Exclusive };
-        let locked = self.begin(storage, span.clone());
-        let mut unlocked = vec![span];
+    /// It skips others' locks that lie only in the access's gaps, and the program's own locks in this process, since
+    /// either may be held until it returns. It locks the rest in ascending order, so two accesses cannot deadlock.
+    pub fn atomically(&self, FileAccess { direction, view, offsets, .. }: &FileAccess) -> Result<RangeGuard<'_>> {
+        let lock = if *direction == IoDirection::Read { FcntlLock::Shared } else { FcntlLock::Exclusive };
+        let locked = self.guard(view.span(offsets));
+        let mut unlocked = vec![locked.range.clone()];
         while let Some(range) = unlocked.pop() {
-            if range.is_empty() || storage.try_lock(&range, lock)? {
+            if range.is_empty() || self.try_lock(&range, lock)? {
                 continue;
             }
-            let Some(obstacle) = storage.obstacle(&range, lock)? else {
+            let Some((conflict, is_own)) = self.conflict(&range, lock)? else {
                 unlocked.push(range);
                 continue;
             };
-            if let Some(byte) = first_in(&obstacle.range).filter(|_| !obstacle.is_own) {
-                storage.lock(&(byte..byte + 1), lock)?;
-                storage.lock(&(byte..byte + 1), Lock::Released)?;
+            if let Some(byte) = view.first_in(offsets, &conflict).filter(|_| !is_own) {
+                self.lock(&(byte..byte + 1), lock)?;
+                self.lock(&(byte..byte + 1), FcntlLock::Released)?;
                 unlocked.push(range);
             } else {
-                unlocked.extend([obstacle.range.end..range.end, range.start..obstacle.range.start]);
+                unlocked.extend([conflict.end..range.end, range.start..conflict.start]);
             }
         }
         Ok(locked)
     }
 
-    fn begin<'a>(&'a self, storage: &'a Storage, range: Range<u64>) -> Locked<'a> {
-        Locked { storage, range, _threads: self.0.lock().unwrap() }
+    fn guard(&self, range: Range<u64>) -> RangeGuard<'_> {
+        RangeGuard { storage: self, range, _threads: self.thread_lock.lock().unwrap() }
     }
 }
 
-impl Drop for Locked<'_> {
+impl Drop for RangeGuard<'_> {
     fn drop(&mut self) {
         // Should this fail, closing the descriptor still releases the lock.
-        let _ = self.storage.lock(&self.range, Lock::Released);
+        let _ = self.storage.lock(&self.range, FcntlLock::Released);
     }
 }

@@ -1,51 +1,51 @@
 //! Files.
 //!
-//! A [`View`] turns a file into a stream of bytes, and every read or write is a range of that stream: `transfer` works
-//! out which, `access` moves it for one rank, and `collective` for all ranks together.
+//! A [`FileView`] turns a file into a stream of bytes, and every read or write is a range of that stream: `transfer` works
+//! out which, `access` moves it for one rank, and `two_phase` for all ranks together.
 
 mod access;
-mod collective;
+mod agreement;
+mod blocks;
+mod buffer_pool;
 mod hints;
 mod locking;
 mod mode;
-mod pieces;
 mod representation;
 mod scatter;
 mod shared;
 mod storage;
-mod team;
 mod transfer;
+mod two_phase;
 mod view;
 
 use std::path::Path;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub use mode::Mode;
-pub use representation::{Conversion, Memory, Representation, UserRepresentation};
+use agreement::{agree, agree_on};
+use hints::Hints;
+pub use mode::AccessMode;
+pub use representation::{Conversion, Representation, UserBuffer, UserRepresentation};
+use shared::SharedPointer;
 pub use storage::delete;
-pub use transfer::{Direction, Place};
-pub use view::View;
+use storage::{FileSystem, Storage};
+pub use transfer::{IoDirection, Positioning};
+pub use view::FileView;
 
+use crate::coll::{self, Exchange};
 use crate::datatype::Datatype;
 use crate::group::Group;
 use crate::info::Info;
-use crate::{Class, Comm, Result, Status, ensure, ensure_strict, error};
-use access::Disk;
-use hints::Hints;
-use shared::SharedPointer;
-use storage::{FileSystem, Storage};
-use team::Team;
+use crate::{Class, Comm, Result, Status, ensure, ensure_strict, error, ulfm};
 
 pub struct File {
-    /// The file's own, so that its messages meet nobody else's.
+    /// A private duplicate of the user's.
     comm: Arc<Comm>,
-    mode: Mode,
+    mode: AccessMode,
     /// Rank 0's mode, which decides the steps that all ranks take together.
-    first_mode: Mode,
-    disk: Arc<Disk>,
+    first_mode: AccessMode,
+    storage: Arc<Storage>,
     shared_pointer: SharedPointer,
-    state: Mutex<State>,
+    state: Mutex<FileState>,
 }
 
 /// Numbered as in the standard ABI.
@@ -56,63 +56,59 @@ pub enum Whence {
     Set = 403,
 }
 
-struct State {
-    view: Arc<View>,
+struct FileState {
+    view: Arc<FileView>,
     /// The individual file pointer, in bytes of the view.
     pointer: i64,
     atomic: bool,
     hints: Hints,
     /// The outcome of a split collective that has begun.
-    split: Option<(Direction, Status)>,
+    split: Option<(IoDirection, Status)>,
 }
 
 impl File {
     /// Collective. If it fails on one rank, it fails on all.
-    pub fn open(parent: &Comm, name: &Path, mode: Mode, info: &Info) -> Result<Self> {
+    pub fn open(parent: &Comm, name: &Path, mode: AccessMode, info: &Info) -> Result<Self> {
         ensure!(!parent.is_inter(), Comm, "a file cannot be opened on an inter-communicator");
-        let comm = parent.brittle_child()?;
+        let comm = ulfm::private_comm(parent)?;
         comm.set_name(&format!("the file {name:?}"));
-        together(&comm, async |team| {
-            let common = mode.common_part(comm.process().is_strict());
-            team.agree_on(mode.check(), "the access mode", common.into()).await?;
-            let mut first_mode = [mode.0];
-            team.broadcast(&mut first_mode, 0).await?;
-            // One rank creates the file, or MPI_MODE_EXCL would fail on the rest.
-            let created = (team.rank() == 0).then(|| Storage::open(name, mode, Some(hints::permissions(info))));
-            let created = team.agree(created.transpose()).await?;
-            let disk = created.map_or_else(|| Storage::open(name, mode, None), Ok).map(Disk::new);
-            let start = |disk: &Disk| if mode.has(Mode::APPEND) { disk.storage.size() } else { Ok(0) };
-            team.agree(disk.and_then(|disk| Ok((start(&disk)? as i64, disk, Mode(first_mode[0]))))).await
-        })
-        .and_then(|(pointer, disk, first_mode)| {
-            let mut hints = Hints::new(disk.storage.file_system, comm.size());
-            hints.update(info, comm.size());
-            let state = State { view: Arc::new(View::of_bytes()?), pointer, atomic: false, hints, split: None };
-            let shared_pointer = SharedPointer::new(&comm)?;
-            let file = Self { comm, mode, first_mode, disk: Arc::new(disk), shared_pointer, state: Mutex::new(state) };
-            if mode.has(Mode::APPEND) {
-                file.move_shared_pointer(|_| Ok(pointer))?;
-            }
-            Ok(file)
-        })
+        agree_on(&comm, mode.check(), "the access mode", mode.common_part(comm.process().is_strict()).into())?;
+        let first_mode =
+            AccessMode(comm.engine().block_on(comm.lane(), Exchange::new(&comm).broadcast(vec![mode.0], 0))?[0]);
+        // One rank creates the file, or MPI_MODE_EXCL would fail on the rest.
+        let created = (comm.rank() == 0).then(|| Storage::open(name, mode, Some(hints::permissions(info))));
+        let storage = agree(&comm, created.transpose())?.map_or_else(|| Storage::open(name, mode, None), Ok);
+        let start = |storage: &Storage| if mode.has(AccessMode::APPEND) { storage.size() } else { Ok(0) };
+        let (pointer, storage) = agree(&comm, storage.and_then(|storage| Ok((start(&storage)? as i64, storage))))?;
+
+        let mut hints = Hints::new(storage.file_system, comm.size());
+        hints.update(info, comm.size());
+        let view = Arc::new(FileView::new(0, &Datatype::BYTE, &Datatype::BYTE, Representation::Native, true)?);
+        let state = Mutex::new(FileState { view, pointer, atomic: false, hints, split: None });
+        let shared_pointer = SharedPointer::new(&comm)?;
+        let file = Self { comm, mode, first_mode, storage: Arc::new(storage), shared_pointer, state };
+        if mode.has(AccessMode::APPEND) {
+            file.move_shared_pointer(|_| Ok(pointer))?;
+        }
+        Ok(file)
     }
 
     /// Collective. The file is closed even if that fails, as it does once a member has died.
     pub fn close(&self) -> Result<()> {
-        // A local file's cache is the one copy that everybody sees. Others may yet have errors to report.
-        let is_local = self.disk.storage.file_system == FileSystem::Local;
-        let deletes = self.first_mode.has(Mode::DELETE_ON_CLOSE);
+        // All ranks see a local file through one page cache. Elsewhere a flush is needed, and may report late errors.
+        let is_local = self.storage.file_system == FileSystem::Local;
+        let deletes = self.first_mode.has(AccessMode::DELETE_ON_CLOSE);
         let flushed = if is_local || deletes { Ok(()) } else { self.sync() };
-        let mut outcome = together(&self.comm, async |team| team.agree(flushed).await);
+        let mut outcome = agree(&self.comm, flushed);
         if deletes {
             let is_first_alive = (0..self.comm.rank()).all(|rank| self.comm.has_died(rank));
             let deleted = if is_first_alive { self.delete_if_present() } else { Ok(()) };
-            outcome = outcome.and(together(&self.comm, async |team| team.agree(deleted).await));
+            outcome = outcome.and(agree(&self.comm, deleted));
         }
         outcome.and(self.shared_pointer.close(&self.comm))
     }
 
-    /// Sets the number that this file's requests remember it by.
+    /// Sets the handle that this file's requests report their errors on.
     pub fn set_owner(&self, owner: u32) {
         self.comm.set_owner(owner);
     }
@@ -121,13 +117,13 @@ impl File {
         self.comm.group()
     }
 
-    pub fn mode(&self) -> Mode {
+    pub fn mode(&self) -> AccessMode {
         self.mode
     }
 
     pub fn size(&self) -> Result<u64> {
         self.poll();
-        self.disk.storage.size()
+        self.storage.size()
     }
 
     /// Collective.
@@ -142,7 +138,7 @@ impl File {
 
     pub fn sync(&self) -> Result<()> {
         self.poll();
-        if self.mode.has(Mode::RDONLY) { Ok(()) } else { self.disk.storage.sync() }
+        if self.mode.has(AccessMode::RDONLY) { Ok(()) } else { self.storage.sync() }
     }
 
     pub fn is_atomic(&self) -> bool {
@@ -151,8 +147,7 @@ impl File {
 
     /// Collective.
     pub fn set_atomic(&self, atomic: bool) -> Result<()> {
-        let checked = atomic && self.is_strict();
-        together(&self.comm, async |team| team.agree_on(Ok(()), "atomicity", checked.into()).await)?;
+        agree_on(&self.comm, Ok(()), "atomicity", (atomic && self.is_strict()).into())?;
         self.state().atomic = atomic;
         Ok(())
     }
@@ -160,7 +155,7 @@ impl File {
     /// The hints in use.
     pub fn info(&self) -> Info {
         let mut info = self.state().hints.to_info();
-        info.insert_verbatim("filename", &self.disk.storage.name);
+        info.insert_verbatim("filename", &self.storage.name);
         info
     }
 
@@ -168,7 +163,7 @@ impl File {
         self.state().hints.update(info, self.comm.size());
     }
 
-    pub fn view(&self) -> Arc<View> {
+    pub fn view(&self) -> Arc<FileView> {
         self.state().view.clone()
     }
 
@@ -183,19 +178,15 @@ impl File {
     ) -> Result<()> {
         let displacement = match displacement {
             Some(displacement) => Ok(displacement),
-            None if self.first_mode.has(Mode::SEQUENTIAL) => {
-                self.comm.barrier().and_then(|()| self.view().byte_offset(self.shared_position()?))
+            None if self.first_mode.has(AccessMode::SEQUENTIAL) => {
+                coll::barrier(&self.comm).and_then(|()| self.view().byte_offset(self.shared_position()?))
             }
             None => Err(error!(Arg, "MPI_DISPLACEMENT_CURRENT needs a file opened with MPI_MODE_SEQUENTIAL")),
         };
-        let writable = !self.mode.has(Mode::RDONLY);
-        let view =
-            displacement.and_then(|displacement| View::new(displacement, etype, filetype, representation?, writable));
-        let view = together(&self.comm, async |team| team.agree(view).await)?;
-        self.on_first_rank(|| {
-            self.shared_pointer.counter().store(0, SeqCst);
-            Ok(())
-        })?;
+        let writable = !self.mode.has(AccessMode::RDONLY);
+        let view = displacement.and_then(|start| FileView::new(start, etype, filetype, representation?, writable));
+        let view = agree(&self.comm, view)?;
+        self.on_first_rank(|| self.shared_pointer.update(|_| Ok(0)))?;
         let mut state = self.state();
         (state.view, state.pointer) = (Arc::new(view), 0);
         Ok(())
@@ -237,7 +228,7 @@ impl File {
 
     /// Programs wait for each other in loops of calls on a file, which must advance their other communication.
     fn poll(&self) {
-        self.comm.process().progress(self.comm.lane());
+        self.comm.engine().progress(self.comm.lane());
     }
 
     /// Where a pointer goes that moves by so many `etypes`.
@@ -253,61 +244,49 @@ impl File {
         target.filter(|&target| target >= 0).ok_or_else(outside)
     }
 
-    /// Another open of the file may have deleted it on closing.
+    /// The same file may be open twice, and the other close may have deleted it.
     fn delete_if_present(&self) -> Result<()> {
-        match delete(&self.disk.storage.path) {
+        match delete(&self.storage.path) {
             Err(error) if error.class() == Class::NoSuchFile && !self.is_strict() => Ok(()),
             deleted => deleted,
         }
     }
 
     fn move_shared_pointer(&self, target: impl FnOnce(i64) -> Result<i64>) -> Result<()> {
-        self.comm.barrier()?;
-        self.on_first_rank(|| {
-            let counter = self.shared_pointer.counter();
-            target(counter.load(SeqCst)).map(|target| counter.store(target, SeqCst))
-        })
+        coll::barrier(&self.comm)?;
+        self.on_first_rank(|| self.shared_pointer.update(target))
     }
 
     fn resize(&self, size: i64, apply: fn(&Storage, u64) -> Result<()>) -> Result<()> {
-        let allowed = self.check_random_access().and_then(|()| self.check_allows(Direction::Write));
-        together(&self.comm, async |team| team.agree_on(allowed, "the size", size).await)?;
+        let allowed = self.check_random_access().and_then(|()| self.check_allows(IoDirection::Write));
+        agree_on(&self.comm, allowed, "the size", size)?;
         ensure!(size >= 0, Arg, "the size is {size}; it cannot be negative");
-        self.on_first_rank(|| apply(&self.disk.storage, size as u64))
+        self.on_first_rank(|| apply(&self.storage, size as u64))
     }
 
-    /// All ranks wait for rank 0 to do it, and share its outcome.
+    /// Collective: rank 0 runs `action`, and all get its outcome.
     fn on_first_rank(&self, action: impl FnOnce() -> Result<()>) -> Result<()> {
         let outcome = if self.comm.rank() == 0 { action() } else { Ok(()) };
-        together(&self.comm, async |team| team.agree(outcome).await)
+        agree(&self.comm, outcome)
     }
 
-    fn check_allows(&self, direction: Direction) -> Result<()> {
-        let path = &self.disk.storage.path;
+    fn check_allows(&self, direction: IoDirection) -> Result<()> {
+        let path = &self.storage.path;
+        let lacks = |flag| !self.mode.has(flag);
         match direction {
-            Direction::Read => ensure!(!self.mode.has(Mode::WRONLY), Access, "{path:?} is open only for writing"),
-            Direction::Write => ensure!(!self.mode.has(Mode::RDONLY), ReadOnly, "{path:?} is open only for reading"),
+            IoDirection::Read => ensure!(lacks(AccessMode::WRONLY), Access, "{path:?} is open only for writing"),
+            IoDirection::Write => ensure!(lacks(AccessMode::RDONLY), ReadOnly, "{path:?} is open only for reading"),
         }
         Ok(())
     }
 
     fn check_random_access(&self) -> Result<()> {
-        let path = &self.disk.storage.path;
-        ensure_strict!(
-            self,
-            !self.mode.has(Mode::SEQUENTIAL),
-            UnsupportedOperation,
-            "{path:?} was opened with MPI_MODE_SEQUENTIAL"
-        );
+        let (path, is_sequential) = (&self.storage.path, self.mode.has(AccessMode::SEQUENTIAL));
+        ensure_strict!(self, !is_sequential, UnsupportedOperation, "{path:?} was opened with MPI_MODE_SEQUENTIAL");
         Ok(())
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, FileState> {
         self.state.lock().unwrap()
     }
-}
-
-/// Runs one blocking collective call.
-fn together<T>(comm: &Arc<Comm>, call: impl AsyncFnOnce(&Team) -> T) -> T {
-    comm.process().block_on(comm.lane(), call(&Team::new(comm)))
 }

@@ -4,9 +4,9 @@ use crate::{Result, ensure};
 
 /// A set of the `MPI_MODE_` flags, numbered as in the standard ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mode(pub i32);
+pub struct AccessMode(pub i32);
 
-impl Mode {
+impl AccessMode {
     pub const APPEND: Self = Self(1);
     pub const CREATE: Self = Self(2);
     pub const DELETE_ON_CLOSE: Self = Self(4);
@@ -29,12 +29,8 @@ impl Mode {
 
     pub(super) fn check(self) -> Result<()> {
         ensure!((0..2 * Self::WRONLY.0).contains(&self.0), Amode, "the mode {:#x} has unknown flags", self.0);
-        let accesses = (self.0 & (Self::RDONLY | Self::RDWR | Self::WRONLY).0).count_ones();
-        ensure!(
-            accesses == 1,
-            Amode,
-            "the mode needs exactly one of MPI_MODE_RDONLY, MPI_MODE_RDWR and MPI_MODE_WRONLY"
-        );
+        let has_one = (self.0 & (Self::RDONLY | Self::RDWR | Self::WRONLY).0).count_ones() == 1;
+        ensure!(has_one, Amode, "the mode needs exactly one of MPI_MODE_RDONLY, MPI_MODE_RDWR and MPI_MODE_WRONLY");
         let creates_read_only = self.has(Self::RDONLY) && self.has(Self::CREATE | Self::EXCL);
         ensure!(!creates_read_only, Amode, "MPI_MODE_RDONLY cannot go with MPI_MODE_CREATE or MPI_MODE_EXCL");
         let updates_a_stream = self.has(Self::RDWR) && self.has(Self::SEQUENTIAL);
@@ -43,7 +39,7 @@ impl Mode {
     }
 }
 
-impl std::ops::BitOr for Mode {
+impl std::ops::BitOr for AccessMode {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::datatype::{Buffer, Datatype, Family, Named, external32};
-use crate::{Result, error};
+use crate::{Result, ensure};
 
 #[derive(Clone)]
 pub enum Representation {
@@ -24,11 +24,11 @@ pub struct UserRepresentation {
 
 /// Converts between the user's memory and the file's bytes. Its arguments are the memory, a number of basic elements
 /// that fits in a C `int`, their bytes in the file, and how many elements of the memory come before them.
-pub type Conversion = dyn Fn(&Memory, usize, *mut u8, usize) -> Result<()> + Send + Sync;
+pub type Conversion = dyn Fn(&UserBuffer, usize, *mut u8, usize) -> Result<()> + Send + Sync;
 
 /// The user's side of an access.
 #[derive(Clone)]
-pub struct Memory {
+pub struct UserBuffer {
     pub buffer: Buffer,
     pub count: usize,
     pub datatype: Datatype,
@@ -73,7 +73,7 @@ impl Representation {
     }
 
     /// Fills `stored` with the file's form of the memory.
-    pub(super) fn encode(&self, memory: &Memory, stored: &mut [u8]) -> Result<()> {
+    pub(super) fn encode(&self, memory: &UserBuffer, stored: &mut [u8]) -> Result<()> {
         match self {
             Self::User(user) => match &user.write {
                 Some(conversion) => self.convert(conversion, memory, stored)?,
@@ -85,7 +85,7 @@ impl Representation {
     }
 
     /// Stores the basic elements that lie wholly in the first `read` bytes of `stored`, and returns their packed size.
-    pub(super) fn decode(&self, stored: &mut [u8], read: usize, memory: &Memory) -> Result<usize> {
+    pub(super) fn decode(&self, stored: &mut [u8], read: usize, memory: &UserBuffer) -> Result<usize> {
         let (elements, bytes) = self.whole_elements(memory, read, usize::MAX)?;
         let len = memory.datatype.size_of_elements(elements).expect("the memory holds these elements");
         match self {
@@ -110,7 +110,7 @@ impl Representation {
         }
     }
 
-    fn convert(&self, conversion: &Conversion, memory: &Memory, stored: &mut [u8]) -> Result<()> {
+    fn convert(&self, conversion: &Conversion, memory: &UserBuffer, stored: &mut [u8]) -> Result<()> {
         let (mut converted, mut start) = (0, 0);
         while start < stored.len() {
             let (elements, end) = self.whole_elements(memory, stored.len(), converted + CONVERSION_LIMIT)?;
@@ -120,15 +120,14 @@ impl Representation {
         Ok(())
     }
 
-    fn unconverted<'a>(&self, memory: &Memory, stored: &'a mut [u8]) -> Result<&'a mut [u8]> {
+    fn unconverted<'a>(&self, memory: &UserBuffer, stored: &'a mut [u8]) -> Result<&'a mut [u8]> {
         let (name, native, len) = (self.name(), memory.buffer.len(), stored.len());
-        (native == len)
-            .then_some(stored)
-            .ok_or_else(|| error!(Conversion, "{name:?} has no function to turn {native} bytes into {len}"))
+        ensure!(native == len, Conversion, "{name:?} has no function to turn {native} bytes into {len}");
+        Ok(stored)
     }
 
     /// How many of the memory's basic elements, `most` at most, fit in `room` bytes of the file, and what they take.
-    fn whole_elements(&self, memory: &Memory, room: usize, most: usize) -> Result<(usize, usize)> {
+    fn whole_elements(&self, memory: &UserBuffer, room: usize, most: usize) -> Result<(usize, usize)> {
         let (mut elements, mut bytes) = (0, 0);
         // The walk stops with `Err(None)` at the first element that does not fit.
         let walk = memory.datatype.signature(memory.count, |basic, count| {

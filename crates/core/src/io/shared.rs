@@ -1,24 +1,26 @@
-//! The shared file pointer: a count of the view's bytes that rank 0 can reach directly, and the others without its help.
+//! The shared file pointer: a counter of the view's bytes, in shared memory or else in rank 0.
 
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
-use crate::datatype::Buffer;
-use crate::p2p::Mode;
-use crate::process::{Runner, SharedRegion};
-use crate::{ANY_SOURCE, Comm, Request, Result, Status};
+use bytemuck::{bytes_of, bytes_of_mut};
+use ferry_engine::Runner;
+
+use crate::shared_region::{self, SharedRegion};
+use crate::{Comm, Request, Result, Status};
 
 pub(super) enum SharedPointer {
     Alone(AtomicI64),
     Mapped(SharedRegion),
     /// On rank 0 of several hosts, a task answers the others, also while the user computes.
-    Serving(Arc<AtomicI64>, Request),
-    /// The lock keeps one thread from taking another's answer.
-    Asking(Mutex<()>),
+    Server(Arc<AtomicI64>, Request),
+    /// The lock keeps one thread from taking another's reply.
+    Client(Mutex<()>),
 }
 
-const QUESTION: i32 = 0;
-const ANSWER: i32 = 1;
+const REQUEST: i32 = 0;
+const REPLY: i32 = 1;
 
 impl SharedPointer {
     /// Collective. The pointer starts at zero.
@@ -26,64 +28,61 @@ impl SharedPointer {
         Ok(if comm.size() == 1 {
             Self::Alone(0.into())
         } else if comm.uses_shm() {
-            Self::Mapped(comm.shared_region(size_of::<AtomicI64>())?)
+            Self::Mapped(shared_region::allocate(comm, size_of::<AtomicI64>())?)
         } else if comm.rank() == 0 {
             let counter = Arc::<AtomicI64>::default();
-            Self::Serving(
-                counter.clone(),
-                comm.process().spawn(comm.lane(), 0, Runner::Helper, serve(comm.clone(), counter)),
-            )
+            let task = serve(comm.clone(), counter.clone());
+            Self::Server(counter, comm.engine().spawn(comm.lane(), 0, Runner::ProgressThread, task))
         } else {
-            Self::Asking(Mutex::default())
+            Self::Client(Mutex::default())
         })
     }
 
     /// Returns where the pointer was.
     pub fn advance(&self, comm: &Comm, bytes: i64) -> Result<i64> {
         comm.check_intact()?;
-        let Self::Asking(one_at_a_time) = self else { return Ok(self.counter().fetch_add(bytes, SeqCst)) };
-        let (_guard, asked, mut before) = (one_at_a_time.lock().unwrap(), [bytes], [0]);
-        // SAFETY: the call blocks.
-        let (question, answer) = unsafe { (Buffer::of(&asked), Buffer::of_mut(&mut before)) };
-        comm.sendrecv(&question, (0, QUESTION), answer, (0, ANSWER))?.into_result()?;
-        Ok(before[0])
+        let Self::Client(one_at_a_time) = self else { return Ok(self.counter().fetch_add(bytes, SeqCst)) };
+        let (_guard, mut before) = (one_at_a_time.lock().unwrap(), 0);
+        comm.engine().block_on(comm.lane(), async {
+            comm.send_bytes(0, REQUEST, bytes_of(&bytes)).await?;
+            comm.receive_bytes(Some(0), REPLY, bytes_of_mut(&mut before)).await
+        })?;
+        Ok(before)
     }
 
-    /// For rank 0, while the others wait for it.
-    pub fn counter(&self) -> &AtomicI64 {
+    /// On rank 0, while no other rank uses the pointer: moves it to a target, which may depend on where it is.
+    pub fn update(&self, target: impl FnOnce(i64) -> Result<i64>) -> Result<()> {
+        target(self.counter().load(SeqCst)).map(|target| self.counter().store(target, SeqCst))
+    }
+
+    /// The counter itself. Only rank 0 is sure to have it.
+    fn counter(&self) -> &AtomicI64 {
         match self {
             Self::Alone(counter) => counter,
-            Self::Serving(counter, _) => counter,
-            // SAFETY: the region is aligned, lives as long as `self`, and holds nothing but this counter.
-            Self::Mapped(region) => unsafe { AtomicI64::from_ptr(region.as_ptr().cast()) },
-            Self::Asking(_) => unreachable!("rank 0 has the counter"),
+            Self::Server(counter, _) => counter,
+            Self::Mapped(region) => region.word(0),
+            Self::Client(_) => unreachable!("rank 0 has the counter"),
         }
     }
 
-    /// Once no rank will ask again.
+    /// Stops the task on rank 0. Call it once no rank will use the pointer again.
     pub fn close(&self, comm: &Comm) -> Result<()> {
-        if let Self::Serving(_, task) = self {
-            let stopped = comm.send(&Buffer::EMPTY, 0, QUESTION, Mode::Standard);
-            comm.process().wait(*task).into_result().and(stopped)?;
+        if let Self::Server(_, task) = self {
+            let stopped = comm.engine().block_on(comm.lane(), comm.send_bytes(0, REQUEST, &[]));
+            comm.engine().wait(*task).into_result().and(stopped)?;
         }
         Ok(())
     }
 }
 
-/// Ends at a question from rank 0 itself, or when a member dies.
+/// Ends at a request from rank 0 itself, or when a member dies.
 async fn serve(comm: Arc<Comm>, counter: Arc<AtomicI64>) -> Result<Status> {
-    let process = comm.process();
     loop {
-        let mut bytes = [0];
-        // SAFETY: the operation is over before the borrow ends.
-        let question = unsafe { Buffer::of_mut(&mut bytes) };
-        let question = process.completion(comm.irecv(question, ANY_SOURCE, QUESTION)?).await.into_result()?;
-        if question.source == 0 {
-            return Ok(question);
+        let mut bytes = 0;
+        let request = comm.receive_bytes(None, REQUEST, bytes_of_mut(&mut bytes)).await?;
+        if request.source == 0 {
+            return Ok(request);
         }
-        let before = [counter.fetch_add(bytes[0], SeqCst)];
-        // SAFETY: as above.
-        let answer = unsafe { Buffer::of(&before) };
-        process.completion(comm.isend(&answer, question.source, ANSWER, Mode::Standard)?).await.into_result()?;
+        comm.send_bytes(request.source as usize, REPLY, bytes_of(&counter.fetch_add(bytes, SeqCst))).await?;
     }
 }

@@ -8,11 +8,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use rustix::fs::{Advice, AtFlags, FallocateFlags, StatxFlags};
 use rustix::io::Errno;
 
-use super::Mode;
+use super::AccessMode;
+use super::buffer_pool::BufferPool;
 use crate::{Class, Error, Result};
 
 /// What a file system needs for several ranks to share a file.
@@ -27,7 +29,7 @@ pub(super) enum FileSystem {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lock {
+pub(super) enum FcntlLock {
     Shared = libc::F_RDLCK as isize,
     Exclusive = libc::F_WRLCK as isize,
     Released = libc::F_UNLCK as isize,
@@ -40,14 +42,10 @@ pub(super) struct Storage {
     pub path: PathBuf,
     pub file_system: FileSystem,
     pub readable: bool,
+    pub buffers: BufferPool,
+    /// Held along with a file lock, which does not keep the threads of one descriptor apart.
+    pub thread_lock: Mutex<()>,
     is_mappable: bool,
-}
-
-/// Somebody else's lock, as far as it lies in the range that was asked about.
-pub(super) struct Obstacle {
-    pub range: Range<u64>,
-    /// Whether the program holds it in this very process.
-    pub is_own: bool,
 }
 
 const ZFS_SUPER_MAGIC: i64 = 0x2fc1_2fc1;
@@ -60,16 +58,16 @@ pub fn delete(name: &Path) -> Result<()> {
 
 impl Storage {
     /// Creates the file with these `permissions`, if any are given and `mode` asks for that.
-    pub fn open(name: &Path, mode: Mode, permissions: Option<u32>) -> Result<Self> {
+    pub fn open(name: &Path, mode: AccessMode, permissions: Option<u32>) -> Result<Self> {
         let (path, named_system) = split_prefix(name);
         let mut options = OpenOptions::new();
-        options.read(true).write(!mode.has(Mode::RDONLY));
-        if let Some(permissions) = permissions.filter(|_| mode.has(Mode::CREATE)) {
-            options.create(true).create_new(mode.has(Mode::EXCL)).mode(permissions);
+        options.read(true).write(!mode.has(AccessMode::RDONLY));
+        if let Some(permissions) = permissions.filter(|_| mode.has(AccessMode::CREATE)) {
+            options.create(true).create_new(mode.has(AccessMode::EXCL)).mode(permissions);
         }
         // A mapping or a shared lock needs the right to read, so ask to read even where the user does not.
         let (file, readable) = match options.open(path) {
-            Err(cause) if cause.kind() == ErrorKind::PermissionDenied && mode.has(Mode::WRONLY) => {
+            Err(cause) if cause.kind() == ErrorKind::PermissionDenied && mode.has(AccessMode::WRONLY) => {
                 (options.read(false).open(path), false)
             }
             opened => (opened, true),
@@ -82,7 +80,8 @@ impl Storage {
         let is_mappable = readable && file_system == FileSystem::Local && magic != ZFS_SUPER_MAGIC;
         // The program may change its directory before the file is deleted on closing.
         let path = std::path::absolute(path).map_err(|cause| failure("open", path, cause))?;
-        Ok(Self { file, name: name.into(), path, file_system, readable, is_mappable })
+        let (buffers, thread_lock) = Default::default();
+        Ok(Self { file, name: name.into(), path, file_system, readable, buffers, thread_lock, is_mappable })
     }
 
     /// Returns how many bytes there were before the end of the file.
@@ -97,13 +96,6 @@ impl Storage {
             }
         }
         Ok(done)
-    }
-
-    /// Takes what lies past the end of the file to be zeros.
-    pub fn read_padded(&self, position: u64, into: &mut [u8]) -> Result<()> {
-        let read = self.read(position, into)?;
-        into[read..].fill(0);
-        Ok(())
     }
 
     pub fn write(&self, position: u64, from: &[u8]) -> Result<()> {
@@ -128,8 +120,7 @@ impl Storage {
     /// Makes an NFS client ask the server for the size and the data again.
     pub fn drop_cache(&self) -> Result<()> {
         self.size()?;
-        rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed)
-            .map_err(|cause| self.failure("refresh", cause.into()))
+        rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed).map_err(|cause| self.failure("refresh", cause))
     }
 
     pub fn set_size(&self, size: u64) -> Result<()> {
@@ -144,7 +135,7 @@ impl Storage {
                 let mut positions = (from..size).step_by(zeros.len());
                 positions.try_for_each(|at| self.write(at, &zeros[..zeros.len().min((size - at) as usize)]))
             }
-            done => done.map_err(|cause| self.failure("allocate space for", cause.into())),
+            done => done.map_err(|cause| self.failure("allocate space for", cause)),
         }
     }
 
@@ -157,29 +148,29 @@ impl Storage {
     }
 
     /// Waits for a lock on a range that is not empty. It belongs to this descriptor, not to the process.
-    pub fn lock(&self, range: &Range<u64>, lock: Lock) -> Result<()> {
+    pub fn lock(&self, range: &Range<u64>, lock: FcntlLock) -> Result<()> {
         self.control(libc::F_OFD_SETLKW, range, lock).map(drop).map_err(|cause| self.failure("lock", cause))
     }
 
     /// The same without waiting. Says whether it has the lock.
-    pub fn try_lock(&self, range: &Range<u64>, lock: Lock) -> Result<bool> {
+    pub fn try_lock(&self, range: &Range<u64>, lock: FcntlLock) -> Result<bool> {
         match self.control(libc::F_OFD_SETLK, range, lock) {
             Err(cause) if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
             outcome => outcome.map(|_| true).map_err(|cause| self.failure("lock", cause)),
         }
     }
 
-    /// One of the locks that stand in the way of this one.
-    pub fn obstacle(&self, range: &Range<u64>, lock: Lock) -> Result<Option<Obstacle>> {
+    /// One of the locks that stand in the way of this one: its part of `range`, and whether the program holds it in this
+    /// very process.
+    pub fn conflict(&self, range: &Range<u64>, lock: FcntlLock) -> Result<Option<(Range<u64>, bool)>> {
         let other = self.control(libc::F_OFD_GETLK, range, lock).map_err(|cause| self.failure("lock", cause))?;
         let start = other.l_start as u64;
         let end = if other.l_len == 0 { u64::MAX } else { start + other.l_len as u64 };
         let is_own = other.l_pid == std::process::id() as libc::pid_t;
-        let obstacle = Obstacle { range: start.max(range.start)..end.min(range.end), is_own };
-        Ok((other.l_type != Lock::Released as _).then_some(obstacle))
+        Ok((other.l_type != FcntlLock::Released as _).then_some((start.max(range.start)..end.min(range.end), is_own)))
     }
 
-    fn control(&self, command: i32, range: &Range<u64>, lock: Lock) -> io::Result<libc::flock> {
+    fn control(&self, command: i32, range: &Range<u64>, lock: FcntlLock) -> io::Result<libc::flock> {
         let (l_start, l_len) = (range.start as i64, (range.end - range.start) as i64);
         let mut request = libc::flock { l_type: lock as _, l_whence: libc::SEEK_SET as _, l_start, l_len, l_pid: 0 };
         // SAFETY: the commands take one `flock`.
@@ -192,23 +183,19 @@ impl Storage {
         Ok(request)
     }
 
-    fn failure(&self, action: &str, cause: io::Error) -> Error {
-        failure(action, &self.path, cause)
+    fn failure(&self, action: &str, cause: impl Into<io::Error>) -> Error {
+        failure(action, &self.path, cause.into())
     }
 }
 
 impl FileSystem {
     /// A file system that we do not know gets the treatment that assumes least of its locks.
     fn of(magic: i64) -> Self {
+        use libc::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, F2FS_SUPER_MAGIC, XFS_SUPER_MAGIC};
         match magic {
             libc::NFS_SUPER_MAGIC => Self::Nfs,
-            libc::EXT4_SUPER_MAGIC
-            | libc::XFS_SUPER_MAGIC
-            | libc::BTRFS_SUPER_MAGIC
-            | libc::F2FS_SUPER_MAGIC
-            | libc::TMPFS_MAGIC
-            | libc::OVERLAYFS_SUPER_MAGIC
-            | ZFS_SUPER_MAGIC => Self::Local,
+            EXT4_SUPER_MAGIC | XFS_SUPER_MAGIC | BTRFS_SUPER_MAGIC | F2FS_SUPER_MAGIC | ZFS_SUPER_MAGIC => Self::Local,
+            libc::TMPFS_MAGIC | libc::OVERLAYFS_SUPER_MAGIC => Self::Local,
             _ => Self::Parallel,
         }
     }

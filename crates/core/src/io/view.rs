@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Representation;
-use super::pieces::Piece;
+use super::blocks::StridedBlock;
 use crate::datatype::{Datatype, Layout, Succession};
 use crate::{Result, ensure, error};
 
 /// Data lies below this position.
 const FILE_LIMIT: u64 = i64::MAX as u64 - 1;
 
-pub struct View {
+pub struct FileView {
     pub displacement: u64,
     pub etype: Datatype,
     pub filetype: Datatype,
@@ -26,7 +26,7 @@ pub struct View {
     ascending: usize,
 }
 
-impl View {
+impl FileView {
     pub fn new(
         displacement: u64,
         etype: &Datatype,
@@ -61,18 +61,12 @@ impl View {
         Ok(Self { displacement, etype, filetype, representation, etype_size, run_length, layout, ascending })
     }
 
-    /// The view that a file starts with.
-    pub(super) fn of_bytes() -> Result<Self> {
-        Self::new(0, &Datatype::BYTE, &Datatype::BYTE, Representation::Native, true)
-    }
-
     /// `MPI_File_get_byte_offset`.
     pub fn byte_offset(&self, etypes: i64) -> Result<u64> {
         if self.is_empty() {
-            Ok(self.displacement)
-        } else {
-            Ok(self.position(self.offsets(self.offset_of(etypes)?, 1)?.start))
+            return Ok(self.displacement);
         }
+        Ok(self.position(self.offsets(self.offset_of(etypes)?, 1)?.start))
     }
 
     /// The first etype that lies past the end of a file of this size.
@@ -109,9 +103,8 @@ impl View {
         let fits = |offsets: &Range<usize>| {
             offsets.end < isize::MAX as usize - self.layout.size() && self.tiles(offsets).is_some()
         };
-        offsets.filter(fits).ok_or_else(|| {
-            error!(Arg, "{len} bytes at offset {} of the view lie outside any file", self.etype_at(start))
-        })
+        let outside = || error!(Arg, "{len} bytes at offset {} of the view lie outside any file", self.etype_at(start));
+        offsets.filter(fits).ok_or_else(outside)
     }
 
     /// Whether later offsets in the range always lie at higher positions.
@@ -154,18 +147,18 @@ impl View {
         if !self.ascends(offsets) {
             return Some(positions.start);
         }
-        let offset =
-            Some(self.offset_at(positions.start, offsets.clone())).filter(|offset| offsets.contains(offset))?;
-        Some(self.position(offset)).filter(|position| positions.contains(position))
+        let offset = self.offset_at(positions.start, offsets.clone());
+        offsets.contains(&offset).then(|| self.position(offset)).filter(|position| positions.contains(position))
     }
 
-    /// Appends where `offsets` lie, counted from the position `origin`.
-    pub(super) fn pieces(&self, offsets: &Range<usize>, origin: u64, into: &mut Vec<Piece>) {
-        let shift = self.displacement.wrapping_sub(origin) as usize;
+    /// Flattens the view: where `offsets` lie, counted from the position `origin`.
+    pub(super) fn flatten(&self, offsets: &Range<usize>, origin: u64) -> Vec<StridedBlock> {
+        let (shift, mut blocks) = (self.displacement.wrapping_sub(origin) as usize, Vec::new());
         self.layout.strips(offsets.start, offsets.len(), |strip| {
             let start = shift.wrapping_add_signed(strip.displacement);
-            into.push(Piece { start, stride: strip.stride, len: strip.len, count: strip.count });
+            blocks.push(StridedBlock { start, stride: strip.stride, len: strip.len, count: strip.count });
         });
+        blocks
     }
 
     /// What the whole filetypes up to the end of `offsets` cover.

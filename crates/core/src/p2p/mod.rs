@@ -1,25 +1,21 @@
 //! Point-to-point communication.
 
-mod buffered;
 mod probe;
 
 use std::sync::Arc;
 
+use ferry_engine::{ANY_PEER, Delivery, Runner, SHORT, Sink};
 use ferry_transport::Peer;
 
-pub use self::buffered::{Attachment, SendBuffer};
-pub use self::probe::Message;
-use crate::comm::Traffic;
+pub use self::probe::{matched_probe, probe};
 use crate::datatype::Buffer;
-use crate::engine::{ANY_PEER, Delivery, Envelope, Key, Manner, Role, Sink};
-use crate::process::Runner;
-
-use crate::{ANY_SOURCE, ANY_TAG, Comm, Error, PROC_NULL, Request, Result, Status, ensure_strict, error};
+use crate::tools::{ToolEvent, TrafficClass};
+use crate::traffic::Traffic;
+use crate::{
+    ANY_SOURCE, ANY_TAG, Comm, Envelope, Error, Key, PROC_NULL, Request, Result, Status, ensure_strict, error,
+};
 
 pub const TAG_UB: i32 = i32::MAX;
-
-/// A message up to this size is eager on every transport. Its receive is worth no thread.
-const SELF_SUFFICIENT: usize = 4 << 10;
 
 /// A ready send is a standard one.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,221 +25,249 @@ pub enum Mode {
     Buffered,
 }
 
-impl Comm {
-    #[inline(always)]
-    pub fn send(&self, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<()> {
-        match self.isend(buffer, dest, tag, mode)? {
-            Request::DONE => Ok(()),
-            send => self.process().wait(send).into_result().map(drop),
+#[inline(always)]
+pub fn send(comm: &Comm, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<()> {
+    match isend(comm, buffer, dest, tag, mode)? {
+        Request::DONE => Ok(()),
+        send => comm.engine().wait(send).into_result().map(drop),
+    }
+}
+
+#[inline(always)]
+pub fn isend(comm: &Comm, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
+    match buffer.as_bytes() {
+        Some(bytes) if mode == Mode::Standard && send_inline(comm, bytes, dest, tag) => Ok(Request::DONE),
+        // A clone, so that the buffer need not be in memory on the path above.
+        _ => start_send(comm, &buffer.clone(), dest, tag, mode),
+    }
+}
+
+pub fn send_init(comm: &Arc<Comm>, buffer: Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
+    envelope(comm, dest, tag)?;
+    let owner = comm.clone();
+    comm.persistent(Box::new(move || isend(&owner, &buffer, dest, tag, mode)))
+}
+
+/// A truncated message is an error in the status.
+#[inline(always)]
+pub fn recv(comm: &Comm, buffer: Buffer, source: i32, tag: i32) -> Result<Status> {
+    match buffer.contiguous().and_then(|start| receive_direct(comm, start, buffer.len(), source, tag)) {
+        Some(delivery) => Ok(Status::received(delivery, buffer.len())),
+        None => Ok(comm.engine().wait(start_receive(comm, &buffer.clone(), source, tag)?)),
+    }
+}
+
+#[inline(always)]
+pub fn irecv(comm: &Comm, buffer: Buffer, source: i32, tag: i32) -> Result<Request> {
+    let receive = start_receive(comm, &buffer, source, tag)?;
+    comm.engine().ensure_progress_of_receive(buffer.len());
+    Ok(receive)
+}
+
+pub fn recv_init(comm: &Arc<Comm>, buffer: Buffer, source: i32, tag: i32) -> Result<Request> {
+    key(comm, source, tag)?;
+    let owner = comm.clone();
+    comm.persistent(Box::new(move || irecv(&owner, buffer.clone(), source, tag)))
+}
+
+/// `to` and `from` are each a rank and a tag.
+#[inline]
+pub fn sendrecv(comm: &Comm, outgoing: &Buffer, to: (i32, i32), incoming: Buffer, from: (i32, i32)) -> Result<Status> {
+    key(comm, from.0, from.1)?;
+    if outgoing.starts_with(&incoming) {
+        std::hint::cold_path();
+        return Ok(comm.engine().wait(isendrecv(comm, Some(outgoing.clone()), to, incoming, from)?));
+    }
+    let send = isend(comm, outgoing, to.0, to.1, Mode::Standard)?;
+    let status = recv(comm, incoming, from.0, from.1);
+    if send != Request::DONE {
+        comm.engine().wait(send).into_result()?;
+    }
+    status
+}
+
+/// `outgoing` is `None` to send the present contents of `incoming`.
+pub fn isendrecv(
+    comm: &Comm,
+    outgoing: Option<Buffer>,
+    to: (i32, i32),
+    incoming: Buffer,
+    from: (i32, i32),
+) -> Result<Request> {
+    key(comm, from.0, from.1)?;
+    let is_aliased = outgoing.as_ref().is_some_and(|outgoing| outgoing.starts_with(&incoming));
+    let is_harmless = to.0 == PROC_NULL || from.0 == PROC_NULL;
+    ensure_strict!(comm.process(), !is_aliased || is_harmless, Buffer, "sendbuf and recvbuf are the same");
+    let (outgoing, copy) = match outgoing {
+        Some(outgoing) if !is_aliased => (outgoing, Vec::new()),
+        outgoing => {
+            let copy = outgoing.as_ref().unwrap_or(&incoming).to_vec();
+            // SAFETY: the task below keeps the copy until the send is over.
+            (unsafe { Buffer::of(&copy) }, copy)
+        }
+    };
+    comm.engine().check_room(comm.lane())?;
+    let send = isend(comm, &outgoing, to.0, to.1, Mode::Standard)?;
+    let (receive, process) = (irecv(comm, incoming, from.0, from.1), comm.process().clone());
+    let parts = [send, receive.as_ref().copied().unwrap_or(Request::DONE)];
+    let both = comm.engine().spawn(comm.lane(), comm.owner(), Runner::ProgressThread, async move {
+        let sent = process.engine().completion(send).await.into_result();
+        drop(copy);
+        sent.and(Ok(process.engine().completion(receive?).await))
+    });
+    comm.engine().cancel_with(both, parts);
+    Ok(both)
+}
+
+// The next few are out of line and take only scalars, so that nothing on their way passes through memory: a store
+// to the ring may take long to retire, and every later load that cannot be forwarded would wait behind it.
+
+/// Says whether the message has gone. Errors are for `start_send` to report.
+#[inline(never)]
+fn send_inline(comm: &Comm, bytes: &[u8], dest: i32, tag: i32) -> bool {
+    let Some(envelope) = valid_envelope(comm, dest, tag) else { return false };
+    let process = comm.process();
+    if process.tools().is_on() {
+        std::hint::cold_path();
+        // The message is counted here even if it then takes the slow path.
+        process.count_message(TrafficClass::External, envelope.key.peer, bytes.len());
+        if process.tools().wants_operations() {
+            return false;
         }
     }
+    process.engine().send_inline(comm.lane(), envelope, bytes, true)
+}
 
-    #[inline(always)]
-    pub fn isend(&self, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
-        match buffer.as_bytes() {
-            Some(bytes) if mode == Mode::Standard && self.send_now(bytes, dest, tag) => Ok(Request::DONE),
-            // A clone, so that the buffer need not be in memory on the path above.
-            _ => self.start_send(&buffer.clone(), dest, tag, mode),
+#[inline(never)]
+fn start_send(comm: &Comm, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
+    let envelope = envelope(comm, dest, tag)?;
+    if comm.engine().is_checked()
+        && let Some(refusal) = comm.refusal(envelope.map(|it| it.key.peer))
+    {
+        return Ok(refusal);
+    }
+    let Some(mut envelope) = envelope else { return Ok(Request::DONE) };
+    if comm.process().tools().is_on() {
+        envelope = envelope.annotated(observe_send(comm, buffer, dest, tag, mode));
+    }
+    if mode == Mode::Buffered {
+        return send_buffered(comm, envelope, buffer).map(|()| Request::DONE);
+    }
+    comm.engine().start_send(comm.lane(), envelope, buffer, mode == Mode::Synchronous, comm.owner())
+}
+
+#[inline(never)]
+fn receive_direct(comm: &Comm, start: *mut u8, len: usize, source: i32, tag: i32) -> Option<Delivery> {
+    let (engine, key) = (comm.engine(), key(comm, source, tag).ok()??);
+    if engine.is_checked() {
+        return None;
+    }
+    engine.be_fair(comm.lane());
+    // SAFETY: they are the parts of a buffer that the caller holds.
+    let sink = Sink::from(unsafe { Buffer::from_raw(start, len) });
+    engine.receive_direct(comm.lane(), key, &sink, engine.spins())
+}
+
+#[inline(never)]
+fn start_receive(comm: &Comm, buffer: &Buffer, source: i32, tag: i32) -> Result<Request> {
+    let key = key(comm, source, tag)?;
+    if comm.engine().is_checked() { start_checked_receive(comm, buffer, key) } else { post_receive(comm, buffer, key) }
+}
+
+#[cold]
+#[inline(never)]
+fn start_checked_receive(comm: &Comm, buffer: &Buffer, key: Option<Key>) -> Result<Request> {
+    let receive = comm.refusal(key.map(|key| key.peer)).map_or_else(|| post_receive(comm, buffer, key), Ok)?;
+    if comm.process().is_strict() {
+        comm.process().tools().types.expect_declared(receive);
+    }
+    Ok(receive)
+}
+
+#[inline(always)]
+fn post_receive(comm: &Comm, buffer: &Buffer, key: Option<Key>) -> Result<Request> {
+    match key {
+        Some(key) => comm.engine().start_receive(comm.lane(), key, buffer, comm.owner()),
+        None => Ok(comm.engine().finished(comm.lane(), comm.owner(), Status::FROM_NOBODY)),
+    }
+}
+
+#[inline(always)]
+fn send_buffered(comm: &Comm, envelope: Envelope, buffer: &Buffer) -> Result<()> {
+    let process = comm.process();
+    let candidates = [Some(comm.send_buffer()), comm.session_buffer.as_deref(), Some(process.send_buffer())];
+    let attached = candidates.into_iter().flatten().find_map(|it| Some((it, it.room()?)));
+    let (pool, room) = match attached {
+        // Open MPI sends a short message without a look at the buffer, and programs attach too little unawares.
+        _ if buffer.len() <= SHORT && !process.is_strict() => {
+            (attached.map_or(process.send_buffer(), |(pool, _)| pool), usize::MAX)
         }
+        Some(attached) => attached,
+        None => return Err(error!(Buffer, "no buffer is attached; call MPI_Buffer_attach first")),
+    };
+    if let Some(bytes) = buffer.as_bytes().filter(|bytes| bytes.len() <= room)
+        && process.engine().send_inline(comm.lane(), envelope, bytes, true)
+    {
+        return Ok(());
     }
+    pool.enqueue(process, comm.lane(), envelope, buffer, room)
+}
 
-    pub fn send_init(self: &Arc<Self>, buffer: Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
-        self.envelope(dest, tag)?;
-        let comm = self.clone();
-        self.process().persistent(self.lane(), self.owner(), Box::new(move || comm.isend(&buffer, dest, tag, mode)))
+/// Tells the tools of a send that takes the slow path. Returns the annotation for its envelope.
+#[inline(never)]
+fn observe_send(comm: &Comm, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> u8 {
+    let (process, to, bytes) = (comm.process(), comm.partners().peer(dest as usize), buffer.len());
+    let was_counted = mode == Mode::Standard && buffer.as_bytes().is_some();
+    if !was_counted {
+        process.count_message(TrafficClass::External, to, bytes);
     }
-
-    /// A truncated message is an error in the status.
-    #[inline(always)]
-    pub fn recv(&self, buffer: Buffer, source: i32, tag: i32) -> Result<Status> {
-        match buffer.contiguous().and_then(|start| self.receive_now(start, buffer.len(), source, tag)) {
-            Some(delivery) => Ok(Status::received(delivery, buffer.len())),
-            None => Ok(self.process().wait(self.start_receive(&buffer.clone(), source, tag)?)),
-        }
+    if !process.tools().wants_operations() {
+        return 0;
     }
+    let annotation = process.tools().types.number_declared(process.engine(), comm.lane(), to);
+    process.tools().frontend.raise(comm.context(), ToolEvent::Send { dest, tag, bytes });
+    annotation
+}
 
-    #[inline(always)]
-    pub fn irecv(&self, buffer: Buffer, source: i32, tag: i32) -> Result<Request> {
-        let receive = self.start_receive(&buffer, source, tag)?;
-        if buffer.len() > SELF_SUFFICIENT {
-            self.process().attend();
-        }
-        Ok(receive)
+/// The envelope of a send. `None` for `PROC_NULL`.
+fn envelope(comm: &Comm, dest: i32, tag: i32) -> Result<Option<Envelope>> {
+    match valid_envelope(comm, dest, tag) {
+        None if tag < 0 => Err(bad_tag(tag)),
+        None if dest != PROC_NULL => Err(bad_rank(comm, dest)),
+        envelope => Ok(envelope),
     }
+}
 
-    pub fn recv_init(self: &Arc<Self>, buffer: Buffer, source: i32, tag: i32) -> Result<Request> {
-        self.key(source, tag)?;
-        let comm = self.clone();
-        self.process().persistent(self.lane(), self.owner(), Box::new(move || comm.irecv(buffer.clone(), source, tag)))
+fn valid_envelope(comm: &Comm, dest: i32, tag: i32) -> Option<Envelope> {
+    let peer = partner(comm, dest).filter(|_| tag >= 0)?;
+    Some(Envelope {
+        key: Key { context: comm.context().of(Traffic::PointToPoint), peer, tag },
+        source: comm.rank() as u32,
+    })
+}
+
+/// The key of a receive. `None` for `PROC_NULL`.
+fn key(comm: &Comm, source: i32, tag: i32) -> Result<Option<Key>> {
+    if tag < 0 && tag != ANY_TAG {
+        return Err(bad_tag(tag));
     }
+    let peer = match partner(comm, source) {
+        Some(peer) => peer,
+        None if source == ANY_SOURCE => ANY_PEER,
+        None if source == PROC_NULL => return Ok(None),
+        None => return Err(bad_rank(comm, source)),
+    };
+    Ok(Some(Key { context: comm.context().of(Traffic::PointToPoint), peer, tag }))
+}
 
-    #[inline]
-    pub fn sendrecv(&self, outgoing: &Buffer, to: (i32, i32), incoming: Buffer, from: (i32, i32)) -> Result<Status> {
-        self.key(from.0, from.1)?;
-        if outgoing.starts_with(&incoming) {
-            std::hint::cold_path();
-            return Ok(self.process().wait(self.isendrecv(Some(outgoing.clone()), to, incoming, from)?));
-        }
-        let send = self.isend(outgoing, to.0, to.1, Mode::Standard)?;
-        let status = self.recv(incoming, from.0, from.1);
-        self.process().wait(send).into_result().and(status)
-    }
+fn partner(comm: &Comm, rank: i32) -> Option<Peer> {
+    if (rank as usize) < comm.partners().size() { Some(comm.partners().peer(rank as usize)) } else { None }
+}
 
-    /// `outgoing` is `None` to send the present contents of `incoming`.
-    pub fn isendrecv(
-        &self,
-        outgoing: Option<Buffer>,
-        to: (i32, i32),
-        incoming: Buffer,
-        from: (i32, i32),
-    ) -> Result<Request> {
-        self.key(from.0, from.1)?;
-        let is_aliased = outgoing.as_ref().is_some_and(|outgoing| outgoing.starts_with(&incoming));
-        let is_harmless = to.0 == PROC_NULL || from.0 == PROC_NULL;
-        ensure_strict!(self.process(), !is_aliased || is_harmless, Buffer, "sendbuf and recvbuf are the same");
-        let (outgoing, copy) = match outgoing {
-            Some(outgoing) if !is_aliased => (outgoing, Vec::new()),
-            outgoing => {
-                let copy = outgoing.as_ref().unwrap_or(&incoming).to_vec();
-                // SAFETY: the task below keeps the copy until the send is over.
-                (unsafe { Buffer::of(&copy) }, copy)
-            }
-        };
-        self.process().engine(self.lane()).slots().check_room()?;
-        let send = self.isend(&outgoing, to.0, to.1, Mode::Standard)?;
-        let (receive, process) = (self.irecv(incoming, from.0, from.1), self.process().clone());
-        let parts = [send, receive.as_ref().copied().unwrap_or(Request::DONE)];
-        let both = self.process().spawn(self.lane(), self.owner(), Runner::Helper, async move {
-            let sent = process.completion(send).await.into_result();
-            drop(copy);
-            sent.and(Ok(process.completion(receive?).await))
-        });
-        if let Role::Task(task) = &mut self.process().engine(self.lane()).slots()[both].role {
-            task.parts = parts;
-        }
-        Ok(both)
-    }
-
-    // The next few are out of line and take only scalars, so that nothing on their way passes through memory: a store
-    // to the ring may take long to retire, and every later load that cannot be forwarded would wait behind it.
-
-    /// Says whether the message has gone. Errors are for `start_send` to report.
-    #[inline(never)]
-    fn send_now(&self, bytes: &[u8], dest: i32, tag: i32) -> bool {
-        let (context, source) = (self.context().of(Traffic::PointToPoint), self.rank() as u32);
-        tag >= 0 && (dest as usize) < self.partners().size() && {
-            let key = Key { context, peer: self.partners().peer(dest as usize), tag };
-            self.process().observe_attempt(key.peer, bytes.len())
-                && self.process().send_now(self.lane(), Envelope { key, source }, bytes, true)
-        }
-    }
-
-    #[inline(never)]
-    fn start_send(&self, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
-        let envelope = self.envelope(dest, tag)?;
-        if self.process().is_wary()
-            && let Some(refusal) = self.refusal(envelope.map(|it| it.key.peer))
-        {
-            return Ok(refusal);
-        }
-        let Some(envelope) = envelope else { return Ok(Request::DONE) };
-        let envelope = self.observe_send(envelope, buffer, mode);
-        if mode == Mode::Buffered {
-            return self.send_buffered(envelope, buffer).map(|()| Request::DONE);
-        }
-        let mut engine = self.process().engine(self.lane());
-        engine.slots().check_room()?;
-        let manner = if mode == Mode::Synchronous { Manner::Synchronous } else { Manner::Plain };
-        let send = engine.send(envelope, buffer, manner, self.owner());
-        drop(engine);
-        self.process().after_sending();
-        self.process().be_fair(self.lane());
-        Ok(send)
-    }
-
-    #[inline(never)]
-    fn receive_now(&self, start: *mut u8, len: usize, source: i32, tag: i32) -> Option<Delivery> {
-        let (process, key) = (self.process(), self.key(source, tag).ok()??);
-        if process.is_wary() {
-            return None;
-        }
-        process.be_fair(self.lane());
-        // SAFETY: they are the parts of a buffer that the caller holds.
-        let sink = Sink::from(unsafe { Buffer::from_raw(start, len) });
-        let mut engine = process.engine(self.lane());
-        let delivery = engine.receive_now(key, &sink, process.spins());
-        if engine.has_backlog() {
-            drop(engine);
-            process.after_sending();
-        }
-        delivery
-    }
-
-    #[inline(never)]
-    fn start_receive(&self, buffer: &Buffer, source: i32, tag: i32) -> Result<Request> {
-        let (process, key) = (self.process(), self.key(source, tag)?);
-        if process.is_wary() {
-            return self.start_receive_warily(buffer, key);
-        }
-        self.post_receive(buffer, key)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn start_receive_warily(&self, buffer: &Buffer, key: Option<Key>) -> Result<Request> {
-        let receive = self.refusal(key.map(|key| key.peer)).map_or_else(|| self.post_receive(buffer, key), Ok)?;
-        self.process().expect_declared(receive);
-        Ok(receive)
-    }
-
-    #[inline(always)]
-    fn post_receive(&self, buffer: &Buffer, key: Option<Key>) -> Result<Request> {
-        let process = self.process();
-        let Some(key) = key else {
-            return Ok(process.finished(self.lane(), self.owner(), Status::FROM_NOBODY));
-        };
-        let mut engine = process.engine(self.lane());
-        engine.slots().check_room()?;
-        let receive = engine.receive(key, buffer.clone().into(), self.owner());
-        drop(engine);
-        process.notify();
-        Ok(receive)
-    }
-
-    /// `None` for `PROC_NULL`.
-    #[inline(always)]
-    fn envelope(&self, dest: i32, tag: i32) -> Result<Option<Envelope>> {
-        if tag < 0 {
-            return Err(bad_tag(tag));
-        }
-        let (context, source) = (self.context().of(Traffic::PointToPoint), self.rank() as u32);
-        Ok(self.partner(dest)?.map(|peer| Envelope { key: Key { context, peer, tag }, source }))
-    }
-
-    /// `None` for `PROC_NULL`.
-    #[inline(always)]
-    fn key(&self, source: i32, tag: i32) -> Result<Option<Key>> {
-        if tag < 0 && tag != ANY_TAG {
-            return Err(bad_tag(tag));
-        }
-        let peer = if source == ANY_SOURCE { Some(ANY_PEER) } else { self.partner(source)? };
-        Ok(peer.map(|peer| Key { context: self.context().of(Traffic::PointToPoint), peer, tag }))
-    }
-
-    #[inline(always)]
-    fn partner(&self, rank: i32) -> Result<Option<Peer>> {
-        match rank {
-            _ if (rank as usize) < self.partners().size() => Ok(Some(self.partners().peer(rank as usize))),
-            PROC_NULL => Ok(None),
-            _ => Err(self.bad_rank(rank)),
-        }
-    }
-
-    #[cold]
-    fn bad_rank(&self, rank: i32) -> Error {
-        let (side, last) = (if self.is_inter() { "remote " } else { "" }, self.partners().size() - 1);
-        error!(Rank, "there is no rank {rank}: {} has {side}ranks 0 to {last}", self.describe())
-    }
+#[cold]
+fn bad_rank(comm: &Comm, rank: i32) -> Error {
+    let (side, last) = (if comm.is_inter() { "remote " } else { "" }, comm.partners().size() - 1);
+    error!(Rank, "there is no rank {rank}: {} has {side}ranks 0 to {last}", comm.describe())
 }
 
 #[cold]

@@ -1,86 +1,54 @@
-//! One rank's instance of MPI: its engines, and the threads that drive them.
+//! What all of a rank's communicators share.
 
-mod finalize;
-mod helper;
-mod host;
-mod lock;
-mod messages;
-mod sharing;
-mod task;
-mod wait;
+mod send_buffer;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use ferry_boot::Job;
+use ferry_engine::{Engine, SendHints};
 use ferry_params::Params;
-use ferry_transport::shm::LANES;
-use ferry_transport::{Network, Peer, Stop, Worker};
+use ferry_transport::Peer;
+use ferry_transport::shm::Segment;
+use rustc_hash::FxHashMap;
 
-use self::helper::Helper;
-use self::host::Host;
-pub use self::host::SharedRegion;
-pub(crate) use self::lock::Guard;
-use self::lock::Lock;
-use self::sharing::Sharing;
-pub use self::task::Runner;
-pub(crate) use self::task::Task;
-use self::wait::{Fairness, NetworkWatcher};
-use crate::comm::Repeats;
-use crate::dynamic::{Guests, Ports};
-use crate::engine::{Engine, Links};
-use crate::p2p::SendBuffer;
-use crate::resilience::Resilience;
-use crate::tools::Tools;
-use crate::{Comm, Result, network};
+pub use self::send_buffer::{Attachment, SendBuffer};
+use crate::datatype::Buffer;
+use crate::network::tcp_settings;
+use crate::peers::Peers;
+use crate::port::Ports;
+use crate::tools::{Frontend, Tools, TrafficClass};
+use crate::traffic::Traffic;
+use crate::{Context, Envelope, Request};
 
 pub struct Process {
-    first_lane: Lock<Engine>,
-    /// There only if the process started at `MPI_THREAD_MULTIPLE`, and has others on its host.
-    other_lanes: Box<[Lock<Engine>]>,
-    fairness: Fairness,
-    threaded: AtomicBool,
-    sharing: Sharing,
-    network_watcher: NetworkWatcher,
-    helper: Helper,
-    /// The threads that run from the start until the last finalize.
-    services: Mutex<Vec<Worker>>,
-    host: Host,
+    engine: Engine,
     job: Arc<Job>,
     params: Params,
+    tools: Tools,
     send_buffer: SendBuffer,
-    pub tools: Tools,
-    pub(crate) guests: Guests,
+    pub(crate) peers: Peers,
     pub(crate) ports: Ports,
     pub(crate) repeats: Repeats,
-    pub(crate) resilience: Resilience,
-    /// The world and this rank alone. They refer back to the process, so `finalize` lets go of them.
-    predefined: Mutex<Option<[Arc<Comm>; 2]>>,
-    this: Weak<Self>,
+    /// Holds the shared regions of a process that has no other rank on its host.
+    pub(crate) private_heap: OnceLock<Arc<Segment>>,
+    /// How many calls this rank is in that cannot recover from its death.
+    pub(crate) unrecoverable_calls: Mutex<usize>,
 }
 
+/// Counts the occasions on which the same processes make a call with the same arguments, to tell them apart.
+#[derive(Default)]
+pub struct Repeats(Mutex<FxHashMap<u64, u64>>);
+
 impl Process {
-    /// # Safety
-    /// The caller keeps MPI's rules for threads, on which the locks rely. Unless the process is `threaded`, or has been
-    /// told to [`allow_threads`](Self::allow_threads), one thread at a time calls into it and the objects made from it.
-    /// No two threads use one request, or make collective calls on one communicator, at the same time.
-    pub unsafe fn start(job: Job, params: Params, threaded: bool) -> Result<Arc<Self>> {
-        let job = Arc::new(job);
-        let host = Host::join(&job, &params, threaded)?;
-        let network = network::open(&job, &params)?;
-        let process = Self::assemble(job, params, threaded, host, network);
-        process.start_services()?;
-        Ok(process)
+    pub(crate) fn new(engine: Engine, job: Arc<Job>, params: Params, frontend: &'static dyn Frontend) -> Self {
+        let (tools, peers) =
+            (Tools::new(job.clone(), &params, frontend), Peers::new(job.clone(), tcp_settings(&params)));
+        let (send_buffer, ports, repeats, private_heap, unrecoverable_calls) = Default::default();
+        Self { engine, job, params, tools, send_buffer, peers, ports, repeats, private_heap, unrecoverable_calls }
     }
 
-    /// A process that reaches every other through `network`, and never starts a thread.
-    ///
-    /// # Safety
-    /// As for [`Self::start`], with no threads.
-    pub unsafe fn over(network: Box<dyn Network>, job: Job, params: Params) -> Arc<Self> {
-        let process = Self::assemble(Arc::new(job), params, false, Host::default(), Some(network));
-        process.helper.dismiss();
-        process
+    pub fn engine(&self) -> &Engine {
+        &self.engine
     }
 
     pub fn job(&self) -> &Arc<Job> {
@@ -91,9 +59,8 @@ impl Process {
         &self.params
     }
 
-    /// Whether mistakes that other MPIs tolerate are errors. See [`ensure_strict`](crate::ensure_strict).
-    pub fn is_strict(&self) -> bool {
-        self.params.check
+    pub fn tools(&self) -> &Tools {
+        &self.tools
     }
 
     pub fn send_buffer(&self) -> &SendBuffer {
@@ -104,104 +71,46 @@ impl Process {
         Peer(self.job.rank())
     }
 
-    pub fn world(&self) -> Arc<Comm> {
-        self.predefined(0)
+    /// Whether mistakes that other MPIs tolerate are errors. See [`ensure_strict`](crate::ensure_strict).
+    pub fn is_strict(&self) -> bool {
+        self.params.check
     }
 
-    /// `MPI_COMM_SELF`.
-    pub fn alone(&self) -> Arc<Comm> {
-        self.predefined(1)
+    /// Whether the job goes on when a rank dies.
+    pub fn is_resilient(&self) -> bool {
+        self.params.mpi_ft_enable
     }
 
-    /// Raises the level to `MPI_THREAD_MULTIPLE`.
-    pub fn allow_threads(&self) {
-        let _helper_stays_out = self.displace_helper();
-        if !self.threaded.swap(true, Ordering::Relaxed) {
-            self.first_lane.share(|| ());
-        }
-    }
-
-    pub(crate) fn release_predefined(&self) {
-        self.predefined.lock().unwrap().take();
-    }
-
+    /// Starts a send of the library's own, or of a buffered message that has been counted already.
     #[inline(always)]
-    pub fn is_threaded(&self) -> bool {
-        self.threaded.load(Ordering::Relaxed)
-    }
-
-    #[inline(always)]
-    pub(crate) fn engine(&self, lane: usize) -> Guard<'_, Engine> {
-        match lane.checked_sub(1) {
-            None => &self.first_lane,
-            Some(other) => &self.other_lanes[other],
+    pub(crate) fn send(&self, lane: usize, envelope: Envelope, buffer: &Buffer, hints: SendHints) -> Request {
+        if self.tools.is_on() && Traffic::within(envelope.key.context) != Traffic::PointToPoint {
+            self.count_internal(envelope.key.peer, buffer.len());
         }
-        .lock()
+        self.engine.send(lane, envelope, buffer, hints)
     }
 
-    pub(crate) fn this(&self) -> Arc<Self> {
-        self.this.upgrade().expect("a process lives in an Arc")
+    pub(crate) fn count_message(&self, class: TrafficClass, peer: Peer, bytes: usize) {
+        self.tools.monitor.count_message(class, peer, bytes, self.engine.is_threaded());
     }
 
-    pub(crate) fn lanes(&self) -> std::ops::Range<usize> {
-        0..1 + self.other_lanes.len()
+    /// The progress thread sends such messages too.
+    #[inline(never)]
+    pub(crate) fn count_internal(&self, peer: Peer, bytes: usize) {
+        self.engine.without_progress_thread(|| self.count_message(TrafficClass::Internal, peer, bytes));
+    }
+}
+
+impl Repeats {
+    /// A context for the next occasion of the call that `call` stands for.
+    pub(crate) fn next(&self, call: Context) -> Context {
+        call.derive(self.count(call))
     }
 
-    /// Runs `work` on a thread of its own until the last finalize.
-    pub(crate) fn start_service(&self, name: &str, work: impl FnOnce(&Stop) + Send + 'static) -> std::io::Result<()> {
-        Worker::start(name, work).map(|worker| self.services.lock().unwrap().push(worker))
-    }
-
-    fn start_services(&self) -> Result<()> {
-        self.start_profiling()?;
-        self.start_resilience()?;
-        if self.job.has_our_launcher() && network::is_needed(&self.job, &self.params) {
-            let _ = self.await_checkpoints();
-        }
-        Ok(())
-    }
-
-    fn assemble(
-        job: Arc<Job>,
-        params: Params,
-        threaded: bool,
-        host: Host,
-        network: Option<Box<dyn Network>>,
-    ) -> Arc<Self> {
-        let engine = Engine::new(0, Links::new(Peer(job.rank()), host.open_lane(0), network), &params);
-        // A peer may use a lane before this process does, so all are polled from the start.
-        let other_lanes = (1..if threaded { LANES } else { 1 }).filter_map(|lane| {
-            let links = Links::new(Peer(job.rank()), Some(host.open_lane(lane)?), None);
-            // SAFETY: the lock is never private.
-            Some(unsafe { Lock::new(Engine::new(lane, links, &params), true) })
-        });
-        let other_lanes = other_lanes.collect();
-        let resilience = Resilience::new(&params);
-        Arc::new_cyclic(|this| Self {
-            // SAFETY: the thread level is the promise that made the process, and the helper shares the lock before it enters.
-            first_lane: unsafe { Lock::new(engine, threaded) },
-            other_lanes,
-            fairness: Fairness::default(),
-            threaded: threaded.into(),
-            sharing: Sharing::new(&job),
-            network_watcher: NetworkWatcher::default(),
-            services: Mutex::default(),
-            helper: Helper::default(),
-            tools: Tools::new(&params, job.size()),
-            host,
-            job,
-            params,
-            send_buffer: SendBuffer::default(),
-            repeats: Repeats::default(),
-            resilience,
-            guests: Guests::default(),
-            ports: Ports::default(),
-            predefined: Mutex::default(),
-            this: this.clone(),
-        })
-    }
-
-    fn predefined(&self, index: usize) -> Arc<Comm> {
-        self.predefined.lock().unwrap().get_or_insert_with(|| Comm::predefined(&self.this()))[index].clone()
+    /// How often the call has been counted before.
+    pub(crate) fn count(&self, call: Context) -> u64 {
+        let mut counts = self.0.lock().unwrap();
+        let count = counts.entry(call.0).or_default();
+        std::mem::replace(count, *count + 1)
     }
 }

@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
 
 use super::Window;
+use super::active_message::tag;
 use super::assertions::{Assertions, NO_CHECK, NO_PRECEDE, NO_PUT, NO_STORE, NO_SUCCEED};
-use super::epoch::Hold;
-use super::order::tag;
+use super::epoch::AccessState;
 use crate::datatype::Buffer;
 use crate::group::Group;
-use crate::{Request, Result, ensure, ensure_strict, error};
+use crate::{Request, Result, coll, ensure, ensure_strict, error};
 
 impl Window {
     pub fn fence(&self, assertions: Assertions) -> Result<()> {
@@ -26,11 +26,10 @@ impl Window {
         self.check_intact()?;
         ensure!(!self.epochs.posted.is_open(), RmaSync, "the window is already exposed by MPI_Win_post");
         fence(Release);
-        let completions =
-            origins.iter().map(|&rank| self.comm.receive_internal(Some(rank), tag::COMPLETED, Buffer::EMPTY));
-        // An origin at its cap on unexpected messages takes the word only in `start`, and this call must not wait for that.
-        let to_tell = if assertions.has(NO_CHECK) { &[][..] } else { &origins };
-        self.epochs.posted.open(completions.chain(self.signal(to_tell, tag::POSTED)).collect());
+        let receive = |&rank| self.comm.receive_internal(Some(rank), tag::COMPLETED, Buffer::EMPTY);
+        // The sends end only in `wait`: an origin under flow control may not receive them before its `start`.
+        let to_notify = if assertions.has(NO_CHECK) { &[][..] } else { &origins };
+        self.epochs.posted.open(origins.iter().map(receive).chain(self.signal(to_notify, tag::POSTED)).collect());
         Ok(())
     }
 
@@ -38,15 +37,16 @@ impl Window {
     pub fn start(&self, targets: &Group, assertions: Assertions) -> Result<()> {
         assertions.allow(NO_CHECK)?;
         let targets = self.ranks_of(targets)?;
+        self.check_intact()?;
         self.check_no_access()?;
         ensure!(!self.epochs.started.is_open(), RmaSync, "MPI_Win_start still awaits its MPI_Win_complete");
         self.end_fence()?;
         for &rank in &targets {
             if !assertions.has(NO_CHECK) {
                 let posted = self.comm.receive_internal(Some(rank), tag::POSTED, Buffer::EMPTY);
-                self.comm.process().wait(posted).into_result()?;
+                self.comm.engine().wait(posted).into_result()?;
             }
-            self.targets[rank].hold.change(Hold::None, Hold::Started);
+            self.targets[rank].access.change(AccessState::None, AccessState::Started);
         }
         fence(Acquire);
         self.epochs.started.open(targets);
@@ -56,18 +56,16 @@ impl Window {
     pub fn complete(&self) -> Result<()> {
         self.check_intact()?;
         let targets = self.epochs.started.close();
-        ensure_strict!(self.comm.process(), targets.is_some(), RmaSync, "no epoch has been opened by MPI_Win_start");
+        ensure_strict!(self, targets.is_some(), RmaSync, "no epoch has been opened by MPI_Win_start");
         let targets = targets.unwrap_or_default();
-        targets.iter().for_each(|&rank| self.targets[rank].hold.change(Hold::Started, Hold::None));
+        targets.iter().for_each(|&rank| self.targets[rank].access.change(AccessState::Started, AccessState::None));
         self.complete_operations(None).and(self.wait_for_all(self.signal(&targets, tag::COMPLETED).collect()))
     }
 
     pub fn wait(&self) -> Result<()> {
         self.check_intact()?;
-        let completions = self.epochs.posted.close();
-        let completions =
-            completions.ok_or_else(|| error!(RmaSync, "the window has not been exposed by MPI_Win_post"))?;
-        let waited = self.wait_for_all(completions);
+        let not_exposed = || error!(RmaSync, "the window has not been exposed by MPI_Win_post");
+        let waited = self.wait_for_all(self.epochs.posted.close().ok_or_else(not_exposed)?);
         self.sync_locally();
         waited
     }
@@ -76,7 +74,7 @@ impl Window {
     pub fn test(&self) -> Result<bool> {
         let completions = self.epochs.posted.items.lock().unwrap().clone();
         for completion in completions {
-            if !self.comm.process().test(completion)? {
+            if !self.comm.engine().test(completion)? {
                 return Ok(false);
             }
         }
@@ -85,19 +83,18 @@ impl Window {
 
     /// Frees the requests of an epoch that a death or the window's end has cut short.
     pub(super) fn abandon_exposure(&self) {
-        let process = self.comm.process();
         for request in self.epochs.posted.close().unwrap_or_default() {
-            let _ = process.cancel(request).and_then(|()| process.free_request(request));
+            let _ = self.comm.engine().cancel(request).and_then(|()| self.comm.engine().free_request(request));
         }
     }
 
-    /// Completes every rank's operations. A rank whose own have failed still takes part.
+    /// Collective: completes every rank's operations. A rank whose own have failed still takes part.
     pub(super) fn synchronise(&self) -> Result<()> {
-        let completed = self.courier.flush(None);
+        let completed = self.queue.flush(None);
         fence(Release);
-        match self.memory.boards() {
-            Some(boards) => self.exchange_notes(boards)?,
-            None => self.comm.barrier()?,
+        match self.memory.fence_controls() {
+            Some(controls) => self.fence_in_shared_memory(controls)?,
+            None => coll::barrier(&self.comm)?,
         }
         fence(Acquire);
         self.check_intact().and(completed)
@@ -108,16 +105,13 @@ impl Window {
     }
 
     fn wait_for_all(&self, requests: Vec<Request>) -> Result<()> {
-        let errors = requests.into_iter().map(|request| self.comm.process().wait(request).error);
+        let errors = requests.into_iter().map(|request| self.comm.engine().wait(request).error);
         errors.fold(None, Option::or).map_or(Ok(()), Err)
     }
 
     fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {
-        let stranger = |member| error!(Group, "the group's rank {member} is not in the window's group");
-        group
-            .iter()
-            .enumerate()
-            .map(|(member, peer)| self.group().rank_of(peer).ok_or_else(|| stranger(member)))
-            .collect()
+        let not_a_member = |member| error!(Group, "the group's rank {member} is not in the window's group");
+        let ranks = group.iter().map(|peer| self.group().rank_of(peer));
+        ranks.enumerate().map(|(member, rank)| rank.ok_or_else(|| not_a_member(member))).collect()
     }
 }

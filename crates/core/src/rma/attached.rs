@@ -40,11 +40,12 @@ impl Attached {
 
     /// Whether all of a buffer that spans these addresses is attached. The gaps in its datatype need not be.
     pub fn holds(&self, buffer: &Buffer, span: Range<usize>) -> bool {
-        self.covers(span) || {
-            let mut covered = true;
-            buffer.runs(0, buffer.len(), |start, len| covered &= self.covers(start.addr()..start.addr() + len));
-            covered
+        if self.covers(span) {
+            return true;
         }
+        let mut covered = true;
+        buffer.runs(0, buffer.len(), |start, len| covered &= self.covers(start.addr()..start.addr() + len));
+        covered
     }
 
     fn covers(&self, range: Range<usize>) -> bool {
@@ -89,12 +90,12 @@ mod tests {
         #[test]
         fn agrees_with_a_plain_list(steps in prop::collection::vec((0..3_u8, 0..24_usize, 0..6_usize), 0..200)) {
             let (mut attached, mut list) = (Attached::default(), Vec::<Range<usize>>::new());
-            for (action, start, len) in steps {
+            for (op_type, start, len) in steps {
                 let range = start..start + len;
                 let is_attached = |byte| list.iter().any(|region| region.contains(&byte));
                 prop_assert_eq!(attached.covers(range.clone()), range.clone().all(is_attached));
                 prop_assert_eq!(attached.overlaps(range.clone()), range.clone().any(is_attached));
-                if action == 0 {
+                if op_type == 0 {
                     attached.insert(range.clone());
                     list.push(range);
                 } else {

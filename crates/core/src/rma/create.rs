@@ -1,42 +1,60 @@
 //! Making and closing windows.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
-use super::courier::Courier;
-use super::epoch::{Epochs, HoldCell};
-use super::fabric::Fabric;
-use super::fence::Draft;
+use ferry_engine::Runner;
+
+use super::active_message::AmType;
+use super::epoch::Epochs;
+use super::fence::DeferredPuts;
 use super::hints::NONCONTIGUOUS;
-use super::memory::{Memory, PAGE, Page};
-use super::order::Kind;
-use super::polling::Countdown;
-use super::server::Server;
-use super::{Flavor, Share, Target, Window};
+use super::memory::{AlignedPage, PAGE, TargetSegment, WindowMemory};
+use super::origin::OriginQueue;
+use super::polling::PollCountdown;
+use super::remote_access::RdmaWindow;
+use super::{Flavor, Window, WindowSegment, WindowTarget, handler};
 use crate::info::Info;
-use crate::process::Runner;
-use crate::{Comm, Result, ensure, error};
+use crate::{Comm, Result, coll, ensure, ensure_strict, error, shared_region, ulfm};
 
 impl Window {
     /// # Safety
     /// The memory stays valid until the window is closed.
     pub unsafe fn create(comm: &Comm, base: *mut u8, size: usize, unit: isize, hints: Info) -> Result<Self> {
-        Self::open(comm, Flavor::Create, Share::new(base.expose_provenance(), size, unit)?, hints)
+        Self::open(comm, Flavor::Create, WindowSegment::new(base.expose_provenance(), size, unit)?, hints)
     }
 
     pub fn allocate(comm: &Comm, size: usize, unit: isize, hints: Info) -> Result<Self> {
-        Self::open(comm, Flavor::Allocate, Share::new(0, size, unit)?, hints)
+        Self::open(comm, Flavor::Allocate, WindowSegment::new(0, size, unit)?, hints)
     }
 
     pub fn allocate_shared(comm: &Comm, size: usize, unit: isize, hints: Info) -> Result<Self> {
         // Programs that only load and store have no use for a unit.
         let is_unitless = unit == 0 && !comm.process().is_strict();
-        let share = if is_unitless { Share { unit: 0, ..Share::new(0, size, 1)? } } else { Share::new(0, size, unit)? };
-        Self::open(comm, Flavor::Shared, share, hints)
+        let segment = WindowSegment::new(0, size, if is_unitless { 1 } else { unit })?;
+        Self::open(comm, Flavor::Shared, WindowSegment { unit: unit as usize, ..segment }, hints)
     }
 
-    /// A dynamic window spans all addresses, and the target itself holds each access to what it has attached.
+    /// A dynamic window spans all addresses, and the target itself confines each access to what it has attached.
     pub fn dynamic(comm: &Comm, hints: Info) -> Result<Self> {
-        Self::open(comm, Flavor::Dynamic, Share::new(0, isize::MAX as usize, 1)?, hints)
+        Self::open(comm, Flavor::Dynamic, WindowSegment::new(0, isize::MAX as usize, 1)?, hints)
+    }
+
+    /// # Safety
+    /// The memory stays valid until it is detached or the window is closed.
+    pub unsafe fn attach(&self, base: *mut u8, size: usize) -> Result<()> {
+        let (mut attached, start) = (self.memory.attached()?, base.expose_provenance());
+        let end = start.checked_add(size).filter(|_| start != 0 || size == 0);
+        let end = end.ok_or_else(|| error!(RmaAttach, "there is no memory of {size} bytes at {start:#x}"))?;
+        let is_apart = !attached.overlaps(start..end);
+        ensure_strict!(self, is_apart, RmaAttach, "the {size} bytes at {start:#x} overlap memory that is attached");
+        attached.insert(start..end);
+        Ok(())
+    }
+
+    pub fn detach(&self, base: *const u8) -> Result<()> {
+        let was_attached = self.memory.attached()?.remove(base.addr());
+        ensure_strict!(self, was_attached, Base, "no memory is attached at {base:p}");
+        Ok(())
     }
 
     /// Collective. Returns once no rank will touch this one's memory again, even if it fails because one has died.
@@ -45,69 +63,73 @@ impl Window {
         let completed = self.end_access().and(self.synchronise());
         // This lets all finish reading the shared memory before it goes. Unlike a barrier, it cannot pair up with the
         // fence of a rank that means to go on using the window.
-        let completed = completed.and(self.comm.all_agree(true).map(drop));
-        let stopped = self.server.map_or(Ok(()), |server| {
-            self.courier.tell(self.comm.rank(), Kind::Stop);
-            self.comm.process().wait(server).into_result().map(drop)
+        let completed = completed.and(coll::all_agree(&self.comm, true).map(drop));
+        let stopped = self.handler.map_or(Ok(()), |handler| {
+            self.queue.send_control(self.comm.rank(), AmType::Stop);
+            self.comm.engine().wait(handler).into_result().map(drop)
         });
         self.abandon_exposure();
-        completed.and(stopped).and(self.courier.finish(None))
+        completed.and(stopped).and(self.queue.finish(None))
     }
 
-    fn open(parent: &Comm, flavor: Flavor, mut own: Share, hints: Info) -> Result<Self> {
+    fn open(parent: &Comm, flavor: Flavor, mut own: WindowSegment, hints: Info) -> Result<Self> {
         parent.check_intra()?;
-        let comm = parent.brittle_child()?;
+        let comm = ulfm::private_comm(parent)?;
         let (process, me) = (comm.process(), comm.rank());
         // The ranks of a shared window load and store anyway, whichever transport carries their messages.
-        let is_in_reach = if flavor == Flavor::Shared { comm.shares_memory() } else { comm.uses_shm() };
-        let on_one_host = is_in_reach && !process.params().rma_messages;
+        let is_addressable = if flavor == Flavor::Shared { comm.shares_memory() } else { comm.uses_shm() };
+        let on_one_host = is_addressable && !process.params().rma_messages;
         let in_region = flavor == Flavor::Shared || (flavor == Flavor::Allocate && on_one_host);
 
-        let mut private = Vec::<Page>::new();
+        let mut private = Vec::<AlignedPage>::new();
         if flavor == Flavor::Allocate && !in_region {
             let reserved = private.try_reserve_exact(own.size.div_ceil(PAGE)).is_ok();
-            ensure!(
-                comm.all_agree(reserved)?,
-                NoMem,
-                "a rank cannot allocate its share; this one's has {} bytes",
-                own.size
-            );
+            let everywhere = coll::all_agree(&comm, reserved)?;
+            ensure!(everywhere, NoMem, "a rank cannot allocate its segment; this one's has {} bytes", own.size);
             own.base = private.as_mut_ptr().expose_provenance();
         }
         let may_spread = flavor != Flavor::Shared || hints.hint(NONCONTIGUOUS) == Some(true);
-        let all = comm.allgather_values(&[[own.base, own.size, own.unit, may_spread.into()]])?;
-        let mut shares: Vec<_> = all.iter().map(|&[base, size, unit, _]| Share { base, size, unit }).collect();
+        let all = coll::allgather_values(&comm, &[[own.base, own.size, own.unit, may_spread.into()]])?;
+        let mut segments: Vec<_> =
+            all.iter().map(|&[base, size, unit, _]| WindowSegment { base, size, unit }).collect();
         let alignment = if all.iter().all(|&[.., may_spread]| may_spread == 1) { PAGE } else { 1 };
 
         let shared_locks = if on_one_host { comm.size() } else { 0 };
-        let placed = if in_region { &mut shares[..] } else { &mut [] };
-        let len = lay_out(placed, Memory::preamble_len(shared_locks), alignment)?;
-        let region = (on_one_host || in_region).then(|| comm.shared_region(len)).transpose()?;
+        let placed = if in_region { &mut segments[..] } else { &mut [] };
+        let len = lay_out(placed, WindowMemory::preamble_len(shared_locks), alignment)?;
+        let region = (on_one_host || in_region).then(|| shared_region::allocate(&comm, len)).transpose()?;
         if let Some(region) = &region {
-            placed.iter_mut().for_each(|share| share.base += region.as_ptr().expose_provenance());
+            placed.iter_mut().for_each(|segment| segment.base += region.as_ptr().expose_provenance());
         }
 
-        let fabric = Fabric::join(&comm, flavor, shares[me])?;
-        let (is_dynamic, all_direct) = (flavor == Flavor::Dynamic, in_region && on_one_host);
-        let memory = Arc::new(Memory::new(region, shared_locks, private, is_dynamic));
-        let server = (!all_direct).then(|| {
-            process.spawn(comm.lane(), 0, Runner::Helper, Server::new(comm.clone(), memory.clone(), shares[me]).run())
-        });
-        let targets = shares.into_iter().enumerate().map(|(rank, share)| {
-            let peer = comm.group().peer(rank);
-            let is_direct = all_direct || (rank == me && !is_dynamic);
-            Target { share, peer, is_direct, hold: HoldCell::default(), kernel: OnceLock::new() }
+        let rdma = RdmaWindow::join(&comm, flavor, segments[me])?;
+        let (is_dynamic, all_mapped) = (flavor == Flavor::Dynamic, in_region && on_one_host);
+        // SAFETY: a segment is called mapped only if it is in this process, where the window holds it or its creator
+        // keeps it valid. In a dynamic window, `WindowMemory` confines every access to what is attached.
+        let view = |segment, is_mapped| unsafe { TargetSegment::new(segment, is_mapped) };
+        let (first, last) = (segments[0], segments[segments.len() - 1]);
+        let whole = || WindowSegment { base: first.base, size: last.base + last.size - first.base, unit: 1 };
+        let all_segments = (flavor == Flavor::Shared).then(|| view(whole(), true));
+        let own = view(WindowSegment { unit: 1, ..segments[me] }, true);
+        let memory = Arc::new(WindowMemory::new(own, region, shared_locks, private, is_dynamic));
+        let serve = || handler::serve(comm.clone(), memory.clone());
+        let handler = (!all_mapped).then(|| process.engine().spawn(comm.lane(), 0, Runner::ProgressThread, serve()));
+        let targets = segments.into_iter().enumerate().map(|(rank, segment)| {
+            let segment = view(segment, all_mapped || (rank == me && !is_dynamic));
+            let (access, kernel) = Default::default();
+            WindowTarget { segment, peer: comm.group().peer(rank), access, kernel }
         });
         Ok(Self {
             flavor,
             targets: targets.collect(),
-            fabric,
+            all_segments,
+            rdma,
             memory,
             epochs: Epochs::default(),
-            draft: Draft::default(),
-            courier: Courier::new(comm.clone(), is_dynamic),
-            calls_until_poll: Countdown::default(),
-            server,
+            deferred_puts: DeferredPuts::default(),
+            queue: OriginQueue::new(comm.clone(), is_dynamic),
+            calls_until_poll: PollCountdown::default(),
+            handler,
             hints: Mutex::new(hints),
             owner: 0.into(),
             comm,
@@ -115,7 +137,7 @@ impl Window {
     }
 }
 
-impl Share {
+impl WindowSegment {
     fn new(base: usize, size: usize, unit: isize) -> Result<Self> {
         ensure!(size <= isize::MAX as usize, Size, "the size is {size}, which is more than an address can span");
         ensure!(unit > 0, Disp, "the displacement unit is {unit}; it must be positive");
@@ -123,11 +145,11 @@ impl Share {
     }
 }
 
-/// Sets each share's base to its offset in a region, from `start` on, and returns the region's length.
-fn lay_out(shares: &mut [Share], start: usize, alignment: usize) -> Result<usize> {
-    shares.iter_mut().try_fold(start, |end, share| {
-        share.base = end.next_multiple_of(alignment);
-        let end = share.base.checked_add(share.size).filter(|&end| end <= isize::MAX as usize);
-        end.ok_or_else(|| error!(NoMem, "the ranks' shares add up to more than an address can span"))
+/// Sets each segment's base to its offset in a region, from `start` on, and returns the region's length.
+fn lay_out(segments: &mut [WindowSegment], start: usize, alignment: usize) -> Result<usize> {
+    segments.iter_mut().try_fold(start, |end, segment| {
+        segment.base = end.next_multiple_of(alignment);
+        let end = segment.base.checked_add(segment.size).filter(|&end| end <= isize::MAX as usize);
+        end.ok_or_else(|| error!(NoMem, "the ranks' segments add up to more than an address can span"))
     })
 }

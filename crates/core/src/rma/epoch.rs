@@ -7,49 +7,48 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, fence};
 
-use super::{Target, Window};
+use super::{Window, WindowTarget};
 use crate::{Request, Result, ensure_strict};
 
 #[derive(Default)]
 pub struct Epochs {
-    /// Never together with another kind of access epoch.
+    /// Whether a fence has opened an access epoch. No other kind is open meanwhile.
     pub fenced: AtomicBool,
     /// How many targets are locked.
     pub locked: AtomicUsize,
     pub locked_all: AtomicBool,
     /// Between `start` and `complete`, the targets.
-    pub started: Awaiting<usize>,
-    /// Between `post` and `wait`, the word to each origin, and the receive of its word that it has completed.
-    pub posted: Awaiting<Request>,
-    /// Held while a promise is redeemed.
-    pub redeeming: Mutex<()>,
+    pub started: GroupEpoch<usize>,
+    /// Between `post` and `wait`, the sends of the post messages and the receives of the origins' complete messages.
+    pub posted: GroupEpoch<Request>,
+    /// Keeps two threads from acquiring the same deferred lock.
+    pub acquiring_deferred: Mutex<()>,
 }
 
-/// An epoch on a group, with what its end needs. Checking for one takes no lock.
-pub struct Awaiting<T> {
+/// A post-start-complete-wait epoch, with what is needed to close it. Asking whether it is open takes no lock.
+pub struct GroupEpoch<T> {
     is_open: AtomicBool,
     pub items: Mutex<Vec<T>>,
 }
 
-/// By what right, other than a fence, this rank accesses a target. From `Unchecked` on, the epoch is passive.
+/// The access epoch on one target, fences aside. From `NoCheck` on, the target is locked.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hold {
+pub enum AccessState {
     None,
     Started,
-    /// The user has promised that no lock conflicts.
-    Unchecked,
-    /// `lock_all` asks for a lock by message only when the target is first used.
-    Promised,
+    /// Locked with `MPI_MODE_NOCHECK`, so no lock was really taken.
+    NoCheck,
+    /// Under `lock_all`, a lock that takes a message is acquired only at the first operation on the target.
+    Deferred,
     Shared,
     Exclusive,
 }
 
 #[derive(Default)]
-pub struct HoldCell(AtomicU8);
+pub struct AtomicAccessState(AtomicU8);
 
 impl Window {
     /// Orders this rank's loads and stores.
-    #[inline(always)]
     pub fn sync(&self) {
         fence(SeqCst);
         self.poll_now_and_then();
@@ -57,7 +56,11 @@ impl Window {
 
     /// Fails under `--check` if an epoch other than a fence's is open. A death ends every epoch.
     pub fn check_no_epoch(&self) -> Result<()> {
-        self.check_no_open_epoch().or_else(|error| if self.check_intact().is_ok() { Err(error) } else { Ok(()) })
+        if self.check_intact().is_err() {
+            return Ok(());
+        }
+        ensure_strict!(self, !self.epochs.posted.is_open(), RmaSync, "MPI_Win_post still awaits its MPI_Win_wait");
+        self.check_no_access()
     }
 
     /// Completes this rank's operations and gives up its locks, for a program that is done with the window.
@@ -67,12 +70,10 @@ impl Window {
         unlocked.and(completed).and(self.complete_operations(None))
     }
 
-    #[inline(always)]
-    pub(super) fn is_open(&self, target: &Target) -> bool {
-        target.hold.is_at_least(Hold::Started) || self.is_fenced()
+    pub(super) fn is_open(&self, target: &WindowTarget) -> bool {
+        target.access.is_at_least(AccessState::Started) || self.is_fenced()
     }
 
-    #[inline]
     pub(super) fn is_fenced(&self) -> bool {
         self.epochs.fenced.load(Relaxed)
     }
@@ -82,47 +83,39 @@ impl Window {
     }
 
     pub(super) fn complete_operations(&self, rank: Option<usize>) -> Result<()> {
-        let completed = self.send_draft().and(self.courier.flush(rank));
+        let completed = self.send_deferred_puts().and(self.queue.flush(rank));
         self.sync();
         self.check_intact().and(completed)
     }
 
-    /// A fence opens an epoch only if no other kind follows.
+    /// Closes the epoch that the last fence opened, since one of another kind begins.
     pub(super) fn end_fence(&self) -> Result<()> {
         if !self.is_fenced() {
             return Ok(());
         }
-        let process = self.comm.process();
-        ensure_strict!(
-            process,
-            self.draft.is_empty(),
-            RmaSync,
-            "operations since MPI_Win_fence still await the next fence"
-        );
+        let is_idle = self.deferred_puts.is_empty();
+        ensure_strict!(self, is_idle, RmaSync, "operations since MPI_Win_fence still await the next fence");
         self.epochs.fenced.store(false, Relaxed);
         self.complete_operations(None)
     }
 
     pub(super) fn check_no_access(&self) -> Result<()> {
-        self.check_intact()?;
-        ensure_strict!(self.comm.process(), !self.is_passive(), RmaSync, "the window is still locked");
+        ensure_strict!(self, !self.is_passive(), RmaSync, "the window is still locked");
         self.check_not_started()
     }
 
     pub(super) fn check_not_started(&self) -> Result<()> {
-        let is_started = self.epochs.started.is_open();
-        ensure_strict!(self.comm.process(), !is_started, RmaSync, "MPI_Win_start still awaits its MPI_Win_complete");
+        ensure_strict!(
+            self,
+            !self.epochs.started.is_open(),
+            RmaSync,
+            "MPI_Win_start still awaits its MPI_Win_complete"
+        );
         Ok(())
-    }
-
-    fn check_no_open_epoch(&self) -> Result<()> {
-        let is_posted = self.epochs.posted.is_open();
-        ensure_strict!(self.comm.process(), !is_posted, RmaSync, "MPI_Win_post still awaits its MPI_Win_wait");
-        self.check_no_access()
     }
 }
 
-impl<T> Awaiting<T> {
+impl<T> GroupEpoch<T> {
     pub fn is_open(&self) -> bool {
         self.is_open.load(Relaxed)
     }
@@ -137,29 +130,29 @@ impl<T> Awaiting<T> {
     }
 }
 
-impl<T> Default for Awaiting<T> {
+impl<T> Default for GroupEpoch<T> {
     fn default() -> Self {
         Self { is_open: false.into(), items: Mutex::default() }
     }
 }
 
-impl HoldCell {
-    pub fn get(&self) -> Hold {
-        use Hold::*;
-        [None, Started, Unchecked, Promised, Shared, Exclusive][usize::from(self.0.load(Acquire))]
+impl AtomicAccessState {
+    pub fn get(&self) -> AccessState {
+        use AccessState::*;
+        [None, Started, NoCheck, Deferred, Shared, Exclusive][usize::from(self.0.load(Acquire))]
     }
 
-    #[inline(always)]
-    pub fn is_at_least(&self, hold: Hold) -> bool {
-        self.0.load(Acquire) >= hold as u8
+    #[inline]
+    pub fn is_at_least(&self, access: AccessState) -> bool {
+        self.0.load(Acquire) >= access as u8
     }
 
-    pub fn set(&self, hold: Hold) {
-        self.0.store(hold as u8, Release);
+    pub fn set(&self, access: AccessState) {
+        self.0.store(access as u8, Release);
     }
 
-    /// Leaves any hold but `from` as it is.
-    pub fn change(&self, from: Hold, to: Hold) {
+    /// Leaves any state but `from` as it is.
+    pub fn change(&self, from: AccessState, to: AccessState) {
         if self.get() == from {
             self.set(to);
         }

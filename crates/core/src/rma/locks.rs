@@ -1,4 +1,4 @@
-//! The locks that guard one rank's share of a window. They work in shared memory, and start as zeros.
+//! The locks that guard one rank's segment of a window. They work in shared memory, and start as zeros.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -13,13 +13,13 @@ pub struct Locks {
     pub epoch: EpochLock,
 }
 
-/// Makes accumulates and their kin atomic. It holds its owner's rank plus one, and its owner never waits for anything.
+/// Makes accumulates, fetch-and-op and compare-and-swap atomic. It holds its owner's rank plus one, and its owner never waits for anything.
 #[derive(Default)]
 #[repr(C, align(128))]
 pub struct UpdateLock(AtomicU32);
 
 /// Holds an [`UpdateLock`] until dropped.
-pub struct Turn<'a>(&'a UpdateLock);
+pub struct UpdateGuard<'a>(&'a UpdateLock);
 
 /// The lock of `MPI_Win_lock`. It serves tickets in order, so that neither readers nor writers starve.
 #[derive(Default)]
@@ -34,12 +34,11 @@ pub struct EpochLock {
 }
 
 impl UpdateLock {
-    #[inline(always)]
-    pub fn hold(&self, comm: &Comm) -> Turn<'_> {
+    pub fn lock(&self, comm: &Comm) -> UpdateGuard<'_> {
         while self.0.compare_exchange_weak(0, comm.rank() as u32 + 1, Acquire, Relaxed).is_err() {
             self.await_release(comm);
         }
-        Turn(self)
+        UpdateGuard(self)
     }
 
     /// Breaks the lock of an owner that has died. The next synchronisation then reports that the data is in doubt.
@@ -57,8 +56,7 @@ impl UpdateLock {
     }
 }
 
-impl Drop for Turn<'_> {
-    #[inline(always)]
+impl Drop for UpdateGuard<'_> {
     fn drop(&mut self) {
         self.0.0.store(0, Release);
     }

@@ -3,74 +3,78 @@
 //! An operation reaches its target in the first of four ways that is open to it:
 //!
 //! 1. by loads and stores, if the memory is mapped here;
-//! 2. by a kernel copy, if the target is on this host and may be busy elsewhere;
-//! 3. by the [`fabric`], if it reaches the memory of other hosts;
-//! 4. as an [`order`], which the [`courier`] sends and the target's [`server`] carries out.
+//! 2. by cross-memory attach (CMA), if the target is on this host and the epoch is passive;
+//! 3. by RDMA, if the network has it (both are in [`remote_access`]);
+//! 4. as an [`active_message`], which the [`origin`] sends and the target's [`handler`] carries out.
 //!
-//! Between fences, a short put on one host waits instead for the closing [`fence`] to carry it.
+//! Between fences, a short put on one host is deferred instead, and the closing [`fence`] carries it.
 //!
-//! The first three are done before they return or before a local flush does, and none is taken while an order to the
-//! same target may be under way. So operations take effect in the order of their local completion, whatever their way.
+//! The first three are complete at the target by the next local flush, and none is taken while an active message to the
+//! same target may be pending. So operations take effect in the order of their local completion, whatever their way.
 //!
-//! An atomic operation ends in [`Action::apply`](operation::Action::apply) on any of them, and holds the
-//! target's one [`UpdateLock`](locks::UpdateLock) meanwhile.
+//! An atomic operation always ends in [`OpType::apply`](operation::OpType::apply), under the target's
+//! [`UpdateLock`](locks::UpdateLock).
 //!
 //! The death of a member revokes the window's communicator. From then on every call that synchronises fails without
 //! waiting for anyone, and all that is left to do is to close the window.
 
 mod access;
 mod active;
+mod active_message;
 mod assertions;
 mod attached;
-mod courier;
 mod create;
 mod epoch;
-mod fabric;
 mod fence;
+mod handler;
 mod hints;
 mod locks;
 mod memory;
 mod operation;
-mod order;
+mod origin;
 mod passive;
 mod polling;
-mod server;
+mod remote_access;
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use ferry_system::RemoteMemory;
 use ferry_transport::Peer;
-use ferry_transport::shm::RemoteMemory;
 
-pub use self::access::Place;
+pub use self::access::TargetBuffer;
 pub use self::assertions::Assertions;
-use self::courier::Courier;
-use self::epoch::{Epochs, HoldCell};
-use self::fabric::Fabric;
-use self::fence::Draft;
-use self::memory::Memory;
+use self::epoch::{AtomicAccessState, Epochs};
+use self::fence::DeferredPuts;
+pub use self::memory::WindowSegment;
+use self::memory::{TargetSegment, WindowMemory};
 pub use self::operation::Operation;
+use self::origin::OriginQueue;
 pub use self::passive::LockKind;
-use self::polling::Countdown;
+use self::polling::PollCountdown;
+use self::remote_access::RdmaWindow;
 use crate::group::Group;
 use crate::info::Info;
-use crate::{Comm, Error, PROC_NULL, Request, Result, ensure, ensure_strict, error};
+use crate::{Comm, Error, PROC_NULL, Request, Result, ensure, error};
 
 /// Call [`Window::close`] before dropping one.
 pub struct Window {
     /// A private duplicate of the user's.
     comm: Arc<Comm>,
     flavor: Flavor,
-    targets: Box<[Target]>,
-    /// Before the memory, which it exposes.
-    fabric: Option<Fabric>,
-    memory: Arc<Memory>,
+    targets: Box<[WindowTarget]>,
+    /// In a shared window, the segments of all ranks as one array of bytes.
+    all_segments: Option<TargetSegment>,
+    /// Declared before `memory`, so that the memory is deregistered before it is freed.
+    rdma: Option<RdmaWindow>,
+    memory: Arc<WindowMemory>,
     epochs: Epochs,
-    draft: Draft,
-    courier: Courier,
-    /// The task that serves other ranks' orders, unless they all map this rank's memory.
-    server: Option<Request>,
-    calls_until_poll: Countdown,
+    deferred_puts: DeferredPuts,
+    queue: OriginQueue,
+    /// The task that handles active messages. There is none if every rank maps all segments.
+    handler: Option<Request>,
+    calls_until_poll: PollCountdown,
     hints: Mutex<Info>,
     owner: AtomicU32,
 }
@@ -84,21 +88,10 @@ pub enum Flavor {
     Shared = 314,
 }
 
-/// One rank's share of a window.
-#[derive(Clone, Copy, Debug)]
-pub struct Share {
-    /// In this process if the memory is shared, and otherwise in its owner.
-    pub base: usize,
-    pub size: usize,
-    pub unit: usize,
-}
-
-struct Target {
-    share: Share,
+struct WindowTarget {
+    segment: TargetSegment,
     peer: Peer,
-    /// Whether operations use loads and stores.
-    is_direct: bool,
-    hold: HoldCell,
+    access: AtomicAccessState,
     kernel: OnceLock<Option<RemoteMemory>>,
 }
 
@@ -111,71 +104,47 @@ impl Window {
         self.flavor
     }
 
-    pub fn own_share(&self) -> Share {
-        let share = self.targets[self.comm.rank()].share;
-        if self.flavor == Flavor::Dynamic { Share { size: 0, ..share } } else { share }
+    pub fn own_segment(&self) -> WindowSegment {
+        let segment = *self.targets[self.comm.rank()].segment.bounds();
+        if self.flavor == Flavor::Dynamic { WindowSegment { size: 0, ..segment } } else { segment }
     }
 
-    /// The share of `rank` that loads and stores can reach, which may be empty. `PROC_NULL` finds the first that is not.
-    pub fn shared_query(&self, rank: i32) -> Result<Share> {
+    /// `MPI_Win_shared_query`. A segment that loads and stores cannot reach has size 0. `PROC_NULL` finds the first
+    /// segment that is not empty.
+    pub fn shared_query(&self, rank: i32) -> Result<WindowSegment> {
         ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "a dynamic window has no memory to share");
-        // A window that needs no server is in every rank's reach.
-        let is_shared = self.flavor == Flavor::Shared || self.server.is_none();
-        let reachable = |target: &Target| match target.share.size > 0 && is_shared {
-            true => target.share,
-            false => Share { base: 0, size: 0, ..target.share },
+        // A window without a handler is mapped by every rank.
+        let is_shared = self.flavor == Flavor::Shared || self.handler.is_none();
+        let reachable = |target: &WindowTarget| match *target.segment.bounds() {
+            segment if segment.size > 0 && is_shared => segment,
+            segment => WindowSegment { base: 0, size: 0, ..segment },
         };
-        Ok(match self.target(rank)? {
-            Some(target) => reachable(target),
-            None => {
-                self.targets.iter().map(reachable).find(|share| share.size > 0).unwrap_or(reachable(&self.targets[0]))
-            }
-        })
-    }
-
-    /// # Safety
-    /// The memory stays valid until it is detached or the window is closed.
-    pub unsafe fn attach(&self, base: *mut u8, size: usize) -> Result<()> {
-        let (mut attached, start) = (self.memory.attached()?, base.expose_provenance());
-        let end = start.checked_add(size).filter(|_| start != 0 || size == 0);
-        let end = end.ok_or_else(|| error!(RmaAttach, "there is no memory of {size} bytes at {start:#x}"))?;
-        ensure_strict!(
-            self.comm.process(),
-            !attached.overlaps(start..end),
-            RmaAttach,
-            "the {size} bytes at {start:#x} overlap memory that is attached"
-        );
-        attached.insert(start..end);
-        Ok(())
-    }
-
-    pub fn detach(&self, base: *const u8) -> Result<()> {
-        let was_attached = self.memory.attached()?.remove(base.addr());
-        ensure_strict!(self.comm.process(), was_attached, Base, "no memory is attached at {base:p}");
-        Ok(())
+        let first_with_data = || self.targets.iter().find(|target| reachable(target).size > 0);
+        Ok(reachable(self.target(rank)?.or_else(first_with_data).unwrap_or(&self.targets[0])))
     }
 
     /// Fails once a member is known to have died.
-    #[inline(always)]
     pub fn check_intact(&self) -> Result<()> {
         self.comm.check_intact()
     }
 
-    /// Sets the number that this window's requests remember it by.
+    /// Sets the handle that this window's requests report their errors on.
     pub fn set_owner(&self, owner: u32) {
         self.owner.store(owner, Relaxed);
     }
 
+    fn is_strict(&self) -> bool {
+        self.comm.process().is_strict()
+    }
+
     /// Waits for something in shared memory, unless a member dies first.
-    #[inline(always)]
     fn wait_until(&self, mut has_happened: impl FnMut() -> bool) -> Result<()> {
         let outcome = || if has_happened() { Some(Ok(())) } else { self.check_intact().err().map(Err) };
-        self.comm.process().wait_until(self.comm.lane(), outcome)
+        self.comm.engine().wait_until(self.comm.lane(), outcome)
     }
 
     /// `None` for `PROC_NULL`.
-    #[inline(always)]
-    fn target(&self, rank: i32) -> Result<Option<&Target>> {
+    fn target(&self, rank: i32) -> Result<Option<&WindowTarget>> {
         match self.targets.get(rank as usize) {
             None if rank != PROC_NULL => Err(self.bad_rank(rank)),
             target => Ok(target),

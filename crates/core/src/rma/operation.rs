@@ -1,15 +1,16 @@
 //! What the one-sided calls do to the target's memory.
 
-use crate::datatype::{Buffer, Datatype, Named};
+use super::{TargetBuffer, Window};
+use crate::datatype::{Buffer, Datatype, Family, Named};
 use crate::op::{Builtin, Kernel, Op, Reducer};
-use crate::{Error, Result, error};
+use crate::{Error, Result, ensure, error};
 
 const NOTHING: &Buffer = &Buffer::EMPTY;
 
-/// One call, apart from its target.
+/// A put, get or atomic operation, without its target.
 #[derive(Clone, Copy)]
 pub struct Operation<'a> {
-    pub(super) action: Action,
+    pub(super) op_type: OpType,
     /// What goes to the target.
     pub(super) operand: &'a Buffer,
     /// Where the target's former contents go.
@@ -17,82 +18,70 @@ pub struct Operation<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Action {
+pub enum OpType {
     Put,
     Get,
-    Combine(Kernel, Named),
+    Accumulate(Kernel, Named),
     /// The operand is the new value, and then the one to compare with.
     CompareAndSwap,
 }
 
 impl<'a> Operation<'a> {
-    #[inline(always)]
     pub fn put(origin: &'a Buffer) -> Self {
-        Self { action: Action::Put, operand: origin, result: NOTHING }
+        Self { op_type: OpType::Put, operand: origin, result: NOTHING }
     }
 
-    #[inline(always)]
     pub fn get(origin: &'a Buffer) -> Self {
-        Self { action: Action::Get, operand: NOTHING, result: origin }
+        Self { op_type: OpType::Get, operand: NOTHING, result: origin }
     }
 
     /// With `MPI_NO_OP` the origin is not looked at.
-    #[inline(always)]
     pub fn accumulate(origin: &'a Buffer, origin_type: &Datatype, op: &Op, target_type: &Datatype) -> Result<Self> {
         let &Op::Builtin(builtin) = op else {
             return Err(error!(Op, "one-sided calls take only predefined operations"));
         };
         let operand = if builtin == Builtin::NoOp { NOTHING } else { origin };
-        // What is only moved can be of any type.
+        // `MPI_REPLACE` and `MPI_NO_OP` only move bytes, so they suit any type.
         let basic = if builtin.is_one_sided() || operand.is_empty() { Some(Named::Byte) } else { target_type.basic() };
-        let action = match basic.and_then(|basic| Some((Kernel::new(builtin, basic)?, basic))) {
+        let op_type = match basic.and_then(|basic| Some((Kernel::new(builtin, basic)?, basic))) {
             Some((kernel, basic)) if builtin.is_one_sided() || origin_type.basic() == Some(basic) => {
-                Action::Combine(kernel, basic)
+                OpType::Accumulate(kernel, basic)
             }
-            _ => Action::of_unlike_types(builtin, operand.is_empty(), origin_type, target_type)?,
+            _ => OpType::of_unlike_types(builtin, operand.is_empty(), origin_type, target_type)?,
         };
-        Ok(Self { action, operand, result: NOTHING })
+        Ok(Self { op_type, operand, result: NOTHING })
     }
 
     /// An accumulate between elements of one predefined type, if the operation suits it and has an operand.
-    #[inline(always)]
     pub fn accumulate_alike(origin: &'a Buffer, basic: Named, builtin: Builtin) -> Option<Self> {
         let kernel = Kernel::new(builtin, basic).filter(|_| builtin != Builtin::NoOp)?;
-        Some(Self { action: Action::Combine(kernel, basic), operand: origin, result: NOTHING })
+        Some(Self { op_type: OpType::Accumulate(kernel, basic), operand: origin, result: NOTHING })
     }
 
     /// A put that is atomic with respect to the updates.
-    #[inline(always)]
+    #[inline]
     pub fn store(origin: &'a Buffer) -> Self {
-        Self { action: Action::on_bytes(Builtin::Replace), ..Self::put(origin) }
+        Self { op_type: OpType::on_bytes(Builtin::Replace), ..Self::put(origin) }
     }
 
     /// A get that is atomic with respect to the updates.
-    #[inline(always)]
     pub fn load(origin: &'a Buffer) -> Self {
-        Self { action: Action::on_bytes(Builtin::NoOp), ..Self::get(origin) }
+        Self { op_type: OpType::on_bytes(Builtin::NoOp), ..Self::get(origin) }
     }
 
     /// Also fetches what the target held before.
-    #[inline(always)]
     pub fn fetching(self, result: &'a Buffer) -> Self {
         Self { result, ..self }
     }
 
-    /// `values` has the new value, and then the one that the target must hold.
-    pub(super) fn compare_and_swap(values: &'a Buffer, result: &'a Buffer) -> Self {
-        Self { action: Action::CompareAndSwap, operand: values, result }
-    }
-
     /// How many of the target's `capacity` bytes are touched. As in a message, what is sent must fit its receiver.
-    #[inline(always)]
     pub(super) fn len(&self, capacity: usize) -> Result<usize> {
         let (sent, room) = (self.operand.len(), self.result.len());
-        let fetches = match self.action {
-            Action::Put => false,
-            Action::Get => true,
-            Action::Combine(..) => room > 0,
-            Action::CompareAndSwap => return Ok(capacity),
+        let fetches = match self.op_type {
+            OpType::Put => false,
+            OpType::Get => true,
+            OpType::Accumulate(..) => room > 0,
+            OpType::CompareAndSwap => return Ok(capacity),
         };
         match () {
             _ if sent > capacity => Err(does_not_fit("origin", sent, "target", capacity)),
@@ -102,9 +91,8 @@ impl<'a> Operation<'a> {
     }
 }
 
-impl Action {
+impl OpType {
     /// Whether the target's update lock must be held around [`Self::apply`].
-    #[inline(always)]
     pub fn is_atomic(self) -> bool {
         !matches!(self, Self::Put | Self::Get)
     }
@@ -115,19 +103,25 @@ impl Action {
         match self {
             Self::Put => target.copy_from(operand),
             Self::Get => result.copy_from(target),
-            Self::Combine(kernel, _) => {
+            Self::Accumulate(kernel, _) => {
                 if !result.is_empty() {
                     result.copy_from(target);
                 }
-                combine(kernel, target, operand);
+                kernel.accumulate(target, operand);
             }
             Self::CompareAndSwap => compare_and_swap(target, operand, result),
         }
     }
 
-    #[inline(always)]
+    /// [`Self::apply`] for an operand and a result that are packed in the library's own memory.
+    pub fn apply_packed(self, target: &Buffer, operand: &[u8], result: &mut [u8]) {
+        // SAFETY: `apply` keeps neither buffer, and only reads the operand.
+        unsafe { self.apply(target, &Buffer::of(operand), &Buffer::of_mut(result)) }
+    }
+
+    #[inline]
     fn on_bytes(builtin: Builtin) -> Self {
-        Self::Combine(Kernel::new(builtin, Named::Byte).expect("the operation only moves data"), Named::Byte)
+        Self::Accumulate(Kernel::new(builtin, Named::Byte).expect("the operation only moves data"), Named::Byte)
     }
 
     /// Types that differ only in name, such as `MPI_LONG` and `MPI_INT64_T`, go together.
@@ -136,40 +130,31 @@ impl Action {
         let (builtin, target) = if is_empty { (Builtin::NoOp, &Datatype::BYTE) } else { (builtin, target) };
         let kernel = Reducer::new(&Op::Builtin(builtin), target, 0)?.kernel();
         let nature = |datatype: &Datatype| datatype.basic().map(|basic| (basic.scalar(), basic.size()));
-        let action = kernel.zip(target.basic()).filter(|_| is_empty || nature(origin) == nature(target));
+        let op_type = kernel.zip(target.basic()).filter(|_| is_empty || nature(origin) == nature(target));
         let name = |datatype: &Datatype| datatype.basic().map_or("mixed types", Named::name);
         let unlike = || error!(Type, "the origin holds {}, but the target {}", name(origin), name(target));
-        action.map(|(kernel, basic)| Self::Combine(kernel, basic)).ok_or_else(unlike)
+        op_type.map(|(kernel, basic)| Self::Accumulate(kernel, basic)).ok_or_else(unlike)
     }
 }
 
 /// The largest value that can be compared and swapped.
-pub const WIDEST: usize = 16;
+const WIDEST: usize = 16;
 
-#[inline(always)]
-fn combine(kernel: Kernel, target: &Buffer, operand: &Buffer) {
-    assert!(operand.len() <= target.len());
-    match (target.contiguous(), operand.contiguous()) {
-        _ if operand.is_empty() => {}
-        // SAFETY: both have that many bytes, of whole elements.
-        (Some(target), Some(from)) => unsafe { kernel.apply(target, from, target, operand.len()) },
-        _ => combine_in_pieces(kernel, target, operand),
-    }
-}
-
-#[inline(never)]
-fn combine_in_pieces(kernel: Kernel, target: &Buffer, operand: &Buffer) {
-    const PIECE: usize = 2048;
-    let (mut left, mut right) = ([0; PIECE], [0; PIECE]);
-    let step = PIECE - PIECE % kernel.unit();
-    for offset in (0..operand.len()).step_by(step) {
-        let len = step.min(operand.len() - offset);
-        target.pack(offset, &mut left[..len]);
-        operand.pack(offset, &mut right[..len]);
-        let out = left.as_mut_ptr();
-        // SAFETY: both arrays have `len` bytes, of whole elements.
-        unsafe { kernel.apply(out, right.as_ptr(), out, len) };
-        target.unpack(offset, &left[..len]);
+impl Window {
+    /// Each of the buffers holds one element of the target's datatype.
+    pub fn compare_and_swap(&self, new: &Buffer, expected: &Buffer, result: &Buffer, at: TargetBuffer) -> Result<()> {
+        let datatype = at.datatype;
+        let is_exact = |named: Named| matches!(named.family(), Family::Integer | Family::Logical | Family::Byte);
+        // Any short value can be compared bit for bit. A longer one may hold padding.
+        let is_tolerated = datatype.size() <= size_of::<f64>() && !self.is_strict();
+        let is_allowed = datatype.as_named().is_some_and(is_exact) || is_tolerated;
+        ensure!(is_allowed, Type, "only an integer, a logical or a byte can be compared and swapped, not {datatype}");
+        let (mut values, len) = ([0; 2 * WIDEST], new.len().min(WIDEST));
+        new.pack(0, &mut values[..len]);
+        expected.pack(0, &mut values[len..2 * len]);
+        // SAFETY: an operand this short is copied before `issue` returns.
+        let operand = &unsafe { Buffer::of(&values[..2 * len]) };
+        self.issue(Operation { op_type: OpType::CompareAndSwap, operand, result }, at)
     }
 }
 

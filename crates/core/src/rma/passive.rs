@@ -3,10 +3,12 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
+use ferry_params::FastPath;
+
+use super::active_message::AmType;
 use super::assertions::{Assertions, NO_CHECK};
-use super::epoch::Hold;
-use super::order::Kind;
-use super::{Flavor, Target, Window};
+use super::epoch::AccessState;
+use super::{Flavor, Window, WindowTarget};
 use crate::{Result, ensure, ensure_strict};
 
 /// Numbered as in the standard ABI.
@@ -21,18 +23,18 @@ impl Window {
         assertions.allow(NO_CHECK)?;
         let Some(target) = self.target(rank)? else { return Ok(()) };
         self.check_intact()?;
-        if target.hold.is_at_least(Hold::Unchecked) {
-            let suffices = match target.hold.get() {
-                Hold::Unchecked => assertions.has(NO_CHECK),
-                hold => hold == Hold::Exclusive || kind == LockKind::Shared,
+        if target.is_locked() {
+            let suffices = match target.access.get() {
+                AccessState::NoCheck => assertions.has(NO_CHECK),
+                access => access == AccessState::Exclusive || kind == LockKind::Shared,
             };
-            ensure!(suffices && !self.comm.process().is_strict(), RmaSync, "rank {rank} is already locked");
+            ensure!(suffices && !self.is_strict(), RmaSync, "rank {rank} is already locked");
             return Ok(());
         }
         self.check_not_started()?;
         self.end_fence()?;
         if assertions.has(NO_CHECK) {
-            target.hold.set(Hold::Unchecked);
+            target.access.set(AccessState::NoCheck);
         } else {
             self.acquire(rank as usize, kind)?;
         }
@@ -43,25 +45,28 @@ impl Window {
     pub fn unlock(&self, rank: i32) -> Result<()> {
         let Some(target) = self.target(rank)? else { return Ok(()) };
         self.check_intact()?;
-        ensure!(target.hold.is_at_least(Hold::Unchecked), RmaSync, "rank {rank} has not been locked by MPI_Win_lock");
+        ensure!(target.is_locked(), RmaSync, "rank {rank} has not been locked by MPI_Win_lock");
         let locked_all = self.epochs.locked_all.load(Relaxed);
-        ensure_strict!(self.comm.process(), !locked_all, RmaSync, "rank {rank} was locked by MPI_Win_lock_all");
+        ensure_strict!(self, !locked_all, RmaSync, "rank {rank} was locked by MPI_Win_lock_all");
         self.epochs.locked.fetch_sub(1, Relaxed);
         self.release(Some(rank as usize))
     }
 
     pub fn lock_all(&self, assertions: Assertions) -> Result<()> {
         assertions.allow(NO_CHECK)?;
+        self.check_intact()?;
         self.check_no_access()?;
         ensure!(!self.is_passive(), RmaSync, "the window is still locked");
         self.end_fence()?;
         for (rank, target) in self.targets.iter().enumerate() {
-            // The user may load and store where the memory is in reach, so there the lock cannot wait for a call.
-            let is_in_reach = rank == self.comm.rank() || self.flavor == Flavor::Shared;
-            match () {
-                _ if assertions.has(NO_CHECK) => target.hold.set(Hold::Unchecked),
-                _ if is_in_reach || self.memory.shared_locks(rank).is_some() => self.acquire(rank, LockKind::Shared)?,
-                _ => target.hold.set(Hold::Promised),
+            // The user may load and store this memory directly, with no operation that would acquire a deferred lock.
+            let is_addressable = rank == self.comm.rank() || self.flavor == Flavor::Shared;
+            if assertions.has(NO_CHECK) {
+                target.access.set(AccessState::NoCheck);
+            } else if is_addressable || self.memory.shared_locks(rank).is_some() {
+                self.acquire(rank, LockKind::Shared)?;
+            } else {
+                target.access.set(AccessState::Deferred);
             }
         }
         self.epochs.locked.store(self.targets.len(), Relaxed);
@@ -71,16 +76,18 @@ impl Window {
 
     pub fn unlock_all(&self) -> Result<()> {
         self.check_intact()?;
-        let is_locked =
-            if self.comm.process().is_strict() { self.epochs.locked_all.load(Relaxed) } else { self.is_passive() };
+        let is_locked = if self.is_strict() { self.epochs.locked_all.load(Relaxed) } else { self.is_passive() };
         ensure!(is_locked, RmaSync, "the window has not been locked by MPI_Win_lock_all");
         self.unlock_every_target()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn flush(&self, rank: i32) -> Result<()> {
-        let is_done = |target: &Target| target.is_direct && target.hold.is_at_least(Hold::Unchecked);
-        if self.targets.get(rank as usize).is_some_and(is_done) && self.calls_until_poll.tick() {
+        let is_done = |target: &WindowTarget| target.segment.is_mapped() && target.is_locked();
+        if FastPath::PlainRma.is_on()
+            && self.targets.get(rank as usize).is_some_and(is_done)
+            && self.calls_until_poll.tick()
+        {
             fence(SeqCst);
             return Ok(());
         }
@@ -93,22 +100,21 @@ impl Window {
     }
 
     pub fn flush_local(&self, rank: i32) -> Result<()> {
-        let is_remote = self.flushed_target(rank)?.is_some_and(|target| !target.is_direct);
-        let finished = if is_remote { self.courier.finish(Some(rank as usize)) } else { Ok(()) };
+        let is_remote = self.flushed_target(rank)?.is_some_and(|target| !target.segment.is_mapped());
+        let finished = if is_remote { self.queue.finish(Some(rank as usize)) } else { Ok(()) };
         self.sync_locally();
         finished
     }
 
     pub fn flush_local_all(&self) -> Result<()> {
         self.check_passive()?;
-        let finished = self.courier.finish(None);
+        let finished = self.queue.finish(None);
         self.sync_locally();
         finished
     }
 
     /// Keeps the loads and stores of locally complete operations ahead of what follows, as in a get of a flag and then
     /// of the data that it guards. Processors that keep this order anyway need no instruction for it.
-    #[inline(always)]
     pub(super) fn sync_locally(&self) {
         fence(AcqRel);
         self.poll_now_and_then();
@@ -121,39 +127,47 @@ impl Window {
         self.release(None)
     }
 
-    pub(super) fn redeem_promise(&self, rank: usize) -> Result<()> {
-        let is_promised = || self.targets[rank].hold.get() == Hold::Promised;
-        let turn = is_promised().then(|| self.epochs.redeeming.lock().unwrap());
-        if turn.is_some() && is_promised() { self.acquire(rank, LockKind::Shared) } else { Ok(()) }
+    pub(super) fn acquire_deferred_lock(&self, rank: usize) -> Result<()> {
+        let is_deferred = || self.targets[rank].access.get() == AccessState::Deferred;
+        if !is_deferred() {
+            return Ok(());
+        }
+        let _guard = self.epochs.acquiring_deferred.lock().unwrap();
+        // Another thread may have taken the lock meanwhile.
+        if is_deferred() { self.acquire(rank, LockKind::Shared) } else { Ok(()) }
     }
 
     fn acquire(&self, rank: usize, kind: LockKind) -> Result<()> {
         let is_shared = kind == LockKind::Shared;
         if let Some(locks) = self.memory.shared_locks(rank) {
-            self.rouse_if(locks.epoch.acquire(kind, |is_mine| self.wait_until(is_mine))?);
+            self.wake_if(locks.epoch.acquire(kind, |is_mine| self.wait_until(is_mine))?);
         } else {
-            self.courier.tell(rank, if is_shared { Kind::LockShared } else { Kind::LockExclusive });
-            self.courier.finish(Some(rank))?;
+            self.queue.send_control(rank, if is_shared { AmType::LockShared } else { AmType::LockExclusive });
+            self.queue.finish(Some(rank))?;
             fence(Acquire);
         }
-        self.targets[rank].hold.set(if is_shared { Hold::Shared } else { Hold::Exclusive });
+        self.targets[rank].access.set(if is_shared { AccessState::Shared } else { AccessState::Exclusive });
         Ok(())
     }
 
     /// Completes the operations on one rank or on all, and gives up the locks.
     fn release(&self, rank: Option<usize>) -> Result<()> {
         let ranks = rank.map_or(0..self.targets.len(), |rank| rank..rank + 1);
-        let held = ranks.clone().filter_map(|rank| Some((rank, self.targets[rank].hold.get().lock()?)));
-        let copied = if self.fabric.is_some() { self.courier.finish(rank) } else { Ok(()) };
+        let held = ranks.clone().filter_map(|rank| match self.targets[rank].access.get() {
+            AccessState::Shared => Some((rank, LockKind::Shared)),
+            AccessState::Exclusive => Some((rank, LockKind::Exclusive)),
+            _ => None,
+        });
+        let copied = if self.rdma.is_some() { self.queue.finish(rank) } else { Ok(()) };
         fence(AcqRel);
-        // A server lets go only after the orders before, so that takes no round trip of its own.
+        // A target handles an unlock after all earlier operations, so no flush has to precede it.
         for (rank, _) in held.clone().filter(|&(rank, _)| self.memory.shared_locks(rank).is_none()) {
-            self.courier.tell(rank, Kind::Unlock);
+            self.queue.send_control(rank, AmType::Unlock);
         }
-        let completed = copied.and(self.courier.flush(rank));
+        let completed = copied.and(self.queue.flush(rank));
         let released = held.filter_map(|(rank, kind)| Some(self.memory.shared_locks(rank)?.epoch.release(kind)));
-        self.rouse_if(released.fold(false, |any, has_waiters| any | has_waiters));
-        ranks.for_each(|rank| self.targets[rank].hold.set(Hold::None));
+        self.wake_if(released.fold(false, |any, has_waiters| any | has_waiters));
+        ranks.for_each(|rank| self.targets[rank].access.set(AccessState::None));
         self.sync();
         self.check_intact().and(completed)
     }
@@ -163,38 +177,29 @@ impl Window {
         self.flushed_target(rank)?.map_or(Ok(()), |_| self.complete_operations(Some(rank as usize)))
     }
 
-    fn rouse_if(&self, has_waiters: bool) {
+    fn wake_if(&self, has_waiters: bool) {
         if has_waiters {
-            self.group().iter().for_each(|peer| self.comm.process().rouse(peer));
+            self.group().iter().for_each(|peer| self.comm.engine().host().wake(peer));
         }
     }
 
-    #[inline(always)]
-    fn flushed_target(&self, rank: i32) -> Result<Option<&Target>> {
+    fn flushed_target(&self, rank: i32) -> Result<Option<&WindowTarget>> {
         self.check_intact()?;
         let target = self.target(rank)?;
-        ensure_strict!(
-            self.comm.process(),
-            target.is_none_or(|target| target.hold.is_at_least(Hold::Unchecked)),
-            RmaSync,
-            "rank {rank} is not locked"
-        );
+        ensure_strict!(self, target.is_none_or(WindowTarget::is_locked), RmaSync, "rank {rank} is not locked");
         Ok(target)
     }
 
     fn check_passive(&self) -> Result<()> {
         self.check_intact()?;
-        ensure_strict!(self.comm.process(), self.is_passive(), RmaSync, "no rank of the window is locked");
+        ensure_strict!(self, self.is_passive(), RmaSync, "no rank of the window is locked");
         Ok(())
     }
 }
 
-impl Hold {
-    fn lock(self) -> Option<LockKind> {
-        match self {
-            Self::Shared => Some(LockKind::Shared),
-            Self::Exclusive => Some(LockKind::Exclusive),
-            _ => None,
-        }
+impl WindowTarget {
+    #[inline]
+    fn is_locked(&self) -> bool {
+        self.access.is_at_least(AccessState::NoCheck)
     }
 }

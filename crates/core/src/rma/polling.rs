@@ -13,16 +13,16 @@ pub const CALLS_PER_POLL: u32 = 64;
 
 /// How many more calls may skip the poll. It stays at 0 wherever a call has more to do than to count.
 #[derive(Default)]
-pub struct Countdown(AtomicU32);
+pub struct PollCountdown(AtomicU32);
 
 thread_local! {
     /// Threads count apart, or they would contend for the window's cache line.
     static THREAD_CALLS: Cell<u32> = const { Cell::new(0) };
 }
 
-impl Countdown {
+impl PollCountdown {
     /// Counts a call, unless the count has run out.
-    #[inline(always)]
+    #[inline]
     pub fn tick(&self) -> bool {
         let Some(left) = self.0.load(Relaxed).checked_sub(1) else { return false };
         self.0.store(left, Relaxed);
@@ -31,7 +31,6 @@ impl Countdown {
 }
 
 impl Window {
-    #[inline(always)]
     pub(super) fn poll_now_and_then(&self) {
         if !self.calls_until_poll.tick() {
             self.poll_if_due();
@@ -41,14 +40,14 @@ impl Window {
     #[inline(never)]
     fn poll_if_due(&self) {
         let process = self.comm.process();
-        // Other ranks wait for our server or our processor, or a death may have ended the epoch.
-        let is_always_due = self.server.is_some() || process.spins() == 0 || process.is_resilient();
+        // Every call polls if others may be waiting for our handler or our processor, or if a death may end the epoch.
+        let is_always_due = self.handler.is_some() || process.engine().spins() == 0 || process.is_resilient();
         match () {
             _ if is_always_due => {}
-            _ if !process.is_threaded() => self.calls_until_poll.0.store(CALLS_PER_POLL - 1, Relaxed),
+            _ if !process.engine().is_threaded() => self.calls_until_poll.0.store(CALLS_PER_POLL - 1, Relaxed),
             _ if THREAD_CALLS.replace((THREAD_CALLS.get() + 1) % CALLS_PER_POLL) > 0 => return,
             _ => {}
         }
-        process.progress(self.comm.lane());
+        process.engine().progress(self.comm.lane());
     }
 }

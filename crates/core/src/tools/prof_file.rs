@@ -3,9 +3,10 @@
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
+use super::CollPattern::{AllToAll, AllToOne, OneToAll};
+use super::TrafficClass::{Collective, External, Internal, OneSidedReceived, OneSidedSent};
 use super::monitor::BUCKETS;
-use super::{Monitor, Pattern, Route, Tally};
-use crate::Process;
+use super::{Monitor, TrafficClass, TrafficCount};
 
 impl Monitor {
     pub fn file_prefix(&self) -> String {
@@ -19,13 +20,11 @@ impl Monitor {
     pub fn cancel_output_at_finalize(&self) {
         self.output.lock().unwrap().0 = 0;
     }
-}
 
-impl Process {
     /// Writes `PREFIX.RANK.prof`. If that fails, the counts go to standard error, after the cause.
     pub fn write_prof_file(&self) -> io::Result<()> {
-        let (prefix, text) = (self.tools.monitor.file_prefix(), Prof(self).to_string());
-        let path = format!("{prefix}.{}.prof", self.job().rank());
+        let (prefix, text) = (self.file_prefix(), self.to_string());
+        let path = format!("{prefix}.{}.prof", self.me.0);
         let written = match prefix.is_empty() {
             true => Err(io::Error::other("pml_monitoring_filename is not set")),
             false => std::fs::write(&path, &text),
@@ -36,31 +35,29 @@ impl Process {
         written
     }
 
-    pub(super) fn write_prof_at_finalize(&self) {
-        let output = self.tools.monitor.output.lock().unwrap().0;
+    pub(crate) fn write_prof_at_finalize(&self) {
+        let output = self.output.lock().unwrap().0;
         let _ = match output {
             0 => Ok(()),
-            1 => io::stdout().write_all(Prof(self).to_string().as_bytes()),
-            2 => io::stderr().write_all(Prof(self).to_string().as_bytes()),
+            1 => io::stdout().write_all(self.to_string().as_bytes()),
+            2 => io::stderr().write_all(self.to_string().as_bytes()),
             _ => self.write_prof_file(),
         };
     }
 }
 
-struct Prof<'a>(&'a Process);
-
-impl Display for Prof<'_> {
+/// The text of a `.prof` file.
+impl Display for Monitor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (monitor, me) = (&self.0.tools.monitor, self.0.job().rank());
-        let lines = |f: &mut fmt::Formatter, routes: &[(char, Route)]| {
-            for peer in monitor.peers() {
-                for &(letter, route) in routes.iter().filter(|(_, route)| monitor.shown(*route, peer).messages > 0) {
-                    write!(f, "{letter}\t{me}\t{}\t{}", peer.0, monitor.shown(route, peer))?;
+        let me = self.me.0;
+        let lines = |f: &mut fmt::Formatter, classes: &[(char, TrafficClass)]| {
+            for peer in self.peers() {
+                for &(letter, class) in classes.iter().filter(|(_, class)| self.shown(*class, peer).messages > 0) {
+                    write!(f, "{letter}\t{me}\t{}\t{}", peer.0, self.shown(class, peer))?;
                     // One histogram covers both kinds of message, and goes on the peer's first line.
-                    let is_first = monitor.shown(Route::External, peer).messages == 0;
-                    if route == Route::External || (route == Route::Internal && is_first) {
-                        let both =
-                            |k| monitor.bucket(Route::External, peer, k) + monitor.bucket(Route::Internal, peer, k);
+                    let is_first = self.shown(External, peer).messages == 0;
+                    if class == External || (class == Internal && is_first) {
+                        let both = |k| self.bucket(External, peer, k) + self.bucket(Internal, peer, k);
                         write!(f, "\t{}", commas((0..BUCKETS).map(both)))?;
                     }
                     writeln!(f)?;
@@ -69,22 +66,18 @@ impl Display for Prof<'_> {
             Ok(())
         };
         writeln!(f, "# POINT TO POINT")?;
-        lines(f, &[('E', Route::External)])?;
-        lines(f, &[('I', Route::Internal)])?;
+        lines(f, &[('E', External)])?;
+        lines(f, &[('I', Internal)])?;
         writeln!(f, "# OSC")?;
-        lines(f, &[('S', Route::OneSidedSent), ('R', Route::OneSidedReceived)])?;
+        lines(f, &[('S', OneSidedSent), ('R', OneSidedReceived)])?;
         writeln!(f, "# COLLECTIVES")?;
-        lines(f, &[('C', Route::Collective)])?;
+        lines(f, &[('C', Collective)])?;
 
-        for comm in self.0.tools.communicators() {
-            *comm.record().name.lock().unwrap() = comm.name();
-        }
-        for record in monitor.comms.lock().unwrap().iter() {
+        for record in self.comms.lock().unwrap().iter() {
             let name = record.name.lock().unwrap().replace(char::is_control, " ");
             let name = if name.is_empty() { "(no-name)" } else { &name };
             writeln!(f, "D\t{name}\tprocs: {}", commas(record.group.iter().map(|peer| peer.0)))?;
-            for (label, pattern) in [("O2A", Pattern::OneToAll), ("A2O", Pattern::AllToOne), ("A2A", Pattern::AllToAll)]
-            {
+            for (label, pattern) in [("O2A", OneToAll), ("A2O", AllToOne), ("A2A", AllToAll)] {
                 writeln!(f, "{label}\t{me}\t{}", record.tally(pattern))?;
             }
         }
@@ -92,7 +85,7 @@ impl Display for Prof<'_> {
     }
 }
 
-impl Display for Tally {
+impl Display for TrafficCount {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} bytes\t{} msgs sent", self.bytes, self.messages)
     }

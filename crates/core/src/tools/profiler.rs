@@ -3,18 +3,18 @@
 //! A thread sends the figures to the launcher every second or so, which therefore has them even if this rank crashes.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use ferry_boot::inspection::{CallTime, Flow, Profile, Sign, Span};
+use ferry_boot::inspection::{CallTime, Flow, Profile, RankReport, Span};
 use ferry_params::Params;
-use ferry_transport::Stop;
+use ferry_system::Stop;
 use rustc_hash::FxHashMap;
 
-use super::Route;
 use super::monitor::BUCKETS;
-use crate::{Process, Result, error};
+use super::{Tools, TrafficClass};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A rank with many peers has more to say, and says it less often.
@@ -27,12 +27,12 @@ pub struct Profiler {
     has_finalized: AtomicBool,
     /// Held while figures are taken and sent, so that older ones never overtake newer.
     sending: Mutex<()>,
-    ledger: Mutex<Ledger>,
+    log: Mutex<CallLog>,
 }
 
 #[derive(Default)]
-struct Ledger {
-    /// By the address of the name.
+struct CallLog {
+    /// Keyed by the address of the call's name, which is cheaper to hash than its text.
     calls: FxHashMap<usize, CallTime>,
     inside: Option<(&'static str, Instant)>,
     spans: Vec<Span>,
@@ -47,7 +47,7 @@ impl Profiler {
             start_since_epoch: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             has_finalized: false.into(),
             sending: Mutex::default(),
-            ledger: Ledger { spans_left, ..Ledger::default() }.into(),
+            log: CallLog { spans_left, ..CallLog::default() }.into(),
         })
     }
 
@@ -55,7 +55,7 @@ impl Profiler {
         let now = Instant::now();
         ENTERED.set(Some(now));
         WAITED.set(Duration::ZERO);
-        self.ledger.lock().unwrap().inside = Some((name, now));
+        self.log.lock().unwrap().inside = Some((name, now));
     }
 
     pub fn leave(&self, name: &'static str) {
@@ -69,92 +69,75 @@ impl Profiler {
 
     fn account(&self, name: &'static str, calls: u64) {
         let Some(entered) = ENTERED.take() else { return };
-        let (length, mut ledger) = (entered.elapsed(), self.ledger.lock().unwrap());
-        ledger.inside = None;
-        let call = ledger.calls.entry(name.as_ptr().addr()).or_insert_with(|| unused(name));
+        let (length, mut log) = (entered.elapsed(), self.log.lock().unwrap());
+        log.inside = None;
+        let call = time_of(&mut log.calls, name);
         call.count += calls;
         call.seconds += length.as_secs_f64();
         call.waiting += WAITED.get().min(length).as_secs_f64();
-        if let Some(left) = ledger.spans_left.checked_sub(1) {
+        if let Some(left) = log.spans_left.checked_sub(1) {
             let start = (self.start_since_epoch + (entered - self.start)).as_nanos() as u64;
             let span =
                 Span { name: name.into(), thread: THREAD.with(|id| *id), start, length: length.as_nanos() as u64 };
-            ledger.spans.push(span);
-            ledger.spans_left = left;
+            log.spans.push(span);
+            log.spans_left = left;
         }
     }
 
-    pub(super) fn add_waiting(length: Duration) {
+    pub(crate) fn add_waiting(length: Duration) {
         WAITED.set(WAITED.get() + length);
     }
 }
 
-impl Process {
-    pub(crate) fn start_profiling(&self) -> Result<()> {
-        if self.tools.profiler.is_none() {
-            return Ok(());
+impl Tools {
+    /// Sends the launcher the profile every second or so, until told to stop.
+    pub(crate) fn report_profile(&self, stop: &Stop) {
+        let mut interval = INTERVAL;
+        while stop.sleep(interval) {
+            self.send_profile(false);
+            interval = INTERVAL.max(INTERVAL_FOR_EACH_PEER * self.flows(TrafficClass::External, None).len() as u32);
         }
-        if !self.job().has_our_launcher() {
-            if self.job().rank() == 0 {
-                eprintln!("ferry: this job gets no profile or trace, since only Ferry's mpirun writes them");
-            }
-            return Ok(());
-        }
-        let process = Arc::downgrade(&self.this());
-        let report = move |stop: &Stop| {
-            let mut interval = INTERVAL;
-            while stop.sleep(interval) {
-                let Some(process) = process.upgrade() else { return };
-                process.send_profile(false);
-                interval = INTERVAL.max(INTERVAL_FOR_EACH_PEER * process.flows(Route::External, None).len() as u32);
-            }
-        };
-        self.start_service("ferry-profile", report).map_err(|cause| error!(Other, "cannot profile: {cause}"))
     }
 
-    pub(super) fn send_last_profile(&self) {
-        self.send_profile(true);
-    }
-
-    fn send_profile(&self, is_last: bool) {
-        let Some(profiler) = &self.tools.profiler else { return };
-        let _turn = profiler.sending.lock().unwrap();
+    pub(crate) fn send_profile(&self, is_last: bool) {
+        let Some(profiler) = &self.profiler else { return };
+        let _in_order = profiler.sending.lock().unwrap();
         if profiler.has_finalized.fetch_or(is_last, Relaxed) && !is_last {
             return;
         }
-        let mut ledger = profiler.ledger.lock().unwrap();
-        let (mut calls, inside, spans) = (ledger.calls.clone(), ledger.inside, std::mem::take(&mut ledger.spans));
-        drop(ledger);
+        let mut log = profiler.log.lock().unwrap();
+        let (mut calls, inside, spans) = (log.calls.clone(), log.inside, std::mem::take(&mut log.spans));
+        drop(log);
         if let Some((name, entered)) = inside {
-            let call = calls.entry(name.as_ptr().addr()).or_insert_with(|| unused(name));
+            let call = time_of(&mut calls, name);
             call.count += 1;
             call.seconds += entered.elapsed().as_secs_f64();
         }
-        spans.chunks(SPANS_IN_A_BATCH).for_each(|batch| self.job().signal(Sign::Trace(batch.into())));
-        self.job().signal(Sign::Profile(Box::new(Profile {
+        spans.chunks(SPANS_IN_A_BATCH).for_each(|batch| self.job.report(RankReport::Trace(batch.into())));
+        self.job.report(RankReport::Profile(Box::new(Profile {
             seconds: profiler.start.elapsed().as_secs_f64(),
             inside: inside.map(|(name, _)| name.into()),
             calls: calls.into_values().collect(),
-            point_to_point: self.flows(Route::External, None),
-            internal: self.flows(Route::Internal, None),
-            one_sided: self.flows(Route::OneSidedSent, Some(Route::OneSidedReceived)),
+            point_to_point: self.flows(TrafficClass::External, None),
+            internal: self.flows(TrafficClass::Internal, None),
+            one_sided: self.flows(TrafficClass::OneSidedSent, Some(TrafficClass::OneSidedReceived)),
             sizes: self.sizes(),
         })));
     }
 
-    /// The bytes of `answers` count too.
-    fn flows(&self, route: Route, answers: Option<Route>) -> Vec<Flow> {
-        let monitor = &self.tools.monitor;
+    /// The traffic of one class to each peer. The bytes of the class `answers` are added, but not its messages.
+    fn flows(&self, class: TrafficClass, answers: Option<TrafficClass>) -> Vec<Flow> {
+        let monitor = &self.monitor;
         let flows = monitor.peers().map(|peer| {
-            let (tally, answered) = (monitor.tally(route, peer), answers.map_or(0, |it| monitor.tally(it, peer).bytes));
+            let (tally, answered) = (monitor.tally(class, peer), answers.map_or(0, |it| monitor.tally(it, peer).bytes));
             Flow { to: peer.0, messages: tally.messages, bytes: tally.bytes + answered }
         });
         flows.filter(|flow| flow.messages > 0).collect()
     }
 
     fn sizes(&self) -> Vec<u64> {
-        let monitor = &self.tools.monitor;
-        let total = |bucket| monitor.peers().map(|peer| monitor.bucket(Route::External, peer, bucket)).sum();
+        let monitor = &self.monitor;
+        let total = |bucket| monitor.peers().map(|peer| monitor.bucket(TrafficClass::External, peer, bucket)).sum();
         let mut sizes: Vec<u64> = (0..BUCKETS).map(total).collect();
         sizes.truncate(sizes.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1));
         sizes
@@ -167,6 +150,6 @@ thread_local! {
     static THREAD: u32 = rustix::thread::gettid().as_raw_pid() as u32;
 }
 
-fn unused(name: &str) -> CallTime {
-    CallTime { name: name.into(), ..CallTime::default() }
+fn time_of<'a>(calls: &'a mut FxHashMap<usize, CallTime>, name: &'static str) -> &'a mut CallTime {
+    calls.entry(name.as_ptr().addr()).or_insert_with(|| CallTime { name: name.into(), ..CallTime::default() })
 }

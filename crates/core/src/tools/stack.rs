@@ -6,14 +6,14 @@ use std::{env, ptr};
 
 use ferry_boot::inspection::{CodeAddress, Position};
 
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 const CALLERS_KEPT: usize = 3;
 
 /// The calls that led into this library, innermost first.
 pub fn callers() -> Vec<CodeAddress> {
-    let mut returns = [ptr::null_mut(); DEEPEST];
+    let mut returns = [ptr::null_mut(); MAX_DEPTH];
     // SAFETY: it writes at most that many addresses.
-    let depth = unsafe { libc::backtrace(returns.as_mut_ptr(), DEEPEST as i32) };
+    let depth = unsafe { libc::backtrace(returns.as_mut_ptr(), MAX_DEPTH as i32) };
     // A return address belongs to the line after the call.
     let frames = returns[..depth as usize].iter().filter_map(|address| locate(address.wrapping_byte_sub(1)));
     let ours = locate(callers as *const c_void).map(|address| address.file);

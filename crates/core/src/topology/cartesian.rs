@@ -1,7 +1,6 @@
 //! Grids and tori, numbered in row-major order.
 
-use crate::group::PROC_NULL;
-use crate::{Result, ensure, error};
+use crate::{PROC_NULL, Result, ensure, error};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cartesian {
@@ -53,13 +52,12 @@ impl Cartesian {
 
     /// The source and the destination of a shift.
     pub fn shift(&self, rank: usize, direction: i32, distance: i32) -> Result<[i32; 2]> {
-        let axis = self.axes.get(direction as usize);
-        let axis =
-            axis.ok_or_else(|| error!(Dims, "there is no direction {direction} in {} dimensions", self.ndims()))?;
-        Ok(axis.shift(rank, distance.into()))
+        let ndims = self.ndims();
+        ensure!((direction as usize) < ndims, Dims, "there is no direction {direction} in {ndims} dimensions");
+        Ok(self.axes[direction as usize].shift(rank, distance.into()))
     }
 
-    /// The subgrid through `rank` that keeps the marked dimensions, and its members' ranks in this grid.
+    /// The subgrid through `rank` that keeps the dimensions in `keep`, and its members' ranks in this grid.
     pub fn sub(&self, rank: usize, keep: &[bool]) -> (Self, Vec<usize>) {
         let kept = || self.axes.iter().zip(keep).filter_map(|(axis, &keep)| keep.then_some(axis));
         let sub = Self::from_axes(kept().map(|axis| (axis.len, axis.periodic)));

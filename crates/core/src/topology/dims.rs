@@ -58,7 +58,7 @@ impl Search {
         }
     }
 
-    /// Whether `factor` leaves enough for every later slot to come as close to the largest as in the best so far.
+    /// The bound of the search: whether, after `factor`, the remaining dimensions can still match the best spread so far.
     fn can_match(&self, factor: u64, rest: u64, slots: u32) -> bool {
         let largest = self.chosen.first().copied().unwrap_or(factor);
         let least = largest.saturating_sub(self.best_spread).max(1);

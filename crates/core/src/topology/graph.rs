@@ -25,17 +25,12 @@ pub struct Edges {
 impl Graph {
     /// A graph of at most `available` nodes. An edge may lead to [`PROC_NULL`].
     pub fn new(index: &[i32], edges: &[i32], available: usize) -> Result<Self> {
-        let nodes = index.len();
-        ensure!(
-            nodes <= available,
-            Arg,
-            "a graph of {nodes} nodes needs more than the communicator's {available} ranks"
-        );
+        let (nodes, fits) = (index.len(), index.len() <= available);
+        ensure!(fits, Arg, "a graph of {nodes} nodes needs more than the communicator's {available} ranks");
         let count = Self::edge_count(index)?;
-        let edges =
-            edges.get(..count).ok_or_else(|| error!(Arg, "the index counts {count} edges of {}", edges.len()))?;
-        check_ranks(edges, nodes)?;
-        Ok(Self { index: index.to_vec(), edges: edges.to_vec() })
+        ensure!(count <= edges.len(), Arg, "the index counts {count} edges of {}", edges.len());
+        check_ranks(&edges[..count], nodes)?;
+        Ok(Self { index: index.to_vec(), edges: edges[..count].to_vec() })
     }
 
     /// How many edges go with an index.
@@ -77,7 +72,7 @@ impl Edges {
         Ok(Self { ranks: ranks.to_vec(), weights: weights.map(<[i32]>::to_vec) })
     }
 
-    /// Of the edges that have these two ends, drops those of which either is [`PROC_NULL`].
+    /// Drops the edges that have [`PROC_NULL`] at either end. The two lists hold the ends of the same edges.
     pub fn drop_loose(sources: &mut Self, destinations: &mut Self) {
         let ends = sources.ranks.iter().zip(&destinations.ranks);
         let are_whole = Vec::from_iter(ends.map(|(&from, &to)| from != PROC_NULL && to != PROC_NULL));
@@ -91,8 +86,6 @@ impl Edges {
 }
 
 fn check_ranks(ranks: &[i32], size: usize) -> Result<()> {
-    match ranks.iter().find(|&&rank| rank as usize >= size && rank != PROC_NULL) {
-        Some(rank) => Err(error!(Rank, "an edge names rank {rank} in a graph of {size}")),
-        None => Ok(()),
-    }
+    let outside = ranks.iter().find(|&&rank| rank as usize >= size && rank != PROC_NULL);
+    outside.map_or(Ok(()), |rank| Err(error!(Rank, "an edge names rank {rank} in a graph of {size}")))
 }

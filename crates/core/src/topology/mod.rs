@@ -35,10 +35,6 @@ impl Topology {
         }
     }
 
-    pub fn is_cartesian(&self) -> bool {
-        matches!(self, Self::Cartesian(_))
-    }
-
     /// `MPI_CART`, `MPI_GRAPH` or `MPI_DIST_GRAPH`, in the standard ABI.
     pub fn kind(&self) -> i32 {
         match self {

@@ -1,25 +1,26 @@
-//! The conversation with one peer: packets of numbered frames, and receipts for them.
+//! The protocol with one peer: packets of numbered frames, and acks for them.
 //!
 //! Every packet says how many of the peer's frames have been delivered. That one count bounds what a slow receiver must
-//! keep, and confirms a farewell. Order is restored here, so none is asked of the provider.
+//! keep, and acknowledges a close frame. Order is restored here, so none is asked of the provider.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::io;
 
-use super::copies::Copies;
+use super::copies::RmaQueue;
 use super::endpoint::Endpoint;
 use super::slots::SMALL_PACKET;
-use crate::{Frame, Header, Key, Peer, Receiver, RemoteCopy, wire};
+use crate::{AuthKey, Frame, Header, Peer, Receiver, RemoteCopy, wire};
 
-/// How many frames may await their receipt.
+/// How many frames may be unacknowledged.
 const WINDOW: u64 = 256;
 /// How many of the endpoint's slots one peer may tie up. Frames that find none then share a packet.
 const SENDS: usize = 8;
 
-/// What comes before the frames in a packet. A packet with nothing after it is a receipt.
+/// What comes before the frames in a packet. A packet with nothing after it is a bare ack.
 #[derive(Clone, Copy)]
-pub struct Envelope {
+pub struct PacketHeader {
     pub rank: u64,
-    /// Of the first frame.
+    /// The sequence number of the first frame.
     number: u64,
     delivered: u64,
 }
@@ -27,21 +28,23 @@ pub struct Envelope {
 /// Starts every packet, and shows that its sender knows the receiver's key.
 pub type Token = [u8; 16];
 
-impl Envelope {
+impl PacketHeader {
     const BYTES: usize = size_of::<Token>() + size_of::<Self>();
 
-    /// `None` for a packet without the token, which is a stranger's: nothing else in it is read.
+    /// `None` for a packet without the token, which is unauthenticated: nothing else in it is read.
     pub fn open(packet: &[u8], token: Token) -> Option<(Self, &[u8])> {
         let (shown, rest) = packet.split_first_chunk()?;
-        // As one number, so that the time taken says nothing of where they differ.
-        let (bytes, frames) =
-            (u128::from_le_bytes(*shown) == u128::from_le_bytes(token)).then_some(rest)?.split_first_chunk()?;
+        // Compared as one number, so that the time taken says nothing of where the tokens differ.
+        if u128::from_le_bytes(*shown) != u128::from_le_bytes(token) {
+            return None;
+        }
+        let (bytes, frames) = rest.split_first_chunk()?;
         let [rank, number, delivered] = bytemuck::cast::<[u8; 24], [u64; 3]>(*bytes).map(u64::from_le);
         Some((Self { rank, number, delivered }, frames))
     }
 
-    pub fn token_for(receiver: Key) -> Token {
-        Key::derive(&receiver.0, b"libfabric 2").0
+    pub fn token_for(receiver: AuthKey) -> Token {
+        AuthKey::derive(&receiver.0, b"libfabric 2").0
     }
 
     /// Returns the rest of the packet.
@@ -52,65 +55,59 @@ impl Envelope {
 }
 
 #[derive(Clone, Copy)]
-pub struct Route {
+pub struct FabricAddress {
+    pub peer: Peer,
     pub address: u64,
     pub token: Token,
     pub me: u32,
 }
 
 /// A frame that has yet to be written.
-pub struct Draft<'a> {
+pub struct OutgoingFrame<'a> {
     pub header: Header,
-    pub payload: Payload<'a>,
-}
-
-pub enum Payload<'a> {
-    /// A length, and what writes so many bytes.
-    Filled(usize, &'a mut dyn FnMut(&mut [u8])),
-    /// Stays valid while the channel has loans. Only for a provider that gathers.
-    Lent(&'a [u8]),
+    /// How many bytes of the payload `fill` writes.
+    pub len: usize,
+    pub fill: &'a mut dyn FnMut(&mut [u8]),
+    /// The rest, which stays valid while the channel has zero-copy sends. Only for a provider that gathers.
+    pub zero_copy: &'a [u8],
 }
 
 #[derive(Default)]
-pub struct Channel {
+pub struct OfiChannel {
     /// Known once the peer has been looked up.
-    pub route: Option<Route>,
+    pub target: Option<FabricAddress>,
     pub host: String,
     /// Why the channel broke, until that is reported.
-    failure: Option<String>,
+    failure: Option<io::Error>,
     /// Whether the peer is gone.
     ended: bool,
-    /// Whether the peer's last frame was a farewell.
-    parted: bool,
+    /// Whether the peer's last frame was a close frame.
+    peer_closed: bool,
     pub listed: bool,
     pub sends: usize,
-    /// How many of the sends read memory that was lent.
-    pub loans: usize,
-    pub copies: Copies,
+    /// How many of the sends read a zero-copy payload.
+    pub zero_copies: usize,
+    pub copies: RmaQueue,
 
-    /// Frames taken that the provider has not. The first has the number `posted`.
+    /// Frames that the provider has yet to take. The first has the number `posted`.
     backlog: VecDeque<Vec<u8>>,
     backlog_bytes: usize,
     posted: u64,
-    /// How many frames had been taken with the last of the core's. Any further one is a farewell.
+    /// How many frames had been taken up to the last data frame. Any further one is a close frame.
     owed: u64,
-    confirmed: u64,
+    acked: u64,
 
     /// Frames that came out of order, or were refused.
-    early: BTreeMap<u64, (Header, Vec<u8>)>,
+    out_of_order: BTreeMap<u64, (Header, Vec<u8>)>,
     delivered: u64,
-    told: u64,
-    /// Whether the peer is waiting to be told.
-    owes_receipt: bool,
+    ack_sent: u64,
+    /// Whether the peer is waiting for an ack.
+    owes_ack: bool,
 }
 
-impl Channel {
-    pub fn has_room(&self, len: usize) -> bool {
-        self.ended || (self.taken() - self.confirmed < WINDOW && self.backlog_bytes <= len.max(16 * SMALL_PACKET))
-    }
-
-    pub fn borrows(&self) -> bool {
-        self.loans > 0 && !self.ended
+impl OfiChannel {
+    pub fn zero_copy_pending(&self) -> bool {
+        self.zero_copies > 0 && !self.ended
     }
 
     /// Whether something has yet to happen that only further polls bring about.
@@ -118,45 +115,49 @@ impl Channel {
         !self.ended
             && (self.posted < self.owed
                 || !self.copies.is_empty()
-                || (!self.parted && (self.owes_receipt || self.sends > 0)))
+                || (!self.peer_closed && (self.owes_ack || self.sends > 0)))
     }
 
     pub fn needs_service(&self) -> bool {
-        self.is_sending() || self.failure.is_some() || !self.copies.is_empty() || !self.early.is_empty()
+        self.is_sending() || self.failure.is_some() || !self.copies.is_empty() || !self.out_of_order.is_empty()
     }
 
-    /// Says farewell, unless that is done, and says whether the peer is known to need nothing more.
-    pub fn leave(&mut self, endpoint: &mut Endpoint, to: Peer) -> bool {
+    /// Sends the close frame, unless that is done, and says whether the peer is known to need nothing more.
+    pub fn announce_exit(&mut self, endpoint: &mut Endpoint) -> bool {
         if self.taken() == self.owed && !self.ended {
-            self.keep(wire::encode(wire::FAREWELL, 0).into());
-            self.flush(endpoint, to);
+            self.keep(wire::encode(wire::CLOSE, 0).into());
+            self.flush(endpoint);
         }
-        self.ended || self.confirmed == self.taken() || (self.parted && !self.has_unsent())
+        self.ended || self.acked == self.taken() || (self.peer_closed && !self.has_unsent())
     }
 
     /// Whether a packet has yet to leave this host.
     pub fn is_sending(&self) -> bool {
-        !self.ended && (self.sends > 0 || self.owes_receipt || !self.backlog.is_empty())
+        !self.ended && (self.sends > 0 || self.owes_ack || !self.backlog.is_empty())
     }
 
-    /// Takes a frame, and sends it at once if it can, unless `more_follows`.
-    pub fn push(&mut self, endpoint: &mut Endpoint, to: Peer, draft: Draft, more_follows: bool) {
-        let fits = Envelope::BYTES + self.backlog_bytes + draft.bytes() <= endpoint.max_packet;
-        let mut draft = Some(draft);
-        if fits && !more_follows {
-            self.post(endpoint, to, &mut draft);
+    /// Takes a frame, or returns false when full. It is sent at once if it can be, unless `more_follows`.
+    pub fn push(&mut self, endpoint: &mut Endpoint, outgoing: OutgoingFrame, more_follows: bool) -> bool {
+        let len = outgoing.payload_len();
+        if !self.ended && (self.taken() - self.acked >= WINDOW || self.backlog_bytes > len.max(16 * SMALL_PACKET)) {
+            return false;
         }
-        if let Some(draft) = draft {
-            let mut frame = vec![0; draft.bytes() - draft.loan().len()];
-            let loan = draft.loan();
-            draft.write(&mut frame);
-            frame.extend(loan);
+        let fits = PacketHeader::BYTES + self.backlog_bytes + wire::PREFIX + len <= endpoint.max_packet;
+        let mut outgoing = Some(outgoing);
+        if fits && !more_follows {
+            self.post(endpoint, &mut outgoing);
+        }
+        if let Some(mut outgoing) = outgoing {
+            let mut frame = vec![0; wire::PREFIX + outgoing.len];
+            outgoing.write(&mut frame);
+            frame.extend(outgoing.zero_copy);
             self.keep(frame);
         }
         self.owed = self.taken();
         if !fits {
-            self.flush(endpoint, to);
+            self.flush(endpoint);
         }
+        true
     }
 
     pub fn copy(&mut self, endpoint: &mut Endpoint, copy: RemoteCopy) {
@@ -166,44 +167,45 @@ impl Channel {
         }
     }
 
-    pub fn receive(&mut self, from: Peer, envelope: Envelope, mut frames: &[u8], receiver: &mut dyn Receiver) {
-        self.confirmed = self.confirmed.max(envelope.delivered.min(self.posted));
-        let mut number = envelope.number;
+    pub fn receive(&mut self, from: Peer, head: PacketHeader, mut frames: &[u8], receiver: &mut dyn Receiver) {
+        self.acked = self.acked.max(head.delivered.min(self.posted));
+        let mut number = head.number;
         while !frames.is_empty() && !self.ended && (self.delivered..=self.delivered + WINDOW).contains(&number) {
-            let Some((header, payload)) = self.attempt(split_frame(&mut frames)) else { return };
+            let Some((header, payload)) = self.record_failure(split_frame(&mut frames)) else { return };
             if number > self.delivered || !self.deliver(Frame { from, header, payload }, receiver) {
-                self.early.insert(number, (header, payload.into()));
+                self.out_of_order.insert(number, (header, payload.into()));
             }
             number += 1;
         }
     }
 
     /// Records a failure. The next service reports it.
-    pub fn attempt<T>(&mut self, outcome: Result<T, String>) -> Option<T> {
+    pub fn record_failure<T>(&mut self, outcome: io::Result<T>) -> Option<T> {
         outcome.map_err(|why| self.failure.get_or_insert(why)).ok()
     }
 
     /// Does whatever is waiting, and says whether there was any.
     pub fn service(&mut self, endpoint: &mut Endpoint, peer: Peer, receiver: &mut dyn Receiver) -> bool {
-        let before = (self.delivered, self.posted, self.told, self.ended);
-        while let Some((header, payload)) = self.early.remove(&self.delivered) {
+        let before = (self.delivered, self.posted, self.ack_sent, self.ended);
+        while let Some((header, payload)) = self.out_of_order.remove(&self.delivered) {
             if !self.deliver(Frame { from: peer, header, payload: &payload }, receiver) {
-                self.early.insert(self.delivered, (header, payload));
+                self.out_of_order.insert(self.delivered, (header, payload));
                 break;
             }
         }
-        self.flush(endpoint, peer);
+        self.flush(endpoint);
         self.start_copies(endpoint);
         let copied = self.failure.is_none() && self.copies.retire(receiver);
         // The receiver may free a copy's memory as soon as it hears of the loss, so the provider must let go first.
         if let Some(why) = self.failure.take_if(|_| self.copies.pieces == 0) {
-            let is_harmless = self.ended || (self.parted && self.copies.is_empty());
+            let is_harmless = self.ended || (self.peer_closed && self.copies.is_empty());
             if !is_harmless {
                 receiver.lost(peer, &format!("cannot reach {}: {why}", self.host));
             }
-            *self = Self { ended: true, sends: self.sends, loans: self.loans, listed: self.listed, ..Self::default() };
+            let Self { sends, zero_copies, listed, .. } = *self;
+            *self = Self { ended: true, sends, zero_copies, listed, ..Self::default() };
         }
-        copied || before != (self.delivered, self.posted, self.told, self.ended)
+        copied || before != (self.delivered, self.posted, self.ack_sent, self.ended)
     }
 
     fn taken(&self) -> u64 {
@@ -217,82 +219,70 @@ impl Channel {
         }
     }
 
-    fn flush(&mut self, endpoint: &mut Endpoint, to: Peer) {
-        while (self.owes_receipt || !self.backlog.is_empty()) && self.post(endpoint, to, &mut None) {}
+    fn flush(&mut self, endpoint: &mut Endpoint) {
+        while (self.owes_ack || !self.backlog.is_empty()) && self.post(endpoint, &mut None) {}
     }
 
-    /// Sends one packet: as much of the backlog as fits, and then the draft, for which there must be room behind all of
-    /// it. A draft that is taken and cannot leave joins the backlog.
-    fn post(&mut self, endpoint: &mut Endpoint, to: Peer, draft: &mut Option<Draft>) -> bool {
-        let Some(route) = self.route.filter(|_| self.sends < SENDS && self.failure.is_none()) else { return false };
+    /// Sends one packet: as much of the backlog as fits, and then `outgoing`, for which there must be room behind all
+    /// of it. If `outgoing` is taken and cannot be sent, it joins the backlog.
+    fn post(&mut self, endpoint: &mut Endpoint, outgoing: &mut Option<OutgoingFrame>) -> bool {
+        let Some(target) = self.target.filter(|_| self.sends < SENDS && self.failure.is_none()) else { return false };
         let (mut count, mut old) = (0, 0);
         while let Some(frame) = self.backlog.get(count)
-            && Envelope::BYTES + old + frame.len() <= endpoint.max_packet
+            && PacketHeader::BYTES + old + frame.len() <= endpoint.max_packet
         {
             (count, old) = (count + 1, old + frame.len());
         }
-        let loan = draft.as_ref().map_or(&[][..], Draft::loan);
-        let new = draft.as_ref().map_or(0, Draft::bytes) - loan.len();
-        let len = Envelope::BYTES + old + new;
-        let Some((slot, packet)) = self.attempt(endpoint.reserve(len)).flatten() else { return false };
-        let envelope = Envelope { rank: route.me.into(), number: self.posted, delivered: self.delivered };
-        let room = envelope.write(route.token, packet);
+        let (new, zero_copy) = outgoing.as_ref().map_or((0, &[][..]), |it| (wire::PREFIX + it.len, it.zero_copy));
+        let len = PacketHeader::BYTES + old + new;
+        let Some((slot, packet)) = self.record_failure(endpoint.reserve(len)).flatten() else { return false };
+        let head = PacketHeader { rank: target.me.into(), number: self.posted, delivered: self.delivered };
+        let room = head.write(target.token, packet);
         let room = self.backlog.range(..count).fold(room, |room, frame| append(room, frame));
-        draft.take().into_iter().for_each(|draft| draft.write(room));
+        if let Some(mut outgoing) = outgoing.take() {
+            outgoing.write(room);
+        }
 
-        // SAFETY: a loan is valid for as long as it is counted.
-        let sent = self.attempt(unsafe { endpoint.send(to, route.address, slot, len, loan) }) == Some(true);
+        // SAFETY: a zero-copy payload is valid for as long as `zero_copies` counts it.
+        let sent = self.record_failure(unsafe { endpoint.send(&target, slot, len, zero_copy) }) == Some(true);
         if sent {
-            self.loans += usize::from(!loan.is_empty());
+            self.zero_copies += usize::from(!zero_copy.is_empty());
             self.backlog.drain(..count);
             (self.backlog_bytes, self.posted) =
                 (self.backlog_bytes - old, self.posted + count as u64 + u64::from(new > 0));
-            (self.sends, self.told, self.owes_receipt) = (self.sends + 1, self.delivered, false);
+            (self.sends, self.ack_sent, self.owes_ack) = (self.sends + 1, self.delivered, false);
         } else if new > 0 {
-            self.keep([&endpoint.slots.bytes(slot)[len - new..len], loan].concat());
+            self.keep([&endpoint.slots.bytes(slot)[len - new..len], zero_copy].concat());
         }
         sent
     }
 
     fn start_copies(&mut self, endpoint: &mut Endpoint) {
-        if let Some(route) = self.route.filter(|_| self.failure.is_none()) {
-            let outcome = self.copies.start(endpoint, route.address);
-            self.attempt(outcome);
+        if let Some(target) = self.target.filter(|_| self.failure.is_none()) {
+            let outcome = self.copies.start(endpoint, target.address);
+            self.record_failure(outcome);
         }
     }
 
     /// Delivers the next frame, unless it is refused.
     fn deliver(&mut self, frame: Frame, receiver: &mut dyn Receiver) -> bool {
-        self.parted = frame.header == wire::FAREWELL;
-        let taken = self.parted || receiver.accept(frame);
+        self.peer_closed = frame.header == wire::CLOSE;
+        let taken = self.peer_closed || receiver.accept(frame);
         self.delivered += u64::from(taken);
-        self.owes_receipt |= self.parted || self.delivered - self.told >= WINDOW / 2;
+        self.owes_ack |= self.peer_closed || self.delivered - self.ack_sent >= WINDOW / 2;
         taken
     }
 }
 
-impl<'a> Draft<'a> {
-    pub fn payload_len(&self) -> usize {
-        match self.payload {
-            Payload::Filled(len, _) => len,
-            Payload::Lent(loan) => loan.len(),
-        }
+impl OutgoingFrame<'_> {
+    fn payload_len(&self) -> usize {
+        self.len + self.zero_copy.len()
     }
 
-    fn bytes(&self) -> usize {
-        wire::PREFIX + self.payload_len()
-    }
-
-    fn loan(&self) -> &'a [u8] {
-        if let Payload::Lent(loan) = self.payload { loan } else { &[] }
-    }
-
-    /// Writes all but the loan.
-    fn write(self, room: &mut [u8]) {
+    /// Writes the frame, except for a zero-copy payload.
+    fn write(&mut self, room: &mut [u8]) {
         let room = append(room, &wire::encode(self.header, self.payload_len()));
-        if let Payload::Filled(_, fill) = self.payload {
-            fill(room);
-        }
+        (self.fill)(room);
     }
 }
 
@@ -303,8 +293,8 @@ fn append<'a>(room: &'a mut [u8], bytes: &[u8]) -> &'a mut [u8] {
     rest
 }
 
-fn split_frame<'a>(frames: &mut &'a [u8]) -> Result<(Header, &'a [u8]), String> {
-    let damaged = || "it sent a damaged packet".to_owned();
+fn split_frame<'a>(frames: &mut &'a [u8]) -> io::Result<(Header, &'a [u8])> {
+    let damaged = || failure!("it sent a damaged packet");
     let (prefix, rest) = frames.split_first_chunk().ok_or_else(damaged)?;
     let (header, len) = wire::decode(prefix);
     let payload;
@@ -331,15 +321,14 @@ mod tests {
     fn fuzz_packets() {
         const TOKEN: Token = [7; _];
         let frame = [&wire::encode(Header::default(), 3)[..], b"abc"].concat();
-        let mut envelope = [0; Envelope::BYTES];
-        Envelope { rank: 1, number: 0, delivered: 0 }.write(TOKEN, &mut envelope);
-        ferry_fuzz::fuzz(&[[&envelope[..], &frame, &frame].concat()], |packet| {
-            let Some((envelope, frames)) = Envelope::open(packet, TOKEN) else { return false };
-            let (mut channel, mut counter) = (Channel::default(), Counter(0));
-            channel.receive(Peer(1), envelope, frames, &mut counter);
-            assert!(
-                counter.0 <= channel.delivered && channel.early.len() as u64 <= WINDOW + 1 && channel.confirmed == 0
-            );
+        let mut head = [0; PacketHeader::BYTES];
+        PacketHeader { rank: 1, number: 0, delivered: 0 }.write(TOKEN, &mut head);
+        ferry_fuzz::fuzz(&[[&head[..], &frame, &frame].concat()], |packet| {
+            let Some((head, frames)) = PacketHeader::open(packet, TOKEN) else { return false };
+            let (mut channel, mut counter) = (OfiChannel::default(), Counter(0));
+            channel.receive(Peer(1), head, frames, &mut counter);
+            assert!(counter.0 <= channel.delivered && channel.acked == 0);
+            assert!(channel.out_of_order.len() as u64 <= WINDOW + 1);
             counter.0 == 2
         });
     }

@@ -1,6 +1,6 @@
 //! Frames over libfabric, which is loaded at run time: InfiniBand, EFA, Slingshot and whatever else it drives.
 //!
-//! Frames travel in packets. What is too large for that is exposed, for peers to read or write in place.
+//! Frames travel in packets. What is too large for that is registered, for peers to read or write in place.
 
 mod channel;
 mod copies;
@@ -12,26 +12,29 @@ mod sys;
 #[cfg(test)]
 mod tests;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ferry_system::{BlockingPool, EventQueue, Timer, without_signals};
 use rustc_hash::FxHashMap;
-use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use self::channel::{Channel, Draft, Envelope, Payload, Route, Token};
-use self::endpoint::{Endpoint, Event, Region};
-pub use self::provider::Choice;
+use self::channel::{FabricAddress, OfiChannel, OutgoingFrame, PacketHeader, Token};
+use self::endpoint::{Endpoint, OfiCompletion, RegisteredMemory};
 use self::provider::Provider;
-use crate::background::{self, Errands, Mailbox};
-use crate::{Contact, Directory, Exposure, Grant, Header, Name, Network, Peer, Receiver, RemoteAccess, RemoteCopy};
+pub use self::provider::ProviderFilter;
+use self::slots::PostedOp;
+use crate::{
+    Contact, Directory, Header, MemoryRegion, Name, Network, Peer, Receiver, RemoteAccess, RemoteCopy, RemoteKey,
+};
 
 /// The smallest packet that is worth having.
 const LEAST_PACKET: usize = 8 << 10;
 /// A payload this large is sent from where it lies, unless it would have to be registered for that.
-const UNCOPIED: usize = 16 << 10;
-/// Room in a packet for its envelope, a frame's prefix, and a short frame before that one.
+const ZERO_COPY_MIN: usize = 16 << 10;
+/// Room in a packet for its header, a frame's prefix, and a short frame before that one.
 const HEADROOM: usize = 256;
 
 /// Whether this host has an adapter that makes loading libfabric worth its time.
@@ -43,49 +46,42 @@ pub fn has_adapter() -> bool {
 /// Reaches the ranks of this job only.
 pub struct Ofi {
     /// Before the endpoint, since their regions must be closed first.
-    channels: Channels,
-    exposed: FxHashMap<Exposure, Region>,
-    exposures: u64,
+    channels: OfiChannels,
+    registered: FxHashMap<MemoryRegion, RegisteredMemory>,
+    registrations: u64,
     endpoint: Endpoint,
     address: String,
     token: Token,
     more_follows: bool,
-    break_even: usize,
-    timer: OwnedFd,
+    rendezvous_threshold: usize,
+    timer: Timer,
     /// When the present spell without traffic was first noticed.
     idle_since: Option<Instant>,
-    leaving_since: Option<Instant>,
+    closing_since: Option<Instant>,
     timeout: Duration,
 }
 
 impl Ofi {
-    /// `timeout` bounds how long leaving waits for peers to confirm its farewell.
-    pub fn open(directory: Arc<Directory>, choice: &Choice, timeout: Duration) -> Result<Self, String> {
-        let endpoint = background::without_signals(|| Endpoint::open(Provider::find(choice)?))?;
+    /// `timeout` bounds how long [`Network::announce_exit`] waits for peers to acknowledge the close frame.
+    pub fn open(directory: Arc<Directory>, choice: &ProviderFilter, timeout: Duration) -> io::Result<Self> {
+        let endpoint = without_signals(|| Endpoint::open(Provider::find(choice)?))?;
         let (provider, name) = (endpoint.provider.name(), hex::encode(endpoint.name()?));
         if endpoint.max_packet < LEAST_PACKET {
-            return Err(format!("the {provider} provider cannot carry a packet of {LEAST_PACKET} bytes"));
+            return Err(failure!("the {provider} provider cannot carry a packet of {LEAST_PACKET} bytes"));
         }
-        let found = Arc::new(Mailbox::new().map_err(|error| error.to_string())?);
-        let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC);
+        let (found, pool) = (Arc::new(EventQueue::new()?), BlockingPool::default());
         Ok(Self {
             address: format!("{provider}/{name}/{}", crate::tcp::this_host()),
-            token: Envelope::token_for(directory.key(directory.me().rank)),
-            channels: Channels {
-                all: FxHashMap::default(),
-                busy: Vec::new(),
-                directory,
-                errands: Errands::default(),
-                found,
-            },
-            exposed: FxHashMap::default(),
+            token: PacketHeader::token_for(directory.key(directory.me().rank)),
+            channels: OfiChannels { all: FxHashMap::default(), busy: Vec::new(), directory, pool, found },
+            registered: FxHashMap::default(),
             // RxM cuts a long packet into pieces of 16 KiB, and copies each.
-            break_even: if provider.ends_with("ofi_rxm") { 64 << 10 } else { 512 << 10 },
-            exposures: 0,
+            rendezvous_threshold: if provider.ends_with("ofi_rxm") { 64 << 10 } else { 512 << 10 },
+            registrations: 0,
             more_follows: false,
-            timer: timer.map_err(|error| error.to_string())?,
+            timer: Timer::new()?,
             idle_since: None,
-            leaving_since: None,
+            closing_since: None,
             endpoint,
             timeout,
         })
@@ -102,18 +98,18 @@ impl Network for Ofi {
     }
 
     fn send_with(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
-        self.take(to, Draft { header, payload: Payload::Filled(len, fill) })
+        self.take(to, OutgoingFrame { header, len, fill, zero_copy: &[] })
     }
 
-    unsafe fn lend(&mut self, to: Peer, header: Header, payload: &[u8]) -> bool {
-        if payload.len() < UNCOPIED || !self.endpoint.provider.gathers() {
+    unsafe fn send_zero_copy(&mut self, to: Peer, header: Header, payload: &[u8]) -> bool {
+        if payload.len() < ZERO_COPY_MIN || !self.endpoint.provider.gathers() {
             return self.send(to, header, payload);
         }
-        self.take(to, Draft { header, payload: Payload::Lent(payload) })
+        self.take(to, OutgoingFrame { header, len: 0, fill: &mut |_| {}, zero_copy: payload })
     }
 
-    fn borrows(&self, to: Peer) -> bool {
-        self.channels.all.get(&to).is_some_and(Channel::borrows)
+    fn zero_copy_pending(&self, to: Peer) -> bool {
+        self.channels.all.get(&to).is_some_and(OfiChannel::zero_copy_pending)
     }
 
     fn expect_more(&mut self) {
@@ -125,12 +121,12 @@ impl Network for Ofi {
     }
 
     fn poll(&mut self, receiver: &mut dyn Receiver) -> bool {
-        let mut moved = self.channels.found.has_mail() && self.resolve();
+        let mut moved = self.channels.found.has_events() && self.resolve();
         match self.endpoint.poll(|event| self.channels.dispatch(event, self.token, receiver)) {
             Ok(any) => moved |= any,
             Err(why) => self.channels.fail_all(&why),
         }
-        let Channels { all, busy, .. } = &mut self.channels;
+        let OfiChannels { all, busy, .. } = &mut self.channels;
         busy.retain(|&peer| {
             all.get_mut(&peer).is_some_and(|channel| {
                 moved |= channel.service(&mut self.endpoint, peer, receiver);
@@ -146,47 +142,48 @@ impl Network for Ofi {
         self.channels.busy.iter().any(|peer| self.channels.all[peer].has_unsent())
     }
 
-    /// EFA has no wait objects, and other providers need polls to connect, so a sleep is a timed nap.
+    /// EFA has no wait objects, and other providers need polls to connect, so a sleep always ends on a timer.
     fn before_sleep(&mut self) -> Option<BorrowedFd<'_>> {
-        let nap = Itimerspec { it_interval: Timespec::default(), it_value: self.nap().try_into().ok()? };
-        time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &nap).ok()?;
-        Some(self.timer.as_fd())
+        // A fraction of the idle time so far adds little to the wait.
+        let idle = self.idle_since.get_or_insert_with(Instant::now).elapsed();
+        let backoff = (idle / 8).clamp(Duration::from_micros(10), Duration::from_millis(1));
+        self.timer.arm(backoff).then(|| self.timer.0.as_fd())
     }
 
-    fn leave(&mut self) -> bool {
+    fn announce_exit(&mut self) -> bool {
         if self.has_unsent() {
             return false;
         }
-        let waited = self.leaving_since.get_or_insert_with(Instant::now).elapsed();
-        let (mut confirmed, mut sending) = (true, false);
+        let waited = self.closing_since.get_or_insert_with(Instant::now).elapsed();
+        let (mut acked, mut sending) = (true, false);
         for (&peer, channel) in &mut self.channels.all {
-            confirmed &= channel.leave(&mut self.endpoint, peer);
+            acked &= channel.announce_exit(&mut self.endpoint);
             sending |= channel.is_sending();
             list(&mut self.channels.busy, peer, channel);
         }
-        // The last receipts get only a moment, since their peers may be gone and the provider may try for ever.
-        let done = waited > self.timeout || (confirmed && (!sending || waited > self.timeout / 300));
-        self.leaving_since = self.leaving_since.filter(|_| !done);
+        // The last acks get only a moment, since their peers may be gone and the provider may try for ever.
+        let done = waited > self.timeout || (acked && (!sending || waited > self.timeout / 300));
+        self.closing_since = self.closing_since.filter(|_| !done);
         done
     }
 }
 
 impl RemoteAccess for Ofi {
-    fn break_even(&self) -> usize {
-        self.break_even
+    fn rendezvous_threshold(&self) -> usize {
+        self.rendezvous_threshold
     }
 
-    unsafe fn expose(&mut self, memory: NonNull<[u8]>, is_writable: bool) -> Option<(Exposure, Grant)> {
+    unsafe fn register(&mut self, memory: NonNull<[u8]>, is_writable: bool) -> Option<(MemoryRegion, RemoteKey)> {
         let access = if is_writable { sys::REMOTE_READ | sys::REMOTE_WRITE } else { sys::REMOTE_READ };
         let region = self.endpoint.register(memory, access).ok()?;
-        self.exposures += 1;
-        let (exposure, grant) = (Exposure(self.exposures), region.grant);
-        self.exposed.insert(exposure, region);
-        Some((exposure, grant))
+        self.registrations += 1;
+        let (id, rkey) = (MemoryRegion(self.registrations), region.rkey);
+        self.registered.insert(id, region);
+        Some((id, rkey))
     }
 
-    fn withdraw(&mut self, exposure: Exposure) {
-        self.exposed.remove(&exposure);
+    fn deregister(&mut self, id: MemoryRegion) {
+        self.registered.remove(&id);
     }
 
     unsafe fn copy(&mut self, copy: RemoteCopy) {
@@ -195,69 +192,53 @@ impl RemoteAccess for Ofi {
 }
 
 impl Ofi {
-    fn take(&mut self, to: Peer, draft: Draft) -> bool {
+    fn take(&mut self, to: Peer, outgoing: OutgoingFrame) -> bool {
         let more_follows = std::mem::take(&mut self.more_follows);
-        self.channels.with(to, |channel| {
-            let has_room = channel.has_room(draft.payload_len());
-            if has_room {
-                channel.push(&mut self.endpoint, to, draft, more_follows);
-            }
-            has_room
-        })
+        self.channels.with(to, |channel| channel.push(&mut self.endpoint, outgoing, more_follows))
     }
 
-    /// Enters the addresses that have been looked up.
+    /// Inserts the addresses that have been looked up into the address vector.
     #[cold]
     fn resolve(&mut self) -> bool {
-        for (peer, contact) in self.channels.found.collect() {
-            let me = self.channels.directory.me().rank;
+        let (me, own) = (self.channels.directory.me().rank, self.endpoint.provider.name());
+        let mut locate = |peer, Contact { key, address }, channel: &mut OfiChannel| {
+            let damaged = || failure!("{address:?} is not a libfabric address");
+            let [provider, name, host] = address.splitn(3, '/').collect::<Vec<_>>()[..] else { return Err(damaged()) };
+            channel.host = format!("host {host}");
+            if provider != own {
+                return Err(failure!("it uses the {provider} provider and this host uses {own}; set FI_PROVIDER"));
+            }
+            let address = self.endpoint.resolve(hex::decode(name).map_err(|_| damaged())?)?;
+            Ok(FabricAddress { peer, address, token: PacketHeader::token_for(key), me })
+        };
+        for (peer, contact) in self.channels.found.drain() {
             self.channels.with(peer, |channel| {
-                let route = contact.and_then(|Contact { key, address }| {
-                    let damaged = || format!("{address:?} is not a libfabric address");
-                    let [provider, name, host] = address.splitn(3, '/').collect::<Vec<_>>()[..] else {
-                        return Err(damaged());
-                    };
-                    channel.host = format!("host {host}");
-                    let own = self.endpoint.provider.name();
-                    if provider != own {
-                        return Err(format!(
-                            "it uses the {provider} provider and this host uses {own}; set FI_PROVIDER"
-                        ));
-                    }
-                    let address = self.endpoint.resolve(hex::decode(name).map_err(|_| damaged())?)?;
-                    Ok(Route { address, token: Envelope::token_for(key), me })
-                });
-                channel.route = channel.attempt(route);
+                let target = contact.and_then(|contact| locate(peer, contact, channel));
+                channel.target = channel.record_failure(target);
             });
         }
         true
     }
-
-    /// The longer the silence, the longer the nap, so that it adds little to the wait.
-    fn nap(&mut self) -> Duration {
-        let idle = self.idle_since.get_or_insert_with(Instant::now).elapsed();
-        (idle / 8).clamp(Duration::from_micros(10), Duration::from_millis(1))
-    }
 }
 
-struct Channels {
-    all: FxHashMap<Peer, Channel>,
-    /// Those that need service.
+struct OfiChannels {
+    all: FxHashMap<Peer, OfiChannel>,
+    /// The peers whose channels have work for a poll.
     busy: Vec<Peer>,
     directory: Arc<Directory>,
-    errands: Errands,
-    found: Arc<Mailbox<(Peer, Result<Contact, String>)>>,
+    pool: BlockingPool,
+    found: Arc<EventQueue<(Peer, io::Result<Contact>)>>,
 }
 
-impl Channels {
+impl OfiChannels {
     /// Acts on a peer's channel. The first use starts to look the peer up.
-    fn with<T>(&mut self, peer: Peer, act: impl FnOnce(&mut Channel) -> T) -> T {
+    fn with<T>(&mut self, peer: Peer, act: impl FnOnce(&mut OfiChannel) -> T) -> T {
         let channel = self.all.entry(peer).or_insert_with(|| {
             let (directory, found) = (self.directory.clone(), self.found.clone());
-            let started = self.errands.run(move || found.post((peer, directory.contact(peer))));
-            let mut channel = Channel::default();
+            let started = self.pool.run(move || found.post((peer, directory.contact(peer))));
+            let mut channel = OfiChannel::default();
             channel.host = "its host".into();
-            channel.attempt(started.map_err(|error| format!("cannot start a thread: {error}")));
+            channel.record_failure(started.map_err(|error| failure!("cannot start a thread: {error}")));
             channel
         });
         let outcome = act(channel);
@@ -265,37 +246,39 @@ impl Channels {
         outcome
     }
 
-    fn dispatch(&mut self, event: Event, token: Token, receiver: &mut dyn Receiver) {
+    fn dispatch(&mut self, event: OfiCompletion, token: Token, receiver: &mut dyn Receiver) {
         match event {
-            Event::Packet(packet) => {
-                if let Some((envelope, frames)) = Envelope::open(packet, token)
-                    && let Some(from) = self.directory.peer(Name { rank: envelope.rank as u32, ..self.directory.me() })
+            OfiCompletion::Packet(packet) => {
+                if let Some((head, frames)) = PacketHeader::open(packet, token)
+                    && let Some(from) = self.directory.peer(Name { rank: head.rank as u32, ..self.directory.me() })
                 {
-                    self.with(from, |channel| channel.receive(from, envelope, frames, receiver));
+                    self.with(from, |channel| channel.receive(from, head, frames, receiver));
                 }
             }
-            Event::Sent(peer, had_loan, outcome) => self.with(peer, |channel| {
-                (channel.sends, channel.loans) = (channel.sends - 1, channel.loans - usize::from(had_loan));
-                channel.attempt(outcome);
-            }),
-            Event::Copied(peer, number, outcome) => self.with(peer, |channel| {
-                channel.copies.end_piece(number);
-                channel.attempt(outcome);
+            OfiCompletion::Ended(peer, operation, outcome) => self.with(peer, |channel| {
+                match operation {
+                    PostedOp::Send(was_zero_copy) => {
+                        channel.sends -= 1;
+                        channel.zero_copies -= usize::from(was_zero_copy);
+                    }
+                    PostedOp::Copy(number, _) => channel.copies.end_piece(number),
+                }
+                channel.record_failure(outcome);
             }),
         }
     }
 
     /// The provider itself has failed, so no piece of a copy will ever end.
-    fn fail_all(&mut self, why: &str) {
+    fn fail_all(&mut self, why: &io::Error) {
         for (&peer, channel) in &mut self.all {
             channel.copies.abandon();
-            channel.attempt::<()>(Err(why.into()));
+            channel.record_failure::<()>(Err(failure!("{why}")));
             list(&mut self.busy, peer, channel);
         }
     }
 }
 
-fn list(busy: &mut Vec<Peer>, peer: Peer, channel: &mut Channel) {
+fn list(busy: &mut Vec<Peer>, peer: Peer, channel: &mut OfiChannel) {
     if !channel.listed && channel.needs_service() {
         channel.listed = true;
         busy.push(peer);

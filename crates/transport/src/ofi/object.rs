@@ -1,21 +1,22 @@
 //! Owns an object of libfabric's.
 
-use std::ptr;
+use std::{io, ptr};
 
+use super::provider::Provider;
 use super::sys;
 
 /// An open object, which starts with a [`sys::Fid`].
-pub struct Object<T>(pub *mut T);
+pub struct OwnedFid<T>(pub *mut T);
 
 // SAFETY: under `FI_THREAD_DOMAIN` any thread may call in, one at a time, and all objects have the one owner.
-unsafe impl<T> Send for Object<T> {}
+unsafe impl<T> Send for OwnedFid<T> {}
 
-impl<T> Object<T> {
+impl<T> OwnedFid<T> {
     /// # Safety
     /// `call` must store an open object when it succeeds.
-    pub unsafe fn open(call: impl FnOnce(*mut *mut T) -> Result<(), String>) -> Result<Self, String> {
+    pub unsafe fn open(provider: &Provider, name: &str, call: impl FnOnce(*mut *mut T) -> i32) -> io::Result<Self> {
         let mut object = ptr::null_mut();
-        call(&mut object).map(|()| Self(object))
+        provider.check(name, call(&mut object) as isize).map(|_| Self(object))
     }
 
     pub fn get(&self) -> &T {
@@ -23,14 +24,14 @@ impl<T> Object<T> {
         unsafe { &*self.0 }
     }
 
-    pub fn bind<U>(&self, other: &Object<U>, flags: u64) -> i32 {
+    pub fn bind<U>(&self, other: &OwnedFid<U>, flags: u64) -> isize {
         // SAFETY: both are open.
-        unsafe { (self.ops().bind)(self.0.cast(), other.0.cast(), flags) }
+        unsafe { (self.ops().bind)(self.0.cast(), other.0.cast(), flags) as isize }
     }
 
-    pub fn enable(&self) -> i32 {
+    pub fn enable(&self) -> isize {
         // SAFETY: it is open, and this command takes no argument.
-        unsafe { (self.ops().control)(self.0.cast(), sys::ENABLE, ptr::null_mut()) }
+        unsafe { (self.ops().control)(self.0.cast(), sys::ENABLE, ptr::null_mut()) as isize }
     }
 
     fn ops(&self) -> &'static sys::FidOps {
@@ -39,7 +40,7 @@ impl<T> Object<T> {
     }
 }
 
-impl<T> Drop for Object<T> {
+impl<T> Drop for OwnedFid<T> {
     fn drop(&mut self) {
         // SAFETY: it is open, and not used again.
         unsafe { (self.ops().close)(self.0.cast()) };

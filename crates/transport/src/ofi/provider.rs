@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
+use std::{env, io};
 
 use super::sys;
 
@@ -16,7 +17,7 @@ const STRICT_MAX_MESSAGE: usize = 100_000;
 
 /// Which provider will do. `FI_PROVIDER` narrows the field first.
 #[derive(Clone, Debug)]
-pub struct Choice {
+pub struct ProviderFilter {
     /// Whether to refuse one that only wraps sockets.
     pub fast_only: bool,
     pub spans_hosts: bool,
@@ -38,21 +39,21 @@ pub struct Provider {
 }
 
 impl Provider {
-    pub fn find(choice: &Choice) -> Result<Self, String> {
+    pub fn find(choice: &ProviderFilter) -> io::Result<Self> {
         let library = Library::load(&choice.library)?;
         let mut list = ptr::null_mut();
         // SAFETY: a copy of no information is a zeroed one, with every attribute structure allocated.
         let code = unsafe {
-            let hints = (library.dupinfo)(ptr::null()).as_mut().ok_or("libfabric is out of memory")?;
+            let hints =
+                (library.dupinfo)(ptr::null()).as_mut().ok_or_else(|| failure!("libfabric is out of memory"))?;
             hints.caps = sys::MSG | sys::SEND | sys::RECV;
             hints.caps |= if choice.spans_hosts { sys::REMOTE_COMM } else { sys::LOCAL_COMM };
             hints.caps |= sys::RMA | sys::READ | sys::WRITE | sys::REMOTE_READ | sys::REMOTE_WRITE;
             hints.mode = sys::MODE_CONTEXT | sys::MODE_CONTEXT2;
-            (*hints.ep_attr).kind = sys::EP_RDM;
-            let domain = &mut *hints.domain_attr;
-            domain.threading = sys::THREAD_DOMAIN;
-            domain.resource_mgmt = sys::RM_ENABLED;
-            domain.mr_mode = match choice.is_strict {
+            hints.ep_attr.kind = sys::EP_RDM;
+            hints.domain_attr.threading = sys::THREAD_DOMAIN;
+            hints.domain_attr.resource_mgmt = sys::RM_ENABLED;
+            hints.domain_attr.mr_mode = match choice.is_strict {
                 true => sys::MR_BASIC,
                 false => sys::MR_LOCAL | sys::MR_VIRT_ADDR | sys::MR_ALLOCATED | sys::MR_PROV_KEY | sys::MR_ENDPOINT,
             };
@@ -61,64 +62,57 @@ impl Provider {
             code
         };
         let list = NonNull::new(list).ok_or_else(|| {
-            let asked =
-                std::env::var("FI_PROVIDER").map_or(String::new(), |name| format!(" (FI_PROVIDER is {name:?})"));
-            format!("no provider has reliable datagrams and remote access{asked}: {}", library.explain(code as isize))
+            let asked = env::var("FI_PROVIDER").map_or(String::new(), |name| format!(" (FI_PROVIDER is {name:?})"));
+            failure!("no provider has reliable datagrams and remote access{asked}: {}", library.explain(code as isize))
         })?;
         let mut provider = Self { list, info: list.as_ptr(), library, is_strict: choice.is_strict };
         let mut offers = Vec::new();
         while !provider.info.is_null() {
             let fast = FAST.iter().any(|name| provider.name().starts_with(name));
-            if (fast || !choice.fast_only) && provider.fabric() != SHORT_SENDS {
-                offers.push(((!fast, !choice.domains.contains(&provider.domain())), provider.info));
+            let entry = provider.entry();
+            // SAFETY: each name is null or a string.
+            let (fabric, domain) = unsafe { (text(entry.fabric_attr.name), text(entry.domain_attr.name)) };
+            if (fast || !choice.fast_only) && fabric != SHORT_SENDS {
+                offers.push(((!fast, !choice.domains.contains(&domain)), provider.info));
             }
-            // SAFETY: the entry is part of the list.
-            provider.info = unsafe { (*provider.info).next };
+            provider.info = entry.next;
         }
-        provider.info = offers.into_iter().min_by_key(|offer| offer.0).ok_or("no fast provider is present")?.1;
+        provider.info =
+            offers.into_iter().min_by_key(|offer| offer.0).ok_or_else(|| failure!("no fast provider is present"))?.1;
         Ok(provider)
     }
 
-    pub fn name(&self) -> String {
-        // SAFETY: every entry has these attributes, and the list lives as long as `self`.
-        unsafe { text((*(*self.info).fabric_attr).prov_name) }
+    pub fn entry(&self) -> &sys::Info {
+        // SAFETY: every entry has all its attributes, and the list lives as long as `self`.
+        unsafe { &*self.info }
     }
 
-    pub fn domain_attr(&self) -> &sys::DomainAttr {
-        // SAFETY: as above.
-        unsafe { &*(*self.info).domain_attr }
+    pub fn name(&self) -> String {
+        // SAFETY: the name is null or a string.
+        unsafe { text(self.entry().fabric_attr.prov_name) }
     }
 
     pub fn max_message(&self) -> usize {
-        // SAFETY: as above.
-        let stated = unsafe { (*(*self.info).ep_attr).max_msg_size };
+        let stated = self.entry().ep_attr.max_msg_size;
         if self.is_strict { stated.min(STRICT_MAX_MESSAGE) } else { stated }
-    }
-
-    pub fn max_receives(&self) -> usize {
-        // SAFETY: as above.
-        unsafe { (*(*self.info).rx_attr).size }
     }
 
     /// Whether the end of a packet can be sent from any memory, as it is.
     pub fn gathers(&self) -> bool {
-        // SAFETY: as above.
-        !self.needs(sys::MR_LOCAL) && unsafe { (*(*self.info).tx_attr).iov_limit } >= 2
+        !self.needs(sys::MR_LOCAL) && self.entry().tx_attr.iov_limit >= 2
     }
 
     pub fn needs(&self, registration_mode: c_int) -> bool {
         let strict = sys::MR_LOCAL | sys::MR_VIRT_ADDR | sys::MR_ALLOCATED | sys::MR_PROV_KEY;
-        (if self.is_strict { strict } else { self.domain_attr().mr_mode }) & registration_mode != 0
+        (if self.is_strict { strict } else { self.entry().domain_attr.mr_mode }) & registration_mode != 0
     }
 
-    fn fabric(&self) -> String {
-        // SAFETY: as above; the name is null or a string.
-        unsafe { text((*(*self.info).fabric_attr).name) }
-    }
-
-    fn domain(&self) -> String {
-        // SAFETY: the name is null or a string.
-        unsafe { text(self.domain_attr().name) }
+    /// Whether a call succeeded (true) or must be tried again (false).
+    pub fn check(&self, call: &str, code: isize) -> io::Result<bool> {
+        if code >= 0 || code == -sys::EAGAIN {
+            return Ok(code >= 0);
+        }
+        Err(failure!("{call} failed on the {} provider: {}", self.name(), self.library.explain(code)))
     }
 }
 
@@ -146,7 +140,7 @@ impl Library {
         unsafe { text((self.strerror)(code.unsigned_abs() as c_int)) }
     }
 
-    fn load(name: &str) -> Result<&'static Self, String> {
+    fn load(name: &str) -> io::Result<&'static Self> {
         static LIBRARY: OnceLock<Result<Library, libloading::Error>> = OnceLock::new();
         // SAFETY: the types are those of libfabric's header, and the handle is kept with the functions.
         let loaded = LIBRARY.get_or_init(|| unsafe {
@@ -160,21 +154,19 @@ impl Library {
                 _handle: handle,
             })
         });
-        loaded.as_ref().map_err(ToString::to_string)
+        loaded.as_ref().map_err(|error| failure!("{error}"))
     }
 }
 
 /// The PSM libraries, which libfabric may depend on, take over these signals as they load.
 fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
-    let handlers =
-        [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGABRT, libc::SIGINT, libc::SIGTERM].map(|signal| {
-            // SAFETY: the structure is plain data, which the call fills.
-            unsafe {
-                let mut action = std::mem::zeroed();
-                libc::sigaction(signal, ptr::null(), &mut action);
-                (signal, action)
-            }
-        });
+    // SAFETY: the structure is plain data, which the call fills.
+    let save = |signal| unsafe {
+        let mut action = std::mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        (signal, action)
+    };
+    let handlers = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGABRT, libc::SIGINT, libc::SIGTERM].map(save);
     let loaded = load();
     for (signal, action) in handlers {
         // SAFETY: this puts back what was there.

@@ -1,10 +1,10 @@
-//! What an operation needs while the provider has it: scratch space, and registered room for a packet.
+//! What an operation needs while the provider has it: a slot, with a context and a registered bounce buffer.
 
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::endpoint::Region;
+use super::endpoint::RegisteredMemory;
 use crate::Peer;
 
 /// The largest packet. Up to about this size, copying costs less than registering memory and a further round trip.
@@ -16,37 +16,37 @@ const LARGE: Range<usize> = RECEIVES.end..RECEIVES.end + 64;
 const SMALL: Range<usize> = LARGE.end..LARGE.end + 256;
 pub const SLOTS: usize = SMALL.end;
 
-pub struct Slots {
-    contexts: Vec<Context>,
+pub struct BounceBuffers {
+    contexts: Vec<FiContext>,
     /// Each is made on its first use.
-    pub rooms: Vec<Option<Room>>,
+    pub buffers: Vec<Option<BounceBuffer>>,
     /// What each slot past the receives is doing, and for whom.
-    uses: Vec<Option<(Peer, Use)>>,
-    /// The small ones and the large ones. The last to be freed is the next to be used, so few are ever made.
+    uses: Vec<Option<(Peer, PostedOp)>>,
+    /// The free small slots and the free large ones. Each is a stack, so few buffers are ever allocated.
     free: [Vec<usize>; 2],
 }
 
-pub struct Room {
-    pub region: Option<Region>,
+pub struct BounceBuffer {
+    pub region: Option<RegisteredMemory>,
     pub bytes: Vec<u8>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Use {
-    /// With whether it reads memory that was lent.
+pub enum PostedOp {
+    /// With whether it is a zero-copy send.
     Send(bool),
-    /// A piece of the copy of this number. A read into the room says where its bytes belong.
+    /// A piece of the copy of this number. A read into the bounce buffer says where its bytes belong.
     Copy(u64, Option<NonNull<[u8]>>),
 }
 
 /// `struct fi_context2`.
-type Context = [usize; 8];
+type FiContext = [usize; 8];
 
-impl Slots {
+impl BounceBuffers {
     pub fn new() -> Self {
         Self {
             contexts: vec![[0; 8]; SLOTS],
-            rooms: (0..SLOTS).map(|_| None).collect(),
+            buffers: (0..SLOTS).map(|_| None).collect(),
             uses: vec![None; SLOTS],
             free: [SMALL, LARGE].map(|slots| slots.rev().collect()),
         }
@@ -62,17 +62,19 @@ impl Slots {
     }
 
     /// The slot must be the [next](Self::next_free) of its size.
-    pub fn occupy(&mut self, slot: usize, peer: Peer, purpose: Use) {
+    pub fn occupy(&mut self, slot: usize, peer: Peer, purpose: PostedOp) {
         self.free[usize::from(LARGE.contains(&slot))].pop();
         self.uses[slot] = Some((peer, purpose));
     }
 
-    pub fn vacate(&mut self, slot: usize) -> Option<(Peer, Use)> {
-        self.uses[slot].take().inspect(|_| self.free[usize::from(LARGE.contains(&slot))].push(slot))
+    pub fn vacate(&mut self, slot: usize) -> Option<(Peer, PostedOp)> {
+        let ended = self.uses[slot].take()?;
+        self.free[usize::from(LARGE.contains(&slot))].push(slot);
+        Some(ended)
     }
 
     pub fn bytes(&self, slot: usize) -> &[u8] {
-        self.rooms[slot].as_ref().map_or(&[], |room| &room.bytes)
+        self.buffers[slot].as_ref().map_or(&[], |buffer| &buffer.bytes)
     }
 
     pub fn context(&mut self, slot: usize) -> *mut c_void {
@@ -80,6 +82,6 @@ impl Slots {
     }
 
     pub fn of_context(&self, context: usize) -> Option<usize> {
-        Some(context.checked_sub(self.contexts.as_ptr().addr())? / size_of::<Context>()).filter(|&slot| slot < SLOTS)
+        Some(context.checked_sub(self.contexts.as_ptr().addr())? / size_of::<FiContext>()).filter(|&slot| slot < SLOTS)
     }
 }

@@ -1,11 +1,11 @@
-//! Strangers. What all transports share is in the conformance suite.
+//! Unauthenticated peers. What all transports share is in the conformance suite.
 
 use std::io::Write;
 use std::net::TcpStream;
 use std::sync::Arc;
 
 use crate::conformance::{Cluster, Rank, libfabric};
-use crate::{Direction, Directory, Grant, Name};
+use crate::{CopyDirection, Directory, Name, RemoteKey};
 
 #[test]
 fn a_packet_without_the_secret_is_dropped() {
@@ -23,33 +23,33 @@ fn garbage_and_silence_on_the_port_cost_nothing() {
     // The provider's name for an endpoint is a socket address.
     let name = hex::decode(cluster.ranks[1].network.address().split('/').nth(1).unwrap()).unwrap();
     let host = if name[0] == libc::AF_INET as u8 { "127.0.0.1" } else { "::1" };
-    let knock = |bytes: &[u8]| {
+    let intrude = |bytes: &[u8]| {
         let mut stream = TcpStream::connect((host, u16::from_be_bytes([name[2], name[3]]))).unwrap();
         stream.write_all(bytes).map(|()| stream).unwrap()
     };
     let _lingering =
-        [knock(b""), knock(&[0xff; 4096]), knock(b"GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n")];
+        [intrude(b""), intrude(&[0xff; 4096]), intrude(b"GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n")];
     cluster.greet(0, 1);
     cluster.greet(1, 0);
     assert_eq!(cluster.ranks[1].tally.lost, []);
 }
 
 #[test]
-fn memory_is_out_of_reach_without_a_grant_in_force() {
+fn memory_is_out_of_reach_without_a_valid_rkey() {
     for fault in ["the key before", "withdrawn", "read-only"] {
-        let (mut exposed, mut forged) = ([1; 64], [2; 64]);
+        let (mut registered, mut forged) = ([1; 64], [2; 64]);
         let mut cluster = with_stranger();
-        let (_, earlier) = cluster.ranks[1].expose(&mut exposed, false);
-        let (exposure, mut grant) = cluster.ranks[1].expose(&mut exposed, fault != "read-only");
+        let (_, earlier) = cluster.ranks[1].register(&mut registered, false);
+        let (id, mut rkey) = cluster.ranks[1].register(&mut registered, fault != "read-only");
         match fault {
-            "the key before" => grant = Grant { key: earlier.key.wrapping_add(1), ..grant },
-            "withdrawn" => cluster.ranks[1].network.remote_access().unwrap().withdraw(exposure),
+            "the key before" => rkey = RemoteKey { key: earlier.key.wrapping_add(1), ..rkey },
+            "withdrawn" => cluster.ranks[1].network.remote_access().unwrap().deregister(id),
             _ => {}
         }
-        cluster.ranks[2].copy(1, Direction::Write, grant, &mut forged);
+        cluster.ranks[2].copy(1, CopyDirection::Write, rkey, &mut forged);
         cluster.run_until(|ranks| !ranks[2].tally.lost.is_empty());
         cluster.greet(0, 1);
-        assert_eq!((exposed, cluster.ranks[1].tally.lost.len()), ([1; 64], 0), "{fault}");
+        assert_eq!((registered, cluster.ranks[1].tally.lost.len()), ([1; 64], 0), "{fault}");
     }
 }
 

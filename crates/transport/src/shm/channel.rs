@@ -3,8 +3,8 @@
 //! A frame takes a slot, and its sequence number restores the order between two kinds of slot:
 //!
 //! - The *express* line holds two short slots for each direction, so that a reply leaves on the cache line that brought
-//!   the question. Such a slot is free again once the peer has echoed a count that includes it.
-//! - A ring of slots, a line each, takes all other frames.
+//!   the question. Such a slot is free again once the peer has acknowledged it, in the stamp of any frame.
+//! - A ring of slots, a cache line each, takes all other frames.
 //!
 //! A payload that does not fit its slot lies in one of two places:
 //!
@@ -15,7 +15,9 @@
 use std::ptr::NonNull;
 use std::slice;
 
-use super::slot::{EXPRESS_PAYLOAD, ExpressSlot, SEQUENCE, SLOT_PAYLOAD, Slot, Stamp, Topics};
+use ferry_params::FastPath;
+
+use super::slot::{EXPRESS_PAYLOAD, ExpressSlot, HeaderCache, RingSlot, SEQUENCE, SLOT_PAYLOAD, Stamp};
 use super::sync::{AtomicU64, Ordering, prefetch_for_read, prefetch_for_write};
 use crate::Header;
 
@@ -23,32 +25,32 @@ pub const LINE: usize = 64;
 const PAGE: u64 = 4096;
 const EXPRESS_SLOTS: u32 = 2;
 /// Express frames are counted modulo this.
-const ECHO: u32 = 4 * EXPRESS_SLOTS;
-/// A ring slot's note, where it is not 0 or a shuttle's number: both ends learn the frame's topic.
-const NEW_TOPIC: u8 = u8::MAX;
-/// How much of a shuttle the receiver fetches at once, before it has even matched it.
+const ACK_MODULUS: u32 = 4 * EXPRESS_SLOTS;
+/// In a ring slot's aux byte: both ends cache this frame's header, so that the next one like it can go by express.
+const CACHE_HEADER: u8 = u8::MAX;
+/// How much of a shuttle the receiver prefetches before the message is matched.
 const FETCHED_ON_ARRIVAL: usize = 4 << 10;
-/// Slots between the one being read and the one being fetched.
+/// How many slots ahead of the one being read a reader prefetches.
 const READ_AHEAD: u64 = 6;
 
-/// A ring is freed in about this many parts.
+/// The reader reports its progress about this many times per trip round a ring.
 const BATCHES: u64 = 16;
 
 /// The part of a channel whose size is fixed. All zeros is its initial state.
 #[repr(C)]
-pub struct Common {
-    pub express: Apart<[[ExpressSlot; EXPRESS_SLOTS as usize]; 2]>,
-    pub freed: [Apart<Freed>; 2],
+pub struct ChannelHeader {
+    pub express: CachePadded<[[ExpressSlot; EXPRESS_SLOTS as usize]; 2]>,
+    pub freed: [CachePadded<FreedSpace>; 2],
 }
 
 /// Keeps a value off its neighbours' cache lines, which processors fetch in pairs.
 #[repr(C, align(128))]
-pub struct Apart<T>(pub T);
+pub struct CachePadded<T>(pub T);
 
 /// How far the reader of a direction has come in its two rings.
 #[derive(Default)]
 #[repr(C)]
-pub struct Freed {
+pub struct FreedSpace {
     slots: AtomicU64,
     bytes: AtomicU64,
 }
@@ -56,7 +58,7 @@ pub struct Freed {
 /// Where one direction's rings lie. Both lengths are powers of two.
 #[derive(Clone, Copy)]
 pub struct Rings {
-    pub slots: NonNull<Slot>,
+    pub slots: NonNull<RingSlot>,
     pub slot_count: u64,
     pub bytes: NonNull<u8>,
     pub byte_count: u64,
@@ -72,28 +74,28 @@ pub struct Shuttles {
 
 /// One end of a channel.
 pub struct Channel {
-    outgoing: Direction,
-    incoming: Direction,
+    outgoing: HalfChannel,
+    incoming: HalfChannel,
     shuttles: Shuttles,
     /// A stack of the shuttles that are ours, a byte for each, numbered from 1.
     held: u128,
-    /// The peer's `incoming.expressed`, as last heard.
-    echoed: u32,
-    /// How far `outgoing` may go before we must look at [`Freed`] again.
+    /// How many of our express frames the peer has acknowledged, modulo [`ACK_MODULUS`].
+    acked: u32,
+    /// How far `outgoing` may go before we must look at [`FreedSpace`] again.
     slot_limit: u64,
     byte_limit: u64,
 }
 
-struct Direction {
+struct HalfChannel {
     express: NonNull<[ExpressSlot; EXPRESS_SLOTS as usize]>,
-    freed: NonNull<Freed>,
+    freed: NonNull<FreedSpace>,
     rings: Rings,
     sequence: u32,
     /// Counts the frames on the express line.
-    expressed: u32,
+    express_count: u32,
     slot: u64,
     byte: u64,
-    topics: Topics,
+    headers: HeaderCache,
 }
 
 // SAFETY: the pointers lead to shared memory that is not tied to a thread.
@@ -102,37 +104,42 @@ unsafe impl Send for Channel {}
 impl Channel {
     /// # Safety
     /// The memory starts zeroed and outlives the channel. One other end uses it, with the other `side` (0 or 1).
-    pub unsafe fn new(common: &Common, rings: [Rings; 2], shuttles: Shuttles, side: usize) -> Self {
+    pub unsafe fn new(common: &ChannelHeader, rings: [Rings; 2], shuttles: Shuttles, side: usize) -> Self {
         assert!(rings.iter().all(|rings| rings.slot_count < u64::from(SEQUENCE - EXPRESS_SLOTS)));
         assert!(rings.iter().all(|rings| shuttles.len as u64 <= rings.byte_count / 4));
-        let [outgoing, incoming] = [side, side ^ 1].map(|from| Direction {
+        let [outgoing, incoming] = [side, side ^ 1].map(|from| HalfChannel {
             express: NonNull::from(&common.express.0[from]),
             freed: NonNull::from(&common.freed[from].0),
             rings: rings[from],
             sequence: 0,
-            expressed: 0,
+            express_count: 0,
             slot: 0,
             byte: 0,
-            topics: Topics::default(),
+            headers: HeaderCache::default(),
         });
-        let held = (1..=shuttles.count).skip(side).step_by(2).fold(0, |held, shuttle| held << 8 | u128::from(shuttle));
-        Self { outgoing, incoming, shuttles, held, echoed: 0, slot_limit: 0, byte_limit: 0 }
+        let count = if FastPath::Shuttles.is_on() { shuttles.count } else { 0 };
+        let held = (1..=count).skip(side).step_by(2).fold(0, |held, shuttle| held << 8 | u128::from(shuttle));
+        Self { outgoing, incoming, shuttles, held, acked: 0, slot_limit: 0, byte_limit: 0 }
     }
 
     /// Sends a frame whose payload `fill` writes, or returns false when full. Panics if `len` is more than a shuttle holds.
     ///
-    /// `prompt` says that the caller goes from frame to frame with little in between. Otherwise the peer's polling would
-    /// take the express line away again before it is used, and the ring does better.
+    /// `latency_hint` says that the caller goes from frame to frame with little in between. Otherwise the peer's
+    /// polling would take the express line out of our cache before it is used, and the ring does better.
     #[inline(always)]
-    pub fn send(&mut self, header: Header, len: usize, prompt: bool, fill: impl FnOnce(&mut [u8])) -> bool {
-        let (out, echo) = (&mut self.outgoing, self.incoming.expressed % ECHO);
-        let mut note = 0;
-        if prompt && len <= EXPRESS_PAYLOAD && out.expressed.wrapping_sub(self.echoed) % ECHO < EXPRESS_SLOTS {
-            if out.topics.knows(header.words) {
-                let (slot, lap) = out.express_slot();
-                let note = Topics::place(header.words) | (len as u8) << 4;
-                let stamp = Stamp::new(out.sequence, lap, echo, header.kind, note, header.words[1] as u32);
-                // SAFETY: the echo shows that the slot is free.
+    pub fn send(&mut self, header: Header, len: usize, latency_hint: bool, fill: impl FnOnce(&mut [u8])) -> bool {
+        let (out, ack) = (&mut self.outgoing, self.incoming.express_count % ACK_MODULUS);
+        let mut aux = 0;
+        let wants_express = FastPath::ExpressLine.is_on() && latency_hint;
+        if wants_express
+            && len <= EXPRESS_PAYLOAD
+            && out.express_count.wrapping_sub(self.acked) % ACK_MODULUS < EXPRESS_SLOTS
+        {
+            if out.headers.contains(header.words) {
+                let (slot, phase) = out.express_slot();
+                let aux = HeaderCache::place(header.words) | (len as u8) << 4;
+                let stamp = Stamp::new(out.sequence, phase, ack, header.kind, aux, header.words[1] as u32);
+                // SAFETY: the peer's acknowledgement shows that the slot is free.
                 unsafe {
                     slot.publish(
                         stamp,
@@ -140,19 +147,20 @@ impl Channel {
                         |body| fill(&mut body[..len]),
                     )
                 };
-                (out.sequence, out.expressed) = (out.sequence.wrapping_add(1), out.expressed.wrapping_add(1));
+                (out.sequence, out.express_count) = (out.sequence.wrapping_add(1), out.express_count.wrapping_add(1));
                 return true;
             }
-            note = NEW_TOPIC;
+            aux = CACHE_HEADER;
         }
         if out.slot == self.slot_limit && !self.make_room(0) {
             return false;
         }
-        let mut apart = None;
-        if note == NEW_TOPIC {
-            self.outgoing.topics.learn(header.words);
+        let mut external = None;
+        if aux == CACHE_HEADER {
+            self.outgoing.headers.insert(header.words);
         } else if len <= SLOT_PAYLOAD {
-            // Not the very next slot, which the reader is polling, unless this is a bare notice: a message often follows one.
+            // Prefetch a later slot: taking the next one would fight the reader, which polls it. An empty frame is the
+            // exception, since a message often follows it at once.
             prefetch_for_write(self.outgoing.slot_at(self.outgoing.slot + 4));
             if len == 0 {
                 prefetch_for_write(self.outgoing.slot_at(self.outgoing.slot + 1));
@@ -160,24 +168,25 @@ impl Channel {
         } else if len > self.shuttles.len {
             too_long(len);
         } else if self.held as u8 != 0 {
-            (note, self.held) = (self.held as u8, self.held >> 8);
-            apart = Some(self.shuttles.start_of(note));
+            (aux, self.held) = (self.held as u8, self.held >> 8);
+            external = Some(self.shuttles.start_of(aux));
         } else {
             let (start, end) = self.outgoing.place(len);
             if end > self.byte_limit && !self.make_room(end) {
                 return false;
             }
-            (apart, self.outgoing.byte) = (Some(self.outgoing.byte_at(start)), end);
+            (external, self.outgoing.byte) = (Some(self.outgoing.byte_at(start)), end);
         }
         let (out, [first, second]) = (&mut self.outgoing, header.words);
-        let stamp = Stamp::new(out.sequence, out.lap(), echo, header.kind, note, len as u32);
-        // SAFETY: the slot is within the limit, and so is the place apart, unless it is a shuttle that we held.
+        let stamp = Stamp::new(out.sequence, out.phase(), ack, header.kind, aux, len as u32);
+        // SAFETY: the slot is within the limit. An external payload is within the byte limit, or in a shuttle that we
+        // held.
         unsafe {
             out.slot_at(out.slot).publish(
                 stamp,
                 #[inline(always)]
                 |(words, payload)| {
-                    fill(slice::from_raw_parts_mut(apart.unwrap_or(payload.as_mut_ptr()), len));
+                    fill(slice::from_raw_parts_mut(external.unwrap_or(payload.as_mut_ptr()), len));
                     (words[0], words[1]) = (first, second);
                 },
             );
@@ -186,33 +195,34 @@ impl Channel {
         true
     }
 
-    /// Offers the next frame to `take`, and passes it if `take` returns true. `None` means that there is no frame.
+    /// Offers the next frame to `take`, and consumes it if `take` returns true. `None` means that there is no frame.
     #[inline(always)]
     pub fn receive(&mut self, take: impl FnOnce(Header, &[u8]) -> bool) -> Option<bool> {
         let incoming = &mut self.incoming;
-        let ((express, lap), mut end) = (incoming.express_slot(), incoming.byte);
-        let expressed = express.read(incoming.sequence, lap);
-        // An answer is likely, and fetching its line now overlaps that with the caller's work.
-        let (stamp, words, payload, len) = if let Some((stamp, body)) = expressed {
+        let ((express, phase), mut end) = (incoming.express_slot(), incoming.byte);
+        let on_express = express.read(incoming.sequence, phase);
+        // Both branches prefetch the line that a reply would be written to, to overlap that miss with the caller's
+        // work.
+        let (stamp, words, payload, len) = if let Some((stamp, body)) = on_express {
             prefetch_for_write(body);
-            (stamp, incoming.topics.words(stamp.note(), stamp.number()), body.cast(), usize::from(stamp.note() >> 4))
+            (stamp, incoming.headers.words(stamp.aux(), stamp.number()), body.cast(), usize::from(stamp.aux() >> 4))
         } else {
-            let (stamp, body) = incoming.slot_at(incoming.slot).read(incoming.sequence, incoming.lap())?;
+            let (stamp, body) = incoming.slot_at(incoming.slot).read(incoming.sequence, incoming.phase())?;
             // SAFETY: the stamp shows that the sender has finished with the body.
             let ((words, within), len) = (unsafe { &*body }, stamp.number() as usize);
             let payload = if len <= SLOT_PAYLOAD {
                 prefetch_for_write(self.outgoing.slot_at(self.outgoing.slot));
                 within.as_ptr()
-            } else if stamp.note() == 0 {
+            } else if stamp.aux() == 0 {
                 let start;
                 (start, end) = incoming.place(len);
                 incoming.byte_at(start)
             } else {
                 if len > FETCHED_ON_ARRIVAL {
-                    // It may be a piece, with the next one on its way.
+                    // A long payload may be a fragment, with the next one on its way.
                     prefetch_for_read(incoming.slot_at(incoming.slot + 1));
                 }
-                let shuttle = self.shuttles.start_of(stamp.note());
+                let shuttle = self.shuttles.start_of(stamp.aux());
                 (0..len.min(FETCHED_ON_ARRIVAL))
                     .step_by(LINE)
                     .for_each(|at| prefetch_for_write(shuttle.wrapping_add(at)));
@@ -224,29 +234,27 @@ impl Channel {
         if !take(Header { kind: stamp.kind(), words }, unsafe { slice::from_raw_parts(payload, len) }) {
             return Some(false);
         }
-        (self.echoed, incoming.sequence) = (stamp.echo(), incoming.sequence.wrapping_add(1));
-        if expressed.is_some() {
-            incoming.expressed = incoming.expressed.wrapping_add(1);
+        (self.acked, incoming.sequence) = (stamp.ack(), incoming.sequence.wrapping_add(1));
+        if on_express.is_some() {
+            incoming.express_count = incoming.express_count.wrapping_add(1);
             return Some(true);
         }
-        match stamp.note() {
+        match stamp.aux() {
             0 => {}
-            NEW_TOPIC => incoming.topics.learn(words),
+            CACHE_HEADER => incoming.headers.insert(words),
             shuttle => self.held = self.held << 8 | u128::from(shuttle),
         }
         incoming.free_up_to(incoming.slot + 1, end);
         Some(true)
     }
 
-    /// Fetches what follows the next frame, for a reader that has fallen behind the sender.
-    #[inline(always)]
+    /// Prefetches a later slot, for a reader that has fallen behind the sender.
     pub fn read_ahead(&self) {
         prefetch_for_read(self.incoming.slot_at(self.incoming.slot + READ_AHEAD));
     }
 
-    /// Fetches the slots of the next frames in both directions.
-    #[inline(always)]
-    pub fn look_ahead(&self) {
+    /// Prefetches the slots of the next frames in both directions.
+    pub fn prefetch_next(&self) {
         prefetch_for_read(self.incoming.slot_at(self.incoming.slot));
         prefetch_for_read(self.incoming.slot_at(self.incoming.slot + 1));
         prefetch_for_read(self.incoming.express.as_ptr());
@@ -268,7 +276,6 @@ impl Channel {
 impl Shuttles {
     pub const MOST: usize = size_of::<u128>();
 
-    #[inline(always)]
     fn start_of(&self, shuttle: u8) -> *mut u8 {
         self.first.as_ptr().wrapping_add(usize::from(shuttle - 1) * self.len)
     }
@@ -279,9 +286,10 @@ fn too_long(len: usize) -> ! {
     panic!("a payload of {len} bytes is too long for a frame")
 }
 
-impl Direction {
-    /// Tells the sender in batches, since one that is short of room keeps reading that line.
-    #[inline(always)]
+impl HalfChannel {
+    /// Frees the rings up to these positions. The sender is told in batches, since one that is short of room keeps
+    /// reading that cache line.
+    #[inline]
     fn free_up_to(&mut self, slot: u64, byte: u64) {
         if self.slot ^ slot > self.rings.slot_count / BATCHES || self.byte ^ byte > self.rings.byte_count / BATCHES {
             // Release: our reads are over before `make_room` lets the sender write there again.
@@ -292,43 +300,38 @@ impl Direction {
     }
 
     /// The span of the byte ring for the next payload: whole lines that do not wrap. Both ends work it out alike.
-    #[inline(always)]
     fn place(&self, len: usize) -> (u64, u64) {
         let (len, size) = (((len + LINE - 1) & !(LINE - 1)) as u64, self.rings.byte_count);
-        // The speed of a long copy swings by half with its ends' offsets in their pages.
+        // Long payloads start on a page boundary, since a copy's speed varies by half with its ends' offsets in their
+        // pages.
         let start = if len < PAGE { self.byte } else { (self.byte + PAGE - 1) & !(PAGE - 1) };
         let left = size - (start & (size - 1));
         let start = if len <= left { start } else { start + left };
         (start, start + len)
     }
 
-    /// That of the ring's next slot.
-    #[inline(always)]
-    fn lap(&self) -> bool {
+    /// The phase bit of the ring's next slot. It flips each time the ring wraps.
+    fn phase(&self) -> bool {
         self.slot & self.rings.slot_count == 0
     }
 
-    /// The next one, and its lap.
-    #[inline(always)]
+    /// The next express slot, and its phase bit.
     fn express_slot(&self) -> (&ExpressSlot, bool) {
         // SAFETY: the contract of `Channel::new`.
         let slots = unsafe { self.express.as_ref() };
-        (&slots[(self.expressed % EXPRESS_SLOTS) as usize], self.expressed & EXPRESS_SLOTS == 0)
+        (&slots[(self.express_count % EXPRESS_SLOTS) as usize], self.express_count & EXPRESS_SLOTS == 0)
     }
 
-    #[inline(always)]
-    fn freed(&self) -> &Freed {
-        // SAFETY: as above.
+    fn freed(&self) -> &FreedSpace {
+        // SAFETY: the contract of `Channel::new`.
         unsafe { self.freed.as_ref() }
     }
 
-    #[inline(always)]
-    fn slot_at(&self, position: u64) -> &Slot {
+    fn slot_at(&self, position: u64) -> &RingSlot {
         // SAFETY: the index is masked to the ring's length.
         unsafe { self.rings.slots.add((position & (self.rings.slot_count - 1)) as usize).as_ref() }
     }
 
-    #[inline(always)]
     fn byte_at(&self, position: u64) -> *mut u8 {
         self.rings.bytes.as_ptr().wrapping_add((position & (self.rings.byte_count - 1)) as usize)
     }

@@ -1,13 +1,13 @@
 //! The transport between ranks on one host.
 //!
 //! Each pair of ranks gets a [`Link`] when it first talks. A rank polls only a few links, which it *watches*; a sender
-//! on any other link *knocks*, by setting its flag on the receiver's desk. So a poll stays cheap on a host of any size.
+//! on any other link rings its *doorbell*, a bit in the receiver's control block. So a poll stays cheap on a host of
+//! any size.
 
-mod bell;
-mod board;
+mod broadcast;
 mod channel;
+mod event_count;
 mod link;
-mod remote;
 mod segment;
 mod slot;
 mod sync;
@@ -16,12 +16,11 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use bell::{Bell, Listening};
-use board::Board;
-pub use board::{SHEET, SHEETS};
+use broadcast::BroadcastBuffer;
+pub use broadcast::{BROADCAST_CHUNK, BROADCAST_CHUNKS};
+pub use event_count::{EventCount, WaitToken};
 pub use link::{Link, Ticket};
-pub use remote::RemoteMemory;
-pub use segment::{Region, Segment};
+pub use segment::{HeapRegion, Segment};
 
 use crate::{Frame, Header, Peer, Receiver};
 
@@ -29,7 +28,7 @@ use crate::{Frame, Header, Peer, Receiver};
 pub const LANES: usize = 4;
 
 const MOST_WATCHED: usize = 16;
-/// Polls between two reviews of which links deserve watching.
+/// How many doorbells of unwatched links are answered between two reviews of which links deserve watching.
 const REVIEW_PERIOD: u32 = 4096;
 /// Frames taken from one link before the others get their turn.
 const BURST: usize = 64;
@@ -40,35 +39,28 @@ pub struct Shm {
     lane: usize,
     /// This host's ranks, in ascending order.
     peers: Arc<[Peer]>,
-    /// What to take from a peer's number to index `links`. Out of all range unless the ranks are consecutive.
+    /// Subtracted from a peer's number to index `links`. If the ranks are not consecutive it is huge, so that the
+    /// lookup misses and falls back to a search.
     first_peer: usize,
     links: Box<[Option<Box<Link>>]>,
-    board: Option<Board>,
+    broadcast: Option<BroadcastBuffer>,
     watched: Vec<usize>,
-    /// A bit for each rank.
-    knocks: NonNull<[AtomicU64]>,
+    /// This rank's doorbells: a bit for each sender.
+    doorbells: NonNull<[AtomicU64]>,
     polls_to_review: u32,
 }
 
-// SAFETY: `knocks` points into `segment`.
+// SAFETY: `doorbells` points into `segment`.
 unsafe impl Send for Shm {}
 
 impl Shm {
     pub fn new(segment: Arc<Segment>, lane: usize, peers: Arc<[Peer]>) -> Self {
-        assert!(peers.len() == segment.ranks() && peers.is_sorted() && lane < LANES);
+        assert!(peers.len() == segment.ranks && peers.is_sorted() && lane < LANES);
         let consecutive = peers[peers.len() - 1].0 - peers[0].0 < peers.len() as u32;
         let first_peer = if consecutive { peers[0].0 as usize } else { usize::MAX / 2 };
-        Self {
-            knocks: NonNull::from(segment.knocks(segment.me(), lane)),
-            links: peers.iter().map(|_| None).collect(),
-            board: None,
-            watched: Vec::new(),
-            polls_to_review: REVIEW_PERIOD,
-            segment,
-            lane,
-            peers,
-            first_peer,
-        }
+        let doorbells = NonNull::from(segment.doorbells(segment.me(), lane));
+        let (links, watched, polls_to_review) = (peers.iter().map(|_| None).collect(), Vec::new(), REVIEW_PERIOD);
+        Self { segment, lane, peers, first_peer, links, broadcast: None, watched, doorbells, polls_to_review }
     }
 
     pub fn max_payload(&self) -> usize {
@@ -82,19 +74,18 @@ impl Shm {
         if matches!(self.links.get(rank), Some(Some(_))) { self.links[rank].as_deref_mut() } else { self.find(peer) }
     }
 
-    /// Sends one frame of up to [`SHEET`] bytes to several peers, and writes its payload once. Goes through them in order
+    /// Sends one frame of up to [`BROADCAST_CHUNK`] bytes to several peers, and writes its payload once. Goes through them in order
     /// while there is room, and returns how many have got it.
     pub fn multicast(&mut self, peers: &[Peer], header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> usize {
-        let board = self.board.take().unwrap_or_else(|| self.segment.map_board(self.segment.me(), self.lane));
-        let sent = board.post(len, peers.len() as u32, fill).map_or(0, |posting| {
-            let sent = peers
-                .iter()
-                .take_while(|&&peer| self.link(peer).is_some_and(|link| link.send_posted(header, posting)))
-                .count();
-            (sent..peers.len()).for_each(|_| board.release(posting));
+        let broadcast =
+            self.broadcast.take().unwrap_or_else(|| self.segment.map_broadcast(self.segment.me(), self.lane));
+        let sent = broadcast.write(len, peers.len() as u32, fill).map_or(0, |chunk_ref| {
+            let send = |&&peer: &&Peer| self.link(peer).is_some_and(|link| link.send_chunk_ref(header, chunk_ref));
+            let sent = peers.iter().take_while(send).count();
+            (sent..peers.len()).for_each(|_| broadcast.release(chunk_ref));
             sent
         });
-        self.board = Some(board);
+        self.broadcast = Some(broadcast);
         sent
     }
 
@@ -107,36 +98,38 @@ impl Shm {
                 moved |= drain(link, receiver).any;
             }
         }
-        if self.anyone_knocked() {
-            moved |= self.answer_knocks(receiver);
+        if self.any_doorbell_rang() {
+            moved |= self.answer_doorbells(receiver);
         }
         moved
     }
 
-    /// Offers `take` a frame from any link. Says whether there was one, or else somebody has knocked.
+    /// Offers `take` a frame from any watched link. True if there was one, or if a doorbell has rung and needs a poll.
     #[inline(never)]
-    pub fn look_at_any(&mut self, mut take: impl FnMut(Frame) -> bool) -> bool {
-        self.anyone_knocked() || {
+    pub fn receive_any(&mut self, mut take: impl FnMut(Frame) -> bool) -> bool {
+        self.any_doorbell_rang() || {
             let mut offer =
                 |&rank: &usize| self.links[rank].as_mut().and_then(|link| link.receive(&mut take)).is_some();
-            // The others come first next time.
-            self.watched.iter().position(&mut offer).map(|place| self.watched.rotate_left(place + 1)).is_some()
+            let Some(place) = self.watched.iter().position(&mut offer) else { return false };
+            // For fairness, the other links come first next time.
+            self.watched.rotate_left(place + 1);
+            true
         }
     }
 
-    /// Fetches what has come on all links at once, where a poll would wait for one after the other.
-    pub fn look_ahead(&self) {
-        self.watched_links().for_each(Link::look_ahead);
+    /// Prefetches the next slots of all watched links, so that their cache misses overlap.
+    pub fn prefetch_next(&self) {
+        self.watched_links().for_each(Link::prefetch_next);
     }
 
-    /// Whether any sender has been told not to knock.
+    /// Whether any sender has been told that it need not ring the doorbell.
     pub fn is_watching(&self) -> bool {
         self.watched_links().any(Link::is_watched)
     }
 
-    /// Makes senders knock, which rings this rank's bell. Poll once more afterwards.
+    /// Makes senders ring the doorbell, which wakes this rank. Poll once more afterwards.
     ///
-    /// A frame sent at this very moment may come without a knock. Its link is still polled, so it is enough that the
+    /// A frame sent at this very moment may come without a doorbell. Its link is still polled, so it is enough that the
     /// first sleep after this call is short.
     pub fn before_sleep(&mut self) {
         self.links.iter_mut().flatten().for_each(|link| link.ask_for_room_if_full());
@@ -144,16 +137,16 @@ impl Shm {
     }
 
     #[inline]
-    fn anyone_knocked(&self) -> bool {
-        self.knocks().iter().any(|word| word.load(Ordering::Relaxed) != 0)
+    fn any_doorbell_rang(&self) -> bool {
+        self.doorbells().iter().any(|word| word.load(Ordering::Relaxed) != 0)
     }
 
     #[inline(never)]
-    fn answer_knocks(&mut self, receiver: &mut (impl Receiver + ?Sized)) -> bool {
+    fn answer_doorbells(&mut self, receiver: &mut (impl Receiver + ?Sized)) -> bool {
         let mut moved = false;
-        for word in 0..self.knocks().len() {
-            // Acquire: pairs with `Segment::knock`.
-            let mut senders = self.knocks()[word].swap(0, Ordering::Acquire);
+        for word in 0..self.doorbells().len() {
+            // Acquire: pairs with `Link::ring_doorbell`.
+            let mut senders = self.doorbells()[word].swap(0, Ordering::Acquire);
             while senders != 0 {
                 moved |= self.answer(64 * word + senders.trailing_zeros() as usize, receiver);
                 senders &= senders - 1;
@@ -168,7 +161,7 @@ impl Shm {
         link.set_watched(watched);
         let drained = drain(link, receiver);
         if !watched && !drained.all {
-            self.segment.knock(self.segment.me(), self.lane, rank);
+            self.ring_own_doorbell(rank);
         }
         drained.any
     }
@@ -188,13 +181,14 @@ impl Shm {
         false
     }
 
-    /// Drops the links that have not knocked since the last review, and puts the rest to the same test.
+    /// Stops polling the links that have been silent since the last review. The rest must ring again to survive the
+    /// next.
     fn review(&mut self) {
         self.polls_to_review = REVIEW_PERIOD;
         for rank in std::mem::take(&mut self.watched) {
             match self.open(rank).is_watched() {
                 true => self.watched.push(rank),
-                false => self.segment.knock(self.segment.me(), self.lane, rank), // for a last look
+                false => self.ring_own_doorbell(rank), // for a last look
             }
         }
         self.stop_watching();
@@ -222,10 +216,14 @@ impl Shm {
         })
     }
 
-    #[inline(always)]
-    fn knocks(&self) -> &[AtomicU64] {
+    /// Makes the next poll look at the link from `sender`.
+    fn ring_own_doorbell(&self, sender: usize) {
+        self.doorbells()[sender / 64].fetch_or(1 << (sender % 64), Ordering::Relaxed);
+    }
+
+    fn doorbells(&self) -> &[AtomicU64] {
         // SAFETY: `self.segment` keeps them mapped.
-        unsafe { self.knocks.as_ref() }
+        unsafe { self.doorbells.as_ref() }
     }
 }
 
@@ -241,7 +239,7 @@ fn drain(link: &mut Link, receiver: &mut (impl Receiver + ?Sized)) -> Drained {
             #[inline(always)]
             |frame| receiver.accept(frame),
         ) {
-            Some(true) if receiver.is_content() => break,
+            Some(true) if receiver.is_satisfied() => break,
             Some(true) if taken >= 2 => link.read_ahead(),
             Some(true) => {}
             outcome => return Drained { any: taken > 0, all: outcome.is_none() },

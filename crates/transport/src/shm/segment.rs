@@ -1,22 +1,19 @@
 //! The one nameless file that a host's ranks share, and where everything lies in it.
 //!
-//! The file is sparse: a page costs memory only once it is touched. In order, it holds a header, a desk for each rank,
-//! an area for each lane of each pair of ranks, a board for each lane of each rank, and a heap of regions.
+//! The file is sparse: a page costs memory only once it is touched. In order, it holds a header, a control block for
+//! each rank, an area for each lane of each pair of ranks, a broadcast buffer for each lane of each rank, and a heap.
 
-use std::io;
-use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
-use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
+use std::{io, slice};
 
-use rustix::fs::{FallocateFlags, fallocate};
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use ferry_system::{MemoryFile, RemoteMemory, SharedMapping};
 
-use super::bell::Bell;
-use super::board::Board;
-use super::channel::{Apart, LINE, Rings, Shuttles};
-use super::{LANES, RemoteMemory};
+use super::LANES;
+use super::broadcast::BroadcastBuffer;
+use super::channel::{CachePadded, LINE, Rings, Shuttles};
+use super::event_count::EventCount;
 
 /// What one rank's outgoing byte rings may add up to, until each is as small as it can be.
 const RING_BUDGET: usize = 2 << 20;
@@ -28,84 +25,84 @@ const PAGE: usize = 64 << 10;
 const PAIR_HEADER: usize = 2048;
 
 pub struct Segment {
-    file: OwnedFd,
-    front: Mapping,
-    ranks: usize,
+    file: MemoryFile,
+    front: SharedMapping,
+    pub(super) ranks: usize,
     me: usize,
     ring_bytes: usize,
 }
 
 /// What a rank shows to the others.
 #[repr(C, align(128))]
-pub struct Desk {
-    pub bell: Bell,
+pub struct ControlBlock {
+    pub wakeup: EventCount,
     /// 0 until the rank has arrived.
     pid: AtomicI32,
-    /// Where the rank maps this desk.
+    /// Where the rank maps this block, for others to test that single copies reach it.
     address: AtomicU64,
     threaded: AtomicBool,
-    pub(super) is_away: Apart<AtomicBool>,
+    pub(super) is_yielding: CachePadded<AtomicBool>,
 }
 
-impl Desk {
-    /// Tells the other ranks not to spin for this one meanwhile.
-    pub fn while_away(&self, leave: impl FnOnce()) {
-        self.is_away.0.store(true, Ordering::Relaxed);
-        leave();
-        self.is_away.0.store(false, Ordering::Relaxed);
+impl ControlBlock {
+    /// Runs `wait`, and tells the other ranks not to spin for this one meanwhile.
+    pub fn while_yielding(&self, wait: impl FnOnce()) {
+        self.is_yielding.0.store(true, Ordering::Relaxed);
+        wait();
+        self.is_yielding.0.store(false, Ordering::Relaxed);
     }
 }
 
-/// Zeroed memory that several ranks map. It lasts until one of them calls [`Region::discard`].
-pub struct Region {
+/// Zeroed memory that several ranks map. It lasts until one of them calls [`HeapRegion::discard`].
+pub struct HeapRegion {
     segment: Arc<Segment>,
-    mapping: Mapping,
+    mapping: SharedMapping,
     offset: u64,
 }
 
+/// A mapping, its header, the rings from the lower rank and from the higher, and the shuttles.
+type PairArea<T> = (SharedMapping, NonNull<T>, [Rings; 2], Shuttles);
+
 impl Segment {
     /// Maps `file`, which starts empty, as rank `me` of the `ranks` on this host.
-    pub fn open(file: OwnedFd, me: usize, ranks: usize, threaded: bool) -> io::Result<Self> {
+    pub fn open(file: MemoryFile, me: usize, ranks: usize, threaded: bool) -> io::Result<Self> {
         let ring_bytes = (RING_BUDGET / ranks.next_power_of_two()).clamp(*RING_BYTES.start(), *RING_BYTES.end());
-        let front = (size_of::<Desk>() + ranks * Self::desk_stride(ranks)).next_multiple_of(PAGE);
-        let segment = Self { front: Mapping::new(&file, 0, front)?, file, ranks, me, ring_bytes };
-        segment.grow_to(segment.heap_start())?;
-        let desk = segment.desk(me);
-        desk.threaded.store(threaded, Ordering::Relaxed);
-        desk.address.store(ptr::from_ref(desk).addr() as u64, Ordering::Relaxed);
-        desk.pid.store(std::process::id() as i32, Ordering::Release);
+        let front = (size_of::<ControlBlock>() + ranks * Self::control_stride(ranks)).next_multiple_of(PAGE);
+        let segment = Self { front: file.map(0, front)?, file, ranks, me, ring_bytes };
+        segment.file.grow_to(segment.heap_start())?;
+        let control_block = segment.control_block(me);
+        control_block.threaded.store(threaded, Ordering::Relaxed);
+        control_block.address.store(ptr::from_ref(control_block).addr() as u64, Ordering::Relaxed);
+        control_block.pid.store(std::process::id() as i32, Ordering::Release);
         Ok(segment)
-    }
-
-    pub fn ranks(&self) -> usize {
-        self.ranks
     }
 
     pub fn me(&self) -> usize {
         self.me
     }
 
-    pub fn desk(&self, rank: usize) -> &Desk {
+    pub fn control_block(&self, rank: usize) -> &ControlBlock {
         assert!(rank < self.ranks);
+        let offset = size_of::<ControlBlock>() + rank * Self::control_stride(self.ranks);
         // SAFETY: inside the front mapping, aligned, and valid when zeroed.
-        unsafe { self.front.start.add(size_of::<Desk>() + rank * Self::desk_stride(self.ranks)).cast().as_ref() }
+        unsafe { self.front.start().add(offset).cast().as_ref() }
     }
 
     /// Whether `rank` runs `MPI_THREAD_MULTIPLE`; `None` until it has arrived.
     pub fn is_threaded(&self, rank: usize) -> Option<bool> {
-        let desk = self.desk(rank);
-        (desk.pid.load(Ordering::Acquire) != 0).then(|| desk.threaded.load(Ordering::Relaxed))
+        let control_block = self.control_block(rank);
+        (control_block.pid.load(Ordering::Acquire) != 0).then(|| control_block.threaded.load(Ordering::Relaxed))
     }
 
-    /// Kernel copies to and from `rank`, if they are allowed.
+    /// Single copies (CMA) to and from `rank`, if they are allowed.
     pub fn remote_memory(&self, rank: usize) -> Option<RemoteMemory> {
-        let desk = self.desk(rank);
-        let pid = desk.pid.load(Ordering::Acquire);
-        let address = desk.address.load(Ordering::Relaxed);
-        // In another PID namespace the number means some other process, which does not have this desk there.
+        let control_block = self.control_block(rank);
+        let pid = control_block.pid.load(Ordering::Acquire);
+        let address = control_block.address.load(Ordering::Relaxed);
+        // In another PID namespace the pid means some other process, which does not have this block at that address.
         let mut seen = 0_u64;
         let memory = RemoteMemory::of(pid);
-        let field = address + std::mem::offset_of!(Desk, address) as u64;
+        let field = address + std::mem::offset_of!(ControlBlock, address) as u64;
         // SAFETY: `seen` has room for the eight bytes.
         let read = unsafe { memory.read(field, (&raw mut seen).cast(), size_of_val(&seen)) };
         let own_twin = rank != self.me && pid == std::process::id() as i32;
@@ -114,83 +111,69 @@ impl Segment {
 
     /// Sets aside `len` bytes of the heap, and returns the offset by which any rank can [`map`](Self::map) them.
     pub fn allocate(&self, len: usize) -> io::Result<u64> {
-        // A private mapping answers to the kernel's overcommit policy, which a sparse file escapes.
+        // A trial allocation applies the kernel's overcommit policy, which a sparse file escapes.
         Vec::<u8>::new().try_reserve_exact(len).map_err(|_| io::ErrorKind::OutOfMemory)?;
-        // SAFETY: the header's first word.
-        let used: &AtomicU64 = unsafe { self.front.start.cast().as_ref() };
+        // SAFETY: the header's first word is mapped, aligned, and used for nothing else.
+        let used: &AtomicU64 = unsafe { self.front.start().cast().as_ref() };
         let len = len.max(1).next_multiple_of(PAGE) as u64;
         let offset = self.heap_start() + used.fetch_add(len, Ordering::Relaxed);
-        self.grow_to(offset + len)?;
+        self.file.grow_to(offset + len)?;
         Ok(offset)
     }
 
-    pub fn map(self: &Arc<Self>, offset: u64, len: usize) -> io::Result<Region> {
-        Ok(Region { segment: self.clone(), mapping: Mapping::new(&self.file, offset, len.max(1))?, offset })
+    pub fn map(self: &Arc<Self>, offset: u64, len: usize) -> io::Result<HeapRegion> {
+        Ok(HeapRegion { segment: self.clone(), mapping: self.file.map(offset, len.max(1))?, offset })
     }
 
-    /// One bit for each sender that may want the attention of `rank` in `lane`.
-    pub(super) fn knocks(&self, rank: usize, lane: usize) -> &[AtomicU64] {
+    /// The doorbells of `rank` in `lane`: a bit for each sender, which sets it when it may have frames waiting.
+    pub(super) fn doorbells(&self, rank: usize, lane: usize) -> &[AtomicU64] {
         assert!(lane < LANES);
-        // SAFETY: the words follow the desk, within its stride.
+        // SAFETY: the words follow the control block, within its stride.
         unsafe {
-            let first = ptr::from_ref(self.desk(rank)).add(1).byte_add(lane * Self::knocks_len(self.ranks));
+            let first = ptr::from_ref(self.control_block(rank)).add(1).byte_add(lane * Self::doorbells_len(self.ranks));
             slice::from_raw_parts(first.cast(), self.ranks.div_ceil(64))
         }
-    }
-
-    pub(super) fn knock(&self, rank: usize, lane: usize, sender: usize) {
-        // Release: whoever sees the knock sees the sender's frames.
-        self.knocks(rank, lane)[sender / 64].fetch_or(1 << (sender % 64), Ordering::Release);
     }
 
     pub(super) fn max_payload(&self) -> usize {
         self.ring_bytes / 4
     }
 
-    /// Maps the area shared with `rank`: a header of type `T`, the rings from the lower rank and from the higher,
-    /// and the shuttles.
-    pub(super) fn map_pair<T>(
-        &self,
-        rank: usize,
-        lane: usize,
-    ) -> io::Result<(Mapping, NonNull<T>, [Rings; 2], Shuttles)> {
+    /// Maps the area shared with `rank`.
+    pub(super) fn map_pair<T>(&self, rank: usize, lane: usize) -> io::Result<PairArea<T>> {
         const { assert!(size_of::<T>() <= PAIR_HEADER) };
         let (low, high) = (rank.min(self.me), rank.max(self.me));
         let index = (high * (high - 1) / 2 + low) * LANES + lane;
-        let mapping = Mapping::new(&self.file, (self.front.len + index * self.pair_len()) as u64, self.pair_len())?;
+        let mapping = self.file.map((self.front.size() + index * self.pair_len()) as u64, self.pair_len())?;
         let rings = [0, 1].map(|side| {
             // SAFETY: `pair_len` leaves room for both.
-            let slots = unsafe { mapping.start.add(PAIR_HEADER + side * (self.slot_bytes() + self.ring_bytes)) };
+            let slots = unsafe { mapping.start().add(PAIR_HEADER + side * (self.slot_bytes() + self.ring_bytes)) };
             Rings {
                 slots: slots.cast(),
                 slot_count: (self.slot_bytes() / LINE) as u64,
-                // SAFETY: as above.
+                // SAFETY: `pair_len` leaves room for the byte rings.
                 bytes: unsafe { slots.add(self.slot_bytes()) },
                 byte_count: self.ring_bytes as u64,
             }
         });
-        let header = mapping.start.cast();
-        // SAFETY: as above.
-        let first = unsafe { mapping.start.add(self.shuttles_start()) };
+        let header = mapping.start().cast();
+        // SAFETY: `pair_len` leaves room for the shuttles.
+        let first = unsafe { mapping.start().add(self.shuttles_start()) };
         Ok((mapping, header, rings, Shuttles { first, count: self.shuttle_count() as u8, len: self.max_payload() }))
     }
 
-    pub(super) fn map_board(&self, rank: usize, lane: usize) -> Board {
-        let mapping = Mapping::new(&self.file, self.board_start(rank, lane), Board::LEN);
-        Board(mapping.unwrap_or_else(|error| panic!("cannot map the memory shared by this host's ranks: {error}")))
+    pub(super) fn map_broadcast(&self, rank: usize, lane: usize) -> BroadcastBuffer {
+        let mapping = self.file.map(self.broadcast_start(rank, lane), BroadcastBuffer::LEN);
+        let cannot_map = |error| panic!("cannot map the memory shared by this host's ranks: {error}");
+        mapping.map_or_else(cannot_map, BroadcastBuffer)
     }
 
-    /// Unlike `ftruncate`, this never undoes another rank's growth.
-    fn grow_to(&self, len: u64) -> io::Result<()> {
-        Ok(rustix::io::retry_on_intr(|| fallocate(&self.file, FallocateFlags::empty(), len - 1, 1))?)
+    fn doorbells_len(ranks: usize) -> usize {
+        ranks.div_ceil(8).next_multiple_of(size_of::<CachePadded<u8>>())
     }
 
-    fn knocks_len(ranks: usize) -> usize {
-        ranks.div_ceil(8).next_multiple_of(size_of::<Apart<u8>>())
-    }
-
-    fn desk_stride(ranks: usize) -> usize {
-        size_of::<Desk>() + LANES * Self::knocks_len(ranks)
+    fn control_stride(ranks: usize) -> usize {
+        size_of::<ControlBlock>() + LANES * Self::doorbells_len(ranks)
     }
 
     fn slot_bytes(&self) -> usize {
@@ -209,54 +192,23 @@ impl Segment {
         (self.shuttles_start() + self.shuttle_count() * self.max_payload()).next_multiple_of(PAGE)
     }
 
-    fn board_start(&self, rank: usize, lane: usize) -> u64 {
+    fn broadcast_start(&self, rank: usize, lane: usize) -> u64 {
         let pairs = self.ranks * (self.ranks - 1) / 2 * LANES * self.pair_len();
-        (self.front.len + pairs + (rank * LANES + lane) * Board::LEN.next_multiple_of(PAGE)) as u64
+        (self.front.size() + pairs + (rank * LANES + lane) * BroadcastBuffer::LEN.next_multiple_of(PAGE)) as u64
     }
 
     fn heap_start(&self) -> u64 {
-        self.board_start(self.ranks, 0)
+        self.broadcast_start(self.ranks, 0)
     }
 }
 
-impl Region {
-    #[inline]
+impl HeapRegion {
     pub fn as_ptr(&self) -> *mut u8 {
-        self.mapping.start.as_ptr()
+        self.mapping.start().as_ptr()
     }
 
     /// Gives the pages back to the system. Call it once no rank uses the region any more.
     pub fn discard(&self) {
-        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let _ = fallocate(&self.segment.file, flags, self.offset, self.mapping.len.next_multiple_of(PAGE) as u64);
-    }
-}
-
-pub(super) struct Mapping {
-    start: NonNull<u8>,
-    len: usize,
-}
-
-// SAFETY: a mapping belongs to the process, and this type only hands out its address.
-unsafe impl Send for Mapping {}
-// SAFETY: as above.
-unsafe impl Sync for Mapping {}
-
-impl Mapping {
-    pub(super) fn start(&self) -> *mut u8 {
-        self.start.as_ptr()
-    }
-    fn new(file: &OwnedFd, offset: u64, len: usize) -> io::Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks an unused address.
-        let start = unsafe { mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, offset) }?;
-        Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: we mapped it, and whatever points into it is dropped with its owner.
-        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.len) };
+        _ = self.segment.file.punch_hole(self.offset, self.mapping.size().next_multiple_of(PAGE) as u64);
     }
 }

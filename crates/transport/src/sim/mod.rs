@@ -8,14 +8,14 @@ use std::ops::RangeInclusive;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 
+use ferry_system::locked;
 use rustc_hash::FxHashMap;
 
-use crate::directory::locked;
 use crate::{Frame, Header, Network, Peer, Receiver};
 
 /// Times are in ticks of the simulator's clock.
 #[derive(Clone, Debug)]
-pub struct Model {
+pub struct NetworkModel {
     pub seed: u64,
     /// How long a frame travels. Frames between one pair still arrive in order.
     pub latency: RangeInclusive<u64>,
@@ -26,7 +26,7 @@ pub struct Model {
     pub window: usize,
 }
 
-impl Default for Model {
+impl Default for NetworkModel {
     fn default() -> Self {
         Self { seed: 0, latency: 500..=1500, overhead: 100, max_payload: 64 << 10, window: 16 }
     }
@@ -34,9 +34,7 @@ impl Default for Model {
 
 /// What one rank has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traffic {
-    pub frames: u64,
-    pub bytes: u64,
+pub struct SimTraffic {
     /// How many ranks it has sent to.
     pub peers: u32,
 }
@@ -44,14 +42,14 @@ pub struct Traffic {
 pub struct Simulator(Arc<Mutex<World>>);
 
 impl Simulator {
-    pub fn new(size: u32, model: Model) -> Self {
-        let (random, ranks) = (fastrand::Rng::with_seed(model.seed), (0..size).map(|_| Rank::default()).collect());
+    pub fn new(size: u32, model: NetworkModel) -> Self {
+        let (random, ranks) = (fastrand::Rng::with_seed(model.seed), (0..size).map(|_| SimRank::default()).collect());
         Self(Arc::new(Mutex::new(World { model, random, now: 0, ranks, events: BTreeMap::new(), scheduled: 0 })))
     }
 
     /// One rank's end of the network.
     pub fn network(&self, rank: u32) -> Box<dyn Network> {
-        Box::new(Endpoint { me: Peer(rank), world: self.0.clone(), has_left: false })
+        Box::new(SimNetwork { me: Peer(rank), world: self.0.clone(), sent_close: false })
     }
 
     /// Moves the clock to the next event, and returns the rank that now has work. `None` means that nothing is under way.
@@ -67,8 +65,8 @@ impl Simulator {
         locked(&self.0).now
     }
 
-    pub fn traffic(&self, rank: u32) -> Traffic {
-        locked(&self.0).ranks[rank as usize].traffic
+    pub fn traffic(&self, rank: u32) -> SimTraffic {
+        SimTraffic { peers: locked(&self.0).ranks[rank as usize].routes.len() as u32 }
     }
 
     /// Crashes a rank. What it has sent still arrives, and then every other rank learns that it is lost.
@@ -76,38 +74,37 @@ impl Simulator {
         let world = &mut *locked(&self.0);
         if !std::mem::replace(&mut world.ranks[rank as usize].gone, true) {
             for other in (0..world.ranks.len() as u32).filter(|&other| other != rank) {
-                world.travel(Peer(rank), Peer(other), Arrival::Loss(Peer(rank)));
+                world.travel(Peer(rank), Peer(other), SimEvent::Loss(Peer(rank)));
             }
         }
     }
 }
 
 struct World {
-    model: Model,
+    model: NetworkModel,
     random: fastrand::Rng,
     now: u64,
-    ranks: Vec<Rank>,
+    ranks: Vec<SimRank>,
     /// By time, and then in the order scheduled.
-    events: BTreeMap<(u64, u64), (Peer, Arrival)>,
+    events: BTreeMap<(u64, u64), (Peer, SimEvent)>,
     scheduled: u64,
 }
 
 #[derive(Default)]
-struct Rank {
-    arrived: VecDeque<Arrival>,
-    routes: FxHashMap<Peer, Route>,
+struct SimRank {
+    arrived: VecDeque<SimEvent>,
+    routes: FxHashMap<Peer, InFlight>,
     busy_until: u64,
-    traffic: Traffic,
     gone: bool,
 }
 
 #[derive(Default)]
-struct Route {
+struct InFlight {
     under_way: usize,
     last_arrival: u64,
 }
 
-enum Arrival {
+enum SimEvent {
     Frame(Peer, Header, Vec<u8>),
     /// A window that was full has room again.
     Room,
@@ -115,7 +112,7 @@ enum Arrival {
 }
 
 impl World {
-    fn travel(&mut self, from: Peer, to: Peer, arrival: Arrival) {
+    fn travel(&mut self, from: Peer, to: Peer, arrival: SimEvent) {
         let sender = &mut self.ranks[from.0 as usize];
         let time = sender.busy_until.max(self.now) + self.random.u64(self.model.latency.clone());
         let route = sender.routes.entry(to).or_default();
@@ -124,7 +121,7 @@ impl World {
         self.schedule(time, to, arrival);
     }
 
-    fn schedule(&mut self, time: u64, to: Peer, arrival: Arrival) {
+    fn schedule(&mut self, time: u64, to: Peer, arrival: SimEvent) {
         self.scheduled += 1;
         self.events.insert((time, self.scheduled), (to, arrival));
     }
@@ -133,18 +130,18 @@ impl World {
         let route = self.ranks[from.0 as usize].routes.entry(to).or_default();
         route.under_way -= 1;
         if route.under_way + 1 == self.model.window {
-            self.schedule(self.now, from, Arrival::Room);
+            self.schedule(self.now, from, SimEvent::Room);
         }
     }
 }
 
-struct Endpoint {
+struct SimNetwork {
     me: Peer,
     world: Arc<Mutex<World>>,
-    has_left: bool,
+    sent_close: bool,
 }
 
-impl Network for Endpoint {
+impl Network for SimNetwork {
     fn address(&self) -> String {
         self.me.0.to_string()
     }
@@ -155,7 +152,7 @@ impl Network for Endpoint {
 
     fn send_with(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
         let world = &mut *locked(&self.world);
-        self.has_left = false;
+        self.sent_close = false;
         let dropped = world.ranks[to.0 as usize].gone || world.ranks[self.me.0 as usize].gone;
         let sender = &mut world.ranks[self.me.0 as usize];
         let route = sender.routes.entry(to).or_default();
@@ -167,10 +164,7 @@ impl Network for Endpoint {
         if !dropped {
             route.under_way += 1;
             sender.busy_until = sender.busy_until.max(world.now) + world.model.overhead;
-            let Traffic { frames, bytes, .. } = sender.traffic;
-            sender.traffic =
-                Traffic { frames: frames + 1, bytes: bytes + len as u64, peers: sender.routes.len() as u32 };
-            world.travel(self.me, to, Arrival::Frame(self.me, header, payload));
+            world.travel(self.me, to, SimEvent::Frame(self.me, header, payload));
         }
         true
     }
@@ -180,29 +174,24 @@ impl Network for Endpoint {
         let mut arrived = std::mem::take(&mut world.ranks[self.me.0 as usize].arrived);
         let (before, mut refused) = (arrived.len(), Vec::new());
         arrived.retain(|arrival| match *arrival {
-            Arrival::Frame(from, ..) | Arrival::Loss(from) if refused.contains(&from) => true,
-            Arrival::Frame(from, header, ref payload) => {
+            SimEvent::Frame(from, ..) | SimEvent::Loss(from) if refused.contains(&from) => true,
+            SimEvent::Frame(from, header, ref payload) => {
                 let taken = receiver.accept(Frame { from, header, payload });
-                if taken {
-                    world.make_room(from, self.me)
-                } else {
-                    refused.push(from)
+                match taken {
+                    true => world.make_room(from, self.me),
+                    false => refused.push(from),
                 }
                 !taken
             }
-            Arrival::Loss(peer) => {
+            SimEvent::Loss(peer) => {
                 receiver.lost(peer, "the simulator killed it");
                 false
             }
-            Arrival::Room => false,
+            SimEvent::Room => false,
         });
         let moved = arrived.len() < before;
         world.ranks[self.me.0 as usize].arrived = arrived;
         moved
-    }
-
-    fn has_unsent(&self) -> bool {
-        false
     }
 
     /// Nobody sleeps: the one thread must go on to run the other ranks.
@@ -210,20 +199,20 @@ impl Network for Endpoint {
         None
     }
 
-    fn leave(&mut self) -> bool {
-        self.has_left = true;
+    fn announce_exit(&mut self) -> bool {
+        self.sent_close = true;
         true
     }
 }
 
 /// An exit. Unless it was announced, those that have a route from here hear of a loss.
-impl Drop for Endpoint {
+impl Drop for SimNetwork {
     fn drop(&mut self) {
         let world = &mut *locked(&self.world);
         let rank = &mut world.ranks[self.me.0 as usize];
-        if !std::mem::replace(&mut rank.gone, true) && !self.has_left {
+        if !std::mem::replace(&mut rank.gone, true) && !self.sent_close {
             for peer in rank.routes.keys().copied().collect::<Vec<_>>() {
-                world.travel(self.me, peer, Arrival::Loss(self.me));
+                world.travel(self.me, peer, SimEvent::Loss(self.me));
             }
         }
     }

@@ -11,7 +11,7 @@ use if_addrs::{IfAddr, Interface};
 use ipnet::IpNet;
 use rustix::net::{self, SocketFlags, SocketType, sockopt};
 
-use crate::Key;
+use crate::AuthKey;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -24,15 +24,9 @@ pub struct Settings {
     pub timeout: Duration,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self { include: Vec::new(), exclude: Vec::new(), ports: None, timeout: Duration::from_secs(30) }
-    }
-}
-
 /// Written as `host/stack/port/ip,ip`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Address {
+pub struct TcpAddress {
     pub host: String,
     /// Equal for two processes that share a loopback interface.
     pub stack: u64,
@@ -40,7 +34,7 @@ pub struct Address {
     pub ips: Vec<IpAddr>,
 }
 
-impl Address {
+impl TcpAddress {
     /// The text, without as many IP addresses as make it longer than `limit`. Those of IPv6 go first.
     pub fn abridged(mut self, limit: usize) -> String {
         self.ips.sort_by_key(IpAddr::is_ipv6);
@@ -48,7 +42,7 @@ impl Address {
         self.to_string()
     }
 
-    /// The places to call, the most promising first.
+    /// The socket addresses to try, the most promising first.
     pub(super) fn routes(&self) -> io::Result<Vec<SocketAddr>> {
         if self.stack == this_stack()? {
             return Ok(vec![(Ipv4Addr::LOCALHOST, self.port).into()]);
@@ -56,35 +50,34 @@ impl Address {
         let own: Vec<IpNet> = if_addrs::get_if_addrs()?.iter().map(subnet).collect();
         let mut ips = self.ips.clone();
         // An address that this host has too, such as docker0's, leads back here.
-        ips.sort_by_key(|ip| {
-            (own.iter().any(|net| net.addr() == *ip), !own.iter().any(|net| net.contains(ip)), ip.is_ipv6())
-        });
+        let leads_back = |ip: &IpAddr| own.iter().any(|net| net.addr() == *ip);
+        ips.sort_by_key(|ip| (leads_back(ip), !own.iter().any(|net| net.contains(ip)), ip.is_ipv6()));
         Ok(ips.into_iter().map(|ip| (ip, self.port).into()).collect())
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for TcpAddress {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let ips: Vec<String> = self.ips.iter().map(IpAddr::to_string).collect();
         write!(f, "{}/{:x}/{}/{}", self.host, self.stack, self.port, ips.join(","))
     }
 }
 
-impl FromStr for Address {
-    type Err = String;
+impl FromStr for TcpAddress {
+    type Err = io::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> io::Result<Self> {
         let parse = || {
             let [ips, port, stack, host] = text.rsplitn(4, '/').collect::<Vec<_>>()[..] else { return None };
             let ips = ips.split_terminator(',').map(|ip| ip.parse().ok()).collect::<Option<_>>()?;
             Some(Self { host: host.into(), stack: u64::from_str_radix(stack, 16).ok()?, port: port.parse().ok()?, ips })
         };
-        parse().ok_or_else(|| format!("{text:?} is not a TCP address"))
+        parse().ok_or_else(|| failure!("{text:?} is not a TCP address"))
     }
 }
 
 /// Opens a nonblocking listener as the settings ask.
-pub(super) fn listen(settings: &Settings) -> io::Result<(TcpListener, Address)> {
+pub(super) fn listen(settings: &Settings) -> io::Result<(TcpListener, TcpAddress)> {
     let ips = offered_ips(settings)?;
     let scope: IpAddr = match &ips[..] {
         [] => Ipv4Addr::LOCALHOST.into(),
@@ -96,15 +89,14 @@ pub(super) fn listen(settings: &Settings) -> io::Result<(TcpListener, Address)> 
     for port in ports.clone() {
         match bind((scope, port).into()) {
             Ok(listener) => {
-                let address =
-                    Address { host: this_host(), stack: this_stack()?, port: listener.local_addr()?.port(), ips };
-                return Ok((listener, address));
+                let port = listener.local_addr()?.port();
+                return Ok((listener, TcpAddress { host: this_host(), stack: this_stack()?, port, ips }));
             }
             Err(error) => refusal = error,
         }
     }
     Err(match settings.ports {
-        Some(_) => io::Error::other(format!("no port from {} to {} is free: {refusal}", ports.start(), ports.end())),
+        Some(_) => failure!("no port from {} to {} is free: {refusal}", ports.start(), ports.end()),
         None => refusal,
     })
 }
@@ -126,7 +118,7 @@ fn bind(place: SocketAddr) -> io::Result<TcpListener> {
         sockopt::set_ipv6_v6only(&socket, false)?;
     }
     sockopt::set_socket_reuseaddr(&socket, place.port() != 0)?;
-    // A caller speaks first, so the kernel can keep silent strangers to itself.
+    // A caller speaks first, so the kernel can keep silent outsiders to itself.
     super::socket::set_option(&socket, libc::TCP_DEFER_ACCEPT, 30)?;
     net::bind(&socket, &place)?;
     net::listen(&socket, i32::MAX)?;
@@ -147,7 +139,7 @@ fn offered_ips(settings: &Settings) -> io::Result<Vec<IpAddr>> {
     if chosen.is_empty() && !settings.include.is_empty() {
         let present: Vec<String> = all.iter().map(|it| format!("{} ({})", it.name, subnet(it))).collect();
         let (wanted, present) = (settings.include.join(","), present.join(", "));
-        return Err(io::Error::other(format!("no interface matches {wanted:?}; this host has {present}")));
+        return Err(failure!("no interface matches {wanted:?}; this host has {present}"));
     }
     let routable = |interface: &&Interface| !interface.is_loopback() && !interface.is_link_local();
     Ok(chosen.into_iter().filter(routable).map(Interface::ip).collect())
@@ -165,7 +157,7 @@ fn subnet(interface: &Interface) -> IpNet {
 fn this_stack() -> io::Result<u64> {
     let boot = fs::read("/proc/sys/kernel/random/boot_id")?;
     let namespace = fs::metadata("/proc/thread-self/ns/net")?.ino();
-    Ok(u128::from_le_bytes(Key::derive(&boot, &namespace.to_le_bytes()).0) as u64)
+    Ok(u128::from_le_bytes(AuthKey::derive(&boot, &namespace.to_le_bytes()).0) as u64)
 }
 
 #[cfg(test)]
@@ -175,8 +167,8 @@ mod tests {
     #[test]
     fn fuzz_addresses() {
         ferry_fuzz::fuzz(&["node7/3f/40000/10.0.0.7,fd00::1"], |text| {
-            let Ok(address) = String::from_utf8_lossy(text).parse::<Address>() else { return false };
-            assert_eq!(address.to_string().parse::<Address>().unwrap().ips, address.ips);
+            let Ok(address) = String::from_utf8_lossy(text).parse::<TcpAddress>() else { return false };
+            assert_eq!(address.to_string().parse::<TcpAddress>().unwrap().ips, address.ips);
             true
         });
     }

@@ -33,11 +33,9 @@ pub fn tune(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
 pub fn silence(stream: &TcpStream) -> Duration {
     // SAFETY: the structure holds only integers.
     let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
-    let mut len = size_of_val(&info) as libc::socklen_t;
+    let (fd, mut len) = (stream.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
     // SAFETY: the kernel writes at most `len` bytes. A failure leaves zeros, which read as no silence.
-    unsafe {
-        libc::getsockopt(stream.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len)
-    };
+    unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len) };
     if info.tcpi_retransmits.max(info.tcpi_probes) < 2 {
         return Duration::ZERO;
     }

@@ -1,4 +1,4 @@
-//! Strangers, wrong addresses and broken links. What all transports share is in the conformance suite.
+//! Unauthenticated peers, wrong addresses and broken links. What all transports share is in the conformance suite.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -9,21 +9,21 @@ use std::time::Duration;
 
 use rustix::thread::UnshareFlags;
 
-use super::{Address, Dialer, Settings, Tcp};
+use super::{Dialer, Settings, Tcp, TcpAddress};
 use crate::conformance::{Cluster, PATIENCE, Rank, loopback};
-use crate::{Contact, Directory, Header, Key, Name, Network, wire};
+use crate::{AuthKey, Contact, Directory, Header, Name, Network, wire};
 
 #[test]
 fn strangers_get_nothing_and_cost_nothing() {
     let mut cluster = Cluster::tcp(2);
     let address = address_of(&cluster.ranks[1]);
-    let knock = |bytes: &[u8]| {
+    let intrude = |bytes: &[u8]| {
         let mut stream = TcpStream::connect(("127.0.0.1", address.port)).unwrap();
         stream.write_all(bytes).map(|()| stream).unwrap()
     };
-    let _lingering: Vec<TcpStream> = (0..100).map(|n| knock(&b"GET /"[..n % 5])).collect();
-    assert!(!matches!(knock(&[0xff; 4096]).read(&mut [0]), Ok(1)));
-    let refusal = dialer(Key::random()).dial(&address, || true).unwrap_err();
+    let _lingering: Vec<TcpStream> = (0..100).map(|n| intrude(&b"GET /"[..n % 5])).collect();
+    assert!(!matches!(intrude(&[0xff; 4096]).read(&mut [0]), Ok(1)));
+    let refusal = dialer(AuthKey::random()).dial(&address, || true).unwrap_err().to_string();
     assert!(refusal.contains(&format!("127.0.0.1:{}", address.port)), "{refusal}");
     cluster.greet(0, 1);
     assert_eq!(cluster.ranks[1].tally.lost, []);
@@ -57,7 +57,7 @@ fn a_port_that_never_answers_is_named() {
     // With its queue full it drops packets, as a firewall would.
     rustix::net::listen(&silent, 0).unwrap();
     let _filler = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    let address = Address { host: "node7".into(), port, ..address_of(&Cluster::tcp(1).ranks[0]) };
+    let address = TcpAddress { host: "node7".into(), port, ..address_of(&Cluster::tcp(1).ranks[0]) };
     let mut rank = open(0, address.to_string(), &Settings { timeout: Duration::from_millis(200), ..loopback() });
     assert!(rank.send(1, 8));
     assert_eq!(loss_of(&mut rank), format!("cannot reach host node7: 127.0.0.1:{port}: no answer in 200ms"));
@@ -75,12 +75,12 @@ fn settings_that_cannot_be_met_say_why() {
 
 #[test]
 fn a_process_of_another_job_needs_only_the_contact() {
-    let (host, guest) = (directory(1, 0, String::new()), directory(2, 0, String::new()));
+    let (host, index) = (directory(1, 0, String::new()), directory(2, 0, String::new()));
     let open = |directory: &Arc<Directory>| Rank::new(0, Box::new(Tcp::open(directory.clone(), &loopback()).unwrap()));
     let mut cluster = Cluster::tcp(0);
-    cluster.ranks = vec![open(&host), open(&guest)];
-    let peer = guest.peer(host.me()).unwrap();
-    guest.introduce(peer, Contact { key: host.key(0), address: cluster.ranks[0].network.address() });
+    cluster.ranks = vec![open(&host), open(&index)];
+    let peer = index.peer(host.me()).unwrap();
+    index.insert_contact(peer, Contact { key: host.key(0), address: cluster.ranks[0].network.address() });
     assert!(cluster.ranks[1].send(peer.0, 8));
     cluster.run_until(|ranks| ranks[0].tally.count(2) == 1);
     assert!(cluster.ranks[0].send(2, 8));
@@ -90,7 +90,7 @@ fn a_process_of_another_job_needs_only_the_contact() {
 /// Two hosts that both have the same `docker0` address, and are joined by IPv6 alone.
 #[test]
 fn a_false_address_is_passed_over_and_a_cut_link_is_reported() {
-    let settings = Settings { timeout: Duration::from_secs(3), ..Settings::default() };
+    let settings = Settings { include: Vec::new(), timeout: Duration::from_secs(3), ..loopback() };
     let in_new_host = || {
         // SAFETY: only the network namespace is unshared, which no other thread relies on.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.expect("this test must be run as root");
@@ -128,7 +128,8 @@ fn a_stopped_rank_is_awaited_until_its_host_falls_silent() {
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.expect("this test must be run as root");
         ip("link set lo up");
         let stopped = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = Address { port: stopped.local_addr().unwrap().port(), ..address_of(&Cluster::tcp(1).ranks[0]) };
+        let address =
+            TcpAddress { port: stopped.local_addr().unwrap().port(), ..address_of(&Cluster::tcp(1).ranks[0]) };
         let settings = Settings { timeout: Duration::from_secs(1), ..loopback() };
         let mut rank = open(0, address.to_string(), &settings);
         assert!(rank.send(1, 8));
@@ -161,7 +162,7 @@ fn open(rank: u32, others: String, settings: &Settings) -> Rank {
     Rank::new(rank, Box::new(Tcp::open(directory(1, rank, others), settings).unwrap()) as Box<dyn Network>)
 }
 
-fn address_of(rank: &Rank) -> Address {
+fn address_of(rank: &Rank) -> TcpAddress {
     rank.network.address().parse().unwrap()
 }
 
@@ -176,6 +177,6 @@ fn ip(commands: &str) {
     }
 }
 
-fn dialer(key: Key) -> Dialer {
-    Dialer { me: Name { job: 1, rank: 0 }, key, timeout: PATIENCE, patience: PATIENCE, callers: 1 }
+fn dialer(key: AuthKey) -> Dialer {
+    Dialer { me: Name { job: 1, rank: 0 }, key, timeout: PATIENCE, handshake_timeout: PATIENCE, callers: 1 }
 }

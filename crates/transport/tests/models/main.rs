@@ -1,11 +1,11 @@
 //! loom models of the shared-memory channel and the wake-up: the real source files, over loom's primitives.
 
 #[allow(dead_code)]
-#[path = "../../src/shm/bell.rs"]
-mod bell;
-#[allow(dead_code)]
 #[path = "../../src/shm/channel.rs"]
 mod channel;
+#[allow(dead_code)]
+#[path = "../../src/shm/event_count.rs"]
+mod event_count;
 #[allow(dead_code)]
 #[path = "../../src/shm/slot.rs"]
 mod slot;
@@ -14,16 +14,16 @@ mod sync;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use bell::Bell;
-use channel::{Apart, Channel, Common, Rings, Shuttles};
+use channel::{CachePadded, Channel, ChannelHeader, Rings, Shuttles};
+use event_count::EventCount;
 use ferry_transport::Header;
 use loom::sync::Arc;
 use loom::thread;
-use slot::{Slot, Stamped};
+use slot::{RingSlot, Stamped};
 use sync::{AtomicU32, Ordering, UnsafeCell};
 
 #[test]
-fn frames_keep_their_order_across_routes_and_laps() {
+fn frames_keep_their_order_across_routes_and_wraps() {
     model(2, || {
         let [mut near, mut far] = channel();
         let lens = [8, 64, 24, 64, 0, 50, 8];
@@ -34,7 +34,7 @@ fn frames_keep_their_order_across_routes_and_laps() {
 }
 
 #[test]
-fn an_express_slot_is_reused_only_after_its_echo() {
+fn an_express_slot_is_reused_only_after_its_ack() {
     model(2, || swap(8));
 }
 
@@ -45,24 +45,24 @@ fn a_shuttle_has_one_owner_at_a_time() {
 
 /// A lost wake-up shows as a deadlock, since the model's sleep has no time limit.
 #[test]
-fn no_sleeper_misses_the_bell() {
+fn no_waiter_misses_a_notification() {
     model(3, || {
-        let shared = Arc::new((Bell::default(), AtomicU32::new(0)));
+        let shared = Arc::new((EventCount::default(), AtomicU32::new(0)));
         let sleepers = [1, 2].map(|awaited| {
             let shared = shared.clone();
             thread::spawn(move || {
                 loop {
-                    let listening = shared.0.listen();
+                    let token = shared.0.prepare_wait();
                     if shared.1.load(Ordering::Relaxed) >= awaited {
                         return;
                     }
-                    shared.0.sleep(listening, Duration::MAX);
+                    shared.0.wait(token, Duration::MAX);
                 }
             })
         });
-        for news in [1, 2] {
-            shared.1.store(news, Ordering::Relaxed);
-            shared.0.ring();
+        for value in [1, 2] {
+            shared.1.store(value, Ordering::Relaxed);
+            shared.0.notify();
         }
         sleepers.into_iter().for_each(|sleeper| sleeper.join().unwrap());
     });
@@ -96,12 +96,12 @@ fn channel() -> [Channel; 2] {
     fn leak<T>(value: T) -> NonNull<T> {
         Box::leak(Box::new(value)).into()
     }
-    let common = leak(Common {
-        express: Apart([(); 2].map(|()| [[0; _]; 2].map(slot))),
-        freed: std::array::from_fn(|_| Apart(Default::default())),
+    let common = leak(ChannelHeader {
+        express: CachePadded([(); 2].map(|()| [[0; _]; 2].map(slot))),
+        freed: std::array::from_fn(|_| CachePadded(Default::default())),
     });
     let rings = [(); 2].map(|()| Rings {
-        slots: leak::<[Slot; 2]>([([0; 2], [0; _]); 2].map(slot)).cast(),
+        slots: leak::<[RingSlot; 2]>([([0; 2], [0; _]); 2].map(slot)).cast(),
         slot_count: 2,
         bytes: leak([0_u8; 256]).cast(),
         byte_count: 256,

@@ -13,11 +13,11 @@ use rustix::io::Errno;
 
 use crate::checkpoint::create_private_file;
 
-/// CRIU's name for it.
+/// CRIU's name for the shared memory.
 pub const NAME: &str = "/memfd:ferry";
 const CHUNK: u64 = 4 << 20;
 
-/// Writes its length, and then the offset, length and bytes of each stretch of data.
+/// Writes the memory's length, and then the offset, length and bytes of each stretch of data.
 pub fn save(memory: &File, path: &Path) -> io::Result<()> {
     let mut file = io::BufWriter::new(create_private_file(path)?);
     file.write_all(&memory.metadata()?.len().to_le_bytes())?;

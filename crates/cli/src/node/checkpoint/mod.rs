@@ -4,41 +4,42 @@
 //! is left out: the node saves the shared memory once, and gives restored ranks new pipes and sockets. The slow work
 //! runs on a thread, so that the node goes on serving.
 
+mod checkpointer;
 mod memory;
+mod open_files;
 mod processes;
 mod restore;
 mod save;
-mod survey;
-mod worker;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ferry_boot::checkpoint::{Order, socket_name};
+use ferry_boot::checkpoint::{NetworkCommand, socket_name};
 use ferry_boot::protocol::Description;
+use ferry_system::topology::Cpus;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+use self::checkpointer::Checkpointer;
+use self::open_files::ExternalFd;
 use self::restore::Restored;
-use self::survey::Tie;
-use self::worker::Worker;
-use super::link::Postman;
-use super::ranks::Job;
-use super::seat::Seat;
-use super::{Event, Exit, RankId, Ranks};
-use crate::checkpoint::{Sum, WrittenFile};
+use super::link::MailSender;
+use super::local_process::LocalProcess;
+use super::ranks::LocalJob;
+use super::{NodeEvent, RankId, Ranks};
+use crate::checkpoint::{Checksum, WrittenFile};
+use crate::process::{Exit, comes_true};
 
-/// The head orders a step once every host has reported the one before.
+/// The head sends a step once every host has reported the one before.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Step {
+pub enum CheckpointStep {
     /// Find whatever would stand in the way, and touch nothing.
-    Prepare(Box<Site>),
-    /// Pass this on to the ranks.
-    Network(Order),
+    Prepare(Box<StepSetup>),
+    /// Pass this command on to each rank's checkpoint thread.
+    Network(NetworkCommand),
     Stop,
     /// Pass on all that the stopped ranks have said, printed and written.
     Drain,
@@ -52,7 +53,7 @@ pub enum Step {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Site {
+pub struct StepSetup {
     pub criu: String,
     pub images: PathBuf,
     pub has_network: bool,
@@ -61,14 +62,12 @@ pub struct Site {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Report {
-    /// A user has called the head.
+pub enum StepReport {
+    /// `ferry checkpoint` has connected to the head, which is to wake and look.
     Called,
     /// So much more has been saved.
-    Progress {
-        ranks: u32,
-        bytes: u64,
-    },
+    Progress { ranks: u32, bytes: u64 },
+    /// This host's ranks are all on disk.
     Saved(Box<HostImage>),
     /// A step is over.
     Done(Result<(), String>),
@@ -81,91 +80,95 @@ pub struct HostImage {
     pub ranks: Vec<RankImage>,
     pub highest_pid: i32,
     /// The files of the checkpoint, by their paths below the folder of images.
-    pub stored: BTreeMap<PathBuf, Sum>,
+    pub stored: BTreeMap<PathBuf, Checksum>,
     pub written: Vec<WrittenFile>,
     /// The programs, libraries and other files that the ranks map and only read.
-    mapped: BTreeMap<PathBuf, Sum>,
+    mapped: BTreeMap<PathBuf, Checksum>,
     /// The node's socket, which the ranks' environment names.
     socket_name: String,
-    crowded: bool,
+    oversubscribed: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RankImage {
     pub id: RankId,
     pub runs: u32,
-    seat: u32,
+    slot: u32,
     app: u32,
     leader: i32,
-    tenant: i32,
+    client: i32,
     /// The start of a request that it was sending.
-    half_said: Vec<u8>,
+    partial_request: Vec<u8>,
     /// Replies that it had yet to read.
-    unheard: Vec<u8>,
-    cpus: Vec<usize>,
-    /// By CRIU's name for each.
-    ties: BTreeMap<String, Tie>,
+    unread_replies: Vec<u8>,
+    cpus: Cpus,
+    /// The descriptors that are not saved, by CRIU's name for each.
+    external_fds: BTreeMap<String, ExternalFd>,
 }
 
-/// The node's handle on its worker. The thread lasts, since restored ranks would die with it.
-pub struct Keeper {
-    tasks: Sender<Task>,
+/// The node's handle on its checkpoint thread. That thread never ends: restored ranks are its children, and would die.
+pub struct CheckpointThread {
+    tasks: Sender<CheckpointTask>,
     exits: Sender<(Pid, Exit)>,
     restored: Receiver<Restored>,
 }
 
-type Task = Box<dyn FnOnce(&mut Worker) -> Result<()> + Send>;
+type CheckpointTask = Box<dyn FnOnce(&mut Checkpointer) -> Result<()> + Send>;
 
-impl Keeper {
-    pub fn new(host: String, postman: Postman) -> Self {
-        let ((tasks, agenda), (exits, obituaries)) = (mpsc::channel::<Task>(), mpsc::channel());
-        let (nursery, restored) = mpsc::channel();
-        thread::spawn(move || {
-            let mut worker = Worker::new(postman, obituaries, nursery);
-            for task in agenda {
-                let outcome = task(&mut worker).map_err(|error| format!("on {host}, {error:#}"));
-                worker.report(Report::Done(outcome));
+impl CheckpointThread {
+    pub fn new(host: String, sender: MailSender) -> Self {
+        let ((tasks, task_queue), (exits, exit_queue)) = (mpsc::channel::<CheckpointTask>(), mpsc::channel());
+        let (restored_ranks, restored) = mpsc::channel();
+        let work = move || {
+            let mut checkpointer = Checkpointer::new(sender, exit_queue, restored_ranks);
+            for task in task_queue {
+                let outcome = task(&mut checkpointer).map_err(|error| format!("on {host}, {error:#}"));
+                checkpointer.report(StepReport::Done(outcome));
             }
-        });
+        };
+        ferry_system::spawn("checkpoint", work).expect("a thread can be started");
         Self { tasks, exits, restored }
     }
 
-    pub fn obey(&self, step: Step, ranks: &mut Ranks, events: &mut Vec<Event>) {
+    pub fn obey(&self, step: CheckpointStep, ranks: &mut Ranks, events: &mut Vec<NodeEvent>) {
         let task = self.begin(step, ranks, events).unwrap_or_else(|error| Box::new(|_| Err(error)));
         let _ = self.tasks.send(task);
     }
 
-    /// The node reaps every child, those of the worker too.
+    /// The node reaps every child, so it passes on the exits that the checkpoint thread waits for.
     pub fn exited(&self, pid: Pid, exit: Exit) {
         let _ = self.exits.send((pid, exit));
     }
 
-    /// Does what needs the node's own state, and returns the rest.
-    fn begin(&self, step: Step, ranks: &mut Ranks, events: &mut Vec<Event>) -> Result<Task> {
+    /// Does what needs the node's own state, and returns the rest as a task for the thread.
+    fn begin(&self, step: CheckpointStep, ranks: &mut Ranks, events: &mut Vec<NodeEvent>) -> Result<CheckpointTask> {
         Ok(match step {
-            Step::Prepare(site) => {
-                let image = site.image.clone().map_or_else(|| outline(ranks), Ok)?;
-                if site.image.is_some() {
-                    succeed(&image.socket_name, ranks)?;
+            CheckpointStep::Prepare(setup) => {
+                let image = setup.image.clone().map_or_else(|| outline(ranks), Ok)?;
+                if setup.image.is_some() {
+                    // The job's former node may have been killed only a moment ago, and still hold the name.
+                    let is_free =
+                        comes_true(Duration::from_secs(2), || ranks.listen_as(image.socket_name.clone()).is_ok());
+                    ensure!(is_free, "the job is still running; end it before you restart it");
                 }
-                Box::new(move |worker| worker.prepare(*site, &image))
+                Box::new(move |checkpointer| checkpointer.prepare(*setup, &image))
             }
-            Step::Network(order) => Box::new(move |worker| worker.tell_ranks(order)),
-            Step::Stop => Box::new(Worker::stop),
-            Step::Drain => {
-                ranks.seats.values_mut().for_each(|seat| seat.drain(events));
+            CheckpointStep::Network(command) => Box::new(move |checkpointer| checkpointer.tell_ranks(command)),
+            CheckpointStep::Stop => Box::new(Checkpointer::stop),
+            CheckpointStep::Drain => {
+                ranks.slots.values_mut().for_each(|slot| slot.drain(events));
                 let image = outline(ranks)?;
-                Box::new(move |worker| worker.flush_files(image))
+                Box::new(move |checkpointer| checkpointer.flush_files(image))
             }
-            Step::Save => {
-                let (image, known) = (outline(ranks)?, survey::known_ends(ranks));
-                Box::new(move |worker| worker.save(image, known))
+            CheckpointStep::Save => {
+                let (image, known) = (outline(ranks)?, open_files::known_ends(ranks));
+                Box::new(move |checkpointer| checkpointer.save(image, known))
             }
-            Step::Rewind => Box::new(Worker::rewind),
-            Step::Restore => Box::new(Worker::restore),
-            Step::Resume => {
-                self.restored.try_iter().for_each(|restored| restored.take_seat(ranks));
-                Box::new(Worker::resume)
+            CheckpointStep::Rewind => Box::new(Checkpointer::rewind),
+            CheckpointStep::Restore => Box::new(Checkpointer::restore),
+            CheckpointStep::Resume => {
+                self.restored.try_iter().for_each(|restored| restored.install(ranks));
+                Box::new(Checkpointer::resume)
             }
         })
     }
@@ -174,21 +177,21 @@ impl Keeper {
 impl HostImage {
     /// Whether a rank here reads standard input from the launcher.
     pub fn reads_input(&self) -> bool {
-        self.ranks.iter().flat_map(|rank| rank.ties.values()).any(|&tie| tie == Tie::Input)
+        self.ranks.iter().flat_map(|rank| rank.external_fds.values()).any(|&fd| fd == ExternalFd::Input)
     }
 
-    /// Its own part of the folder of images.
+    /// This host's part of the folder of images.
     fn folder(&self) -> PathBuf {
         format!("host-{}", self.description.layout.host_of(self.ranks[0].id.rank)).into()
     }
 
-    fn steward_of(&self, rank: &RankImage) -> String {
+    fn checkpoint_socket_of(&self, rank: &RankImage) -> String {
         socket_name(self.description.id.wrapping_add((rank.runs - 1).into()), rank.id.rank)
     }
 
-    fn job(&self) -> Job {
+    fn job(&self) -> LocalJob {
         let (description, local_size) = (self.description.clone(), self.ranks.len());
-        Job { description, crowded: self.crowded, local_size, memories: Default::default() }
+        LocalJob { description, oversubscribed: self.oversubscribed, local_size, memories: Default::default() }
     }
 }
 
@@ -198,42 +201,30 @@ impl RankImage {
     }
 }
 
-/// Takes the place of the job's former node, which may have been killed only a moment ago.
-fn succeed(socket_name: &str, ranks: &mut Ranks) -> Result<()> {
-    let deadline = Instant::now() + Duration::from_secs(2);
-    while ranks.listen_as(socket_name.into()).is_err() {
-        ensure!(Instant::now() < deadline, "the job is still running; end it before you restart it");
-        thread::sleep(Duration::from_millis(20));
-    }
-    Ok(())
-}
-
-/// What the node itself knows.
+/// The part of this host's image that the node knows without looking into the ranks.
 fn outline(ranks: &Ranks) -> Result<HostImage> {
-    let job = ranks.jobs.get(&0).filter(|job| job.local_size == ranks.seats.len()).context("a rank has ended")?;
-    let outline_rank = |(&number, seat): (&u32, &Seat)| {
-        let tenant = seat.tenant.as_ref()?;
+    let job = ranks.jobs.get(&0).filter(|job| job.local_size == ranks.slots.len()).context("a rank has ended")?;
+    let outline_rank = |(&number, slot): (&u32, &LocalProcess)| {
+        let client = slot.client.as_ref()?;
         Some(RankImage {
-            id: seat.id,
-            runs: seat.runs,
-            seat: number,
-            app: seat.app,
-            leader: seat.leader()?.as_raw_pid(),
-            tenant: tenant.pid?.as_raw_pid(),
-            half_said: tenant.received.clone(),
-            unheard: Vec::new(),
-            cpus: Vec::new(),
-            ties: BTreeMap::new(),
+            id: slot.id,
+            runs: slot.runs,
+            slot: number,
+            app: slot.app,
+            leader: slot.leader()?.as_raw_pid(),
+            client: client.pid?.as_raw_pid(),
+            partial_request: client.received.clone(),
+            ..RankImage::default()
         })
     };
     Ok(HostImage {
         description: job.description.clone(),
-        ranks: ranks.seats.iter().map(outline_rank).collect::<Option<_>>().context("a rank has ended")?,
+        ranks: ranks.slots.iter().map(outline_rank).collect::<Option<_>>().context("a rank has ended")?,
         highest_pid: 0,
         stored: BTreeMap::new(),
         written: Vec::new(),
         mapped: BTreeMap::new(),
         socket_name: ranks.socket_name.clone(),
-        crowded: job.crowded,
+        oversubscribed: job.oversubscribed,
     })
 }

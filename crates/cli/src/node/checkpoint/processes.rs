@@ -1,44 +1,33 @@
 //! Stopping a rank's processes.
 
-use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::fs;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use ferry_boot::procfs::{children, numbers_in};
 use libc::{SIGCONT, SIGKILL, SIGSTOP};
 
-use crate::node::process::send_signal;
-use crate::node::strays::{children, numbers_in};
+use crate::process::{comes_true, send_signal};
 
 /// A thread stops only once it is out of the kernel, where a slow disk may keep it.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A process and its descendants, parents first.
 #[derive(Default)]
-pub struct Tree(pub Vec<i32>);
+pub struct ProcessTree(pub Vec<i32>);
 
-impl Tree {
+impl ProcessTree {
     /// A parent stops first, so it starts no more children and never sees one stop.
     pub fn stop(&mut self, root: i32) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
         self.0.push(root);
         send_signal(root, SIGSTOP);
-        while !is_stopped(root) {
-            ensure!(Instant::now() < deadline, "process {root} has not stopped in {PATIENCE:?}");
-            thread::sleep(Duration::from_millis(1));
-        }
+        ensure!(comes_true(TIMEOUT, || is_stopped(root)), "process {root} has not stopped in {TIMEOUT:?}");
         children(root).into_iter().try_for_each(|child| self.stop(child))
     }
 
     /// CRIU leaves a thread runnable for a moment, on its way back to being stopped.
     pub fn has_stayed_stopped(&self) -> bool {
-        let deadline = Instant::now() + PATIENCE / 4;
-        while !self.0.iter().all(|&pid| is_stopped(pid)) {
-            if Instant::now() > deadline {
-                return false;
-            }
-            thread::sleep(Duration::from_millis(1));
-        }
-        true
+        comes_true(TIMEOUT / 4, || self.0.iter().all(|&pid| is_stopped(pid)))
     }
 
     pub fn highest_id(&self) -> i32 {

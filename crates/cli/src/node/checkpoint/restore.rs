@@ -9,47 +9,47 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use ferry_boot::wire;
-use rustix::fs::{MemfdFlags, memfd_create};
+use ferry_system::MemoryFile;
+use ferry_system::topology::{affinity, to_mask};
 use rustix::process::Pid;
-use rustix::thread::{CpuSet, sched_getaffinity};
 
+use super::checkpointer::Checkpointer;
+use super::open_files::ExternalFd;
 use super::save::{MEMORY, carried_name};
-use super::survey::Tie;
-use super::worker::Worker;
 use super::{HostImage, RankImage, memory};
-use crate::checkpoint::{Sum, WrittenFile};
-use crate::node::process::{Group, Lifeline};
-use crate::node::ranks::{Job, pipe, terminal};
-use crate::node::seat::{Seat, Tenant};
+use crate::checkpoint::{Checksum, WrittenFile};
+use crate::node::local_process::{Client, LocalProcess};
+use crate::node::ranks::{LocalJob, pipe, terminal};
 use crate::node::{Ranks, Stream};
+use crate::process::{Lifeline, ProcessGroup};
 
-/// A rank on its way from the worker to the node.
+/// A rank on its way from the checkpoint thread to the node.
 pub struct Restored {
     number: u32,
-    seat: Seat,
-    job: Job,
-    inlet: Option<PipeWriter>,
+    slot: LocalProcess,
+    job: LocalJob,
+    stdin_pipe: Option<PipeWriter>,
 }
 
 /// Files by CRIU's names for those that they replace.
-type StandIns = Vec<(OsString, OwnedFd)>;
+type InheritedFds = Vec<(OsString, OwnedFd)>;
 
 impl Restored {
-    pub fn take_seat(self, ranks: &mut Ranks) {
-        ranks.next_number = ranks.next_number.max(self.number);
-        ranks.jobs.insert(self.seat.id.job, self.job);
-        ranks.seats.insert(self.number, self.seat);
-        if let Some(inlet) = self.inlet {
-            ranks.inlet = Some((inlet, Vec::new()));
+    pub fn install(self, ranks: &mut Ranks) {
+        ranks.counter = ranks.counter.max(self.number);
+        ranks.jobs.insert(self.slot.id.job, self.job);
+        ranks.slots.insert(self.number, self.slot);
+        if let Some(stdin_pipe) = self.stdin_pipe {
+            ranks.stdin = Some((stdin_pipe, Vec::new()));
         }
     }
 }
 
-impl Worker {
+impl Checkpointer {
     pub fn verify(&self, image: &HostImage) -> Result<()> {
-        image.stored.iter().try_for_each(|(path, sum)| sum.verify(&self.site.images.join(path)))?;
+        image.stored.iter().try_for_each(|(path, sum)| sum.verify(&self.setup.images.join(path)))?;
         for (path, &sum) in image.mapped.iter().filter(|&(path, &sum)| carried_name(path, sum).is_none()) {
-            let (found, path) = (Sum::of(path), path.display());
+            let (found, path) = (Checksum::of(path), path.display());
             let remedy = "put back the very file that the job was running with";
             let found = found.ok().with_context(|| format!("{path} is gone since the checkpoint; {remedy}"))?;
             ensure!(found == sum, "{path} has changed since the checkpoint; {remedy}");
@@ -66,75 +66,66 @@ impl Worker {
 
     pub fn restore(&mut self) -> Result<()> {
         let image = self.image()?;
-        let folder = self.site.images.join(image.folder());
-        let mut stand_ins = replaced_libraries(image, &folder)?;
-        stand_ins.push((memory::NAME.into(), memory::load(&folder.join(MEMORY))?.into()));
-        let common = stand_ins.len();
+        let folder = self.setup.images.join(image.folder());
+        let mut inherited = replaced_libraries(image, &folder)?;
+        inherited.push((memory::NAME.into(), memory::load(&folder.join(MEMORY))?.into()));
+        let common = inherited.len();
         for rank in &image.ranks {
-            let restored = self.restore_rank(image, rank, &folder, &mut stand_ins);
-            let _ = self.nursery.send(restored.with_context(|| format!("cannot restore rank {}", rank.id.rank))?);
-            stand_ins.truncate(common);
+            let restored = self.restore_rank(image, rank, &mut inherited);
+            let restored = restored.with_context(|| format!("cannot restore rank {}", rank.id.rank))?;
+            let _ = self.restored_ranks.send(restored);
+            inherited.truncate(common);
         }
         self.stop()
     }
 
-    fn restore_rank(
-        &self,
-        host: &HostImage,
-        rank: &RankImage,
-        folder: &Path,
-        given: &mut StandIns,
-    ) -> Result<Restored> {
+    fn restore_rank(&self, host: &HostImage, rank: &RankImage, given: &mut InheritedFds) -> Result<Restored> {
         let leader = Pid::from_raw(rank.leader).context("a rank has an id")?;
-        let is_terminal = |(name, &tie): (&String, _)| tie == Tie::Output(Stream::Out) && name.starts_with("tty");
-        let (out, stdout) = if rank.ties.iter().any(is_terminal) { terminal()? } else { pipe()? };
-        let ((err, stderr), (stdin, inlet)) = (pipe()?, io::pipe()?);
-        let ((socket, launcher), (lifeline, tether)) = (UnixStream::pair()?, Lifeline::to(leader)?);
-        wire::send_bytes(&socket, &rank.unheard)?;
-        rustix::io::ioctl_fionbio(&inlet, true)?;
-        for (name, tie) in &rank.ties {
-            let end = match tie {
-                Tie::Input => stdin.try_clone()?.into(),
-                Tie::Output(Stream::Out) => stdout.try_clone()?,
-                Tie::Output(Stream::Err) => stderr.try_clone()?,
-                Tie::Launcher => launcher.try_clone()?.into(),
-                Tie::Lifeline => tether.try_clone()?.into(),
-                Tie::Nothing => File::open("/dev/null")?.into(),
+        let is_terminal = |(name, &fd): (&String, _)| fd == ExternalFd::Output(Stream::Out) && name.starts_with("tty");
+        let (out, stdout) = if rank.external_fds.iter().any(is_terminal) { terminal()? } else { pipe()? };
+        let ((err, stderr), (stdin, stdin_pipe)) = (pipe()?, io::pipe()?);
+        let ((socket, launcher), (lifeline, lifeline_end)) = (UnixStream::pair()?, Lifeline::to(leader)?);
+        wire::send_bytes(&socket, &rank.unread_replies)?;
+        rustix::io::ioctl_fionbio(&stdin_pipe, true)?;
+        for (name, external) in &rank.external_fds {
+            let end = match external {
+                ExternalFd::Input => stdin.try_clone()?.into(),
+                ExternalFd::Output(Stream::Out) => stdout.try_clone()?,
+                ExternalFd::Output(Stream::Err) => stderr.try_clone()?,
+                ExternalFd::Launcher => launcher.try_clone()?.into(),
+                ExternalFd::Lifeline => lifeline_end.try_clone()?.into(),
+                ExternalFd::Nothing => File::open("/dev/null")?.into(),
             };
             given.push((name.into(), end));
         }
-        self.with_criu(|| {}, |criu| criu.restore(&folder.join(rank.folder()), given, still_allowed(&rank.cpus)))?;
+        // A rank is bound as before, if this host allows all of those CPUs.
+        let cpus = affinity(None)?.is_superset(&rank.cpus).then(|| to_mask(&rank.cpus));
+        let folder = self.setup.images.join(host.folder()).join(rank.folder());
+        self.with_criu(|| {}, |criu| criu.restore(&folder, given, cpus))?;
 
-        let mut seat = Seat::new(rank.id, rank.app, Group::adopt(leader, lifeline), [out, err]);
-        seat.runs = rank.runs;
-        let (pid, received) = (Pid::from_raw(rank.tenant), rank.half_said.clone());
-        seat.tenant = Some(Tenant { socket, pid, lifeline: None, received });
-        let inlet = rank.ties.values().any(|&tie| tie == Tie::Input).then_some(inlet);
-        Ok(Restored { number: rank.seat, seat, job: host.job(), inlet })
+        let mut slot = LocalProcess::new(rank.id, rank.app, ProcessGroup::adopt(leader, lifeline), [out, err]);
+        slot.runs = rank.runs;
+        let (pid, received) = (Pid::from_raw(rank.client), rank.partial_request.clone());
+        slot.client = Some(Client { socket, pid, lifeline: None, received });
+        let stdin_pipe = rank.external_fds.values().any(|&fd| fd == ExternalFd::Input).then_some(stdin_pipe);
+        Ok(Restored { number: rank.slot, slot, job: host.job(), stdin_pipe })
     }
 
     fn image(&self) -> Result<&HostImage> {
-        self.site.image.as_ref().context("there is nothing to restart from")
+        self.setup.image.as_ref().context("there is nothing to restart from")
     }
 }
 
 /// The checkpoint's copies of the libraries that an upgrade has replaced. They are put in memory, since the next
 /// checkpoint removes this one.
-fn replaced_libraries(image: &HostImage, folder: &Path) -> Result<StandIns> {
-    let mut stand_ins = Vec::new();
+fn replaced_libraries(image: &HostImage, folder: &Path) -> Result<InheritedFds> {
+    let mut inherited = Vec::new();
     for (path, &sum) in &image.mapped {
-        if let Some(name) = carried_name(path, sum).filter(|_| Sum::of(path).ok() != Some(sum)) {
-            let mut copy = File::from(memfd_create(&name, MemfdFlags::CLOEXEC)?);
+        if let Some(name) = carried_name(path, sum).filter(|_| Checksum::of(path).ok() != Some(sum)) {
+            let mut copy = File::from(MemoryFile::new(&name)?.0);
             io::copy(&mut File::open(folder.join(name))?, &mut copy)?;
-            stand_ins.push((path.strip_prefix("/")?.into(), copy.into()));
+            inherited.push((path.strip_prefix("/")?.into(), copy.into()));
         }
     }
-    Ok(stand_ins)
-}
-
-/// A rank is bound as before, if this host allows all of those processors.
-fn still_allowed(cpus: &[usize]) -> Option<CpuSet> {
-    let (allowed, mut set) = (sched_getaffinity(None).ok()?, CpuSet::new());
-    cpus.iter().for_each(|&cpu| set.set(cpu));
-    cpus.iter().all(|&cpu| allowed.is_set(cpu)).then_some(set)
+    Ok(inherited)
 }

@@ -1,0 +1,380 @@
+//! The schedule of one collective call: the send, receive and reduce steps that algorithms are written in.
+//!
+//! Unlike MPICH's and libnbc's, it is no list built beforehand: a step is posted when the algorithm reaches it. Steps
+//! return no error. The first error is kept for the end while the algorithm runs on, so that no other rank hangs and no
+//! buffer is freed while a peer may still copy into it.
+
+use std::future::poll_fn;
+use std::mem::ManuallyDrop;
+use std::task::{Context, Poll, ready};
+
+use ferry_engine::{Delivery, Envelope, Key, SendHints, Sink};
+use ferry_params::{DIAGNOSES, FastPath};
+use smallvec::SmallVec;
+
+use super::temp::{TempBuffers, store};
+use super::{Blocks, CallSignature, Collective, Subgroup, number_for};
+use crate::comm::{Sequence, SequenceNumber};
+use crate::datatype::Buffer;
+use crate::op::Reducer;
+use crate::traffic::Traffic;
+use crate::{Class, Comm, Error, Request, Result, error};
+
+/// The lengths that are written once, into the shared broadcast buffer, instead of into each receiver's ring.
+const MULTICAST: std::ops::RangeInclusive<usize> = 512..=ferry_transport::shm::BROADCAST_CHUNK;
+
+pub struct Schedule<'a> {
+    pub comm: &'a Comm,
+    pub ranks: Subgroup<'a>,
+    pub temp: TempBuffers,
+    pub length_rule: LengthRule,
+    /// Whether empty messages are left out, at both ends, so that a rank with nothing to move need not make the call.
+    pub omits_empty: bool,
+    /// The length of the latest message that was longer or shorter than its receive buffer.
+    sent_len: Option<usize>,
+    /// Whether a message has failed to come, or has come from another call, so that its length says nothing.
+    is_message_lost: bool,
+    number: SequenceNumber,
+    signature: CallSignature,
+    /// How often a receive polls for its message before it is posted to the matching queue.
+    spins: u32,
+    /// The posted steps that are not complete, each receive with its source.
+    pending: SmallVec<[(Request, u32); 8]>,
+    error: Option<Error>,
+}
+
+/// Whether a message may be shorter than the buffer that receives it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LengthRule {
+    /// No: the algorithm has worked out how long it must be.
+    Exact,
+    /// Yes, except under `--check`: programs pass larger receive counts than they need.
+    UserBuffer,
+    /// Yes: only the sender knows the length.
+    Any,
+}
+
+impl<'a> Schedule<'a> {
+    /// Runs a collective to its end on the caller's stack.
+    #[inline(always)]
+    pub fn run(comm: &'a Comm, collective: &Collective) -> Result<()> {
+        let (signature, participants) = (collective.signature(), collective.participants(comm));
+        let number = number_for(comm, signature, participants, Sequence::Blocking);
+        let mut sched = Self::new(comm, number, signature, comm.engine().spins());
+        comm.engine().block_on(comm.lane(), collective.perform(&mut sched, participants));
+        comm.engine().be_fair(comm.lane());
+        sched.error.take().map_or(Ok(()), Err)
+    }
+
+    /// Runs a collective within a task. Dropping the future halfway leaks the temporary buffers, which posted steps
+    /// may still use.
+    pub async fn perform(comm: &'a Comm, collective: &Collective, number: SequenceNumber) -> Result<()> {
+        let mut sched = ManuallyDrop::new(Self::new(comm, number, collective.signature(), 0));
+        collective.perform(&mut sched, collective.participants(comm)).await;
+        ManuallyDrop::into_inner(sched).error.map_or(Ok(()), Err)
+    }
+
+    fn new(comm: &'a Comm, number: SequenceNumber, signature: CallSignature, spins: u32) -> Self {
+        let signature = if comm.is_inter() { signature.without_root() } else { signature };
+        let error = if comm.engine().is_checked() { comm.revocation() } else { None };
+        Self {
+            comm,
+            ranks: Subgroup::of(comm.group(), comm.rank()),
+            // SAFETY: a schedule is dropped only after its algorithm has returned, and an algorithm waits for all its
+            // steps and keeps no buffer.
+            temp: unsafe { TempBuffers::new() },
+            length_rule: LengthRule::Exact,
+            omits_empty: false,
+            sent_len: None,
+            is_message_lost: false,
+            number,
+            signature: if error.is_some() { CallSignature::REVOKED } else { signature },
+            spins,
+            pending: SmallVec::new(),
+            error,
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.error.is_some()
+    }
+
+    pub fn rank(&self) -> usize {
+        self.ranks.rank
+    }
+
+    pub fn size(&self) -> usize {
+        self.ranks.size
+    }
+
+    /// The rank `distance` after this one, around the ring.
+    pub fn after(&self, distance: usize) -> usize {
+        let rank = self.rank() + distance;
+        if rank >= self.size() { rank - self.size() } else { rank }
+    }
+
+    pub fn before(&self, distance: usize) -> usize {
+        self.after(self.size() - distance)
+    }
+
+    /// Starts a send, which [`Self::wait_all`] waits for.
+    #[inline(never)]
+    pub fn post_send(&mut self, to: usize, buffer: &Buffer) {
+        if buffer.is_empty() && self.omits_empty {
+            return;
+        }
+        let envelope = Envelope { key: self.key(to), source: self.signature.0 };
+        let hints = SendHints { is_exchange: self.signature.is_exchange(), low_latency: self.spins > 0 };
+        match self.comm.process().send(self.comm.lane(), envelope, buffer, hints) {
+            Request::DONE => {}
+            send => self.pending.push((send, 0)),
+        }
+    }
+
+    /// Starts a receive, which [`Self::wait_all`] waits for.
+    pub fn post_receive(&mut self, from: usize, sink: impl Into<Sink>) {
+        self.post_receive_within(from, &sink.into(), 0);
+    }
+
+    /// Starts a send to every other rank.
+    #[inline(always)]
+    pub fn post_to_all(&mut self, block_for: impl Fn(usize) -> Buffer) {
+        for distance in 1..self.size() {
+            self.post_send(self.after(distance), &block_for(self.after(distance)));
+        }
+    }
+
+    /// Starts a send of one buffer to every other rank.
+    #[inline(always)]
+    pub fn post_multicast(&mut self, buffer: &Buffer) {
+        if self.can_multicast(buffer.len()) {
+            self.post_multicast_except(buffer, self.rank())
+        } else {
+            self.post_to_all(|_| buffer.clone())
+        }
+    }
+
+    #[inline(never)]
+    pub fn post_multicast_except(&mut self, buffer: &Buffer, excepted: usize) {
+        let (me, size) = (self.rank(), self.size());
+        let ranks = (me + 1..size).chain(0..me).filter(move |&rank| rank != excepted);
+        let served = if self.can_multicast(buffer.len()) { self.multicast(ranks.clone(), buffer) } else { 0 };
+        ranks.skip(served).for_each(|rank| self.post_send(rank, buffer));
+    }
+
+    /// Whether [`Self::post_multicast`] would use the shared broadcast buffer. All ranks get the same answer.
+    pub fn can_multicast(&self, len: usize) -> bool {
+        self.size() > 2 && MULTICAST.contains(&len) && self.comm.uses_shm() && FastPath::Multicast.is_on()
+    }
+
+    /// Receives a block from every other rank, and waits for all posted steps.
+    #[inline(always)]
+    pub fn receive_from_all(&mut self, blocks: &Blocks) -> impl Future<Output = ()> {
+        self.receive_from(1..self.size(), blocks)
+    }
+
+    /// Receives a block from the ranks at these distances before this one, and waits for all posted steps.
+    #[inline(always)]
+    pub fn receive_from(&mut self, distances: std::ops::Range<usize>, blocks: &Blocks) -> impl Future<Output = ()> {
+        for distance in distances {
+            let from = self.before(distance);
+            self.post_receive_within(from, &blocks.get(from).into(), self.spins);
+        }
+        self.wait_all()
+    }
+
+    /// Waits for everything posted.
+    pub fn wait_all(&mut self) -> impl Future<Output = ()> {
+        poll_fn(|context| if self.pending.is_empty() { Poll::Ready(()) } else { self.poll_pending(context) })
+    }
+
+    /// Sends, and waits for all posted steps.
+    pub fn send(&mut self, to: usize, buffer: &Buffer) -> impl Future<Output = ()> {
+        self.post_send(to, buffer);
+        self.wait_all()
+    }
+
+    /// Receives, and waits for all posted steps.
+    #[inline]
+    pub fn receive(&mut self, from: usize, sink: impl Into<Sink>) -> impl Future<Output = ()> {
+        self.post_receive_within(from, &sink.into(), self.spins);
+        self.wait_all()
+    }
+
+    /// Receives a message that may be shorter than the buffer, waits for all posted steps, and returns the length that
+    /// was sent. Returns `None` if a failure has kept the message from coming.
+    pub async fn receive_up_to(&mut self, from: usize, buffer: &Buffer) -> Option<usize> {
+        let rule = std::mem::replace(&mut self.length_rule, LengthRule::Any);
+        (self.sent_len, self.is_message_lost) = (None, false);
+        self.receive(from, buffer.clone()).await;
+        self.length_rule = rule;
+        (!self.is_message_lost).then(|| self.sent_len.unwrap_or(buffer.len()))
+    }
+
+    /// Reduces what `from` sends with `own` into `out`, the lower rank's on the left, and waits for all posted steps.
+    /// Both buffers are contiguous. They may be the same, and may be what a posted send reads.
+    pub async fn receive_reduce(&mut self, from: usize, reducer: &Reducer, own: &Buffer, out: &Buffer) {
+        if self.post_reducing_receive(from, reducer, own, out) {
+            return self.wait_all().await;
+        }
+        let mark = self.temp.mark();
+        let theirs = self.temp.alloc(own.len());
+        self.receive(from, theirs.clone()).await;
+        let (left, right) = if from < self.rank() { (&theirs, own) } else { (own, &theirs) };
+        self.combine(reducer, left, right, out);
+        self.temp.rewind(mark);
+    }
+
+    /// `out = left op right`, all contiguous.
+    pub fn combine(&self, reducer: &Reducer, left: &Buffer, right: &Buffer, out: &Buffer) {
+        let [Some(left_at), Some(right_at), Some(out_at)] = [left, right, out].map(Buffer::contiguous) else {
+            unreachable!("reductions work on packed bytes")
+        };
+        assert!(left.len() == out.len() && right.len() == out.len());
+        if self.error.is_none() && !out.is_empty() {
+            // SAFETY: all three hold that many bytes.
+            unsafe { reducer.combine(left_at, right_at, out_at, out.len()) }
+        }
+    }
+
+    /// This rank's message to itself.
+    #[inline(always)]
+    pub fn copy(&mut self, from: &Buffer, to: &Buffer) {
+        if from.len() > to.len() {
+            self.check_mismatch(self.rank(), self.signature, from.len(), to.len());
+        }
+        store(from, to);
+    }
+
+    /// Copies this rank's own block into the output, unless the call is in place and so has no input.
+    #[inline(always)]
+    pub fn copy_own(&mut self, input: Option<&Buffer>, output: &Buffer) {
+        if let Some(input) = input {
+            self.copy(input, output);
+        }
+    }
+
+    /// Stores what `sender` has sent, and this rank has received elsewhere, in the buffer that the user gave for it.
+    pub fn deliver(&mut self, sender: usize, data: &Buffer, buffer: &Buffer) {
+        self.check_user_buffer(sender, data.len(), buffer);
+        store(data, buffer);
+    }
+
+    pub fn check_user_buffer(&mut self, sender: usize, sent: usize, buffer: &Buffer) {
+        if sent != buffer.len() {
+            let rule = std::mem::replace(&mut self.length_rule, LengthRule::UserBuffer);
+            self.check_mismatch(sender, self.signature, sent, buffer.len());
+            self.length_rule = rule;
+        }
+    }
+
+    /// Posts a receive that reduces the data as it arrives, with no temporary copy. Returns false, having done nothing,
+    /// if the operation or the buffers do not allow that.
+    #[inline]
+    fn post_reducing_receive(&mut self, from: usize, reducer: &Reducer, own: &Buffer, out: &Buffer) -> bool {
+        let is_safe = FastPath::ReduceOnArrival.is_on() && (own.contiguous() != out.contiguous() || self.all_done());
+        let Some(kernel) = reducer.kernel().filter(|_| is_safe) else { return false };
+        let Some(sink) = Sink::folding(kernel, own, out, from < self.rank()) else { return false };
+        self.post_receive_within(from, &sink, self.spins);
+        true
+    }
+
+    #[inline(never)]
+    fn post_receive_within(&mut self, from: usize, sink: &Sink, spins: u32) {
+        let (process, key, expected) = (self.comm.process(), self.key(from), sink.buffer.len());
+        if expected == 0 && self.omits_empty {
+            return;
+        }
+        match process.engine().receive_direct(self.comm.lane(), key, sink, spins) {
+            Some(delivery) => self.check(from, delivery, expected),
+            None => self.pending.push((process.engine().receive(self.comm.lane(), key, sink.clone()), from as u32)),
+        }
+    }
+
+    #[inline(never)]
+    fn poll_pending(&mut self, context: &Context) -> Poll<()> {
+        while let Some(&(request, from)) = self.pending.last() {
+            ready!(self.comm.engine().poll_request(request, context));
+            self.pending.pop();
+            self.collect(request, from as usize);
+        }
+        Poll::Ready(())
+    }
+
+    fn multicast(&self, ranks: impl Iterator<Item = usize>, buffer: &Buffer) -> usize {
+        let envelope = Envelope { key: self.key(self.rank()), source: self.signature.0 };
+        let process = self.comm.process();
+        let peers: SmallVec<[_; 32]> = ranks.map(|rank| self.ranks.peer(rank)).collect();
+        let served = process.engine().multicast(self.comm.lane(), &peers, envelope, buffer);
+        if process.tools().is_on() {
+            peers[..served].iter().for_each(|&peer| process.count_internal(peer, buffer.len()));
+        }
+        served
+    }
+
+    fn all_done(&self) -> bool {
+        self.pending.iter().all(|&(request, _)| !self.comm.engine().is_pending(request))
+    }
+
+    fn collect(&mut self, request: Request, from: usize) {
+        match self.comm.engine().collect(request) {
+            Ok(Some(receipt)) => self.check(from, receipt.delivery, receipt.capacity),
+            Ok(None) => {}
+            Err(error) => {
+                self.is_message_lost = true;
+                self.fail(error);
+            }
+        }
+    }
+
+    fn check(&mut self, from: usize, delivery: Delivery, expected: usize) {
+        if (DIAGNOSES && delivery.source != self.signature.0) || delivery.len != expected {
+            self.check_mismatch(from, CallSignature(delivery.source), delivery.len, expected);
+        }
+    }
+
+    /// Keeps the first error. Later messages from this rank carry a failure in place of the call's signature, so that
+    /// their receivers do not take wrong data for a result (as with MPICH's error bits in the tag).
+    #[cold]
+    fn fail(&mut self, error: Error) {
+        match error.class() {
+            Class::ProcFailed => self.signature = CallSignature::FAILED,
+            Class::Revoked => self.signature = CallSignature::REVOKED,
+            Class::Truncate if !self.signature.is_failure() => self.signature = CallSignature::TRUNCATED,
+            _ => {}
+        }
+        self.error.get_or_insert(error);
+    }
+
+    /// Decides whether a message of another length or signature than expected is an error, and which.
+    #[cold]
+    fn check_mismatch(&mut self, from: usize, theirs: CallSignature, sent: usize, expected: usize) {
+        self.sent_len = Some(sent);
+        let accepts_less = self.length_rule == LengthRule::Any
+            || (self.length_rule == LengthRule::UserBuffer && !self.comm.process().is_strict());
+        if theirs == self.signature && sent < expected && accepts_less {
+            return;
+        } else if theirs == CallSignature::REVOKED {
+            return self.fail(self.comm.note_revoked());
+        } else if theirs == CallSignature::FAILED {
+            return self.fail(error!(ProcFailed, "a member of {} has failed", self.comm.describe()));
+        }
+        let (peer, groups) = (self.ranks.peer(from), [self.comm.group(), self.comm.partners()]);
+        let other = groups.iter().find_map(|group| group.rank_of(peer)).unwrap_or(from);
+        let (me, ours) = (self.comm.rank(), self.signature);
+        let sizes = format_args!("in {ours}, rank {other} sends {sent} bytes where rank {me} expects {expected}");
+        self.fail(match theirs {
+            CallSignature::TRUNCATED => {
+                error!(Truncate, "in {ours}, rank {other} passes on data that has been truncated")
+            }
+            _ if theirs != ours => error!(NotSame, "rank {me} called {ours} where rank {other} called {theirs}"),
+            _ if sent > expected => error!(Truncate, "{sizes}"),
+            _ => error!(NotSame, "{sizes}"),
+        });
+        self.is_message_lost |= theirs != ours && !theirs.is_failure() && !ours.is_failure();
+    }
+
+    fn key(&self, rank: usize) -> Key {
+        Key { context: self.comm.context().of(Traffic::Collective), peer: self.ranks.peer(rank), tag: self.number.0 }
+    }
+}

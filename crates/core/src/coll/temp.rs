@@ -1,0 +1,84 @@
+//! Temporary memory for an algorithm.
+
+use smallvec::SmallVec;
+
+use super::Blocks;
+use crate::datatype::Buffer;
+
+/// The temporary memory of one collective call. None of it is freed before the call ends, so a buffer that an algorithm
+/// has cloned, or posted and not yet waited for, cannot dangle.
+pub struct TempBuffers {
+    blocks: SmallVec<[Vec<u8>; 1]>,
+    /// The blocks before this one are in use.
+    next: usize,
+}
+
+/// How much of a [`TempBuffers`] was in use at some point.
+#[derive(Clone, Copy)]
+pub struct Watermark(usize);
+
+impl TempBuffers {
+    /// # Safety
+    /// The buffers that it hands out are not used after it is dropped, and by one thread at a time.
+    pub unsafe fn new() -> Self {
+        Self { blocks: SmallVec::new(), next: 0 }
+    }
+
+    /// A contiguous buffer with arbitrary contents.
+    pub fn alloc(&mut self, len: usize) -> Buffer {
+        if len == 0 {
+            return Buffer::EMPTY;
+        }
+        match self.blocks[self.next..].iter().position(|block| block.capacity() >= len) {
+            Some(spare) => self.blocks.swap(self.next, self.next + spare),
+            None => self.blocks.insert(self.next, Vec::with_capacity(len)),
+        }
+        self.next += 1;
+        // SAFETY: a vector's memory stays where it is, and lasts as `new` requires.
+        unsafe { Buffer::from_raw(self.blocks[self.next - 1].as_mut_ptr(), len) }
+    }
+
+    pub fn copy_of(&mut self, buffer: &Buffer) -> Buffer {
+        let copy = self.alloc(buffer.len());
+        copy.copy_from(buffer);
+        copy
+    }
+
+    /// Copies of the first `count` blocks of `input`, if receiving into `output` would overwrite them.
+    pub fn copy_if_aliased(&mut self, input: &Blocks, count: usize, output: &Blocks) -> Option<Blocks> {
+        input.start_with(output).then(|| self.copy_blocks(input, count))
+    }
+
+    #[cold]
+    fn copy_blocks(&mut self, blocks: &Blocks, count: usize) -> Blocks {
+        Blocks::Listed((0..count).map(|index| self.copy_of(&blocks.get(index))).collect())
+    }
+
+    /// The buffer itself if it is contiguous, and otherwise a packed copy.
+    pub fn reading(&mut self, buffer: &Buffer) -> Buffer {
+        if buffer.contiguous().is_some() { buffer.clone() } else { self.copy_of(buffer) }
+    }
+
+    /// The buffer itself if it is contiguous, and otherwise a temporary one to [`store`] in it at the end.
+    pub fn writing(&mut self, buffer: &Buffer) -> Buffer {
+        if buffer.contiguous().is_some() { buffer.clone() } else { self.alloc(buffer.len()) }
+    }
+
+    pub fn mark(&self) -> Watermark {
+        Watermark(self.next)
+    }
+
+    /// Makes what was allocated after the mark available again, so that a loop over segments needs the memory of only
+    /// one.
+    pub fn rewind(&mut self, mark: Watermark) {
+        self.next = mark.0;
+    }
+}
+
+/// Copies a result to the user's buffer, unless it is there already.
+#[inline(always)]
+pub fn store(result: &Buffer, buffer: &Buffer) {
+    if result.contiguous().is_none() || result.contiguous() != buffer.contiguous() {
+        buffer.copy_from(result);
+    }
+}

@@ -1,0 +1,154 @@
+//! The watchdog, which tells the launcher of long waits.
+//!
+//! After half a second without progress, a rank sends the launcher its queue dump, and withdraws it on any progress.
+//! Before the launcher declares a deadlock it asks every rank to confirm (a recheck). A rank confirms only after
+//! polling again in vain, so it has seen whatever another rank wrote to shared memory before that one blocked.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use ferry_boot::inspection::RankReport;
+use ferry_engine::{Awaited, Watch};
+
+use super::queue_dump::doubt;
+use super::{Communicators, Inspection};
+use crate::Process;
+use crate::tools::Profiler;
+
+/// How often a wait is checked for progress. A little less than a blocked thread sleeps at a time.
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
+/// When a wait is first checked. It is reported at the next check, if nothing has moved in between.
+pub const LONG_WAIT: Duration = Duration::from_millis(300);
+/// The wait loop runs twice between sleeps, and only one of the two passes polls every transport.
+const CHECKS_BEFORE_ANSWER: u32 = 2;
+/// A loop of tests that takes longer than this over a thousand polls is doing other work as well.
+const TIGHT_LOOP: Duration = Duration::from_millis(250);
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Watchdog {
+    process: Arc<Process>,
+    communicators: Communicators,
+    /// Only one waiting thread at a time reports for the rank.
+    is_reporting: AtomicBool,
+    polling: Mutex<Option<PollingLoop>>,
+}
+
+/// Lasts as long as one thread's wait goes without progress.
+struct LongWait {
+    watchdog: Arc<Watchdog>,
+    since: Instant,
+    next_check: Instant,
+    activity: Option<u64>,
+    is_reported: bool,
+    /// The possible wake-up source that the launcher was last told of, and when to check it again.
+    doubt: Option<(String, Instant)>,
+    /// The launcher's recheck to answer, and the checks since it came.
+    recheck: Option<(u64, u32)>,
+}
+
+struct PollingLoop {
+    activity: Option<u64>,
+    last_seen: Instant,
+    next_report: Instant,
+}
+
+impl Watchdog {
+    pub fn new(process: Arc<Process>, communicators: Communicators) -> Self {
+        Self { process, communicators, is_reporting: false.into(), polling: Mutex::default() }
+    }
+
+    pub fn inspect(&self) -> Inspection<'_> {
+        Inspection::new(&self.process, self.communicators)
+    }
+
+    pub fn watch(self: &Arc<Self>, since: Instant) -> Box<dyn Watch> {
+        let (watchdog, next_check) = (self.clone(), since + LONG_WAIT);
+        let (activity, is_reported, doubt, recheck) = Default::default();
+        Box::new(LongWait { watchdog, since, next_check, activity, is_reported, doubt, recheck })
+    }
+
+    /// Called each time that a loop of `MPI_Test` or the like has found nothing for about a thousand polls.
+    pub fn watch_polling(&self) {
+        let Ok(mut polling) = self.polling.try_lock() else { return };
+        let now = Instant::now();
+        let Some(state) = polling.as_mut().filter(|state| now - state.last_seen < TIGHT_LOOP) else {
+            let next_report = now + LONG_WAIT + CHECK_INTERVAL;
+            return *polling = Some(PollingLoop { activity: None, last_seen: now, next_report });
+        };
+        state.last_seen = now;
+        if now < state.next_report || self.is_reporting.load(Relaxed) {
+            return;
+        }
+        let activity = self.process.engine().activity();
+        if activity.is_some() && activity == state.activity {
+            self.report(RankReport::Waiting(self.inspect().queue_dump(None).into()));
+        }
+        (state.activity, state.next_report) = (activity, now + REPORT_INTERVAL);
+    }
+
+    fn report(&self, report: RankReport) {
+        self.process.job().report(report);
+    }
+}
+
+impl Watch for LongWait {
+    fn still_waiting(&mut self, awaited: Awaited, now: Instant) {
+        if now < self.next_check || !self.watchdog.process.job().has_our_launcher() {
+            return;
+        }
+        self.next_check = now + CHECK_INTERVAL;
+        // The progress thread, or another of the user's, may have moved things that this one has not seen.
+        let activity = self.watchdog.process.engine().activity();
+        if std::mem::replace(&mut self.activity, activity) != activity || activity.is_none() {
+            self.withdraw_report();
+        } else if self.is_reported {
+            if self.doubt.as_ref().is_some_and(|(_, review)| now >= *review) {
+                self.review_doubt();
+            }
+            self.answer_recheck();
+        } else if !self.watchdog.is_reporting.swap(true, Relaxed) {
+            let wait = self.watchdog.inspect().queue_dump(Some(awaited));
+            (self.is_reported, self.doubt) = (true, wait.doubt.clone().map(|doubt| (doubt, now + REPORT_INTERVAL)));
+            self.watchdog.report(RankReport::Waiting(wait.into()));
+        }
+    }
+}
+
+impl LongWait {
+    /// Tells the launcher if the wake-up source has changed: children exit, timers expire, and handlers start new ones.
+    fn review_doubt(&mut self) {
+        let doubt = doubt(&self.watchdog.process).map(String::from);
+        if doubt.as_ref() != self.doubt.as_ref().map(|(told, _)| told) {
+            self.watchdog.report(RankReport::Doubt(doubt.clone()));
+        }
+        let review = Instant::now() + REPORT_INTERVAL.max(self.since.elapsed() / 8);
+        self.doubt = doubt.map(|doubt| (doubt, review));
+    }
+
+    fn answer_recheck(&mut self) {
+        let earlier = self.recheck.map(|(number, checks)| (number, checks + 1));
+        self.recheck = self.watchdog.process.job().recheck().map(|number| (number, 0)).or(earlier);
+        if let Some((recheck, _)) = self.recheck.take_if(|(_, checks)| *checks >= CHECKS_BEFORE_ANSWER) {
+            // A new wake-up source must reach the launcher before the answer, since it rules out a deadlock.
+            self.review_doubt();
+            self.watchdog.report(RankReport::StillWaiting { recheck });
+        }
+    }
+
+    fn withdraw_report(&mut self) {
+        self.recheck = None;
+        if std::mem::take(&mut self.is_reported) {
+            self.watchdog.report(RankReport::Awake);
+            self.watchdog.is_reporting.store(false, Relaxed);
+        }
+    }
+}
+
+impl Drop for LongWait {
+    fn drop(&mut self) {
+        Profiler::add_waiting(self.since.elapsed());
+        self.withdraw_report();
+    }
+}

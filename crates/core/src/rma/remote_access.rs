@@ -1,0 +1,113 @@
+//! Operations that need nothing from the target's processor: RDMA between hosts, and CMA within one.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use ferry_engine::Key;
+use ferry_transport::{CopyDirection, MemoryRegion, RemoteAccess, RemoteKey};
+
+use super::epoch::AccessState;
+use super::operation::{OpType, Operation};
+use super::{Flavor, Window, WindowSegment};
+use crate::datatype::Buffer;
+use crate::traffic::Traffic;
+use crate::{Comm, Request, Result, coll};
+
+/// The most that is read, changed and written back by CMA. The target does larger updates faster itself.
+const LARGEST_CMA_UPDATE: usize = 16 << 10;
+
+/// A window's memory stays registered from its creation until this is dropped.
+pub struct RdmaWindow {
+    comm: Arc<Comm>,
+    region: Option<MemoryRegion>,
+    /// For each rank, unless it could not register its segment.
+    rkeys: Vec<Option<RemoteKey>>,
+}
+
+impl RdmaWindow {
+    /// Collective. `None` unless the window spans a network with remote access, which all ranks of a job agree on.
+    ///
+    /// Only its owner knows what a dynamic window holds, so there every access is an active message. A shared window
+    /// has no use for a network.
+    pub fn join(comm: &Arc<Comm>, flavor: Flavor, own: WindowSegment) -> Result<Option<Self>> {
+        let process = comm.process();
+        let is_private = matches!(flavor, Flavor::Create | Flavor::Allocate);
+        let uses_network = !comm.uses_shm() && process.peers.are_in_job(comm.group());
+        let is_wanted = is_private && uses_network && !process.params().rma_messages;
+        let start = NonNull::new(own.address(0)).filter(|_| own.size > 0);
+        // SAFETY: the segment is valid until the window is closed, which no rank's accesses outlast.
+        let register = |network: &mut dyn RemoteAccess| unsafe {
+            network.register(NonNull::slice_from_raw_parts(start?, own.size), true)
+        };
+        let Some(registered) = is_wanted.then(|| process.engine().with_rdma(register)).flatten() else {
+            return Ok(None);
+        };
+
+        let (region, rkey) = registered.unzip();
+        let mut rdma = Self { comm: comm.clone(), region, rkeys: Vec::new() };
+        let [first, second] = rkey.map_or([0; 2], bytemuck::cast::<_, [u64; 2]>);
+        let all = coll::allgather_values(comm, &[[first, second, rkey.is_some().into()]])?;
+        rdma.rkeys =
+            all.iter().map(|&[first, second, has]| (has == 1).then(|| bytemuck::cast([first, second]))).collect();
+        Ok(Some(rdma))
+    }
+
+    /// Starts an operation on the `len` bytes at `start` in a rank's segment, if it is one that the network can do.
+    /// The request completes once the target has it too.
+    pub fn start(&self, operation: Operation, rank: usize, start: isize, len: usize) -> Option<Request> {
+        let (direction, buffer) = match operation.op_type {
+            OpType::Put => (CopyDirection::Write, operation.operand),
+            OpType::Get => (CopyDirection::Read, operation.result),
+            _ => return None,
+        };
+        let (context, remote) = (self.comm.context().of(Traffic::Internal), self.rkeys[rank]?.skip(start as usize));
+        let buffer = buffer.contiguous().map(|_| buffer.part(0..len))?;
+        let key = Key { context, peer: self.comm.group().peer(rank), tag: 0 };
+        self.comm.engine().start_rdma(key, direction, remote, &buffer)
+    }
+}
+
+impl Drop for RdmaWindow {
+    fn drop(&mut self) {
+        if let Some(region) = self.region {
+            self.comm.engine().with_rdma(|network| network.deregister(region));
+        }
+    }
+}
+
+impl Window {
+    /// Does a whole operation on the `len` bytes at `start` in a rank's segment. After `None` it must go another way.
+    pub(super) fn apply_by_cma(&self, operation: Operation, rank: usize, start: isize, len: usize) -> Option<()> {
+        let (process, target) = (self.comm.process(), &self.targets[rank]);
+        let is_private = matches!(self.flavor, Flavor::Create | Flavor::Allocate);
+        // In an active epoch the target is about to wait in MPI anyway, and a message costs less than a system call.
+        let is_active = self.is_fenced() || target.access.get() == AccessState::Started;
+        // After a death the target frees its memory without waiting for us, so only its own handler may touch that.
+        if !is_private || is_active || process.params().rma_messages || process.is_resilient() {
+            return None;
+        }
+        let connect = || process.engine().host().remote_memory(target.peer).filter(|_| process.params().single_copy);
+        let (kernel, address) =
+            ((*target.kernel.get_or_init(connect))?, target.segment.bounds().address(start).addr() as u64);
+        let local = |buffer: &Buffer| buffer.contiguous().filter(|_| len <= buffer.len());
+        let Operation { op_type, operand, result } = operation;
+        match op_type {
+            // SAFETY: the local buffer has `len` bytes.
+            OpType::Put => unsafe { kernel.write(address, local(operand)?, len) }.ok(),
+            // SAFETY: the local buffer has `len` bytes.
+            OpType::Get => unsafe { kernel.read(address, local(result)?, len) }.ok(),
+            _ if len > LARGEST_CMA_UPDATE => None,
+            _ => {
+                let _guard = self.memory.shared_locks(rank)?.update.lock(&self.comm);
+                let mut bytes = vec![0; len];
+                let copy = bytes.as_mut_ptr();
+                // SAFETY: `copy` has `len` bytes, and outlives its buffer.
+                unsafe {
+                    kernel.read(address, copy, len).ok()?;
+                    op_type.apply(&Buffer::from_raw(copy, len), operand, result);
+                    if operand.is_empty() { Some(()) } else { kernel.write(address, copy, len).ok() }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Leaving the job, whatever the program has left unfinished.
+
+use std::future::poll_fn;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::task::Poll;
+use std::time::Duration;
+
+use ferry_boot::inspection::RankReport;
+use ferry_system::BlockingPool;
+
+use super::Runtime;
+use crate::coll::Exchange;
+use crate::comm::SequenceNumber;
+use crate::{Comm, Result, diagnosis, error, network, ulfm};
+
+impl Runtime {
+    /// Collective over the job. Keeps a rank from exiting while another may still need it: to take a message for a freed
+    /// receive, to answer a cancellation, or just to accept a connection.
+    ///
+    /// Once all ranks are here no receive will be posted any more, so `list_leftovers` sees all that never matches. The
+    /// sends among that are then cancelled, unless this rank `has_sessions` that they may belong to.
+    pub fn finalize_barrier(&self, has_sessions: bool, list_leftovers: impl FnOnce()) -> Result<()> {
+        let (process, engine) = (&self.process, self.process.engine());
+        engine.flush();
+        engine.wait_until(0, || (process.tools().open_comparisons.load(Relaxed) == 0).then_some(()));
+        // A context of its own, since the world's may have been revoked.
+        let context = self.world.context().derive_from("finalize");
+        let everyone = Arc::new(Comm::new(process, context, self.world.group().clone(), None));
+        let has_sends = !has_sessions && !engine.is_drained();
+        let has_anyone_sends = any_survivor(&everyone, has_sends)?;
+        list_leftovers();
+        if has_anyone_sends {
+            any_survivor(&everyone, false)?;
+            if has_sends {
+                // Another job may yet post its receives.
+                engine.cancel_sends(|peer| process.peers.is_in_job(peer));
+            }
+            any_survivor(&everyone, false)?;
+        }
+        Ok(())
+    }
+
+    /// Sees all that was sent on its way, and lets the process exit. It has no threads afterwards.
+    pub fn finalize(&self) {
+        let process = &self.process;
+        process.engine().suspend();
+        self.services.lock().unwrap().clear();
+        process.ports.close_all();
+        process.tools().monitor.write_prof_at_finalize();
+        process.tools().send_profile(true);
+        let frames = diagnosis::network_frames(process);
+        if !frames.is_empty() {
+            process.job().report(RankReport::Leaving(frames));
+        }
+        process.job().set_finalized(true);
+    }
+
+    /// For a process that exits unfinalized: sends that have completed may still be in the network's queues.
+    ///
+    /// Another thread does it, since the exit may come from a signal handler that has interrupted the engine.
+    pub fn flush_before_exit(&self) {
+        let (process, (done, outcome)) = (self.process.clone(), mpsc::channel());
+        let flush = move || {
+            process.engine().flush_from_outside();
+            let _ = done.send(());
+        };
+        if network::is_needed(self.process.job(), self.process.params()) && BlockingPool::default().run(flush).is_ok() {
+            let _ = outcome.recv_timeout(Duration::from_secs(2));
+        }
+    }
+
+    /// Undoes [`Self::finalize`], for a new session.
+    pub fn resume(&self) -> Result<()> {
+        self.process.job().set_finalized(false);
+        self.process
+            .engine()
+            .resume()
+            .map_err(|cause| error!(Other, "cannot start a thread for the network: {cause}"))?;
+        self.start_services()
+    }
+}
+
+/// Returns once every member has called this or died, and says whether any said yes.
+fn any_survivor(everyone: &Arc<Comm>, yes: bool) -> Result<bool> {
+    if everyone.process().is_resilient() {
+        // The flag holds whether or not all have acknowledged the deaths.
+        let (all_say_no, _) = everyone.engine().block_on(0, ulfm::agreement(everyone)?.on_flag((!yes).into()));
+        return Ok(all_say_no == 0);
+    }
+    let exchange = Exchange { comm: everyone, number: SequenceNumber::LAST };
+    let mut vote = Box::pin(exchange.least(vec![(!yes).into()]));
+    // The vote cannot end if a rank has exited without coming here.
+    let vote_or_excuse = poll_fn(|context| match everyone.process().job().is_excused() {
+        true => Poll::Ready(None),
+        false => vote.as_mut().poll(context).map(Some),
+    });
+    let Some(least) = everyone.engine().block_on(0, vote_or_excuse) else {
+        // Its receives are still posted, into memory that it owns.
+        std::mem::forget(vote);
+        return Ok(yes);
+    };
+    Ok(least? == [0])
+}

@@ -1,0 +1,76 @@
+//! The copy loop under packing and unpacking, specialised by the length of a run.
+
+/// One side of a copy: the first run, and the distance to the next.
+#[derive(Clone, Copy)]
+pub(crate) struct Runs {
+    pub first: *mut u8,
+    pub stride: isize,
+}
+
+/// Copies `count` runs of `len` bytes between two slices, each given with the distance from one run to the next.
+pub fn copy_slices((from, from_stride): (&[u8], usize), (to, to_stride): (&mut [u8], usize), len: usize, count: usize) {
+    let reach = |stride: usize| stride.saturating_mul(count.saturating_sub(1)).saturating_add(len);
+    assert!(reach(from_stride) <= from.len() && reach(to_stride) <= to.len());
+    let from = Runs { first: from.as_ptr().cast_mut(), stride: from_stride as isize };
+    // SAFETY: the last run of each side ends within its slice.
+    unsafe { copy(from, Runs { first: to.as_mut_ptr(), stride: to_stride as isize }, len, count) }
+}
+
+/// Copies `count` runs of `len` bytes.
+///
+/// # Safety
+/// Every run of `from` is readable, every run of `to` is writable, and the two sides do not overlap.
+pub(crate) unsafe fn copy(from: Runs, to: Runs, len: usize, count: usize) {
+    // SAFETY: the caller's promise; and each arm's moves are no wider than `len`, which two of them cover.
+    unsafe {
+        match len {
+            0 => {}
+            1 => each(from, to, count, |from, to| once::<1>(from, to)),
+            2 => each(from, to, count, |from, to| once::<2>(from, to)),
+            3 => each(from, to, count, |from, to| once::<3>(from, to)),
+            4 => each(from, to, count, |from, to| once::<4>(from, to)),
+            5..8 => each(from, to, count, |from, to| twice::<4>(from, to, len)),
+            8 => each(from, to, count, |from, to| once::<8>(from, to)),
+            9..16 => each(from, to, count, |from, to| twice::<8>(from, to, len)),
+            16 => each(from, to, count, |from, to| once::<16>(from, to)),
+            17..=32 => each(from, to, count, |from, to| twice::<16>(from, to, len)),
+            33..=64 => each(from, to, count, |from, to| twice::<32>(from, to, len)),
+            65..=128 => each(from, to, count, |from, to| twice::<64>(from, to, len)),
+            _ => each(from, to, count, |from, to| to.copy_from_nonoverlapping(from, len)),
+        }
+    }
+}
+
+#[inline(always)]
+fn each(from: Runs, to: Runs, count: usize, copy_run: impl Fn(*const u8, *mut u8)) {
+    let (mut source, mut target) = (from.first, to.first);
+    let mut step = || {
+        copy_run(source, target);
+        (source, target) = (source.wrapping_offset(from.stride), target.wrapping_offset(to.stride));
+    };
+    for _ in 0..count / 4 {
+        step();
+        step();
+        step();
+        step();
+    }
+    for _ in 0..count % 4 {
+        step();
+    }
+}
+
+#[inline(always)]
+unsafe fn once<const WIDTH: usize>(from: *const u8, to: *mut u8) {
+    // SAFETY: the caller has `WIDTH` bytes on either side.
+    unsafe { to.copy_from_nonoverlapping(from, WIDTH) }
+}
+
+/// Covers a run with two moves, one from either end, that overlap in the middle.
+#[inline(always)]
+unsafe fn twice<const WIDTH: usize>(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller has `len` bytes on either side, and `len` is at least `WIDTH`.
+    unsafe {
+        once::<WIDTH>(from, to);
+        once::<WIDTH>(from.add(len - WIDTH), to.add(len - WIDTH));
+    }
+}

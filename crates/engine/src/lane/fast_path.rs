@@ -1,0 +1,151 @@
+//! Fast paths for short messages, which need no request: sent inline, or taken straight from the channel that they arrive on.
+
+use ferry_datatype::copy_bytes;
+use ferry_params::FastPath;
+use ferry_transport::Frame;
+
+use super::inbox::Body;
+use super::transports::SHORT;
+use super::wire::{FrameKind, Rts};
+use super::{Lane, Request, RequestKind, Sink};
+use crate::{ANY_PEER, Delivery, Envelope, Key, Message};
+
+impl Lane {
+    /// Sends a short message, if there is room for it. `low_latency` hints that the caller will block for an answer.
+    #[inline(always)]
+    pub fn send_inline(&mut self, envelope: Envelope, bytes: &[u8], low_latency: bool) -> bool {
+        let (to, len) = (envelope.key.peer, bytes.len());
+        let header = envelope.header(FrameKind::Eager);
+        if !FastPath::InlineSend.is_on()
+            || self.outbox.has_backlog_for(to)
+            || len > SHORT
+            || !self.inbox.throttles.allows(len)
+        {
+            false
+        } else if len <= size_of::<u64>() {
+            self.transports.send_with_hint(
+                to,
+                header,
+                len,
+                low_latency,
+                #[inline(always)]
+                move |room| copy_bytes(bytes, room),
+            )
+        } else {
+            self.transports.send(to, header, len, move |room| room.copy_from_slice(bytes))
+        }
+    }
+
+    /// Receives a short message that is here already, or is the next frame to arrive within `spins` polls of its channel.
+    #[inline(always)]
+    pub fn receive_direct(&mut self, key: Key, sink: &Sink, spins: u32) -> Option<Delivery> {
+        if !FastPath::DirectReceive.is_on() {
+            return None;
+        } else if !self.inbox.unexpected.is_empty() {
+            return self.receive_stored(key, sink);
+        }
+        let (mut delivery, mut synchronous) = (None, None);
+        self.intercept(
+            key,
+            spins,
+            #[inline(always)]
+            |envelope, frame| {
+                let mut bytes = frame.payload;
+                if frame.header.kind != FrameKind::Eager as u8 {
+                    std::hint::cold_path();
+                    let is_rts = frame.header.kind == FrameKind::Rts as u8;
+                    let Some((rts, enclosed)) = is_rts.then(|| Rts::enclosed(bytes)).flatten() else { return false };
+                    (synchronous, bytes) = (Some((frame.from, rts.fin(enclosed.len()))), enclosed);
+                }
+                sink.put(0, bytes);
+                delivery = Some(Delivery::new(envelope, bytes.len()));
+                true
+            },
+        );
+        if let Some((peer, fin)) = synchronous {
+            self.send_control(peer, fin);
+        }
+        delivery
+    }
+
+    /// [`Self::matched_probe`], for a short message that is the next frame to arrive within `spins` polls of its channel.
+    #[inline(always)]
+    pub fn matched_probe_direct(&mut self, key: Key, owner: u32, spins: u32) -> Option<(Message, Delivery)> {
+        if !FastPath::DirectMatchedProbe.is_on() || !self.inbox.unexpected.is_empty() {
+            return None;
+        }
+        let mut message = None;
+        self.intercept(
+            key,
+            spins,
+            #[inline(always)]
+            |envelope, frame| {
+                if frame.header.kind == FrameKind::Eager as u8 {
+                    message = Some((envelope, frame.payload.len(), Body::of(frame.payload)));
+                }
+                message.is_some()
+            },
+        );
+        let (envelope, len, body) = message?;
+        Some(self.keep_matched(envelope, len, body, owner))
+    }
+
+    /// Receives a message from a matched probe, if all of it is here and fits.
+    #[inline(always)]
+    pub fn receive_matched_direct(&mut self, message: Request, sink: &Sink) -> Option<Delivery> {
+        let record = self.requests().find(message).filter(|record| record.len <= sink.buffer.len());
+        let record = record.filter(|_| FastPath::DirectMatchedProbe.is_on())?;
+        let RequestKind::Message(body) = &record.kind else { return None };
+        sink.put(0, body.bytes(record.len)?);
+        let delivery = record.delivery();
+        self.inbox.requests.release(message);
+        Some(delivery)
+    }
+
+    /// Offers `take` the next frame on this host if its header fits `key`, unless a posted receive may come first.
+    #[inline(always)]
+    #[expect(clippy::redundant_closure, reason = "called by name, a closure is not inlined")]
+    fn intercept(&mut self, key: Key, spins: u32, mut take: impl FnMut(Envelope, Frame) -> bool) {
+        let is_undisturbed = self.outbox.is_empty() && self.transports.is_host_only();
+        let Some(shm) = self.transports.shm.as_mut().filter(|_| self.inbox.posted.is_empty()) else { return };
+        let mut look = inlined(
+            #[inline(always)]
+            |frame| {
+                let envelope = Envelope::read(frame.from, frame.header);
+                key.matches(envelope.key) && take(envelope, frame)
+            },
+        );
+        if key.peer == ANY_PEER {
+            if is_undisturbed {
+                self.spin_pacer.spin(spins, || shm.receive_any(&mut look));
+            }
+        } else if let Some(link) = shm.link(key.peer) {
+            self.spin_pacer.spin(
+                if is_undisturbed { spins } else { 0 },
+                #[inline(always)]
+                || {
+                    link.receive(
+                        #[inline(always)]
+                        |frame| look(frame),
+                    )
+                    .is_some()
+                },
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn receive_stored(&mut self, key: Key, sink: &Sink) -> Option<Delivery> {
+        let position = self.inbox.unexpected.find_message(key)?;
+        let (key, message) = self.inbox.unexpected.get(position);
+        let delivery = Delivery { source: message.source, tag: key.tag, len: message.len };
+        sink.put(0, message.body.bytes(message.len)?);
+        self.withdraw(position);
+        Some(delivery)
+    }
+}
+
+/// Stable Rust takes an attribute on a closure only where it is an argument.
+fn inlined<F: FnMut(Frame) -> bool>(closure: F) -> F {
+    closure
+}

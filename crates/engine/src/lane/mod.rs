@@ -1,0 +1,309 @@
+//! A lane: matching queues, protocols and a request table, over one set of channels.
+//!
+//! A lane never blocks and runs none of the user's code. An engine has one, or several so that threads need not share.
+
+mod copy_method;
+mod failures;
+mod fast_path;
+mod flow_control;
+mod frame_counts;
+mod inbox;
+mod match_queue;
+mod outbox;
+mod rdma;
+mod rendezvous;
+mod request_table;
+mod sink;
+mod spin;
+#[cfg(test)]
+mod tests;
+mod transports;
+mod wire;
+
+use ferry_datatype::Buffer;
+use ferry_error::{Result, error};
+use ferry_params::Params;
+use ferry_transport::Peer;
+use ferry_transport::shm::Ticket;
+
+use self::copy_method::CopyTuner;
+pub use self::failures::{Lifetime, Members};
+pub use self::frame_counts::FrameCount;
+use self::inbox::{Body, Inbox};
+use self::outbox::{Outbox, QueuedSend};
+use self::rendezvous::Part;
+pub use self::request_table::{Request, RequestKind, RequestRecord, RequestTable, SendMode, State, no_such_request};
+pub use self::sink::Sink;
+use self::spin::SpinPacer;
+use self::transports::LONGEST_FRAGMENTED;
+pub use self::transports::{SHORT, Transports};
+use self::wire::FrameKind;
+use crate::{Delivery, Envelope, Key, Message, Receipt, Status};
+
+/// After this many fruitless polls a receiver copies the parts that it has asked its senders for.
+const POLLS_BEFORE_TAKE_OVER: u32 = 2048;
+
+pub struct Lane {
+    pub transports: Transports,
+    pub inbox: Inbox,
+    outbox: Outbox,
+    /// Parts that senders have been asked for, and may not have started on.
+    delegated: Vec<(Ticket, Part)>,
+    /// `None` if single copies (CMA) are not to be used.
+    single_copy_min: Option<usize>,
+    copy_tuner: CopyTuner,
+    spin_pacer: SpinPacer,
+    /// Counts the sends that have needed a request.
+    pub sends_started: u64,
+    /// How many deaths and revocations the pending requests have been checked against.
+    swept: usize,
+    /// The requests started since the last such check, if there has been one.
+    unswept: Vec<Request>,
+    /// Polls since anything last moved.
+    pub idle_polls: u32,
+    /// What the latest probe looked for.
+    pub probed: Option<Key>,
+}
+
+impl Lane {
+    pub fn new(number: usize, transports: Transports, params: &Params) -> Self {
+        Self {
+            transports,
+            inbox: Inbox::new(number, params.unexpected_limit),
+            outbox: Outbox::default(),
+            delegated: Vec::new(),
+            single_copy_min: params.single_copy.then_some(params.single_copy_min),
+            copy_tuner: CopyTuner::default(),
+            spin_pacer: SpinPacer::default(),
+            sends_started: 0,
+            swept: 0,
+            unswept: Vec::new(),
+            idle_polls: 0,
+            probed: None,
+        }
+    }
+
+    pub fn requests(&mut self) -> &mut RequestTable {
+        &mut self.inbox.requests
+    }
+
+    /// See [`Engine::multicast`](crate::Engine::multicast).
+    pub fn multicast(&mut self, peers: &[Peer], envelope: Envelope, buffer: &Buffer) -> usize {
+        let is_clear =
+            peers.iter().all(|&peer| !self.outbox.has_backlog_for(peer)) && self.inbox.throttles.allows(buffer.len());
+        let Some(shm) = self.transports.shm.as_mut().filter(|_| is_clear) else { return 0 };
+        let sent =
+            shm.multicast(peers, envelope.header(FrameKind::Eager), buffer.len(), |room| buffer.pack_for_peer(0, room));
+        self.transports.frame_counts.sent_on_host += sent as u64;
+        sent
+    }
+
+    pub fn send(&mut self, envelope: Envelope, buffer: &Buffer, mode: SendMode, owner: u32) -> Request {
+        if !self.inbox.throttles.allows(buffer.len().min(LONGEST_FRAGMENTED)) {
+            self.poll();
+        }
+        let mode = match mode {
+            SendMode::Standard if !self.inbox.posted.is_empty() => SendMode::Exchange,
+            mode => mode,
+        };
+        let (send, record) = self.inbox.requests.allocate(owner);
+        (record.kind, record.envelope, record.sink) = (RequestKind::Send(mode), envelope, buffer.clone().into());
+        (record.len, record.remaining) = (buffer.len(), buffer.len());
+        self.inbox.requests.sending += 1;
+        self.sends_started += 1;
+        self.post(QueuedSend::Message(send));
+        self.note_start(send);
+        send
+    }
+
+    #[inline(always)]
+    pub fn receive(&mut self, key: Key, sink: Sink, owner: u32) -> Request {
+        let (receive, record) = self.inbox.requests.allocate(owner);
+        (record.envelope.key, record.sink) = (key, sink);
+        match self.inbox.unexpected.find_message(key) {
+            None => self.inbox.posted.push(key, receive),
+            Some(position) => self.receive_unexpected(receive, position),
+        }
+        self.note_start(receive);
+        receive
+    }
+
+    #[inline]
+    pub fn probe(&mut self, key: Key) -> Option<Delivery> {
+        self.probed = Some(key);
+        let position = self.inbox.unexpected.find_message(key)?;
+        let (key, message) = self.inbox.unexpected.get(position);
+        Some(Delivery { source: message.source, tag: key.tag, len: message.len })
+    }
+
+    /// Takes a message out of matching, for [`Self::receive_matched`].
+    #[inline(always)]
+    pub fn matched_probe(&mut self, key: Key, owner: u32) -> Option<(Message, Delivery)> {
+        self.probed = Some(key);
+        let position = self.inbox.unexpected.find_message(key)?;
+        let (envelope, len, body) = self.withdraw(position);
+        Some(self.keep_matched(envelope, len, body, owner))
+    }
+
+    /// Turns the message into a receive.
+    pub fn receive_matched(&mut self, message: Request, sink: Sink) -> Result<()> {
+        let record = self.inbox.requests.find(message).filter(|record| matches!(record.kind, RequestKind::Message(_)));
+        let record =
+            record.ok_or_else(|| error!(Request, "the message is not one that a matched probe has set aside"))?;
+        record.sink = sink;
+        let (envelope, len) = (record.envelope, record.len);
+        if let RequestKind::Message(body) = std::mem::replace(&mut record.kind, RequestKind::Receive) {
+            self.deliver(message, envelope, len, body);
+        }
+        self.note_start(message);
+        Ok(())
+    }
+
+    /// Cancels a pending send or receive, unless it has matched.
+    pub fn cancel(&mut self, request: Request) {
+        if self.take_back(request) {
+            return self.inbox.requests.finish(request, Status::CANCELLED);
+        }
+        self.request_cancel(request, None);
+        // A send to this very process is settled on the spot.
+        while self.transports.has_loopback() && self.poll() {}
+    }
+
+    /// Asks the receivers to give up those sends to these peers that nothing has matched. The outbox is empty.
+    pub fn cancel_sends(&mut self, to: impl Fn(Peer) -> bool) {
+        self.pending_messages(|key| to(key.peer)).into_iter().for_each(|request| self.request_cancel(request, None));
+    }
+
+    /// Like [`Self::poll`], but one peer that keeps this rank busy cannot keep the others' frames waiting.
+    pub fn poll_thoroughly(&mut self) -> bool {
+        self.inbox.takes_all = true;
+        let moved = self.poll();
+        self.inbox.takes_all = false;
+        moved
+    }
+
+    /// Moves whatever can move, and says whether anything did.
+    #[inline(always)]
+    pub fn poll(&mut self) -> bool {
+        self.inbox.completed_before = self.inbox.requests.completed;
+        let mut moved = self.transports.poll(&mut self.inbox);
+        self.inbox.throttles.note_poll();
+        if !self.inbox.actions.is_empty() {
+            self.run_actions();
+        }
+        if !self.outbox.is_empty() {
+            moved |= self.outbox.flush(&mut self.transports, &mut self.inbox);
+        }
+        if moved && self.copy_tuner.is_timing() {
+            self.copy_tuner.observe(&mut self.inbox.requests);
+        }
+        self.idle_polls = if moved { 0 } else { self.idle_polls.wrapping_add(1) };
+        moved || (!self.delegated.is_empty() && self.idle_polls > POLLS_BEFORE_TAKE_OVER && self.take_over())
+    }
+
+    /// Whether the one receive that is posted waits for a rank that has a processor at this moment.
+    pub fn awaits_running_rank(&mut self) -> bool {
+        let link = self.inbox.posted.only_key().and_then(|key| self.transports.on_host(key.peer));
+        link.is_some_and(|link| link.peer_is_running())
+    }
+
+    /// Whether anything waits for room, such as the answer to a synchronous send.
+    pub fn has_backlog(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    /// Whether all has left this process that can leave before a receive matches it.
+    pub fn is_flushed(&self) -> bool {
+        self.outbox.is_empty() && !self.transports.has_unsent()
+    }
+
+    /// Whether all that this process has sent has left it.
+    pub fn is_drained(&self) -> bool {
+        self.inbox.requests.sending == 0 && self.is_flushed()
+    }
+
+    /// The sends and receives with such a key that have yet to complete. This walks the whole table.
+    pub fn pending_messages(&self, wanted: impl Fn(Key) -> bool) -> Vec<Request> {
+        let is_wanted = |record: &RequestRecord| record.is_message() && wanted(record.envelope.key);
+        self.inbox.requests.pending().filter(|(_, record)| is_wanted(record)).map(|(request, _)| request).collect()
+    }
+
+    /// Whether a peer could come to wait for this lane to be polled.
+    pub fn is_needed(&self) -> bool {
+        !self.is_drained() || !self.inbox.posted.is_empty() || self.inbox.requests.any_under_way()
+    }
+
+    /// Takes back a receive that has not matched, or a send of which nothing has left.
+    fn take_back(&mut self, request: Request) -> bool {
+        let record = &self.inbox.requests[request];
+        let (peer, posted) = (record.envelope.key.peer, &mut self.inbox.posted);
+        match record.kind {
+            RequestKind::Send(_) => self.outbox.recall(peer, request),
+            _ => posted.find_request(peer, request.word()).map(|position| posted.remove(position)).is_some(),
+        }
+    }
+
+    /// If this is a send, asks its receiver, once, to give it up unless it has matched.
+    fn request_cancel(&mut self, request: Request, revoked_context: Option<u64>) {
+        let record = &mut self.inbox.requests[request];
+        if let RequestKind::Send(mode) = &mut record.kind
+            && std::mem::replace(mode, SendMode::Cancelling) != SendMode::Cancelling
+        {
+            let peer = record.envelope.key.peer;
+            self.send_control(peer, FrameKind::Cancel.header(request.word(), revoked_context.unwrap_or(0)));
+        }
+    }
+
+    #[inline(always)]
+    fn withdraw(&mut self, position: usize) -> (Envelope, usize, Body) {
+        let message = self.inbox.withdraw(position);
+        self.review_throttles();
+        message
+    }
+
+    #[inline(always)]
+    fn keep_matched(&mut self, envelope: Envelope, len: usize, body: Body, owner: u32) -> (Message, Delivery) {
+        let (message, record) = self.inbox.requests.allocate(owner);
+        (record.kind, record.envelope, record.len) = (RequestKind::Message(body), envelope, len);
+        (Message(message), record.delivery())
+    }
+
+    #[inline(never)]
+    fn receive_unexpected(&mut self, receive: Request, position: usize) {
+        let (envelope, len, body) = self.withdraw(position);
+        self.deliver(receive, envelope, len, body);
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, receive: Request, envelope: Envelope, len: usize, body: Body) {
+        self.inbox.deliver(receive, envelope, len, body);
+        if !self.inbox.actions.is_empty() {
+            self.run_actions();
+        }
+    }
+
+    fn post(&mut self, send_step: QueuedSend) {
+        self.outbox.post(send_step, &mut self.transports, &mut self.inbox);
+    }
+}
+
+impl RequestRecord {
+    pub fn is_message(&self) -> bool {
+        matches!(self.kind, RequestKind::Send(_) | RequestKind::Receive)
+    }
+
+    pub fn delivery(&self) -> Delivery {
+        Delivery::new(self.envelope, self.len)
+    }
+
+    /// `receive` is this record's own number.
+    pub fn receipt(&self, receive: Request) -> Receipt {
+        Receipt { receive, sender: self.envelope.key.peer, delivery: self.delivery(), capacity: self.sink.buffer.len() }
+    }
+
+    /// The same, if this is a receive that is complete and needs nothing but its status.
+    pub fn plain_receipt(&self, receive: Request) -> Option<Receipt> {
+        let has_arrived = self.state == State::Complete && matches!(self.kind, RequestKind::Receive);
+        Some(self.receipt(receive)).filter(|receipt| has_arrived && receipt.is_plain())
+    }
+}

@@ -1,0 +1,107 @@
+//! RDMA: rendezvous by a read of the sender's memory, and plain reads and writes.
+//!
+//! The sender of a large message registers it and encloses the rkey in its RTS. The receiver reads it straight into
+//! place, and sends a FIN. Scattered data, and memory that cannot be registered, is streamed.
+
+use std::ptr::NonNull;
+
+use ferry_datatype::Buffer;
+use ferry_transport::{CopyDirection, MemoryRegion, Peer, RemoteCopy, RemoteKey};
+
+use super::request_table::{Request, RequestKind, RequestTable, SendMode};
+use super::wire::{FrameKind, Rts};
+use super::{Lane, Transports};
+use crate::{Envelope, Key};
+
+/// The most sends that keep memory pinned while they wait for their receives.
+const MOST_REGISTRATIONS: usize = 128;
+
+/// The sends whose buffers are registered.
+#[derive(Default)]
+pub struct Registrations {
+    all: Vec<(Request, MemoryRegion)>,
+    /// `RequestTable::completed` at the last look for those that have ended.
+    completed: u32,
+}
+
+impl Transports {
+    /// Registers the buffer of a send, if that is worth trying and can be done.
+    pub fn register(&mut self, to: Peer, send: Request, requests: &RequestTable) -> Option<RemoteKey> {
+        self.remote_access(to)?;
+        // An RTS that found the network full comes here again, and an earlier send with this number may still be registered.
+        self.deregister_where(|it| it == send);
+        let buffer = &requests[send].sink.buffer;
+        let memory =
+            row(buffer.contiguous()?, buffer.len()).filter(|_| self.registrations.all.len() < MOST_REGISTRATIONS)?;
+        // SAFETY: only the receiver learns the rkey, and the send stays pending until it has finished reading.
+        let (region, rkey) = unsafe { self.remote_access(to)?.register(memory, false) }?;
+        self.registrations.all.push((send, region));
+        Some(rkey)
+    }
+
+    pub fn end_registrations(&mut self, requests: &mut RequestTable) {
+        if !self.registrations.all.is_empty()
+            && std::mem::replace(&mut self.registrations.completed, requests.completed) != requests.completed
+        {
+            self.deregister_where(|send| requests.find_pending(send).is_none());
+        }
+    }
+
+    fn deregister_where(&mut self, mut has_ended: impl FnMut(Request) -> bool) {
+        let mut registrations = std::mem::take(&mut self.registrations.all);
+        for (_, region) in registrations.extract_if(.., |registration| has_ended(registration.0)) {
+            self.fabric().into_iter().for_each(|fabric| fabric.deregister(region));
+        }
+        self.registrations.all = registrations;
+    }
+}
+
+impl Lane {
+    /// Starts to copy between a buffer and memory that `key.peer` has registered, unless the buffer is scattered or no
+    /// network reaches that peer's memory. The request completes when the bytes are in place.
+    pub fn start_rdma(
+        &mut self,
+        key: Key,
+        direction: CopyDirection,
+        remote: RemoteKey,
+        buffer: &Buffer,
+    ) -> Option<Request> {
+        let (local, network) = (row(buffer.contiguous()?, buffer.len())?, self.transports.remote_access(key.peer)?);
+        let (request, record) = self.inbox.requests.allocate(0);
+        (record.kind, record.envelope) = (RequestKind::Send(SendMode::Standard), Envelope { key, source: 0 });
+        (record.sink, record.len, record.remaining) = (buffer.clone().into(), buffer.len(), buffer.len());
+        self.inbox.requests.sending += 1;
+        // SAFETY: a buffer is valid until its request completes.
+        unsafe { network.copy(RemoteCopy { peer: key.peer, direction, remote, local, label: [request.word(), 0] }) };
+        Some(request)
+    }
+
+    /// Reads a matched message whose RTS came with an rkey, if all of it has a place to land.
+    pub fn read_by_rdma(&mut self, receive: Request, rts: Rts, remote: RemoteKey) {
+        let record = &self.inbox.requests[receive];
+        let (peer, local) =
+            (record.envelope.key.peer, record.sink.direct_buffer(0, record.len).and_then(|it| row(it, record.len)));
+        let (Some(local), Some(network)) = (local, self.transports.remote_access(peer)) else {
+            return self.start_rendezvous(receive, rts);
+        };
+        let label = [receive.word(), rts.send];
+        // SAFETY: a buffer is valid until its request completes.
+        unsafe { network.copy(RemoteCopy { peer, direction: CopyDirection::Read, remote, local, label }) };
+    }
+
+    /// The label holds our request, and the peer's send if there is one.
+    pub fn end_rdma(&mut self, peer: Peer, [request, send]: [u64; 2]) {
+        let request = Request::from_bits(request as u32);
+        let record = &self.inbox.requests[request];
+        let len = record.len;
+        if matches!(record.kind, RequestKind::Receive) {
+            self.send_control(peer, FrameKind::Fin.header(send, len as u64));
+            self.inbox.requests[request].sink.received_directly(0, len);
+        }
+        self.inbox.requests.advance(request, len);
+    }
+}
+
+fn row(start: *mut u8, len: usize) -> Option<NonNull<[u8]>> {
+    Some(NonNull::slice_from_raw_parts(NonNull::new(start).filter(|_| len > 0)?, len))
+}

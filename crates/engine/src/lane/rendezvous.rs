@@ -1,0 +1,181 @@
+//! The rendezvous protocol, from the match of an RTS on: the receiver's CTS, the copy, and the FIN.
+//!
+//! On a host there are several [`CopyMethod`]s, and all put the sender to work. Yet a sender that is away computing holds
+//! nothing up, since its part comes with a ticket, and the receiver takes the ticket back and reads that part too.
+//! Whatever the kernel refuses to copy is streamed.
+
+use std::num::NonZeroU32;
+use std::ops::Range;
+
+use ferry_transport::shm::Ticket;
+use ferry_transport::{Header, Peer, Receiver, RemoteKey};
+
+use super::copy_method::CopyMethod;
+use super::inbox::PROTOCOL_ERROR;
+use super::outbox::{Control, QueuedSend};
+use super::request_table::{Request, RequestKind, RequestRecord};
+use super::wire::{Cts, FrameKind, Rts};
+use super::{Lane, Transports};
+
+const PAGE: usize = 4096;
+
+/// Work that a frame calls for, and that needs the transports.
+pub enum Action {
+    SendControl(Peer, Header),
+    Rendezvous { receive: Request, rts: Rts },
+    Read { receive: Request, rts: Rts, rkey: RemoteKey },
+    EndRdma(Peer, [u64; 2]),
+    AnswerCts { peer: Peer, send: Request, receive: u64, cts: Cts },
+    LateData(Peer, Vec<Request>),
+    ReviewThrottles,
+}
+
+/// A range of a matched message.
+#[derive(Clone)]
+pub struct Part {
+    pub peer: Peer,
+    receive: Request,
+    rts: Rts,
+    range: Range<usize>,
+}
+
+impl Lane {
+    #[inline(never)]
+    pub fn run_actions(&mut self) {
+        let mut actions = std::mem::take(&mut self.inbox.actions);
+        for action in actions.drain(..) {
+            match action {
+                Action::SendControl(peer, header) => self.send_control(peer, header),
+                Action::Rendezvous { receive, rts } => self.start_rendezvous(receive, rts),
+                Action::Read { receive, rts, rkey } => self.read_by_rdma(receive, rts, rkey),
+                Action::EndRdma(peer, label) => self.end_rdma(peer, label),
+                Action::AnswerCts { peer, send, receive, cts } => self.answer_cts(peer, send, receive, cts),
+                Action::LateData(peer, deferred) => self.send_late_data(peer, deferred),
+                Action::ReviewThrottles => self.review_throttles(),
+            }
+        }
+        self.inbox.actions = actions;
+    }
+
+    /// Reads a part whose sender has not started on it, and says whether there was one.
+    #[cold]
+    pub fn take_over(&mut self) -> bool {
+        // A sender that only waits for a processor will do its part, and faster than the kernel would.
+        let is_busy =
+            |transports: &mut Transports, peer| transports.on_host(peer).is_none_or(|link| link.peer_is_running());
+        while let Some(place) = self.delegated.iter().rposition(|(_, part)| is_busy(&mut self.transports, part.peer)) {
+            let (ticket, part) = self.delegated.remove(place);
+            if self.transports.on_host(part.peer).is_some_and(|link| link.redeem_own(ticket)) {
+                self.read(part);
+                return true;
+            }
+        }
+        false
+    }
+
+    pub fn send_control(&mut self, peer: Peer, header: Header) {
+        if self.outbox.has_backlog_for(peer) || !self.transports.send(peer, header, 0, |_| ()) {
+            self.outbox.post_control(peer, Control(header, None), &mut self.transports);
+        }
+    }
+
+    pub fn start_rendezvous(&mut self, receive: Request, rts: Rts) {
+        let record = &self.inbox.requests[receive];
+        let (peer, len, place) =
+            (record.envelope.key.peer, record.len.min(record.sink.buffer.len()), record.sink.address());
+        let part = |range| Part { peer, receive, rts, range };
+        if len < record.len {
+            self.send_fin(&part(len..record.len));
+        }
+        let direct = self.single_copy_min.filter(|_| rts.address != 0).zip(place);
+        match direct.filter(|_| self.transports.on_host(peer).is_some_and(|link| link.remote_memory().is_some())) {
+            _ if len == 0 => {}
+            Some((least, place)) if len >= least.max(2 * PAGE) => {
+                match self.copy_tuner.choose(receive, len, self.inbox.requests.sending > 0) {
+                    CopyMethod::CmaWrite => self.delegate(part(0..len), place.expose_provenance() as u64),
+                    CopyMethod::SplitCma => {
+                        let middle = len / 2 / PAGE * PAGE;
+                        self.delegate(part(middle..len), place.expose_provenance() as u64);
+                        self.read(part(0..middle));
+                    }
+                    CopyMethod::TwoCopy => self.delegate(part(0..len), 0),
+                }
+            }
+            Some(_) => self.delegate(part(0..len), 0),
+            None => self.cts(&part(0..len), 0, None),
+        }
+    }
+
+    /// Asks the sender for a part that this side could also read.
+    fn delegate(&mut self, part: Part, address: u64) {
+        let ticket = self.transports.on_host(part.peer).and_then(|link| link.issue_ticket());
+        self.cts(&part, address, ticket);
+        let requests = &mut self.inbox.requests;
+        self.delegated.retain(|(_, part)| requests.find(part.receive).is_some_and(|record| record.remaining > 0));
+        self.delegated.extend(ticket.map(|ticket| (ticket, part)));
+    }
+
+    fn cts(&mut self, part: &Part, address: u64, ticket: Option<Ticket>) {
+        let ticket = ticket.map_or(0, |ticket| ticket.0.get().into());
+        let cts = Cts { start: part.range.start as u64, end: part.range.end as u64, address, ticket };
+        let header = FrameKind::Cts.header(part.rts.send, part.receive.word());
+        self.outbox.post_control(part.peer, Control(header, Some(cts)), &mut self.transports);
+    }
+
+    fn read(&mut self, part: Part) {
+        let (start, len) = (part.range.start, part.range.len());
+        let place = self.inbox.requests[part.receive].sink.address().expect("only contiguous shares are read");
+        // SAFETY: the part lies within the receive's buffer.
+        if self.copy(part.peer, |memory| unsafe { memory.read(part.rts.address + start as u64, place.add(start), len) })
+        {
+            self.send_fin(&part);
+        } else {
+            self.cts(&part, 0, None);
+        }
+    }
+
+    fn send_fin(&mut self, part: &Part) {
+        self.send_control(part.peer, part.rts.fin(part.range.len()));
+        self.inbox.requests.advance(part.receive, part.range.len());
+        self.copy_tuner.observe(&mut self.inbox.requests);
+    }
+
+    fn answer_cts(&mut self, peer: Peer, send: Request, receive: u64, cts: Cts) {
+        // The ticket comes first: once the receiver has taken it back, the send may be long gone.
+        if let Some(ticket) = NonZeroU32::new(cts.ticket as u32).map(Ticket)
+            && !self.transports.on_host(peer).is_some_and(|link| link.redeem(ticket))
+        {
+            return;
+        }
+        let unsent = cts.start as usize..cts.end as usize;
+        let (start, len) = (unsent.start, unsent.len());
+        let is_it = |record: &&mut RequestRecord| {
+            matches!(record.kind, RequestKind::Send(_))
+                && record.envelope.key.peer == peer
+                && unsent.end <= record.len
+                && len <= record.remaining
+        };
+        let Some(buffer) = self.inbox.requests.find(send).filter(is_it).map(|record| &record.sink.buffer) else {
+            return self.inbox.lost(peer, PROTOCOL_ERROR);
+        };
+        if let Some(from) = buffer.contiguous().filter(|_| cts.address != 0)
+            // SAFETY: the range lies within the send's buffer, and the receiver has named its own in the CTS.
+            && self.copy(peer, |memory| unsafe { memory.write(cts.address + cts.start, from.add(start), len) })
+        {
+            self.send_control(peer, FrameKind::Written.header(receive, len as u64));
+            self.inbox.requests.advance(send, len);
+        } else {
+            self.post(QueuedSend::Stream { send, target: receive, unsent, len });
+        }
+    }
+
+    /// Tries a single copy (CMA). After one refusal no more are tried with that peer.
+    fn copy(&mut self, peer: Peer, copy: impl FnOnce(ferry_system::RemoteMemory) -> std::io::Result<()>) -> bool {
+        let Some(link) = self.transports.on_host(peer) else { return false };
+        let copied = link.remote_memory().is_some_and(|memory| copy(memory).is_ok());
+        if !copied {
+            link.forget_remote_memory();
+        }
+        copied
+    }
+}

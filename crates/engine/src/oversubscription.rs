@@ -1,0 +1,66 @@
+//! Oversubscription: whether other threads want this rank's processor, and how it gives way to them.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ferry_system::sched;
+
+/// Polls before a wait first reads the clock.
+pub const SPINS: u32 = 128;
+/// A yield that takes longer than this has let another thread run.
+const CONTEXT_SWITCH: Duration = Duration::from_nanos(1500);
+/// One that takes longer than this has lost a whole time slice to a thread that does not yield back.
+const TIME_SLICE: Duration = Duration::from_millis(1);
+/// After such a yield, this many waits sleep instead of yielding.
+const YIELDS_SKIPPED: u32 = 64;
+/// A rank moves to its own processor at one yield in so many. One that mostly computes stays where the kernel has put it.
+const MIGRATION_PERIOD: u32 = 64;
+
+pub struct Oversubscription {
+    /// Where ranks outnumber processors, this one's place among its host's, and their number.
+    place_among_ranks: Option<(usize, usize)>,
+    /// The polls before a wait backs off: 0 while other threads are ready to run here.
+    spins: AtomicU32,
+    yields: AtomicU32,
+    yields_to_skip: AtomicU32,
+}
+
+impl Oversubscription {
+    pub fn new(place_among_ranks: Option<(usize, usize)>) -> Self {
+        let spins = if place_among_ranks.is_some() { 0 } else { SPINS };
+        Self { place_among_ranks, spins: spins.into(), yields: 0.into(), yields_to_skip: 0.into() }
+    }
+
+    #[inline]
+    pub fn spins(&self) -> u32 {
+        self.spins.load(Relaxed)
+    }
+
+    pub fn is_yielding_worthwhile(&self) -> bool {
+        self.yields_to_skip.load(Relaxed) == 0
+    }
+
+    /// Says whether this wait had better sleep than yield.
+    pub fn skip_yield(&self) -> bool {
+        let Some(left) = self.yields_to_skip.load(Relaxed).checked_sub(1) else { return false };
+        self.yields_to_skip.store(left, Relaxed);
+        true
+    }
+
+    pub fn yield_processor(&self, now: Instant) {
+        thread::yield_now();
+        let away = now.elapsed();
+        let yields = if away > TIME_SLICE { 1 } else { self.yields.load(Relaxed).wrapping_add(1) };
+        self.yields.store(yields, Relaxed);
+        if away > TIME_SLICE {
+            self.yields_to_skip.store(YIELDS_SKIPPED, Relaxed);
+        } else if let Some((place, ranks)) = self.place_among_ranks.filter(|_| yields.is_multiple_of(MIGRATION_PERIOD))
+        {
+            let _ = sched::migrate_round_robin(place, ranks);
+        }
+        let contested = self.place_among_ranks.is_some() || (CONTEXT_SWITCH..TIME_SLICE).contains(&away);
+        self.spins.store(if contested { 0 } else { SPINS }, Relaxed);
+    }
+}
