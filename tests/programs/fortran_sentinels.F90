@@ -12,10 +12,10 @@
 module binding
 #if defined USE_mpi_f08
   use mpi_f08
-#elif defined USE_mpi
-  use mpi
-#else
+#elif defined USE_mpif_h
   include 'mpif.h'
+#else
+  use mpi
 #endif
   INT, parameter :: zero = 0, one = 1, two = 2, tag = 7
 end module
@@ -140,7 +140,9 @@ end subroutine
 subroutine functions
   use binding
   implicit none
+#ifdef ABI_standard
   integer(MPI_ADDRESS_KIND) :: large
+#endif
   double precision :: start, tick
   start = MPI_Wtime()
   tick = MPI_Wtick()

@@ -155,9 +155,9 @@ fn a_large_count_does_not_let_default_integers_of_8_bytes_pass() {
 fn the_compiler_alone_refuses_them_too() {
     let flags = tool("mpifort").env("XDG_CACHE_HOME", cache()).arg("-showme:compile").run().succeeds();
     for (options, phrase) in [
-        ("-fdefault-integer-8", "needs-4-byte-integers"),
-        ("-finteger-4-integer-8", "needs-4-byte-integers"),
-        ("-freal-8-real-4", "needs-8-byte-reals"),
+        ("-fdefault-integer-8 -DUSE_mpif_h", "needs-4-byte-integers"),
+        ("-finteger-4-integer-8 -DUSE_mpif_h", "needs-4-byte-integers"),
+        ("-freal-8-real-4 -DUSE_mpif_h", "needs-8-byte-reals"),
         ("-fdefault-integer-8 -DINT=integer -DUSE_mpi", "passed INTEGER(8) to INTEGER(4)"),
         ("-fdefault-integer-8 -DINT=integer -DUSE_mpi_f08", "no specific subroutine"),
     ] {
