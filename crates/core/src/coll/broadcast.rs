@@ -60,10 +60,14 @@ fn short_part(sched: &Schedule, buffer: &Buffer) -> Buffer {
     if sched.family(buffer.len()) == ScatterGather && !is_multicast { Buffer::EMPTY } else { buffer.clone() }
 }
 
+fn is_short_linear(sched: &Schedule) -> bool {
+    sched.forced().is_none() && (sched.comm.uses_shm() || sched.family(0) == Direct)
+}
+
 /// Passes the root's [`short_part`] to every rank, and returns its length.
 async fn broadcast_short(sched: &mut Schedule<'_>, buffer: &Buffer, root: usize) -> usize {
     let mut data = short_part(sched, buffer);
-    if sched.forced().is_none() && (sched.comm.uses_shm() || sched.family(0) == Direct) {
+    if is_short_linear(sched) {
         if sched.rank() != root {
             return sched.receive_up_to(root, buffer).await.unwrap_or(data.len());
         }
@@ -112,7 +116,11 @@ async fn broadcast_long(sched: &mut Schedule<'_>, buffer: &Buffer, root: usize) 
     let mut len = buffer.len().to_ne_bytes();
     let announcement = sched.temp.alloc(len.len());
     announcement.unpack(0, &len);
-    broadcast_exact(sched, &announcement, root).await;
+    // On a host the data comes straight from the root. If it overtook the length, all of it would be unexpected.
+    match is_short_linear(sched) {
+        true => broadcast_linear(sched, &announcement, root).await,
+        false => broadcast_exact(sched, &announcement, root).await,
+    }
     // After a failure the announcement may be anything, and this rank's own length is the best guess.
     if !sched.has_failed() {
         announcement.pack(0, &mut len);
