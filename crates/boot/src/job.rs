@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, process, ptr, thread};
 
-use ferry_params::Params;
+use ferry_params::{Answer, Params};
 use ferry_system::locked;
+use ferry_system::topology::{Hardware, Locality};
 use rustix::process::{PTracer, Pid, set_ptracer};
 
 use crate::foreign::Foreign;
@@ -24,6 +25,8 @@ pub struct Job {
     host_name: String,
     /// The ranks on this host, in rising order.
     neighbours: Vec<u32>,
+    hardware: Hardware,
+    locality: OnceLock<Locality>,
     memory: Option<OwnedFd>,
     started_by: StartedBy,
     /// A launcher that this process starts in order to spawn, if Ferry's did not start it.
@@ -41,6 +44,7 @@ enum StartedBy {
 impl Job {
     /// Finds this process's job. A process that no launcher started, or that a rank started, is a job of one rank.
     pub fn join(params: &Params) -> Result<Self> {
+        let hardware = Hardware::new(&params.synthetic_topology, &params.synthetic_cpus).map_err(Error::Refused)?;
         let process = process::id().to_string();
         let claimant = env::var(CLAIM_VARIABLE).ok();
         if claimant.as_ref() == Some(&process) {
@@ -50,7 +54,10 @@ impl Job {
         let is_nested = env::var_os(ADDRESS_VARIABLE).is_some() && Foreign::is_offered();
         let may_join = (claimant.is_none() || is_nested) && !params.singleton;
         let launched = if may_join { Self::launched(params, is_nested)? } else { None };
-        let job = launched.map_or_else(Self::alone, Ok)?;
+        let mut job = Self { hardware, ..launched.map_or_else(Self::alone, Ok)? };
+        if params.oversubscribed != Answer::Auto {
+            job.me.oversubscribed = params.oversubscribed == Answer::Yes;
+        }
         // SAFETY: this races only with C code that reads the environment while MPI starts, which no MPI allows.
         unsafe {
             env::set_var(CLAIM_VARIABLE, process);
@@ -66,7 +73,12 @@ impl Job {
         let host_name = format!("host{}", layout.host_of(rank));
         let job = Description { id: 1, secret: [0; 32], layout, universe_size: size, parent: None };
         let me = Identity { job, rank, app_number: 0, oversubscribed: false, ancestor: None };
-        Self::new(me, host_name, None, StartedBy::Nobody(Mutex::default()))
+        Self::new(me, host_name, None, StartedBy::Nobody(Mutex::default())).with_locality(Locality::ANYWHERE)
+    }
+
+    /// Puts a simulated rank in a part of its host, such as one of [`Hardware::core_localities`].
+    pub fn with_locality(self, locality: Locality) -> Self {
+        Self { locality: locality.into(), ..self }
     }
 
     pub fn rank(&self) -> u32 {
@@ -136,6 +148,17 @@ impl Job {
     /// Whether this host's ranks outnumber the CPUs that the job may use.
     pub fn is_oversubscribed(&self) -> bool {
         self.me.oversubscribed
+    }
+
+    /// This host's topology, real or synthetic.
+    pub fn hardware(&self) -> &Hardware {
+        &self.hardware
+    }
+
+    /// The domains that this rank is confined to. The first call reads them, and the answer then stays.
+    pub fn locality(&self) -> Locality {
+        let hardware = &self.hardware;
+        *self.locality.get_or_init(|| hardware.affinity().map_or(Locality::ANYWHERE, |cpus| hardware.locality(&cpus)))
     }
 
     /// The same memory, empty at first, for all of the job's ranks on this host. It also lets them copy to and from
@@ -320,7 +343,8 @@ impl Job {
 
     fn new(me: Identity, host_name: String, memory: Option<OwnedFd>, started_by: StartedBy) -> Self {
         let neighbours = me.job.layout.ranks_on(me.job.layout.host_of(me.rank));
-        Self { me, host_name, neighbours, memory, started_by, own_launcher: OnceLock::new() }
+        let (hardware, locality, own_launcher) = Default::default();
+        Self { me, host_name, neighbours, hardware, locality, memory, started_by, own_launcher }
     }
 
     /// Ferry's launcher, started now if need be.

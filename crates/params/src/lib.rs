@@ -12,7 +12,7 @@ mod value;
 pub use build_options::{DIAGNOSES, FastPath};
 pub use load::{Error, Loaded, Setting, Source};
 pub use registry::Parameter;
-pub use value::{Algorithm, Buffering, InitialHandler, TransportChoice, Value};
+pub use value::{Algorithm, Answer, Buffering, InitialHandler, TransportChoice, Value};
 
 registry::parameters! {
     /// The transports to use (`shm`, `tcp`, `ofi`), or after `^` the ones to avoid.
@@ -39,6 +39,13 @@ registry::parameters! {
 
     /// For tests of Ferry itself, in a build made with `--quick`: the fast paths to do without, or `all`.
     fast_paths_off: Vec<String> = Vec::new();
+
+    /// Whether ranks wait and choose algorithms as if they outnumbered their host's CPUs; `auto` counts the real ones.
+    oversubscribed: Answer = Answer::Auto;
+    /// For tests: the topology that each host pretends to have, such as `package:2 numa:2 l3:2 core:4 pu:2`.
+    synthetic_topology: String = String::new();
+    /// The CPUs of that topology that a process pretends to be bound to; by default all. `mpirun` sets it for each rank.
+    synthetic_cpus: String = String::new();
 
     /// The family of algorithms that collectives use.
     coll_algorithm: Algorithm = Algorithm::Auto;

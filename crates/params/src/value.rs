@@ -36,6 +36,8 @@ choices! {
     Algorithm { Auto = "auto", Direct = "direct", Tree = "tree", Pipeline = "pipeline" }
     /// One of MPI's predefined error handlers.
     InitialHandler { Fatal = "mpi_errors_are_fatal", Abort = "mpi_errors_abort", Return = "mpi_errors_return" }
+    /// An answer that Ferry finds for itself unless it is given.
+    Answer { Auto = "auto", Yes = "yes", No = "no" }
     /// How standard output is buffered, by Open MPI's numbers.
     Buffering { Default = "-1", None = "0", Lines = "1", Full = "2" }
 }

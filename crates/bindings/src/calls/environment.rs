@@ -109,7 +109,7 @@ pub fn get_processor_name() -> Result<String> {
 
 /// Says, for each kind of resource that `MPI_Comm_split_type` knows, whether the process is confined to one of them.
 pub fn get_hw_resource_info() -> Result<Info> {
-    Ok(ferry_core::construct::hardware_info())
+    construct::hardware_info(&world::params())
 }
 
 pub fn wtime() -> Result<f64> {

@@ -3,7 +3,7 @@
 mod syntax;
 
 use anyhow::{Context, Result, bail, ensure};
-use ferry_system::topology::{Cpus, ObjectType, affinity};
+use ferry_system::topology::{Cpus, Hardware, ObjectType};
 use serde::{Deserialize, Serialize};
 
 pub use self::syntax::*;
@@ -11,6 +11,7 @@ use crate::words::{Unsupported, halves, keyword};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Binding {
+    pub hardware: Hardware,
     pub off: bool,
     /// What a rank is bound to.
     pub unit: Option<ObjectType>,
@@ -70,14 +71,14 @@ pub struct Pin {
 impl Binding {
     /// The CPUs of this host that the job may use.
     pub fn cpus(&self) -> Result<Cpus> {
-        let mut cpus = affinity(None)?;
+        let mut cpus = self.hardware.affinity()?;
         if let Some(cpu) = self.listed.iter().flatten().flatten().find(|cpu| !cpus.contains(cpu)) {
             bail!("there is no CPU {cpu} to bind to; the job may use {:?}", Vec::from_iter(cpus));
         }
         cpus.retain(|cpu| !self.excluded.contains(cpu));
         ensure!(!cpus.is_empty(), "every CPU that the job may use is excluded");
         if let Some(cores) = &self.only_cores {
-            cpus = pick(self.core(), &cpus, cores)?.into_iter().flatten().collect();
+            cpus = self.pick(self.core(), &cpus, cores)?.into_iter().flatten().collect();
         }
         Ok(cpus)
     }
@@ -85,7 +86,7 @@ impl Binding {
     /// How many ranks this host has room for.
     pub fn size(&self) -> Result<Size> {
         let cpus = self.cpus()?;
-        let count = |level: ObjectType| level.objects(&cpus).len() as u32;
+        let count = |level: ObjectType| self.hardware.objects(level, &cpus).len() as u32;
         let ranks = self.spread.zip(self.per_object).map(|(level, each)| each.saturating_mul(count(level)));
         let objects = match self.numbering {
             Some(Numbering::Round(level)) => count(level.or(self.spread).unwrap_or(self.core())),
@@ -121,7 +122,7 @@ impl Binding {
 
     /// The CPUs of each rank, or none if the ranks are to run anywhere. Between them they run `threads` threads.
     pub fn assign(&self, cpus: &Cpus, ranks: usize, threads: usize) -> Option<Vec<Cpus>> {
-        let objects = |level: ObjectType| level.objects(cpus);
+        let objects = |level: ObjectType| self.hardware.objects(level, cpus);
         let spread = self.spread.unwrap_or(ObjectType::Machine);
         let unit = self.unit.or(self.cores_each.map(|_| self.core())).or(self.spread);
         let groups = || joined(&objects(spread), self.stride.unwrap_or(1));
@@ -143,10 +144,11 @@ impl Binding {
     }
 
     pub fn pinned(&self, cpus: &Cpus, pin: &Pin) -> Result<Cpus> {
-        let scopes = pin.packages.as_ref().map(|list| pick(ObjectType::Package, cpus, list)).transpose()?;
+        let scopes = pin.packages.as_ref().map(|list| self.pick(ObjectType::Package, cpus, list)).transpose()?;
         let mut chosen = scopes.unwrap_or_else(|| vec![cpus.clone()]);
         if let Some(cores) = &pin.cores {
-            chosen = chosen.iter().map(|scope| pick(self.core(), scope, cores)).collect::<Result<Vec<_>>>()?.concat();
+            chosen =
+                chosen.iter().map(|scope| self.pick(self.core(), scope, cores)).collect::<Result<Vec<_>>>()?.concat();
         }
         Ok(chosen.into_iter().flatten().collect())
     }
@@ -174,6 +176,13 @@ impl Binding {
         let (run, each) = (self.per_object.unwrap_or(1) as usize, self.cores_each.unwrap_or(1) as usize);
         let share = |rank: usize| supplies[rank / run % objects.len()].by_ref().take(each).flatten().copied().collect();
         (0..ranks).map(share).collect()
+    }
+
+    fn pick(&self, level: ObjectType, cpus: &Cpus, numbers: &[usize]) -> Result<Vec<Cpus>> {
+        let objects = self.hardware.objects(level, cpus);
+        let name = if level == ObjectType::Package { "package" } else { "core" };
+        let missing = |number| format!("there is no {name} {number} to bind to; the job may use {}", objects.len());
+        numbers.iter().map(|&number| objects.get(number).cloned().with_context(|| missing(number))).collect()
     }
 
     fn core(&self) -> ObjectType {
@@ -215,13 +224,6 @@ fn renumber(shares: Vec<Cpus>, objects: &[Cpus], take_turns: bool) -> Vec<Cpus> 
     }
     keyed.sort_by_key(|(key, _)| *key);
     keyed.into_iter().map(|(_, share)| share).collect()
-}
-
-fn pick(level: ObjectType, cpus: &Cpus, numbers: &[usize]) -> Result<Vec<Cpus>> {
-    let objects = level.objects(cpus);
-    let name = if level == ObjectType::Package { "package" } else { "core" };
-    let missing = |number| format!("there is no {name} {number} to bind to; the job may use {}", objects.len());
-    numbers.iter().map(|&number| objects.get(number).cloned().with_context(|| missing(number))).collect()
 }
 
 #[cfg(test)]

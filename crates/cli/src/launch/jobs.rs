@@ -129,8 +129,8 @@ impl Jobs {
             let host_file = first.host_file.clone().filter(|_| app.hosts.is_none());
             AppContext { app: App { hosts: app.hosts.clone().or(first.app.hosts.clone()), ..app.clone() }, host_file }
         };
-        let Binding { only_cores, excluded, .. } = self.options.binding.clone();
-        let binding = Binding { off: true, only_cores, excluded, ..Binding::default() };
+        let Binding { hardware, only_cores, excluded, .. } = self.options.binding.clone();
+        let binding = Binding { hardware, off: true, only_cores, excluded, ..Binding::default() };
         let programs: Vec<_> = apps.iter().map(with_hosts).collect();
         let mapping = MapOptions { avoid_this_host: self.options.mapping.avoid_this_host, ..MapOptions::default() };
         let (placements, _) = place(&programs, &mut tree.hosts, &mapping, &binding)?;

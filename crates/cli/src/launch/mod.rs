@@ -24,6 +24,7 @@ use anyhow::{Result, bail};
 use ferry_boot::protocol::{self, RankRequest, Reply, abort_status};
 use ferry_boot::wire;
 use ferry_params::Params;
+use ferry_system::topology::Hardware;
 use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGUSR1, SIGUSR2};
 
 use self::checkpoint::Checkpoints;
@@ -83,6 +84,8 @@ struct Head {
 
 impl Head {
     fn new(mut options: Options, params: Params, secret: [u8; 32]) -> Result<Self> {
+        options.binding.hardware =
+            Hardware::new(&params.synthetic_topology, &params.synthetic_cpus).map_err(anyhow::Error::msg)?;
         let time_limit = options.timeout.map(|limit| (Instant::now() + limit, limit));
         Ok(Self {
             ending: Ending::new(&params),

@@ -29,6 +29,8 @@ use crate::words::starts_with_any;
 pub const RANK_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "FERRY_RANK"];
 pub const LOCAL_RANK_VARIABLES: [&str; 3] =
     ["OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK", "MPI_LOCALRANKID"];
+/// Sets the parameter `synthetic_cpus`.
+pub const SYNTHETIC_CPUS_VARIABLE: &str = "FERRY_SYNTHETIC_CPUS";
 
 /// How the names of MPI libraries start, whether we have them or not.
 const MPI_LIBRARIES: &str =
@@ -86,7 +88,8 @@ impl Environment {
         let mut environment = Self(env::vars_os().chain(added).collect());
         environment.0.retain(|name, _| !launch.withheld.contains(name));
         let of_outer_jobs = [ADDRESS_VARIABLE, CLAIM_VARIABLE].into_iter().chain(CONTACT_VARIABLES);
-        for name in of_outer_jobs.chain(tripwires::VARIABLES).chain(RANK_VARIABLES).chain(LOCAL_RANK_VARIABLES) {
+        let of_each_rank = RANK_VARIABLES.into_iter().chain(LOCAL_RANK_VARIABLES).chain([SYNTHETIC_CPUS_VARIABLE]);
+        for name in of_outer_jobs.chain(tripwires::VARIABLES).chain(of_each_rank) {
             environment.0.remove(OsStr::new(name));
         }
         if launch.must_join {

@@ -10,7 +10,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use ferry_boot::protocol::{self, ADDRESS_VARIABLE, Description, Identity, RankRequest, Reply};
 use ferry_boot::wire;
-use ferry_system::topology::{Cpus, is_oversubscribed, to_mask};
+use ferry_system::topology::{Cpus, affinity, format_list, is_oversubscribed, to_mask};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, getpid};
 use rustix::thread::CpuSet;
@@ -19,7 +19,7 @@ use rustix::{pty, termios};
 use super::local_process::{Client, LocalProcess, SlotChannel};
 use super::lost_ranks::LostRanks;
 use super::orphans::Orphans;
-use super::program::{Executable, LOCAL_RANK_VARIABLES, RANK_VARIABLES};
+use super::program::{Executable, LOCAL_RANK_VARIABLES, RANK_VARIABLES, SYNTHETIC_CPUS_VARIABLE};
 use super::{Assignment, Input, Launch, NodeEvent, RankCommand, RankId, StartFailure};
 use crate::prefix::install_prefix;
 use crate::process::{ChildCommand, Exit, Lifeline, ProcessGroup, variable};
@@ -182,7 +182,8 @@ impl Ranks {
         }
 
         let (cpus, local_size) = (launch.binding.cpus()?, launch.ranks.len());
-        let oversubscribed = is_oversubscribed(&cpus, self.slots.len() + local_size);
+        let real_cpus = if launch.binding.hardware.is_synthetic() { &affinity(None)? } else { &cpus };
+        let oversubscribed = is_oversubscribed(real_cpus, self.slots.len() + local_size);
         let (description, memories) = (launch.description.clone(), HashMap::new());
         self.jobs.insert(launch.job, LocalJob { description, oversubscribed, local_size, memories });
         let threads =
@@ -210,6 +211,10 @@ impl Ranks {
                 own.push(variable(name, value.to_string())?);
             }
         }
+        let hardware = &launch.binding.hardware;
+        if hardware.is_synthetic() {
+            own.push(variable(SYNTHETIC_CPUS_VARIABLE, format_list(cpus.unwrap_or(&hardware.affinity()?)))?);
+        }
         let stdin = self.open_input(input)?;
         let (out, stdout) = if launch.terminal { terminal().or_else(|_| pipe())? } else { pipe()? };
         let (err, stderr) = pipe()?;
@@ -219,7 +224,7 @@ impl Ranks {
             environment: &program.environment.iter().chain(&own).collect::<Vec<_>>(),
             directory: Some(&program.directory),
             stdio: [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()],
-            cpus: cpus.map(to_mask),
+            cpus: cpus.filter(|_| !hardware.is_synthetic()).map(to_mask),
         };
         let mut slot = LocalProcess::new(RankId { job: launch.job, rank }, app, command.spawn()?, [out, err]);
         slot.must_join = launch.must_join;

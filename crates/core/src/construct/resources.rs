@@ -1,6 +1,7 @@
 //! Splitting a communicator by what its members share: memory, a part of the hardware, or a process set.
 
-use ferry_system::topology::{ObjectType, affinity};
+use ferry_params::Params;
+use ferry_system::topology::{Hardware, ObjectType};
 
 use super::SplitChoice;
 use crate::group::Group;
@@ -25,9 +26,11 @@ const HARDWARE: [(&str, ObjectType); 8] = [
 ];
 
 /// For each kind of hardware, whether this process is confined to one instance of it.
-pub fn hardware_info() -> Info {
-    let confined = HARDWARE.map(|(name, kind)| (name, own_instance(kind).is_some()));
-    [(SHARED_MEMORY, true)].into_iter().chain(confined).collect()
+pub fn hardware_info(params: &Params) -> Result<Info> {
+    let hardware =
+        Hardware::new(&params.synthetic_topology, &params.synthetic_cpus).map_err(|cause| error!(Other, "{cause}"))?;
+    let confined = HARDWARE.map(|(name, kind)| (name, own_instance(&hardware, kind).is_some()));
+    Ok([(SHARED_MEMORY, true)].into_iter().chain(confined).collect())
 }
 
 /// The members of one of [`PROCESS_SETS`].
@@ -47,7 +50,8 @@ pub fn color_by_resource(comm: &Comm, resource: &str) -> Option<u64> {
         return Some(process.peers.identity(first));
     }
     let bare = |name: &str| name.trim_start_matches("hwloc://").to_lowercase();
-    let instance = own_instance(HARDWARE.iter().find(|(name, _)| bare(name) == bare(resource))?.1)?;
+    let instance =
+        own_instance(process.job().hardware(), HARDWARE.iter().find(|(name, _)| bare(name) == bare(resource))?.1)?;
     Some(Context::of_name(process.job().host_name()).derive(instance as u64).0)
 }
 
@@ -72,6 +76,6 @@ pub fn dividing_resource(comm: &Comm, joins: bool) -> Result<Option<&'static str
 }
 
 /// Numbers the one object of this type that this process is bound within, if there is one.
-fn own_instance(kind: ObjectType) -> Option<usize> {
-    kind.enclosing(&affinity(None).ok()?)
+fn own_instance(hardware: &Hardware, kind: ObjectType) -> Option<usize> {
+    hardware.enclosing(kind, &hardware.affinity().ok()?)
 }
