@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use ferry_tests::{Run, mpirun, prefix, repository, scratch};
+use ferry_tests::{Run, mpirun, repository, scratch};
 
 /// The words that start with a dash, at the start of each line.
 fn options_in(help: &str) -> BTreeSet<&str> {
@@ -22,17 +22,10 @@ fn bindings(job: Run) -> Vec<String> {
         .collect()
 }
 
-/// An `mpirun` that may use two CPUs, and their numbers.
+/// An `mpirun` that may use two CPUs which no other job can claim, and their numbers.
 fn on_two_cpus() -> (impl Fn(&str) -> Run, [usize; 2]) {
-    let listed =
-        Run::new("python3").args(["-c", "import os; print(*sorted(os.sched_getaffinity(0)))"]).run().succeeds();
-    let cpus: Vec<usize> = listed.split_whitespace().map(|cpu| cpu.parse().unwrap()).collect();
-    let [a, b] = *cpus.first_chunk().expect("two CPUs");
-    let confined = move |flags: &str| {
-        let taskset = Run::new("taskset").words(&format!("--cpu-list {a},{b} env -u OMP_NUM_THREADS"));
-        taskset.arg(prefix().join("bin/mpirun")).words(flags)
-    };
-    (confined, [a, b])
+    let host = "--mca synthetic_topology core:8 --mca synthetic_cpus 2,5";
+    (move |flags: &str| mpirun(host).words(flags).env("OMP_NUM_THREADS", ""), [2, 5])
 }
 
 #[test]

@@ -187,7 +187,7 @@ fn what_leaves_a_ranks_group_ends_with_the_job_and_a_bystander_does_not() {
 }
 
 #[test]
-fn ranks_are_bound_when_asked_or_when_they_fill_the_host() {
+fn ranks_are_really_bound() {
     let cpus = |flags: &str| {
         mpirun(flags).words("env -u OMP_NUM_THREADS nproc").env("OMP_NUM_THREADS", "1").run().sorted_lines()
     };

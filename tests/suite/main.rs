@@ -27,6 +27,7 @@ mod networks;
 mod one_sided;
 mod other_launchers;
 mod parameters;
+mod placement;
 mod procedures;
 mod profiling;
 mod strain;

@@ -10,7 +10,7 @@ use std::{env, process, ptr, thread};
 
 use ferry_params::{Answer, Params};
 use ferry_system::locked;
-use ferry_system::topology::{Hardware, Locality};
+use ferry_system::topology::{Hardware, Locality, parse_list};
 use rustix::process::{PTracer, Pid, set_ptracer};
 
 use crate::foreign::Foreign;
@@ -53,7 +53,7 @@ impl Job {
         // Our launcher hides other launchers from its ranks, so one that shows was started below a rank.
         let is_nested = env::var_os(ADDRESS_VARIABLE).is_some() && Foreign::is_offered();
         let may_join = (claimant.is_none() || is_nested) && !params.singleton;
-        let launched = if may_join { Self::launched(params, is_nested)? } else { None };
+        let launched = if may_join { Self::launched(params, &hardware, is_nested)? } else { None };
         let mut job = Self { hardware, ..launched.map_or_else(Self::alone, Ok)? };
         if params.oversubscribed != Answer::Auto {
             job.me.oversubscribed = params.oversubscribed == Answer::Yes;
@@ -72,7 +72,7 @@ impl Job {
         let layout = RankMap::uniform(size, ranks_per_host);
         let host_name = format!("host{}", layout.host_of(rank));
         let job = Description { id: 1, secret: [0; 32], layout, universe_size: size, parent: None };
-        let me = Identity { job, rank, app_number: 0, oversubscribed: false, ancestor: None };
+        let me = Identity { job, rank, app_number: 0, oversubscribed: false, bindings: String::new(), ancestor: None };
         Self::new(me, host_name, None, StartedBy::Nobody(Mutex::default())).with_locality(Locality::ANYWHERE)
     }
 
@@ -159,6 +159,13 @@ impl Job {
     pub fn locality(&self) -> Locality {
         let hardware = &self.hardware;
         *self.locality.get_or_init(|| hardware.affinity().map_or(Locality::ANYWHERE, |cpus| hardware.locality(&cpus)))
+    }
+
+    /// The locality that each of this host's ranks started with. It takes no message, and all of them get the same.
+    pub fn initial_localities(&self) -> Vec<Locality> {
+        let mut lists = self.me.bindings.lines().map(parse_list);
+        let locality = |cpus: Vec<usize>| self.hardware.locality(&cpus.into_iter().collect());
+        self.neighbours.iter().map(|_| lists.next().flatten().map_or(Locality::ANYWHERE, locality)).collect()
     }
 
     /// The same memory, empty at first, for all of the job's ranks on this host. It also lets them copy to and from
@@ -322,11 +329,11 @@ impl Job {
         matches!(&self.started_by, StartedBy::Ferry(launcher) if launcher.tell(request).is_ok())
     }
 
-    fn launched(params: &Params, is_nested: bool) -> Result<Option<Self>> {
+    fn launched(params: &Params, hardware: &Hardware, is_nested: bool) -> Result<Option<Self>> {
         let (started_by, me, memory) = if let Some(address) = env::var(ADDRESS_VARIABLE).ok().filter(|_| !is_nested) {
             let Some((ours, me, memory)) = Launcher::join(&address)? else { return Ok(None) };
             (StartedBy::Ferry(ours), me, memory)
-        } else if let Some((theirs, me, memory)) = Foreign::join(params)? {
+        } else if let Some((theirs, me, memory)) = Foreign::join(params, hardware)? {
             (StartedBy::Foreign(theirs), me, memory)
         } else {
             return Launcher::ensure_none_waits().map(|()| None);
@@ -337,7 +344,8 @@ impl Job {
 
     fn alone() -> Result<Self> {
         let job = Description::new(RankMap::uniform(1, 1))?;
-        let me = Identity { job, rank: 0, app_number: 0, oversubscribed: false, ancestor: None };
+        let me =
+            Identity { job, rank: 0, app_number: 0, oversubscribed: false, bindings: String::new(), ancestor: None };
         Ok(Self::new(me, host_name(), Some(wire::new_shared_memory()?), StartedBy::Nobody(Mutex::default())))
     }
 
@@ -369,4 +377,19 @@ impl Job {
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parameters_say_what_the_host_is_like() {
+        let (synthetic_topology, synthetic_cpus) = ("package:2 l3:2 core:2".into(), "5-6".into());
+        let (singleton, oversubscribed) = (true, Answer::Yes);
+        let params = Params { synthetic_topology, synthetic_cpus, singleton, oversubscribed, ..Params::default() };
+        let job = Job::join(&params).unwrap();
+        assert!(job.is_oversubscribed());
+        assert_eq!(job.locality(), Locality { package: 4, numa: 0, l3: u32::MAX });
+    }
 }

@@ -14,7 +14,7 @@ use crate::RankMap;
 use crate::inspection::RankReport;
 use crate::notices::{Notice, ProcessName};
 
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// Holds `SOCKET/SLOT`: where the host's launcher listens, and which of the processes that it started this is.
 pub const ADDRESS_VARIABLE: &str = "FERRY_LAUNCHER";
@@ -80,6 +80,8 @@ pub struct Identity {
     pub rank: u32,
     pub app_number: u32,
     pub oversubscribed: bool,
+    /// A line for each of this host's ranks, which lists the CPUs that it started on. Empty if they were not bound.
+    pub bindings: String,
     /// A process from which all of this host's ranks descend.
     pub ancestor: Option<i32>,
 }

@@ -135,8 +135,14 @@ mod tests {
         ferry_fuzz::fuzz(&[requests.iter().flat_map(encode).collect::<Vec<_>>()], takes_all::<RankRequest>);
 
         let job = Description { id: 1, secret: [2; _], layout: RankMap::uniform(5, 2), universe_size: 5, parent: None };
-        let welcome =
-            Reply::Welcome(Identity { job, rank: 3, app_number: 0, oversubscribed: false, ancestor: Some(1) });
+        let welcome = Reply::Welcome(Identity {
+            job,
+            rank: 3,
+            app_number: 0,
+            oversubscribed: false,
+            bindings: "0-1\n".into(),
+            ancestor: Some(1),
+        });
         ferry_fuzz::fuzz(&[encode(&welcome), encode(&Reply::Refused("no".into()))], takes_all::<Reply>);
     }
 

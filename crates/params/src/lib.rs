@@ -42,13 +42,16 @@ registry::parameters! {
 
     /// Whether ranks wait and choose algorithms as if they outnumbered their host's CPUs; `auto` counts the real ones.
     oversubscribed: Answer = Answer::Auto;
-    /// For tests: the topology that each host pretends to have, such as `package:2 numa:2 l3:2 core:4 pu:2`.
+    /// The topology that each host pretends to have, such as `package:2 numa:2 l3:2 core:4 pu:2`; no rank is really bound.
     synthetic_topology: String = String::new();
     /// The CPUs of that topology that a process pretends to be bound to; by default all. `mpirun` sets it for each rank.
     synthetic_cpus: String = String::new();
 
     /// The family of algorithms that collectives use.
     coll_algorithm: Algorithm = Algorithm::Auto;
+
+    /// Whether the topology constructors obey `reorder`. Turn it off for a program that asks for a new order and uses the old.
+    topo_reorder: bool = true;
 
     /// Whether one-sided calls always travel as messages, even where memory is shared.
     rma_messages: bool = false;

@@ -26,14 +26,20 @@ pub fn dims_create(nnodes: i32, ndims: i32, dims: Lazy<Array<i32>>) -> Result<()
     dims.fill(lengths)
 }
 
-pub fn cart_create(comm_old: &Comm, ndims: i32, dims: Lazy<Vec<i32>>, periods: Lazy<Vec<bool>>) -> Result<NewComm> {
+pub fn cart_create(
+    comm_old: &Comm,
+    ndims: i32,
+    dims: Lazy<Vec<i32>>,
+    periods: Lazy<Vec<bool>>,
+    reorder: bool,
+) -> Result<NewComm> {
     let grid = grid(ndims, dims, periods, comm_old.size())?;
-    Ok(construct::with_topology(comm_old, Topology::Cartesian(grid))?.map(Arc::new))
+    Ok(create(comm_old, Topology::Cartesian(grid), reorder)?.map(Arc::new))
 }
 
 pub fn cart_map(comm: &Comm, ndims: i32, dims: Lazy<Vec<i32>>, periods: Lazy<Vec<bool>>) -> Result<Option<usize>> {
     let available = if Checks.is_strict() { comm.size() } else { i32::MAX as usize };
-    rank_among(comm, grid(ndims, dims, periods, available)?.size())
+    construct::map_rank(comm, &Topology::Cartesian(grid(ndims, dims, periods, available)?))
 }
 
 pub fn cart_sub(comm: &Comm, remain_dims: Array<bool>) -> Result<Arc<Comm>> {
@@ -62,15 +68,14 @@ pub fn cart_shift(comm: &Comm, direction: i32, disp: i32) -> Result<(i32, i32)> 
     comm.cartesian()?.shift(comm.rank(), direction, disp).map(Into::into)
 }
 
-pub fn graph_create(comm_old: &Comm, index: &[i32], edges: Array<i32>) -> Result<NewComm> {
-    Ok(construct::with_topology(comm_old, Topology::Graph(graph(comm_old, index, edges)?))?.map(Arc::new))
+pub fn graph_create(comm_old: &Comm, index: &[i32], edges: Array<i32>, reorder: bool) -> Result<NewComm> {
+    Ok(create(comm_old, Topology::Graph(graph(comm_old, index, edges)?), reorder)?.map(Arc::new))
 }
 
 pub fn graph_map(comm: &Comm, index: &[i32], edges: Array<i32>) -> Result<Option<usize>> {
-    // The edges play no part in the answer.
-    let checked = graph(comm, index, edges).map(drop);
-    if index.len() <= comm.size() { Checks.or(checked, ()) } else { checked }?;
-    rank_among(comm, index.len())
+    // Bad edges are tolerated, and count as none.
+    let edgeless = Graph::new(&vec![0; index.len()], &[], comm.size())?;
+    construct::map_rank(comm, &Topology::Graph(Checks.or(graph(comm, index, edges), edgeless)?))
 }
 
 pub fn graphdims_get(comm: &Comm) -> Result<(usize, usize)> {
@@ -96,9 +101,10 @@ pub fn dist_graph_create_adjacent(
     destinations: &[i32],
     destweights: Weights,
     info: Info,
+    reorder: bool,
 ) -> Result<NewComm> {
     let (incoming, outgoing) = (edges(comm_old, sources, sourceweights)?, edges(comm_old, destinations, destweights)?);
-    with_dist_graph(comm_old, DistGraph { incoming, outgoing }, &info)
+    with_dist_graph(comm_old, DistGraph { incoming, outgoing }, &info, reorder)
 }
 
 pub fn dist_graph_create(
@@ -108,13 +114,14 @@ pub fn dist_graph_create(
     destinations: Array<i32>,
     weights: Weights,
     info: Info,
+    reorder: bool,
 ) -> Result<NewComm> {
     let mut destinations = edges(comm_old, &destinations.take(degrees.iter().sum())?, weights)?;
     let sources: Vec<_> =
         sources.iter().zip(degrees).flat_map(|(&rank, &degree)| std::iter::repeat_n(rank, degree)).collect();
     let mut sources = edges(comm_old, &sources, None)?;
     Edges::drop_loose(&mut sources, &mut destinations);
-    with_dist_graph(comm_old, construct::distribute_edges(comm_old, &sources, &destinations)?, &info)
+    with_dist_graph(comm_old, construct::distribute_edges(comm_old, &sources, &destinations)?, &info, reorder)
 }
 
 pub fn dist_graph_neighbors_count(comm: &Comm) -> Result<(usize, usize, bool)> {
@@ -161,12 +168,10 @@ fn check_ends(ranks: &[i32]) -> Result<()> {
     Ok(())
 }
 
-fn with_dist_graph(comm: &Comm, graph: DistGraph, hints: &Info) -> Result<NewComm> {
-    Ok(construct::with_topology(comm, Topology::DistGraph(graph))?.map(|new| with_hints(new, hints)))
+fn with_dist_graph(comm: &Comm, graph: DistGraph, hints: &Info, reorder: bool) -> Result<NewComm> {
+    Ok(create(comm, Topology::DistGraph(graph), reorder)?.map(|new| with_hints(new, hints)))
 }
 
-/// Ranks are never reordered for a topology.
-fn rank_among(comm: &Comm, size: usize) -> Result<Option<usize>> {
-    comm.check_intra()?;
-    Ok((comm.rank() < size).then_some(comm.rank()))
+fn create(comm: &Comm, topology: Topology, reorder: bool) -> Result<Option<Comm>> {
+    if reorder { construct::with_reordered_topology(comm, topology) } else { construct::with_topology(comm, topology) }
 }

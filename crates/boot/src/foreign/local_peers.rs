@@ -1,42 +1,54 @@
 //! How the ranks of a host find each other when their launcher passes no descriptors: the first of them listens on an
 //! abstract socket, and hands out the shared memory.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 
-use ferry_system::topology::{Cpus, affinity, is_oversubscribed};
+use ferry_system::topology::{Cpus, Hardware, affinity, format_list, is_oversubscribed, quota};
 use rustix::process::{Pid, getppid};
 
 use crate::procfs::{has_variable, parent_of};
 use crate::protocol::Description;
 use crate::{Error, Result, wire};
 
-/// Returns the host's shared memory, and whether its ranks outnumber the CPUs that they have between them.
-pub fn exchange(job: &Description, rank: u32, fence: impl FnOnce() -> Result<()>) -> Result<(OwnedFd, bool)> {
+/// Whether a host's ranks outnumber the CPUs that they have between them, and a line that lists the CPUs of each.
+type Census = (bool, String);
+
+/// Returns the host's shared memory, and its census.
+pub fn exchange(
+    job: &Description,
+    rank: u32,
+    hardware: &Hardware,
+    fence: impl FnOnce() -> Result<()>,
+) -> Result<(OwnedFd, Census)> {
     let host = job.layout.host_of(rank);
     let (neighbours, name) = (job.layout.ranks_on(host), format!("ferry-{:016x}-{host}", job.id));
     let listener = (rank == neighbours[0]).then(|| wire::listen(&name)).transpose()?;
     fence()?;
-    let mut cpus = affinity(None)?;
+    let (mut cpus, binding) = (affinity(None)?, format_list(&hardware.affinity()?) + "\n");
     let Some(listener) = listener else {
         let (first, remedy) = (neighbours[0], "they must share a network namespace");
         let unreachable = |cause| Error::Refused(format!("cannot reach rank {first} on this host ({cause}); {remedy}"));
         let socket = wire::connect(&name).map_err(unreachable)?;
-        wire::send(&socket, &cpus, &[])?;
-        let (oversubscribed, mut descriptors) = wire::receive(&socket)?;
-        return Ok((descriptors.pop().ok_or(rustix::io::Errno::MFILE)?, oversubscribed));
+        wire::send(&socket, &(cpus, rank, binding), &[])?;
+        let (census, mut descriptors) = wire::receive(&socket)?;
+        return Ok((descriptors.pop().ok_or(rustix::io::Errno::MFILE)?, census));
     };
 
-    let mut peers = Vec::new();
+    let (mut peers, mut bindings) = (Vec::new(), BTreeMap::from([(rank, binding)]));
     while peers.len() + 1 < neighbours.len() {
         let (socket, _) = listener.accept()?;
-        if let Ok(theirs) = wire::trusted_peer(&socket).and_then(|_| wire::read::<Cpus>(&mut &socket)) {
+        let said = wire::trusted_peer(&socket).and_then(|_| wire::read::<(Cpus, u32, String)>(&mut &socket));
+        if let Ok((theirs, rank, binding)) = said {
+            bindings.insert(rank, binding);
             cpus.extend(theirs);
             peers.push(socket);
         }
     }
-    let (memory, oversubscribed) = (wire::new_shared_memory()?, is_oversubscribed(&cpus, neighbours.len()));
-    peers.iter().try_for_each(|peer| wire::send(peer, &oversubscribed, &[memory.as_fd()]))?;
-    Ok((memory, oversubscribed))
+    let census = (is_oversubscribed(neighbours.len(), &cpus, quota()), bindings.into_values().collect());
+    let memory = wire::new_shared_memory()?;
+    peers.iter().try_for_each(|peer| wire::send(peer, &census, &[memory.as_fd()]))?;
+    Ok((memory, census))
 }
 
 /// The launcher's process on this host: the nearest ancestor that was not itself started as a rank, as a script is.

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, process};
 
 use ferry_params::Params;
+use ferry_system::topology::Hardware;
 
 use crate::protocol::{Description, Identity, random};
 use crate::{Error, RankMap, Result, host_name, tripwires};
@@ -60,7 +61,7 @@ impl Foreign {
     }
 
     /// Gives nothing if no launcher started this process. Collective.
-    pub fn join(params: &Params) -> Result<Option<(Arc<Self>, Identity, OwnedFd)>> {
+    pub fn join(params: &Params, hardware: &Hardware) -> Result<Option<(Arc<Self>, Identity, OwnedFd)>> {
         let Some((server, info)) = connect(params)? else { return Ok(None) };
         if info.rank == 0 {
             server.put("ferry-job", &random::<40>()?)?;
@@ -73,9 +74,10 @@ impl Foreign {
         let (id, universe_size) = (u64::from_le_bytes(id), info.universe_size.max(info.size));
         let job = Description { id, secret, layout, universe_size, parent: None };
 
-        let (memory, oversubscribed) = local_peers::exchange(&job, info.rank, || server.fence())?;
+        let (memory, (oversubscribed, bindings)) = local_peers::exchange(&job, info.rank, hardware, || server.fence())?;
         let ancestor = Some(local_peers::launching_ancestor());
-        let identity = Identity { job, rank: info.rank, app_number: info.app_number, oversubscribed, ancestor };
+        let identity =
+            Identity { job, rank: info.rank, app_number: info.app_number, oversubscribed, bindings, ancestor };
         let foreign = Arc::new(Self { server, finalized: AtomicBool::new(false), process: process::id() });
         foreign.clone().finalize_at_exit();
         Ok(Some((foreign, identity, memory)))

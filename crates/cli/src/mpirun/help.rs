@@ -11,6 +11,9 @@ use super::flags::{Flag, TABLES, Verdict};
 const COMMON: &str = "n N host hostfile map-by bind-to x mca timeout with-ft checkpoint-dir checkpoint-every \
     checkpoint-signal check profile trace stdin tag-output output-filename version";
 
+const BINDING: &str = "Unless an option says otherwise, a rank gets a core for each of its OMP_NUM_THREADS or \
+    SLURM_CPUS_PER_TASK threads,\nwithin one L3 cache, NUMA node or package where they fit, and away from other jobs.";
+
 pub fn short() -> String {
     let mut text = String::from("Usage: mpirun [OPTIONS] PROGRAM [ARGUMENTS] [: [OPTIONS] PROGRAM [ARGUMENTS]]...\n\n");
     for flag in COMMON.split(' ').flat_map(Flag::named) {
@@ -28,6 +31,7 @@ pub fn full() -> String {
             let _ = writeln!(text, "  {}\n      {}", usage.trim_end(), flag.text);
         }
     }
+    let _ = writeln!(text, "\n{BINDING}");
     text += "\nOther launchers' parameters and variables, which options overrule:\n";
     for alias in ALIASES {
         let _ = writeln!(text, "  {}\n      {}", alias.names.replace(' ', ", "), alias.meaning());
@@ -57,7 +61,9 @@ pub fn definition() -> Command {
         .disable_version_flag(true)
         .args(arguments)
         .arg(program.required(true).num_args(1..).trailing_var_arg(true).value_hint(ValueHint::CommandWithArguments))
-        .after_help("Each option takes one dash or two. `mpirun --help all` lists other launchers' names and options.")
+        .after_help(format!(
+            "Each option takes one dash or two. `mpirun --help all` lists other launchers' names and options.\n\n{BINDING}"
+        ))
 }
 
 fn dashed(name: &str) -> String {

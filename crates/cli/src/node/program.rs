@@ -32,6 +32,9 @@ pub const LOCAL_RANK_VARIABLES: [&str; 3] =
 /// Sets the parameter `synthetic_cpus`.
 pub const SYNTHETIC_CPUS_VARIABLE: &str = "FERRY_SYNTHETIC_CPUS";
 
+/// The variables that say how many threads a rank runs, or has been given CPUs for.
+const THREAD_VARIABLES: [&str; 2] = ["OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"];
+
 /// How the names of MPI libraries start, whether we have them or not.
 const MPI_LIBRARIES: &str =
     "libmpi.so libmpich.so libmpi_abi.so libmpich_ libmpi_cray libmpi_gnu libmpi_ibm libmpi_intel";
@@ -42,8 +45,8 @@ pub struct Executable {
     pub directory: PathBuf,
     /// All but the variables that differ from rank to rank.
     pub environment: Vec<CString>,
-    /// The threads that each rank is expected to run.
-    pub threads: usize,
+    /// The threads that each rank is expected to run, if its environment says.
+    pub threads: Option<usize>,
 }
 
 struct Environment(BTreeMap<OsString, OsString>);
@@ -56,15 +59,15 @@ impl Executable {
         environment.set("PWD", &directory);
         let path = find(app, &[&directory, &launch.directory], environment.get("PATH"))?;
         environment.redirect(&path, prefix)?;
-        let threads =
-            environment.get("OMP_NUM_THREADS").and_then(|text| text.to_str()?.split(',').next()?.parse().ok());
+        let count = |name| environment.get(name)?.to_str()?.split(',').next()?.trim().parse::<u16>().ok();
+        let threads = THREAD_VARIABLES.into_iter().filter_map(count).max().filter(|&threads| threads > 0);
         let words = [&app.program].into_iter().chain(&app.arguments);
         Ok(Self {
             path,
             arguments: words.map(|word| c_string(word)).collect::<Result<_, _>>()?,
             directory,
             environment: environment.0.iter().map(|(name, value)| variable(name, value)).collect::<Result<_, _>>()?,
-            threads: threads.unwrap_or(1),
+            threads: threads.map(Into::into),
         })
     }
 }

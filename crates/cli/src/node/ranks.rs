@@ -5,15 +5,15 @@ use std::fs::File;
 use std::io::{self, ErrorKind, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use ferry_boot::protocol::{self, ADDRESS_VARIABLE, Description, Identity, RankRequest, Reply};
 use ferry_boot::wire;
-use ferry_system::topology::{Cpus, affinity, format_list, is_oversubscribed, to_mask};
+use ferry_system::topology::{Claims, Cpus, affinity, format_list, is_oversubscribed, quota, to_mask};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, getpid};
-use rustix::thread::CpuSet;
 use rustix::{pty, termios};
 
 use super::local_process::{Client, LocalProcess, SlotChannel};
@@ -21,6 +21,7 @@ use super::lost_ranks::LostRanks;
 use super::orphans::Orphans;
 use super::program::{Executable, LOCAL_RANK_VARIABLES, RANK_VARIABLES, SYNTHETIC_CPUS_VARIABLE};
 use super::{Assignment, Input, Launch, NodeEvent, RankCommand, RankId, StartFailure};
+use crate::binding::Workload;
 use crate::prefix::install_prefix;
 use crate::process::{ChildCommand, Exit, Lifeline, ProcessGroup, variable};
 
@@ -54,6 +55,9 @@ pub enum RankSource {
 pub(super) struct LocalJob {
     pub description: Description,
     pub oversubscribed: bool,
+    /// As in [`Identity`].
+    pub bindings: String,
+    pub _claims: Arc<Claims>,
     pub local_size: usize,
     /// For each run that some rank has yet to join: its shared memory, and how many ranks have it.
     pub memories: HashMap<u32, (OwnedFd, usize)>,
@@ -181,17 +185,10 @@ impl Ranks {
             programs.insert(run[0].app, program.with_context(|| cannot_run(run[0].app))?);
         }
 
-        let (cpus, local_size) = (launch.binding.cpus()?, launch.ranks.len());
-        let real_cpus = if launch.binding.hardware.is_synthetic() { &affinity(None)? } else { &cpus };
-        let oversubscribed = is_oversubscribed(real_cpus, self.slots.len() + local_size);
-        let (description, memories) = (launch.description.clone(), HashMap::new());
-        self.jobs.insert(launch.job, LocalJob { description, oversubscribed, local_size, memories });
-        let threads =
-            launch.ranks.iter().map(|assignment| programs[&assignment.app].threads.clamp(1, CpuSet::MAX_CPU)).sum();
-        let shares = launch.binding.assign(&cpus, local_size, threads);
+        let threads = Vec::from_iter(launch.ranks.iter().map(|assignment| programs[&assignment.app].threads));
+        let shares = self.add_job(launch, &threads)?;
         for (index, assignment) in launch.ranks.iter().enumerate() {
-            let pinned = assignment.pin.as_ref().map(|pin| launch.binding.pinned(&cpus, pin)).transpose()?;
-            let share = pinned.as_ref().or(shares.as_ref().map(|shares| &shares[index]));
+            let share = shares.as_ref().map(|shares| &shares[index]);
             if launch.binding.report {
                 let state =
                     share.map_or("not bound".into(), |share| format!("bound to CPUs {:?}", Vec::from_iter(share)));
@@ -201,6 +198,29 @@ impl Ranks {
                 .with_context(|| cannot_run(assignment.app))?;
         }
         Ok(())
+    }
+
+    /// Records a job, and returns the CPUs of each of its ranks if they are to be bound.
+    fn add_job(&mut self, launch: &Launch, threads: &[Option<usize>]) -> Result<Option<Vec<Cpus>>> {
+        let Launch { binding, description, ranks, .. } = launch;
+        let (cpus, quota, is_synthetic) = (&binding.cpus()?, quota(), binding.hardware.is_synthetic());
+        let real_cpus = if is_synthetic { &affinity(None)? } else { cpus };
+        let oversubscribed = is_oversubscribed(self.slots.len() + ranks.len(), real_cpus, quota);
+
+        let pinned = |rank: &Assignment| rank.pin.as_ref().map(|pin| binding.pinned(cpus, pin)).transpose();
+        let pins = &ranks.iter().map(pinned).collect::<Result<Vec<_>>>()?;
+        let (quota, job_size) = (quota.filter(|_| !is_synthetic), description.layout.size());
+        let (shares, claims) = binding.assign(&Workload { cpus, quota, threads, pins, job_size });
+        let job = LocalJob {
+            description: description.clone(),
+            oversubscribed,
+            bindings: shares.iter().flatten().map(|share| format_list(share) + "\n").collect(),
+            _claims: claims.into(),
+            local_size: ranks.len(),
+            memories: HashMap::new(),
+        };
+        self.jobs.insert(launch.job, job);
+        Ok(shares)
     }
 
     fn start_one(&mut self, launch: &Launch, index: usize, program: &Executable, cpus: Option<&Cpus>) -> Result<()> {
@@ -303,6 +323,7 @@ impl Ranks {
             rank: slot.id.rank,
             app_number: slot.app,
             oversubscribed: job.oversubscribed,
+            bindings: job.bindings.clone(),
             ancestor: Some(getpid().as_raw_pid()),
         };
         let descriptors: Vec<_> = [memory.as_fd()].into_iter().chain(lifeline.as_ref().map(AsFd::as_fd)).collect();

@@ -5,6 +5,7 @@
 //! barrier.
 
 mod inter;
+mod reordering;
 mod resources;
 mod topologies;
 
@@ -15,6 +16,7 @@ use ferry_engine::Runner;
 use smallvec::SmallVec;
 
 pub use self::inter::{intercomm, intercomm_from_groups, merge};
+pub use self::reordering::{map_rank, with_reordered_topology};
 pub use self::resources::{
     PROCESS_SETS, SHARED_MEMORY, color_by_process_set, color_by_resource, dividing_resource, hardware_info, process_set,
 };

@@ -1,4 +1,4 @@
-//! Communicators that have a topology. Ranks keep their order.
+//! Communicators that have a topology.
 
 use std::sync::Arc;
 
@@ -6,27 +6,24 @@ use crate::group::Group;
 use crate::topology::{DistGraph, Edges, Topology};
 use crate::{Comm, Result, coll};
 
-/// Collective. The ranks that the topology has no room for get nothing.
+/// Collective. The ranks keep their order, and those that the topology has no room for get nothing.
 pub fn with_topology(comm: &Comm, topology: Topology) -> Result<Option<Comm>> {
     comm.check_intra()?;
-    let size = match &topology {
-        Topology::Cartesian(grid) => grid.size(),
-        Topology::Graph(graph) => graph.index().len(),
-        Topology::DistGraph(_) => comm.size(),
-    };
-    let creation = comm.next_creation();
+    let (creation, size) = (comm.next_creation(), topology.size().unwrap_or(comm.size()));
     let group =
         if size == comm.size() { comm.group().clone() } else { Group::from_peers(comm.group().iter().take(size)) };
-    let topology = Some(Arc::new(topology));
-    super::synchronised(comm, (comm.rank() < size).then(|| comm.child(creation, group, None).with_topology(topology)))
+    super::synchronised(comm, (comm.rank() < size).then(|| with_members(comm, creation, group, topology)))
 }
 
 /// Collective. The part of the grid through this rank that keeps the dimensions for which `keep` is true.
 pub fn subgrid(comm: &Comm, keep: &[bool]) -> Result<Comm> {
     let (grid, ranks) = comm.cartesian()?.sub(comm.rank(), keep);
     let group = Group::from_peers(ranks.into_iter().map(|rank| comm.group().peer(rank)));
-    let child = comm.child(comm.next_creation(), group, None);
-    super::synchronised(comm, child.with_topology(Some(Arc::new(Topology::Cartesian(grid)))))
+    super::synchronised(comm, with_members(comm, comm.next_creation(), group, Topology::Cartesian(grid)))
+}
+
+pub(super) fn with_members(parent: &Comm, creation: u64, members: Group, topology: Topology) -> Comm {
+    parent.child(creation, members, None).with_topology(Some(Arc::new(topology)))
 }
 
 /// Collective. Takes any edges from each rank, as their sources and destinations, and returns this rank's own.

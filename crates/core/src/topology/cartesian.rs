@@ -4,7 +4,7 @@ use crate::{PROC_NULL, Result, ensure, error};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cartesian {
-    axes: Vec<Axis>,
+    pub(super) axes: Vec<Axis>,
 }
 
 impl Cartesian {
@@ -84,15 +84,15 @@ impl Cartesian {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Axis {
-    len: usize,
-    periodic: bool,
+pub(super) struct Axis {
+    pub len: usize,
+    pub periodic: bool,
     /// The difference in rank between neighbours along this axis.
     stride: usize,
 }
 
 impl Axis {
-    fn coord(&self, rank: usize) -> usize {
+    pub fn coord(&self, rank: usize) -> usize {
         rank / self.stride % self.len
     }
 
@@ -102,7 +102,7 @@ impl Axis {
         (self.periodic || wrapped == coord).then_some(wrapped as usize)
     }
 
-    fn shift(&self, rank: usize, distance: i64) -> [i32; 2] {
+    pub fn shift(&self, rank: usize, distance: i64) -> [i32; 2] {
         let here = self.coord(rank);
         let rank_at = |place| (rank - here * self.stride + place * self.stride) as i32;
         [-distance, distance].map(|distance| self.place(here as i64 + distance).map_or(PROC_NULL, rank_at))

@@ -1,5 +1,6 @@
 //! Graphs, held whole by every process or each process's own edges only.
 
+use super::WeightedGraph;
 use crate::{PROC_NULL, Result, ensure, error};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +54,12 @@ impl Graph {
     pub fn neighbours(&self, node: usize) -> &[i32] {
         let start = node.checked_sub(1).map_or(0, |before| self.index[before]);
         &self.edges[start as usize..self.index[node] as usize]
+    }
+
+    /// An edge weighs as much as the number of times that it is listed.
+    pub(crate) fn weighted(&self) -> WeightedGraph {
+        let edges = |node| self.neighbours(node).iter().map(move |&other| [node as i32, other, 1]);
+        WeightedGraph::new(self.index.len(), (0..self.index.len()).flat_map(edges))
     }
 }
 

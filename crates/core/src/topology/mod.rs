@@ -1,12 +1,17 @@
 //! Virtual topologies: data and arithmetic, with no communication.
 
+mod blocks;
 mod cartesian;
 mod dims;
 mod graph;
+mod partition;
+mod reorder;
 
 pub use cartesian::Cartesian;
 pub use dims::dims_create;
 pub use graph::{DistGraph, Edges, Graph};
+pub(crate) use partition::WeightedGraph;
+pub(crate) use reorder::{Place, assign};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Topology {
@@ -23,6 +28,15 @@ pub struct Neighbours {
 }
 
 impl Topology {
+    /// The number of nodes. A distributed graph has one for every rank, and does not know how many that is.
+    pub fn size(&self) -> Option<usize> {
+        match self {
+            Self::Cartesian(grid) => Some(grid.size()),
+            Self::Graph(graph) => Some(graph.index().len()),
+            Self::DistGraph(_) => None,
+        }
+    }
+
     /// A distributed graph knows only the neighbours of the process that holds it, so `rank` must be that one's.
     pub fn neighbours(&self, rank: usize) -> Neighbours {
         let symmetric = |ranks: Vec<i32>| Neighbours { sources: ranks.clone(), destinations: ranks };

@@ -1,17 +1,20 @@
 //! A host's CPUs: which of them a process may use, and how they are grouped.
 
+mod claims;
 mod cpus;
 mod quota;
 mod synthetic;
 mod sysfs;
 
+use std::collections::BTreeMap;
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
+pub use self::claims::Claims;
 pub use self::cpus::{Cpus, affinity, format_list, parse_list, to_mask};
-pub use self::quota::is_oversubscribed;
+pub use self::quota::{is_oversubscribed, quota};
 use self::synthetic::Synthetic;
 use self::sysfs::Sysfs;
 
@@ -73,13 +76,34 @@ impl Hardware {
     /// Splits CPUs into the objects of a type, in topological order: those that share a domain or a core are adjacent.
     pub fn objects(&self, kind: ObjectType, cpus: &Cpus) -> Vec<Cpus> {
         let refine = |parts: Vec<Cpus>, level| parts.iter().flat_map(|part| self.split(level, part)).collect();
-        let cores = DOMAINS.into_iter().chain([ObjectType::Core]).fold(vec![cpus.clone()], refine);
-        self.gather(kind, cpus, cores.iter().flatten())
+        let cores = self.levels(cpus).into_iter().fold(vec![cpus.clone()], refine);
+        let positions: BTreeMap<_, _> = cores.into_iter().flatten().zip(0..).collect();
+        let mut objects = self.split(kind, cpus);
+        objects.sort_by_cached_key(|object| object.first().map(|cpu| positions[cpu]));
+        objects
     }
 
-    /// Splits CPUs into the objects of a type, in the order of their numbers.
+    /// Splits CPUs into the objects of a type, in the order of their lowest CPUs, whether those are among these or not.
+    /// Where nothing is known, a core has one CPU and anything larger has them all.
     pub fn split(&self, kind: ObjectType, cpus: &Cpus) -> Vec<Cpus> {
-        self.gather(kind, cpus, cpus.iter())
+        let (mut left, mut objects) = (cpus.clone(), Vec::new());
+        while let Some(first) = left.pop_first() {
+            let unknown = || if kind == ObjectType::Core { Cpus::new() } else { left.clone() };
+            let mut object = self.siblings(kind, first).unwrap_or_else(unknown);
+            object.insert(first);
+            let lowest = object.first().copied();
+            object.retain(|cpu| left.remove(cpu) || *cpu == first);
+            objects.push((lowest, object));
+        }
+        objects.sort_by_key(|&(lowest, _)| lowest);
+        objects.into_iter().map(|(_, object)| object).collect()
+    }
+
+    /// The types of domain from the largest down, and then the core.
+    pub fn levels(&self, cpus: &Cpus) -> [ObjectType; 4] {
+        let mut domains = DOMAINS;
+        domains.sort_by_cached_key(|&kind| self.split(kind, cpus).len());
+        [domains[0], domains[1], domains[2], ObjectType::Core]
     }
 
     /// The lowest CPU of the object that holds all of these, if there is one.
@@ -99,22 +123,6 @@ impl Hardware {
     /// The locality of each core that this process may use, in topological order.
     pub fn core_localities(&self) -> io::Result<Vec<Locality>> {
         Ok(self.objects(ObjectType::Core, &self.affinity()?).iter().map(|core| self.locality(core)).collect())
-    }
-
-    /// Takes the object of each CPU of `order` in turn. Where nothing is known, a core has one CPU and anything larger
-    /// has them all.
-    fn gather<'a>(&self, kind: ObjectType, cpus: &Cpus, order: impl Iterator<Item = &'a usize>) -> Vec<Cpus> {
-        let (mut left, mut objects) = (cpus.clone(), Vec::new());
-        for &first in order {
-            if left.remove(&first) {
-                let unknown = || if kind == ObjectType::Core { Cpus::new() } else { left.clone() };
-                let mut object = self.siblings(kind, first).unwrap_or_else(unknown);
-                object.retain(|cpu| left.remove(cpu));
-                object.insert(first);
-                objects.push(object);
-            }
-        }
-        objects
     }
 
     /// All CPUs of the object that holds this one.
@@ -155,7 +163,7 @@ mod tests {
 
     #[test]
     fn fuzz_synthetic_topologies() {
-        ferry_fuzz::fuzz(&["package:2 numa:2 l3:2 core:4 pu:2(indexes=package:core)"], |text| {
+        ferry_fuzz::fuzz(&["package:2 numa:2 l3:2 core:4 pu:2(indexes=package:core)", "id=7,core:3"], |text| {
             let Ok(hardware) = Hardware::new(&String::from_utf8_lossy(text), "") else { return false };
             let cpus = hardware.affinity().unwrap();
             assert_eq!(Cpus::from_iter(hardware.objects(ObjectType::Core, &cpus).into_iter().flatten()), cpus);

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use super::Cpus;
 
-/// Whether so many ranks cannot all run at once, on these CPUs and within this process's cgroup quota.
-pub fn is_oversubscribed(cpus: &Cpus, ranks: usize) -> bool {
-    ranks > cpus.len() || (ranks > 1 && quota().is_some_and(|quota| ranks > quota))
+/// Whether so many ranks cannot all run at once, on these CPUs and within this quota.
+pub fn is_oversubscribed(ranks: usize, cpus: &Cpus, quota: Option<usize>) -> bool {
+    ranks > cpus.len() || quota.is_some_and(|quota| ranks > quota.max(1))
 }
 
 /// The tightest limit, in whole CPUs, of this process's cgroup and those above it.
-fn quota() -> Option<usize> {
+pub fn quota() -> Option<usize> {
     let groups = read_to_string("/proc/self/cgroup").ok()?;
     let limits = groups.lines().filter_map(|line| {
         let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;

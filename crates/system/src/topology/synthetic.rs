@@ -12,13 +12,18 @@ pub struct Synthetic {
     /// The CPUs' numbers, in topological order.
     numbers: Vec<usize>,
     pub allowed: Cpus,
+    /// Jobs whose descriptions start with the same `id=N` share the host. Any other job has it to itself.
+    pub id: Option<u32>,
 }
 
 impl Synthetic {
     pub fn parse(description: &str, cpu_list: &str) -> Result<Self, String> {
         let description = description.to_lowercase();
+        let with_id = description.strip_prefix("id=").and_then(|rest| rest.split_once([' ', ',']));
+        let id = with_id.map(|(id, _)| id.parse().map_err(|_| format!("the id {id:?} is not a number"))).transpose()?;
+        let description = with_id.map_or(&*description, |(_, rest)| rest);
         let with_indexes = description.strip_suffix(')').and_then(|text| text.split_once("(indexes="));
-        let (levels, indexes) = with_indexes.unwrap_or((&description, ""));
+        let (levels, indexes) = with_indexes.unwrap_or((description, ""));
         let levels = parse_levels(levels)?;
         let count = levels.last().map_or(1, |&(_, count)| count);
         let named = |name| {
@@ -29,7 +34,7 @@ impl Synthetic {
         let allowed = if cpu_list.is_empty() { Some((0..count).collect()) } else { parse_list(cpu_list) };
         let allowed = allowed.filter(|cpus| cpus.iter().all(|&cpu| cpu < count));
         let allowed = allowed.ok_or_else(|| format!("{cpu_list:?} is not a list of its {count} CPUs"))?;
-        Ok(Self { levels, numbers: number(count, interleaved), allowed: allowed.into_iter().collect() })
+        Ok(Self { levels, numbers: number(count, interleaved), allowed: allowed.into_iter().collect(), id })
     }
 
     /// A host that names no package or NUMA node has one, and each CPU is a core unless cores are named.

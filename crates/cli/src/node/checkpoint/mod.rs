@@ -13,13 +13,14 @@ mod save;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ferry_boot::checkpoint::{NetworkCommand, socket_name};
 use ferry_boot::protocol::Description;
-use ferry_system::topology::Cpus;
+use ferry_system::topology::{Claims, Cpus};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
@@ -189,9 +190,10 @@ impl HostImage {
         socket_name(self.description.id.wrapping_add((rank.runs - 1).into()), rank.id.rank)
     }
 
-    fn job(&self) -> LocalJob {
+    fn job(&self, claims: Arc<Claims>) -> LocalJob {
         let (description, local_size) = (self.description.clone(), self.ranks.len());
-        LocalJob { description, oversubscribed: self.oversubscribed, local_size, memories: Default::default() }
+        let (bindings, memories) = Default::default();
+        LocalJob { description, oversubscribed: self.oversubscribed, bindings, _claims: claims, local_size, memories }
     }
 }
 

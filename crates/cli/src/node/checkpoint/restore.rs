@@ -6,11 +6,12 @@ use std::io::{self, PipeWriter};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use ferry_boot::wire;
 use ferry_system::MemoryFile;
-use ferry_system::topology::{affinity, to_mask};
+use ferry_system::topology::{Claims, Cpus, Hardware, affinity, to_mask};
 use rustix::process::Pid;
 
 use super::checkpointer::Checkpointer;
@@ -69,9 +70,9 @@ impl Checkpointer {
         let folder = self.setup.images.join(image.folder());
         let mut inherited = replaced_libraries(image, &folder)?;
         inherited.push((memory::NAME.into(), memory::load(&folder.join(MEMORY))?.into()));
-        let common = inherited.len();
+        let (common, claims) = (inherited.len(), reclaim_cpus(image)?);
         for rank in &image.ranks {
-            let restored = self.restore_rank(image, rank, &mut inherited);
+            let restored = self.restore_rank(image, rank, claims.clone(), &mut inherited);
             let restored = restored.with_context(|| format!("cannot restore rank {}", rank.id.rank))?;
             let _ = self.restored_ranks.send(restored);
             inherited.truncate(common);
@@ -79,7 +80,14 @@ impl Checkpointer {
         self.stop()
     }
 
-    fn restore_rank(&self, host: &HostImage, rank: &RankImage, given: &mut InheritedFds) -> Result<Restored> {
+    /// With claims on its CPUs, the rank is bound as before.
+    fn restore_rank(
+        &self,
+        host: &HostImage,
+        rank: &RankImage,
+        claims: Option<Arc<Claims>>,
+        given: &mut InheritedFds,
+    ) -> Result<Restored> {
         let leader = Pid::from_raw(rank.leader).context("a rank has an id")?;
         let is_terminal = |(name, &fd): (&String, _)| fd == ExternalFd::Output(Stream::Out) && name.starts_with("tty");
         let (out, stdout) = if rank.external_fds.iter().any(is_terminal) { terminal()? } else { pipe()? };
@@ -98,8 +106,7 @@ impl Checkpointer {
             };
             given.push((name.into(), end));
         }
-        // A rank is bound as before, if this host allows all of those CPUs.
-        let cpus = affinity(None)?.is_superset(&rank.cpus).then(|| to_mask(&rank.cpus));
+        let cpus = claims.is_some().then(|| to_mask(&rank.cpus));
         let folder = self.setup.images.join(host.folder()).join(rank.folder());
         self.with_criu(|| {}, |criu| criu.restore(&folder, given, cpus))?;
 
@@ -108,12 +115,20 @@ impl Checkpointer {
         let (pid, received) = (Pid::from_raw(rank.client), rank.partial_request.clone());
         slot.client = Some(Client { socket, pid, lifeline: None, received });
         let stdin_pipe = rank.external_fds.values().any(|&fd| fd == ExternalFd::Input).then_some(stdin_pipe);
-        Ok(Restored { number: rank.slot, slot, job: host.job(), stdin_pipe })
+        Ok(Restored { number: rank.slot, slot, job: host.job(claims.unwrap_or_default()), stdin_pipe })
     }
 
     fn image(&self) -> Result<&HostImage> {
         self.setup.image.as_ref().context("there is nothing to restart from")
     }
+}
+
+/// Claims the CPUs that the ranks had. Gives `None` if this host lacks some, or a job that needs only a part of it finds
+/// that part taken.
+fn reclaim_cpus(image: &HostImage) -> Result<Option<Arc<Claims>>> {
+    let (allowed, claims) = (affinity(None)?, Claims::on(&Hardware::default()));
+    let used: Cpus = image.ranks.iter().flat_map(|rank| &rank.cpus).copied().collect();
+    Ok((used == allowed || (used.is_subset(&allowed) && claims.claim(&used))).then(|| claims.into()))
 }
 
 /// The checkpoint's copies of the libraries that an upgrade has replaced. They are put in memory, since the next
