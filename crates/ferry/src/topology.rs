@@ -62,6 +62,15 @@ impl Comm {
         self.with_topology(Topology::DistGraph(DistGraph { incoming: edges(sources)?, outgoing: edges(destinations)? }))
     }
 
+    /// Collective. The same grid or graph, with the processes renumbered so that neighbours run close together. The
+    /// process that becomes rank N gets the neighbours that rank N has here.
+    pub fn reordered(&self) -> Result<Self> {
+        let topology =
+            self.raw.topology().ok_or_else(|| error!(Topology, "only a grid or a graph can be reordered"))?;
+        let raw = construct::with_reordered_topology(&self.raw, Topology::clone(topology))?;
+        Ok(self.offspring(raw.expect("the topology has room for every rank")))
+    }
+
     /// Collective. Sends `own` to every neighbour, and receives equally many values from each.
     ///
     /// A graph's neighbours are in the order given. A grid has two for each dimension, the lower one first; the part
@@ -114,6 +123,11 @@ impl<const N: usize> Grid<N> {
     /// Collective. The row, column or plane through this rank that spans the marked dimensions.
     pub fn slice(&self, spans: [bool; N]) -> Result<Comm> {
         Ok(self.offspring(construct::subgrid(&self.raw, &spans)?))
+    }
+
+    /// Collective. As [`Comm::reordered`]: each host, and each of its caches, gets a compact block.
+    pub fn reordered(&self) -> Result<Self> {
+        self.0.reordered().map(Self)
     }
 
     fn cartesian(&self) -> &Cartesian {

@@ -188,6 +188,13 @@ fn communicators_and_topologies_have_the_right_members() {
         let ((left, right), mut got) = (ring(world), [0]);
         world.graph(&[left], &[right])?.neighbour_all_to_all(&[rank], &mut got)?;
         assert_eq!(got, [left]);
+
+        let grid = grid.reordered()?;
+        assert_eq!(grid.rank_at(grid.coordinates())?, grid.rank());
+        let circle = world.graph(&[left], &[right])?.reordered()?;
+        circle.neighbour_all_to_all(&[circle.rank()], &mut got)?;
+        assert_eq!(got, [ring(&circle).0]);
+        refused(world.reordered(), Class::Topology, "only a grid or a graph");
         Ok(())
     });
 }
