@@ -160,7 +160,7 @@ impl Binding {
             let claims = Claims::on(&self.hardware);
             let taken = claims.taken(work.cpus);
             let Layout { shares, claimed } = self.lay_out(work, &taken);
-            if claims.claim(claimed.difference(&taken)) {
+            if claims.claim((work.cpus - &taken).intersection(&claimed)) {
                 return (shares, claims);
             }
         }
