@@ -17,7 +17,7 @@ const CRATES: &[(&str, &str)] = &[
     ("system", ""),
     ("boot", "params system"),
     ("transport", "params system"),
-    ("datatype", "error params"),
+    ("datatype", "error params system"),
     ("engine", "datatype error params system transport"),
     ("core", "boot datatype engine error params system transport"),
     ("bindings", "api boot core params"),

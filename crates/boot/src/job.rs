@@ -73,12 +73,7 @@ impl Job {
         let host_name = format!("host{}", layout.host_of(rank));
         let job = Description { id: 1, secret: [0; 32], layout, universe_size: size, parent: None };
         let me = Identity { job, rank, app_number: 0, oversubscribed: false, bindings: String::new(), ancestor: None };
-        Self::new(me, host_name, None, StartedBy::Nobody(Mutex::default())).with_locality(Locality::ANYWHERE)
-    }
-
-    /// Puts a simulated rank in a part of its host, such as one of [`Hardware::core_localities`].
-    pub fn with_locality(self, locality: Locality) -> Self {
-        Self { locality: locality.into(), ..self }
+        Self::new(me, host_name, None, StartedBy::Nobody(Mutex::default()))
     }
 
     pub fn rank(&self) -> u32 {

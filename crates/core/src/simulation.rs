@@ -18,11 +18,12 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    /// `ranks_per_host` only steers the choice of algorithms: the simulated network carries every message.
+    /// The simulated network carries every message, also within a host.
     ///
     /// # Safety
     /// The processes, and what is made from them, stay on this thread.
-    pub unsafe fn new(size: u32, ranks_per_host: u32, model: NetworkModel, params: &Params) -> Self {
+    pub unsafe fn new(size: u32, model: NetworkModel, params: &Params) -> Self {
+        let ranks_per_host = model.host.len() as u32;
         let network = Simulator::new(size, model);
         let face = Face { frontend: &NoFrontend, communicators: Vec::new };
         let job = |rank| Job::simulated(rank, size, ranks_per_host);

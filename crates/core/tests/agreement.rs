@@ -27,7 +27,7 @@ fn check(seed: u64, deaths: &[(u32, u32)]) {
     // With so narrow a window, a rank can die with a message sent to some members and not to others.
     let model = NetworkModel { seed, latency: 1..=5000, window: 1, ..NetworkModel::default() };
     // SAFETY: the test starts no thread.
-    let job = unsafe { Simulation::new(RANKS, 1, model, &Params { mpi_ft_enable: true, ..Params::default() }) };
+    let job = unsafe { Simulation::new(RANKS, model, &Params { mpi_ft_enable: true, ..Params::default() }) };
     let dead = Cell::new(0);
     let outcomes = job.run(async |runtime| {
         let (rank, mut polls, mut program) = (runtime.process().job().rank(), 0, Box::pin(agree_and_shrink(runtime)));

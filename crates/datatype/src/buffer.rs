@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use ferry_error::{Result, ensure, error};
-use ferry_params::FastPath;
+use ferry_params::{FastPath, copies};
 
 use crate::strided::{self, Runs};
 use crate::{Datatype, Layout, Named, Strip};
@@ -223,6 +223,13 @@ impl Buffer {
         }
     }
 
+    /// Stores the bytes of this contiguous buffer as the packed bytes of `target` from `offset` on, as far as those go.
+    #[inline]
+    pub fn copy_to(&self, target: &Self, offset: usize) {
+        let (bytes, offset) = (self.as_bytes().expect("the source is contiguous"), offset.min(target.len));
+        target.unpack(offset, &bytes[..bytes.len().min(target.len - offset)]);
+    }
+
     /// Visits, in order, the address and length of each run that holds a part of `offset..offset + len`.
     pub fn runs(&self, offset: usize, len: usize, mut visit: impl FnMut(*mut u8, usize)) {
         self.check_range(offset, len);
@@ -282,6 +289,7 @@ impl Buffer {
 
 #[inline(never)]
 unsafe fn copy_strips<const PACK: bool>(base: *mut u8, layout: &Layout, offset: usize, packed: *mut u8, len: usize) {
+    copies::count(len);
     layout.walk::<true>(offset, len, |strip: Strip| {
         let memory = Runs { first: base.wrapping_offset(strip.displacement), stride: strip.stride };
         let stream = Runs { first: packed.wrapping_add(strip.packed), stride: strip.packed_stride as isize };
@@ -312,6 +320,7 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             to.byte_add(last).write_unaligned(back);
         }
     }
+    copies::count(len);
     // SAFETY: the caller's promise that both have `len` bytes.
     unsafe {
         match len {

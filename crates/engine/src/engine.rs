@@ -28,6 +28,7 @@ pub struct Engine {
     pub(crate) oversubscription: Oversubscription,
     pub(crate) network_watcher: NetworkWatcher,
     pub(crate) progress_thread: ProgressThread,
+    pub(crate) board_capacity: Option<usize>,
     host: Host,
     supervisor: OnceLock<Weak<dyn Supervisor>>,
 }
@@ -76,19 +77,25 @@ impl Engine {
     /// # Safety
     /// The caller keeps MPI's rules for threads, on which the locks rely. Unless the engine `is_threaded`, or has been told
     /// to [`allow_threads`](Self::allow_threads), one thread at a time calls it. No two threads use one request at once.
-    pub unsafe fn new(settings: EngineSettings, host: Host, network: Option<Box<dyn Network>>) -> Self {
+    pub unsafe fn new(settings: EngineSettings, host: Host, mut network: Option<Box<dyn Network>>) -> Self {
         let EngineSettings { params, me, is_threaded, on_failure, watch_after, .. } = settings;
         let is_threaded = is_threaded || !FastPath::PrivateLock.is_on();
-        let lane = |number, shm, network| {
+        let lane = |number, shm, boards, network| {
+            let lane = Lane::new(number, Transports::new(me, shm, network), boards, params);
             // SAFETY: the caller's promise, and the progress thread shares the lock before it enters.
-            unsafe { Lock::new(Lane::new(number, Transports::new(me, shm, network), params), is_threaded) }
+            unsafe { Lock::new(lane, is_threaded) }
         };
+        // SAFETY: each number is opened once below.
+        let open = |number| unsafe { host.open_lane(number) };
         // A peer may use a lane before this process does, so all are polled from the start.
         let other_lanes = (1..if settings.is_threaded { LANES } else { 1 })
-            .filter_map(|number| Some(lane(number, Some(host.open_lane(number)?), None)));
+            .filter_map(|number| open(number).map(|(shm, boards)| lane(number, Some(shm), Some(boards), None)));
+        let (shm, boards) = open(0).unzip();
+        let boards = boards.or_else(|| network.as_mut()?.simulated_boards());
         Self {
+            board_capacity: boards.as_ref().map(|boards| boards.capacity()),
             other_lanes: other_lanes.collect(),
-            first_lane: lane(0, host.open_lane(0), network),
+            first_lane: lane(0, shm, boards, network),
             is_threaded: is_threaded.into(),
             is_checked: false.into(),
             on_failure,

@@ -3,26 +3,25 @@
 use std::sync::Arc;
 
 use ferry_system::RemoteMemory;
-use ferry_transport::Peer;
-use ferry_transport::shm::{EventCount, Segment, Shm};
+use ferry_transport::shm::{EventCount, Heap, HostBoards, Segment, Shm};
+use ferry_transport::{Boards, Peer};
 
 /// The default is for a process that shares memory with nobody.
 #[derive(Default)]
 pub struct Host {
-    /// The segment, and the ranks that map it in ascending order.
-    shared: Option<(Arc<Segment>, Arc<[Peer]>)>,
+    segment: Option<Arc<Segment>>,
     /// Whether messages go through the segment too. Without that it serves only shared regions and wake-ups.
     carries_messages: bool,
     private_wakeup: EventCount,
 }
 
 impl Host {
-    pub fn new(segment: Segment, peers: Arc<[Peer]>, carries_messages: bool) -> Self {
-        Self { shared: Some((Arc::new(segment), peers)), carries_messages, private_wakeup: EventCount::default() }
+    pub fn new(segment: Segment, carries_messages: bool) -> Self {
+        Self { segment: Some(Arc::new(segment)), carries_messages, private_wakeup: EventCount::default() }
     }
 
-    pub fn segment(&self) -> Option<&Arc<Segment>> {
-        self.shared.as_ref().map(|(segment, _)| segment)
+    pub fn heap(&self) -> Option<&Arc<Heap>> {
+        self.segment.as_ref().map(|segment| segment.heap())
     }
 
     /// Whether `peer` maps the segment, whatever carries its messages.
@@ -39,7 +38,7 @@ impl Host {
     pub fn has_lanes(&self, peer: Peer) -> Option<bool> {
         self.find(peer)
             .filter(|_| self.carries_messages)
-            .map_or(Some(false), |(segment, rank)| segment.is_threaded(rank))
+            .map_or(Some(false), |(segment, rank)| segment.control_block(rank).is_threaded())
     }
 
     /// Single copies (CMA) to and from a peer that has been heard from. This costs a system call, so keep the result.
@@ -53,26 +52,29 @@ impl Host {
         self.find(peer).map_or(self.wakeup(), |(segment, rank)| &segment.control_block(rank).wakeup).notify();
     }
 
-    pub(crate) fn open_lane(&self, lane: usize) -> Option<Shm> {
-        let (segment, peers) = self.shared.as_ref().filter(|_| self.carries_messages)?;
-        Some(Shm::new(segment.clone(), lane, peers.clone()))
+    /// # Safety
+    /// This is called once for each lane.
+    pub(crate) unsafe fn open_lane(&self, lane: usize) -> Option<(Shm, Box<dyn Boards>)> {
+        let segment = self.segment.as_ref().filter(|_| self.carries_messages)?;
+        // SAFETY: the caller's promise, and no other host has this segment.
+        Some(unsafe { (Shm::new(segment.clone(), lane), Box::new(HostBoards::new(segment.clone(), lane))) })
     }
 
     /// What this process's threads sleep on.
     pub(crate) fn wakeup(&self) -> &EventCount {
-        self.shared.as_ref().map_or(&self.private_wakeup, |(segment, _)| &segment.control_block(segment.me()).wakeup)
+        self.segment.as_ref().map_or(&self.private_wakeup, |segment| &segment.control_block(segment.me()).wakeup)
     }
 
     /// Runs `leave`, which gives up the processor, and tells the other ranks not to spin for this one meanwhile.
     pub(crate) fn while_yielding(&self, leave: impl FnOnce()) {
-        match self.segment() {
+        match &self.segment {
             Some(segment) => segment.control_block(segment.me()).while_yielding(leave),
             None => leave(),
         }
     }
 
     fn find(&self, peer: Peer) -> Option<(&Segment, usize)> {
-        let (segment, peers) = self.shared.as_ref()?;
-        Some((segment, peers.binary_search(&peer).ok()?))
+        let segment = self.segment.as_ref()?;
+        Some((segment, segment.rank_of(peer)?))
     }
 }

@@ -62,6 +62,11 @@ impl Engine {
         })
     }
 
+    /// Whether any task has yet to finish, or any receive to get the rest of its data.
+    pub fn has_work_under_way(&self) -> bool {
+        self.lanes().any(|lane| self.lane(lane).requests().any_under_way())
+    }
+
     pub fn has_generalized_request(&self) -> bool {
         self.lane(0).requests().pending().any(|(_, record)| matches!(record.kind, RequestKind::Generalized(_)))
     }

@@ -8,6 +8,7 @@
 //! | The eager and rendezvous protocols | `lane/wire.rs`, then `lane/outbox.rs`, `lane/inbox.rs` and `lane/rendezvous.rs` |
 //! | Matching | `lane/inbox.rs` and `lane/match_queue.rs` |
 //! | Flow control | `lane/flow_control.rs` |
+//! | Boards, for the collectives of a host | `notices.rs` and `lane/notices.rs` |
 //! | Requests | `request.rs` and `completion.rs` |
 //! | Progress | `progress.rs` and `progress_thread.rs` |
 
@@ -21,6 +22,7 @@ mod lane;
 mod lock;
 mod messages;
 mod networks;
+mod notices;
 mod oversubscription;
 mod progress;
 mod progress_thread;
@@ -34,7 +36,7 @@ pub use envelope::{ANY_PEER, ANY_TAG, Context, Delivery, Envelope, Key};
 pub use failures::{FailureNotice, OnFailure, sender_failed};
 pub use host::Host;
 pub use inspect::PendingMessage;
-pub use lane::{FrameCount, Lifetime, Members, Request, SHORT, Sink};
+pub use lane::{FrameCount, Lifetime, Members, Request, Reservation, SHORT, Sighting, Sink};
 pub use messages::{Message, SendHints};
 pub use progress::Awaited;
 pub use request::{Generalized, Starter};

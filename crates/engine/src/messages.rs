@@ -2,7 +2,6 @@
 
 use ferry_datatype::Buffer;
 use ferry_error::Result;
-use ferry_transport::Peer;
 
 use crate::lane::{SHORT, SendMode};
 use crate::{Awaited, Delivery, Engine, Envelope, Key, Request, Sink, Status};
@@ -65,12 +64,6 @@ impl Engine {
         self.after_sending();
         self.be_fair(lane);
         Ok(send)
-    }
-
-    /// Sends one message to several peers on this host, and writes its data once. Goes through them in order while there
-    /// is room, and returns how many have got it. The envelope's own peer is ignored.
-    pub fn multicast(&self, lane: usize, peers: &[Peer], envelope: Envelope, buffer: &Buffer) -> usize {
-        self.lane(lane).multicast(peers, envelope, buffer)
     }
 
     /// Receives a short message with no request, if it is here already or is the next to come within `spins` polls.

@@ -19,8 +19,7 @@ use crate::{Engine, Request, Runner, Watch};
 const SPIN_TIME: Duration = Duration::from_micros(100);
 /// Where processors are contested, a rank spins only for one that is running, and for no longer than this.
 const BRIEF_SPIN: Duration = Duration::from_micros(3);
-const YIELD_TIME: Duration = Duration::from_millis(1);
-/// The first sleep is short, since a frame sent just as this rank stopped watching its channel comes with no wake-up.
+/// The first sleep is short, since what a peer writes just as this rank asks to be woken comes with no wake-up.
 const SLEEPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(250)];
 /// Fruitless polls of a loop of tests between two reports to the supervisor.
 const POLLS_PER_REPORT: u32 = 1024;
@@ -58,6 +57,8 @@ pub(crate) struct Backoff {
     polls: u32,
     since: Option<Instant>,
     wait_token: Option<WaitToken>,
+    /// That of the latest sleep. A different one shows that a wake-up has had to be asked for again.
+    last_token: Option<WaitToken>,
     sleeps: usize,
     watch: Option<Box<dyn Watch>>,
 }
@@ -100,7 +101,7 @@ impl Engine {
         }
         let period = if self.spins() == 0 { 4 } else { 1024 };
         if idle_polls.is_multiple_of(period) && self.oversubscription.is_yielding_worthwhile() {
-            self.oversubscription.yield_processor(Instant::now());
+            self.oversubscription.yield_processor();
         }
         self.is_threaded() && idle_polls.is_multiple_of(4) && self.poll_all(Runner::User)
     }
@@ -143,6 +144,16 @@ impl Engine {
         self.oversubscription.spins()
     }
 
+    /// Lets the other threads on this processor have a turn, if any want one and will give it back. Says whether it did.
+    #[inline]
+    pub fn give_way(&self) -> bool {
+        let is_worthwhile = self.spins() == 0 && self.oversubscription.is_yielding_worthwhile();
+        if is_worthwhile {
+            self.host().while_yielding(|| self.oversubscription.yield_processor());
+        }
+        is_worthwhile
+    }
+
     /// Wakes this process's other threads, after something that one of them may be waiting for.
     #[inline]
     pub(crate) fn notify(&self) {
@@ -164,13 +175,16 @@ impl Engine {
     pub(crate) fn sleep(&self, backoff: &mut Backoff, runner: Runner) {
         let wakeup = self.host().wakeup();
         if let Some(wait_token) = backoff.wait_token.take() {
+            if backoff.last_token.replace(wait_token) != Some(wait_token) {
+                backoff.sleeps = 0;
+            }
             self.host().while_yielding(|| wakeup.wait(wait_token, SLEEPS[backoff.sleeps.min(1)]));
             backoff.sleeps += 1;
             return;
         }
         for lane in self.lanes() {
             let mut guard = self.lane(lane);
-            if guard.transports.shm.as_ref().is_some_and(|shm| shm.is_watching()) {
+            if guard.ask_to_be_woken() {
                 backoff.sleeps = 0;
             }
             let Some(networks) = guard.transports.before_sleep() else { return };
@@ -252,14 +266,14 @@ impl Engine {
         } else if spinning {
             backoff.polls = SPINS - 64;
             std::hint::spin_loop();
-        } else if waited > YIELD_TIME
+        } else if waited > self.oversubscription.yield_time()
             || backoff.sleeps > 0
             || backoff.wait_token.is_some()
             || self.oversubscription.skip_yield()
         {
             self.sleep(backoff, Runner::User);
         } else if waited > BRIEF_SPIN || !self.lane(lane).awaits_running_rank() {
-            self.host().while_yielding(|| self.oversubscription.yield_processor(now));
+            self.host().while_yielding(|| self.oversubscription.yield_processor());
             self.lane(lane).transports.shm.iter().for_each(Shm::prefetch_next);
         }
     }

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 /// False only in the build against which `bench/overhead` measures what diagnosis costs.
 pub const DIAGNOSES: bool = option_env!("BUILD_WITHOUT_DIAGNOSIS").is_none();
 
-const HAS_SWITCHES: bool = cfg!(debug_assertions) || option_env!("BUILD_WITH_FAST_PATH_SWITCHES").is_some();
+/// Whether this build has the switches of fast paths, and counts bytes for the simulator.
+pub const IS_INSTRUMENTED: bool = cfg!(debug_assertions) || option_env!("BUILD_WITH_FAST_PATH_SWITCHES").is_some();
 
 macro_rules! fast_paths {
     ($($(#[$doc:meta])* $path:ident = $name:literal,)+) => {
@@ -37,8 +38,8 @@ fast_paths! {
     PrivateLock = "private_lock",
     /// Under `MPI_THREAD_MULTIPLE` communicators are spread over several lanes.
     Lanes = "lanes",
-    /// A collective writes data for several ranks of a host once, to its broadcast buffer.
-    Multicast = "multicast",
+    /// A collective writes its data once, on its rank's board, and not in a message for each reader.
+    Boards = "boards",
     /// A reduction combines its operand straight from the transport's memory.
     ReduceOnArrival = "reduce_on_arrival",
     /// A frame of up to 8 bytes and its answer share one cache line.
@@ -58,14 +59,14 @@ static SWITCHED_OFF: AtomicU32 = AtomicU32::new(0);
 
 impl FastPath {
     pub fn is_on(self) -> bool {
-        !HAS_SWITCHES || SWITCHED_OFF.load(Relaxed) & 1 << self as u32 == 0
+        !IS_INSTRUMENTED || SWITCHED_OFF.load(Relaxed) & 1 << self as u32 == 0
     }
 
     /// Takes the names of fast paths, or `all`, for the whole process. Call it before any is used.
     pub fn switch_off(names: &[String]) -> Result<(), String> {
         for name in names {
             let bits = match Self::NAMES.iter().position(|known| known == name) {
-                _ if !HAS_SWITCHES => return Err("fast_paths_off needs a build made with --quick".into()),
+                _ if !IS_INSTRUMENTED => return Err("fast_paths_off needs a build made with --quick".into()),
                 Some(position) => 1 << position,
                 None if name == "all" => u32::MAX,
                 None => return Err(format!("there is no fast path {name}; there are {}", Self::NAMES.join(", "))),

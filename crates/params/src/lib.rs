@@ -4,15 +4,16 @@
 //! `--mca`, the variables, the parameter files, `ferry info`, the manual and MPI_T's control variables.
 
 mod build_options;
+pub mod copies;
 mod load;
 mod registry;
 pub mod text;
 mod value;
 
-pub use build_options::{DIAGNOSES, FastPath};
+pub use build_options::{DIAGNOSES, FastPath, IS_INSTRUMENTED};
 pub use load::{Error, Loaded, Setting, Source};
 pub use registry::Parameter;
-pub use value::{Algorithm, Answer, Buffering, InitialHandler, TransportChoice, Value};
+pub use value::{AlgorithmFamily, Answer, Buffering, InitialHandler, ReductionOrder, TransportChoice, Value};
 
 registry::parameters! {
     /// The transports to use (`shm`, `tcp`, `ofi`), or after `^` the ones to avoid.
@@ -48,7 +49,9 @@ registry::parameters! {
     synthetic_cpus: String = String::new();
 
     /// The family of algorithms that collectives use.
-    coll_algorithm: Algorithm = Algorithm::Auto;
+    coll_algorithm: AlgorithmFamily = AlgorithmFamily::Auto;
+    /// With `ranks`, a reduction gives the same bits wherever the ranks run, and is slower across hosts and sockets.
+    reduction_order: ReductionOrder = ReductionOrder::Placement;
 
     /// Whether the topology constructors obey `reorder`. Turn it off for a program that asks for a new order and uses the old.
     topo_reorder: bool = true;

@@ -33,7 +33,9 @@ macro_rules! choices {
 
 choices! {
     /// A family of collective algorithms.
-    Algorithm { Auto = "auto", Direct = "direct", Tree = "tree", Pipeline = "pipeline" }
+    AlgorithmFamily { Auto = "auto", Direct = "direct", Tree = "tree", Pipeline = "pipeline" }
+    /// What the order in which a reduction combines its operands depends on.
+    ReductionOrder { Placement = "placement", Ranks = "ranks" }
     /// One of MPI's predefined error handlers.
     InitialHandler { Fatal = "mpi_errors_are_fatal", Abort = "mpi_errors_abort", Return = "mpi_errors_return" }
     /// An answer that Ferry finds for itself unless it is given.

@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ferry_system::MemoryFile;
+use ferry_system::topology::Locality;
 use rustix::event::{PollFd, PollFlags};
 
 use crate::ofi::{Ofi, ProviderFilter};
@@ -178,9 +179,10 @@ impl Cluster {
     fn shm(size: u32) -> Self {
         let file = MemoryFile::new("conformance").unwrap().0;
         let ranks = (0..size).map(|rank| {
-            let segment =
-                Segment::open(MemoryFile(file.try_clone().unwrap()), rank as usize, size as usize, false).unwrap();
-            Rank::new(rank, Box::new(SharedMemory(Shm::new(segment.into(), 0, (0..size).map(Peer).collect()))))
+            let (file, peers) = (MemoryFile(file.try_clone().unwrap()), (0..size).map(Peer).collect());
+            let segment = Segment::open(file, Peer(rank), peers, false, Locality::ANYWHERE).unwrap();
+            // SAFETY: the segment is new.
+            Rank::new(rank, Box::new(SharedMemory(unsafe { Shm::new(segment.into(), 0) })))
         });
         Self { ranks: ranks.collect(), simulator: None }
     }
@@ -247,7 +249,8 @@ impl Network for SharedMemory {
     }
 
     fn send_with(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
-        self.0.link(to).unwrap().send(header, len, true, fill)
+        let fill = &std::cell::RefCell::new(fill);
+        self.0.send(to, header, len, true, |room| fill.borrow_mut()(room)).unwrap()
     }
 
     fn poll(&mut self, receiver: &mut dyn Receiver) -> bool {

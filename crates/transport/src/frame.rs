@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
-use crate::RemoteAccess;
+use crate::{Boards, RemoteAccess};
 
 /// A process, as this process numbers them: its own job by world rank, then the jobs that it connects to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -86,6 +86,11 @@ pub trait Network: Send {
     }
 
     fn remote_access(&mut self) -> Option<&mut dyn RemoteAccess> {
+        None
+    }
+
+    /// The simulator's stand-in for the boards of a host's shared memory.
+    fn simulated_boards(&mut self) -> Option<Box<dyn Boards>> {
         None
     }
 

@@ -7,6 +7,7 @@ macro_rules! failure {
     ($($message:tt)+) => { std::io::Error::other(format!($($message)+)) };
 }
 
+mod boards;
 #[cfg(test)]
 mod conformance;
 mod directory;
@@ -18,6 +19,7 @@ pub mod sim;
 pub mod tcp;
 mod wire;
 
+pub use boards::{Boards, NOTICE_SLOTS, Notice, NoticeId};
 pub use directory::{AuthKey, Contact, Directory, Lookup, Name};
 pub use frame::{Closable, Frame, Header, Network, Peer, Receiver};
 pub use remote::{CopyDirection, MemoryRegion, RemoteAccess, RemoteCopy, RemoteKey};

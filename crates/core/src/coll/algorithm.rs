@@ -1,68 +1,135 @@
 //! Algorithm selection: what Open MPI's coll/tuned decision functions and MPICH's selection file do.
 //!
-//! The numbers of ranks and bytes pick an [`AlgorithmFamily`], unless the parameter `coll_algorithm` forces one.
-//! Each collective's file says which algorithm that means for it. The choice rests only on what all ranks agree on.
+//! [`choose`] is the one table. It is asked again at each level of a collective that spans hosts, and its choice rests
+//! only on what all ranks of that level agree on.
 
-use ferry_params::Algorithm;
+use ferry_params::{AlgorithmFamily, ReductionOrder};
 
-use self::AlgorithmFamily::*;
+use self::Algorithm::*;
 use super::Schedule;
+use super::signature::CallKind::{self, *};
+use super::subgroup::Level;
 
-/// Up to this many ranks, a message to every other rank is cheaper than several rounds.
-const MAX_DIRECT_RANKS: usize = 4;
-/// With more ranks than processors, each round waits for every rank to be scheduled, so rounds cost more.
-const MAX_DIRECT_RANKS_OVERSUBSCRIBED: usize = 16;
-/// Data is cut into a slice for each rank only if the slices are this long, so that bandwidth outweighs latency.
-const MIN_SLICE: usize = 8 << 10;
-/// The most bytes that the root of a linear allreduce takes from one rank, and from all together.
-const MAX_LINEAR: (usize, usize) = (64 << 10, 2 << 20);
+const KIB: usize = 1 << 10;
 
+/// Each collective's file says what a name means for it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum AlgorithmFamily {
-    /// One round, in which every message goes straight to the rank that needs it.
+pub enum Algorithm {
+    /// One round of messages, each straight to the rank that needs it.
     Direct,
-    /// A logarithmic number of rounds: binomial tree, recursive doubling, Bruck or dissemination.
+    /// A logarithmic number of rounds of messages: binomial tree, recursive doubling, Bruck or dissemination.
     Tree,
-    /// Every rank carries an equal slice: Rabenseifner's reductions, or a scatter-allgather broadcast.
-    ScatterGather,
+    /// The fewest bytes in messages: a reduce-scatter and an allgather, a scatter and an allgather, or a chain.
+    Pipeline,
+    /// Within each host, and between the hosts' leaders.
+    Levels,
+    /// Every rank reads from the board of the rank that has the data.
+    BoardDirect,
+    /// Short data goes up and down the tree of a host's domains.
+    BoardTree,
+    /// Long data goes through the boards a chunk at a time.
+    BoardPipeline,
+}
+
+/// What lies between the ranks.
+#[derive(Clone, Copy)]
+enum Span {
+    /// Several hosts, some of which have several of them.
+    Hosts,
+    /// One host, where each has a core and a board.
+    Cores,
+    /// The same with more ranks than processors, so that each round waits for every rank to be scheduled.
+    Crowded,
+    /// Only messages.
+    Network,
+}
+
+/// The first row that fits applies. `bytes` is a block of an alltoall, and otherwise all that a rank gets or gives.
+///
+/// A broadcast's, gather's or scatter's receivers may pass a larger count than is sent. For those only the sender's choice
+/// between short and long data counts, and it tells the others.
+#[rustfmt::skip]
+fn choose(call: CallKind, span: Span, ranks: usize, bytes: usize) -> Algorithm {
+    use Span::*;
+    let each = bytes / ranks;
+    match (span, call) {
+        (Hosts, Alltoall) if ranks <= 16 || bytes > 256 || bytes * ranks > 1024 * KIB      => Direct,
+        (Hosts, Gather | Scatter) if ranks <= 16                                           => Direct,
+        (Hosts, Scan) if each >= 4 * KIB                                                   => Pipeline,
+        (Hosts, _)                                                                         => Levels,
+
+        (Cores | Crowded, Barrier)                                                         => BoardTree,
+        (Cores | Crowded, Gather | Scatter)                                                => BoardDirect,
+        (Cores, Alltoall) if bytes >= 128 * KIB                                            => Direct,
+        (Cores | Crowded, Alltoall)                                                        => BoardDirect,
+        (Cores | Crowded, Allgather) if ranks > 16 && each <= 64                           => BoardTree,
+        (Cores | Crowded, Allgather) if each <= 2 * KIB                                    => BoardDirect,
+        (Cores | Crowded, Bcast) if bytes <= 8 * KIB                                       => BoardTree,
+        (Cores | Crowded, Scan) if each <= KIB                                             => BoardTree,
+        (Cores, Reduce | Allreduce | ReduceScatter) if bytes * ranks.min(16) <= 12 * KIB   => BoardTree,
+        (Crowded, Reduce | Allreduce | ReduceScatter) if bytes <= 32 * KIB                 => BoardTree,
+        (Cores | Crowded, _)                                                               => BoardPipeline,
+
+        (Network, Barrier) if ranks <= 4                                                   => Direct,
+        (Network, Gather | Scatter) if ranks <= 32                                         => Direct,
+        (Network, Alltoall) if ranks <= 32 || bytes > 256                                  => Direct,
+        (Network, Allgather) if ranks <= 4 || each >= 8 * KIB                              => Direct,
+        (Network, Allreduce | ReduceScatter) if ranks <= 4 && each < 8 * KIB               => Direct,
+        (Network, Bcast | Reduce | Allreduce | ReduceScatter) if bytes >= 32 * KIB         => Pipeline,
+        (Network, Scan) if each >= 4 * KIB                                                 => Pipeline,
+        (Network, _)                                                                       => Tree,
+    }
+}
+
+/// The same for one or two ranks, which have no use for levels or boards.
+#[inline]
+fn choose_for_pair(call: CallKind, bytes: usize, is_on_network: impl FnOnce() -> bool) -> Algorithm {
+    match call {
+        // A link is full duplex, so even two ranks gain by reducing half each.
+        Allreduce if bytes > 256 * KIB && is_on_network() => Pipeline,
+        Reduce | Scan => Tree,
+        _ => Direct,
+    }
 }
 
 impl Schedule<'_> {
-    /// The family for a vector of `len` bytes that every rank needs or contributes to.
+    /// The algorithm for the ranks that the schedule runs among at present.
     #[inline]
-    pub fn family(&self, len: usize) -> AlgorithmFamily {
-        self.forced().unwrap_or_else(|| match self.size() {
-            ..=2 => Direct,
-            size if len >= size * MIN_SLICE => ScatterGather,
-            size if size <= MAX_DIRECT_RANKS => Direct,
-            size if size <= MAX_DIRECT_RANKS_OVERSUBSCRIBED && self.is_oversubscribed() => Direct,
-            _ => Tree,
-        })
-    }
-
-    /// Whether rank 0 should gather `len` bytes from each rank and send all of them the result. On an oversubscribed
-    /// host that takes the fewest context switches and messages.
-    #[inline]
-    pub fn prefers_linear(&self, len: usize) -> bool {
-        self.size() > MAX_DIRECT_RANKS
-            && len <= MAX_LINEAR.0
-            && len * self.size() <= MAX_LINEAR.1
-            && self.forced().is_none()
-            && self.is_oversubscribed()
-    }
-
-    /// The family that `coll_algorithm` names, unless that is `auto`.
-    pub fn forced(&self) -> Option<AlgorithmFamily> {
+    pub fn algorithm(&self, call: CallKind, bytes: usize) -> Algorithm {
         match self.comm.process().params().coll_algorithm {
-            Algorithm::Auto => None,
-            Algorithm::Direct => Some(Direct),
-            Algorithm::Tree => Some(Tree),
-            Algorithm::Pipeline => Some(ScatterGather),
+            AlgorithmFamily::Auto if self.size() <= 2 => choose_for_pair(call, bytes, || !self.comm.uses_shm()),
+            family => self.algorithm_of(family, call, bytes),
         }
     }
 
-    /// Only a communicator within one host counts as oversubscribed, so that all its ranks give the same answer.
-    fn is_oversubscribed(&self) -> bool {
-        self.comm.process().job().is_oversubscribed() && self.comm.uses_shm()
+    /// A forced family takes the table's rows for the shortest data among many ranks, or for the longest.
+    #[inline(never)]
+    fn algorithm_of(&self, family: AlgorithmFamily, call: CallKind, bytes: usize) -> Algorithm {
+        match family {
+            _ if self.size() == 1 => choose_for_pair(call, 0, || false),
+            // Only recursive doubling takes a scan's operands in an order that depends on nothing but the rank.
+            _ if matches!(call, Scan) && self.comm.process().params().reduction_order == ReductionOrder::Ranks => Tree,
+            AlgorithmFamily::Auto => choose(call, self.span(call), self.size(), bytes),
+            AlgorithmFamily::Direct if matches!(call, Scan) => Tree,
+            AlgorithmFamily::Direct => Direct,
+            AlgorithmFamily::Tree => choose(call, self.span(call), 1 << 20, 0),
+            AlgorithmFamily::Pipeline => choose(call, self.span(call), self.size(), 1 << 30),
+        }
+    }
+
+    fn span(&self, call: CallKind) -> Span {
+        let is_on_one_host = match self.ranks.level {
+            Level::Whole => match self.comm.hosts(self.order) {
+                Some(hosts) if hosts.are_consecutive() || !matches!(call, Scan) => return Span::Hosts,
+                _ => self.comm.placement().is_on_one_host,
+            },
+            Level::Host(_) => true,
+            Level::Leaders => false,
+        };
+        match is_on_one_host && self.has_boards() {
+            true if self.comm.process().job().is_oversubscribed() => Span::Crowded,
+            true => Span::Cores,
+            false => Span::Network,
+        }
     }
 }

@@ -1,16 +1,16 @@
-//! Allgather: Bruck's algorithm for short data among many ranks, and otherwise each sends its block to every other.
-//! Across hosts, only the node leaders run these. There is no ring and no recursive doubling.
+//! Allgather. By messages, Bruck's algorithm for short data among many ranks, and otherwise each sends its block to every
+//! other. Across hosts, only the leaders run these.
 
-use super::AlgorithmFamily::{Direct, Tree};
-use super::broadcast::broadcast_flat;
+use super::broadcast::broadcast_any;
 use super::gather::gather_linear;
+use super::signature::CallKind;
+use super::slices::{bounds, segments, within};
 use super::tree::doublings;
-use super::{Blocks, LengthRule, Schedule, Subgroup};
-use crate::comm::Hosts;
+use super::{Algorithm, Blocks, LengthRule, Schedule, Subgroup, host};
 use crate::datatype::Buffer;
 
-/// The hierarchical algorithm needs a second copy of the result on every rank, so it stops at this many bytes.
-const MAX_HIERARCHICAL: usize = 64 << 20;
+/// How much of the result a rank takes from its leader at a time, if it has to sort that into its output.
+const SORTED_SEGMENT: usize = 256 << 10;
 
 pub async fn allgather(sched: &mut Schedule<'_>, mut input: Option<&Buffer>, output: &Blocks) {
     // A program that passes one array for both has its input where the first rank's block will land.
@@ -19,36 +19,35 @@ pub async fn allgather(sched: &mut Schedule<'_>, mut input: Option<&Buffer>, out
     }
     let total = || (0..sched.size()).map(|rank| output.get(rank).len()).sum();
     let total = output.common_len().map_or_else(total, |len| len * sched.size());
-    if sched.size() > 2
-        && let Some(hosts) = sched.comm.hosts().filter(|_| sched.family(total) != Direct && total <= MAX_HIERARCHICAL)
-    {
-        let place = output.get(sched.rank());
-        sched.copy_own(input, &place);
-        return Box::pin(allgather_hierarchical(sched, hosts, &place, output)).await;
+    let (algorithm, place) = (sched.algorithm(CallKind::Allgather, total), output.get(sched.rank()));
+    if algorithm != Algorithm::Direct {
+        return Box::pin(allgather_by(algorithm, sched, input, output)).await;
     }
-    // Bruck's algorithm forwards blocks at their receive length, so a shorter one cannot be tolerated.
-    sched.length_rule = if sched.family(total) == Tree { LengthRule::Exact } else { LengthRule::UserBuffer };
-    allgather_flat(sched, input, output, total).await;
-}
-
-/// An allgather that ignores hosts. The blocks have `total` bytes together.
-#[inline(always)]
-async fn allgather_flat(sched: &mut Schedule<'_>, input: Option<&Buffer>, output: &Blocks, total: usize) {
-    let place = output.get(sched.rank());
-    if sched.family(total) == Tree {
-        sched.copy_own(input, &place);
-        return Box::pin(allgather_bruck(sched, output)).await;
-    }
-    sched.post_multicast(input.unwrap_or(&place));
+    sched.length_rule = LengthRule::UserBuffer;
+    sched.post_to_all(|_| input.unwrap_or(&place).clone());
     sched.copy_own(input, &place);
     sched.receive_from_all(output).await;
+}
+
+async fn allgather_by(algorithm: Algorithm, sched: &mut Schedule<'_>, input: Option<&Buffer>, output: &Blocks) {
+    let place = output.get(sched.rank());
+    sched.copy_own(input, &place);
+    // The algorithms that forward blocks do so at their receive length, so they cannot tolerate a shorter one.
+    sched.length_rule = LengthRule::Exact;
+    match algorithm {
+        Algorithm::Levels => allgather_in_levels(sched, &place, output).await,
+        Algorithm::BoardTree => host::allgather_short(sched, &place, output).await,
+        Algorithm::BoardDirect | Algorithm::BoardPipeline => {
+            host::allgather(sched, input.unwrap_or(&place), output, algorithm == Algorithm::BoardPipeline).await
+        }
+        _ => allgather_bruck(sched, output).await,
+    }
 }
 
 /// Bruck's algorithm: each round doubles the run of blocks that a rank holds, counted from its own.
 async fn allgather_bruck(sched: &mut Schedule<'_>, output: &Blocks) {
     let size = sched.size();
-    let mut starts = vec![0];
-    (0..size).for_each(|distance| starts.push(starts[distance] + output.get(sched.after(distance)).len()));
+    let starts = bounds((0..size).map(|distance| output.len_of(sched.after(distance))));
     let rotated = sched.temp.alloc(starts[size]);
     let run = |from: usize, to: usize| rotated.part(starts[from]..starts[to]);
     run(0, 1).copy_from(&output.get(sched.rank()));
@@ -60,35 +59,44 @@ async fn allgather_bruck(sched: &mut Schedule<'_>, output: &Blocks) {
     (1..size).for_each(|distance| output.get(sched.after(distance)).copy_from(&run(distance, distance + 1)));
 }
 
-/// Gathers to the node leaders, allgathers among them, and broadcasts within each host. That orders the blocks by host,
-/// so each rank then sorts them into its output.
-async fn allgather_hierarchical<'a>(sched: &mut Schedule<'a>, hosts: &'a Hosts, own: &Buffer, output: &Blocks) {
-    let (comm, mut ranks) = (sched.comm, Vec::from_iter(0..sched.size()));
-    ranks.sort_by_cached_key(|&rank| hosts.of_rank(comm, rank));
-    let (mut host_lens, mut lens_here) = (vec![0; hosts.leaders.size()], Vec::new());
-    for &rank in &ranks {
-        let (host, len) = (hosts.of_rank(comm, rank), output.get(rank).len());
-        host_lens[host] += len;
-        if host == hosts.own {
-            lens_here.push(len);
+/// Gathers to the leaders, allgathers among them, and broadcasts within each host. That orders the blocks by host. Unless
+/// the output is in that order too, each rank sorts them into it.
+async fn allgather_in_levels(sched: &mut Schedule<'_>, own: &Buffer, output: &Blocks) {
+    let (everyone, hosts) = (sched.ranks, sched.hosts());
+    let block = |position| output.get(hosts.rank_at(position));
+    let starts = bounds((0..sched.size()).map(|position| output.len_of(hosts.rank_at(position))));
+    let (total, in_place) = (starts[sched.size()], output.joined(sched.size()).filter(|_| hosts.are_consecutive()));
+    let leaders = Subgroup::leaders(hosts, 1);
+    let whole = in_place.clone().unwrap_or_else(|| sched.temp.alloc(if leaders.is_some() { total } else { 0 }));
+    let span = |positions: std::ops::Range<usize>| whole.part(starts[positions.start]..starts[positions.end]);
+
+    sched.ranks = Subgroup::host(hosts);
+    let here = hosts.positions(hosts.own..hosts.own + 1).filter(|_| leaders.is_some());
+    let here = Blocks::Listed(here.map(|position| span(position..position + 1)).collect());
+    match sched.algorithm(CallKind::Gather, 0) {
+        Algorithm::BoardDirect => host::gather(sched, Some(own), &here, 0).await,
+        _ => gather_linear(sched, Some(own), &here, 0).await,
+    }
+    if let Some(leaders) = leaders {
+        sched.ranks = leaders;
+        let by_host = (0..hosts.count()).map(|host| span(hosts.positions(host..host + 1)));
+        Box::pin(allgather(sched, None, &Blocks::Listed(by_host.collect()))).await;
+        sched.ranks = Subgroup::host(hosts);
+    }
+
+    if in_place.is_some() {
+        broadcast_any(sched, &whole, 0).await;
+    } else {
+        let (staging, mut position) = (sched.temp.alloc(total.min(SORTED_SEGMENT)), 0);
+        for segment in segments(total, SORTED_SEGMENT, 1) {
+            let data = if leaders.is_some() { whole.part(segment.clone()) } else { staging.part(0..segment.len()) };
+            broadcast_any(sched, &data, 0).await;
+            position += starts[position + 1..].partition_point(|&end| end <= segment.start);
+            for position in (position..everyone.size).take_while(|&position| starts[position] < segment.end) {
+                let range = starts[position]..starts[position + 1];
+                data.part(within(&segment, &range)).copy_to(&block(position), within(&range, &segment).start);
+            }
         }
     }
-    let whole = sched.temp.alloc(host_lens.iter().sum());
-    let by_host = Blocks::cut(&whole, &host_lens);
-
-    let everyone = std::mem::replace(&mut sched.ranks, Subgroup::node(hosts));
-    gather_linear(sched, Some(own), &Blocks::cut(&by_host.get(hosts.own), &lens_here), 0).await;
-    if let Some(leaders) = Subgroup::node_leaders(hosts) {
-        sched.ranks = leaders;
-        allgather_flat(sched, None, &by_host, whole.len()).await;
-        sched.ranks = Subgroup::node(hosts);
-    }
-    broadcast_flat(sched, &whole, 0).await;
     sched.ranks = everyone;
-
-    let mut start = 0;
-    for block in ranks.into_iter().map(|rank| output.get(rank)) {
-        block.copy_from(&whole.part(start..start + block.len()));
-        start += block.len();
-    }
 }

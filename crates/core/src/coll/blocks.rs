@@ -40,11 +40,19 @@ impl Blocks {
         Self::Listed(ranges.map(|range| whole.part(range)).collect())
     }
 
-    /// Cuts a contiguous buffer into `count` nearly equal blocks of whole units, and of whole cache lines if possible.
-    pub fn slices(whole: &Buffer, unit: usize, count: usize) -> Self {
-        let (len, unit) = (whole.len(), if unit.is_power_of_two() { unit.max(64) } else { unit });
-        let step = len.div_ceil(count).next_multiple_of(unit);
-        Self::Listed((0..count).map(|index| whole.part(len.min(index * step)..len.min((index + 1) * step))).collect())
+    /// The first `count` blocks as one contiguous buffer, if each starts where the one before it ends.
+    pub fn joined(&self, count: usize) -> Option<Buffer> {
+        let (start, mut len) = (self.first_nonempty()?.contiguous()?, 0);
+        match self {
+            Self::Regular { first, stride } => len = (*stride as usize == first.len()).then(|| count * first.len())?,
+            Self::Listed(buffers) => {
+                for block in buffers[..count].iter().filter(|block| !block.is_empty()) {
+                    len += (block.contiguous() == Some(start.wrapping_add(len))).then(|| block.len())?;
+                }
+            }
+        }
+        // SAFETY: these are the bytes of the blocks, for each of which their maker vouched.
+        Some(unsafe { Buffer::from_raw(start, len) })
     }
 
     /// Whether there is a block for `rank`. [`Self::UNLISTED`] has none.

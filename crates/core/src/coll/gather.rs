@@ -1,4 +1,4 @@
-//! Gather and scatter: linear, or along a binomial tree among many ranks.
+//! Gather and scatter: linear, or among many ranks along a binomial tree, which across hosts has a level for those.
 //!
 //! The tree forwards only short blocks; long ones go straight to or from the root. A receiver may pass a larger count
 //! than is sent, so only a block's sender knows which it is. The tree therefore always runs, and announces long blocks.
@@ -7,13 +7,12 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 
-use super::AlgorithmFamily::Tree;
+use super::signature::CallKind;
 use super::tree::{TreeEdge, edges};
-use super::{Blocks, LengthRule, Schedule};
+use super::{Algorithm, Blocks, LengthRule, Schedule, Subgroup, host};
+use crate::comm::Hosts;
 use crate::datatype::Buffer;
 
-/// Up to this many ranks, the root exchanges a message with each.
-pub const MAX_LINEAR_RANKS: usize = 32;
 /// The longest block that is worth forwarding through a tree.
 const MAX_FORWARDED: usize = 2 << 10;
 const LONG: u32 = u32::MAX;
@@ -29,18 +28,23 @@ struct BlockHeader {
 
 pub async fn gather(sched: &mut Schedule<'_>, input: Option<&Buffer>, output: &Blocks, root: usize) {
     sched.length_rule = LengthRule::UserBuffer;
-    if uses_tree(sched, output) {
-        return Box::pin(gather_binomial(sched, input, output, root)).await;
+    match algorithm(sched, CallKind::Gather, output) {
+        Algorithm::Direct => gather_linear(sched, input, output, root).await,
+        Algorithm::BoardDirect => Box::pin(host::gather(sched, input, output, root)).await,
+        algorithm => Box::pin(gather_binomial(sched, algorithm, input, output, root)).await,
     }
-    gather_linear(sched, input, output, root).await;
 }
 
 pub async fn scatter(sched: &mut Schedule<'_>, input: &Blocks, output: Option<&Buffer>, root: usize) {
     sched.length_rule = LengthRule::UserBuffer;
-    if uses_tree(sched, input) && Box::pin(scatter_binomial(sched, input, output, root)).await {
+    let is_done = match algorithm(sched, CallKind::Scatter, input) {
+        Algorithm::Direct => false,
+        Algorithm::BoardDirect => Box::pin(host::scatter_short(sched, input, output, root)).await,
+        algorithm => Box::pin(scatter_binomial(sched, algorithm, input, output, root)).await,
+    };
+    if is_done {
         return;
-    }
-    if sched.rank() == root {
+    } else if sched.rank() == root {
         sched.post_to_all(|rank| input.get(rank));
         if let Some(output) = output {
             // A program that passes one array for both has its output where the first rank's block is being read.
@@ -67,14 +71,22 @@ pub async fn gather_linear(sched: &mut Schedule<'_>, input: Option<&Buffer>, out
 }
 
 /// The `v` forms are always linear, since a rank with an empty block may skip the call and could not forward.
-fn uses_tree(sched: &Schedule, blocks: &Blocks) -> bool {
-    blocks.common_len().is_some() && sched.forced().map_or(sched.size() > MAX_LINEAR_RANKS, |it| it == Tree)
+#[inline]
+fn algorithm(sched: &Schedule, call: CallKind, blocks: &Blocks) -> Algorithm {
+    if blocks.common_len().is_some() { sched.algorithm(call, 0) } else { Algorithm::Direct }
 }
 
-async fn gather_binomial(sched: &mut Schedule<'_>, input: Option<&Buffer>, output: &Blocks, root: usize) {
+async fn gather_binomial(
+    sched: &mut Schedule<'_>,
+    algorithm: Algorithm,
+    input: Option<&Buffer>,
+    output: &Blocks,
+    root: usize,
+) {
     const MAX_RECORD: usize = size_of::<BlockHeader>() + MAX_FORWARDED;
-    let (me, own) = (sched.rank(), input.filter(|_| sched.rank() != root));
-    let records = sched.temp.alloc(subtree(sched, root).len() * MAX_RECORD);
+    let (everyone, me, own) = (sched.ranks, sched.rank(), input.filter(|_| sched.rank() != root));
+    let tree = RootedTree::new(sched, algorithm, root);
+    let records = sched.temp.alloc(tree.subtree().len() * MAX_RECORD);
     let mut filled = 0;
     if let Some(own) = own {
         let is_long = own.len() > MAX_FORWARDED;
@@ -83,7 +95,8 @@ async fn gather_binomial(sched: &mut Schedule<'_>, input: Option<&Buffer>, outpu
         filled = size_of::<BlockHeader>() + if is_long { 0 } else { own.len() };
         records.part(size_of::<BlockHeader>()..filled).copy_from(own);
     }
-    for edge in edges(me, sched.size(), root) {
+    for (level, edge) in tree.edges {
+        sched.ranks = level;
         match edge {
             TreeEdge::Child(child, ranks) => {
                 let room = records.part(filled..filled + ranks.len() * MAX_RECORD);
@@ -92,6 +105,7 @@ async fn gather_binomial(sched: &mut Schedule<'_>, input: Option<&Buffer>, outpu
             TreeEdge::Parent(parent) => sched.post_send(parent, &records.part(0..filled)),
         }
     }
+    sched.ranks = everyone;
     match own {
         Some(own) if own.len() > MAX_FORWARDED => sched.post_send(root, own),
         Some(_) => {}
@@ -130,17 +144,27 @@ fn unpack_records(sched: &mut Schedule, records: &Buffer, output: &Blocks) {
 }
 
 /// Returns false if the blocks are long and must still be sent linearly. Empty messages down the tree say so.
-async fn scatter_binomial(sched: &mut Schedule<'_>, input: &Blocks, output: Option<&Buffer>, root: usize) -> bool {
-    let (me, ranks) = (sched.rank(), subtree(sched, root));
+async fn scatter_binomial(
+    sched: &mut Schedule<'_>,
+    algorithm: Algorithm,
+    input: &Blocks,
+    output: Option<&Buffer>,
+    root: usize,
+) -> bool {
+    let (everyone, me, tree) = (sched.ranks, sched.rank(), RootedTree::new(sched, algorithm, root));
+    let ranks = tree.subtree();
     let forwarded = |len| if len <= MAX_FORWARDED { len } else { 0 };
     // Below the root this is a guess, which stands only if a failure keeps the parent's message away.
     let mut len = forwarded(if me == root { input.get(root).len() } else { output.map_or(0, Buffer::len) });
     let blocks = sched.temp.alloc(ranks.len() * if me == root { len } else { MAX_FORWARDED });
     let part = |of: Range<usize>, len: usize| blocks.part((of.start - ranks.start) * len..(of.end - ranks.start) * len);
     if me == root {
-        ranks.clone().for_each(|rank| part(rank..rank + 1, len).copy_from(&input.get(rank)));
+        ranks
+            .clone()
+            .for_each(|position| part(position..position + 1, len).copy_from(&input.get(tree.rank_at(position))));
     }
-    for edge in edges(me, sched.size(), root).rev() {
+    for (level, edge) in tree.edges.into_iter().rev() {
+        sched.ranks = level;
         match edge {
             TreeEdge::Parent(parent) => {
                 len = sched.receive_up_to(parent, &blocks).await.map_or(len, |all| forwarded(all / ranks.len()))
@@ -148,17 +172,51 @@ async fn scatter_binomial(sched: &mut Schedule<'_>, input: &Blocks, output: Opti
             TreeEdge::Child(child, below) => sched.post_send(child, &part(below, len)),
         }
     }
+    sched.ranks = everyone;
     if let Some(output) = output.filter(|_| len > 0 && !sched.has_failed()) {
-        sched.deliver(root, &part(me..me + 1, len), output);
+        sched.deliver(root, &part(tree.own..tree.own + 1, len), output);
     }
     sched.wait_all().await;
     len > 0
 }
 
-/// This rank and all below it in the tree.
-fn subtree(sched: &Schedule, root: usize) -> Range<usize> {
-    edges(sched.rank(), sched.size(), root).fold(sched.rank()..sched.rank() + 1, |all, edge| match edge {
-        TreeEdge::Child(_, ranks) => all.start.min(ranks.start)..all.end.max(ranks.end),
-        TreeEdge::Parent(_) => all,
-    })
+/// A rank's edges from the leaves up, each with the level that it belongs to. Subtrees are ranges of positions, which are
+/// the ranks sorted by host.
+struct RootedTree<'a> {
+    hosts: Option<&'a Hosts>,
+    own: usize,
+    edges: Vec<(Subgroup<'a>, TreeEdge)>,
+}
+
+impl<'a> RootedTree<'a> {
+    fn new(sched: &Schedule<'a>, algorithm: Algorithm, root: usize) -> Self {
+        let mut all = Vec::new();
+        let mut add = |(level, root): (Subgroup<'a>, usize), positions: &dyn Fn(Range<usize>) -> Range<usize>| {
+            all.extend(edges(level.rank, level.size, root).map(|edge| match edge {
+                TreeEdge::Child(child, below) => (level, TreeEdge::Child(child, positions(below))),
+                parent => (level, parent),
+            }));
+        };
+        if algorithm != Algorithm::Levels {
+            add((sched.ranks, root), &|ranks| ranks);
+            return Self { hosts: None, own: sched.rank(), edges: all };
+        }
+        let hosts = sched.hosts();
+        let (first, (host, leaders)) = (hosts.positions(0..hosts.own).end, Subgroup::rooted(sched.comm, hosts, root));
+        add(host, &|ranks| first + ranks.start..first + ranks.end);
+        leaders.into_iter().for_each(|leaders| add(leaders, &|below| hosts.positions(below)));
+        Self { hosts: Some(hosts), own: first + hosts.local_rank, edges: all }
+    }
+
+    fn rank_at(&self, position: usize) -> usize {
+        self.hosts.map_or(position, |hosts| hosts.rank_at(position))
+    }
+
+    /// This rank and all below it.
+    fn subtree(&self) -> Range<usize> {
+        self.edges.iter().fold(self.own..self.own + 1, |all, (_, edge)| match edge {
+            TreeEdge::Child(_, below) => all.start.min(below.start)..all.end.max(below.end),
+            TreeEdge::Parent(_) => all,
+        })
+    }
 }

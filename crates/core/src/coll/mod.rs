@@ -1,17 +1,18 @@
 //! Collective communication.
 //!
 //! Each algorithm is one `async fn` over a [`Schedule`]. The blocking form polls it on the stack, and the nonblocking
-//! and persistent forms run it as a task. Algorithms see only packed bytes. [`algorithm`] has the rules of selection.
+//! and persistent forms run it as a task. Algorithms see only packed bytes. [`algorithm`] has the table that chooses
+//! among them, and [`host`] those for shared memory.
 
 mod algorithm;
 mod allgather;
-mod allreduce;
 mod alltoall;
 mod barrier;
 mod blocks;
 mod broadcast;
 mod check;
 mod gather;
+mod host;
 mod inter;
 mod monitoring;
 mod neighbours;
@@ -20,6 +21,7 @@ mod reduce;
 mod scan;
 mod schedule;
 mod signature;
+mod slices;
 mod subgroup;
 mod temp;
 mod tree;
@@ -30,7 +32,7 @@ use std::sync::Arc;
 use ferry_engine::Runner;
 use ferry_params::DIAGNOSES;
 
-use self::algorithm::AlgorithmFamily;
+use self::algorithm::Algorithm;
 pub use self::blocks::Blocks;
 pub use self::check::check_call;
 pub use self::monitoring::observe;
@@ -113,15 +115,18 @@ pub fn start(comm: &Arc<Comm>, collective: Collective) -> Result<Request> {
     Ok(spawn_collective(comm, collective, number))
 }
 
-/// The persistent form. All rounds share one sequence number, since messages between two ranks stay in order.
+/// The persistent form. All rounds share one tag, since messages between two ranks stay in order.
 pub fn prepare(comm: &Arc<Comm>, collective: Collective) -> Result<Request> {
     check(comm, &collective)?;
-    let (owner, number, collective) = (comm.clone(), nonblocking_number(comm, &collective), Arc::new(collective));
-    let start = move || Ok(spawn_collective(&owner, collective.clone(), number));
+    let (owner, mut number, collective) = (comm.clone(), nonblocking_number(comm, &collective), Arc::new(collective));
+    let start = move || {
+        number = number.next_round();
+        Ok(spawn_collective(&owner, collective.clone(), number))
+    };
     comm.persistent(Box::new(start))
 }
 
-/// The form for use within a task. One sequence number may serve several collectives, one after the other.
+/// The form for use within a task.
 pub async fn perform(comm: &Comm, collective: &Collective, number: SequenceNumber) -> Result<()> {
     Schedule::perform(comm, collective, number).await
 }
@@ -217,7 +222,7 @@ impl Collective {
             Self::Allgather { input, output } => allgather::allgather(sched, input.as_ref(), output).await,
             Self::Alltoall { input, output } => alltoall::alltoall(sched, input.as_ref(), output).await,
             Self::Reduce { reduction, root } => reduce::reduce(sched, reduction, *root as usize).await,
-            Self::Allreduce(reduction) => allreduce::allreduce(sched, reduction).await,
+            Self::Allreduce(reduction) => reduce::allreduce(sched, reduction).await,
             Self::ReduceScatter { reduction, lens } => reduce::reduce_scatter(sched, reduction, lens).await,
             Self::Scan { reduction, inclusive } => scan::scan(sched, reduction, *inclusive).await,
             Self::Neighbours { input, output } => neighbours::exchange(sched, input, output).await,

@@ -9,35 +9,42 @@ use std::mem::ManuallyDrop;
 use std::task::{Context, Poll, ready};
 
 use ferry_engine::{Delivery, Envelope, Key, SendHints, Sink};
-use ferry_params::{DIAGNOSES, FastPath};
+use ferry_params::{DIAGNOSES, FastPath, ReductionOrder};
+use ferry_transport::NoticeId;
 use smallvec::SmallVec;
 
 use super::temp::{TempBuffers, store};
 use super::{Blocks, CallSignature, Collective, Subgroup, number_for};
-use crate::comm::{Sequence, SequenceNumber};
+use crate::comm::{Hosts, Sequence, SequenceNumber};
 use crate::datatype::Buffer;
 use crate::op::Reducer;
 use crate::traffic::Traffic;
 use crate::{Class, Comm, Error, Request, Result, error};
 
-/// The lengths that are written once, into the shared broadcast buffer, instead of into each receiver's ring.
-const MULTICAST: std::ops::RangeInclusive<usize> = 512..=ferry_transport::shm::BROADCAST_CHUNK;
+/// From one phase's ids of notices to the next's. It is random but for its lowest six bits, which pick the slot.
+const PHASE_STEP: u64 = 0xd6e8_feb8_6659_fd9d;
 
 pub struct Schedule<'a> {
     pub comm: &'a Comm,
     pub ranks: Subgroup<'a>,
     pub temp: TempBuffers,
     pub length_rule: LengthRule,
+    /// Which hosts and domains the levels follow.
+    pub order: ReductionOrder,
     /// Whether empty messages are left out, at both ends, so that a rank with nothing to move need not make the call.
     pub omits_empty: bool,
     /// The length of the latest message that was longer or shorter than its receive buffer.
     sent_len: Option<usize>,
     /// Whether a message has failed to come, or has come from another call, so that its length says nothing.
     is_message_lost: bool,
+    /// How many algorithms of this call have used boards.
+    board_phases: u16,
     number: SequenceNumber,
     signature: CallSignature,
     /// How often a receive polls for its message before it is posted to the matching queue.
-    spins: u32,
+    pub spins: u32,
+    /// Whether the call has its thread to itself until it ends.
+    pub is_blocking: bool,
     /// The posted steps that are not complete, each receive with its source.
     pending: SmallVec<[(Request, u32); 8]>,
     error: Option<Error>,
@@ -60,7 +67,7 @@ impl<'a> Schedule<'a> {
     pub fn run(comm: &'a Comm, collective: &Collective) -> Result<()> {
         let (signature, participants) = (collective.signature(), collective.participants(comm));
         let number = number_for(comm, signature, participants, Sequence::Blocking);
-        let mut sched = Self::new(comm, number, signature, comm.engine().spins());
+        let mut sched = Self::new(comm, number, signature, true);
         comm.engine().block_on(comm.lane(), collective.perform(&mut sched, participants));
         comm.engine().be_fair(comm.lane());
         sched.error.take().map_or(Ok(()), Err)
@@ -69,12 +76,12 @@ impl<'a> Schedule<'a> {
     /// Runs a collective within a task. Dropping the future halfway leaks the temporary buffers, which posted steps
     /// may still use.
     pub async fn perform(comm: &'a Comm, collective: &Collective, number: SequenceNumber) -> Result<()> {
-        let mut sched = ManuallyDrop::new(Self::new(comm, number, collective.signature(), 0));
+        let mut sched = ManuallyDrop::new(Self::new(comm, number, collective.signature(), false));
         collective.perform(&mut sched, collective.participants(comm)).await;
         ManuallyDrop::into_inner(sched).error.map_or(Ok(()), Err)
     }
 
-    fn new(comm: &'a Comm, number: SequenceNumber, signature: CallSignature, spins: u32) -> Self {
+    fn new(comm: &'a Comm, number: SequenceNumber, signature: CallSignature, is_blocking: bool) -> Self {
         let signature = if comm.is_inter() { signature.without_root() } else { signature };
         let error = if comm.engine().is_checked() { comm.revocation() } else { None };
         Self {
@@ -84,12 +91,15 @@ impl<'a> Schedule<'a> {
             // steps and keeps no buffer.
             temp: unsafe { TempBuffers::new() },
             length_rule: LengthRule::Exact,
+            order: ReductionOrder::Placement,
+            board_phases: 0,
             omits_empty: false,
             sent_len: None,
             is_message_lost: false,
             number,
             signature: if error.is_some() { CallSignature::REVOKED } else { signature },
-            spins,
+            spins: if is_blocking { comm.engine().spins() } else { 0 },
+            is_blocking,
             pending: SmallVec::new(),
             error,
         }
@@ -117,15 +127,35 @@ impl<'a> Schedule<'a> {
         self.after(self.size() - distance)
     }
 
+    /// For an algorithm in levels, which is chosen only if there are any.
+    pub fn hosts(&self) -> &'a Hosts {
+        self.comm.hosts(self.order).expect("levels are chosen only across hosts")
+    }
+
+    /// Whether the ranks of this host can use their boards for this call. They all give the same answer.
+    ///
+    /// Where ranks may die they do not, since a notice stays until each of its readers has released it.
+    pub fn has_boards(&self) -> bool {
+        self.comm.engine().board_capacity().is_some()
+            && self.number.serial().is_some()
+            && !self.comm.process().is_resilient()
+    }
+
+    /// The id of the first notice of the next algorithm that uses boards.
+    pub fn next_board_phase(&mut self) -> NoticeId {
+        let phase = u64::from(self.board_phases).wrapping_mul(PHASE_STEP);
+        self.board_phases = self.board_phases.wrapping_add(1);
+        NoticeId(self.comm.context().0).after(self.number.serial().unwrap_or(0)).after(phase)
+    }
+
     /// Starts a send, which [`Self::wait_all`] waits for.
     #[inline(never)]
     pub fn post_send(&mut self, to: usize, buffer: &Buffer) {
         if buffer.is_empty() && self.omits_empty {
             return;
         }
-        let envelope = Envelope { key: self.key(to), source: self.signature.0 };
         let hints = SendHints { is_exchange: self.signature.is_exchange(), low_latency: self.spins > 0 };
-        match self.comm.process().send(self.comm.lane(), envelope, buffer, hints) {
+        match self.comm.process().send(self.comm.lane(), self.envelope(to), buffer, hints) {
             Request::DONE => {}
             send => self.pending.push((send, 0)),
         }
@@ -142,29 +172,6 @@ impl<'a> Schedule<'a> {
         for distance in 1..self.size() {
             self.post_send(self.after(distance), &block_for(self.after(distance)));
         }
-    }
-
-    /// Starts a send of one buffer to every other rank.
-    #[inline(always)]
-    pub fn post_multicast(&mut self, buffer: &Buffer) {
-        if self.can_multicast(buffer.len()) {
-            self.post_multicast_except(buffer, self.rank())
-        } else {
-            self.post_to_all(|_| buffer.clone())
-        }
-    }
-
-    #[inline(never)]
-    pub fn post_multicast_except(&mut self, buffer: &Buffer, excepted: usize) {
-        let (me, size) = (self.rank(), self.size());
-        let ranks = (me + 1..size).chain(0..me).filter(move |&rank| rank != excepted);
-        let served = if self.can_multicast(buffer.len()) { self.multicast(ranks.clone(), buffer) } else { 0 };
-        ranks.skip(served).for_each(|rank| self.post_send(rank, buffer));
-    }
-
-    /// Whether [`Self::post_multicast`] would use the shared broadcast buffer. All ranks get the same answer.
-    pub fn can_multicast(&self, len: usize) -> bool {
-        self.size() > 2 && MULTICAST.contains(&len) && self.comm.uses_shm() && FastPath::Multicast.is_on()
     }
 
     /// Receives a block from every other rank, and waits for all posted steps.
@@ -237,6 +244,21 @@ impl<'a> Schedule<'a> {
         }
     }
 
+    /// Combines contiguous operands of one length along the aligned binary tree. `out` may be one of them.
+    pub fn combine_all(&self, reducer: &Reducer, operands: &[Buffer], out: &Buffer) {
+        if let [only] = operands {
+            return store(only, out);
+        }
+        let address = |buffer: &Buffer| {
+            buffer.contiguous().filter(|_| buffer.len() == out.len()).expect("reductions work on packed bytes")
+        };
+        let operands: SmallVec<[_; 64]> = operands.iter().map(|operand| address(operand).cast_const()).collect();
+        if self.error.is_none() && !out.is_empty() {
+            // SAFETY: all hold that many bytes.
+            unsafe { reducer.combine_all(&operands, address(out), out.len()) }
+        }
+    }
+
     /// This rank's message to itself.
     #[inline(always)]
     pub fn copy(&mut self, from: &Buffer, to: &Buffer) {
@@ -266,6 +288,37 @@ impl<'a> Schedule<'a> {
             self.check_mismatch(sender, self.signature, sent, buffer.len());
             self.length_rule = rule;
         }
+    }
+
+    /// Checks the length of data that has come by other means than a receive.
+    #[inline]
+    pub fn check_len(&mut self, sender: usize, sent: usize, expected: usize) {
+        if sent != expected {
+            self.check_mismatch(sender, self.signature, sent, expected);
+        }
+    }
+
+    /// Checks the signature that such data has come with, and says whether it belongs to this call.
+    #[inline]
+    pub fn check_signature(&mut self, sender: usize, signature: u32) -> bool {
+        let (ours, theirs) = (self.signature, CallSignature(signature));
+        if DIAGNOSES && theirs != ours {
+            self.check_mismatch(sender, theirs, 0, 0);
+            return theirs.is_failure() || ours.is_failure();
+        }
+        true
+    }
+
+    /// Waits for a request that is not among the posted steps, and says whether it has succeeded.
+    pub async fn wait(&mut self, request: Request) -> bool {
+        self.comm.engine().until_complete(request).await;
+        self.comm.engine().collect(request).map_err(|error| self.fail(error)).is_ok()
+    }
+
+    /// That of this call's messages to a rank.
+    #[inline]
+    pub fn envelope(&self, to: usize) -> Envelope {
+        Envelope { key: self.key(to), source: self.signature.0 }
     }
 
     /// Posts a receive that reduces the data as it arrives, with no temporary copy. Returns false, having done nothing,
@@ -301,17 +354,6 @@ impl<'a> Schedule<'a> {
         Poll::Ready(())
     }
 
-    fn multicast(&self, ranks: impl Iterator<Item = usize>, buffer: &Buffer) -> usize {
-        let envelope = Envelope { key: self.key(self.rank()), source: self.signature.0 };
-        let process = self.comm.process();
-        let peers: SmallVec<[_; 32]> = ranks.map(|rank| self.ranks.peer(rank)).collect();
-        let served = process.engine().multicast(self.comm.lane(), &peers, envelope, buffer);
-        if process.tools().is_on() {
-            peers[..served].iter().for_each(|&peer| process.count_internal(peer, buffer.len()));
-        }
-        served
-    }
-
     fn all_done(&self) -> bool {
         self.pending.iter().all(|&(request, _)| !self.comm.engine().is_pending(request))
     }
@@ -336,7 +378,7 @@ impl<'a> Schedule<'a> {
     /// Keeps the first error. Later messages from this rank carry a failure in place of the call's signature, so that
     /// their receivers do not take wrong data for a result (as with MPICH's error bits in the tag).
     #[cold]
-    fn fail(&mut self, error: Error) {
+    pub fn fail(&mut self, error: Error) {
         match error.class() {
             Class::ProcFailed => self.signature = CallSignature::FAILED,
             Class::Revoked => self.signature = CallSignature::REVOKED,
@@ -374,7 +416,7 @@ impl<'a> Schedule<'a> {
         self.is_message_lost |= theirs != ours && !theirs.is_failure() && !ours.is_failure();
     }
 
-    fn key(&self, rank: usize) -> Key {
-        Key { context: self.comm.context().of(Traffic::Collective), peer: self.ranks.peer(rank), tag: self.number.0 }
+    pub fn key(&self, rank: usize) -> Key {
+        Key { context: self.comm.context().of(Traffic::Collective), peer: self.ranks.peer(rank), tag: self.number.tag }
     }
 }

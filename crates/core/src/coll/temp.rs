@@ -38,6 +38,12 @@ impl TempBuffers {
         unsafe { Buffer::from_raw(self.blocks[self.next - 1].as_mut_ptr(), len) }
     }
 
+    pub fn zeroed(&mut self, len: usize) -> Buffer {
+        let buffer = self.alloc(len);
+        buffer.fill_with(0..len, |bytes| bytes.fill(0));
+        buffer
+    }
+
     pub fn copy_of(&mut self, buffer: &Buffer) -> Buffer {
         let copy = self.alloc(buffer.len());
         copy.copy_from(buffer);

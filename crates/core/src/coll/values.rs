@@ -68,9 +68,9 @@ impl<'a> Exchange<'a> {
 
     /// Runs a collective on `values`. `collective` must use the buffer that it is given for that call only.
     async fn lend<T: Pod>(self, values: Vec<T>, collective: impl FnOnce(Buffer) -> Collective) -> Result<Vec<T>> {
-        let mut values = std::mem::ManuallyDrop::new(values);
+        let (mut values, number) = (std::mem::ManuallyDrop::new(values), SequenceNumber::of_tag(self.number.tag));
         // SAFETY: the values are neither touched nor freed until the collective has finished.
-        let outcome = super::perform(self.comm, &collective(unsafe { Buffer::of_mut(&mut values) }), self.number).await;
+        let outcome = super::perform(self.comm, &collective(unsafe { Buffer::of_mut(&mut values) }), number).await;
         let values = std::mem::ManuallyDrop::into_inner(values);
         outcome.map(|()| values)
     }

@@ -1,5 +1,6 @@
 //! Communicators: a context that keeps messages apart, and the group or two that use it.
 
+mod domains;
 mod failures;
 mod hints;
 mod hosts;
@@ -15,7 +16,9 @@ use ferry_params::FastPath;
 use ferry_transport::Peer;
 use ferry_transport::shm::LANES;
 
-pub use self::hosts::Hosts;
+pub(crate) use self::domains::{Domain, DomainTree};
+use self::hosts::Placement;
+pub(crate) use self::hosts::{DomainTrees, Hosts};
 use self::sequence::Counters;
 pub use self::sequence::{Sequence, SequenceNumber};
 use crate::group::{Group, Likeness};
@@ -50,7 +53,7 @@ pub struct Comm {
     pub session_buffer: Option<Arc<SendBuffer>>,
     name: Mutex<String>,
     uses_shm: OnceLock<bool>,
-    hosts: OnceLock<Option<Box<Hosts>>>,
+    placement: OnceLock<Arc<Placement>>,
     has_lanes: OnceLock<bool>,
     _connection: Option<Arc<Connection>>,
 }
@@ -74,7 +77,7 @@ impl Comm {
             repeats: Repeats::default(),
             topology: None,
             neighbours: OnceLock::new(),
-            hosts: OnceLock::new(),
+            placement: OnceLock::new(),
             record: OnceLock::new(),
             hints: Mutex::default(),
             send_buffer: SendBuffer::default(),
@@ -92,7 +95,17 @@ impl Comm {
         let has_lanes = FastPath::Lanes.is_on() && self.engine().is_threaded() && self.has_lanes();
         let lane = if has_lanes { (self.lane + 1 + creation as usize % LANES) % LANES } else { 0 };
         let session_buffer = self.session_buffer.clone();
-        Self { lane, session_buffer, ..Self::new(&self.process, self.context.derive(creation), group, remote) }
+        let placement = if self.placement.get().is_some() && group == self.group {
+            self.placement.clone()
+        } else {
+            OnceLock::new()
+        };
+        Self {
+            lane,
+            session_buffer,
+            placement,
+            ..Self::new(&self.process, self.context.derive(creation), group, remote)
+        }
     }
 
     /// Numbers a collective call that makes something from this communicator. Every member takes one, at the call.

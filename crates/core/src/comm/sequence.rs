@@ -1,15 +1,23 @@
 //! The sequence numbers of a communicator's collective calls, which are the tags of their messages.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU16, AtomicU32};
+use std::sync::atomic::{AtomicU16, AtomicU64};
 
 use super::Comm;
 
 const NUMBER_BITS: u32 = 29;
 
+/// What a call's serial advances by from one call, sequence and round to the next. They are random but for their lowest
+/// six bits, which keep the notices of calls that may overlap in slots well apart.
+const SERIAL_STEPS: [u64; 3] = [0x9e37_79b9_7f4a_7c0d, 0xbf58_476d_1ce4_e5a0, 0x94d0_49bb_1331_11cd];
+
 /// A call's sequence, and its place in that.
-#[derive(Clone, Copy, PartialEq)]
-pub struct SequenceNumber(pub(crate) i32);
+#[derive(Clone, Copy)]
+pub struct SequenceNumber {
+    pub(crate) tag: i32,
+    /// Tells the call from all others on its communicator, as the ids of notices must. 0 if it may share its number.
+    serial: u64,
+}
 
 /// The standard has all ranks call all collectives in one order. Open MPI and MPICH keep the blocking ones apart from
 /// the rest, and programs have come to rely on that, so only `--check` insists on it.
@@ -25,26 +33,42 @@ pub enum Sequence {
 #[derive(Default)]
 pub struct Counters {
     /// For each [`Sequence`].
-    calls: [AtomicU32; 3],
+    calls: [AtomicU64; 3],
     /// A bit for each kind of collective that has been called without being counted.
     uncounted: AtomicU16,
 }
 
 impl SequenceNumber {
     /// That of the reductions in `MPI_Finalize`.
-    pub const LAST: Self = Self(i32::MAX);
+    pub const LAST: Self = Self::of_tag(i32::MAX);
+
+    /// A number that several collectives may use, one after the other. They exchange only messages, which stay in order.
+    pub(crate) const fn of_tag(tag: i32) -> Self {
+        Self { tag, serial: 0 }
+    }
+
+    /// That of a persistent collective's next round.
+    pub(crate) fn next_round(self) -> Self {
+        Self { serial: self.serial().map_or(0, |serial| serial.wrapping_add(SERIAL_STEPS[2]) | 1 << 63), ..self }
+    }
+
+    pub(crate) fn serial(self) -> Option<u64> {
+        (self.serial != 0).then_some(self.serial)
+    }
 
     /// Counted from 0.
     pub(crate) fn place(self) -> u32 {
-        self.0 as u32 % (1 << NUMBER_BITS)
+        self.tag as u32 % (1 << NUMBER_BITS)
     }
 
     pub(crate) fn sequence(self) -> Option<Sequence> {
-        [Sequence::Blocking, Sequence::Nonblocking, Sequence::Check].get(self.0 as usize >> NUMBER_BITS).copied()
+        [Sequence::Blocking, Sequence::Nonblocking, Sequence::Check].get(self.tag as usize >> NUMBER_BITS).copied()
     }
 
-    fn new(sequence: Sequence, place: u32) -> Self {
-        Self(((sequence as u32) << NUMBER_BITS | place) as i32)
+    fn new(sequence: Sequence, count: u64) -> Self {
+        let tag = (sequence as u32) << NUMBER_BITS | (count as u32 % (1 << NUMBER_BITS));
+        let serial = count.wrapping_mul(SERIAL_STEPS[0]).wrapping_add((sequence as u64).wrapping_mul(SERIAL_STEPS[1]));
+        Self { tag: tag as i32, serial: serial | 1 << 63 }
     }
 }
 
@@ -53,7 +77,7 @@ impl Comm {
     pub fn next_number(&self, sequence: Sequence) -> SequenceNumber {
         let count = &self.collectives.calls[sequence as usize];
         let place = count.load(Relaxed);
-        count.store((place + 1) % (1 << NUMBER_BITS), Relaxed);
+        count.store(place + 1, Relaxed);
         SequenceNumber::new(sequence, place)
     }
 
@@ -62,7 +86,7 @@ impl Comm {
     pub(crate) fn shared_number(&self, sequence: Sequence, call_bit: u16) -> SequenceNumber {
         let Counters { calls, uncounted } = &self.collectives;
         uncounted.store(uncounted.load(Relaxed) | call_bit, Relaxed);
-        SequenceNumber::new(sequence, calls[sequence as usize].load(Relaxed))
+        SequenceNumber::of_tag(SequenceNumber::new(sequence, calls[sequence as usize].load(Relaxed)).tag)
     }
 
     /// Whether a collective's message that is left over at the end shows that the ranks disagreed on a call. If not,
@@ -74,8 +98,7 @@ impl Comm {
 
     /// Whether this rank has come as far as that collective.
     pub(crate) fn has_reached(&self, number: SequenceNumber) -> bool {
-        number
-            .sequence()
-            .is_some_and(|sequence| number.place() < self.collectives.calls[sequence as usize].load(Relaxed))
+        let next = |sequence| SequenceNumber::new(sequence, self.collectives.calls[sequence as usize].load(Relaxed));
+        number.sequence().is_some_and(|sequence| number.place() < next(sequence).place())
     }
 }

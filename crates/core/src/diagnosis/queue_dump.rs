@@ -25,7 +25,7 @@ impl Inspection<'_> {
             let (comm, call) = (self.comm_of(message.key)?, CallSignature(message.source).call_bit());
             let (theirs, me) = (self.describe_unexpected(message), self.process.job().rank());
             let error = error!(NotSame, "{theirs}, where rank {me} made another call or named another root");
-            (comm.has_missed(SequenceNumber(message.key.tag), call) && comm.revocation().is_none())
+            (comm.has_missed(SequenceNumber::of_tag(message.key.tag), call) && comm.revocation().is_none())
                 .then(|| (comm.clone(), error))
         })
     }
@@ -75,7 +75,7 @@ impl Inspection<'_> {
     fn near_matches(&self, receives: &[Key]) -> Vec<String> {
         let remark = |message: Key| {
             if Traffic::within(message.context) == Traffic::Collective {
-                let is_past = self.comm_of(message)?.has_reached(SequenceNumber(message.tag));
+                let is_past = self.comm_of(message)?.has_reached(SequenceNumber::of_tag(message.tag));
                 return is_past.then_some("which does not fit the call here".into());
             }
             let receives = receives.iter().filter(|key| Traffic::within(key.context) == Traffic::PointToPoint);
@@ -142,19 +142,19 @@ pub(super) fn doubt(process: &Process) -> Option<&'static str> {
 
 /// Names a collective by its place among the communicator's calls, counted from 1. The tag is its sequence number.
 fn ordinal(key: Key) -> String {
-    let kind = match SequenceNumber(key.tag).sequence() {
+    let kind = match SequenceNumber::of_tag(key.tag).sequence() {
         Some(Sequence::Nonblocking) => "nonblocking ",
         Some(Sequence::Check) => "the check of ",
         _ => "",
     };
-    format!("{kind}collective {}", SequenceNumber(key.tag).place() + 1)
+    format!("{kind}collective {}", SequenceNumber::of_tag(key.tag).place() + 1)
 }
 
 /// Whether a message is the user's own or of a collective that the user called, and not the library's.
 fn is_user_traffic(key: Key) -> bool {
     match Traffic::within(key.context) {
         Traffic::PointToPoint => true,
-        Traffic::Collective => key.tag != SequenceNumber::LAST.0,
+        Traffic::Collective => key.tag != SequenceNumber::LAST.tag,
         Traffic::Internal => false,
     }
 }

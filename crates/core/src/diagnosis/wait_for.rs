@@ -39,7 +39,7 @@ impl Inspection<'_> {
         WaitForSet {
             needs,
             triggers: either(internal).map(|need| need.ranks).unwrap_or_default(),
-            is_finalizing: collective_steps(pending, None).any(|key| SequenceNumber(key.tag) == SequenceNumber::LAST),
+            is_finalizing: collective_steps(pending, None).any(|key| key.tag == SequenceNumber::LAST.tag),
         }
     }
 

@@ -28,7 +28,7 @@ impl Storage {
             self.write(origin + last.start as u64, &packed[packed.len() - last.len()..])?;
             let position = origin + first as u64 - (origin + first as u64) % rustix::param::page_size() as u64;
             let in_mapping = |offset: usize| (origin + offset as u64 - position) as usize;
-            let mapping = SharedMapping::new(file, position, in_mapping(last.end));
+            let mapping = SharedMapping::of_file(file, position, in_mapping(last.end));
             let runs = runs.clone().map(|run| in_mapping(run.start)..in_mapping(run.end));
             if mapping.is_ok_and(|mapping| store(&mapping, runs, packed)) {
                 return Ok(());

@@ -8,7 +8,7 @@ use ferry_boot::Job;
 use ferry_engine::{Engine, SendHints};
 use ferry_params::Params;
 use ferry_transport::Peer;
-use ferry_transport::shm::Segment;
+use ferry_transport::shm::Heap;
 use rustc_hash::FxHashMap;
 
 pub use self::send_buffer::{Attachment, SendBuffer};
@@ -30,7 +30,7 @@ pub struct Process {
     pub(crate) ports: Ports,
     pub(crate) repeats: Repeats,
     /// Holds the shared regions of a process that has no other rank on its host.
-    pub(crate) private_heap: OnceLock<Arc<Segment>>,
+    pub(crate) private_heap: OnceLock<Arc<Heap>>,
     /// How many calls this rank is in that cannot recover from its death.
     pub(crate) unrecoverable_calls: Mutex<usize>,
 }

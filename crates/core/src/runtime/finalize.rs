@@ -7,11 +7,13 @@ use std::task::Poll;
 use std::time::Duration;
 
 use ferry_boot::inspection::RankReport;
+use ferry_engine::SendHints;
 use ferry_system::BlockingPool;
 
 use super::Runtime;
 use crate::coll::Exchange;
 use crate::comm::SequenceNumber;
+use crate::datatype::Buffer;
 use crate::{Comm, Result, diagnosis, error, network, ulfm};
 
 impl Runtime {
@@ -28,15 +30,24 @@ impl Runtime {
         let context = self.world.context().derive_from("finalize");
         let everyone = Arc::new(Comm::new(process, context, self.world.group().clone(), None));
         let has_sends = !has_sessions && !engine.is_drained();
-        let has_anyone_sends = any_survivor(&everyone, has_sends)?;
+        let facts = [has_sends, !engine.unread_notices().is_empty(), has_sessions || engine.has_work_under_way()];
+        let [has_anyone_sends, has_anyone_notices, may_anyone_read_on] = any_survivor(&everyone, facts)?;
+        if has_anyone_notices && !may_anyone_read_on {
+            // A notice that is still unread now becomes a leftover like any other, for its reader to judge.
+            for (lane, envelope) in engine.unread_notices() {
+                engine.free_request(engine.send(lane, envelope, &Buffer::EMPTY, SendHints::default()))?;
+            }
+            engine.flush();
+            any_survivor(&everyone, [false])?;
+        }
         list_leftovers();
         if has_anyone_sends {
-            any_survivor(&everyone, false)?;
+            any_survivor(&everyone, [false])?;
             if has_sends {
                 // Another job may yet post its receives.
                 engine.cancel_sends(|peer| process.peers.is_in_job(peer));
             }
-            any_survivor(&everyone, false)?;
+            any_survivor(&everyone, [false])?;
         }
         Ok(())
     }
@@ -81,15 +92,16 @@ impl Runtime {
     }
 }
 
-/// Returns once every member has called this or died, and says whether any said yes.
-fn any_survivor(everyone: &Arc<Comm>, yes: bool) -> Result<bool> {
+/// Returns once every member has called this or died, and says of each question whether any said yes.
+fn any_survivor<const N: usize>(everyone: &Arc<Comm>, yes: [bool; N]) -> Result<[bool; N]> {
     if everyone.process().is_resilient() {
         // The flag holds whether or not all have acknowledged the deaths.
-        let (all_say_no, _) = everyone.engine().block_on(0, ulfm::agreement(everyone)?.on_flag((!yes).into()));
-        return Ok(all_say_no == 0);
+        let noes = (0..N).filter(|&question| !yes[question]).map(|question| 1 << question).sum();
+        let (all_say_no, _) = everyone.engine().block_on(0, ulfm::agreement(everyone)?.on_flag(noes));
+        return Ok(std::array::from_fn(|question| all_say_no & 1 << question == 0));
     }
     let exchange = Exchange { comm: everyone, number: SequenceNumber::LAST };
-    let mut vote = Box::pin(exchange.least(vec![(!yes).into()]));
+    let mut vote = Box::pin(exchange.least(yes.map(|yes| (!yes).into()).into()));
     // The vote cannot end if a rank has exited without coming here.
     let vote_or_excuse = poll_fn(|context| match everyone.process().job().is_excused() {
         true => Poll::Ready(None),
@@ -100,5 +112,5 @@ fn any_survivor(everyone: &Arc<Comm>, yes: bool) -> Result<bool> {
         std::mem::forget(vote);
         return Ok(yes);
     };
-    Ok(least? == [0])
+    least.map(|least| std::array::from_fn(|question| least[question] == 0))
 }

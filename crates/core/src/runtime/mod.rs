@@ -11,6 +11,7 @@ use std::time::Duration;
 use ferry_boot::Job;
 use ferry_engine::{Engine, EngineSettings, Host, OnFailure};
 use ferry_params::{DIAGNOSES, FastPath, Params};
+use ferry_system::topology::Locality;
 use ferry_system::{MemoryFile, Stop, Worker};
 use ferry_transport::shm::Segment;
 use ferry_transport::{Network, Peer};
@@ -177,9 +178,14 @@ fn engine_settings<'a>(job: &Job, params: &'a Params) -> EngineSettings<'a> {
 }
 
 fn join_host(job: &Job, params: &Params, is_threaded: bool) -> Result<Host> {
-    let Some(me) = job.local_index(job.rank()).filter(|_| job.local_size() > 1) else { return Ok(Host::default()) };
-    let file = job.shared_memory().map_err(|cause| error!(Other, "{cause}"))?;
-    let segment = Segment::open(MemoryFile(file), me as usize, job.local_size() as usize, is_threaded)
+    if job.local_size() == 1 {
+        return Ok(Host::default());
+    }
+    let file = MemoryFile(job.shared_memory().map_err(|cause| error!(Other, "{cause}"))?);
+    let peers = (0..job.local_size()).map(|index| Peer(job.local_rank(index))).collect();
+    // Reading it takes time, and only collectives among more than two ranks with cores of their own use it.
+    let locality = if job.local_size() > 2 && !job.is_oversubscribed() { job.locality() } else { Locality::ANYWHERE };
+    let segment = Segment::open(file, Peer(job.rank()), peers, is_threaded, locality)
         .map_err(|cause| error!(Other, "cannot set up the memory shared by this host's ranks: {cause}"))?;
-    Ok(Host::new(segment, (0..job.local_size()).map(|index| Peer(job.local_rank(index))).collect(), params.btl.shm))
+    Ok(Host::new(segment, params.btl.shm))
 }

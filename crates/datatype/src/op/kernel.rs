@@ -1,5 +1,7 @@
 //! Which loop applies each predefined operation to each predefined type.
 
+use ferry_params::copies;
+
 use super::Builtin;
 use super::arithmetic::*;
 use super::loops::{Function, keep_left, keep_right, narrow, wide};
@@ -40,6 +42,7 @@ impl Kernel {
     /// Each pointer is valid for `bytes`, a multiple of the unit. `out` either is an input or does not overlap it.
     #[inline]
     pub unsafe fn apply(self, left: *const u8, right: *const u8, out: *mut u8, bytes: usize) {
+        copies::count(bytes);
         // SAFETY: the caller's promise.
         unsafe { (self.function)(left, right, out, bytes) }
     }

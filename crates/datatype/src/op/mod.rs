@@ -3,6 +3,7 @@
 mod arithmetic;
 mod kernel;
 mod loops;
+mod tree;
 mod user;
 
 use std::sync::Arc;
@@ -139,6 +140,13 @@ impl Reducer {
         match &self.0 {
             Operator::Builtin(kernel) => kernel.unit(),
             Operator::User(user) => user.unit(),
+        }
+    }
+
+    pub fn is_commutative(&self) -> bool {
+        match &self.0 {
+            Operator::Builtin(_) => true,
+            Operator::User(user) => user.is_commutative(),
         }
     }
 

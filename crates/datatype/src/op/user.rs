@@ -34,6 +34,10 @@ impl BoundOp {
         Ok(Arc::new(Self { op: op.clone(), datatype: datatype.clone(), handle, dense }))
     }
 
+    pub fn is_commutative(&self) -> bool {
+        self.op.commutative
+    }
+
     pub fn unit(&self) -> usize {
         self.datatype.size().max(1)
     }

@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use ferry_error::{Error, error};
 use ferry_transport::Peer;
+use ferry_transport::shm::Shm;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::wire::FrameKind;
@@ -119,7 +120,9 @@ impl Lane {
         self.inbox.failures.note_death(peer);
         self.transports.disconnect(peer);
         self.inbox.throttles.end(peer);
-        self.delegated.retain(|(_, part)| part.peer != peer);
+        for (ticket, _) in self.delegated.extract_if(.., |(_, part)| part.peer == peer) {
+            self.transports.redeem_own(ticket);
+        }
         self.inbox.drop_messages_from(peer);
         self.review_throttles();
         self.sweep();
@@ -134,7 +137,7 @@ impl Lane {
         let failures = &mut self.inbox.failures;
         failures.polls = failures.polls.wrapping_add(1);
         let is_due = self.idle_polls > 0 || failures.polls.is_multiple_of(SWEEP_PERIOD);
-        is_due && failures.count() > 0 && self.sweep()
+        is_due && failures.count() > 0 && (self.sweep() | self.transports.shm.as_mut().is_some_and(Shm::skip_abandoned))
     }
 
     /// Says whether any wait has ended.

@@ -131,6 +131,8 @@ impl Lane {
                     .is_some()
                 },
             );
+        } else if shm.reaches(key.peer) {
+            self.spin_pacer.spin(if is_undisturbed { spins } else { 0 }, || shm.receive_queued(&mut look).is_some());
         }
     }
 

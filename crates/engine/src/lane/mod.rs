@@ -9,6 +9,7 @@ mod flow_control;
 mod frame_counts;
 mod inbox;
 mod match_queue;
+mod notices;
 mod outbox;
 mod rdma;
 mod rendezvous;
@@ -23,13 +24,15 @@ mod wire;
 use ferry_datatype::Buffer;
 use ferry_error::{Result, error};
 use ferry_params::Params;
-use ferry_transport::Peer;
-use ferry_transport::shm::Ticket;
+use ferry_transport::shm::{Shm, Ticket};
+use ferry_transport::{Boards, Peer};
 
 use self::copy_method::CopyTuner;
 pub use self::failures::{Lifetime, Members};
 pub use self::frame_counts::FrameCount;
 use self::inbox::{Body, Inbox};
+use self::notices::Notices;
+pub use self::notices::{Reservation, Sighting};
 use self::outbox::{Outbox, QueuedSend};
 use self::rendezvous::Part;
 pub use self::request_table::{Request, RequestKind, RequestRecord, RequestTable, SendMode, State, no_such_request};
@@ -47,6 +50,7 @@ pub struct Lane {
     pub transports: Transports,
     pub inbox: Inbox,
     outbox: Outbox,
+    notices: Notices,
     /// Parts that senders have been asked for, and may not have started on.
     delegated: Vec<(Ticket, Part)>,
     /// `None` if single copies (CMA) are not to be used.
@@ -66,11 +70,12 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(number: usize, transports: Transports, params: &Params) -> Self {
+    pub fn new(number: usize, transports: Transports, boards: Option<Box<dyn Boards>>, params: &Params) -> Self {
         Self {
             transports,
             inbox: Inbox::new(number, params.unexpected_limit),
             outbox: Outbox::default(),
+            notices: Notices::new(boards),
             delegated: Vec::new(),
             single_copy_min: params.single_copy.then_some(params.single_copy_min),
             copy_tuner: CopyTuner::default(),
@@ -85,17 +90,6 @@ impl Lane {
 
     pub fn requests(&mut self) -> &mut RequestTable {
         &mut self.inbox.requests
-    }
-
-    /// See [`Engine::multicast`](crate::Engine::multicast).
-    pub fn multicast(&mut self, peers: &[Peer], envelope: Envelope, buffer: &Buffer) -> usize {
-        let is_clear =
-            peers.iter().all(|&peer| !self.outbox.has_backlog_for(peer)) && self.inbox.throttles.allows(buffer.len());
-        let Some(shm) = self.transports.shm.as_mut().filter(|_| is_clear) else { return 0 };
-        let sent =
-            shm.multicast(peers, envelope.header(FrameKind::Eager), buffer.len(), |room| buffer.pack_for_peer(0, room));
-        self.transports.frame_counts.sent_on_host += sent as u64;
-        sent
     }
 
     pub fn send(&mut self, envelope: Envelope, buffer: &Buffer, mode: SendMode, owner: u32) -> Request {
@@ -179,6 +173,7 @@ impl Lane {
         self.inbox.takes_all = true;
         let moved = self.poll();
         self.inbox.takes_all = false;
+        self.transports.shm.iter_mut().for_each(Shm::close_idle_links);
         moved
     }
 
@@ -194,6 +189,9 @@ impl Lane {
         if !self.outbox.is_empty() {
             moved |= self.outbox.flush(&mut self.transports, &mut self.inbox);
         }
+        if self.notices.has_waits() {
+            moved |= self.poll_notices();
+        }
         if moved && self.copy_tuner.is_timing() {
             self.copy_tuner.observe(&mut self.inbox.requests);
         }
@@ -201,10 +199,17 @@ impl Lane {
         moved || (!self.delegated.is_empty() && self.idle_polls > POLLS_BEFORE_TAKE_OVER && self.take_over())
     }
 
-    /// Whether the one receive that is posted waits for a rank that has a processor at this moment.
-    pub fn awaits_running_rank(&mut self) -> bool {
-        let link = self.inbox.posted.only_key().and_then(|key| self.transports.on_host(key.peer));
-        link.is_some_and(|link| link.peer_is_running())
+    /// Whether the one thing that is waited for must come from a rank that has a processor at this moment.
+    pub fn awaits_running_rank(&self) -> bool {
+        let awaited = self.notices.only_awaited().or_else(|| Some(self.inbox.posted.only_key()?.peer));
+        awaited.zip(self.transports.shm.as_ref()).is_some_and(|(peer, shm)| shm.is_running(peer))
+    }
+
+    /// Asks the ranks of this host that are waited for, for room or for a notice, to wake this one. Says whether the
+    /// sleep must be short, since one of them may have missed that.
+    pub fn ask_to_be_woken(&mut self) -> bool {
+        let ask = |peer| self.transports.shm.as_ref().is_some_and(|shm| shm.ask_for_room(peer));
+        self.outbox.peers().fold(false, |is_short, peer| is_short | ask(peer)) | self.notices.before_sleep()
     }
 
     /// Whether anything waits for room, such as the answer to a synchronous send.
@@ -239,6 +244,7 @@ impl Lane {
         let (peer, posted) = (record.envelope.key.peer, &mut self.inbox.posted);
         match record.kind {
             RequestKind::Send(_) => self.outbox.recall(peer, request),
+            RequestKind::Board => true,
             _ => posted.find_request(peer, request.word()).map(|position| posted.remove(position)).is_some(),
         }
     }
@@ -289,7 +295,7 @@ impl Lane {
 
 impl RequestRecord {
     pub fn is_message(&self) -> bool {
-        matches!(self.kind, RequestKind::Send(_) | RequestKind::Receive)
+        matches!(self.kind, RequestKind::Send(_) | RequestKind::Receive | RequestKind::Board)
     }
 
     pub fn delivery(&self) -> Delivery {

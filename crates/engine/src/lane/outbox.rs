@@ -44,6 +44,11 @@ impl Outbox {
         self.0.is_empty()
     }
 
+    /// Those that something waits for.
+    pub fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.0.iter().map(|backlog| backlog.to)
+    }
+
     /// Whether a new message for `peer` would overtake an older one.
     #[inline]
     pub fn has_backlog_for(&self, peer: Peer) -> bool {

@@ -62,10 +62,10 @@ impl Lane {
     pub fn take_over(&mut self) -> bool {
         // A sender that only waits for a processor will do its part, and faster than the kernel would.
         let is_busy =
-            |transports: &mut Transports, peer| transports.on_host(peer).is_none_or(|link| link.peer_is_running());
+            |transports: &mut Transports, peer| transports.on_host(peer).is_none_or(|shm| shm.is_running(peer));
         while let Some(place) = self.delegated.iter().rposition(|(_, part)| is_busy(&mut self.transports, part.peer)) {
             let (ticket, part) = self.delegated.remove(place);
-            if self.transports.on_host(part.peer).is_some_and(|link| link.redeem_own(ticket)) {
+            if self.transports.redeem_own(ticket) {
                 self.read(part);
                 return true;
             }
@@ -88,7 +88,7 @@ impl Lane {
             self.send_fin(&part(len..record.len));
         }
         let direct = self.single_copy_min.filter(|_| rts.address != 0).zip(place);
-        match direct.filter(|_| self.transports.on_host(peer).is_some_and(|link| link.remote_memory().is_some())) {
+        match direct.filter(|_| self.transports.on_host(peer).is_some_and(|shm| shm.remote_memory(peer).is_some())) {
             _ if len == 0 => {}
             Some((least, place)) if len >= least.max(2 * PAGE) => {
                 match self.copy_tuner.choose(receive, len, self.inbox.requests.sending > 0) {
@@ -108,7 +108,7 @@ impl Lane {
 
     /// Asks the sender for a part that this side could also read.
     fn delegate(&mut self, part: Part, address: u64) {
-        let ticket = self.transports.on_host(part.peer).and_then(|link| link.issue_ticket());
+        let ticket = self.transports.issue_ticket();
         self.cts(&part, address, ticket);
         let requests = &mut self.inbox.requests;
         self.delegated.retain(|(_, part)| requests.find(part.receive).is_some_and(|record| record.remaining > 0));
@@ -143,7 +143,7 @@ impl Lane {
     fn answer_cts(&mut self, peer: Peer, send: Request, receive: u64, cts: Cts) {
         // The ticket comes first: once the receiver has taken it back, the send may be long gone.
         if let Some(ticket) = NonZeroU32::new(cts.ticket as u32).map(Ticket)
-            && !self.transports.on_host(peer).is_some_and(|link| link.redeem(ticket))
+            && !self.transports.redeem(peer, ticket)
         {
             return;
         }
@@ -171,10 +171,10 @@ impl Lane {
 
     /// Tries a single copy (CMA). After one refusal no more are tried with that peer.
     fn copy(&mut self, peer: Peer, copy: impl FnOnce(ferry_system::RemoteMemory) -> std::io::Result<()>) -> bool {
-        let Some(link) = self.transports.on_host(peer) else { return false };
-        let copied = link.remote_memory().is_some_and(|memory| copy(memory).is_ok());
+        let Some(shm) = self.transports.on_host(peer) else { return false };
+        let copied = shm.remote_memory(peer).is_some_and(|memory| copy(memory).is_ok());
         if !copied {
-            link.forget_remote_memory();
+            shm.forget_remote_memory(peer);
         }
         copied
     }

@@ -76,6 +76,8 @@ pub enum State {
 pub enum RequestKind {
     Receive,
     Send(SendMode),
+    /// Waits for a notice on a board, or for room there.
+    Board,
     /// Collects a fragmented message that no receive has matched.
     Unexpected(Vec<u8>),
     /// A message that a matched probe has set aside.

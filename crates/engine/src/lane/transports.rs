@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 
 use ferry_datatype::Buffer;
 use ferry_params::DIAGNOSES;
-use ferry_transport::shm::{Link, Shm};
+use ferry_transport::shm::{Shm, Ticket};
 use ferry_transport::{Closable, Frame, Header, Network, Peer, Receiver, RemoteAccess};
 
 use super::frame_counts::{Counting, FrameCounts};
@@ -61,18 +61,30 @@ impl Transports {
         (self.networks[1], self.has_network, self.first_connected) = (Some(network), true, first_connected);
     }
 
-    #[inline(always)]
-    pub fn on_host(&mut self, peer: Peer) -> Option<&mut Link> {
-        self.shm.as_mut()?.link(peer)
+    /// The shared memory, if that is the way to `peer`.
+    #[inline]
+    pub fn on_host(&mut self, peer: Peer) -> Option<&mut Shm> {
+        self.shm.as_mut().filter(|shm| shm.reaches(peer))
+    }
+
+    /// `None` when too many are outstanding.
+    pub fn issue_ticket(&self) -> Option<Ticket> {
+        self.shm.as_ref()?.tickets(self.me)?.issue()
+    }
+
+    pub fn redeem(&self, issuer: Peer, ticket: Ticket) -> bool {
+        self.shm.as_ref().and_then(|shm| shm.tickets(issuer)).is_some_and(|tickets| tickets.redeem(ticket))
+    }
+
+    pub fn redeem_own(&self, ticket: Ticket) -> bool {
+        self.redeem(self.me, ticket)
     }
 
     /// On a host a message is cut so that the two sides' copies overlap, and finer if it is slow to pack. But each fragment
     /// costs a trip between the cores, and in an exchange it would find the peer busy with its own.
     #[inline]
     pub fn limits(&mut self, peer: Peer, buffer: &Buffer, is_exchange: bool) -> Limits {
-        if self.on_host(peer).is_some()
-            && let Some(shm) = &self.shm
-        {
+        if let Some(shm) = self.on_host(peer) {
             let (len, longest) = (buffer.len(), shm.max_payload());
             let (eager, fragments) = match buffer.contiguous() {
                 _ if is_exchange => (longest, 1),
@@ -107,21 +119,21 @@ impl Transports {
         low_latency: bool,
         fill: impl Fn(&mut [u8]) + Copy,
     ) -> bool {
-        match self.on_host(to) {
-            // Called by name, `fill` goes through a shim that is not inlined.
-            Some(link) => {
-                let gone = link.send(
-                    header,
-                    len,
-                    low_latency,
-                    #[inline(always)]
-                    move |room| fill(room),
-                );
-                self.frame_counts.sent_on_host += u64::from(DIAGNOSES && gone);
-                gone
-            }
-            None => self.send_elsewhere(to, header.kind, (header.words[0], header.words[1]), len, &mut { fill }),
+        if let Some(shm) = &mut self.shm
+            && let Some(gone) = shm.send(
+                to,
+                header,
+                len,
+                low_latency,
+                // Called by name, `fill` goes through a shim that is not inlined.
+                #[inline(always)]
+                move |room| fill(room),
+            )
+        {
+            self.frame_counts.sent_on_host += u64::from(DIAGNOSES && gone);
+            return gone;
         }
+        self.send_elsewhere(to, header.kind, (header.words[0], header.words[1]), len, &mut { fill })
     }
 
     /// Sends `len` bytes of `buffer` from `offset` on, which must stay as they are while [`Self::zero_copy_pending`].
@@ -174,20 +186,15 @@ impl Transports {
         self.frame_counts.is_held_up || self.has_unsent()
     }
 
-    /// Arranges that frames from this host wake this rank, and returns descriptors that the networks' frames make
-    /// readable. `None` means that a network has work now.
+    /// Returns descriptors that the networks' frames make readable. `None` means that a network has work now.
     pub fn before_sleep(&mut self) -> Option<Vec<BorrowedFd<'_>>> {
-        if let Some(shm) = &mut self.shm {
-            shm.before_sleep();
-        }
         self.networks.iter_mut().flatten().map(|network| network.before_sleep()).collect()
     }
 
     /// See [`Network::cut`].
     pub fn disconnect(&mut self, peer: Peer) {
-        if let Some(link) = self.on_host(peer) {
-            link.forget_remote_memory();
-            while link.receive(|_| true).is_some() {}
+        if let Some(shm) = self.on_host(peer) {
+            shm.disconnect(peer);
         } else if let Some(network) = self.network(peer) {
             network.disconnect(peer);
         }

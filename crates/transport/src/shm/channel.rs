@@ -34,7 +34,7 @@ const FETCHED_ON_ARRIVAL: usize = 4 << 10;
 const READ_AHEAD: u64 = 6;
 
 /// The reader reports its progress about this many times per trip round a ring.
-const BATCHES: u64 = 16;
+pub const BATCHES: u64 = 16;
 
 /// The part of a channel whose size is fixed. All zeros is its initial state.
 #[repr(C)]
@@ -161,9 +161,9 @@ impl Channel {
         } else if len <= SLOT_PAYLOAD {
             // Prefetch a later slot: taking the next one would fight the reader, which polls it. An empty frame is the
             // exception, since a message often follows it at once.
-            prefetch_for_write(self.outgoing.slot_at(self.outgoing.slot + 4));
+            prefetch_for_write(self.outgoing.rings.slot_at(self.outgoing.slot + 4));
             if len == 0 {
-                prefetch_for_write(self.outgoing.slot_at(self.outgoing.slot + 1));
+                prefetch_for_write(self.outgoing.rings.slot_at(self.outgoing.slot + 1));
             }
         } else if len > self.shuttles.len {
             too_long(len);
@@ -171,18 +171,18 @@ impl Channel {
             (aux, self.held) = (self.held as u8, self.held >> 8);
             external = Some(self.shuttles.start_of(aux));
         } else {
-            let (start, end) = self.outgoing.place(len);
+            let (start, end) = self.outgoing.rings.place(self.outgoing.byte, len);
             if end > self.byte_limit && !self.make_room(end) {
                 return false;
             }
-            (external, self.outgoing.byte) = (Some(self.outgoing.byte_at(start)), end);
+            (external, self.outgoing.byte) = (Some(self.outgoing.rings.byte_at(start)), end);
         }
         let (out, [first, second]) = (&mut self.outgoing, header.words);
         let stamp = Stamp::new(out.sequence, out.phase(), ack, header.kind, aux, len as u32);
         // SAFETY: the slot is within the limit. An external payload is within the byte limit, or in a shuttle that we
         // held.
         unsafe {
-            out.slot_at(out.slot).publish(
+            out.rings.slot_at(out.slot).publish(
                 stamp,
                 #[inline(always)]
                 |(words, payload)| {
@@ -207,20 +207,20 @@ impl Channel {
             prefetch_for_write(body);
             (stamp, incoming.headers.words(stamp.aux(), stamp.number()), body.cast(), usize::from(stamp.aux() >> 4))
         } else {
-            let (stamp, body) = incoming.slot_at(incoming.slot).read(incoming.sequence, incoming.phase())?;
+            let (stamp, body) = incoming.rings.slot_at(incoming.slot).read(incoming.sequence, incoming.phase())?;
             // SAFETY: the stamp shows that the sender has finished with the body.
             let ((words, within), len) = (unsafe { &*body }, stamp.number() as usize);
             let payload = if len <= SLOT_PAYLOAD {
-                prefetch_for_write(self.outgoing.slot_at(self.outgoing.slot));
+                prefetch_for_write(self.outgoing.rings.slot_at(self.outgoing.slot));
                 within.as_ptr()
             } else if stamp.aux() == 0 {
                 let start;
-                (start, end) = incoming.place(len);
-                incoming.byte_at(start)
+                (start, end) = incoming.rings.place(incoming.byte, len);
+                incoming.rings.byte_at(start)
             } else {
                 if len > FETCHED_ON_ARRIVAL {
                     // A long payload may be a fragment, with the next one on its way.
-                    prefetch_for_read(incoming.slot_at(incoming.slot + 1));
+                    prefetch_for_read(incoming.rings.slot_at(incoming.slot + 1));
                 }
                 let shuttle = self.shuttles.start_of(stamp.aux());
                 (0..len.min(FETCHED_ON_ARRIVAL))
@@ -248,17 +248,22 @@ impl Channel {
         Some(true)
     }
 
+    /// Counts the frames in both directions, and wraps.
+    pub fn frames(&self) -> u32 {
+        self.outgoing.sequence.wrapping_add(self.incoming.sequence)
+    }
+
     /// Prefetches a later slot, for a reader that has fallen behind the sender.
     pub fn read_ahead(&self) {
-        prefetch_for_read(self.incoming.slot_at(self.incoming.slot + READ_AHEAD));
+        prefetch_for_read(self.incoming.rings.slot_at(self.incoming.slot + READ_AHEAD));
     }
 
     /// Prefetches the slots of the next frames in both directions.
     pub fn prefetch_next(&self) {
-        prefetch_for_read(self.incoming.slot_at(self.incoming.slot));
-        prefetch_for_read(self.incoming.slot_at(self.incoming.slot + 1));
+        prefetch_for_read(self.incoming.rings.slot_at(self.incoming.slot));
+        prefetch_for_read(self.incoming.rings.slot_at(self.incoming.slot + 1));
         prefetch_for_read(self.incoming.express.as_ptr());
-        prefetch_for_write(self.outgoing.slot_at(self.outgoing.slot));
+        prefetch_for_write(self.outgoing.rings.slot_at(self.outgoing.slot));
     }
 
     #[cold]
@@ -270,6 +275,28 @@ impl Channel {
             freed.bytes.load(Ordering::Acquire) + rings.byte_count,
         );
         self.outgoing.slot < self.slot_limit && end <= self.byte_limit
+    }
+}
+
+impl Rings {
+    /// The span of the byte ring for a payload that follows position `byte`: whole lines that do not wrap.
+    pub fn place(&self, byte: u64, len: usize) -> (u64, u64) {
+        let (len, size) = (((len + LINE - 1) & !(LINE - 1)) as u64, self.byte_count);
+        // Long payloads start on a page boundary, since a copy's speed varies by half with its ends' offsets in their
+        // pages.
+        let start = if len < PAGE { byte } else { (byte + PAGE - 1) & !(PAGE - 1) };
+        let left = size - (start & (size - 1));
+        let start = if len <= left { start } else { start + left };
+        (start, start + len)
+    }
+
+    pub fn slot_at(&self, position: u64) -> &RingSlot {
+        // SAFETY: the index is masked to the ring's length, and whoever made a channel or queue of it keeps it mapped.
+        unsafe { self.slots.add((position & (self.slot_count - 1)) as usize).as_ref() }
+    }
+
+    pub fn byte_at(&self, position: u64) -> *mut u8 {
+        self.bytes.as_ptr().wrapping_add((position & (self.byte_count - 1)) as usize)
     }
 }
 
@@ -299,17 +326,6 @@ impl HalfChannel {
         (self.slot, self.byte) = (slot, byte);
     }
 
-    /// The span of the byte ring for the next payload: whole lines that do not wrap. Both ends work it out alike.
-    fn place(&self, len: usize) -> (u64, u64) {
-        let (len, size) = (((len + LINE - 1) & !(LINE - 1)) as u64, self.rings.byte_count);
-        // Long payloads start on a page boundary, since a copy's speed varies by half with its ends' offsets in their
-        // pages.
-        let start = if len < PAGE { self.byte } else { (self.byte + PAGE - 1) & !(PAGE - 1) };
-        let left = size - (start & (size - 1));
-        let start = if len <= left { start } else { start + left };
-        (start, start + len)
-    }
-
     /// The phase bit of the ring's next slot. It flips each time the ring wraps.
     fn phase(&self) -> bool {
         self.slot & self.rings.slot_count == 0
@@ -325,14 +341,5 @@ impl HalfChannel {
     fn freed(&self) -> &FreedSpace {
         // SAFETY: the contract of `Channel::new`.
         unsafe { self.freed.as_ref() }
-    }
-
-    fn slot_at(&self, position: u64) -> &RingSlot {
-        // SAFETY: the index is masked to the ring's length.
-        unsafe { self.rings.slots.add((position & (self.rings.slot_count - 1)) as usize).as_ref() }
-    }
-
-    fn byte_at(&self, position: u64) -> *mut u8 {
-        self.rings.bytes.as_ptr().wrapping_add((position & (self.rings.byte_count - 1)) as usize)
     }
 }

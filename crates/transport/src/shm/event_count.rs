@@ -10,7 +10,7 @@ use super::sync::{AtomicU32, Ordering, fence, futex_wait, futex_wake};
 pub struct EventCount(AtomicU32);
 
 /// Comes from [`EventCount::prepare_wait`]. Check the condition once more between that and [`EventCount::wait`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct WaitToken(u32);
 
 impl EventCount {
@@ -32,7 +32,8 @@ impl EventCount {
         self.notify_unfenced();
     }
 
-    /// Like [`Self::notify`], for a condition that is changed and checked under a lock, which makes the fence needless.
+    /// Like [`Self::notify`], without the fence. It may miss a waiter that is just preparing, unless the condition is
+    /// changed and checked under a lock.
     pub fn notify_unfenced(&self) {
         let state = self.0.load(Ordering::Relaxed);
         if state & 1 == 1 {

@@ -1,142 +1,105 @@
-//! A channel to one rank on this host, with the flags that say when that rank must be woken.
+//! The channel of a busy pair: when it opens and closes, and how frames keep their order between it and the queues.
+//!
+//! The lower rank opens it, once the pair has a good share of the frames in that rank's queue traffic. Each direction then
+//! moves in and out of the channel by itself:
+//!
+//! - [`RESUME`], through the queue, says that the frames after it are in the channel.
+//! - [`PAUSE`], in the channel, says that the frames after it go through the queue, as one that is too long must. So a
+//!   receiver that finds a frame in its queue first reads the sender's channel up to that mark.
+//! - [`CLOSE`], through the queue, says that no `RESUME` will follow. The second end to have both sent and received one
+//!   gives the memory back.
 
-use std::cell::OnceCell;
-use std::num::NonZeroU32;
 use std::ptr::NonNull;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, compiler_fence};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{Ordering, compiler_fence};
+use std::time::{Duration, Instant};
 
-use ferry_system::{RemoteMemory, SharedMapping};
-
-use super::Segment;
-use super::broadcast::{BroadcastBuffer, ChunkRef};
-use super::channel::{CachePadded, Channel, ChannelHeader};
+use super::Shm;
+use super::channel::Channel;
+use super::layout::{FEW_RANKS, MOST_CHANNELS};
+use super::segment::{ControlBlock, Deed, Segment};
 use crate::{Frame, Header, Peer};
 
-/// In a frame's kind: the payload is a [`ChunkRef`].
-const IN_BROADCAST: u8 = 128;
-const TICKETS: usize = 32;
+/// The kinds of the transport's own frames, above those of its user. The first word of `RESUME` is the channel's number.
+pub const RESUME: u8 = 128;
+const CLOSE: u8 = 129;
+const PAUSE: u8 = 130;
+
+/// Frames through the queues between two reviews of the links.
+pub const REVIEW_PERIOD: u32 = 1024;
+/// A pair is busy once this many of them were its own, and short enough for a channel.
+const BUSY: usize = 64;
+/// A paused direction resumes after this many short frames in a row.
+const SHORT_RUN: u32 = 8;
+/// A link that has carried nothing for this long is closed. Opening one again costs some page faults.
+const IDLE: Duration = Duration::from_millis(50);
 
 pub struct Link {
     channel: Channel,
-    mine: NonNull<Flags>,
-    theirs: NonNull<Flags>,
-    /// The word of the peer's doorbells that has this rank's bit.
-    doorbell: NonNull<AtomicU64>,
+    /// Payloads shorter than this go through the channel. It is 0 while that direction is paused.
+    pub(super) send_limit: usize,
+    pub(super) is_receiving: bool,
     peer: Peer,
-    rank: usize,
-    lane: usize,
-    last_ticket: u32,
-    was_full: bool,
-    remote_memory: OnceCell<Option<RemoteMemory>>,
-    /// The peer's broadcast buffer, mapped on first use.
-    broadcast: OnceCell<BroadcastBuffer>,
-    segment: Arc<Segment>,
-    _mapping: SharedMapping,
+    own: NonNull<ControlBlock>,
+    theirs: NonNull<ControlBlock>,
+    segment: NonNull<Segment>,
+    number: usize,
+    short_run: u32,
+    /// The channel's count of frames at the latest review, and since when it has stood there.
+    last_use: (u32, Instant),
+    has_sent_close: bool,
+    has_received_close: bool,
 }
 
-/// The right to do a piece of work, such as half of a split CMA copy, that either end could do. It goes to whichever
-/// redeems it first.
-#[derive(Clone, Copy)]
-pub struct Ticket(pub NonZeroU32);
-
-#[repr(C)]
-struct PairHeader {
-    common: ChannelHeader,
-    flags: [Flags; 2],
-}
-
-/// What one end says to the other.
-#[repr(C)]
-struct Flags {
-    /// "I poll this channel, so you need not ring the doorbell."
-    watching: AtomicBool,
-    /// "I am going to sleep with more to send."
-    wants_room: AtomicBool,
-    tickets: CachePadded<[AtomicU32; TICKETS]>,
-}
-
-// SAFETY: the pointers lead into the link's own mapping, or its segment.
+// SAFETY: the pointers lead into the segment, which the `Shm` that owns the link keeps.
 unsafe impl Send for Link {}
 
 impl Link {
-    pub(super) fn open(segment: &Arc<Segment>, lane: usize, rank: usize, peer: Peer) -> std::io::Result<Self> {
-        let (mapping, header, rings, shuttles) = segment.map_pair::<PairHeader>(rank, lane)?;
-        let side = usize::from(segment.me() > rank);
-        // SAFETY: the area starts zeroed, is ours and `rank`'s alone, and stays mapped as long as the link.
-        let (header, channel) =
-            unsafe { (header.as_ref(), Channel::new(&header.as_ref().common, rings, shuttles, side)) };
-        Ok(Self {
-            channel,
-            mine: NonNull::from(&header.flags[side]),
-            theirs: NonNull::from(&header.flags[side ^ 1]),
-            doorbell: NonNull::from(&segment.doorbells(rank, lane)[segment.me() / 64]),
-            peer,
-            rank,
-            lane,
-            last_ticket: 0,
-            was_full: false,
-            remote_memory: OnceCell::new(),
-            broadcast: OnceCell::new(),
-            segment: segment.clone(),
-            _mapping: mapping,
-        })
+    /// Offers the next frame to `take`, and consumes it if `take` returns true. `None` means that there is no frame.
+    #[inline(always)]
+    pub fn receive(&mut self, take: impl FnOnce(Frame) -> bool) -> Option<bool> {
+        if !self.is_receiving {
+            return None;
+        }
+        let (from, is_receiving) = (self.peer, &mut self.is_receiving);
+        let taken = self.channel.receive(
+            #[inline(always)]
+            |header, payload| {
+                if header.kind == PAUSE {
+                    std::hint::cold_path();
+                    *is_receiving = false;
+                    return true;
+                }
+                take(Frame { from, header, payload })
+            },
+        )?;
+        // SAFETY: the segment outlives the link.
+        unsafe {
+            if taken && self.own.as_ref().has_waiters(Deed::MakeRoom) {
+                self.segment.as_ref().wake_all_waiters(Deed::MakeRoom);
+            }
+        }
+        Some(taken)
     }
 
     /// Sends a frame whose payload `fill` writes, or returns false when full. See `Channel::send` for `latency_hint`.
     #[inline(always)]
-    pub fn send(&mut self, header: Header, len: usize, latency_hint: bool, fill: impl FnOnce(&mut [u8])) -> bool {
+    pub(super) fn send(
+        &mut self,
+        header: Header,
+        len: usize,
+        latency_hint: bool,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
         if !self.channel.send(header, len, latency_hint, fill) {
-            self.was_full = true;
             return false;
         }
-        // A real fence here would stall every send. Without one, this may miss a peer that stops watching at this very
-        // moment, so that peer looks again a little later: see `Shm::before_sleep`.
+        // A real fence here would stall every send. Without one, this may miss a peer that prepares to sleep at this
+        // very moment, so the first sleep is always short.
         compiler_fence(Ordering::SeqCst);
-        if !self.theirs().watching.load(Ordering::Relaxed) {
-            self.ring_doorbell();
-        }
+        // SAFETY: the segment outlives the link.
+        unsafe { self.theirs.as_ref() }.wakeup.notify_unfenced();
         true
-    }
-
-    /// Sends a frame whose payload is in this rank's broadcast buffer, or returns false when full.
-    pub(super) fn send_chunk_ref(&mut self, header: Header, chunk_ref: ChunkRef) -> bool {
-        let header = Header { kind: header.kind | IN_BROADCAST, ..header };
-        self.send(header, size_of::<ChunkRef>(), false, |room| room.copy_from_slice(bytemuck::bytes_of(&chunk_ref)))
-    }
-
-    /// Offers the next frame to `take`, and consumes it if `take` returns true. `None` means that there is no frame.
-    #[inline(always)]
-    pub fn receive(&mut self, take: impl FnOnce(Frame) -> bool) -> Option<bool> {
-        let (from, broadcast, segment, rank, lane) = (self.peer, &self.broadcast, &self.segment, self.rank, self.lane);
-        let taken = self.channel.receive(
-            #[inline(always)]
-            |mut header, mut payload| {
-                let mut shared = None;
-                if header.kind & IN_BROADCAST != 0 {
-                    std::hint::cold_path();
-                    let (broadcast, chunk_ref) = (
-                        broadcast.get_or_init(|| segment.map_broadcast(rank, lane)),
-                        bytemuck::pod_read_unaligned(payload),
-                    );
-                    // SAFETY: the frame makes us a reader, until the release below.
-                    (header.kind, payload, shared) = (
-                        header.kind & !IN_BROADCAST,
-                        unsafe { broadcast.read(chunk_ref) },
-                        Some((broadcast, chunk_ref)),
-                    );
-                }
-                let taken = take(Frame { from, header, payload });
-                if let Some((broadcast, chunk_ref)) = shared.filter(|_| taken) {
-                    broadcast.release(chunk_ref);
-                }
-                taken
-            },
-        )?;
-        if taken && self.theirs().wants_room.load(Ordering::Relaxed) {
-            self.report_room();
-        }
-        Some(taken)
     }
 
     pub(super) fn read_ahead(&self) {
@@ -147,87 +110,172 @@ impl Link {
         self.channel.prefetch_next();
     }
 
-    /// False if the peer has given up its processor to wait.
-    pub fn peer_is_running(&self) -> bool {
-        !self.segment.control_block(self.rank).is_yielding.0.load(Ordering::Relaxed)
-    }
-
-    /// Single copies to and from the peer, if they are allowed. Ask only once a frame has come from it: the answer is
-    /// kept.
-    pub fn remote_memory(&self) -> Option<RemoteMemory> {
-        *self.remote_memory.get_or_init(|| self.segment.remote_memory(self.rank))
-    }
-
-    pub fn forget_remote_memory(&mut self) {
-        self.remote_memory = OnceCell::from(None);
-    }
-
-    /// `None` when too many are outstanding.
-    pub fn issue_ticket(&mut self) -> Option<Ticket> {
-        self.last_ticket = self.last_ticket.wrapping_add(1);
-        let ticket = Ticket(NonZeroU32::new(self.last_ticket)?);
-        let word = self.mine().ticket(ticket);
-        if word.load(Ordering::Relaxed) != 0 {
-            return None;
+    /// Makes the next frames go through the queue, or returns false when the channel is too full to say so.
+    pub(super) fn pause(&mut self) -> bool {
+        if self.send_limit > 0 && self.send(Header { kind: PAUSE, words: [0; 2] }, 0, false, |_| ()) {
+            self.send_limit = 0;
         }
-        word.store(ticket.0.get(), Ordering::Relaxed);
-        Some(ticket)
-    }
-
-    /// Redeems a ticket that this end issued.
-    pub fn redeem_own(&self, ticket: Ticket) -> bool {
-        self.mine().redeem(ticket)
-    }
-
-    /// Redeems a ticket that the peer issued.
-    pub fn redeem(&self, ticket: Ticket) -> bool {
-        self.theirs().redeem(ticket)
-    }
-
-    pub(super) fn is_watched(&self) -> bool {
-        self.mine().watching.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn set_watched(&self, watching: bool) {
-        self.mine().watching.store(watching, Ordering::Relaxed);
-    }
-
-    pub(super) fn ask_for_room_if_full(&mut self) {
-        if std::mem::take(&mut self.was_full) {
-            self.mine().wants_room.store(true, Ordering::Relaxed);
-        }
-    }
-
-    #[cold]
-    fn ring_doorbell(&self) {
-        // SAFETY: the link keeps its segment mapped. Release: whoever sees the bit sees this rank's frames.
-        unsafe { self.doorbell.as_ref() }.fetch_or(1 << (self.segment.me() % 64), Ordering::Release);
-        self.segment.control_block(self.rank).wakeup.notify();
-    }
-
-    #[cold]
-    fn report_room(&self) {
-        self.theirs().wants_room.store(false, Ordering::Relaxed);
-        self.segment.control_block(self.rank).wakeup.notify();
-    }
-
-    fn mine(&self) -> &Flags {
-        // SAFETY: it lies in our mapping, and holds only atomics.
-        unsafe { self.mine.as_ref() }
-    }
-
-    fn theirs(&self) -> &Flags {
-        // SAFETY: as for `mine`.
-        unsafe { self.theirs.as_ref() }
+        self.short_run = 0;
+        self.send_limit == 0
     }
 }
 
-impl Flags {
-    fn ticket(&self, ticket: Ticket) -> &AtomicU32 {
-        &self.tickets.0[ticket.0.get() as usize % TICKETS]
+impl Shm {
+    /// Counts a frame that goes through a queue, to or from `rank`, and opens a channel if the pair has become busy.
+    #[inline]
+    pub(super) fn count_queued(&mut self, rank: usize, len: usize) {
+        self.frames_to_review -= 1;
+        if self.frames_to_review == 0 {
+            self.frames_to_review = REVIEW_PERIOD;
+            self.neighbours.iter_mut().for_each(|neighbour| neighbour.short_frames = 0);
+            self.close_idle_links();
+        }
+        if len <= self.memory().sizes.channel_payload() {
+            let frames = &mut self.neighbours[rank].short_frames;
+            *frames += 1;
+            // Among few ranks a channel takes nothing from other pairs, and so need not be earned for long.
+            if usize::from(*frames) == BUSY.min((self.links.len() - 1).pow(2)) && rank > self.segment.me() {
+                self.open_link(rank);
+            }
+        }
     }
 
-    fn redeem(&self, ticket: Ticket) -> bool {
-        self.ticket(ticket).compare_exchange(ticket.0.get(), 0, Ordering::Relaxed, Ordering::Relaxed).is_ok()
+    /// Notes a frame for `rank` that its channel could carry, and resumes that direction if it is time to.
+    pub(super) fn consider_resuming(&mut self, rank: usize) {
+        let Some(link) = self.links[rank].as_mut().filter(|link| !link.has_sent_close && !link.has_received_close)
+        else {
+            return;
+        };
+        link.short_run += 1;
+        let number = link.number;
+        if link.short_run >= SHORT_RUN && self.send_own(rank, RESUME, number) {
+            self.start_sending(rank);
+        }
+    }
+
+    /// Acts on a `RESUME` or a `CLOSE` from `rank`.
+    #[cold]
+    pub(super) fn accept_own(&mut self, rank: usize, header: Header) {
+        if self.links[rank].is_none() {
+            self.join(rank, header.words[0] as usize);
+        }
+        let Some(link) = &mut self.links[rank] else { return };
+        match header.kind {
+            RESUME => link.is_receiving = true,
+            _ => {
+                link.has_received_close = true;
+                self.close(rank);
+            }
+        }
+    }
+
+    /// Closes the links that have been idle for long. Call it now and then.
+    #[cold]
+    pub fn close_idle_links(&mut self) {
+        if self.links.len() <= FEW_RANKS {
+            return;
+        }
+        for rank in self.linked.clone() {
+            let Some(link) = &mut self.links[rank] else { continue };
+            if link.has_received_close || link.last_use.0 == link.channel.frames() && link.last_use.1.elapsed() > IDLE {
+                self.close(rank);
+            } else if link.last_use.0 != link.channel.frames() {
+                link.last_use = (link.channel.frames(), Instant::now());
+            }
+        }
+    }
+
+    /// Gives up this end of a link. The channel is free once the other end has too.
+    pub(super) fn leave(&mut self, rank: usize) {
+        let Some(link) = self.links[rank].take() else { return };
+        self.linked.retain(|&other| other != rank);
+        let (memory, users) = (self.memory(), self.memory().channel_users(link.number));
+        // The count stays above 0 until the memory is zero again.
+        if users.fetch_sub(1, AcqRel) == 2 && memory.discard_channel(link.number).is_ok() {
+            users.store(0, Release);
+        }
+        memory.mailbox(self.segment.me()).channels.fetch_sub(1, Relaxed);
+    }
+
+    #[cold]
+    fn open_link(&mut self, rank: usize) {
+        if self.links[rank].is_some() || self.neighbours[rank].is_dead {
+            return;
+        }
+        let Some(number) = self.allocate_channel(rank) else { return };
+        if self.send_own(rank, RESUME, number) {
+            self.join(rank, number);
+            return self.start_sending(rank);
+        }
+        // Nothing has touched the channel. The pair's next short frame tries again.
+        self.memory().channel_users(number).store(0, Relaxed);
+        self.ends(rank).into_iter().for_each(|end| _ = self.memory().mailbox(end).channels.fetch_sub(1, Relaxed));
+        self.neighbours[rank].short_frames -= 1;
+    }
+
+    /// Takes a free channel, unless either end has as many as it may.
+    fn allocate_channel(&self, rank: usize) -> Option<usize> {
+        let (memory, counts) = (self.memory(), self.ends(rank).map(|end| &self.memory().mailbox(end).channels));
+        let fullest = counts.map(|count| count.fetch_add(1, Relaxed) as usize).into_iter().max()?;
+        // One user for each end, and one for whichever of them zeroes the memory.
+        let take = |&number: &usize| memory.channel_users(number).compare_exchange(0, 3, Acquire, Relaxed).is_ok();
+        let own = self.segment.me() * memory.channel_count() / self.links.len();
+        let number = (own..memory.channel_count()).chain(0..own).filter(|_| fullest < MOST_CHANNELS).find(take);
+        let Some(number) = number else {
+            counts.into_iter().for_each(|count| _ = count.fetch_sub(1, Relaxed));
+            return None;
+        };
+        for (side, end) in self.ends(rank).into_iter().enumerate() {
+            if let Some(node) = self.segment.control_block(end).node() {
+                memory.place_channel(number, side, node);
+            }
+        }
+        Some(number)
+    }
+
+    fn join(&mut self, rank: usize, number: usize) {
+        let (segment, me) = (&*self.segment, self.segment.me());
+        self.links[rank] = Some(Box::new(Link {
+            // SAFETY: the lower rank has taken the channel for this pair, and `self` keeps the segment.
+            channel: unsafe { self.memory().channel(number, usize::from(me > rank)) },
+            send_limit: 0,
+            is_receiving: false,
+            peer: segment.peer(rank),
+            own: segment.control_block(me).into(),
+            theirs: segment.control_block(rank).into(),
+            segment: segment.into(),
+            number,
+            short_run: SHORT_RUN,
+            last_use: (0, Instant::now()),
+            has_sent_close: false,
+            has_received_close: false,
+        }));
+        self.linked.push(rank);
+    }
+
+    fn start_sending(&mut self, rank: usize) {
+        let longest = self.memory().sizes.channel_payload();
+        self.links[rank].iter_mut().for_each(|link| link.send_limit = longest + 1);
+    }
+
+    /// Goes as far as there is room for. The next review tries again.
+    fn close(&mut self, rank: usize) {
+        let Some(link) = &mut self.links[rank] else { return };
+        let (number, has_received_close) = (link.number, link.has_received_close);
+        if !link.has_sent_close && !(link.pause() && self.send_own(rank, CLOSE, number)) {
+            return;
+        }
+        self.links[rank].iter_mut().for_each(|link| link.has_sent_close = true);
+        if has_received_close {
+            self.leave(rank);
+        }
+    }
+
+    fn send_own(&mut self, rank: usize, kind: u8, number: usize) -> bool {
+        self.enqueue(rank, Header { kind, words: [number as u64, 0] }, 0, &mut |_| ())
+    }
+
+    fn ends(&self, higher: usize) -> [usize; 2] {
+        [self.segment.me(), higher]
     }
 }

@@ -1,239 +1,315 @@
 //! The transport between ranks on one host.
 //!
-//! Each pair of ranks gets a [`Link`] when it first talks. A rank polls only a few links, which it *watches*; a sender
-//! on any other link rings its *doorbell*, a bit in the receiver's control block. So a poll stays cheap on a host of
-//! any size.
+//! Each rank has one receive queue that all others write to, and a pair has a channel of its own only while it is busy.
+//! So memory, mappings and the cost of a poll do not grow with the pairs. Collectives use [boards](crate::Boards) instead.
 
-mod broadcast;
+mod board;
 mod channel;
 mod event_count;
+mod heap;
+mod host_boards;
+mod layout;
 mod link;
+mod queue;
 mod segment;
 mod slot;
 mod sync;
+#[cfg(test)]
+mod tests;
+mod tickets;
 
-use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
 
-use broadcast::BroadcastBuffer;
-pub use broadcast::{BROADCAST_CHUNK, BROADCAST_CHUNKS};
 pub use event_count::{EventCount, WaitToken};
-pub use link::{Link, Ticket};
-pub use segment::{HeapRegion, Segment};
+use ferry_system::RemoteMemory;
+pub use heap::{Heap, HeapRegion};
+pub use host_boards::HostBoards;
+use layout::LaneMemory;
+pub(crate) use layout::board_capacity;
+pub use link::Link;
+use queue::QueueReader;
+use segment::Deed;
+pub use segment::Segment;
+pub use tickets::{Ticket, Tickets};
 
 use crate::{Frame, Header, Peer, Receiver};
 
-/// Independent sets of links, so that threads need not share one.
+/// Independent sets of queues, channels and boards, so that threads need not share one.
 pub const LANES: usize = 4;
 
-const MOST_WATCHED: usize = 16;
-/// How many doorbells of unwatched links are answered between two reviews of which links deserve watching.
-const REVIEW_PERIOD: u32 = 4096;
-/// Frames taken from one link before the others get their turn.
+/// Frames taken from one channel, or from the queue, before the others get their turn.
 const BURST: usize = 64;
+/// How long frames are held back for a rank that has yet to start, and so to put its queue on its own NUMA node.
+const ARRIVAL_PATIENCE: Duration = Duration::from_secs(1);
 
 /// One rank's end of one lane.
 pub struct Shm {
     segment: Arc<Segment>,
     lane: usize,
-    /// This host's ranks, in ascending order.
-    peers: Arc<[Peer]>,
-    /// Subtracted from a peer's number to index `links`. If the ranks are not consecutive it is huge, so that the
-    /// lookup misses and falls back to a search.
+    /// The segment's, kept here for the short paths.
     first_peer: usize,
+    inbox: QueueReader,
+    /// By rank.
     links: Box<[Option<Box<Link>>]>,
-    broadcast: Option<BroadcastBuffer>,
-    watched: Vec<usize>,
-    /// This rank's doorbells: a bit for each sender.
-    doorbells: NonNull<[AtomicU64]>,
-    polls_to_review: u32,
+    /// The ranks that have one.
+    linked: Vec<usize>,
+    neighbours: Box<[Neighbour]>,
+    frames_to_review: u32,
+    /// Set on a host with several NUMA nodes.
+    awaits_arrivals_until: Option<Instant>,
 }
 
-// SAFETY: `doorbells` points into `segment`.
-unsafe impl Send for Shm {}
+/// What a rank keeps about every other.
+#[derive(Clone, Default)]
+struct Neighbour {
+    /// Those through the queues since the latest review that a channel could have carried.
+    short_frames: u16,
+    is_dead: bool,
+    /// `None` until it has been tried.
+    remote_memory: Option<Option<RemoteMemory>>,
+}
 
 impl Shm {
-    pub fn new(segment: Arc<Segment>, lane: usize, peers: Arc<[Peer]>) -> Self {
-        assert!(peers.len() == segment.ranks && peers.is_sorted() && lane < LANES);
-        let consecutive = peers[peers.len() - 1].0 - peers[0].0 < peers.len() as u32;
-        let first_peer = if consecutive { peers[0].0 as usize } else { usize::MAX / 2 };
-        let doorbells = NonNull::from(segment.doorbells(segment.me(), lane));
-        let (links, watched, polls_to_review) = (peers.iter().map(|_| None).collect(), Vec::new(), REVIEW_PERIOD);
-        Self { segment, lane, peers, first_peer, links, broadcast: None, watched, doorbells, polls_to_review }
+    /// # Safety
+    /// This is called once for each lane of a segment.
+    pub unsafe fn new(segment: Arc<Segment>, lane: usize) -> Self {
+        let (me, ranks) = (segment.me(), segment.ranks());
+        Self {
+            lane,
+            first_peer: segment.first_peer,
+            // SAFETY: the caller's promise, and we keep the segment.
+            inbox: unsafe { QueueReader::new(segment.lanes[lane].queue(me)) },
+            links: (0..ranks).map(|_| None).collect(),
+            linked: Vec::new(),
+            neighbours: vec![Neighbour::default(); ranks].into(),
+            frames_to_review: link::REVIEW_PERIOD,
+            awaits_arrivals_until: segment.control_block(me).node().map(|_| Instant::now() + ARRIVAL_PATIENCE),
+            segment,
+        }
     }
 
     pub fn max_payload(&self) -> usize {
-        self.segment.max_payload()
+        self.memory().sizes.queue_payload()
     }
 
-    /// `None` for this rank itself and for ranks on other hosts.
+    /// False for this rank itself, and for ranks on other hosts.
+    #[inline]
+    pub fn reaches(&self, peer: Peer) -> bool {
+        self.rank_of(peer).is_some()
+    }
+
+    /// Sends a frame whose payload `fill` writes, and says whether there was room. `None` unless it [reaches](Self::reaches)
+    /// the peer. See `Channel::send` for `latency_hint`.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        to: Peer,
+        header: Header,
+        len: usize,
+        latency_hint: bool,
+        fill: impl FnOnce(&mut [u8]) + Copy,
+    ) -> Option<bool> {
+        match self.links.get_mut((to.0 as usize).wrapping_sub(self.first_peer)) {
+            Some(Some(link)) if len < link.send_limit => Some(link.send(header, len, latency_hint, fill)),
+            _ => self.send_by_any_route(to, header.kind, header.words.into(), len, &mut move |room| fill(room)),
+        }
+    }
+
+    /// The link on which the next frame from `peer` will come, unless that will come through the queue.
     #[inline(always)]
     pub fn link(&mut self, peer: Peer) -> Option<&mut Link> {
-        let rank = (peer.0 as usize).wrapping_sub(self.first_peer);
-        if matches!(self.links.get(rank), Some(Some(_))) { self.links[rank].as_deref_mut() } else { self.find(peer) }
-    }
-
-    /// Sends one frame of up to [`BROADCAST_CHUNK`] bytes to several peers, and writes its payload once. Goes through them in order
-    /// while there is room, and returns how many have got it.
-    pub fn multicast(&mut self, peers: &[Peer], header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> usize {
-        let broadcast =
-            self.broadcast.take().unwrap_or_else(|| self.segment.map_broadcast(self.segment.me(), self.lane));
-        let sent = broadcast.write(len, peers.len() as u32, fill).map_or(0, |chunk_ref| {
-            let send = |&&peer: &&Peer| self.link(peer).is_some_and(|link| link.send_chunk_ref(header, chunk_ref));
-            let sent = peers.iter().take_while(send).count();
-            (sent..peers.len()).for_each(|_| broadcast.release(chunk_ref));
-            sent
-        });
-        self.broadcast = Some(broadcast);
-        sent
+        let mut rank = (peer.0 as usize).wrapping_sub(self.first_peer);
+        if rank >= self.links.len() {
+            std::hint::cold_path();
+            rank = self.segment.rank_of(peer)?;
+        }
+        self.links.get_mut(rank)?.as_deref_mut().filter(|link| link.is_receiving)
     }
 
     /// Delivers what has arrived, and says whether anything had.
     #[inline(always)]
     pub fn poll(&mut self, receiver: &mut (impl Receiver + ?Sized)) -> bool {
         let mut moved = false;
-        for &rank in &self.watched {
+        for &rank in &self.linked {
             if let Some(link) = &mut self.links[rank] {
-                moved |= drain(link, receiver).any;
+                moved |= drain(link, receiver);
             }
         }
-        if self.any_doorbell_rang() {
-            moved |= self.answer_doorbells(receiver);
+        if self.inbox.next_sender().is_some() {
+            moved |= self.drain_queue(receiver);
         }
         moved
     }
 
-    /// Offers `take` a frame from any watched link. True if there was one, or if a doorbell has rung and needs a poll.
+    /// Offers `take` the next frame of the queue, and consumes it if `take` returns true. `None` means that there is no frame.
+    #[inline(never)]
+    pub fn receive_queued(&mut self, take: &mut dyn FnMut(Frame) -> bool) -> Option<bool> {
+        let rank = self.inbox.next_sender()?;
+        if let Some(link) = self.links[rank].as_mut().filter(|link| link.is_receiving) {
+            // The sender has paused the channel, and what it sent before that comes first.
+            return link.receive(take);
+        }
+        let (from, is_dead, mut seen) = (self.segment.peer(rank), self.neighbours[rank].is_dead, Default::default());
+        let taken = self.inbox.receive(|header, payload| {
+            seen = (header, payload.len());
+            is_dead || header.kind >= link::RESUME || take(Frame { from, header, payload })
+        })?;
+        if taken {
+            if self.inbox.next_sender().is_none() {
+                self.inbox.rewind();
+            }
+            self.segment.wake_waiters(Deed::MakeRoom);
+            match seen {
+                _ if is_dead => {}
+                (header, _) if header.kind >= link::RESUME => self.accept_own(rank, header),
+                (_, len) => self.count_queued(rank, len),
+            }
+        }
+        Some(taken)
+    }
+
+    /// Offers `take` a frame from any peer, and says whether there was one.
     #[inline(never)]
     pub fn receive_any(&mut self, mut take: impl FnMut(Frame) -> bool) -> bool {
-        self.any_doorbell_rang() || {
-            let mut offer =
-                |&rank: &usize| self.links[rank].as_mut().and_then(|link| link.receive(&mut take)).is_some();
-            let Some(place) = self.watched.iter().position(&mut offer) else { return false };
-            // For fairness, the other links come first next time.
-            self.watched.rotate_left(place + 1);
-            true
+        if self.inbox.next_sender().is_some() {
+            return self.receive_queued(&mut take).is_some();
+        }
+        let mut offer = |&rank: &usize| self.links[rank].as_mut().and_then(|link| link.receive(&mut take)).is_some();
+        let Some(place) = self.linked.iter().position(&mut offer) else { return false };
+        // For fairness, the other links come first next time.
+        self.linked.rotate_left(place + 1);
+        true
+    }
+
+    /// Prefetches all the slots that a poll reads, so that their cache misses overlap.
+    pub fn prefetch_next(&self) {
+        self.inbox.prefetch_next();
+        self.linked.iter().filter_map(|&rank| self.links[rank].as_deref()).for_each(Link::prefetch_next);
+    }
+
+    /// Has `peer` wake this rank when it has made room. Says whether it had not been asked yet.
+    pub fn ask_for_room(&self, peer: Peer) -> bool {
+        self.rank_of(peer).is_some_and(|rank| self.segment.ask_to_be_woken(rank, Deed::MakeRoom))
+    }
+
+    /// Whether `peer` is on this host, and has not given up its processor to wait.
+    pub fn is_running(&self, peer: Peer) -> bool {
+        self.rank_of(peer).is_some_and(|rank| self.segment.control_block(rank).is_running())
+    }
+
+    /// Single copies to and from a peer, if they are allowed. Ask only once a frame has come from it: the answer is kept.
+    pub fn remote_memory(&mut self, peer: Peer) -> Option<RemoteMemory> {
+        let rank = self.rank_of(peer)?;
+        *self.neighbours[rank].remote_memory.get_or_insert_with(|| self.segment.remote_memory(rank))
+    }
+
+    pub fn forget_remote_memory(&mut self, peer: Peer) {
+        if let Some(rank) = self.rank_of(peer) {
+            self.neighbours[rank].remote_memory = Some(None);
         }
     }
 
-    /// Prefetches the next slots of all watched links, so that their cache misses overlap.
-    pub fn prefetch_next(&self) {
-        self.watched_links().for_each(Link::prefetch_next);
+    /// Those that a rank of this host has issued, this one included.
+    pub fn tickets(&self, issuer: Peer) -> Option<&Tickets> {
+        Some(&self.memory().mailbox(self.segment.rank_of(issuer)?).tickets)
     }
 
-    /// Whether any sender has been told that it need not ring the doorbell.
-    pub fn is_watching(&self) -> bool {
-        self.watched_links().any(Link::is_watched)
+    /// Gives up a peer that has died: nothing more arrives from it, and frames for it are dropped.
+    pub fn disconnect(&mut self, peer: Peer) {
+        if let Some(rank) = self.rank_of(peer) {
+            self.neighbours[rank] = Neighbour { short_frames: 0, is_dead: true, remote_memory: Some(None) };
+            self.leave(rank);
+        }
     }
 
-    /// Makes senders ring the doorbell, which wakes this rank. Poll once more afterwards.
-    ///
-    /// A frame sent at this very moment may come without a doorbell. Its link is still polled, so it is enough that the
-    /// first sleep after this call is short.
-    pub fn before_sleep(&mut self) {
-        self.links.iter_mut().flatten().for_each(|link| link.ask_for_room_if_full());
-        self.stop_watching();
+    /// Unblocks the queue if a peer that has been [disconnected](Self::disconnect) died while writing to it.
+    pub fn skip_abandoned(&mut self) -> bool {
+        let (memory, me) = (&self.segment.lanes[self.lane], self.segment.me() as u32);
+        // Acquire: pairs with the last store in `enqueue`.
+        let is_writing = |rank: usize| memory.mailbox(rank).writing_to.0.load(Acquire) == me + 1;
+        let is_being_written = || self.neighbours.iter().enumerate().any(|(rank, it)| !it.is_dead && is_writing(rank));
+        let skipped = self.inbox.skip_abandoned(is_being_written);
+        if skipped {
+            self.segment.wake_waiters(Deed::MakeRoom);
+        }
+        skipped
+    }
+
+    #[inline(never)]
+    fn send_by_any_route(
+        &mut self,
+        to: Peer,
+        kind: u8,
+        words: (u64, u64),
+        len: usize,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Option<bool> {
+        let (rank, header) = (self.rank_of(to)?, Header { kind, words: words.into() });
+        let is_short = len <= self.memory().sizes.channel_payload();
+        if is_short && self.links[rank].as_ref().is_some_and(|link| link.send_limit == 0) {
+            self.consider_resuming(rank);
+        }
+        if self.neighbours[rank].is_dead {
+            return Some(true);
+        } else if let Some(link) = &mut self.links[rank] {
+            if len < link.send_limit {
+                return Some(link.send(header, len, true, fill));
+            } else if !is_short && !link.pause() {
+                return Some(false);
+            }
+        }
+        let has_gone = self.enqueue(rank, header, len, fill);
+        if has_gone {
+            self.count_queued(rank, len);
+        }
+        Some(has_gone)
+    }
+
+    fn enqueue(&mut self, rank: usize, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+        let (memory, me, theirs) = (self.memory(), self.segment.me(), self.segment.control_block(rank));
+        if self.awaits_arrivals_until.is_some_and(|deadline| !theirs.has_arrived() && Instant::now() < deadline) {
+            return false;
+        }
+        let writing_to = &memory.mailbox(me).writing_to.0;
+        writing_to.store(rank as u32 + 1, Relaxed);
+        // SAFETY: we keep the segment.
+        let has_gone = unsafe { memory.queue(rank) }.send(me, header, len, fill);
+        writing_to.store(0, Release);
+        if has_gone {
+            // As for a channel, the receiver's first sleep is short in case this misses it.
+            theirs.wakeup.notify_unfenced();
+        }
+        has_gone
+    }
+
+    #[inline(never)]
+    fn drain_queue(&mut self, receiver: &mut (impl Receiver + ?Sized)) -> bool {
+        for taken in 0..BURST {
+            match self.receive_queued(&mut |frame| receiver.accept(frame)) {
+                Some(true) if receiver.is_satisfied() => break,
+                Some(true) => {}
+                _ => return taken > 0,
+            }
+        }
+        true
     }
 
     #[inline]
-    fn any_doorbell_rang(&self) -> bool {
-        self.doorbells().iter().any(|word| word.load(Ordering::Relaxed) != 0)
+    fn rank_of(&self, peer: Peer) -> Option<usize> {
+        self.segment.rank_of(peer).filter(|&rank| rank != self.segment.me())
     }
 
-    #[inline(never)]
-    fn answer_doorbells(&mut self, receiver: &mut (impl Receiver + ?Sized)) -> bool {
-        let mut moved = false;
-        for word in 0..self.doorbells().len() {
-            // Acquire: pairs with `Link::ring_doorbell`.
-            let mut senders = self.doorbells()[word].swap(0, Ordering::Acquire);
-            while senders != 0 {
-                moved |= self.answer(64 * word + senders.trailing_zeros() as usize, receiver);
-                senders &= senders - 1;
-            }
-        }
-        moved
-    }
-
-    fn answer(&mut self, rank: usize, receiver: &mut (impl Receiver + ?Sized)) -> bool {
-        let watched = self.try_to_watch(rank);
-        let link = self.open(rank);
-        link.set_watched(watched);
-        let drained = drain(link, receiver);
-        if !watched && !drained.all {
-            self.ring_own_doorbell(rank);
-        }
-        drained.any
-    }
-
-    fn try_to_watch(&mut self, rank: usize) -> bool {
-        if self.watched.contains(&rank) {
-            return true;
-        }
-        if self.watched.len() < MOST_WATCHED {
-            self.watched.push(rank);
-            return true;
-        }
-        self.polls_to_review -= 1;
-        if self.polls_to_review == 0 {
-            self.review();
-        }
-        false
-    }
-
-    /// Stops polling the links that have been silent since the last review. The rest must ring again to survive the
-    /// next.
-    fn review(&mut self) {
-        self.polls_to_review = REVIEW_PERIOD;
-        for rank in std::mem::take(&mut self.watched) {
-            match self.open(rank).is_watched() {
-                true => self.watched.push(rank),
-                false => self.ring_own_doorbell(rank), // for a last look
-            }
-        }
-        self.stop_watching();
-    }
-
-    fn stop_watching(&self) {
-        self.watched_links().for_each(|link| link.set_watched(false));
-    }
-
-    fn watched_links(&self) -> impl Iterator<Item = &Link> {
-        self.watched.iter().filter_map(|&rank| self.links[rank].as_deref())
-    }
-
-    #[cold]
-    fn find(&mut self, peer: Peer) -> Option<&mut Link> {
-        let rank = self.peers.binary_search(&peer).ok().filter(|&rank| rank != self.segment.me())?;
-        Some(self.open(rank))
-    }
-
-    fn open(&mut self, rank: usize) -> &mut Link {
-        self.links[rank].get_or_insert_with(|| {
-            let peer = self.peers[rank];
-            let link = Link::open(&self.segment, self.lane, rank, peer);
-            Box::new(link.unwrap_or_else(|error| panic!("cannot map the memory shared with rank {}: {error}", peer.0)))
-        })
-    }
-
-    /// Makes the next poll look at the link from `sender`.
-    fn ring_own_doorbell(&self, sender: usize) {
-        self.doorbells()[sender / 64].fetch_or(1 << (sender % 64), Ordering::Relaxed);
-    }
-
-    fn doorbells(&self) -> &[AtomicU64] {
-        // SAFETY: `self.segment` keeps them mapped.
-        unsafe { self.doorbells.as_ref() }
+    #[inline]
+    fn memory(&self) -> &LaneMemory {
+        &self.segment.lanes[self.lane]
     }
 }
 
-struct Drained {
-    any: bool,
-    all: bool,
-}
-
+/// Says whether there was any frame that the receiver took.
 #[inline(always)]
-fn drain(link: &mut Link, receiver: &mut (impl Receiver + ?Sized)) -> Drained {
+fn drain(link: &mut Link, receiver: &mut (impl Receiver + ?Sized)) -> bool {
     for taken in 0..BURST {
         match link.receive(
             #[inline(always)]
@@ -242,8 +318,8 @@ fn drain(link: &mut Link, receiver: &mut (impl Receiver + ?Sized)) -> Drained {
             Some(true) if receiver.is_satisfied() => break,
             Some(true) if taken >= 2 => link.read_ahead(),
             Some(true) => {}
-            outcome => return Drained { any: taken > 0, all: outcome.is_none() },
+            _ => return taken > 0,
         }
     }
-    Drained { any: true, all: false }
+    true
 }

@@ -1,104 +1,166 @@
-//! The one nameless file that a host's ranks share, and where everything lies in it.
-//!
-//! The file is sparse: a page costs memory only once it is touched. In order, it holds a header, a control block for
-//! each rank, an area for each lane of each pair of ranks, a broadcast buffer for each lane of each rank, and a heap.
+//! A host's ranks, and the control block in which each shows itself to the others.
 
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use std::{io, slice};
 
-use ferry_system::{MemoryFile, RemoteMemory, SharedMapping};
+use ferry_system::topology::Locality;
+use ferry_system::{MemoryFile, RemoteMemory, numa};
 
 use super::LANES;
-use super::broadcast::BroadcastBuffer;
-use super::channel::{CachePadded, LINE, Rings, Shuttles};
+use super::channel::CachePadded;
 use super::event_count::EventCount;
+use super::heap::{Heap, HeapRegion};
+use super::layout::LaneMemory;
+use super::queue::MOST_SENDERS;
+use crate::Peer;
 
-/// What one rank's outgoing byte rings may add up to, until each is as small as it can be.
-const RING_BUDGET: usize = 2 << 20;
-const RING_BYTES: std::ops::RangeInclusive<usize> = 32 << 10..=512 << 10;
-/// A multiple of every page size in use.
-const PAGE: usize = 64 << 10;
-/// Half a page, so that long payloads start mid-page. Long buffers start near a page's start, and a copy is slow where
-/// its two ends are at about the same offset.
-const PAIR_HEADER: usize = 2048;
-
+/// Ranks are numbered here by their place among this host's.
 pub struct Segment {
-    file: MemoryFile,
-    front: SharedMapping,
-    pub(super) ranks: usize,
+    heap: Arc<Heap>,
+    control_blocks: HeapRegion,
+    /// In ascending order.
+    peers: Box<[Peer]>,
+    /// Subtracted from a peer's number to give its rank. If the peers are not consecutive it is huge, so that the result
+    /// is out of range and a search follows.
+    pub(super) first_peer: usize,
     me: usize,
-    ring_bytes: usize,
+    pub(super) lanes: Vec<LaneMemory>,
 }
 
-/// What a rank shows to the others.
+/// What a sleeping rank may wait for another to do.
+#[derive(Clone, Copy)]
+pub enum Deed {
+    /// Arrive, take frames, or release notices.
+    MakeRoom,
+    /// Arrive, or publish a notice.
+    Publish,
+}
+
+/// What a rank shows to the others. For each [`Deed`] a bit for each of them follows it, set by those that wait.
 #[repr(C, align(128))]
 pub struct ControlBlock {
     pub wakeup: EventCount,
+    has_waiters: [AtomicBool; 2],
+    threaded: AtomicBool,
     /// 0 until the rank has arrived.
     pid: AtomicI32,
     /// Where the rank maps this block, for others to test that single copies reach it.
     address: AtomicU64,
-    threaded: AtomicBool,
-    pub(super) is_yielding: CachePadded<AtomicBool>,
+    locality: [AtomicU32; 3],
+    /// One more than the NUMA node where the rank wants what it reads, or 0.
+    node: AtomicU32,
+    is_yielding: CachePadded<AtomicBool>,
 }
 
 impl ControlBlock {
     /// Runs `wait`, and tells the other ranks not to spin for this one meanwhile.
     pub fn while_yielding(&self, wait: impl FnOnce()) {
-        self.is_yielding.0.store(true, Ordering::Relaxed);
+        self.is_yielding.0.store(true, Relaxed);
         wait();
-        self.is_yielding.0.store(false, Ordering::Relaxed);
+        self.is_yielding.0.store(false, Relaxed);
+    }
+
+    /// False if the rank has given up its processor to wait.
+    pub fn is_running(&self) -> bool {
+        !self.is_yielding.0.load(Relaxed)
+    }
+
+    pub fn has_arrived(&self) -> bool {
+        self.pid.load(Acquire) != 0
+    }
+
+    /// Whether the rank runs `MPI_THREAD_MULTIPLE`; `None` until it has arrived.
+    pub fn is_threaded(&self) -> Option<bool> {
+        self.has_arrived().then(|| self.threaded.load(Relaxed))
+    }
+
+    pub(super) fn locality(&self) -> Option<Locality> {
+        self.has_arrived().then(|| bytemuck::cast(self.locality.each_ref().map(|word| word.load(Relaxed))))
+    }
+
+    pub(super) fn node(&self) -> Option<u32> {
+        self.node.load(Relaxed).checked_sub(1)
+    }
+
+    pub(super) fn has_waiters(&self, deed: Deed) -> bool {
+        self.has_waiters[deed as usize].load(Relaxed)
     }
 }
 
-/// Zeroed memory that several ranks map. It lasts until one of them calls [`HeapRegion::discard`].
-pub struct HeapRegion {
-    segment: Arc<Segment>,
-    mapping: SharedMapping,
-    offset: u64,
-}
-
-/// A mapping, its header, the rings from the lower rank and from the higher, and the shuttles.
-type PairArea<T> = (SharedMapping, NonNull<T>, [Rings; 2], Shuttles);
-
 impl Segment {
-    /// Maps `file`, which starts empty, as rank `me` of the `ranks` on this host.
-    pub fn open(file: MemoryFile, me: usize, ranks: usize, threaded: bool) -> io::Result<Self> {
-        let ring_bytes = (RING_BUDGET / ranks.next_power_of_two()).clamp(*RING_BYTES.start(), *RING_BYTES.end());
-        let front = (size_of::<ControlBlock>() + ranks * Self::control_stride(ranks)).next_multiple_of(PAGE);
-        let segment = Self { front: file.map(0, front)?, file, ranks, me, ring_bytes };
-        segment.file.grow_to(segment.heap_start())?;
-        let control_block = segment.control_block(me);
-        control_block.threaded.store(threaded, Ordering::Relaxed);
-        control_block.address.store(ptr::from_ref(control_block).addr() as u64, Ordering::Relaxed);
-        control_block.pid.store(std::process::id() as i32, Ordering::Release);
+    /// Maps `file`, which starts empty, for `me` among this host's `peers`.
+    pub fn open(
+        file: MemoryFile,
+        me: Peer,
+        peers: Box<[Peer]>,
+        threaded: bool,
+        locality: Locality,
+    ) -> io::Result<Self> {
+        assert!(peers.is_sorted());
+        let (ranks, me) = (peers.len(), peers.binary_search(&me).expect("a rank is on its own host"));
+        if ranks > MOST_SENDERS {
+            return Err(failure!("a host may have at most {MOST_SENDERS} ranks of a job, not {ranks}"));
+        }
+        let (heap, node) = (Heap::open(file)?, numa::home_node());
+        let control_blocks = heap.well_known(LANES, ranks * control_stride(ranks))?;
+        let lanes = (0..if threaded { LANES } else { 1 }).map(|lane| LaneMemory::open(&heap, lane, ranks));
+        let lanes = lanes.collect::<io::Result<Vec<_>>>()?;
+        if let Some(node) = node {
+            lanes.iter().for_each(|lane| lane.place_rank(me, node));
+        }
+        let consecutive = peers[ranks - 1].0 - peers[0].0 < ranks as u32;
+        let first_peer = if consecutive { peers[0].0 as usize } else { usize::MAX / 2 };
+        let segment = Self { heap, control_blocks, peers, first_peer, me, lanes };
+
+        let own = segment.control_block(me);
+        own.threaded.store(threaded, Relaxed);
+        own.node.store(node.map_or(0, |node| node + 1), Relaxed);
+        own.locality.iter().zip(bytemuck::cast::<_, [u32; 3]>(locality)).for_each(|(word, it)| word.store(it, Relaxed));
+        own.address.store(ptr::from_ref(own).addr() as u64, Relaxed);
+        own.pid.store(std::process::id() as i32, Release);
+        [Deed::MakeRoom, Deed::Publish].into_iter().for_each(|deed| segment.wake_waiters(deed));
         Ok(segment)
+    }
+
+    pub fn heap(&self) -> &Arc<Heap> {
+        &self.heap
     }
 
     pub fn me(&self) -> usize {
         self.me
     }
 
-    pub fn control_block(&self, rank: usize) -> &ControlBlock {
-        assert!(rank < self.ranks);
-        let offset = size_of::<ControlBlock>() + rank * Self::control_stride(self.ranks);
-        // SAFETY: inside the front mapping, aligned, and valid when zeroed.
-        unsafe { self.front.start().add(offset).cast().as_ref() }
+    pub fn ranks(&self) -> usize {
+        self.peers.len()
     }
 
-    /// Whether `rank` runs `MPI_THREAD_MULTIPLE`; `None` until it has arrived.
-    pub fn is_threaded(&self, rank: usize) -> Option<bool> {
-        let control_block = self.control_block(rank);
-        (control_block.pid.load(Ordering::Acquire) != 0).then(|| control_block.threaded.load(Ordering::Relaxed))
+    pub fn peer(&self, rank: usize) -> Peer {
+        self.peers[rank]
+    }
+
+    #[inline]
+    pub fn rank_of(&self, peer: Peer) -> Option<usize> {
+        match (peer.0 as usize).wrapping_sub(self.first_peer) {
+            rank if rank < self.peers.len() => Some(rank),
+            _ if self.first_peer == self.peers[0].0 as usize => None,
+            _ => self.peers.binary_search(&peer).ok(),
+        }
+    }
+
+    pub fn control_block(&self, rank: usize) -> &ControlBlock {
+        assert!(rank < self.ranks());
+        // SAFETY: inside the region, aligned, and valid when zeroed.
+        unsafe { &*self.control_blocks.as_ptr().add(rank * control_stride(self.ranks())).cast() }
     }
 
     /// Single copies (CMA) to and from `rank`, if they are allowed.
     pub fn remote_memory(&self, rank: usize) -> Option<RemoteMemory> {
         let control_block = self.control_block(rank);
-        let pid = control_block.pid.load(Ordering::Acquire);
-        let address = control_block.address.load(Ordering::Relaxed);
+        let pid = control_block.pid.load(Acquire);
+        let address = control_block.address.load(Relaxed);
         // In another PID namespace the pid means some other process, which does not have this block at that address.
         let mut seen = 0_u64;
         let memory = RemoteMemory::of(pid);
@@ -109,106 +171,51 @@ impl Segment {
         (read.is_ok() && seen == address && !own_twin).then_some(memory)
     }
 
-    /// Sets aside `len` bytes of the heap, and returns the offset by which any rank can [`map`](Self::map) them.
-    pub fn allocate(&self, len: usize) -> io::Result<u64> {
-        // A trial allocation applies the kernel's overcommit policy, which a sparse file escapes.
-        Vec::<u8>::new().try_reserve_exact(len).map_err(|_| io::ErrorKind::OutOfMemory)?;
-        // SAFETY: the header's first word is mapped, aligned, and used for nothing else.
-        let used: &AtomicU64 = unsafe { self.front.start().cast().as_ref() };
-        let len = len.max(1).next_multiple_of(PAGE) as u64;
-        let offset = self.heap_start() + used.fetch_add(len, Ordering::Relaxed);
-        self.file.grow_to(offset + len)?;
-        Ok(offset)
+    /// Has `rank` wake this one when it next does that. Says whether it had not been asked yet.
+    ///
+    /// It checks with no fence, and so may miss a request made at that very moment. The first sleep must be short.
+    pub(super) fn ask_to_be_woken(&self, rank: usize, deed: Deed) -> bool {
+        let bit = 1 << (self.me % 64);
+        let is_new = self.waiters(rank, deed)[self.me / 64].fetch_or(bit, Relaxed) & bit == 0;
+        // Release: pairs with the swap in `wake_all_waiters`.
+        self.control_block(rank).has_waiters[deed as usize].store(true, Release);
+        is_new
     }
 
-    pub fn map(self: &Arc<Self>, offset: u64, len: usize) -> io::Result<HeapRegion> {
-        Ok(HeapRegion { segment: self.clone(), mapping: self.file.map(offset, len.max(1))?, offset })
-    }
-
-    /// The doorbells of `rank` in `lane`: a bit for each sender, which sets it when it may have frames waiting.
-    pub(super) fn doorbells(&self, rank: usize, lane: usize) -> &[AtomicU64] {
-        assert!(lane < LANES);
-        // SAFETY: the words follow the control block, within its stride.
-        unsafe {
-            let first = ptr::from_ref(self.control_block(rank)).add(1).byte_add(lane * Self::doorbells_len(self.ranks));
-            slice::from_raw_parts(first.cast(), self.ranks.div_ceil(64))
+    #[inline]
+    pub(super) fn wake_waiters(&self, deed: Deed) {
+        if self.control_block(self.me).has_waiters(deed) {
+            self.wake_all_waiters(deed);
         }
     }
 
-    pub(super) fn max_payload(&self) -> usize {
-        self.ring_bytes / 4
-    }
-
-    /// Maps the area shared with `rank`.
-    pub(super) fn map_pair<T>(&self, rank: usize, lane: usize) -> io::Result<PairArea<T>> {
-        const { assert!(size_of::<T>() <= PAIR_HEADER) };
-        let (low, high) = (rank.min(self.me), rank.max(self.me));
-        let index = (high * (high - 1) / 2 + low) * LANES + lane;
-        let mapping = self.file.map((self.front.size() + index * self.pair_len()) as u64, self.pair_len())?;
-        let rings = [0, 1].map(|side| {
-            // SAFETY: `pair_len` leaves room for both.
-            let slots = unsafe { mapping.start().add(PAIR_HEADER + side * (self.slot_bytes() + self.ring_bytes)) };
-            Rings {
-                slots: slots.cast(),
-                slot_count: (self.slot_bytes() / LINE) as u64,
-                // SAFETY: `pair_len` leaves room for the byte rings.
-                bytes: unsafe { slots.add(self.slot_bytes()) },
-                byte_count: self.ring_bytes as u64,
+    #[cold]
+    pub(super) fn wake_all_waiters(&self, deed: Deed) {
+        self.control_block(self.me).has_waiters[deed as usize].swap(false, Acquire);
+        for (index, word) in self.waiters(self.me, deed).iter().enumerate() {
+            let mut waiters = word.swap(0, Relaxed);
+            while waiters != 0 {
+                self.control_block(64 * index + waiters.trailing_zeros() as usize).wakeup.notify();
+                waiters &= waiters - 1;
             }
-        });
-        let header = mapping.start().cast();
-        // SAFETY: `pair_len` leaves room for the shuttles.
-        let first = unsafe { mapping.start().add(self.shuttles_start()) };
-        Ok((mapping, header, rings, Shuttles { first, count: self.shuttle_count() as u8, len: self.max_payload() }))
+        }
     }
 
-    pub(super) fn map_broadcast(&self, rank: usize, lane: usize) -> BroadcastBuffer {
-        let mapping = self.file.map(self.broadcast_start(rank, lane), BroadcastBuffer::LEN);
-        let cannot_map = |error| panic!("cannot map the memory shared by this host's ranks: {error}");
-        mapping.map_or_else(cannot_map, BroadcastBuffer)
-    }
-
-    fn doorbells_len(ranks: usize) -> usize {
-        ranks.div_ceil(8).next_multiple_of(size_of::<CachePadded<u8>>())
-    }
-
-    fn control_stride(ranks: usize) -> usize {
-        size_of::<ControlBlock>() + LANES * Self::doorbells_len(ranks)
-    }
-
-    fn slot_bytes(&self) -> usize {
-        self.ring_bytes / 8
-    }
-
-    fn shuttle_count(&self) -> usize {
-        (Shuttles::MOST * self.ring_bytes / RING_BYTES.end()).max(2)
-    }
-
-    fn shuttles_start(&self) -> usize {
-        PAIR_HEADER + 2 * (self.slot_bytes() + self.ring_bytes)
-    }
-
-    fn pair_len(&self) -> usize {
-        (self.shuttles_start() + self.shuttle_count() * self.max_payload()).next_multiple_of(PAGE)
-    }
-
-    fn broadcast_start(&self, rank: usize, lane: usize) -> u64 {
-        let pairs = self.ranks * (self.ranks - 1) / 2 * LANES * self.pair_len();
-        (self.front.size() + pairs + (rank * LANES + lane) * BroadcastBuffer::LEN.next_multiple_of(PAGE)) as u64
-    }
-
-    fn heap_start(&self) -> u64 {
-        self.broadcast_start(self.ranks, 0)
+    fn waiters(&self, rank: usize, deed: Deed) -> &[AtomicU64] {
+        assert!(rank < self.ranks());
+        let offset = rank * control_stride(self.ranks()) + size_of::<ControlBlock>();
+        let words = self.ranks().div_ceil(64);
+        // SAFETY: the words follow the control block, within its stride.
+        unsafe {
+            slice::from_raw_parts(
+                self.control_blocks.as_ptr().add(offset).cast::<AtomicU64>().add(deed as usize * words),
+                words,
+            )
+        }
     }
 }
 
-impl HeapRegion {
-    pub fn as_ptr(&self) -> *mut u8 {
-        self.mapping.start().as_ptr()
-    }
-
-    /// Gives the pages back to the system. Call it once no rank uses the region any more.
-    pub fn discard(&self) {
-        _ = self.segment.file.punch_hole(self.offset, self.mapping.size().next_multiple_of(PAGE) as u64);
-    }
+fn control_stride(ranks: usize) -> usize {
+    size_of::<ControlBlock>()
+        + (2 * size_of::<AtomicU64>() * ranks.div_ceil(64)).next_multiple_of(align_of::<ControlBlock>())
 }

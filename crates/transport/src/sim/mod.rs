@@ -3,32 +3,40 @@
 //! A frame arrives only when [`Simulator::advance`] brings the clock to it, so a run depends on nothing but the seed,
 //! and the clock at its end counts the rounds that it took.
 
+mod boards;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 
+use ferry_params::copies;
 use ferry_system::locked;
+use ferry_system::topology::Locality;
 use rustc_hash::FxHashMap;
 
-use crate::{Frame, Header, Network, Peer, Receiver};
+use self::boards::{SimBoards, SimNotice};
+use crate::{Boards, Frame, Header, Network, NoticeId, Peer, Receiver};
 
 /// Times are in ticks of the simulator's clock.
 #[derive(Clone, Debug)]
 pub struct NetworkModel {
     pub seed: u64,
-    /// How long a frame travels. Frames between one pair still arrive in order.
+    /// How long a frame or a notice travels. Frames between one pair still arrive in order.
     pub latency: RangeInclusive<u64>,
     /// How long a sender is busy with each frame, so that a thousand sends are not as quick as one.
     pub overhead: u64,
     pub max_payload: usize,
     /// How many frames may be under way from one rank to another before the sender is told "full".
     pub window: usize,
+    /// Where each of a host's ranks runs. Consecutive ranks fill one such host after the other.
+    pub host: Vec<Locality>,
 }
 
 impl Default for NetworkModel {
     fn default() -> Self {
-        Self { seed: 0, latency: 500..=1500, overhead: 100, max_payload: 64 << 10, window: 16 }
+        let host = vec![Locality::ANYWHERE];
+        Self { seed: 0, latency: 500..=1500, overhead: 100, max_payload: 64 << 10, window: 16, host }
     }
 }
 
@@ -37,6 +45,10 @@ impl Default for NetworkModel {
 pub struct SimTraffic {
     /// How many ranks it has sent to.
     pub peers: u32,
+    /// What it has sent to other hosts.
+    pub network_bytes: u64,
+    /// What it has sent to the other sockets of its host, and read from their boards.
+    pub socket_bytes: u64,
 }
 
 pub struct Simulator(Arc<Mutex<World>>);
@@ -44,7 +56,8 @@ pub struct Simulator(Arc<Mutex<World>>);
 impl Simulator {
     pub fn new(size: u32, model: NetworkModel) -> Self {
         let (random, ranks) = (fastrand::Rng::with_seed(model.seed), (0..size).map(|_| SimRank::default()).collect());
-        Self(Arc::new(Mutex::new(World { model, random, now: 0, ranks, events: BTreeMap::new(), scheduled: 0 })))
+        let (events, notices) = Default::default();
+        Self(Arc::new(Mutex::new(World { model, random, now: 0, ranks, events, scheduled: 0, notices })))
     }
 
     /// One rank's end of the network.
@@ -66,7 +79,8 @@ impl Simulator {
     }
 
     pub fn traffic(&self, rank: u32) -> SimTraffic {
-        SimTraffic { peers: locked(&self.0).ranks[rank as usize].routes.len() as u32 }
+        let rank = &locked(&self.0).ranks[rank as usize];
+        SimTraffic { peers: rank.routes.len() as u32, ..rank.traffic }
     }
 
     /// Crashes a rank. What it has sent still arrives, and then every other rank learns that it is lost.
@@ -88,6 +102,8 @@ struct World {
     /// By time, and then in the order scheduled.
     events: BTreeMap<(u64, u64), (Peer, SimEvent)>,
     scheduled: u64,
+    /// By writer and id.
+    notices: FxHashMap<(Peer, NoticeId), SimNotice>,
 }
 
 #[derive(Default)]
@@ -96,6 +112,7 @@ struct SimRank {
     routes: FxHashMap<Peer, InFlight>,
     busy_until: u64,
     gone: bool,
+    traffic: SimTraffic,
 }
 
 #[derive(Default)]
@@ -106,12 +123,27 @@ struct InFlight {
 
 enum SimEvent {
     Frame(Peer, Header, Vec<u8>),
-    /// A window that was full has room again.
-    Room,
+    /// A window that was full has room again, or a notice has become visible.
+    WakeUp,
     Loss(Peer),
 }
 
 impl World {
+    fn locality(&self, Peer(rank): Peer) -> Locality {
+        self.model.host[rank as usize % self.model.host.len()]
+    }
+
+    /// Counts bytes that `me` moves to or from `other`.
+    fn count(&mut self, me: Peer, other: Peer, len: usize) {
+        let [ours, theirs] = [me, other].map(|it| (it.0 as usize / self.model.host.len(), self.locality(it).package));
+        let traffic = &mut self.ranks[me.0 as usize].traffic;
+        if ours.0 != theirs.0 {
+            traffic.network_bytes += len as u64;
+        } else if ours != theirs {
+            traffic.socket_bytes += len as u64;
+        }
+    }
+
     fn travel(&mut self, from: Peer, to: Peer, arrival: SimEvent) {
         let sender = &mut self.ranks[from.0 as usize];
         let time = sender.busy_until.max(self.now) + self.random.u64(self.model.latency.clone());
@@ -130,7 +162,7 @@ impl World {
         let route = self.ranks[from.0 as usize].routes.entry(to).or_default();
         route.under_way -= 1;
         if route.under_way + 1 == self.model.window {
-            self.schedule(self.now, from, SimEvent::Room);
+            self.schedule(self.now, from, SimEvent::WakeUp);
         }
     }
 }
@@ -160,13 +192,19 @@ impl Network for SimNetwork {
             return false;
         }
         let mut payload = vec![0; len];
-        fill(&mut payload);
+        copies::count_as(len, || fill(&mut payload));
         if !dropped {
             route.under_way += 1;
             sender.busy_until = sender.busy_until.max(world.now) + world.model.overhead;
+            world.count(self.me, to, len);
             world.travel(self.me, to, SimEvent::Frame(self.me, header, payload));
         }
         true
+    }
+
+    fn simulated_boards(&mut self) -> Option<Box<dyn Boards>> {
+        let ranks = locked(&self.world).model.host.len();
+        (ranks > 1).then(|| Box::new(SimBoards::new(self.me, self.world.clone(), ranks)) as _)
     }
 
     fn poll(&mut self, receiver: &mut dyn Receiver) -> bool {
@@ -187,7 +225,7 @@ impl Network for SimNetwork {
                 receiver.lost(peer, "the simulator killed it");
                 false
             }
-            SimEvent::Room => false,
+            SimEvent::WakeUp => false,
         });
         let moved = arrived.len() < before;
         world.ranks[self.me.0 as usize].arrived = arrived;

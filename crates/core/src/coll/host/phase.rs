@@ -1,0 +1,306 @@
+//! The steps that a host's algorithms are written in: reserve, publish, fetch and release.
+//!
+//! A notice is named by its writer and a step number. One that finds no room on the board is *spilt*: each reader gets its
+//! part as a message. So that those stay apart, a reader fetches from any one writer in the order of publication.
+
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+
+use ferry_engine::{Reservation, SendHints, Sighting};
+use ferry_params::IS_INSTRUMENTED;
+use ferry_system::cache::prefetch_for_read;
+use ferry_transport::{Notice, NoticeId, Peer};
+use smallvec::SmallVec;
+
+use super::shape::TreeShape;
+use crate::coll::subgroup::Level;
+use crate::coll::{LengthRule, Schedule};
+use crate::comm::DomainTree;
+use crate::datatype::Buffer;
+use crate::{Request, error};
+
+/// How often a blocking call yields for a notice before it makes a request of it, and so polls for other work too.
+const TURNS: usize = 4;
+
+/// Algorithms fetch several notices before they read any, so prefetching the start of each overlaps their cache misses.
+const PREFETCHED_LINES: usize = 16;
+
+/// One algorithm's use of the boards. It must end with [`Self::finish`].
+pub struct BoardPhase<'s, 'a> {
+    pub sched: &'s mut Schedule<'a>,
+    pub tree: &'a DomainTree,
+    first: NoticeId,
+    /// The notices that have been fetched and not released.
+    held: SmallVec<[(Peer, NoticeId); 16]>,
+    /// Leaked if the phase is dropped halfway, since a message may still use its memory.
+    spills: Option<ManuallyDrop<Box<Spills>>>,
+}
+
+#[derive(Default)]
+struct Spills {
+    /// The notice that is being filled.
+    reserved: Option<Vec<u8>>,
+    /// Those on their way, from the oldest on.
+    sent: VecDeque<(Vec<Request>, Vec<u8>)>,
+    /// Those that have been fetched and not released.
+    received: Vec<Vec<u8>>,
+}
+
+/// What a reader takes of a notice.
+#[derive(Clone)]
+pub enum Part {
+    /// One of so many equal shares, of whatever length the writer has chosen.
+    Share { index: usize, count: usize },
+    /// A range of a notice that must be `len` bytes long.
+    Exact { len: usize, range: Range<usize> },
+}
+
+impl Part {
+    pub const WHOLE: Self = Self::Share { index: 0, count: 1 };
+
+    pub fn all_of(len: usize) -> Self {
+        Self::Exact { len, range: 0..len }
+    }
+
+    fn within(&self, len: usize) -> Range<usize> {
+        match *self {
+            Self::Share { count: 1, .. } => 0..len,
+            Self::Share { index, count } => len / count * index..len / count * (index + 1),
+            Self::Exact { ref range, .. } => range.clone(),
+        }
+    }
+}
+
+impl<'s, 'a> BoardPhase<'s, 'a> {
+    /// The first phase of a group waits for all its ranks to start, since its tree depends on where they run.
+    pub async fn start(sched: &'s mut Schedule<'a>, shape: impl FnOnce(&Schedule) -> TreeShape) -> Self {
+        let shape = shape(sched);
+        let trees = if let Level::Host(trees) = sched.ranks.level { trees } else { &sched.comm.placement().trees };
+        let tree = match trees[shape as usize].get() {
+            Some(tree) => tree,
+            None => {
+                let tree = Box::pin(shape.build(sched)).await;
+                trees[shape as usize].get_or_init(|| tree)
+            }
+        };
+        Self { first: sched.next_board_phase(), sched, tree, held: SmallVec::new(), spills: None }
+    }
+
+    /// How many bytes a rank's notices may have together.
+    pub fn capacity(&self) -> usize {
+        self.sched.comm.engine().board_capacity().unwrap_or(0)
+    }
+
+    /// Room for a notice. Fill it, and publish it before the next is reserved.
+    #[inline]
+    pub async fn reserve(&mut self, step: usize, len: usize) -> Buffer {
+        let (comm, key) = (self.sched.comm, self.sched.key(self.sched.rank()));
+        loop {
+            let wait = match comm.engine().reserve(comm.lane(), key, self.id(step), len) {
+                // SAFETY: the room is this rank's alone until it is published, and the buffer is not used after that.
+                Reservation::At(start) => return unsafe { Buffer::from_raw(start.as_ptr(), len) },
+                Reservation::Later(wait) => Some(wait),
+                Reservation::Refused => None,
+            };
+            if !matches!(wait, Some(wait) if self.sched.wait(wait).await) {
+                return Box::pin(self.reserve_spill(len)).await;
+            }
+        }
+    }
+
+    /// Shows the reserved notice to distinct ranks, each of which will fetch the given range of it.
+    #[inline]
+    pub fn publish(&mut self, step: usize, readers: impl Iterator<Item = (usize, Range<usize>)>) {
+        if let Some(bytes) = self.spills.as_mut().and_then(|spills| spills.reserved.take()) {
+            return self.spill(bytes, &mut { readers });
+        }
+        let (comm, ranks) = (self.sched.comm, self.sched.ranks);
+        let (process, mut peers) = (comm.process(), SmallVec::<[Peer; 128]>::new());
+        let is_counted = process.tools().is_on();
+        for (rank, part) in readers {
+            peers.push(ranks.peer(rank));
+            if is_counted && rank != ranks.rank {
+                process.count_internal(ranks.peer(rank), part.len());
+            }
+        }
+        comm.engine().publish(comm.lane(), self.id(step), self.sched.envelope(ranks.rank), &peers);
+    }
+
+    /// Publishes a copy of `data`, all of which each reader will fetch.
+    #[inline]
+    pub async fn post(&mut self, step: usize, data: &Buffer, readers: impl Iterator<Item = usize>) {
+        self.post_part(step, data, 0..data.len(), readers).await;
+    }
+
+    /// The same for a range of its packed bytes.
+    #[inline]
+    pub async fn post_part(
+        &mut self,
+        step: usize,
+        data: &Buffer,
+        range: Range<usize>,
+        readers: impl Iterator<Item = usize>,
+    ) {
+        let room = self.reserve(step, range.len()).await;
+        room.fill_with(0..range.len(), |room| data.pack_for_peer(range.start, room));
+        self.publish(step, readers.map(|reader| (reader, 0..range.len())));
+    }
+
+    /// A hint that these ranks' notices will be fetched next, so that their cache misses can overlap.
+    pub fn expect(&self, step: usize, writers: impl Iterator<Item = usize>) {
+        let writers: SmallVec<[Peer; 128]> = writers.map(|rank| self.sched.ranks.peer(rank)).collect();
+        self.sched.comm.engine().prefetch(self.sched.comm.lane(), &writers, self.id(step));
+    }
+
+    /// Waits for a notice, and returns a part of it in place, to be read until the next [`Self::release`]. After an error
+    /// that part is zeros, or empty if it is a share.
+    #[inline]
+    pub async fn fetch(&mut self, from: usize, step: usize, part: Part) -> Buffer {
+        match self.fetch_soon(from, step, &part) {
+            Some(data) => data,
+            None => Box::pin(self.fetch_later(from, step, part)).await,
+        }
+    }
+
+    /// Waits briefly, with no request: by spinning, or by giving the other ranks a turn or two.
+    #[inline]
+    fn fetch_soon(&mut self, from: usize, step: usize, part: &Part) -> Option<Buffer> {
+        let (comm, writer) = (self.sched.comm, self.sched.ranks.peer(from));
+        let mut turns = if self.sched.is_blocking { TURNS } else { 0 };
+        loop {
+            if let Some(notice) = comm.engine().look(comm.lane(), writer, self.id(step), self.sched.spins) {
+                return Some(self.open(from, step, notice, part));
+            }
+            turns = turns.checked_sub(1).filter(|_| comm.engine().give_way())?;
+        }
+    }
+
+    async fn fetch_later(&mut self, from: usize, step: usize, part: Part) -> Buffer {
+        let comm = self.sched.comm;
+        loop {
+            let wait = match comm.engine().seek(comm.lane(), self.sched.key(from), self.id(step)) {
+                Sighting::Notice(notice) => return self.open(from, step, notice, &part),
+                Sighting::Message(len) => Err(len),
+                Sighting::Later(wait) => Ok(wait),
+            };
+            match wait {
+                Ok(wait) if self.sched.wait(wait).await => {}
+                Ok(_) => return self.in_place_of(&part),
+                Err(len) => return self.receive_spill(from, len, part).await,
+            }
+        }
+    }
+
+    /// Lets the writers of all that has been fetched use their room again.
+    #[inline]
+    pub fn release(&mut self) {
+        if !self.held.is_empty() {
+            self.sched.comm.engine().release(self.sched.comm.lane(), &self.held);
+            self.held.clear();
+        }
+        self.spills.iter_mut().for_each(|spills| spills.received.clear());
+    }
+
+    #[inline]
+    pub async fn finish(&mut self) {
+        self.release();
+        if self.spills.is_some() {
+            Box::pin(self.wait_for_spills(None)).await;
+            drop(self.spills.take().map(ManuallyDrop::into_inner));
+        }
+    }
+
+    #[inline]
+    fn id(&self, step: usize) -> NoticeId {
+        self.first.after(step as u64)
+    }
+
+    #[inline]
+    fn open(&mut self, from: usize, step: usize, notice: Notice, part: &Part) -> Buffer {
+        let (comm, writer) = (self.sched.comm, self.sched.ranks.peer(from));
+        let is_this_call = self.sched.check_signature(from, notice.label);
+        let Some(data) = notice.data else {
+            self.sched.fail(error!(NotSame, "the ranks of {} pass different counts to a collective", comm.describe()));
+            return self.in_place_of(part);
+        };
+        self.held.push((writer, self.id(step)));
+        if !is_this_call || !self.has_len(from, data.len(), part) {
+            return self.in_place_of(part);
+        }
+        let range = part.within(data.len());
+        if IS_INSTRUMENTED {
+            comm.engine().note_read(comm.lane(), writer, self.id(step), range.clone());
+        }
+        // SAFETY: the writer leaves the data as it is until it is released, and algorithms only read it until then.
+        let part = unsafe { Buffer::from_raw(data.cast().as_ptr(), data.len()) }.part(range);
+        let lines = part.as_bytes().unwrap_or_default().chunks(64);
+        lines.take(PREFETCHED_LINES).for_each(|line| prefetch_for_read(line.as_ptr()));
+        part
+    }
+
+    #[inline]
+    fn has_len(&mut self, from: usize, sent: usize, part: &Part) -> bool {
+        let &Part::Exact { len, .. } = part else { return true };
+        if sent != len {
+            let rule = std::mem::replace(&mut self.sched.length_rule, LengthRule::Exact);
+            self.sched.check_len(from, sent, len);
+            self.sched.length_rule = rule;
+        }
+        sent == len
+    }
+
+    #[cold]
+    fn in_place_of(&mut self, part: &Part) -> Buffer {
+        self.hold_private(part.within(0).len())
+    }
+
+    /// Zeros that last until the next release.
+    fn hold_private(&mut self, len: usize) -> Buffer {
+        // SAFETY: the bytes stay where they are until the next release, and are leaked if the phase is dropped.
+        unsafe { Buffer::of_mut(self.spills().received.push_mut(vec![0; len])) }
+    }
+
+    fn spills(&mut self) -> &mut Spills {
+        self.spills.get_or_insert_default()
+    }
+
+    async fn reserve_spill(&mut self, len: usize) -> Buffer {
+        // An algorithm needs no more than a board's worth of notices at once, so waiting for older ones is safe.
+        self.wait_for_spills(Some(self.capacity())).await;
+        // SAFETY: the bytes stay where they are until the messages from them have gone.
+        unsafe { Buffer::of_mut(self.spills().reserved.insert(vec![0; len])) }
+    }
+
+    #[cold]
+    fn spill(&mut self, bytes: Vec<u8>, readers: &mut dyn Iterator<Item = (usize, Range<usize>)>) {
+        let sched = &*self.sched;
+        let send = |(rank, part): (usize, Range<usize>)| {
+            // SAFETY: the bytes are kept below until the sends are complete.
+            let data = unsafe { Buffer::of(&bytes[part]) };
+            sched.comm.process().send(sched.comm.lane(), sched.envelope(rank), &data, SendHints::default())
+        };
+        let sends = readers.map(send).filter(|&send| send != Request::DONE).collect();
+        self.spills().sent.push_back((sends, bytes));
+    }
+
+    /// Waits for the oldest spilt notices, until the rest have no more than so many bytes, or until there are none.
+    async fn wait_for_spills(&mut self, most: Option<usize>) {
+        let mut bytes: usize = self.spills().sent.iter().map(|(_, bytes)| bytes.len()).sum();
+        while most.is_none_or(|most| bytes > most)
+            && let Some((sends, _)) = self.spills().sent.front_mut()
+        {
+            match sends.pop() {
+                Some(send) => _ = self.sched.wait(send).await,
+                None => bytes -= self.spills().sent.pop_front().map_or(0, |(_, bytes)| bytes.len()),
+            }
+        }
+    }
+
+    async fn receive_spill(&mut self, from: usize, len: usize, part: Part) -> Buffer {
+        let data = self.hold_private(len);
+        let has_come = self.sched.receive_up_to(from, &data).await.is_some();
+        let expected = if let Part::Exact { range, .. } = &part { Part::all_of(range.len()) } else { Part::WHOLE };
+        if has_come && self.has_len(from, len, &expected) { data } else { self.in_place_of(&part) }
+    }
+}

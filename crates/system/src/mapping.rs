@@ -1,0 +1,91 @@
+//! A mapping of memory that other processes map too.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::ptr::{self, NonNull};
+
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+
+use crate::numa;
+
+/// A readable and writable `MAP_SHARED` mapping, which is unmapped when this is dropped.
+pub struct SharedMapping(NonNull<[u8]>);
+
+// SAFETY: a mapping belongs to the process, and this type only hands out its address.
+unsafe impl Send for SharedMapping {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for SharedMapping {}
+
+impl SharedMapping {
+    /// `offset` is a multiple of the page size.
+    pub fn of_file(file: impl AsFd, offset: u64, len: usize) -> io::Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks an unused address.
+        Self::at(unsafe { mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, offset) }?, len)
+    }
+
+    /// Creates a sparse System V segment, and returns its id too. Unlike a file it does not count against `ulimit -f`.
+    /// It has no key, and goes with its last mapping.
+    pub fn new_system_v(len: usize) -> io::Result<(Self, i32)> {
+        // SAFETY: no pointer is passed.
+        let id = unsafe { libc::shmget(libc::IPC_PRIVATE, len, libc::SHM_NORESERVE | 0o600) };
+        if id < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let mapping = Self::of_system_v(id, len);
+        // SAFETY: this command takes no buffer. Linux still lets other processes attach the segment.
+        unsafe { libc::shmctl(id, libc::IPC_RMID, ptr::null_mut()) };
+        Ok((mapping?, id))
+    }
+
+    /// Attaches the System V segment that another process has created with this length.
+    pub fn of_system_v(id: i32, len: usize) -> io::Result<Self> {
+        // SAFETY: the structure is plain data for the first call to fill, and the kernel picks an unused address.
+        unsafe {
+            let mut status: libc::shmid_ds = std::mem::zeroed();
+            if libc::shmctl(id, libc::IPC_STAT, &raw mut status) != 0 || status.shm_segsz != len {
+                return Err(io::Error::other("its System V segment is in another IPC namespace"));
+            }
+            match libc::shmat(id, ptr::null(), 0) {
+                libc::MAP_FAILED => Err(io::Error::last_os_error()),
+                start => Self::at(start, len),
+            }
+        }
+    }
+
+    pub fn start(&self) -> NonNull<u8> {
+        self.0.cast()
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Gives whole pages back to the system. They read as zeros afterwards, in every process.
+    pub fn discard(&self, pages: Range<usize>) -> io::Result<()> {
+        // SAFETY: the pages lie in this mapping, into which only raw pointers were handed out.
+        Ok(unsafe { madvise(self.address_of(&pages), pages.len(), Advice::LinuxRemove) }?)
+    }
+
+    /// Has whole pages allocated on a NUMA node, whichever process touches them first.
+    pub fn prefer_node(&self, pages: Range<usize>, node: u32) {
+        numa::prefer(self.address_of(&pages), pages.len(), node);
+    }
+
+    fn at(start: *mut libc::c_void, len: usize) -> io::Result<Self> {
+        Ok(Self(NonNull::slice_from_raw_parts(NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len)))
+    }
+
+    fn address_of(&self, range: &Range<usize>) -> *mut libc::c_void {
+        assert!(range.start <= range.end && range.end <= self.size());
+        self.start().as_ptr().wrapping_add(range.start).cast()
+    }
+}
+
+impl Drop for SharedMapping {
+    fn drop(&mut self) {
+        // SAFETY: this range was mapped for us, and only raw pointers into it were handed out.
+        _ = unsafe { munmap(self.0.as_ptr().cast(), self.0.len()) };
+    }
+}
