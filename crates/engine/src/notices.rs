@@ -5,7 +5,7 @@
 //! that its reader names.
 
 use ferry_system::topology::Locality;
-use ferry_transport::{Notice, NoticeId, Peer};
+use ferry_transport::{Notice, NoticeId, Peer, Room};
 
 use crate::{Engine, Envelope, Key, Request, Reservation, Sighting};
 
@@ -20,10 +20,10 @@ impl Engine {
         self.lane(lane).locality(key)
     }
 
-    /// Sets room aside for a notice. The key is only for reports of the wait.
+    /// Sets room aside for a notice. The key is that of a message in its place, for any peer.
     #[inline]
-    pub fn reserve(&self, lane: usize, key: Key, id: NoticeId, len: usize) -> Reservation {
-        self.lane(lane).reserve(key, id, len)
+    pub fn reserve(&self, lane: usize, key: Key, room: Room) -> Reservation {
+        self.lane(lane).reserve(key, room, self.oversubscription.patience())
     }
 
     /// Shows a notice that has been reserved and filled. The envelope is that of a message in its place, for any peer.

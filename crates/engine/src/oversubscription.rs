@@ -51,6 +51,11 @@ impl Oversubscription {
         if self.place_among_ranks.is_some() { 2 * self.round } else { self.round }
     }
 
+    /// How long a rank that is in MPI may take to get round to something, several times over.
+    pub fn patience(&self) -> Duration {
+        8 * self.round
+    }
+
     pub fn is_yielding_worthwhile(&self) -> bool {
         self.yields_to_skip.load(Relaxed) == 0
     }

@@ -15,6 +15,15 @@ pub const NOTICE_SLOTS: usize = u64::BITS as usize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NoticeId(pub u64);
 
+/// The room that a notice needs on its writer's board.
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub id: NoticeId,
+    pub len: usize,
+    /// Where the data must start, for a writer that plans its board so that it cannot fragment. A multiple of 64.
+    pub offset: Option<usize>,
+}
+
 /// A notice as a reader finds it. The data stays as it is until the reader [releases](Boards::release) it.
 #[derive(Clone, Copy)]
 pub struct Notice {
@@ -32,11 +41,11 @@ pub trait Boards: Send {
     /// `None` until that rank has started.
     fn locality(&self, peer: Peer) -> Option<Locality>;
 
-    /// Sets a slot and `len` bytes aside on this rank's board, unless unreleased notices are in the way.
-    fn reserve(&mut self, id: NoticeId, len: usize) -> Option<NonNull<u8>>;
+    /// Sets the room aside, unless there are [obstacles](Self::obstacles).
+    fn reserve(&mut self, room: Room) -> Option<NonNull<u8>>;
 
-    /// Whether [`Self::reserve`] would succeed.
-    fn has_room(&mut self, id: NoticeId, len: usize) -> bool;
+    /// `None` if the room is free. Otherwise a bit for the slot of each notice that may be in its way.
+    fn obstacles(&mut self, room: Room) -> Option<u64>;
 
     /// Shows a notice that has been reserved and filled. It stays until each of the distinct `readers` has released it.
     fn publish(&mut self, id: NoticeId, label: u32, readers: &[Peer]);
@@ -47,9 +56,6 @@ pub trait Boards: Send {
 
     /// Each slot of this rank's board with a notice that is not released, as a bit, for each reader that has any.
     fn unreleased(&mut self) -> Vec<(Peer, u64)>;
-
-    /// The union of those bits, as far as this rank has looked.
-    fn busy_slots(&self) -> u64;
 
     /// A hint that these notices will be looked for next.
     fn prefetch(&self, _writers: &[Peer], _id: NoticeId) {}

@@ -19,7 +19,7 @@ pub mod sim;
 pub mod tcp;
 mod wire;
 
-pub use boards::{Boards, NOTICE_SLOTS, Notice, NoticeId};
+pub use boards::{Boards, NOTICE_SLOTS, Notice, NoticeId, Room};
 pub use directory::{AuthKey, Contact, Directory, Lookup, Name};
 pub use frame::{Closable, Frame, Header, Network, Peer, Receiver};
 pub use remote::{CopyDirection, MemoryRegion, RemoteAccess, RemoteCopy, RemoteKey};

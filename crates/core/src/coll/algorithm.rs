@@ -45,6 +45,7 @@ enum Span {
 }
 
 /// The first row that fits applies. `bytes` is a block of an alltoall, and otherwise all that a rank gets or gives.
+/// `each` is a rank's part of that: an allgather's block, or what a chain of ranks can pipeline of a scan.
 ///
 /// A broadcast's, gather's or scatter's receivers may pass a larger count than is sent. For those only the sender's choice
 /// between short and long data counts, and it tells the others.
@@ -53,15 +54,14 @@ fn choose(call: CallKind, span: Span, ranks: usize, bytes: usize) -> Algorithm {
     use Span::*;
     let each = bytes / ranks;
     match (span, call) {
-        (Hosts, Alltoall) if ranks <= 16 || bytes > 256 || bytes * ranks > 1024 * KIB      => Direct,
+        (Hosts, Alltoall) if ranks <= 16 || bytes > 256                                    => Direct,
+        (Hosts, Alltoall) if ranks > 8192                                                  => Tree,
         (Hosts, Gather | Scatter) if ranks <= 16                                           => Direct,
         (Hosts, Scan) if each >= 4 * KIB                                                   => Pipeline,
         (Hosts, _)                                                                         => Levels,
 
         (Cores | Crowded, Barrier)                                                         => BoardTree,
-        (Cores | Crowded, Gather | Scatter)                                                => BoardDirect,
-        (Cores, Alltoall) if bytes >= 128 * KIB                                            => Direct,
-        (Cores | Crowded, Alltoall)                                                        => BoardDirect,
+        (Cores | Crowded, Gather | Scatter | Alltoall)                                     => BoardDirect,
         (Cores | Crowded, Allgather) if ranks > 16 && each <= 64                           => BoardTree,
         (Cores | Crowded, Allgather) if each <= 2 * KIB                                    => BoardDirect,
         (Cores | Crowded, Bcast) if bytes <= 8 * KIB                                       => BoardTree,
@@ -112,7 +112,7 @@ impl Schedule<'_> {
             AlgorithmFamily::Auto => choose(call, self.span(call), self.size(), bytes),
             AlgorithmFamily::Direct if matches!(call, Scan) => Tree,
             AlgorithmFamily::Direct => Direct,
-            AlgorithmFamily::Tree => choose(call, self.span(call), 1 << 20, 0),
+            AlgorithmFamily::Tree => choose(call, self.span(call), 1 << 10, 0),
             AlgorithmFamily::Pipeline => choose(call, self.span(call), self.size(), 1 << 30),
         }
     }

@@ -32,7 +32,7 @@ pub async fn allgather(sched: &mut Schedule<'_>, mut input: Option<&Buffer>, out
 async fn allgather_by(algorithm: Algorithm, sched: &mut Schedule<'_>, input: Option<&Buffer>, output: &Blocks) {
     let place = output.get(sched.rank());
     sched.copy_own(input, &place);
-    // The algorithms that forward blocks do so at their receive length, so they cannot tolerate a shorter one.
+    // Those that forward several blocks together do so at their receive length, and cannot tolerate a shorter one.
     sched.length_rule = LengthRule::Exact;
     match algorithm {
         Algorithm::Levels => allgather_in_levels(sched, &place, output).await,

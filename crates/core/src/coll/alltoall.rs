@@ -11,9 +11,7 @@ const WINDOW: usize = 32;
 
 pub async fn alltoall(sched: &mut Schedule<'_>, input: Option<&Blocks>, output: &Blocks) {
     let copy = input.and_then(|input| sched.temp.copy_if_aliased(input, sched.size(), output));
-    // Programs pass larger receive counts than they need, so the ranks are likelier to agree on what they send.
-    let sent = input.unwrap_or(output).common_len();
-    let algorithm = sent.map_or(Algorithm::Direct, |len| sched.algorithm(CallKind::Alltoall, len));
+    let algorithm = output.common_len().map_or(Algorithm::Direct, |len| sched.algorithm(CallKind::Alltoall, len));
     sched.length_rule = LengthRule::UserBuffer;
     match (algorithm, copy.as_ref().or(input)) {
         (Algorithm::Direct, Some(input)) => alltoall_linear(sched, input, output).await,
@@ -27,7 +25,7 @@ async fn alltoall_by(algorithm: Algorithm, sched: &mut Schedule<'_>, input: &Blo
     if algorithm == Algorithm::BoardDirect {
         return host::alltoall(sched, input, output).await;
     }
-    // Blocks are forwarded together, so all must have the length that this rank sends.
+    // Blocks are forwarded together, each at the length that this rank receives.
     sched.length_rule = LengthRule::Exact;
     match algorithm {
         Algorithm::Levels => alltoall_in_levels(sched, input, output).await,
@@ -51,8 +49,10 @@ async fn alltoall_linear(sched: &mut Schedule<'_>, input: &Blocks, output: &Bloc
 
 /// Bruck's algorithm: a block that has to go some distance makes one hop for each bit of that distance.
 async fn alltoall_bruck(sched: &mut Schedule<'_>, input: &Blocks, output: &Blocks) {
-    let (size, len) = (sched.size(), input.len_of(0));
-    let [by_distance, outgoing, incoming] = [size, size / 2, size / 2].map(|blocks| sched.temp.alloc(blocks * len));
+    let (size, len) = (sched.size(), output.len_of(0));
+    // Blocks travel whole, so what the input leaves unfilled must not be stale memory.
+    let by_distance = sched.temp.zeroed(size * len);
+    let [outgoing, incoming] = [(); 2].map(|()| sched.temp.alloc(size / 2 * len));
     let block = |temp: &Buffer, index: usize| temp.part(index * len..(index + 1) * len);
     (0..size).for_each(|distance| sched.copy(&input.get(sched.after(distance)), &block(&by_distance, distance)));
     for hop in doublings(size) {
@@ -63,53 +63,44 @@ async fn alltoall_bruck(sched: &mut Schedule<'_>, input: &Blocks, output: &Block
         sched.receive(sched.before(hop), incoming.part(used)).await;
         hopping.for_each(|(index, distance)| block(&by_distance, distance).copy_from(&block(&incoming, index)));
     }
-    for distance in 0..size {
-        sched.deliver(sched.before(distance), &block(&by_distance, distance), &output.get(sched.before(distance)));
-    }
+    (0..size).for_each(|distance| output.get(sched.before(distance)).copy_from(&block(&by_distance, distance)));
 }
 
-/// One message between each two hosts. A host's ranks take turns as its *gateway* to the others: an alltoall on the host
-/// brings each gateway what goes to its hosts, and another spreads what has come from them.
+/// One message from each host to each rank. A host's ranks take turns as its *gateway* to a rank: an alltoall on the host
+/// brings each gateway the blocks for its ranks.
 async fn alltoall_in_levels(sched: &mut Schedule<'_>, input: &Blocks, output: &Blocks) {
-    let (everyone, hosts, len) = (sched.ranks, sched.hosts(), input.len_of(0));
-    let (here, ranks_of) = (Subgroup::host(hosts), |host| hosts.positions(host..host + 1));
-    // What two ranks of this host exchange has a cell for each of the gateway's hosts, with a block for each rank there.
-    let (cell, cells) = (hosts.sizes.end() * len, hosts.count().div_ceil(here.size));
-    let [ours, theirs] = [(); 2].map(|()| sched.temp.zeroed(here.size * cells * cell));
-    let blocks = |all: &Buffer, local_rank: usize, host: usize, ranks: std::ops::Range<usize>| {
-        let start = (local_rank * cells + host / here.size) * cell;
-        all.part(start + ranks.start * len..start + ranks.end * len)
+    let (everyone, hosts, len) = (sched.ranks, sched.hosts(), output.len_of(0));
+    let (here, own) = (Subgroup::host(hosts), hosts.positions(0..hosts.own).end + hosts.local_rank);
+    // Both hold so many blocks for each rank of this host: the ones that it is the gateway for, and the ones from it.
+    let turns = everyone.size.div_ceil(here.size);
+    let [by_gateway, by_sender] = [(); 2].map(|()| sched.temp.zeroed(here.size * turns * len));
+    let block = |all: &Buffer, local_rank: usize, position: usize| {
+        Blocks::within(all, len).get(local_rank * turns + position / here.size)
     };
-    let everyones = (0..hosts.count()).flat_map(|host| ranks_of(host).enumerate().map(move |it| (host, it.0, it.1)));
-    let own_block = |host, index| blocks(&ours, host % here.size, host, index..index + 1);
-    let [our_blocks, their_blocks] = [&ours, &theirs].map(|all| Blocks::within(all, cells * cell));
-
-    everyones.clone().for_each(|(host, index, at)| own_block(host, index).copy_from(&input.get(hosts.rank_at(at))));
+    for position in 0..everyone.size {
+        sched.copy(&input.get(hosts.rank_at(position)), &block(&by_gateway, position % here.size, position));
+    }
     sched.ranks = here;
-    Box::pin(alltoall(sched, Some(&our_blocks), &their_blocks)).await;
-
+    let [ours, theirs] = [&by_gateway, &by_sender].map(|all| Blocks::within(all, turns * len));
+    Box::pin(alltoall(sched, Some(&ours), &theirs)).await;
     (sched.ranks, sched.length_rule) = (everyone, LengthRule::Exact);
-    let mut arrivals = Vec::new();
-    for host in (here.rank..hosts.count()).step_by(here.size) {
-        let (size, gateway) = (ranks_of(host).len(), ranks_of(host).start + hosts.own % ranks_of(host).len());
-        let [outgoing, incoming] = [(); 2].map(|()| sched.temp.alloc(here.size * size * len));
-        (0..here.size).for_each(|from| blocks(&theirs, from, host, 0..size).copy_to(&outgoing, from * size * len));
-        sched.post_receive(hosts.rank_at(gateway), incoming.clone());
-        sched.post_send(hosts.rank_at(gateway), &outgoing);
-        arrivals.push((host, Blocks::within(&incoming, len)));
+
+    let in_place = output.joined(everyone.size).filter(|_| hosts.are_consecutive());
+    let arrived = in_place.clone().unwrap_or_else(|| sched.temp.alloc(everyone.size * len));
+    for senders in (0..hosts.count()).map(|host| hosts.positions(host..host + 1)) {
+        let gateway = hosts.rank_at(senders.start + own % senders.len());
+        sched.post_receive(gateway, arrived.part(senders.start * len..senders.end * len));
+    }
+    let (messages, served) =
+        (Blocks::within(&by_gateway, here.size * len), (here.rank..everyone.size).step_by(here.size));
+    for position in served.clone().filter(|&it| it >= own).chain(served.filter(|&it| it < own)) {
+        let message = messages.get(position / here.size);
+        (0..here.size).for_each(|sender| block(&by_sender, sender, position).copy_to(&message, sender * len));
+        sched.post_send(hosts.rank_at(position), &message);
     }
     sched.wait_all().await;
-    for (host, incoming) in arrivals {
-        for (from, to) in (0..ranks_of(host).len()).flat_map(|from| (0..here.size).map(move |to| (from, to))) {
-            blocks(&theirs, to, host, from..from + 1).copy_from(&incoming.get(from * here.size + to));
-        }
-    }
-
-    sched.ranks = here;
-    Box::pin(alltoall(sched, Some(&their_blocks), &our_blocks)).await;
-    sched.ranks = everyone;
-    for (host, index, at) in everyones {
-        sched.deliver(hosts.rank_at(at), &own_block(host, index), &output.get(hosts.rank_at(at)));
+    for position in (0..everyone.size).filter(|_| in_place.is_none()) {
+        output.get(hosts.rank_at(position)).copy_from(&Blocks::within(&arrived, len).get(position));
     }
 }
 

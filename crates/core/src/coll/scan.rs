@@ -2,8 +2,6 @@
 //!
 //! Every algorithm keeps the operands in the order of the ranks, but each groups them in its own way.
 
-use ferry_params::ReductionOrder;
-
 use super::reduce::{Recipients, SEGMENT, Vectors, reduce_vectors, reduction_order};
 use super::signature::CallKind;
 use super::slices::segments;
@@ -106,7 +104,7 @@ async fn scan_along_chain(sched: &mut Schedule<'_>, prefixes: &Prefixes<'_>) {
 
 /// Each host's total goes to its leader, which learns that of the hosts before, and adds it to its own operand.
 async fn scan_in_levels(sched: &mut Schedule<'_>, prefixes: &Prefixes<'_>) {
-    let (everyone, hosts, reducer) = (sched.ranks, sched.hosts(), prefixes.reducer);
+    let (outer, hosts, reducer) = ((sched.ranks, sched.order), sched.hosts(), prefixes.reducer);
     let (leaders, mut input) = (Subgroup::leaders(hosts, 1), prefixes.input.clone());
     let total = sched.temp.alloc(if leaders.is_some() { input.len() } else { 0 });
     (sched.ranks, sched.order) = (Subgroup::host(hosts), reduction_order(sched, reducer));
@@ -126,7 +124,7 @@ async fn scan_in_levels(sched: &mut Schedule<'_>, prefixes: &Prefixes<'_>) {
         output = if prefixes.inclusive { output } else { Buffer::EMPTY };
     }
     Box::pin(scan_any(sched, &Prefixes { input, output, ..*prefixes })).await;
-    (sched.ranks, sched.order) = (everyone, ReductionOrder::Placement);
+    (sched.ranks, sched.order) = outer;
 }
 
 impl Prefixes<'_> {

@@ -263,7 +263,7 @@ impl<'a> Schedule<'a> {
     #[inline(always)]
     pub fn copy(&mut self, from: &Buffer, to: &Buffer) {
         if from.len() > to.len() {
-            self.check_mismatch(self.rank(), self.signature, from.len(), to.len());
+            self.check_mismatch(self.rank(), self.signature, from.len(), to.len(), LengthRule::Exact);
         }
         store(from, to);
     }
@@ -282,19 +282,16 @@ impl<'a> Schedule<'a> {
         store(data, buffer);
     }
 
+    #[inline]
     pub fn check_user_buffer(&mut self, sender: usize, sent: usize, buffer: &Buffer) {
-        if sent != buffer.len() {
-            let rule = std::mem::replace(&mut self.length_rule, LengthRule::UserBuffer);
-            self.check_mismatch(sender, self.signature, sent, buffer.len());
-            self.length_rule = rule;
-        }
+        self.check_len(sender, sent, buffer.len(), LengthRule::UserBuffer);
     }
 
     /// Checks the length of data that has come by other means than a receive.
     #[inline]
-    pub fn check_len(&mut self, sender: usize, sent: usize, expected: usize) {
+    pub fn check_len(&mut self, sender: usize, sent: usize, expected: usize, rule: LengthRule) {
         if sent != expected {
-            self.check_mismatch(sender, self.signature, sent, expected);
+            self.check_mismatch(sender, self.signature, sent, expected, rule);
         }
     }
 
@@ -303,7 +300,7 @@ impl<'a> Schedule<'a> {
     pub fn check_signature(&mut self, sender: usize, signature: u32) -> bool {
         let (ours, theirs) = (self.signature, CallSignature(signature));
         if DIAGNOSES && theirs != ours {
-            self.check_mismatch(sender, theirs, 0, 0);
+            self.check_mismatch(sender, theirs, 0, 0, LengthRule::Exact);
             return theirs.is_failure() || ours.is_failure();
         }
         true
@@ -371,7 +368,7 @@ impl<'a> Schedule<'a> {
 
     fn check(&mut self, from: usize, delivery: Delivery, expected: usize) {
         if (DIAGNOSES && delivery.source != self.signature.0) || delivery.len != expected {
-            self.check_mismatch(from, CallSignature(delivery.source), delivery.len, expected);
+            self.check_mismatch(from, CallSignature(delivery.source), delivery.len, expected, self.length_rule);
         }
     }
 
@@ -390,10 +387,10 @@ impl<'a> Schedule<'a> {
 
     /// Decides whether a message of another length or signature than expected is an error, and which.
     #[cold]
-    fn check_mismatch(&mut self, from: usize, theirs: CallSignature, sent: usize, expected: usize) {
+    fn check_mismatch(&mut self, from: usize, theirs: CallSignature, sent: usize, expected: usize, rule: LengthRule) {
         self.sent_len = Some(sent);
-        let accepts_less = self.length_rule == LengthRule::Any
-            || (self.length_rule == LengthRule::UserBuffer && !self.comm.process().is_strict());
+        let accepts_less =
+            rule == LengthRule::Any || (rule == LengthRule::UserBuffer && !self.comm.process().is_strict());
         if theirs == self.signature && sent < expected && accepts_less {
             return;
         } else if theirs == CallSignature::REVOKED {

@@ -95,11 +95,7 @@ impl Comm {
         let has_lanes = FastPath::Lanes.is_on() && self.engine().is_threaded() && self.has_lanes();
         let lane = if has_lanes { (self.lane + 1 + creation as usize % LANES) % LANES } else { 0 };
         let session_buffer = self.session_buffer.clone();
-        let placement = if self.placement.get().is_some() && group == self.group {
-            self.placement.clone()
-        } else {
-            OnceLock::new()
-        };
+        let placement = if group == self.group { self.placement().clone().into() } else { OnceLock::new() };
         Self {
             lane,
             session_buffer,

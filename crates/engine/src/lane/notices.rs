@@ -3,7 +3,8 @@
 //! Such a request has the key of a message, so that a revocation ends it and a report of a hang shows it, like a receive.
 //!
 //! A board serves all communicators, so its room may be held by a notice whose reader will come only after this rank has
-//! gone on. No wait for room is therefore longer than [`PATIENCE`]. The notice then travels as a message.
+//! gone on. So a wait for room lasts only milliseconds, and none begins where it is likely to be in vain. The notice then
+//! travels as a message.
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
@@ -11,14 +12,13 @@ use std::time::{Duration, Instant};
 
 use ferry_params::FastPath;
 use ferry_system::topology::Locality;
-use ferry_transport::{Boards, NOTICE_SLOTS, Notice, NoticeId, Peer};
+use ferry_transport::{Boards, NOTICE_SLOTS, Notice, NoticeId, Peer, Room};
 
 use super::{Lane, Request, RequestKind};
-use crate::{Envelope, Key, Status};
+use crate::{ANY_PEER, Envelope, Key, Status};
 
-const PATIENCE: Duration = Duration::from_millis(50);
-/// More notices than this do not queue for room.
-const MOST_WAITS_FOR_ROOM: usize = 4;
+/// With more waits than this, a notice does not wait for room.
+const MOST_WAITS: usize = 24;
 /// Of many waits, a poll checks this many each of the oldest, the newest, and the others in turn.
 const SAMPLE: usize = 8;
 
@@ -46,10 +46,10 @@ pub struct Notices {
     /// Whether the next poll checks every wait.
     is_about_to_sleep: bool,
     waits_for_room: usize,
-    /// The slots that were busy when patience last ran out, and still are. Nothing waits for those again.
+    /// The slots of the notices that were in the way when a wait ran out of time. Nothing waits for those again.
     overdue: u64,
     /// By slot, the envelope of the latest notice.
-    envelopes: Vec<Envelope>,
+    envelopes: Box<[Envelope]>,
 }
 
 struct Wait {
@@ -62,12 +62,14 @@ struct Wait {
 enum Condition {
     Arrival,
     Notice(NoticeId),
-    Room { id: NoticeId, len: usize, deadline: Instant },
+    Room(Room, Instant),
 }
 
 impl Notices {
     pub fn new(boards: Option<Box<dyn Boards>>) -> Self {
-        Self { boards, ..Self::default() }
+        let blank = Envelope { key: Key { context: 0, peer: ANY_PEER, tag: 0 }, source: 0 };
+        let envelopes = vec![blank; if boards.is_some() { NOTICE_SLOTS } else { 0 }].into();
+        Self { boards, envelopes, ..Self::default() }
     }
 
     pub fn has_waits(&self) -> bool {
@@ -80,6 +82,21 @@ impl Notices {
         matches!(wait.condition, Condition::Notice(_)).then_some(wait.key.peer)
     }
 
+    /// Whether the call with this key should wait for the notices in these slots to be released. Not if one is of another
+    /// call that is itself waiting, since the ranks may have started the two in different orders, and then each would wait
+    /// for the other. An earlier call on the same communicator is safe, since that does not wait for a later one's room.
+    fn are_worth_awaiting(&self, slots: u64, key: Key) -> bool {
+        let is_rival = |call: Key| {
+            let is_waiting = |wait: &Wait| (wait.key.context, wait.key.tag) == (call.context, call.tag);
+            (call.context != key.context || call.tag > key.tag) && self.waits.iter().flatten().any(is_waiting)
+        };
+        let mut calls = self.envelopes.iter().enumerate().filter(|(slot, _)| slots & 1 << slot != 0);
+        slots != 0
+            && slots & self.overdue == 0
+            && self.waits.len() <= MOST_WAITS
+            && !calls.any(|(_, it)| is_rival(it.key))
+    }
+
     /// Asks those that are waited for to wake this rank. Says whether the sleep must be short.
     pub fn before_sleep(&mut self) -> bool {
         let Some(boards) = self.boards.as_mut().filter(|_| !self.waits.is_empty()) else { return false };
@@ -87,7 +104,7 @@ impl Notices {
         if self.waits_for_room > 0 {
             boards.ask_for_room();
         }
-        let others = self.waits.iter().flatten().filter(|wait| !matches!(wait.condition, Condition::Room { .. }));
+        let others = self.waits.iter().flatten().filter(|wait| !matches!(wait.condition, Condition::Room(..)));
         others.fold(self.waits_for_room > 0, |is_short, wait| is_short | boards.ask_for_notice(wait.key.peer))
     }
 }
@@ -103,21 +120,20 @@ impl Lane {
     }
 
     #[inline]
-    pub fn reserve(&mut self, key: Key, id: NoticeId, len: usize) -> Reservation {
+    pub fn reserve(&mut self, key: Key, room: Room, patience: Duration) -> Reservation {
         if !FastPath::Boards.is_on() {
             return Reservation::Refused;
-        } else if let Some(start) = self.boards().reserve(id, len) {
-            self.notices.overdue &= !(1 << id.slot());
+        } else if let Some(start) = self.boards().reserve(room) {
+            self.notices.overdue &= !(1 << room.id.slot());
             return Reservation::At(start);
         }
-        self.queue_for_room(key, id, len)
+        self.queue_for_room(key, room, patience)
     }
 
     #[inline]
     pub fn publish(&mut self, id: NoticeId, envelope: Envelope, readers: &[Peer]) {
         self.boards().publish(id, envelope.source, readers);
         self.transports.frame_counts.sent_on_host += 1;
-        self.notices.envelopes.resize(NOTICE_SLOTS, envelope);
         self.notices.envelopes[id.slot()] = envelope;
     }
 
@@ -154,8 +170,8 @@ impl Lane {
             self.notices.cursor += SAMPLE;
         }
         let Notices { waits, cursor, .. } = &mut self.notices;
-        while waits.pop_front_if(|wait| wait.is_none()).or_else(|| waits.pop_back_if(|wait| wait.is_none())).is_some() {
-        }
+        waits.truncate(waits.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
+        waits.drain(..waits.iter().position(Option::is_some).unwrap_or(0));
         if *cursor >= len {
             waits.retain(Option::is_some);
             *cursor = 0;
@@ -164,16 +180,12 @@ impl Lane {
     }
 
     #[cold]
-    fn queue_for_room(&mut self, key: Key, id: NoticeId, len: usize) -> Reservation {
-        let busy = self.boards().busy_slots();
-        let Notices { overdue, waits_for_room, .. } = &mut self.notices;
-        *overdue &= busy;
-        let obstacles = if busy & 1 << id.slot() != 0 { 1 << id.slot() } else { busy };
-        if obstacles & *overdue != 0 || *waits_for_room == MOST_WAITS_FOR_ROOM || obstacles == 0 {
+    fn queue_for_room(&mut self, key: Key, room: Room, patience: Duration) -> Reservation {
+        if self.boards().obstacles(room).is_some_and(|obstacles| !self.notices.are_worth_awaiting(obstacles, key)) {
             return Reservation::Refused;
         }
-        *waits_for_room += 1;
-        Reservation::Later(self.wait_for(key, Condition::Room { id, len, deadline: Instant::now() + PATIENCE }))
+        self.notices.waits_for_room += 1;
+        Reservation::Later(self.wait_for(key, Condition::Room(room, Instant::now() + patience)))
     }
 
     fn wait_for(&mut self, key: Key, condition: Condition) -> Request {
@@ -193,7 +205,7 @@ impl Lane {
             }
             self.inbox.requests.finish(request, Status::EMPTY);
         }
-        self.notices.waits_for_room -= usize::from(matches!(condition, Condition::Room { .. }));
+        self.notices.waits_for_room -= usize::from(matches!(condition, Condition::Room(..)));
         self.notices.waits[index] = None;
     }
 
@@ -203,11 +215,12 @@ impl Lane {
             Condition::Notice(id) => {
                 self.boards().look(key.peer, id).is_some() || self.inbox.unexpected.find_message(key).is_some()
             }
-            Condition::Room { id, len, .. } if self.boards().has_room(id, len) => true,
-            Condition::Room { deadline, .. } if Instant::now() < deadline => false,
-            Condition::Room { .. } => {
-                self.notices.overdue = self.boards().busy_slots();
-                true
+            Condition::Room(room, deadline) => {
+                let Some(obstacles) = self.boards().obstacles(room) else { return true };
+                if Instant::now() >= deadline {
+                    self.notices.overdue |= obstacles;
+                }
+                !self.notices.are_worth_awaiting(obstacles, key)
             }
         }
     }

@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 
 use super::channel::LINE;
 use super::sync::{AtomicU64, Ordering, UnsafeCell, prefetch_for_read};
-use crate::{NOTICE_SLOTS, Notice, NoticeId};
+use crate::{NOTICE_SLOTS, Notice, NoticeId, Room};
 
 pub const INLINE: usize = 96;
 /// Data may take this much of the area before the writer looks for what has been released. Looking costs a cache miss
@@ -82,13 +82,9 @@ impl Board {
         self.memory.capacity
     }
 
-    pub fn busy_slots(&self) -> u64 {
-        self.busy
-    }
-
     #[inline]
-    pub fn reserve(&mut self, id: NoticeId, len: usize) -> Option<NonNull<u8>> {
-        let (place, offset) = self.find_room(id, len)?;
+    pub fn reserve(&mut self, room: Room) -> Option<NonNull<u8>> {
+        let (Room { id, len, .. }, (place, offset)) = (room, self.find(room)?);
         (self.reserved, self.busy) = (self.reserved | 1 << id.slot(), self.busy | 1 << id.slot());
         if len > INLINE {
             self.extents.insert(place, (offset..offset + len.next_multiple_of(LINE), id.slot()));
@@ -101,13 +97,16 @@ impl Board {
         })
     }
 
-    /// The index among the extents and the offset in the area, for the first gap that is long enough.
-    #[inline]
-    pub fn find_room(&mut self, id: NoticeId, len: usize) -> Option<(usize, usize)> {
-        self.find_room_within(id, len, WARM.min(self.memory.capacity)).or_else(|| {
-            self.collect_releases();
-            self.find_room_within(id, len, self.memory.capacity)
-        })
+    pub fn obstacles(&mut self, room: Room) -> Option<u64> {
+        if self.find(room).is_some() {
+            return None;
+        } else if self.busy & 1 << room.id.slot() != 0 {
+            return Some(1 << room.id.slot());
+        }
+        let wanted = room.offset.map_or(0..usize::MAX, |offset| offset..offset + room.len);
+        let in_the_way =
+            self.extents.iter().filter(|(extent, _)| extent.start < wanted.end && wanted.start < extent.end);
+        Some(in_the_way.map(|(_, slot)| 1 << slot).sum())
     }
 
     #[inline]
@@ -157,21 +156,29 @@ impl Board {
         self.readers.iter().map(|reader| reader.expected ^ reader.seen).enumerate().filter(|&(_, slots)| slots != 0)
     }
 
+    /// The index among the extents, and the offset in the area.
     #[inline]
-    fn find_room_within(&self, id: NoticeId, len: usize, limit: usize) -> Option<(usize, usize)> {
+    fn find(&mut self, room: Room) -> Option<(usize, usize)> {
+        self.find_within(room, WARM.min(self.memory.capacity)).or_else(|| {
+            self.collect_releases();
+            self.find_within(room, self.memory.capacity)
+        })
+    }
+
+    /// Takes the first gap that will do.
+    #[inline]
+    fn find_within(&self, Room { id, len, offset }: Room, limit: usize) -> Option<(usize, usize)> {
         if self.busy & 1 << id.slot() != 0 {
             return None;
         } else if len <= INLINE {
             return Some((0, 0));
         }
-        let mut start = 0;
-        for (place, (extent, _)) in self.extents.iter().enumerate() {
-            if start + len <= extent.start.min(limit) {
-                return Some((place, start));
-            }
-            start = extent.end;
-        }
-        (start + len <= limit).then_some((self.extents.len(), start))
+        let (starts, ends) = (self.extents.iter().map(|it| it.0.end), self.extents.iter().map(|it| it.0.start));
+        let gaps = [0].into_iter().chain(starts).zip(ends.chain([limit]));
+        gaps.enumerate().find_map(|(place, (gap, end))| {
+            let start = offset.unwrap_or(gap);
+            (gap <= start && start + len <= end.min(limit)).then_some((place, start))
+        })
     }
 
     #[inline(never)]

@@ -8,7 +8,7 @@ use ferry_system::topology::Locality;
 
 use super::board::Board;
 use super::segment::{Deed, Segment};
-use crate::{Boards, Notice, NoticeId, Peer};
+use crate::{Boards, Notice, NoticeId, Peer, Room};
 
 pub struct HostBoards {
     board: Board,
@@ -38,12 +38,12 @@ impl Boards for HostBoards {
         self.segment.control_block(rank_of(&self.segment, peer)).locality()
     }
 
-    fn reserve(&mut self, id: NoticeId, len: usize) -> Option<NonNull<u8>> {
-        self.board.reserve(id, len)
+    fn reserve(&mut self, room: Room) -> Option<NonNull<u8>> {
+        self.board.reserve(room)
     }
 
-    fn has_room(&mut self, id: NoticeId, len: usize) -> bool {
-        self.board.find_room(id, len).is_some()
+    fn obstacles(&mut self, room: Room) -> Option<u64> {
+        self.board.obstacles(room)
     }
 
     fn publish(&mut self, id: NoticeId, label: u32, readers: &[Peer]) {
@@ -62,10 +62,6 @@ impl Boards for HostBoards {
 
     fn unreleased(&mut self) -> Vec<(Peer, u64)> {
         self.board.unreleased().map(|(rank, slots)| (self.segment.peer(rank), slots)).collect()
-    }
-
-    fn busy_slots(&self) -> u64 {
-        self.board.busy_slots()
     }
 
     fn prefetch(&self, writers: &[Peer], id: NoticeId) {

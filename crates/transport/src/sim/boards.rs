@@ -8,7 +8,7 @@ use ferry_system::locked;
 use ferry_system::topology::Locality;
 
 use super::{SimEvent, World};
-use crate::{Boards, Notice, NoticeId, Peer, shm};
+use crate::{Boards, Notice, NoticeId, Peer, Room, shm};
 
 pub struct SimBoards {
     me: Peer,
@@ -39,15 +39,15 @@ impl Boards for SimBoards {
         Some(locked(&self.world).locality(peer))
     }
 
-    fn reserve(&mut self, id: NoticeId, len: usize) -> Option<NonNull<u8>> {
+    fn reserve(&mut self, Room { id, len, .. }: Room) -> Option<NonNull<u8>> {
         let notice = SimNotice { data: vec![0; len].into(), label: 0, readers: Vec::new(), visible_from: u64::MAX };
         let notices = &mut locked(&self.world).notices;
         assert!(notices.insert((self.me, id), notice).is_none(), "two notices have one id");
         NonNull::new(notices.get_mut(&(self.me, id))?.data.as_mut_ptr())
     }
 
-    fn has_room(&mut self, _: NoticeId, _: usize) -> bool {
-        true
+    fn obstacles(&mut self, _: Room) -> Option<u64> {
+        None
     }
 
     fn publish(&mut self, id: NoticeId, label: u32, readers: &[Peer]) {
@@ -89,10 +89,6 @@ impl Boards for SimBoards {
         let world = locked(&self.world);
         let own = world.notices.iter().filter(|((writer, _), _)| *writer == self.me);
         own.flat_map(|((_, id), notice)| notice.readers.iter().map(|&reader| (reader, 1 << id.slot()))).collect()
-    }
-
-    fn busy_slots(&self) -> u64 {
-        0
     }
 
     fn note_read(&mut self, writer: Peer, _: NoticeId, part: Range<usize>) {

@@ -6,15 +6,20 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::phase::{BoardPhase, Part};
-use super::shape::TreeShape;
+use super::shape::{TreeShape, is_crowded};
 use crate::coll::{Blocks, Schedule};
 use crate::datatype::Buffer;
 
 /// The most blocks that one rank brings into its socket. Where it would take more, all ranks read all blocks at the source.
 const MOST_RELAYED: usize = 3;
 
+/// The longest block of an alltoall that goes through the boards.
+const LONGEST_BLOCK: usize = 256 << 10;
+
 /// So many pieces are fetched before any is copied, so that their first cache misses overlap.
 const BATCH: usize = 8;
+
+type Sources = SmallVec<[Source; 16]>;
 
 /// Where a rank finds another's data in each round.
 #[derive(Clone, Copy)]
@@ -41,7 +46,7 @@ pub async fn allgather(sched: &mut Schedule<'_>, own: &Buffer, output: &Blocks, 
     };
     let home = sockets.iter().find(|socket| socket.contains(&me)).cloned().unwrap_or_default();
     let neighbours = (me + 1..home.end).chain(home.start..me);
-    let (mut sources, mut relayed) = (Vec::with_capacity(size), Vec::new());
+    let (mut sources, mut relayed) = (Sources::with_capacity(size), Sources::new());
     sources.extend(neighbours.clone().map(|at| Source { owner: tree.rank(at), writer: tree.rank(at), index: 0 }));
     for at in (0..home.start).chain(home.end..size) {
         let ((writer, index), owner) = (relay(at, &home), tree.rank(at));
@@ -71,41 +76,43 @@ pub async fn allgather(sched: &mut Schedule<'_>, own: &Buffer, output: &Blocks, 
 }
 
 /// All blocks of the input have one length. The input may be the output, since a piece is published before it is replaced.
+/// An empty first piece says that the blocks are long, and come as messages, which the kernel can copy in one step.
 pub async fn alltoall(sched: &mut Schedule<'_>, input: &Blocks, output: &Blocks) {
-    let (me, size, len) = (sched.rank(), sched.size(), input.len_of(0));
+    let (me, size, sent) = (sched.rank(), sched.size(), input.len_of(0));
+    let len = if sent > LONGEST_BLOCK && !std::ptr::eq(input, output) && !is_crowded(sched) { 0 } else { sent };
     let mut phase = BoardPhase::start(sched, TreeShape::for_short_data).await;
     let (others, piece) = ((me + 1..size).chain(0..me), piece_len(&phase, size));
-    let mut sources = Vec::from_iter(others.clone().map(|rank| Source { owner: rank, writer: rank, index: 0 }));
+    let mut sources = Sources::from_iter(others.clone().map(|rank| Source { owner: rank, writer: rank, index: 0 }));
     for round in 0.. {
         let offset = round * piece;
         if offset <= len {
-            let len = piece.min(len - offset);
-            let (room, shares) =
-                (phase.reserve(round, size * len).await, others.clone().map(|to| (to, to * len..(to + 1) * len)));
-            match input.joined(size).filter(|whole| whole.len() == room.len() && len < 512) {
-                Some(whole) => room.copy_from(&whole),
-                None => shares
-                    .clone()
-                    .for_each(|(to, share)| room.fill_with(share, |room| input.get(to).pack(offset, room))),
-            }
-            phase.publish(round, shares);
+            publish_shares(&mut phase, round, input, offset..len.min(offset + piece)).await;
         } else if sources.is_empty() {
             break;
         }
         if round == 0 {
+            others.clone().filter(|_| len == 0).for_each(|to| phase.sched.post_send(to, &input.get(to)));
             phase.sched.copy(&input.get(me), &output.get(me));
         }
-        copy_pieces(
-            &mut phase,
-            &mut sources,
-            round,
-            Part::Share { index: me, count: size },
-            output,
-            offset..offset + piece,
-        )
-        .await;
+        let share = Part::Share { index: me, count: size };
+        copy_pieces(&mut phase, &mut sources, round, share, output, offset..offset + piece).await;
     }
     phase.finish().await;
+    sched.wait_all().await;
+}
+
+/// Publishes the same bytes of every block.
+async fn publish_shares(phase: &mut BoardPhase<'_, '_>, step: usize, input: &Blocks, bytes: Range<usize>) {
+    let (me, size, len) = (phase.sched.rank(), phase.sched.size(), bytes.len());
+    let shares = (me + 1..size).chain(0..me).map(|to| (to, to * len..(to + 1) * len));
+    let room = phase.reserve(step, size * len).await;
+    match input.joined(size).filter(|whole| whole.len() == room.len() && len < 512) {
+        Some(whole) => room.copy_from(&whole),
+        None => {
+            shares.clone().for_each(|(to, share)| room.fill_with(share, |room| input.get(to).pack(bytes.start, room)))
+        }
+    }
+    phase.publish(step, shares);
 }
 
 /// The length of a piece, if a rank publishes so many in a round. A rank may be a round ahead of its readers.
@@ -114,10 +121,10 @@ fn piece_len(phase: &BoardPhase, pieces: usize) -> usize {
     if len >= 64 { len & !63 } else { len.max(1) }
 }
 
-/// Copies one round's pieces, and drops the sources that have no more.
+/// Copies one round's pieces, and drops the sources that have no more. Only an alltoall's are shares.
 async fn copy_pieces(
     phase: &mut BoardPhase<'_, '_>,
-    sources: &mut Vec<Source>,
+    sources: &mut Sources,
     step: usize,
     part: Part,
     output: &Blocks,
@@ -127,7 +134,12 @@ async fn copy_pieces(
     let (mut kept, mut pieces) = (0, SmallVec::<[_; BATCH]>::new());
     for first in (0..sources.len()).step_by(BATCH) {
         for &source in sources[first..].iter().take(BATCH) {
-            pieces.push((source, phase.fetch(source.writer, step + source.index, part.clone()).await));
+            match phase.try_fetch(source.writer, step + source.index, &part).await {
+                Some(data) if data.is_empty() && place.start == 0 && matches!(part, Part::Share { count: 2.., .. }) => {
+                    phase.sched.post_receive(source.owner, output.get(source.owner));
+                }
+                data => pieces.extend(data.map(|data| (source, data))),
+            }
         }
         for (source, data) in pieces.drain(..) {
             if let Some(source) = store_piece(phase, source, &data, output, place.clone()) {

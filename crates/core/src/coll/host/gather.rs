@@ -25,12 +25,14 @@ pub async fn gather(sched: &mut Schedule<'_>, input: Option<&Buffer>, output: &B
         phase.expect(FIRST, others.clone());
         phase.sched.copy_own(input, &output.get(me));
         for from in others {
-            let (block, place) = (phase.fetch(from, FIRST, Part::WHOLE).await, output.get(from));
-            if !block.is_empty() {
-                phase.sched.check_len(from, block.len(), place.len());
-                block.copy_to(&place, 0);
-            } else if !phase.sched.has_failed() || !(1..=LONGEST).contains(&place.len()) {
-                phase.sched.post_receive(from, place);
+            let place = output.get(from);
+            match phase.try_fetch(from, FIRST, &Part::WHOLE).await {
+                Some(block) if block.is_empty() => phase.sched.post_receive(from, place),
+                Some(block) => {
+                    phase.sched.check_len(from, block.len(), place.len(), phase.sched.length_rule);
+                    block.copy_to(&place, 0);
+                }
+                None => {}
             }
         }
     }

@@ -17,5 +17,5 @@ pub use self::broadcast::broadcast;
 pub use self::exchange::{allgather, alltoall};
 pub use self::fan::{allgather_short, barrier, reduce_short};
 pub use self::gather::{gather, scatter_short};
-pub use self::reduce::reduce_long;
+pub use self::reduce::{fits_board, reduce_long};
 pub use self::scan::{scan_long, scan_short};

@@ -10,7 +10,7 @@ use std::ops::Range;
 use ferry_engine::{Reservation, SendHints, Sighting};
 use ferry_params::IS_INSTRUMENTED;
 use ferry_system::cache::prefetch_for_read;
-use ferry_transport::{Notice, NoticeId, Peer};
+use ferry_transport::{Notice, NoticeId, Peer, Room};
 use smallvec::SmallVec;
 
 use super::shape::TreeShape;
@@ -31,6 +31,8 @@ pub struct BoardPhase<'s, 'a> {
     pub sched: &'s mut Schedule<'a>,
     pub tree: &'a DomainTree,
     first: NoticeId,
+    /// Where the next notice's data goes, if the algorithm plans the board. Those after it follow in a row.
+    pub offset: Option<usize>,
     /// The notices that have been fetched and not released.
     held: SmallVec<[(Peer, NoticeId); 16]>,
     /// Leaked if the phase is dropped halfway, since a message may still use its memory.
@@ -84,7 +86,7 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
                 trees[shape as usize].get_or_init(|| tree)
             }
         };
-        Self { first: sched.next_board_phase(), sched, tree, held: SmallVec::new(), spills: None }
+        Self { first: sched.next_board_phase(), sched, tree, offset: None, held: SmallVec::new(), spills: None }
     }
 
     /// How many bytes a rank's notices may have together.
@@ -96,8 +98,10 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
     #[inline]
     pub async fn reserve(&mut self, step: usize, len: usize) -> Buffer {
         let (comm, key) = (self.sched.comm, self.sched.key(self.sched.rank()));
+        let room = Room { id: self.id(step), len, offset: self.offset };
+        self.offset = self.offset.map(|offset| offset + len.next_multiple_of(64));
         loop {
-            let wait = match comm.engine().reserve(comm.lane(), key, self.id(step), len) {
+            let wait = match comm.engine().reserve(comm.lane(), key, room) {
                 // SAFETY: the room is this rank's alone until it is published, and the buffer is not used after that.
                 Reservation::At(start) => return unsafe { Buffer::from_raw(start.as_ptr(), len) },
                 Reservation::Later(wait) => Some(wait),
@@ -157,36 +161,43 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
     /// that part is zeros, or empty if it is a share.
     #[inline]
     pub async fn fetch(&mut self, from: usize, step: usize, part: Part) -> Buffer {
-        match self.fetch_soon(from, step, &part) {
-            Some(data) => data,
-            None => Box::pin(self.fetch_later(from, step, part)).await,
+        let fetched = self.try_fetch(from, step, &part).await;
+        fetched.unwrap_or_else(|| self.hold_private(part.within(0).len()))
+    }
+
+    /// The same, but with `None` after an error.
+    #[inline]
+    pub async fn try_fetch(&mut self, from: usize, step: usize, part: &Part) -> Option<Buffer> {
+        if let Some(notice) = self.look_briefly(from, step) {
+            return self.open(from, step, notice, part);
         }
+        Box::pin(self.fetch_later(from, step, part)).await
     }
 
     /// Waits briefly, with no request: by spinning, or by giving the other ranks a turn or two.
     #[inline]
-    fn fetch_soon(&mut self, from: usize, step: usize, part: &Part) -> Option<Buffer> {
+    fn look_briefly(&self, from: usize, step: usize) -> Option<Notice> {
         let (comm, writer) = (self.sched.comm, self.sched.ranks.peer(from));
         let mut turns = if self.sched.is_blocking { TURNS } else { 0 };
         loop {
             if let Some(notice) = comm.engine().look(comm.lane(), writer, self.id(step), self.sched.spins) {
-                return Some(self.open(from, step, notice, part));
+                return Some(notice);
             }
             turns = turns.checked_sub(1).filter(|_| comm.engine().give_way())?;
         }
     }
 
-    async fn fetch_later(&mut self, from: usize, step: usize, part: Part) -> Buffer {
+    async fn fetch_later(&mut self, from: usize, step: usize, part: &Part) -> Option<Buffer> {
         let comm = self.sched.comm;
         loop {
             let wait = match comm.engine().seek(comm.lane(), self.sched.key(from), self.id(step)) {
-                Sighting::Notice(notice) => return self.open(from, step, notice, &part),
+                Sighting::Notice(notice) => return self.open(from, step, notice, part),
                 Sighting::Message(len) => Err(len),
                 Sighting::Later(wait) => Ok(wait),
             };
             match wait {
                 Ok(wait) if self.sched.wait(wait).await => {}
-                Ok(_) => return self.in_place_of(&part),
+                Ok(_) => return None,
                 Err(len) => return self.receive_spill(from, len, part).await,
             }
         }
@@ -217,16 +228,16 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
     }
 
     #[inline]
-    fn open(&mut self, from: usize, step: usize, notice: Notice, part: &Part) -> Buffer {
+    fn open(&mut self, from: usize, step: usize, notice: Notice, part: &Part) -> Option<Buffer> {
         let (comm, writer) = (self.sched.comm, self.sched.ranks.peer(from));
         let is_this_call = self.sched.check_signature(from, notice.label);
         let Some(data) = notice.data else {
             self.sched.fail(error!(NotSame, "the ranks of {} pass different counts to a collective", comm.describe()));
-            return self.in_place_of(part);
+            return None;
         };
         self.held.push((writer, self.id(step)));
         if !is_this_call || !self.has_len(from, data.len(), part) {
-            return self.in_place_of(part);
+            return None;
         }
         let range = part.within(data.len());
         if IS_INSTRUMENTED {
@@ -236,26 +247,18 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
         let part = unsafe { Buffer::from_raw(data.cast().as_ptr(), data.len()) }.part(range);
         let lines = part.as_bytes().unwrap_or_default().chunks(64);
         lines.take(PREFETCHED_LINES).for_each(|line| prefetch_for_read(line.as_ptr()));
-        part
+        Some(part)
     }
 
     #[inline]
     fn has_len(&mut self, from: usize, sent: usize, part: &Part) -> bool {
         let &Part::Exact { len, .. } = part else { return true };
-        if sent != len {
-            let rule = std::mem::replace(&mut self.sched.length_rule, LengthRule::Exact);
-            self.sched.check_len(from, sent, len);
-            self.sched.length_rule = rule;
-        }
+        self.sched.check_len(from, sent, len, LengthRule::Exact);
         sent == len
     }
 
-    #[cold]
-    fn in_place_of(&mut self, part: &Part) -> Buffer {
-        self.hold_private(part.within(0).len())
-    }
-
     /// Zeros that last until the next release.
+    #[cold]
     fn hold_private(&mut self, len: usize) -> Buffer {
         // SAFETY: the bytes stay where they are until the next release, and are leaked if the phase is dropped.
         unsafe { Buffer::of_mut(self.spills().received.push_mut(vec![0; len])) }
@@ -297,10 +300,10 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
         }
     }
 
-    async fn receive_spill(&mut self, from: usize, len: usize, part: Part) -> Buffer {
+    async fn receive_spill(&mut self, from: usize, len: usize, part: &Part) -> Option<Buffer> {
         let data = self.hold_private(len);
         let has_come = self.sched.receive_up_to(from, &data).await.is_some();
-        let expected = if let Part::Exact { range, .. } = &part { Part::all_of(range.len()) } else { Part::WHOLE };
-        if has_come && self.has_len(from, len, &expected) { data } else { self.in_place_of(&part) }
+        let expected = if let Part::Exact { range, .. } = part { Part::all_of(range.len()) } else { Part::WHOLE };
+        (has_come && self.has_len(from, len, &expected)).then_some(data)
     }
 }

@@ -18,8 +18,9 @@ use crate::coll::slices::{Overlap, Slicing, within};
 use crate::comm::Domain;
 use crate::datatype::Buffer;
 
-/// A chunk and its slices should stay in a core's own cache.
-const LONGEST_CHUNK: usize = 256 << 10;
+/// A chunk and its slices should stay in a core's own cache. It is no power of two, so that ranks which disagree on the
+/// count are likely to disagree on a chunk's length too, and find out.
+const LONGEST_CHUNK: usize = 264 << 10;
 
 /// Fewer ranks than this would take too long over the last level.
 const FEWEST_FINISHERS: usize = 8;
@@ -36,19 +37,25 @@ struct Stage<'v> {
     writes: usize,
 }
 
+/// Whether elements of this length are short enough for a board to hold their slices.
+pub fn fits_board(sched: &Schedule, unit: usize) -> bool {
+    sched.comm.engine().board_capacity().is_some_and(|capacity| unit <= capacity / 256)
+}
+
 pub async fn reduce_long(sched: &mut Schedule<'_>, vectors: &Vectors<'_>) {
     let (len, unit) = (vectors.input.len(), vectors.reducer.unit());
     let mut phase = BoardPhase::start(sched, TreeShape::for_long_data).await;
     let (path, height) = (&phase.tree.path[..], phase.tree.height);
     // A board holds two beats, each of a chunk and its slices on the way up and down. A tenth is left for rounding.
     let longest = (phase.capacity() as f64 * 0.45 / (1.0 + 2.0 * phase.tree.load)) as usize;
-    let chunk_len =
-        len.div_ceil(len.div_ceil(longest.min(LONGEST_CHUNK)).max(1)).max(1).next_multiple_of(Slicing::grain(unit));
+    let chunk_len = longest.min(LONGEST_CHUNK).next_multiple_of(Slicing::grain(unit));
     let (chunks, stages) = (len.div_ceil(chunk_len), 2 * height + 1);
     // The whole tree's top is at stage `height`, so a shorter path starts later and ends sooner.
     let first = height - path.len();
     let last = height + if let Recipients::All = vectors.recipients { path.len() } else { 1 };
     for beat in first..chunks + last {
+        // Beats take the halves of the board in turn, so that no notice is ever in the way of the next beat's.
+        phase.offset = (chunks > 1).then(|| beat % 2 * phase.capacity() / 2);
         for number in (first..=last).filter(|&number| (number..number + chunks).contains(&beat)) {
             let chunk = (beat - number) * chunk_len..len.min((beat - number + 1) * chunk_len);
             let (slicing, writes) = (Slicing::new(chunk.len(), unit), beat * stages + number);

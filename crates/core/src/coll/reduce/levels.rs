@@ -50,6 +50,7 @@ async fn reduce_in_host_order<'a>(sched: &mut Schedule<'a>, hosts: &'a Hosts, ve
     let (between, on_host) = match vectors.recipients {
         Recipients::All => (Recipients::All, Recipients::All),
         Recipients::Root(root) => {
+            // On the other hosts no rank is the root.
             let local_root = hosts.here.rank_of(sched.comm.group().peer(root));
             (Recipients::Root(hosts.of_rank(root)), Recipients::Root(local_root.unwrap_or(host.size)))
         }

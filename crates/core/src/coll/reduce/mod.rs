@@ -1,8 +1,8 @@
 //! Reduce, allreduce and reduce-scatter, which differ only in who gets which part of the result.
 //!
 //! Within each level, every algorithm combines operands along the aligned binary tree, `((0 1) (2 3)) ((4 5) 6)`. The
-//! levels are the domains of a host, and the hosts. So a result's bits depend on where the ranks run, and on nothing else
-//! about the call. With [`ReductionOrder::Ranks`] the levels are aligned blocks of ranks, which makes one such tree of all
+//! levels are the domains of a host, and the hosts. So a result's bits depend on where the ranks run, and not on the
+//! call, its form, its root or its count. With [`ReductionOrder::Ranks`] the levels are aligned blocks of ranks, which makes one such tree of all
 //! ranks, and an operation need not be commutative.
 
 mod direct;
@@ -72,13 +72,19 @@ pub async fn reduce_vectors(sched: &mut Schedule<'_>, vectors: &Vectors<'_>) {
         Algorithm::Tree => doubling::reduce(sched, vectors).await,
         Algorithm::Pipeline => rabenseifner::reduce(sched, vectors).await,
         Algorithm::Levels => levels::reduce(sched, vectors).await,
+        _ if !host::fits_board(sched, vectors.reducer.unit()) => rabenseifner::reduce(sched, vectors).await,
         Algorithm::BoardTree | Algorithm::BoardDirect => host::reduce_short(sched, vectors).await,
         Algorithm::BoardPipeline => host::reduce_long(sched, vectors).await,
     }
 }
 
 pub fn reduction_order(sched: &Schedule, reducer: &Reducer) -> ReductionOrder {
-    if reducer.is_commutative() { sched.comm.process().params().reduction_order } else { ReductionOrder::Ranks }
+    // An inter-communicator has boards for some forms of a call only, and all forms must give the same bits.
+    if reducer.is_commutative() && !sched.comm.is_inter() {
+        sched.comm.process().params().reduction_order
+    } else {
+        ReductionOrder::Ranks
+    }
 }
 
 async fn reduce_packed(sched: &mut Schedule<'_>, reduction: &Reduction, recipients: Recipients<'_>) {
