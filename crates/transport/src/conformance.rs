@@ -389,7 +389,7 @@ impl Receiver for Tally {
     }
 }
 
-fn pattern(number: u64, len: usize) -> &'static [u8] {
+pub fn pattern(number: u64, len: usize) -> &'static [u8] {
     static NOISE: OnceLock<Vec<u8>> = OnceLock::new();
     let noise = NOISE.get_or_init(|| {
         let mut noise = vec![0; 5 << 20];

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use super::board::{BoardMemory, NoticeSlot};
 use super::channel::{CachePadded, Channel, ChannelHeader, LINE, Rings, Shuttles};
 use super::heap::{Heap, HeapRegion, whole_pages};
-use super::queue::{Queue, QueueHeader};
+use super::queue::{Queue, QueueHeader, WritingTo};
 use super::tickets::Tickets;
 use crate::NOTICE_SLOTS;
 
@@ -33,7 +33,7 @@ const QUEUE_SLOTS: usize = 256;
 /// page's start, and a copy is slow where its two ends are at about the same offset.
 const CHANNEL_HEADER: usize = 2048;
 
-/// In bytes. Past 32 ranks, all that one rank may touch adds up to less than 1 MiB.
+/// In bytes. From 33 to 2,048 ranks a lane takes less than 1 MiB a rank, even if all of it is touched.
 #[derive(Clone, Copy)]
 pub struct Sizes {
     pub queue: usize,
@@ -49,8 +49,8 @@ impl Sizes {
     fn for_ranks(ranks: usize) -> Self {
         let (queue, channel, board) = match ranks {
             ..=FEW_RANKS => (512, 512, 2048),
-            ..=8 => (512, 64, 2048),
-            ..=32 => (512, 32, 1024),
+            _ if ranks <= 8 => (512, 64, 2048),
+            _ if ranks <= 32 => (512, 32, 1024),
             _ => (256, 8, 480),
         };
         Self { queue: queue << 10, channel: channel << 10, board: board << 10 }
@@ -80,8 +80,7 @@ impl Sizes {
 #[repr(C)]
 pub struct Mailbox {
     queue: QueueHeader,
-    /// While this rank writes a frame into a queue: one more than the rank that the queue belongs to.
-    pub writing_to: CachePadded<AtomicU32>,
+    pub writing_to: CachePadded<WritingTo>,
     /// How many channels this rank has, or has been promised.
     pub channels: AtomicU32,
     pub tickets: Tickets,
@@ -144,7 +143,7 @@ impl LaneMemory {
         let (slots, bytes) = (self.at(self.flags.item(rank).start), self.at(self.data.item(rank).start));
         let rings = Rings { slots, slot_count: QUEUE_SLOTS as u64, bytes, byte_count: self.sizes.queue as u64 };
         // SAFETY: the memory starts zeroed, and is that queue's alone.
-        unsafe { Queue::new(&self.mailbox(rank).queue, rings) }
+        unsafe { Queue::new(&self.mailbox(rank).queue, rings, rank) }
     }
 
     pub fn boards(&self) -> BoardMemory {

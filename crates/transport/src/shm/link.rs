@@ -20,7 +20,8 @@ use super::layout::{FEW_RANKS, MOST_CHANNELS};
 use super::segment::{ControlBlock, Deed, Segment};
 use crate::{Frame, Header, Peer};
 
-/// The kinds of the transport's own frames, above those of its user. The first word of `RESUME` is the channel's number.
+/// The kinds of the transport's own frames, above those of its user. The first word is the channel's number, and the
+/// second is 1 in the `RESUME` that opens it.
 pub const RESUME: u8 = 128;
 const CLOSE: u8 = 129;
 const PAUSE: u8 = 130;
@@ -32,7 +33,7 @@ const BUSY: usize = 64;
 /// A paused direction resumes after this many short frames in a row.
 const SHORT_RUN: u32 = 8;
 /// A link that has carried nothing for this long is closed. Opening one again costs some page faults.
-const IDLE: Duration = Duration::from_millis(50);
+pub const IDLE: Duration = Duration::from_millis(50);
 
 pub struct Link {
     channel: Channel,
@@ -148,7 +149,7 @@ impl Shm {
         };
         link.short_run += 1;
         let number = link.number;
-        if link.short_run >= SHORT_RUN && self.send_own(rank, RESUME, number) {
+        if link.short_run >= SHORT_RUN && self.send_own(rank, RESUME, [number, 0]) {
             self.start_sending(rank);
         }
     }
@@ -156,8 +157,11 @@ impl Shm {
     /// Acts on a `RESUME` or a `CLOSE` from `rank`.
     #[cold]
     pub(super) fn accept_own(&mut self, rank: usize, header: Header) {
-        if self.links[rank].is_none() {
+        if header.words[1] == 1 {
             self.join(rank, header.words[0] as usize);
+        }
+        if self.neighbours[rank].is_dead {
+            return self.leave(rank);
         }
         let Some(link) = &mut self.links[rank] else { return };
         match header.kind {
@@ -177,7 +181,9 @@ impl Shm {
         }
         for rank in self.linked.clone() {
             let Some(link) = &mut self.links[rank] else { continue };
-            if link.has_received_close || link.last_use.0 == link.channel.frames() && link.last_use.1.elapsed() > IDLE {
+            if link.has_received_close
+                || link.last_use.0 == link.channel.frames() && link.last_use.1.elapsed() >= self.idle_limit
+            {
                 self.close(rank);
             } else if link.last_use.0 != link.channel.frames() {
                 link.last_use = (link.channel.frames(), Instant::now());
@@ -191,7 +197,10 @@ impl Shm {
         self.linked.retain(|&other| other != rank);
         let (memory, users) = (self.memory(), self.memory().channel_users(link.number));
         // The count stays above 0 until the memory is zero again.
-        if users.fetch_sub(1, AcqRel) == 2 && memory.discard_channel(link.number).is_ok() {
+        let is_last = users.fetch_sub(1, AcqRel) == 2;
+        // A dead peer never leaves. Its pages go back, but no other pair gets a channel that it might still write to.
+        let is_zero = (is_last || self.neighbours[rank].is_dead) && memory.discard_channel(link.number).is_ok();
+        if is_last && is_zero {
             users.store(0, Release);
         }
         memory.mailbox(self.segment.me()).channels.fetch_sub(1, Relaxed);
@@ -203,12 +212,12 @@ impl Shm {
             return;
         }
         let Some(number) = self.allocate_channel(rank) else { return };
-        if self.send_own(rank, RESUME, number) {
+        if self.send_own(rank, RESUME, [number, 1]) {
             self.join(rank, number);
             return self.start_sending(rank);
         }
         // Nothing has touched the channel. The pair's next short frame tries again.
-        self.memory().channel_users(number).store(0, Relaxed);
+        self.memory().channel_users(number).store(0, Release);
         self.ends(rank).into_iter().for_each(|end| _ = self.memory().mailbox(end).channels.fetch_sub(1, Relaxed));
         self.neighbours[rank].short_frames -= 1;
     }
@@ -262,7 +271,8 @@ impl Shm {
     fn close(&mut self, rank: usize) {
         let Some(link) = &mut self.links[rank] else { return };
         let (number, has_received_close) = (link.number, link.has_received_close);
-        if !link.has_sent_close && !(link.pause() && self.send_own(rank, CLOSE, number)) {
+        let has_sent_close = link.has_sent_close || link.pause() && self.send_own(rank, CLOSE, [number, 0]);
+        if !has_sent_close {
             return;
         }
         self.links[rank].iter_mut().for_each(|link| link.has_sent_close = true);
@@ -271,8 +281,8 @@ impl Shm {
         }
     }
 
-    fn send_own(&mut self, rank: usize, kind: u8, number: usize) -> bool {
-        self.enqueue(rank, Header { kind, words: [number as u64, 0] }, 0, &mut |_| ())
+    fn send_own(&mut self, rank: usize, kind: u8, words: [usize; 2]) -> bool {
+        self.enqueue(rank, Header { kind, words: words.map(|word| word as u64) }, 0, &mut |_| ())
     }
 
     fn ends(&self, higher: usize) -> [usize; 2] {

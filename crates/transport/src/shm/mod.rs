@@ -19,7 +19,7 @@ mod tests;
 mod tickets;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{Ordering, compiler_fence};
 use std::time::{Duration, Instant};
 
 pub use event_count::{EventCount, WaitToken};
@@ -57,6 +57,7 @@ pub struct Shm {
     linked: Vec<usize>,
     neighbours: Box<[Neighbour]>,
     frames_to_review: u32,
+    idle_limit: Duration,
     /// Set on a host with several NUMA nodes.
     awaits_arrivals_until: Option<Instant>,
 }
@@ -85,6 +86,7 @@ impl Shm {
             linked: Vec::new(),
             neighbours: vec![Neighbour::default(); ranks].into(),
             frames_to_review: link::REVIEW_PERIOD,
+            idle_limit: link::IDLE,
             awaits_arrivals_until: segment.control_block(me).node().map(|_| Instant::now() + ARRIVAL_PATIENCE),
             segment,
         }
@@ -162,8 +164,8 @@ impl Shm {
             }
             self.segment.wake_waiters(Deed::MakeRoom);
             match seen {
-                _ if is_dead => {}
                 (header, _) if header.kind >= link::RESUME => self.accept_own(rank, header),
+                _ if is_dead => {}
                 (_, len) => self.count_queued(rank, len),
             }
         }
@@ -226,11 +228,9 @@ impl Shm {
 
     /// Unblocks the queue if a peer that has been [disconnected](Self::disconnect) died while writing to it.
     pub fn skip_abandoned(&mut self) -> bool {
-        let (memory, me) = (&self.segment.lanes[self.lane], self.segment.me() as u32);
-        // Acquire: pairs with the last store in `enqueue`.
-        let is_writing = |rank: usize| memory.mailbox(rank).writing_to.0.load(Acquire) == me + 1;
-        let is_being_written = || self.neighbours.iter().enumerate().any(|(rank, it)| !it.is_dead && is_writing(rank));
-        let skipped = self.inbox.skip_abandoned(is_being_written);
+        let memory = &self.segment.lanes[self.lane];
+        let living = (0..self.neighbours.len()).filter(|&rank| !self.neighbours[rank].is_dead);
+        let skipped = self.inbox.skip_abandoned(living.map(|rank| &memory.mailbox(rank).writing_to.0));
         if skipped {
             self.segment.wake_waiters(Deed::MakeRoom);
         }
@@ -247,6 +247,7 @@ impl Shm {
         fill: &mut dyn FnMut(&mut [u8]),
     ) -> Option<bool> {
         let (rank, header) = (self.rank_of(to)?, Header { kind, words: words.into() });
+        assert!(kind < link::RESUME, "the kind {kind} is the transport's own");
         let is_short = len <= self.memory().sizes.channel_payload();
         if is_short && self.links[rank].as_ref().is_some_and(|link| link.send_limit == 0) {
             self.consider_resuming(rank);
@@ -272,13 +273,11 @@ impl Shm {
         if self.awaits_arrivals_until.is_some_and(|deadline| !theirs.has_arrived() && Instant::now() < deadline) {
             return false;
         }
-        let writing_to = &memory.mailbox(me).writing_to.0;
-        writing_to.store(rank as u32 + 1, Relaxed);
         // SAFETY: we keep the segment.
-        let has_gone = unsafe { memory.queue(rank) }.send(me, header, len, fill);
-        writing_to.store(0, Release);
+        let has_gone = unsafe { memory.queue(rank) }.send(me, &memory.mailbox(me).writing_to.0, header, len, fill);
         if has_gone {
             // As for a channel, the receiver's first sleep is short in case this misses it.
+            compiler_fence(Ordering::SeqCst);
             theirs.wakeup.notify_unfenced();
         }
         has_gone

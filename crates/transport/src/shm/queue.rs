@@ -6,9 +6,9 @@
 use std::ptr::NonNull;
 use std::slice;
 
-use super::channel::{BATCHES, CachePadded, Rings};
+use super::channel::{BATCHES, CachePadded, LINE, Rings};
 use super::slot::{SEQUENCE, SLOT_PAYLOAD, Stamp};
-use super::sync::{AtomicU64, Ordering, prefetch_for_read};
+use super::sync::{AtomicU32, AtomicU64, Ordering, prefetch_for_read};
 use crate::Header;
 
 /// The number in a stamp holds the payload's length in this many bits, and the sender in the rest.
@@ -27,11 +27,17 @@ pub struct QueueHeader {
     pub freed: CachePadded<AtomicU64>,
 }
 
+/// While a sender is between its claim and its stamp: one more than the rank that the queue belongs to. Otherwise 0.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct WritingTo(AtomicU32);
+
 /// A queue, as a sender sees it.
 #[derive(Clone, Copy)]
 pub struct Queue {
     header: NonNull<QueueHeader>,
     rings: Rings,
+    owner: u32,
 }
 
 /// The one reader of a queue.
@@ -53,17 +59,27 @@ unsafe impl Send for Queue {}
 impl Queue {
     /// # Safety
     /// The memory starts zeroed, is used for nothing else, and outlives the queue and its reader.
-    pub unsafe fn new(header: &QueueHeader, rings: Rings) -> Self {
+    pub unsafe fn new(header: &QueueHeader, rings: Rings, owner: usize) -> Self {
         debug_assert!(rings.slot_count < SEQUENCE.into() && rings.byte_count / 4 < 1 << LEN_BITS);
-        Self { header: header.into(), rings }
+        Self { header: header.into(), rings, owner: owner as u32 }
     }
 
     /// Sends a frame whose payload `fill` writes, or returns false when full. Panics if `len` is more than a quarter of
     /// the ring of bytes.
     #[inline]
-    pub fn send(&self, from: usize, header: Header, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+    pub fn send(
+        &self,
+        from: usize,
+        writing_to: &WritingTo,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
         assert!(len as u64 <= self.rings.byte_count / 4 && from < MOST_SENDERS);
-        let Some((slot, start)) = self.claim(len) else { return false };
+        let Some((slot, start)) = self.claim(writing_to, len) else {
+            writing_to.set(0);
+            return false;
+        };
         let stamp = Stamp::new(slot, true, 0, header.kind, 0, (from as u32) << LEN_BITS | len as u32);
         // SAFETY: the slot and the bytes are ours by the claim, and the reader has freed them.
         unsafe {
@@ -76,11 +92,12 @@ impl Queue {
                 fill(slice::from_raw_parts_mut(self.rings.byte_at(start.into()), len));
             });
         }
+        writing_to.set(0);
         true
     }
 
     /// Returns the slot, and where a payload that does not fit it starts.
-    pub fn claim(&self, len: usize) -> Option<(u32, u32)> {
+    pub fn claim(&self, writing_to: &WritingTo, len: usize) -> Option<(u32, u32)> {
         // Acquire: pairs with the store in `advance`. It is read before the tail, and so is never ahead of that.
         let freed = Position::from_bits(self.header().freed.0.load(Ordering::Acquire));
         let mut tail = self.header().tail.0.load(Ordering::Relaxed);
@@ -93,7 +110,9 @@ impl Queue {
             {
                 return None;
             }
-            // Release: whoever sees the claim sees what the sender has said about it. See `skip_abandoned`.
+            // Only now, or senders that keep trying a full queue would keep its reader from passing an abandoned slot.
+            writing_to.set(self.owner + 1);
+            // Release: whoever sees the claim sees that too. See `skip_abandoned`.
             match self.header().tail.0.compare_exchange(tail, next.to_bits(), Ordering::Release, Ordering::Relaxed) {
                 Ok(_) => return Some((slot, start as u32)),
                 Err(newer) => tail = newer,
@@ -131,7 +150,7 @@ impl QueueReader {
         let mut payload = within.as_ptr();
         if len as usize > SLOT_PAYLOAD {
             let start: u32 = bytemuck::pod_read_unaligned(&within[..size_of::<u32>()]);
-            (payload, byte) = (rings.byte_at(start.into()), start.wrapping_add(len));
+            (payload, byte) = (rings.byte_at(start.into()), start.wrapping_add(len.next_multiple_of(LINE as u32)));
         }
         // SAFETY: the sender wrote the payload before the stamp, and none writes there until we free it below.
         let payload = unsafe { slice::from_raw_parts(payload, len as usize) };
@@ -160,16 +179,19 @@ impl QueueReader {
         prefetch_for_read(self.queue.rings.slot_at(self.head.slot.into()));
     }
 
-    /// Passes over the next slot if a sender has claimed it and died. `is_being_written` says whether any living sender
-    /// is between its claim and its stamp.
-    pub fn skip_abandoned(&mut self, is_being_written: impl FnOnce() -> bool) -> bool {
-        let tail = Position::from_bits(self.queue.header().tail.0.load(Ordering::Acquire));
-        if tail.slot == self.head.slot || is_being_written() || self.next_sender().is_some() {
+    /// Passes over the next slot if a sender has claimed it and died, and says whether that made room.
+    pub fn skip_abandoned<'a>(&mut self, mut living: impl Iterator<Item = &'a WritingTo>) -> bool {
+        let (head, tail) = (self.head, Position::from_bits(self.queue.header().tail.0.load(Ordering::Acquire)));
+        if tail.slot == head.slot {
+            // An abandoned slot does not say where its payload ends. A later payload does, or else the tail.
+            self.advance(tail);
+            return tail.byte != head.byte;
+        }
+        if living.any(|sender| sender.0.load(Ordering::Acquire) == self.queue.owner + 1) || self.next_sender().is_some()
+        {
             return false;
         }
-        // The slot does not say where its payload ends. The next frame with a payload will, or else the tail does.
-        let slot = self.head.slot.wrapping_add(1);
-        self.advance(if slot == tail.slot { tail } else { Position { slot, ..self.head } });
+        self.advance(Position { slot: head.slot.wrapping_add(1), ..head });
         true
     }
 
@@ -183,6 +205,14 @@ impl QueueReader {
             // Release: our reads are over before a sender writes there again.
             self.queue.header().freed.0.store(to.to_bits(), Ordering::Release);
         }
+    }
+}
+
+impl WritingTo {
+    #[inline]
+    fn set(&self, value: u32) {
+        // Release: whichever value `skip_abandoned` finds, it sees the stamps of the sender's earlier frames.
+        self.0.store(value, Ordering::Release);
     }
 }
 
