@@ -45,7 +45,9 @@ impl SharedMapping {
         unsafe {
             let mut status: libc::shmid_ds = std::mem::zeroed();
             if libc::shmctl(id, libc::IPC_STAT, &raw mut status) != 0 || status.shm_segsz != len {
-                return Err(io::Error::other("its System V segment is gone with the rank that made it, or is in another IPC namespace"));
+                return Err(io::Error::other(
+                    "its System V segment is gone with the rank that made it, or is in another IPC namespace",
+                ));
             }
             match libc::shmat(id, ptr::null(), 0) {
                 libc::MAP_FAILED => Err(io::Error::last_os_error()),

@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::rc::Rc;
 
-use ferry_transport::NoticeId;
+use ferry_transport::{NoticeId, Room};
 use loom::thread;
 
 use crate::board::{Board, BoardMemory, INLINE, NoticeBody, NoticeSlot};
@@ -113,7 +113,7 @@ impl Rank {
     }
 
     fn write(&mut self, (id, len): (NoticeId, usize)) -> bool {
-        let Some(start) = self.board.reserve(id, len) else { return false };
+        let Some(start) = self.board.reserve(Room { id, len, offset: None }) else { return false };
         // SAFETY: the room is reserved.
         self.memory.1.fill(unsafe { NonNull::slice_from_raw_parts(start, len).as_mut() }, id.0 as u8);
         self.board.publish(id, id.0 as u32, READERS.into_iter());

@@ -23,7 +23,7 @@ mod memory;
 mod queues;
 mod wakeups;
 
-use ferry_transport::{Header, NOTICE_SLOTS, Notice, NoticeId};
+use ferry_transport::{Header, NOTICE_SLOTS, Notice, NoticeId, Room};
 
 fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();

@@ -11,7 +11,7 @@ use super::super::board::INLINE;
 use super::super::channel::LINE;
 use super::open_segment;
 use crate::conformance::pattern;
-use crate::{Boards, NoticeId, Peer};
+use crate::{Boards, NoticeId, Peer, Room};
 
 struct Posted {
     id: NoticeId,
@@ -26,7 +26,7 @@ fn a_notice_gets_room_exactly_when_there_is_a_gap_and_keeps_it_until_released() 
     // SAFETY: each segment is new.
     let mut boards = peers.map(|me| unsafe { HostBoards::new(open_segment(&file, me, &peers), 0) });
     let (writer, capacity) = (2, boards[0].capacity());
-    let area = boards[writer].reserve(NoticeId(1), capacity).unwrap().addr().get();
+    let area = boards[writer].reserve(Room { id: NoticeId(1), len: capacity, offset: None }).unwrap().addr().get();
     boards[writer].publish(NoticeId(1), 0, &[]);
 
     let (mut posted, mut refusals) = (Vec::<Posted>::new(), [0; 2]);
@@ -35,13 +35,22 @@ fn a_notice_gets_room_exactly_when_there_is_a_gap_and_keeps_it_until_released() 
             let id = NoticeId(64 * step + random.u64(..64));
             let len = random.usize(..=capacity) >> random.u32(..18);
             let is_slot_free = posted.iter().all(|other| other.id.slot() != id.slot());
-            let fits = len <= INLINE || longest_gap(&posted, area..area + capacity) >= len;
-            assert_eq!(boards[writer].has_room(id, len), is_slot_free && fits);
-            let Some(start) = boards[writer].reserve(id, len) else {
+            let room = Room { id, len, offset: (random.u8(..4) == 0).then(|| random.usize(..=capacity - len) & !63) };
+            let is_apart = |start: usize, data: NonNull<[u8]>| {
+                data.len() <= INLINE || start + len <= data.addr().get() || data.addr().get() + data.len() <= start
+            };
+            let fits = match room.offset {
+                _ if len <= INLINE => true,
+                Some(offset) => posted.iter().all(|other| is_apart(area + offset, other.data)),
+                None => longest_gap(&posted, area..area + capacity) >= len,
+            };
+            assert_eq!(boards[writer].obstacles(room).is_none(), is_slot_free && fits);
+            let Some(start) = boards[writer].reserve(room) else {
                 refusals[usize::from(is_slot_free)] += 1;
                 continue;
             };
             assert!(is_slot_free && (len <= INLINE || (area..=area + capacity - len).contains(&start.addr().get())));
+            assert!(len <= INLINE || room.offset.is_none_or(|offset| start.addr().get() == area + offset));
             let mut data = NonNull::slice_from_raw_parts(start, len);
             // SAFETY: the room is reserved.
             unsafe { data.as_mut() }.copy_from_slice(pattern(id.0, len));

@@ -2,7 +2,7 @@
 
 use super::super::HostBoards;
 use super::Host;
-use crate::{Boards, NoticeId, Peer};
+use crate::{Boards, NoticeId, Peer, Room};
 
 /// Its bit among a rank's waiters is not in the first word.
 const SLEEPER: usize = 65;
@@ -32,10 +32,10 @@ fn notices_and_releases_wake_a_sleeper() {
         // SAFETY: the segment has no boards yet.
         unsafe { HostBoards::new(host.ends[rank].shm.segment.clone(), 0) }
     });
-    assert!(other.reserve(id, 0).is_some() && sleeper.ask_for_notice(Peer(0)));
+    assert!(other.reserve(Room { id, len: 0, offset: None }).is_some() && sleeper.ask_for_notice(Peer(0)));
     assert!(wakes(&mut host, |_| other.publish(id, 0, &[peer])));
 
-    assert!(sleeper.reserve(id, 0).is_some());
+    assert!(sleeper.reserve(Room { id, len: 0, offset: None }).is_some());
     sleeper.publish(id, 0, &[Peer(0)]);
     sleeper.ask_for_room();
     assert!(wakes(&mut host, |_| other.release(&[(peer, id)])));
