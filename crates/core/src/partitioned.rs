@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytemuck::{Pod, Zeroable};
-use ferry_engine::{Progress, Runner};
+use ferry_engine::Runner;
 
 use crate::datatype::Buffer;
 use crate::{Comm, PROC_NULL, Process, Request, Result, Status, ensure, error};
@@ -93,30 +93,39 @@ fn pair_with(comm: &Comm, side: Side, rank: i32, tag: i32) -> Result<Comm> {
 
 /// Sends some partitions of an active request.
 pub fn ready(process: &Process, request: Request, partitions: Range<i64>) -> Result<()> {
-    let end = partitioned_end(process, request, Side::Send)?;
-    ensure!(process.engine().progress_of(request)? != Progress::Inactive, Request, "the request has not been started");
-    let partitions = end.check(partitions)?;
-    let mut round = end.round();
-    if let Some(again) = partitions.clone().find(|&partition| round.missing[partition] == 0) {
-        return Err(error!(Arg, "partition {again} is already marked ready"));
-    }
-    round.missing[partitions.clone()].fill(0);
-    end.mark_ready(process, &mut round, partitions);
-    Ok(())
+    with_end(process, request, Side::Send, |end, is_active| {
+        ensure!(is_active, Request, "the request has not been started");
+        let (partitions, mut round) = (end.check(partitions)?, end.round());
+        if let Some(again) = partitions.clone().find(|&partition| round.missing[partition] == 0) {
+            return Err(error!(Arg, "partition {again} is already marked ready"));
+        }
+        partitions.clone().for_each(|partition| round.missing[partition] = 0);
+        end.mark_ready(process, &mut round, partitions);
+        Ok(())
+    })
 }
 
 /// Every partition of an inactive request counts as arrived.
 pub fn arrived(process: &Process, request: Request, partition: i64) -> Result<bool> {
-    let end = partitioned_end(process, request, Side::Receive)?;
-    let partition = end.check(partition..partition + 1)?.start;
-    let has_arrived = || end.round().missing.get(partition).is_none_or(|&bytes| bytes == 0);
-    Ok(has_arrived() || process.engine().test(request)? || has_arrived())
+    with_end(process, request, Side::Receive, |end, _| {
+        let partition = end.check(partition..partition + 1)?.start;
+        let has_arrived = || end.round().missing.get(partition).is_none_or(|&bytes| bytes == 0);
+        Ok(has_arrived() || process.engine().test(request)? || has_arrived())
+    })
 }
 
-fn partitioned_end(process: &Process, request: Request, side: Side) -> Result<Arc<Partitioned>> {
-    let end = process.engine().partitions_of(request).and_then(|end| end.downcast::<Partitioned>().ok());
+/// `work` is also told whether the request is active.
+fn with_end<T>(
+    process: &Process,
+    request: Request,
+    side: Side,
+    work: impl FnOnce(&Partitioned, bool) -> Result<T>,
+) -> Result<T> {
+    let outcome = process.engine().with_partitions(request, |end, is_active| {
+        end.downcast_ref::<Partitioned>().filter(|end| end.side == side).map(|end| work(end, is_active))
+    });
     let call = if side == Side::Send { "MPI_Psend_init" } else { "MPI_Precv_init" };
-    end.filter(|end| end.side == side).ok_or_else(|| error!(Request, "the request is not from {call}"))
+    outcome.unwrap_or_else(|| Err(error!(Request, "the request is not from {call}")))
 }
 
 impl Partitioned {

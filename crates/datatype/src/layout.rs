@@ -74,6 +74,9 @@ impl Layout {
 
     /// The displacement of the byte at `offset` in the packed stream.
     pub fn displacement(&self, offset: usize) -> isize {
+        if self.endless.is_single_run() {
+            return self.bounds.start.wrapping_add_unsigned(offset);
+        }
         let mut found = 0;
         self.runs(offset, 1, |displacement, _| found = displacement);
         found

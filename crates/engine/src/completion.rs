@@ -84,21 +84,21 @@ impl Engine {
         if request == Request::DONE {
             return Ok(Progress::Complete);
         }
-        let mut lane = self.lane(request.lane());
-        Ok(match active_round(lane.requests(), request)?.map(|(round, record)| (round, record.state)) {
-            None => Progress::Inactive,
-            Some((round, state)) if state == State::Complete || lane.requests().is_stalled(round) => Progress::Complete,
-            Some(_) => Progress::Pending,
-        })
+        progress_in(self.lane(request.lane()).requests(), request)
     }
 
     /// Drives the request's lane once, unless there is no need. Says whether the request is other than pending.
     pub fn test(&self, request: Request) -> Result<bool> {
-        if self.progress_of(request)? == Progress::Pending {
-            self.progress(request.lane());
-        } else {
+        let mut lane = self.lane(request.lane());
+        if request == Request::DONE || progress_in(lane.requests(), request)? != Progress::Pending {
+            drop(lane);
             self.be_fair(request.lane());
+            return Ok(true);
+        } else if self.skips_poll(&mut lane) {
+            return Ok(false);
         }
+        drop(lane);
+        self.progress_fully(request.lane());
         Ok(self.progress_of(request)? != Progress::Pending)
     }
 
@@ -183,10 +183,17 @@ impl Engine {
         request_at: &impl Fn(usize) -> Result<Option<Request>>,
         most: usize,
     ) -> Result<Readiness> {
-        let mut readiness = Readiness::default();
+        let (mut readiness, mut number, mut lane) = (Readiness::default(), 0, self.lane(0));
         for index in 0..len {
             let Some(request) = request_at(index)? else { continue };
-            match self.progress_of(request)? {
+            if lane.requests().is_plainly_pending(request) {
+                readiness.pending = readiness.pending.or(Some(request));
+                continue;
+            } else if request.lane() != number {
+                drop(lane);
+                (number, lane) = (request.lane(), self.lane(request.lane()));
+            }
+            match if request == Request::DONE { Progress::Complete } else { progress_in(lane.requests(), request)? } {
                 Progress::Inactive => {}
                 Progress::Pending => readiness.pending = readiness.pending.or(Some(request)),
                 Progress::Complete => readiness.complete.push(index),
@@ -304,6 +311,15 @@ impl Ending {
             Self::Generalized(user) => user.query(),
         }
     }
+}
+
+#[inline(always)]
+fn progress_in(requests: &mut RequestTable, request: Request) -> Result<Progress> {
+    Ok(match active_round(requests, request)?.map(|(round, record)| (round, record.state)) {
+        None => Progress::Inactive,
+        Some((round, state)) if state == State::Complete || requests.is_stalled(round) => Progress::Complete,
+        Some(_) => Progress::Pending,
+    })
 }
 
 /// Finishes a request that is complete and has at most a delivery to report. Of any other, returns the round under way.

@@ -110,7 +110,15 @@ impl Engine {
         self.lane(lane).probe(key)
     }
 
-    /// The same, but takes the message out of matching.
+    /// Whether a probe and its progress poll would be in vain, as they mostly are in a loop. If so, they count as made.
+    #[inline(always)]
+    pub fn skips_probe(&self, lane: usize, key: Key) -> bool {
+        let mut lane = self.lane(lane);
+        lane.probed = Some(key);
+        lane.inbox.unexpected.find_message(key).is_none() && self.skips_poll(&mut lane)
+    }
+
+    /// Like [`Self::probe`], but takes the message out of matching.
     #[inline(always)]
     pub fn matched_probe(&self, lane: usize, key: Key, owner: u32) -> Option<(Message, Delivery)> {
         self.lane(lane).matched_probe(key, owner)

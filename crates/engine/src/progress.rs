@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ferry_params::DIAGNOSES;
+use ferry_params::{DIAGNOSES, FastPath};
 use ferry_system::Worker;
 use ferry_transport::shm::{LANES, Shm, WaitToken};
 use rustix::event::epoll;
@@ -84,7 +84,28 @@ impl Engine {
     }
 
     /// One progress poll, for a call that does not block. Says whether anything moved.
+    #[inline(always)]
     pub fn progress(&self, lane: usize) -> bool {
+        let is_idle = self.skips_poll(&mut self.lane(lane));
+        !is_idle && self.progress_fully(lane)
+    }
+
+    /// Counts a poll without making it, if it would find nothing and none of its periodic duties is due.
+    #[inline(always)]
+    pub(crate) fn skips_poll(&self, lane: &mut Lane) -> bool {
+        let period = if self.spins() == 0 || self.is_threaded() { 4 } else { POLLS_PER_REPORT };
+        let idle_polls = lane.idle_polls.wrapping_add(1);
+        let skips =
+            FastPath::IdlePoll.is_on() && idle_polls & (period - 1) != 0 && !self.is_checked() && lane.is_idle();
+        if skips {
+            lane.idle_polls = idle_polls;
+            self.progress_thread.note_users_poll();
+        }
+        skips
+    }
+
+    #[inline(never)]
+    pub(crate) fn progress_fully(&self, lane: usize) -> bool {
         let mut idle_polls = 0;
         let poll = |guard: &mut Lane| {
             let moved = guard.poll();

@@ -74,8 +74,13 @@ impl Engine {
         self.new_request(lane, owner, RequestKind::Persistent(Persistent { start, round: None, partitions }))
     }
 
-    pub fn partitions_of(&self, request: Request) -> Option<Partitions> {
-        self.with_persistent(request, |persistent| persistent.partitions.clone()).ok().flatten()
+    /// Calls `work`, outside the lock, with a partitioned request's state and whether it is active.
+    #[inline]
+    pub fn with_partitions<T>(&self, request: Request, work: impl FnOnce(&dyn Any, bool) -> Option<T>) -> Option<T> {
+        let look = |it: &mut Persistent| Some((Arc::as_ptr(it.partitions.as_ref()?), it.round.is_some()));
+        let (partitions, is_active) = self.with_persistent(request, look).ok()??;
+        // SAFETY: the request keeps them, and no thread frees a request that another is using.
+        work(unsafe { &*partitions }, is_active)
     }
 
     /// Starts a persistent request. Programs leave out the wait for a round that they know to be over, or for a send, and

@@ -32,6 +32,8 @@ fast_paths! {
     DirectMatchedProbe = "direct_matched_probe",
     /// A short synchronous send carries its data in its RTS.
     DataInRts = "data_in_rts",
+    /// A test or a probe that has nothing to find only looks at the next slot of each channel.
+    IdlePoll = "idle_poll",
     /// `MPI_Waitall` keeps the lane's lock from one complete request to the next.
     BatchedCompletion = "batched_completion",
     /// Below `MPI_THREAD_MULTIPLE` the user's thread takes a lane's lock with two plain stores.

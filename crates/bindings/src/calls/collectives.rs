@@ -35,6 +35,7 @@ pub fn gather(comm: &Arc<Comm>, form: Form, sendbuf: OwnPart, recvbuf: BlockBuff
     launch(comm, form, Collective::Gather { input: sendbuf.get(comm, root)?, output, root })
 }
 
+#[inline(always)]
 pub fn scatter(comm: &Arc<Comm>, form: Form, sendbuf: BlockBuffer, recvbuf: OwnPart, root: i32) -> Started {
     let input = sendbuf.at_root(comm, root)?;
     launch(comm, form, Collective::Scatter { input, output: recvbuf.get(comm, root)?, root })
@@ -84,6 +85,7 @@ pub fn reduce_scatter(
     launch(comm, form, Collective::ReduceScatter { reduction, lens: counts })
 }
 
+#[inline(always)]
 pub fn scan(comm: &Arc<Comm>, form: Form, sendbuf: Option<Buffer>, recvbuf: Buffer, op: TypedOp) -> Started {
     launch(comm, form, Collective::Scan { reduction: op.reduction(sendbuf, recvbuf)?, inclusive: true })
 }
@@ -95,11 +97,13 @@ pub fn exscan(comm: &Arc<Comm>, form: Form, sendbuf: Option<Buffer>, recvbuf: La
     launch(comm, form, Collective::Scan { reduction: op.reduction(sendbuf, output)?, inclusive: false })
 }
 
+#[inline(always)]
 pub fn neighbor_allgather(comm: &Arc<Comm>, form: Form, sendbuf: Buffer, recvbuf: BlockBuffer) -> Started {
     let output = recvbuf.required(comm.neighbours()?.sources.len())?;
     launch(comm, form, Collective::Neighbours { input: Blocks::Regular { first: sendbuf, stride: 0 }, output })
 }
 
+#[inline(always)]
 pub fn neighbor_alltoall(comm: &Arc<Comm>, form: Form, sendbuf: BlockBuffer, recvbuf: BlockBuffer) -> Started {
     let neighbours = comm.neighbours()?;
     let input = sendbuf.required(neighbours.destinations.len())?;
@@ -150,6 +154,7 @@ impl BlockBuffer {
     }
 
     /// A `v` form has one datatype, whose elements the displacements count. A `w` form has many, and counts bytes.
+    #[inline(always)]
     fn listed(&self, base: Address, blocks: usize) -> Result<Blocks> {
         let (counts, displacements) = (Array::from_arg(self.0.later(1))?, Array::<isize>::from_arg(self.0.later(2))?);
         let datatypes = self.0.later(3);

@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 use std::thread;
-use std::time::Instant;
 
 use ferry_core::construct::PROCESS_SETS;
 use ferry_core::group::Group;
 use ferry_core::info::Info;
 use ferry_core::{Process, Result, construct, ensure, ensure_strict, error};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::info::{MEMORY_KINDS, with_memory_kinds};
 use crate::abi::ObjectKind;
@@ -112,9 +112,13 @@ pub fn get_hw_resource_info() -> Result<Info> {
     construct::hardware_info(&world::params())
 }
 
+/// `Instant` would check and convert its way to the same number in half as long again.
+#[inline(always)]
 pub fn wtime() -> Result<f64> {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    Ok(ORIGIN.elapsed().as_secs_f64())
+    /// Counting from the first call keeps nanoseconds within a double's precision.
+    static FIRST_SECOND: LazyLock<i64> = LazyLock::new(|| clock_gettime(ClockId::Monotonic).tv_sec);
+    let (first, now) = (*FIRST_SECOND, clock_gettime(ClockId::Monotonic));
+    Ok((now.tv_sec - first) as f64 + now.tv_nsec as f64 * 1e-9)
 }
 
 pub fn wtick() -> Result<f64> {

@@ -49,6 +49,7 @@ pub fn file_begin_ordered(fh: &File, direction: IoDirection, buf: UserBuffer) ->
 }
 
 impl FromCall for IoDirection {
+    #[inline(always)]
     fn from_call(call: &Call, _: Form) -> Result<Self> {
         Ok(if call.fills_buffer() { Self::Read } else { Self::Write })
     }
@@ -56,6 +57,7 @@ impl FromCall for IoDirection {
 
 /// The explicit offset, if the procedure has one: it follows the file.
 impl FromCall for Positioning {
+    #[inline(always)]
     fn from_call(call: &Call, _: Form) -> Result<Self> {
         let offset = call.args().nth(1).filter(|arg| !arg.param().choice);
         Ok(offset.map_or(Self::Individual, |offset| Self::At(offset.value())))
@@ -65,8 +67,9 @@ impl FromCall for Positioning {
 fit::fitting! { UserBuffer => fit::BUFFER; }
 
 impl FromArg for UserBuffer {
+    #[inline(always)]
     fn from_arg(arg: Arg) -> Result<Self> {
-        let [count, datatype] = [0, 1].map(|link| arg.link(link).expect("the table gives a count and a datatype"));
+        let (count, datatype) = arg.link(0).zip(arg.link(1)).expect("the table gives a count and a datatype");
         let datatype = <&Entry<Datatype>>::from_arg(datatype)?;
         Ok(Self {
             buffer: Buffer::from_arg(arg)?,

@@ -98,6 +98,7 @@ pub fn probe(comm: &Comm, source: i32, tag: i32) -> Result<Option<Status>> {
     p2p::probe(comm, source, tag, true)
 }
 
+#[inline(always)]
 pub fn iprobe(comm: &Comm, source: i32, tag: i32) -> Result<(bool, Option<Status>)> {
     p2p::probe(comm, source, tag, false).map(|status| (status.is_some(), status))
 }

@@ -16,7 +16,7 @@ pub async fn exchange(sched: &mut Schedule<'_>, input: &Blocks, output: &Blocks)
     // messages. It sends to its lower neighbour first, so the first to arrive belongs in our block for the upper one.
     let flip = usize::from(matches!(comm.topology().map(|it| &**it), Some(Topology::Cartesian(_))));
     for index in (0..sources.len()).map(|index| index ^ flip).filter(|&index| sources[index] >= 0) {
-        sched.post_receive(sources[index] as usize, output.get(index));
+        sched.post_receive_soon(sources[index] as usize, output.get(index));
     }
     sched.wait_all().await;
 }

@@ -166,6 +166,11 @@ impl<'a> Schedule<'a> {
         self.post_receive_within(from, &sink.into(), 0);
     }
 
+    /// The same, but a blocking call first polls briefly for the message, which spares a short one its request.
+    pub fn post_receive_soon(&mut self, from: usize, sink: impl Into<Sink>) {
+        self.post_receive_within(from, &sink.into(), self.spins);
+    }
+
     /// Starts a send to every other rank.
     #[inline(always)]
     pub fn post_to_all(&mut self, block_for: impl Fn(usize) -> Buffer) {
@@ -185,7 +190,7 @@ impl<'a> Schedule<'a> {
     pub fn receive_from(&mut self, distances: std::ops::Range<usize>, blocks: &Blocks) -> impl Future<Output = ()> {
         for distance in distances {
             let from = self.before(distance);
-            self.post_receive_within(from, &blocks.get(from).into(), self.spins);
+            self.post_receive_soon(from, blocks.get(from));
         }
         self.wait_all()
     }
@@ -204,7 +209,7 @@ impl<'a> Schedule<'a> {
     /// Receives, and waits for all posted steps.
     #[inline]
     pub fn receive(&mut self, from: usize, sink: impl Into<Sink>) -> impl Future<Output = ()> {
-        self.post_receive_within(from, &sink.into(), self.spins);
+        self.post_receive_soon(from, sink);
         self.wait_all()
     }
 

@@ -4,8 +4,14 @@ use super::key;
 use crate::{Comm, Key, Message, Result, Status};
 
 /// Unless it `blocks`, gives up after one progress poll.
+#[inline(always)]
 pub fn probe(comm: &Comm, source: i32, tag: i32, blocks: bool) -> Result<Option<Status>> {
     let Some(key) = key(comm, source, tag)? else { return Ok(Some(Status::FROM_NOBODY)) };
+    if !blocks && comm.engine().skips_probe(comm.lane(), key) { Ok(None) } else { probe_by_key(comm, key, blocks) }
+}
+
+#[inline(never)]
+fn probe_by_key(comm: &Comm, key: Key, blocks: bool) -> Result<Option<Status>> {
     let found = repeat(comm, key, blocks, || comm.engine().probe(comm.lane(), key))?;
     if found.is_some() {
         comm.engine().be_fair(comm.lane());

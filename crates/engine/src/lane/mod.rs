@@ -199,6 +199,16 @@ impl Lane {
         moved || (!self.delegated.is_empty() && self.idle_polls > POLLS_BEFORE_TAKE_OVER && self.take_over())
     }
 
+    /// Whether a poll would find nothing to do. This takes a fraction of the time of one.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        let Inbox { requests, actions, has_failure_news, .. } = &self.inbox;
+        let has_work = !requests.woken.is_empty() | !actions.is_empty() | has_failure_news | self.has_backlog();
+        !(has_work | self.notices.has_waits() | !self.delegated.is_empty())
+            && self.transports.is_host_only()
+            && !self.transports.shm.as_ref().is_some_and(Shm::may_have_frame)
+    }
+
     /// Whether the one thing that is waited for must come from a rank that has a processor at this moment.
     pub fn awaits_running_rank(&self) -> bool {
         let awaited = self.notices.only_awaited().or_else(|| Some(self.inbox.posted.only_key()?.peer));

@@ -222,6 +222,14 @@ impl RequestTable {
         self.find(request).filter(|record| record.state != State::Complete)
     }
 
+    /// Whether this is a pending request of this lane that is neither persistent nor stalled.
+    #[inline(always)]
+    pub fn is_plainly_pending(&self, request: Request) -> bool {
+        self.requests.get(request.index()).is_some_and(|record| {
+            record.id == request && record.state == State::Pending && !matches!(record.kind, RequestKind::Persistent(_))
+        }) && self.stalled.is_empty()
+    }
+
     /// Whether this is still a send to `peer` that waits only because of flow control.
     pub fn is_throttled(&mut self, send: Request, peer: Peer) -> bool {
         let is_it = |record: &mut RequestRecord| {

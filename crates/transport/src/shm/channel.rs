@@ -248,6 +248,13 @@ impl Channel {
         Some(true)
     }
 
+    #[inline(always)]
+    pub fn has_frame(&self) -> bool {
+        let (incoming, (express, phase)) = (&self.incoming, self.incoming.express_slot());
+        express.read(incoming.sequence, phase).is_some()
+            || incoming.rings.slot_at(incoming.slot).read(incoming.sequence, incoming.phase()).is_some()
+    }
+
     /// Counts the frames in both directions, and wraps.
     pub fn frames(&self) -> u32 {
         self.outgoing.sequence.wrapping_add(self.incoming.sequence)

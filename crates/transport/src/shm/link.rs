@@ -103,6 +103,11 @@ impl Link {
         true
     }
 
+    #[inline(always)]
+    pub(super) fn has_frame(&self) -> bool {
+        self.channel.has_frame()
+    }
+
     pub(super) fn read_ahead(&self) {
         self.channel.read_ahead();
     }

@@ -130,6 +130,17 @@ impl Shm {
         self.links.get_mut(rank)?.as_deref_mut().filter(|link| link.is_receiving)
     }
 
+    /// False only if a poll would find nothing.
+    #[inline(always)]
+    pub fn may_have_frame(&self) -> bool {
+        for &rank in &self.linked {
+            if self.links.get(rank).is_some_and(|link| link.as_ref().is_some_and(|link| link.has_frame())) {
+                return true;
+            }
+        }
+        self.inbox.next_sender().is_some()
+    }
+
     /// Delivers what has arrived, and says whether anything had.
     #[inline(always)]
     pub fn poll(&mut self, receiver: &mut (impl Receiver + ?Sized)) -> bool {
