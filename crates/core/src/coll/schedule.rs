@@ -306,9 +306,14 @@ impl<'a> Schedule<'a> {
         let (ours, theirs) = (self.signature, CallSignature(signature));
         if DIAGNOSES && theirs != ours {
             self.check_mismatch(sender, theirs, 0, 0, LengthRule::Exact);
-            return theirs.is_failure() || ours.is_failure();
+            return theirs.is_same_call(ours) || theirs.is_failure() || ours.is_failure();
         }
         true
+    }
+
+    /// Says whether another chunk of the vector follows the one that the next steps move. All ranks must agree.
+    pub fn set_continued(&mut self, is_continued: bool) {
+        self.signature = self.signature.continued(is_continued);
     }
 
     /// Waits for a request that is not among the posted steps, and says whether it has succeeded.
@@ -385,6 +390,7 @@ impl<'a> Schedule<'a> {
             Class::ProcFailed => self.signature = CallSignature::FAILED,
             Class::Revoked => self.signature = CallSignature::REVOKED,
             Class::Truncate if !self.signature.is_failure() => self.signature = CallSignature::TRUNCATED,
+            Class::NotSame => self.signature = self.signature.disputed(),
             _ => {}
         }
         self.error.get_or_insert(error);
@@ -411,11 +417,17 @@ impl<'a> Schedule<'a> {
             CallSignature::TRUNCATED => {
                 error!(Truncate, "in {ours}, rank {other} passes on data that has been truncated")
             }
-            _ if theirs != ours => error!(NotSame, "rank {me} called {ours} where rank {other} called {theirs}"),
+            _ if !theirs.is_same_call(ours) => {
+                error!(NotSame, "rank {me} called {ours} where rank {other} called {theirs}")
+            }
+            _ if theirs.is_disputed() => {
+                error!(NotSame, "in {ours}, rank {other} has found that the ranks' calls or counts differ")
+            }
+            _ if theirs != ours => error!(NotSame, "in {ours}, ranks {me} and {other} pass different counts"),
             _ if sent > expected => error!(Truncate, "{sizes}"),
             _ => error!(NotSame, "{sizes}"),
         });
-        self.is_message_lost |= theirs != ours && !theirs.is_failure() && !ours.is_failure();
+        self.is_message_lost |= !theirs.is_same_call(ours) && !theirs.is_failure() && !ours.is_failure();
     }
 
     pub fn key(&self, rank: usize) -> Key {

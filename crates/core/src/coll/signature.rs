@@ -7,6 +7,11 @@ use bytemuck::Contiguous;
 use crate::op::Builtin;
 
 const ROOT_BITS: u32 = 20;
+const OPERATION_BITS: u32 = 6;
+
+/// Flags between the operation and the call. A failure has both set.
+const CONTINUED: u32 = 1 << (ROOT_BITS + OPERATION_BITS);
+const DISPUTED: u32 = CONTINUED << 1;
 
 /// The call, the operation and the root, in one word.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,12 +42,31 @@ impl CallSignature {
     pub const TRUNCATED: Self = Self(u32::MAX - 2);
 
     pub fn new(call: CallKind, operation: u8, root: i32) -> Self {
+        debug_assert!(operation >> OPERATION_BITS == 0);
         Self((call as u32) << 28 | u32::from(operation) << ROOT_BITS | (root as u32 % (1 << ROOT_BITS)))
     }
 
     /// Whether this stands for a failure, and not for a call.
     pub fn is_failure(self) -> bool {
         self.0 >= Self::TRUNCATED.0
+    }
+
+    pub fn is_same_call(self, other: Self) -> bool {
+        (self.0 ^ other.0) & !(CONTINUED | DISPUTED) == 0
+    }
+
+    /// Says whether another chunk of the vector follows. Vectors of different lengths may have chunks of one length.
+    pub fn continued(self, is_continued: bool) -> Self {
+        Self(if is_continued || self.is_failure() { self.0 | CONTINUED } else { self.0 & !CONTINUED })
+    }
+
+    /// Says that the sender has found that the ranks disagree, so that its data is worthless.
+    pub fn disputed(self) -> Self {
+        Self(self.0 | DISPUTED)
+    }
+
+    pub fn is_disputed(self) -> bool {
+        self.0 & DISPUTED != 0
     }
 
     /// The kind of call, as a bit in a set of kinds.
@@ -63,7 +87,7 @@ impl CallSignature {
 
 impl fmt::Display for CallSignature {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (call, operation) = (self.0 >> 28, (self.0 >> ROOT_BITS) as u8);
+        let (call, operation) = (self.0 >> 28, (self.0 >> ROOT_BITS) % (1 << OPERATION_BITS));
         match CallKind::from_integer(call) {
             None => f.write_str("an unknown call")?,
             Some(CallKind::Neighbours) => f.write_str("a neighbourhood collective")?,
@@ -71,7 +95,7 @@ impl fmt::Display for CallSignature {
             Some(kind) => write!(f, "MPI_{kind:?}")?,
         }
         if operation != 0 {
-            write!(f, " of {}", Builtin::from_value(operation.into()).map_or("a user's operation", Builtin::name))?;
+            write!(f, " of {}", Builtin::from_value(operation).map_or("a user's operation", Builtin::name))?;
         }
         if (CallKind::Bcast as u32..=CallKind::Reduce as u32).contains(&call) {
             write!(f, " with root {}", self.0 % (1 << ROOT_BITS))?;

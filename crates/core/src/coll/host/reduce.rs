@@ -59,6 +59,7 @@ pub async fn reduce_long(sched: &mut Schedule<'_>, vectors: &Vectors<'_>) {
         for number in (first..=last).filter(|&number| (number..number + chunks).contains(&beat)) {
             let chunk = (beat - number) * chunk_len..len.min((beat - number + 1) * chunk_len);
             let (slicing, writes) = (Slicing::new(chunk.len(), unit), beat * stages + number);
+            phase.sched.set_continued(chunk.end < len);
             let finishers = finishers(&phase, vectors.recipients, &chunk);
             let stage = Stage { vectors, chunk, slicing, finishers, reads: writes.wrapping_sub(stages + 1), writes };
             match number - first {

@@ -51,6 +51,7 @@ pub async fn scan_long(sched: &mut Schedule<'_>, prefixes: &Prefixes<'_>) {
     let mut phase = BoardPhase::start(sched, |_| TreeShape::Blocks).await;
     for (step, range) in prefixes.chain_segments(size, phase.capacity() / 8).enumerate() {
         let (input, len) = (prefixes.input.part(range.clone()), range.len());
+        phase.sched.set_continued(range.end < prefixes.input.len());
         let before = if me > 0 { Some(phase.fetch(me - 1, step, Part::all_of(len)).await) } else { None };
         let operands = with_own(&before, &input);
         if me + 1 < size {
