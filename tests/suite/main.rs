@@ -22,6 +22,7 @@ mod launcher;
 mod layers;
 mod loading;
 mod manual;
+mod many_cores;
 mod messages;
 mod networks;
 mod one_sided;
