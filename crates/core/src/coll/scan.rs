@@ -50,6 +50,7 @@ async fn scan_by_doubling(
 ) {
     let (me, size, first) = (sched.rank(), sched.size(), usize::from(!inclusive));
     for range in segments(input.len(), SEGMENT, reducer.unit()) {
+        sched.set_continued(range.end < input.len());
         let mut partial = input.part(range.clone());
         if !inclusive && me + 1 < size {
             sched.post_send(me + 1, &partial);
@@ -82,6 +83,7 @@ async fn scan_along_chain(sched: &mut Schedule<'_>, prefixes: &Prefixes<'_>) {
     let (me, size, reducer) = (sched.rank(), sched.size(), prefixes.reducer);
     let mark = sched.temp.mark();
     for range in prefixes.chain_segments(size, SEGMENT) {
+        sched.set_continued(range.end < prefixes.input.len());
         sched.temp.rewind(mark);
         let mut prefix = prefixes.input.part(range.clone());
         if me > 0 && prefixes.inclusive {

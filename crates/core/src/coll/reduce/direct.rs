@@ -15,6 +15,7 @@ pub async fn reduce(sched: &mut Schedule<'_>, Vectors { reducer, input, output, 
     let block = |rank| input.part(recipients.part_of(rank, input.len()));
     let (longest, me) = ((0..sched.size()).map(|rank| block(rank).len()).max().unwrap_or(0), sched.rank());
     for range in segments(longest, (STEP / sched.size()).clamp(8 << 10, SEGMENT), reducer.unit()) {
+        sched.set_continued(range.end < longest);
         let part = |block: &Buffer| block.part(range.start.min(block.len())..range.end.min(block.len()));
         sched.post_to_all(|rank| part(&block(rank)));
         reduce_from_all(sched, reducer, &part(&block(me)), &part(output)).await;

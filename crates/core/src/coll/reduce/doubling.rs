@@ -16,6 +16,7 @@ pub async fn reduce(sched: &mut Schedule<'_>, Vectors { reducer, input, output, 
     let whole = if let Recipients::Each(_) = recipients { sched.temp.alloc(input.len()) } else { output.clone() };
     let mark = sched.temp.mark();
     for range in segments(input.len(), SEGMENT, reducer.unit()) {
+        sched.set_continued(range.end < input.len());
         sched.temp.rewind(mark);
         let input = input.part(range.clone());
         if let Recipients::Root(root) = *recipients {

@@ -19,6 +19,7 @@ pub async fn reduce(sched: &mut Schedule<'_>, Vectors { reducer, input, output, 
     let (me, size, mark) = (sched.rank(), sched.size(), sched.temp.mark());
     let (tree, wanted) = (DomainTree::of_network(size, me, None), recipients.part_of(me, input.len()));
     for segment in segments(input.len(), (size << 15).clamp(*SEGMENTS.start(), *SEGMENTS.end()), reducer.unit()) {
+        sched.set_continued(segment.end < input.len());
         sched.temp.rewind(mark);
         let (slicing, all) = (Slicing::new(segment.len(), reducer.unit()), 0..size);
         let (own, output) = (slicing.slice(&all, me), output.part(within(&wanted, &segment)));
