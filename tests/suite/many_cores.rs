@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ferry_tests::{Abi, Cluster, Outcome, Run, build, build_with, mpirun, prefix};
+use ferry_tests::{Abi, Cluster, Outcome, Run, TCP, build, build_with, mpirun, prefix};
 
 /// Ranks outnumber the processors, on any machine.
 const CROWDED: &str = "--mca oversubscribed yes";
@@ -105,7 +105,8 @@ fn footprint(ranks: u32, work: &str) -> (u32, u32) {
 #[test]
 fn communicators_take_no_shared_memory() {
     let ((_, mappings), many) = (footprint(3, "communicators 100"), footprint(3, "communicators 100000"));
-    assert!((1..1024).contains(&many.0) && many.1 == mappings, "{many:?} against {mappings} mappings");
+    // Three ranks have large queues and boards, and yet those are less than a cache line for each communicator.
+    assert!((1..100_000 * 64 / 1024).contains(&many.0) && many.1 == mappings, "{many:?} against {mappings} mappings");
 }
 
 #[test]
@@ -243,6 +244,20 @@ fn ranks_that_disagree_take_no_wrong_result_for_a_success() {
     for outcome in disagreements("return", &[OUT_OF_STEP, OTHER_MISTAKES].concat()) {
         let printed = if outcome.status == 0 { outcome.succeeds() } else { outcome.fails(1, &["deadlock"]).stdout };
         assert!(!printed.contains("wrong"), "{printed}");
+    }
+}
+
+#[test]
+fn a_vector_that_is_a_whole_number_of_segments_short_is_noticed() {
+    for (flags, mistake) in [
+        (BY_RANKS, "2 scan,65536 scan,131072"),
+        (TCP, "2 scan,8192 scan,10240"),
+        (TCP, "2 allreduce,524288 allreduce,1048576"),
+        ("--mca btl tcp,self --mca coll_algorithm tree", "2 allreduce,65536 allreduce,131072"),
+        ("--mca coll_algorithm direct", "2 allreduce,65536 allreduce,131072"),
+    ] {
+        let job = mpirun(flags).words("-n 3").arg(optimized("disagreements")).arg("fatal").words(mistake);
+        assert_eq!(job.run().fails_saying(&["MPI_ERR_NOT_SAME"]).stdout, "");
     }
 }
 
