@@ -9,13 +9,13 @@
 enum { K = 1024, MOST_RANKS = 72, MOST_BYTES = 8 * K * K, HUGE = 2100001, SALTS = 4096, GAP = 0xa5 };
 enum { BLOCKING, NONBLOCKING, PERSISTENT };
 #define EACH(i, n) for (long i = 0; i < (n); i++)
-#define LENGTH(array) (sizeof array / sizeof *array)
+#define LENGTH(array) (long)(sizeof array / sizeof *array)
 
 /* The first `bytes` of every `extent`. Only those of four dense bytes have a predefined datatype and operation. */
 static struct element {
     long bytes, extent;
     MPI_Datatype type;
-} elements[] = {{4, 4}, {4, 4}, {16, 24}, {32, 32}, {3, 3}, {13, 16}, {1001, 1001}, {100003, 100003}, {HUGE, HUGE + 7}}, element;
+} elements[] = {{4, 4}, {4, 4}, {16, 24}, {32, 32}, {3, 3}, {13, 16}, {1001, 1001}, {1919, 1919}, {4095, 4095}, {8191, 8191}, {100003, 100003}, {HUGE, HUGE + 7}}, element;
 enum { POWERS_OF_TWO = 4, SMALL = 7 };
 
 static MPI_Comm comm;
@@ -204,11 +204,11 @@ static void make(const struct call *call, MPI_Op commutative) {
 }
 
 /* The lengths in bytes at which something changes. A board's capacity depends on the number of ranks on its host. */
-enum { EDGES = 24 };
+enum { EDGES = 25 };
 static long edge(int index) {
     const long board = size > 32 ? 480 * K : size > 8 ? K * K : 2 * K * K, few = ranks < 16 ? ranks : 16;
     const long edges[EDGES] = {
-        32, 64, 96, 256, K, 2 * K, 8 * K, 32 * K, 64 * K, 112 * K, 128 * K, 224 * K, 256 * K, 512 * K,
+        32, 64, 96, 256, K, 2 * K, 8 * K, 32 * K, 64 * K, 112 * K, 128 * K, 224 * K, 256 * K, 264 * K, 528 * K,
         12 * K / few, 12 * K / few / ranks, 16 * K / ranks, 32 * K / ranks, K * ranks, 4 * K * ranks,
         board / 2 / ranks, board / 2 / ranks & ~63, board / 8, board / 4,
     };
@@ -245,15 +245,15 @@ int main(int argc, char **argv) {
     MPI_Comm_split(WORLD, 0, lrand48(), &comms[2]);
     MPI_Comm_split(WORLD, size > 4 && (rank == 0 || rank == size / 2) ? MPI_UNDEFINED : 0, lrand48(), &comms[3]);
 
-    /* After the edges come elements of which a chunk has only a few, and elements that are larger than any board. */
+    /* After the edges come the largest elements that boards of each capacity take, and then larger ones. */
     long number = 0;
-    EACH(index, EDGES + 2) for (int offset = -1; offset <= 1; offset++) EACH(which, LENGTH(calls)) {
+    EACH(index, EDGES + LENGTH(elements) - SMALL) for (int offset = -1; offset <= 1; offset++) EACH(which, LENGTH(calls)) {
         srand48(seed * 1000003L + number++);
         if (lrand48() % one_in || (comm = comms[lrand48() % LENGTH(comms)]) == MPI_COMM_NULL) continue;
         MPI_Comm_rank(comm, &me);
         MPI_Comm_size(comm, &ranks);
         element = elements[index >= EDGES ? SMALL + index - EDGES : lrand48() % (offset ? SMALL : POWERS_OF_TWO)];
-        n = index == EDGES ? 11 + 10 * offset : index > EDGES ? 2 + offset : edge(index) / element.bytes + offset;
+        n = index >= EDGES ? 1 + (1 + offset) * (1 + 300 * K / element.bytes) : edge(index) / element.bytes + offset;
         if (n >= 0 && n * element.bytes * (calls[which].has_blocks ? ranks : 1) <= MOST_BYTES) make(&calls[which], commutative);
     }
     return MPI_Finalize();

@@ -213,6 +213,7 @@ const OTHER_MISTAKES: &[&str] = &[
     "2 allreduce,3 allreduce,50000",
     "0 allreduce,50000 allreduce,3",
     "0 scan,3 scan,50000",
+    "2 allreduce,67584 allreduce,135168",
     "2 scan,2048 scan,4096",
     "2 bcast,3 allreduce,3",
     "2 allreduce,50000 bcast,50000",
