@@ -223,6 +223,14 @@ impl<'a> Schedule<'a> {
         (!self.is_message_lost).then(|| self.sent_len.unwrap_or(buffer.len()))
     }
 
+    /// The same, but it waits for no other step, which may need this rank to go on first.
+    pub async fn receive_alone(&mut self, from: usize, buffer: &Buffer) -> Option<usize> {
+        let posted = std::mem::take(&mut self.pending);
+        let len = self.receive_up_to(from, buffer).await;
+        self.pending = posted;
+        len
+    }
+
     /// Reduces what `from` sends with `own` into `out`, the lower rank's on the left, and waits for all posted steps.
     /// Both buffers are contiguous. They may be the same, and may be what a posted send reads.
     pub async fn receive_reduce(&mut self, from: usize, reducer: &Reducer, own: &Buffer, out: &Buffer) {

@@ -302,7 +302,7 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
 
     async fn receive_spill(&mut self, from: usize, len: usize, part: &Part) -> Option<Buffer> {
         let data = self.hold_private(len);
-        let has_come = self.sched.receive_up_to(from, &data).await.is_some();
+        let has_come = self.sched.receive_alone(from, &data).await.is_some();
         let expected = if let Part::Exact { range, .. } = part { Part::all_of(range.len()) } else { Part::WHOLE };
         (has_come && self.has_len(from, len, &expected)).then_some(data)
     }
