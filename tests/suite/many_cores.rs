@@ -174,6 +174,7 @@ const SURVIVABLE: &[&str] = &[
     "2 allgather,2 allgather,3",
     "2 allgather,50000 allgather,100000",
     "2 alltoall,2 alltoall,3",
+    "2 alltoall,3 alltoall,50000",
     "2 allgather,3 alltoall,3",
     "2 barrier allreduce,3",
     "2 reduce,2 reduce,3",
@@ -195,7 +196,6 @@ const OUT_OF_STEP: &[&str] = &[
     "2 reduce_scatter,3 reduce_scatter,50000",
     "2 scan,50000 scan,3",
     "2 allgather,50000 allgather,3",
-    "2 alltoall,3 alltoall,50000",
     "2 allgather,50000 alltoall,50000",
 ];
 
