@@ -44,7 +44,8 @@ pub async fn scatter(sched: &mut Schedule<'_>, input: &Blocks, output: Option<&B
     };
     if is_done {
         return;
-    } else if sched.rank() == root {
+    }
+    if sched.rank() == root {
         sched.post_to_all(|rank| input.get(rank));
         if let Some(output) = output {
             // A program that passes one array for both has its output where the first rank's block is being read.

@@ -34,10 +34,10 @@ struct Source {
 pub async fn allgather(sched: &mut Schedule<'_>, own: &Buffer, output: &Blocks, is_relayed: bool) {
     let size = sched.size();
     let mut phase = BoardPhase::start(sched, TreeShape::for_short_data).await;
-    let (tree, me, all) = (phase.tree, phase.tree.own, [0..size]);
+    let (tree, me, all) = (phase.tree, phase.tree.own, 0..size);
     let relayed_in = |socket: &Range<usize>| (size - socket.len()).div_ceil(socket.len());
     let is_relayed = is_relayed && tree.sockets.iter().all(|socket| relayed_in(socket) <= MOST_RELAYED);
-    let sockets = if is_relayed { &tree.sockets[..] } else { &all };
+    let sockets = if is_relayed { &tree.sockets[..] } else { std::slice::from_ref(&all) };
     let notices = 1 + sockets.iter().map(relayed_in).max().unwrap_or(0);
     // The rank that brings a block into a socket, and which of its notices that is.
     let relay = |owner: usize, socket: &Range<usize>| {

@@ -1,24 +1,26 @@
 //! The steps that a host's algorithms are written in: reserve, publish, fetch and release.
 //!
-//! A notice is named by its writer and a step number. One that finds no room on the board is *spilt*: each reader gets its
-//! part as a message. So that those stay apart, a reader fetches from any one writer in the order of publication.
+//! A notice is named by its writer and a step number. It may be [spilt](spill), and messages have no step number, so a
+//! reader must fetch from any one writer in the order of publication.
 
-use std::collections::VecDeque;
+mod spill;
+
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 
-use ferry_engine::{Reservation, SendHints, Sighting};
+use ferry_engine::{Reservation, Sighting};
 use ferry_params::IS_INSTRUMENTED;
 use ferry_system::cache::prefetch_for_read;
 use ferry_transport::{Notice, NoticeId, Peer, Room};
 use smallvec::SmallVec;
 
+use self::spill::Spills;
 use super::shape::TreeShape;
 use crate::coll::subgroup::Level;
 use crate::coll::{LengthRule, Schedule};
 use crate::comm::DomainTree;
 use crate::datatype::Buffer;
-use crate::{Request, error};
+use crate::error;
 
 /// How often a blocking call yields for a notice before it makes a request of it, and so polls for other work too.
 const TURNS: usize = 4;
@@ -37,16 +39,6 @@ pub struct BoardPhase<'s, 'a> {
     held: SmallVec<[(Peer, NoticeId); 16]>,
     /// Leaked if the phase is dropped halfway, since a message may still use its memory.
     spills: Option<ManuallyDrop<Box<Spills>>>,
-}
-
-#[derive(Default)]
-struct Spills {
-    /// The notice that is being filled.
-    reserved: Option<Vec<u8>>,
-    /// Those on their way, from the oldest on.
-    sent: VecDeque<(Vec<Request>, Vec<u8>)>,
-    /// Those that have been fetched and not released.
-    received: Vec<Vec<u8>>,
 }
 
 /// What a reader takes of a notice.
@@ -255,55 +247,5 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
         let &Part::Exact { len, .. } = part else { return true };
         self.sched.check_len(from, sent, len, LengthRule::Exact);
         sent == len
-    }
-
-    /// Zeros that last until the next release.
-    #[cold]
-    fn hold_private(&mut self, len: usize) -> Buffer {
-        // SAFETY: the bytes stay where they are until the next release, and are leaked if the phase is dropped.
-        unsafe { Buffer::of_mut(self.spills().received.push_mut(vec![0; len])) }
-    }
-
-    fn spills(&mut self) -> &mut Spills {
-        self.spills.get_or_insert_default()
-    }
-
-    async fn reserve_spill(&mut self, len: usize) -> Buffer {
-        // An algorithm needs no more than a board's worth of notices at once, so waiting for older ones is safe.
-        self.wait_for_spills(Some(self.capacity())).await;
-        // SAFETY: the bytes stay where they are until the messages from them have gone.
-        unsafe { Buffer::of_mut(self.spills().reserved.insert(vec![0; len])) }
-    }
-
-    #[cold]
-    fn spill(&mut self, bytes: Vec<u8>, readers: &mut dyn Iterator<Item = (usize, Range<usize>)>) {
-        let sched = &*self.sched;
-        let send = |(rank, part): (usize, Range<usize>)| {
-            // SAFETY: the bytes are kept below until the sends are complete.
-            let data = unsafe { Buffer::of(&bytes[part]) };
-            sched.comm.process().send(sched.comm.lane(), sched.envelope(rank), &data, SendHints::default())
-        };
-        let sends = readers.map(send).filter(|&send| send != Request::DONE).collect();
-        self.spills().sent.push_back((sends, bytes));
-    }
-
-    /// Waits for the oldest spilt notices, until the rest have no more than so many bytes, or until there are none.
-    async fn wait_for_spills(&mut self, most: Option<usize>) {
-        let mut bytes: usize = self.spills().sent.iter().map(|(_, bytes)| bytes.len()).sum();
-        while most.is_none_or(|most| bytes > most)
-            && let Some((sends, _)) = self.spills().sent.front_mut()
-        {
-            match sends.pop() {
-                Some(send) => _ = self.sched.wait(send).await,
-                None => bytes -= self.spills().sent.pop_front().map_or(0, |(_, bytes)| bytes.len()),
-            }
-        }
-    }
-
-    async fn receive_spill(&mut self, from: usize, len: usize, part: &Part) -> Option<Buffer> {
-        let data = self.hold_private(len);
-        let has_come = self.sched.receive_alone(from, &data).await.is_some();
-        let expected = if let Part::Exact { range, .. } = part { Part::all_of(range.len()) } else { Part::WHOLE };
-        (has_come && self.has_len(from, len, &expected)).then_some(data)
     }
 }

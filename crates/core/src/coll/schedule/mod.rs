@@ -4,22 +4,25 @@
 //! return no error. The first error is kept for the end while the algorithm runs on, so that no other rank hangs and no
 //! buffer is freed while a peer may still copy into it.
 
+mod mismatch;
+
 use std::future::poll_fn;
 use std::mem::ManuallyDrop;
 use std::task::{Context, Poll, ready};
 
-use ferry_engine::{Delivery, Envelope, Key, SendHints, Sink};
-use ferry_params::{DIAGNOSES, FastPath, ReductionOrder};
+use ferry_engine::{Envelope, Key, SendHints, Sink};
+use ferry_params::{FastPath, ReductionOrder};
 use ferry_transport::NoticeId;
 use smallvec::SmallVec;
 
+pub use self::mismatch::LengthRule;
 use super::temp::{TempBuffers, store};
 use super::{Blocks, CallSignature, Collective, Subgroup, number_for};
 use crate::comm::{Hosts, Sequence, SequenceNumber};
 use crate::datatype::Buffer;
 use crate::op::Reducer;
 use crate::traffic::Traffic;
-use crate::{Class, Comm, Error, Request, Result, error};
+use crate::{Comm, Error, Request, Result};
 
 /// From one phase's ids of notices to the next's. It is random but for its lowest six bits, which pick the slot.
 const PHASE_STEP: u64 = 0xd6e8_feb8_6659_fd9d;
@@ -48,17 +51,6 @@ pub struct Schedule<'a> {
     /// The posted steps that are not complete, each receive with its source.
     pending: SmallVec<[(Request, u32); 8]>,
     error: Option<Error>,
-}
-
-/// Whether a message may be shorter than the buffer that receives it.
-#[derive(Clone, Copy, PartialEq)]
-pub enum LengthRule {
-    /// No: the algorithm has worked out how long it must be.
-    Exact,
-    /// Yes, except under `--check`: programs pass larger receive counts than they need.
-    UserBuffer,
-    /// Yes: only the sender knows the length.
-    Any,
 }
 
 impl<'a> Schedule<'a> {
@@ -295,35 +287,6 @@ impl<'a> Schedule<'a> {
         store(data, buffer);
     }
 
-    #[inline]
-    pub fn check_user_buffer(&mut self, sender: usize, sent: usize, buffer: &Buffer) {
-        self.check_len(sender, sent, buffer.len(), LengthRule::UserBuffer);
-    }
-
-    /// Checks the length of data that has come by other means than a receive.
-    #[inline]
-    pub fn check_len(&mut self, sender: usize, sent: usize, expected: usize, rule: LengthRule) {
-        if sent != expected {
-            self.check_mismatch(sender, self.signature, sent, expected, rule);
-        }
-    }
-
-    /// Checks the signature that such data has come with, and says whether it belongs to this call.
-    #[inline]
-    pub fn check_signature(&mut self, sender: usize, signature: u32) -> bool {
-        let (ours, theirs) = (self.signature, CallSignature(signature));
-        if DIAGNOSES && theirs != ours {
-            self.check_mismatch(sender, theirs, 0, 0, LengthRule::Exact);
-            return theirs.is_same_call(ours) || theirs.is_failure() || ours.is_failure();
-        }
-        true
-    }
-
-    /// Says whether another chunk of the vector follows the one that the next steps move. All ranks must agree.
-    pub fn set_continued(&mut self, is_continued: bool) {
-        self.signature = self.signature.continued(is_continued);
-    }
-
     /// Waits for a request that is not among the posted steps, and says whether it has succeeded.
     pub async fn wait(&mut self, request: Request) -> bool {
         self.comm.engine().until_complete(request).await;
@@ -382,60 +345,6 @@ impl<'a> Schedule<'a> {
                 self.fail(error);
             }
         }
-    }
-
-    fn check(&mut self, from: usize, delivery: Delivery, expected: usize) {
-        if (DIAGNOSES && delivery.source != self.signature.0) || delivery.len != expected {
-            self.check_mismatch(from, CallSignature(delivery.source), delivery.len, expected, self.length_rule);
-        }
-    }
-
-    /// Keeps the first error. Later messages from this rank carry a failure in place of the call's signature, so that
-    /// their receivers do not take wrong data for a result (as with MPICH's error bits in the tag).
-    #[cold]
-    pub fn fail(&mut self, error: Error) {
-        match error.class() {
-            Class::ProcFailed => self.signature = CallSignature::FAILED,
-            Class::Revoked => self.signature = CallSignature::REVOKED,
-            Class::Truncate if !self.signature.is_failure() => self.signature = CallSignature::TRUNCATED,
-            Class::NotSame => self.signature = self.signature.disputed(),
-            _ => {}
-        }
-        self.error.get_or_insert(error);
-    }
-
-    /// Decides whether a message of another length or signature than expected is an error, and which.
-    #[cold]
-    fn check_mismatch(&mut self, from: usize, theirs: CallSignature, sent: usize, expected: usize, rule: LengthRule) {
-        self.sent_len = Some(sent);
-        let accepts_less =
-            rule == LengthRule::Any || (rule == LengthRule::UserBuffer && !self.comm.process().is_strict());
-        if theirs == self.signature && sent < expected && accepts_less {
-            return;
-        } else if theirs == CallSignature::REVOKED {
-            return self.fail(self.comm.note_revoked());
-        } else if theirs == CallSignature::FAILED {
-            return self.fail(error!(ProcFailed, "a member of {} has failed", self.comm.describe()));
-        }
-        let (peer, groups) = (self.ranks.peer(from), [self.comm.group(), self.comm.partners()]);
-        let other = groups.iter().find_map(|group| group.rank_of(peer)).unwrap_or(from);
-        let (me, ours) = (self.comm.rank(), self.signature);
-        let sizes = format_args!("in {ours}, rank {other} sends {sent} bytes where rank {me} expects {expected}");
-        self.fail(match theirs {
-            CallSignature::TRUNCATED => {
-                error!(Truncate, "in {ours}, rank {other} passes on data that has been truncated")
-            }
-            _ if !theirs.is_same_call(ours) => {
-                error!(NotSame, "rank {me} called {ours} where rank {other} called {theirs}")
-            }
-            _ if theirs.is_disputed() => {
-                error!(NotSame, "in {ours}, rank {other} has found that the ranks' calls or counts differ")
-            }
-            _ if theirs != ours => error!(NotSame, "in {ours}, ranks {me} and {other} pass different counts"),
-            _ if sent > expected => error!(Truncate, "{sizes}"),
-            _ => error!(NotSame, "{sizes}"),
-        });
-        self.is_message_lost |= !theirs.is_same_call(ours) && !theirs.is_failure() && !ours.is_failure();
     }
 
     pub fn key(&self, rank: usize) -> Key {
