@@ -275,7 +275,6 @@ fn collectives_work_after_an_error_has_been_returned() {
 }
 
 #[test]
-#[ignore = "a rank that has found the mistake still waits for notices that will never come"]
 fn collectives_work_after_ranks_have_been_out_of_step() {
     assert_all_go_on(OUT_OF_STEP);
 }

@@ -4,6 +4,8 @@
 //! completes when the call is worth making again. A notice that finds no room is sent as a message instead, with the key
 //! that its reader names.
 
+use std::time::Instant;
+
 use ferry_system::topology::Locality;
 use ferry_transport::{Notice, NoticeId, Peer, Room};
 
@@ -48,8 +50,8 @@ impl Engine {
     }
 
     /// Looks for a notice from the key's peer, and for a message in its place.
-    pub fn seek(&self, lane: usize, key: Key, id: NoticeId) -> Sighting {
-        self.lane(lane).seek(key, id)
+    pub fn seek(&self, lane: usize, key: Key, id: NoticeId, deadline: Option<Instant>) -> Sighting {
+        self.lane(lane).seek(key, id, deadline)
     }
 
     #[inline]

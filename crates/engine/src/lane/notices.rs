@@ -34,6 +34,8 @@ pub enum Sighting {
     /// An unexpected message of this length has come in its place.
     Message(usize),
     Later(Request),
+    /// The deadline has passed.
+    Overdue,
 }
 
 #[derive(Default)]
@@ -45,7 +47,7 @@ pub struct Notices {
     cursor: usize,
     /// Whether the next poll checks every wait.
     is_about_to_sleep: bool,
-    waits_for_room: usize,
+    waits_with_deadline: usize,
     /// The slots of the notices that were in the way when a wait ran out of time. Nothing waits for those again.
     overdue: u64,
     /// By slot, the envelope of the latest notice.
@@ -61,8 +63,14 @@ struct Wait {
 #[derive(Clone, Copy)]
 enum Condition {
     Arrival,
-    Notice(NoticeId),
+    Notice(NoticeId, Option<Instant>),
     Room(Room, Instant),
+}
+
+impl Condition {
+    fn has_deadline(&self) -> bool {
+        matches!(self, Self::Notice(_, Some(_)) | Self::Room(..))
+    }
 }
 
 impl Notices {
@@ -79,7 +87,7 @@ impl Notices {
     /// The writer whose notice the only wait is for.
     pub fn only_awaited(&self) -> Option<Peer> {
         let wait = self.waits.front().filter(|_| self.waits.len() == 1)?.as_ref()?;
-        matches!(wait.condition, Condition::Notice(_)).then_some(wait.key.peer)
+        matches!(wait.condition, Condition::Notice(..)).then_some(wait.key.peer)
     }
 
     /// Whether the call with this key should wait for the notices in these slots to be released. Not if one is of another
@@ -101,11 +109,12 @@ impl Notices {
     pub fn before_sleep(&mut self) -> bool {
         let Some(boards) = self.boards.as_mut().filter(|_| !self.waits.is_empty()) else { return false };
         self.is_about_to_sleep = true;
-        if self.waits_for_room > 0 {
+        let is_short = self.waits_with_deadline > 0;
+        if is_short {
             boards.ask_for_room();
         }
         let others = self.waits.iter().flatten().filter(|wait| !matches!(wait.condition, Condition::Room(..)));
-        others.fold(self.waits_for_room > 0, |is_short, wait| is_short | boards.ask_for_notice(wait.key.peer))
+        others.fold(is_short, |is_short, wait| is_short | boards.ask_for_notice(wait.key.peer))
     }
 }
 
@@ -137,13 +146,14 @@ impl Lane {
         self.notices.envelopes[id.slot()] = envelope;
     }
 
-    pub fn seek(&mut self, key: Key, id: NoticeId) -> Sighting {
+    pub fn seek(&mut self, key: Key, id: NoticeId, deadline: Option<Instant>) -> Sighting {
         // The board comes second, since a message may stand for a notice that is later than the one sought.
         let message = self.inbox.unexpected.find_message(key);
         match (self.boards().look(key.peer, id), message) {
             (Some(notice), _) => Sighting::Notice(notice),
             (None, Some(position)) => Sighting::Message(self.inbox.unexpected.get(position).1.len),
-            (None, None) => Sighting::Later(self.wait_for(key, Condition::Notice(id))),
+            (None, None) if has_passed(deadline) => Sighting::Overdue,
+            (None, None) => Sighting::Later(self.wait_for(key, Condition::Notice(id, deadline))),
         }
     }
 
@@ -184,13 +194,13 @@ impl Lane {
         if self.boards().obstacles(room).is_some_and(|obstacles| !self.notices.are_worth_awaiting(obstacles, key)) {
             return Reservation::Refused;
         }
-        self.notices.waits_for_room += 1;
         Reservation::Later(self.wait_for(key, Condition::Room(room, Instant::now() + patience)))
     }
 
     fn wait_for(&mut self, key: Key, condition: Condition) -> Request {
         let (request, record) = self.inbox.requests.allocate(0);
         (record.kind, record.envelope.key) = (RequestKind::Board, key);
+        self.notices.waits_with_deadline += usize::from(condition.has_deadline());
         self.notices.waits.push_back(Some(Wait { request, key, condition }));
         self.note_start(request);
         request
@@ -205,15 +215,17 @@ impl Lane {
             }
             self.inbox.requests.finish(request, Status::EMPTY);
         }
-        self.notices.waits_for_room -= usize::from(matches!(condition, Condition::Room(..)));
+        self.notices.waits_with_deadline -= usize::from(condition.has_deadline());
         self.notices.waits[index] = None;
     }
 
     fn is_met(&mut self, key: Key, condition: Condition) -> bool {
         match condition {
             Condition::Arrival => self.boards().locality(key.peer).is_some(),
-            Condition::Notice(id) => {
-                self.boards().look(key.peer, id).is_some() || self.inbox.unexpected.find_message(key).is_some()
+            Condition::Notice(id, deadline) => {
+                self.boards().look(key.peer, id).is_some()
+                    || self.inbox.unexpected.find_message(key).is_some()
+                    || has_passed(deadline)
             }
             Condition::Room(room, deadline) => {
                 let Some(obstacles) = self.boards().obstacles(room) else { return true };
@@ -224,4 +236,8 @@ impl Lane {
             }
         }
     }
+}
+
+fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| Instant::now() >= deadline)
 }

@@ -44,6 +44,12 @@ impl Schedule<'_> {
         true
     }
 
+    /// Whether this rank has found, or heard, that the ranks disagree on the call or its counts.
+    #[inline]
+    pub fn is_disputed(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| matches!(error.class(), Class::NotSame | Class::Truncate))
+    }
+
     /// Says whether another chunk of the vector follows the one that the next steps move. All ranks must agree.
     pub fn set_continued(&mut self, is_continued: bool) {
         self.signature = self.signature.continued(is_continued);

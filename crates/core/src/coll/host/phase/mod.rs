@@ -7,6 +7,7 @@ mod spill;
 
 use std::mem::ManuallyDrop;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use ferry_engine::{Reservation, Sighting};
 use ferry_params::IS_INSTRUMENTED;
@@ -27,6 +28,10 @@ const TURNS: usize = 4;
 
 /// Algorithms fetch several notices before they read any, so prefetching the start of each overlaps their cache misses.
 const PREFETCHED_LINES: usize = 16;
+
+/// How long a rank waits for notices once it has found that the ranks disagree. Their algorithms may differ, so some may
+/// never come, but a notice that comes and is not fetched keeps its room for good.
+const PATIENCE_IN_DISPUTE: Duration = Duration::from_secs(1);
 
 /// One algorithm's use of the boards. It must end with [`Self::finish`].
 pub struct BoardPhase<'s, 'a> {
@@ -182,10 +187,12 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
     async fn fetch_later(&mut self, from: usize, step: usize, part: &Part) -> Option<Buffer> {
         let comm = self.sched.comm;
         loop {
-            let wait = match comm.engine().seek(comm.lane(), self.sched.key(from), self.id(step)) {
+            let deadline = self.deadline();
+            let wait = match comm.engine().seek(comm.lane(), self.sched.key(from), self.id(step), deadline) {
                 Sighting::Notice(notice) => return self.open(from, step, notice, part),
                 Sighting::Message(len) => Err(len),
                 Sighting::Later(wait) => Ok(wait),
+                Sighting::Overdue => return None,
             };
             match wait {
                 Ok(wait) if self.sched.wait(wait).await => {}
@@ -193,6 +200,11 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
                 Err(len) => return self.receive_spill(from, len, part).await,
             }
         }
+    }
+
+    fn deadline(&mut self) -> Option<Instant> {
+        let is_disputed = self.sched.is_disputed();
+        is_disputed.then(|| *self.spills().deadline.get_or_insert_with(|| Instant::now() + PATIENCE_IN_DISPUTE))
     }
 
     /// Lets the writers of all that has been fetched use their room again.
@@ -208,6 +220,9 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
     #[inline]
     pub async fn finish(&mut self) {
         self.release();
+        if self.sched.is_disputed() {
+            self.announce_dispute();
+        }
         if self.spills.is_some() {
             Box::pin(self.wait_for_spills(None)).await;
             drop(self.spills.take().map(ManuallyDrop::into_inner));

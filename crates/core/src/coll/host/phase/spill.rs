@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::time::Instant;
 
 use ferry_engine::SendHints;
 
@@ -17,6 +18,8 @@ pub struct Spills {
     sent: VecDeque<(Vec<Request>, Vec<u8>)>,
     /// Those that have been fetched and not released.
     pub received: Vec<Vec<u8>>,
+    /// When a rank that disputes the call stops waiting for notices.
+    pub deadline: Option<Instant>,
 }
 
 impl BoardPhase<'_, '_> {
@@ -46,6 +49,13 @@ impl BoardPhase<'_, '_> {
         self.spills().sent.push_back((sends, bytes));
     }
 
+    /// Sends every other rank an empty notice, in place of any that it may await from this rank in another algorithm.
+    #[cold]
+    pub(super) fn announce_dispute(&mut self) {
+        let (me, size) = (self.sched.rank(), self.sched.size());
+        self.spill(Vec::new(), &mut (0..size).filter(|&rank| rank != me).map(|rank| (rank, 0..0)));
+    }
+
     /// Waits for the oldest spilt notices, until the rest have no more than so many bytes, or until there are none.
     pub(super) async fn wait_for_spills(&mut self, most: Option<usize>) {
         let mut bytes: usize = self.spills().sent.iter().map(|(_, bytes)| bytes.len()).sum();
@@ -66,7 +76,7 @@ impl BoardPhase<'_, '_> {
         (has_come && self.has_len(from, len, &expected)).then_some(data)
     }
 
-    fn spills(&mut self) -> &mut Spills {
+    pub(super) fn spills(&mut self) -> &mut Spills {
         self.spills.get_or_insert_default()
     }
 }
