@@ -1,6 +1,7 @@
 //! Every test that runs a real job, in one binary so that it links once.
 
 mod abis;
+mod alloc_mem;
 mod build_systems;
 mod checkpoints;
 mod clusters;

@@ -51,6 +51,11 @@ impl SharedRegion {
         self.region.as_ref().map_or(std::ptr::null_mut(), HeapRegion::as_ptr)
     }
 
+    /// In the host's heap.
+    pub fn address(&self) -> u64 {
+        self.region.as_ref().map_or(0, HeapRegion::address)
+    }
+
     pub fn word(&self, index: usize) -> &AtomicI64 {
         assert!(index < self.words);
         // SAFETY: the word is aligned, and mapped for as long as `self` lives.

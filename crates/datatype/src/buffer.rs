@@ -39,6 +39,9 @@ impl Drop for Scatter {
 /// No data lies this close to address zero, so a displacement below it from `MPI_BOTTOM` means a null pointer.
 const FIRST_PAGE: isize = 4096;
 
+/// What a long copy is cut into.
+const BLOCK: usize = 256 << 10;
+
 /// By a predefined type's value, its size if that is also its extent, and otherwise 0.
 static DENSE_SIZES: [u8; 768] = {
     let (mut sizes, mut value) = ([0; 768], 0);
@@ -177,23 +180,6 @@ impl Buffer {
         unsafe { self.transfer::<true>(offset, into.as_mut_ptr(), into.len()) }
     }
 
-    /// The same, into memory that another core may have in its cache. Small stores would fetch each line only to
-    /// overwrite it, whereas a long `memcpy` just claims the lines. So scattered data is gathered here first.
-    pub fn pack_for_peer(&self, offset: usize, into: &mut [u8]) {
-        const STAGE: usize = 16 << 10;
-        if self.layout.0.is_none() || into.len() < STAGE / 4 {
-            return self.pack(offset, into);
-        }
-        let mut stage = MaybeUninit::<[u8; STAGE]>::uninit();
-        for (part, offset) in into.chunks_mut(STAGE).zip((offset..).step_by(STAGE)) {
-            // SAFETY: the stage holds a part, and packing writes every byte before any is read.
-            unsafe {
-                self.transfer::<true>(offset, stage.as_mut_ptr().cast(), part.len());
-                copy(stage.as_ptr().cast(), part.as_mut_ptr(), part.len());
-            }
-        }
-    }
-
     /// Stores `from` as the packed bytes from `offset` on.
     #[inline(always)]
     pub fn unpack(&self, offset: usize, from: &[u8]) {
@@ -218,7 +204,7 @@ impl Buffer {
                 (Some(from), Some(to)) => copy(from, to, len),
                 (Some(from), None) => self.transfer::<false>(0, from, len),
                 (None, Some(to)) => source.transfer::<true>(0, to, len),
-                (None, None) => self.copy_in_chunks(source, len),
+                (None, None) => self.copy_scattered(source, len),
             }
         }
     }
@@ -273,8 +259,19 @@ impl Buffer {
     }
 
     #[inline(never)]
-    fn copy_in_chunks(&self, source: &Self, len: usize) {
+    fn copy_scattered(&self, source: &Self, len: usize) {
         const CHUNK: usize = 8 << 10;
+        if let (Some(layout), Some(other)) = (&self.layout.0, &source.layout.0)
+            && Arc::ptr_eq(layout, other)
+            && self.base != source.base
+        {
+            copies::count(len);
+            return layout.walk::<true>(0, len, |Strip { displacement, stride, len, count, .. }| {
+                let [from, to] = [source, self].map(|buffer| Runs { first: buffer.at(displacement), stride });
+                // SAFETY: the walk keeps to the bytes of each buffer.
+                unsafe { strided::copy(from, to, len, count) }
+            });
+        }
         let mut chunk = MaybeUninit::<[u8; CHUNK]>::uninit();
         for offset in (0..len).step_by(CHUNK) {
             let (chunk, len) = (chunk.as_mut_ptr().cast(), CHUNK.min(len - offset));
@@ -297,6 +294,15 @@ unsafe fn copy_strips<const PACK: bool>(base: *mut u8, layout: &Layout, offset: 
         // SAFETY: the walk keeps to the buffer's own bytes and to the `len` bytes at `packed`.
         unsafe { strided::copy(from, to, strip.len, strip.count) }
     });
+}
+
+/// glibc leaves `rep movsb` for a loop once a copy outgrows a core's own cache, and that is a quarter slower until the copy
+/// outgrows the shared cache too.
+#[inline(never)]
+unsafe fn copy_in_blocks(from: *const u8, to: *mut u8, len: usize) {
+    let block = if len > 128 * BLOCK || from.addr().abs_diff(to.addr()) < len { len } else { BLOCK };
+    // SAFETY: the caller's promise that both have `len` bytes.
+    (0..len).step_by(block).for_each(|done| unsafe { to.add(done).copy_from(from.add(done), block.min(len - done)) });
 }
 
 /// `copy_from_slice`, without a call for a word or two.
@@ -327,6 +333,7 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             8..=16 => ends::<u64>(from, to, len),
             4..8 => ends::<u32>(from, to, len),
             0 => {}
+            _ if len > 2 * BLOCK => copy_in_blocks(from, to, len),
             _ => to.copy_from(from, len),
         }
     }

@@ -21,6 +21,15 @@ pub fn copy_slices((from, from_stride): (&[u8], usize), (to, to_stride): (&mut [
 /// # Safety
 /// Every run of `from` is readable, every run of `to` is writable, and the two sides do not overlap.
 pub(crate) unsafe fn copy(from: Runs, to: Runs, len: usize, count: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if len < 8
+        && count >= 64
+        && [from, to].iter().all(|side| (len as isize..=16).contains(&side.stride))
+        && is_x86_feature_detected!("avx512vbmi2")
+    {
+        // SAFETY: the caller's promise, and every processor with these instructions has the earlier ones.
+        return unsafe { shuffle(from, to, len, count) };
+    }
     // SAFETY: the caller's promise; and each arm's moves are no wider than `len`, which two of them cover.
     unsafe {
         match len {
@@ -39,6 +48,26 @@ pub(crate) unsafe fn copy(from: Runs, to: Runs, len: usize, count: usize) {
             _ => each(from, to, count, |from, to| to.copy_from_nonoverlapping(from, len)),
         }
     }
+}
+
+/// Moves as many short runs at once as a vector spans. Masks keep the loads and stores off the gaps.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512bw,avx512vbmi2")]
+unsafe fn shuffle(from: Runs, to: Runs, len: usize, count: usize) {
+    use std::arch::x86_64::*;
+    let most = 64 / from.stride.max(to.stride) as usize;
+    let masks = |runs| [from, to].map(|side| (0..runs).fold(0, |mask, _| mask << side.stride | ((1_u64 << len) - 1)));
+    let step = |done: usize, [source, target]: [u64; 2]| {
+        let [from, to] = [from, to].map(|side| side.first.wrapping_add(done * side.stride as usize).cast());
+        // SAFETY: the masks cover only bytes of the runs.
+        unsafe {
+            let packed = _mm512_maskz_compress_epi8(source, _mm512_maskz_loadu_epi8(source, from));
+            _mm512_mask_storeu_epi8(to, target, _mm512_maskz_expand_epi8(target, packed));
+        }
+    };
+    let whole = masks(most);
+    (0..count / most).for_each(|vector| step(vector * most, whole));
+    step(count / most * most, masks(count % most));
 }
 
 #[inline(always)]

@@ -160,6 +160,9 @@ impl Engine {
         blocks: bool,
         enough: impl Fn(&Readiness) -> bool,
     ) -> Result<Readiness> {
+        if !blocks && let Some(pending) = self.skips_tests(len, &request_at) {
+            return Ok(Readiness { pending: Some(pending), ..Readiness::default() });
+        }
         let first = self.readiness(len, &request_at, most)?;
         let Some(lane) = first.pending.filter(|_| !enough(&first)).map(Request::lane) else { return Ok(first) };
         if !blocks {
@@ -176,6 +179,18 @@ impl Engine {
         })
     }
 
+    /// Returns one of the requests if all are pending and a poll would be in vain, as in a loop of tests. It counts as made.
+    #[inline(always)]
+    fn skips_tests(&self, len: usize, request_at: &impl Fn(usize) -> Result<Option<Request>>) -> Option<Request> {
+        let (mut lane, mut pending) = (self.lane(0), None);
+        for index in 0..len {
+            if let Some(request) = request_at(index).ok()? {
+                pending = Some(lane.requests().is_plainly_pending(request).then_some(request)?);
+            }
+        }
+        pending.filter(|_| self.skips_poll(&mut lane))
+    }
+
     #[inline(always)]
     fn readiness(
         &self,
@@ -186,10 +201,7 @@ impl Engine {
         let (mut readiness, mut number, mut lane) = (Readiness::default(), 0, self.lane(0));
         for index in 0..len {
             let Some(request) = request_at(index)? else { continue };
-            if lane.requests().is_plainly_pending(request) {
-                readiness.pending = readiness.pending.or(Some(request));
-                continue;
-            } else if request.lane() != number {
+            if request.lane() != number {
                 drop(lane);
                 (number, lane) = (request.lane(), self.lane(request.lane()));
             }
@@ -270,7 +282,6 @@ impl<'a> CompletionBatch<'a> {
                 requests.release_receive(request);
                 return Brief::Received(delivery, Disposition::Freed).into_ended();
             }
-            std::hint::cold_path();
             if let Ok(brief) = finish_plainly(requests, request) {
                 return brief.into_ended();
             }

@@ -81,7 +81,8 @@ impl Engine {
         let EngineSettings { params, me, is_threaded, on_failure, watch_after, .. } = settings;
         let is_threaded = is_threaded || !FastPath::PrivateLock.is_on();
         let lane = |number, shm, boards, network| {
-            let lane = Lane::new(number, Transports::new(me, shm, network), boards, params);
+            let lane =
+                Lane::new(number, Transports::new(me, shm, network, settings.oversubscribed.is_some()), boards, params);
             // SAFETY: the caller's promise, and the progress thread shares the lock before it enters.
             unsafe { Lock::new(lane, is_threaded) }
         };

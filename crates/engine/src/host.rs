@@ -24,6 +24,11 @@ impl Host {
         self.segment.as_ref().map(|segment| segment.heap())
     }
 
+    /// The same, if messages go through it to any other rank.
+    pub fn shared_heap(&self) -> Option<&Arc<Heap>> {
+        self.segment.as_ref().filter(|segment| self.carries_messages && segment.ranks() > 1).map(|it| it.heap())
+    }
+
     /// Whether `peer` maps the segment, whatever carries its messages.
     pub fn has(&self, peer: Peer) -> bool {
         self.find(peer).is_some()

@@ -3,7 +3,7 @@
 use ferry_datatype::Buffer;
 use ferry_error::Result;
 
-use crate::lane::{SHORT, SendMode};
+use crate::lane::{HeapCopy, SHORT, SendMode};
 use crate::{Awaited, Delivery, Engine, Envelope, Key, Request, Sink, Status};
 
 /// What the caller knows about a standard send of the library's own.
@@ -102,6 +102,21 @@ impl Engine {
         if buffer_len > SHORT {
             self.ensure_progress();
         }
+    }
+
+    /// Copies between contiguous buffers of one length, which lie at these `[from, to]` addresses of the host's heap. The
+    /// key's peer copies half if it is waiting in MPI.
+    pub fn copy_with_peer(&self, lane: usize, key: Key, from: &Buffer, to: &Buffer, addresses: [u64; 2]) {
+        let (len, middle) = (from.len(), from.len() / 2 / 64 * 64);
+        let copy = |range: std::ops::Range<usize>| to.part(range.clone()).copy_from(&from.part(range));
+        let [from, to] = addresses.map(|address| address + middle as u64);
+        let offer = self.lane(lane).offer_copy(key, HeapCopy { from, to, len: (len - middle) as u64 });
+        let Some((ticket, request)) = offer else { return copy(0..len) };
+        copy(0..middle);
+        if self.lane(lane).withdraw_offer(ticket, request) {
+            copy(middle..len);
+        }
+        self.wait(request);
     }
 
     /// Looks in the unexpected queue, and drives nothing.

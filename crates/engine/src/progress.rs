@@ -287,6 +287,11 @@ impl Engine {
         } else if spinning {
             backoff.polls = SPINS - 64;
             std::hint::spin_loop();
+        } else if self.spins() > 0
+            && backoff.wait_token.is_none()
+            && self.lane(lane).transports.shm.as_mut().is_some_and(Shm::fault_in_some)
+        {
+            backoff.polls = SPINS - 1;
         } else if waited > self.oversubscription.yield_time()
             || backoff.sleeps > 0
             || backoff.wait_token.is_some()

@@ -3,10 +3,12 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use ferry_datatype::Buffer;
 use ferry_error::{Result, ensure, error};
+use ferry_params::FastPath;
 
 use crate::lane::{RequestKind, RequestRecord, RequestTable, State, no_such_request};
-use crate::{Engine, Request, Status};
+use crate::{Engine, Envelope, Key, Request, Status};
 
 /// The user's side of a generalized request.
 pub trait Generalized: Send + Sync {
@@ -18,10 +20,17 @@ pub trait Generalized: Send + Sync {
 /// Starts one round of a persistent operation, as a request of the same lane.
 pub type Starter = Box<dyn FnMut() -> Result<Request> + Send>;
 
+/// What a persistent send or receive comes to, for rounds that the engine starts by itself and under one lock.
+pub enum Plain {
+    Send(Envelope, Buffer),
+    Receive(Key, Buffer),
+}
+
 type Partitions = Arc<dyn Any + Send + Sync>;
 
 pub struct Persistent {
     start: Starter,
+    plain: Option<Box<Plain>>,
     /// The round under way: an ordinary request.
     pub round: Option<Request>,
     /// The state of a partitioned transfer, which only the layer above understands.
@@ -71,7 +80,51 @@ impl Engine {
         start: Starter,
         partitions: Option<Partitions>,
     ) -> Result<Request> {
-        self.new_request(lane, owner, RequestKind::Persistent(Persistent { start, round: None, partitions }))
+        self.new_request(
+            lane,
+            owner,
+            RequestKind::Persistent(Persistent { start, plain: None, round: None, partitions }),
+        )
+    }
+
+    /// Lets [`Self::start_plainly`] stand in for a persistent request's starter.
+    pub fn set_plain(&self, request: Request, plain: Plain) -> Result<()> {
+        self.with_persistent(request, |persistent| persistent.plain = Some(Box::new(plain)))
+    }
+
+    /// The fast path of [`Self::start_request`]. It does nothing unless it returns true.
+    #[inline]
+    pub fn start_plainly(&self, request: Request) -> bool {
+        let mut lane = self.lane(request.lane());
+        let Some(RequestRecord {
+            kind: RequestKind::Persistent(Persistent { round: None, plain: Some(plain), .. }),
+            owner,
+            ..
+        }) = lane.requests().find(request)
+        else {
+            return false;
+        };
+        // SAFETY: the box stays where it is when the table grows, and its request is not freed while we hold the lock.
+        let (plain, owner) = (unsafe { &*std::ptr::from_ref::<Plain>(plain) }, *owner);
+        let (round, awaited_len) = match plain {
+            _ if self.is_checked() || !FastPath::PlainStart.is_on() || !lane.transports.is_host_only() => return false,
+            Plain::Send(envelope, buffer)
+                if buffer.as_bytes().is_some_and(|it| lane.send_inline(*envelope, it, true)) =>
+            {
+                (Request::DONE, 0)
+            }
+            Plain::Receive(key, buffer) if lane.requests().check_room().is_ok() => {
+                (lane.receive(*key, buffer.clone().into(), owner), buffer.len())
+            }
+            _ => return false,
+        };
+        if let RequestKind::Persistent(persistent) = &mut lane.requests()[request].kind {
+            persistent.round = Some(round);
+        }
+        drop(lane);
+        self.notify();
+        self.ensure_progress_of_receive(awaited_len);
+        true
     }
 
     /// Calls `work`, outside the lock, with a partitioned request's state and whether it is active.

@@ -189,7 +189,7 @@ impl<'scope> Scope<'scope, '_> {
     /// Starts a run of a persistent operation. Its request hands back the values that came, or else all of them.
     pub fn start<T: Data>(&'scope self, operation: &'scope mut Persistent<T>) -> Result<Request<'scope, T>> {
         let &mut Persistent { request, values, is_receive, .. } = operation;
-        self.comm.raw.engine().start_request(request, self.comm.raw.process().is_strict())?;
+        ferry_core::p2p::start(self.comm.raw.process(), request)?;
         Ok(self.enter(request, values.as_ptr(), is_receive))
     }
 

@@ -32,6 +32,10 @@ fast_paths! {
     DirectMatchedProbe = "direct_matched_probe",
     /// A short synchronous send carries its data in its RTS.
     DataInRts = "data_in_rts",
+    /// A message from or into a block of `MPI_Alloc_mem` is copied once, and an idle target shares a long put or get.
+    MappedCopy = "mapped_copy",
+    /// A persistent send or receive starts with the envelope that it was made with, and checks nothing again.
+    PlainStart = "plain_start",
     /// A test or a probe that has nothing to find only looks at the next slot of each channel.
     IdlePoll = "idle_poll",
     /// `MPI_Waitall` keeps the lane's lock from one complete request to the next.

@@ -37,6 +37,8 @@ registry::parameters! {
     single_copy: bool = true;
     /// The smallest message, in bytes, that the kernel copies.
     single_copy_min: usize = 64 << 10;
+    /// Whether the other ranks of a host map what `MPI_Alloc_mem` returns, and so copy it once and without the kernel.
+    shared_alloc_mem: bool = true;
 
     /// For tests of Ferry itself, in a build made with `--quick`: the fast paths to do without, or `all`.
     fast_paths_off: Vec<String> = Vec::new();

@@ -1,6 +1,7 @@
 //! What Ferry needs from Linux, once: threads, futexes, events, shared memory, single copies, CPUs and scheduling.
 
 pub mod cache;
+pub mod clock;
 mod cma;
 mod event;
 pub mod futex;
@@ -14,6 +15,6 @@ pub mod topology;
 
 pub use cma::RemoteMemory;
 pub use event::{EventFd, EventQueue, Timer, poll};
-pub use mapping::SharedMapping;
+pub use mapping::{SharedMapping, Snapshot};
 pub use memfd::MemoryFile;
 pub use thread::{BlockingPool, Stop, Worker, locked, spawn, without_signals};

@@ -5,12 +5,15 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 use std::ptr::{self, NonNull};
 
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+use rustix::mm::{Advice, MapFlags, MremapFlags, ProtFlags, madvise, mmap, mmap_anonymous, mremap_fixed, munmap};
 
 use crate::numa;
 
 /// A readable and writable `MAP_SHARED` mapping, which is unmapped when this is dropped.
 pub struct SharedMapping(NonNull<[u8]>);
+
+/// A private copy of a [`SharedMapping`].
+pub struct Snapshot(SharedMapping);
 
 // SAFETY: a mapping belongs to the process, and this type only hands out its address.
 unsafe impl Send for SharedMapping {}
@@ -68,6 +71,40 @@ impl SharedMapping {
     pub fn discard(&self, pages: Range<usize>) -> io::Result<()> {
         // SAFETY: the pages lie in this mapping, into which only raw pointers were handed out.
         Ok(unsafe { madvise(self.address_of(&pages), pages.len(), Advice::LinuxRemove) }?)
+    }
+
+    /// Has these bytes, which start a page, allocated and mapped, as a first use would. That changes no contents.
+    pub fn fault_in(&self, bytes: Range<usize>) {
+        for offset in bytes.step_by(rustix::param::page_size()) {
+            // SAFETY: the byte lies in this mapping, and its value is not used.
+            unsafe { self.address_of(&(offset..offset + 1)).cast::<u8>().read_volatile() };
+        }
+    }
+
+    pub fn exclude_from_core_dumps(&self) {
+        // SAFETY: this advice changes no contents.
+        _ = unsafe { madvise(self.start().as_ptr().cast(), self.size(), Advice::LinuxDontDump) };
+    }
+
+    /// Copies these parts, and has zeros for the rest.
+    pub fn snapshot(&self, parts: impl Iterator<Item = Range<usize>>) -> io::Result<Snapshot> {
+        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
+        // SAFETY: the kernel picks an unused address.
+        let copy = Self::at(unsafe { mmap_anonymous(ptr::null_mut(), self.size(), access, flags) }?, self.size())?;
+        // SAFETY: each part lies in both mappings.
+        parts.for_each(|part| unsafe {
+            copy.address_of(&part).copy_from_nonoverlapping(self.address_of(&part), part.len())
+        });
+        Ok(Snapshot(copy))
+    }
+
+    /// Puts a snapshot of this mapping in its place, so that it is no longer shared.
+    pub fn replace_with(&self, Snapshot(copy): Snapshot) -> io::Result<()> {
+        let (from, to, len) = (copy.start().as_ptr().cast(), self.address_of(&(0..copy.size())), copy.size());
+        // SAFETY: both ranges are ours, and the one that is replaced stays mapped.
+        unsafe { mremap_fixed(from, len, len, MremapFlags::MAYMOVE, to) }?;
+        std::mem::forget(copy);
+        Ok(())
     }
 
     /// Has whole pages allocated on a NUMA node, whichever process touches them first.

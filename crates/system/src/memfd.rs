@@ -1,9 +1,10 @@
 //! Memory that several processes can map, with no name in the file system.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
+use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom, fallocate, memfd_create, seek};
 use rustix::process::{Resource, getrlimit};
 
 /// A memfd. It is sparse: a page costs memory only once it is touched.
@@ -23,5 +24,14 @@ impl MemoryFile {
         }
         let Some(last) = len.checked_sub(1) else { return Ok(()) };
         Ok(rustix::io::retry_on_intr(|| fallocate(&self.0, FallocateFlags::empty(), last, 1))?)
+    }
+
+    /// The parts of a range that have been touched, in order. The rest reads as zeros.
+    pub fn touched(&self, mut range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        std::iter::from_fn(move || {
+            let start = seek(&self.0, SeekFrom::Data(range.start)).ok().filter(|&start| start < range.end)?;
+            range.start = seek(&self.0, SeekFrom::Hole(start)).map_or(range.end, |end| end.min(range.end));
+            Some(start..range.start)
+        })
     }
 }

@@ -190,7 +190,9 @@ impl BlockBuffer {
 #[inline(always)]
 fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
     match form {
-        Form::Blocking => coll::observe(comm, &collective, Sequence::Blocking),
+        // On a path of its own, so that the compiler still knows the kind of collective on the usual one.
+        Form::Blocking if comm.process().tools().is_on() => return run_observed(comm, collective).map(|()| None),
+        Form::Blocking => {}
         Form::Nonblocking => coll::observe(comm, &collective, Sequence::Nonblocking),
         Form::Persistent => coll::check_call(comm, &collective, Sequence::Nonblocking),
     }
@@ -199,6 +201,13 @@ fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
         Form::Nonblocking => coll::start(comm, collective).map(Some),
         Form::Persistent => coll::prepare(comm, collective).map(Some),
     }
+}
+
+#[cold]
+#[inline(never)]
+fn run_observed(comm: &Arc<Comm>, collective: Collective) -> Result<()> {
+    coll::observe(comm, &collective, Sequence::Blocking);
+    coll::run_any(comm, &collective)
 }
 
 /// Open MPI does not look at the buffer of a broadcast that has nobody to go to.

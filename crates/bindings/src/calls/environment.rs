@@ -1,13 +1,11 @@
 //! Starting and ending, sessions, and what a program can ask about its surroundings.
 
-use std::sync::LazyLock;
 use std::thread;
 
 use ferry_core::construct::PROCESS_SETS;
 use ferry_core::group::Group;
 use ferry_core::info::Info;
 use ferry_core::{Process, Result, construct, ensure, ensure_strict, error};
-use rustix::time::{ClockId, clock_gettime};
 
 use super::info::{MEMORY_KINDS, with_memory_kinds};
 use crate::abi::ObjectKind;
@@ -112,13 +110,9 @@ pub fn get_hw_resource_info() -> Result<Info> {
     construct::hardware_info(&world::params())
 }
 
-/// `Instant` would check and convert its way to the same number in half as long again.
 #[inline(always)]
 pub fn wtime() -> Result<f64> {
-    /// Counting from the first call keeps nanoseconds within a double's precision.
-    static FIRST_SECOND: LazyLock<i64> = LazyLock::new(|| clock_gettime(ClockId::Monotonic).tv_sec);
-    let (first, now) = (*FIRST_SECOND, clock_gettime(ClockId::Monotonic));
-    Ok((now.tv_sec - first) as f64 + now.tv_nsec as f64 * 1e-9)
+    Ok(ferry_core::clock::seconds())
 }
 
 pub fn wtick() -> Result<f64> {
@@ -136,6 +130,9 @@ pub fn alloc_mem(size: usize, info: Info) -> Result<Address> {
     let is_valid = alignment.is_power_of_two();
     ensure_strict!(Checks, is_valid, InfoValue, "mpi_minimum_memory_alignment is {alignment}, no power of two");
     let alignment = if is_valid { alignment.max(CACHE_LINE) } else { CACHE_LINE };
+    if let Some(shared) = world::running().and_then(|process| process.allocate_block(size, alignment)) {
+        return Ok(shared.cast());
+    }
     let mut memory = std::ptr::null_mut();
     // SAFETY: the alignment is a power of two, and a multiple of a pointer's size.
     let failed = unsafe { libc::posix_memalign(&mut memory, alignment, size) } != 0;
@@ -144,8 +141,12 @@ pub fn alloc_mem(size: usize, info: Info) -> Result<Address> {
 }
 
 pub fn free_mem(base: Address) -> Result<()> {
-    // SAFETY: the standard requires that it came from `MPI_Alloc_mem`.
-    unsafe { libc::free(base.cast()) };
+    // SAFETY: the standard requires that it came from `MPI_Alloc_mem`, and is no longer in use.
+    unsafe {
+        if !ferry_core::free_block(base.cast()) {
+            libc::free(base.cast());
+        }
+    }
     Ok(())
 }
 

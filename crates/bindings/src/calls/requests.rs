@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferry_core::engine::{CompletionBatch, Disposition, Ended, Engine, Generalized, Readiness};
-use ferry_core::{Error, Process, Request, Result, Status, error};
+use ferry_core::{Error, Process, Request, Result, Status, error, p2p};
 
 use crate::call::Word;
 use crate::callback::Pass;
@@ -82,7 +82,7 @@ pub fn request_get_status_some(requests: Requests, outcount: Found, indices: Ind
 }
 
 pub fn start(process: &Arc<Process>, request: Request) -> Outcome {
-    let started = process.engine().start_request(request, process.is_strict());
+    let started = p2p::start(process, request);
     started.map_err(|error| Failure::from(error).on(process.engine().owner_of(request)))
 }
 

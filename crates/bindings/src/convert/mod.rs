@@ -79,6 +79,7 @@ impl<T: FromArg> Lazy<T> {
 }
 
 impl<T: ToArg> Out<T> {
+    #[inline]
     pub fn set(&self, value: T) -> Result<()> {
         value.to_arg(self.0)
     }

@@ -113,7 +113,7 @@ macro_rules! integers {
         impl Encode for Option<$integer> {
             #[inline(always)]
             fn encode(self, arg: Arg) -> Result<i64> {
-                self.map_or(Ok(UNDEFINED.into()), #[inline(always)] |value| value.encode(arg))
+                if let Some(value) = self { value.encode(arg) } else { Ok(UNDEFINED.into()) }
             }
         }
     )+};

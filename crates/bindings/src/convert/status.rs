@@ -176,7 +176,7 @@ impl ToArg for Status {
 impl ToArg for Option<Status> {
     #[inline(always)]
     fn to_arg(self, arg: Arg) -> Result<()> {
-        self.map_or(Ok(()), |status| status.to_arg(arg))
+        if let Some(status) = self { status.to_arg(arg) } else { Ok(()) }
     }
 }
 

@@ -102,10 +102,61 @@ pub struct Reduction {
     pub reducer: Reducer,
 }
 
-/// The blocking form.
+/// Expands to `$then!($sched, call)`, with the call of the collective's algorithm on the schedule that `$sched` names.
+macro_rules! with_algorithm {
+    ($collective:expr, $sched:ident, $then:ident) => {
+        match $collective {
+            Collective::Barrier => $then!($sched, barrier::barrier($sched)),
+            Collective::Broadcast { buffer, root } => {
+                $then!($sched, broadcast::broadcast($sched, buffer, *root as usize))
+            }
+            Collective::Gather { input, output, root } => {
+                $then!($sched, gather::gather($sched, input.as_ref(), output, *root as usize))
+            }
+            Collective::Scatter { input, output, root } => {
+                $then!($sched, gather::scatter($sched, input, output.as_ref(), *root as usize))
+            }
+            Collective::Allgather { input, output } => {
+                $then!($sched, allgather::allgather($sched, input.as_ref(), output))
+            }
+            Collective::Alltoall { input, output } => {
+                $then!($sched, alltoall::alltoall($sched, input.as_ref(), output))
+            }
+            Collective::Reduce { reduction, root } => $then!($sched, reduce::reduce($sched, reduction, *root as usize)),
+            Collective::Allreduce(reduction) => $then!($sched, reduce::allreduce($sched, reduction)),
+            Collective::ReduceScatter { reduction, lens } => {
+                $then!($sched, reduce::reduce_scatter($sched, reduction, lens))
+            }
+            Collective::Scan { reduction, inclusive } => $then!($sched, scan::scan($sched, reduction, *inclusive)),
+            Collective::Neighbours { input, output } => $then!($sched, neighbours::exchange($sched, input, output)),
+        }
+    };
+}
+
+/// The blocking form. Where the kind of collective is a constant, this comes down to its checks and one call.
+#[inline(always)]
 pub fn run(comm: &Comm, collective: &Collective) -> Result<()> {
+    if comm.is_inter() || comm.process().is_strict() {
+        return run_any(comm, collective);
+    }
     check(comm, collective)?;
-    Schedule::run(comm, collective)
+    let (signature, participants) = (collective.signature(), collective.participants(comm));
+    macro_rules! block {
+        ($sched:ident, $call:expr) => {
+            Schedule::run(comm, signature, participants, async |$sched| $call.await)
+        };
+    }
+    if participants == Participants::None { Ok(()) } else { with_algorithm!(collective, sched, block) }
+}
+
+/// The same in one piece of code for all collectives, also on inter-communicators and under `--check`.
+#[inline(never)]
+pub fn run_any(comm: &Comm, collective: &Collective) -> Result<()> {
+    check(comm, collective)?;
+    let participants = collective.participants(comm);
+    Schedule::run(comm, collective.signature(), participants, async |sched| {
+        collective.perform(sched, participants).await
+    })
 }
 
 /// The nonblocking form.
@@ -132,7 +183,7 @@ pub async fn perform(comm: &Comm, collective: &Collective, number: SequenceNumbe
 }
 
 pub fn barrier(comm: &Comm) -> Result<()> {
-    run(comm, &Collective::Barrier)
+    run_any(comm, &Collective::Barrier)
 }
 
 /// Checks a root argument, and says whether it names this rank.
@@ -206,30 +257,20 @@ impl Collective {
     }
 
     async fn perform(&self, sched: &mut Schedule<'_>, participants: Participants) {
-        sched.omits_empty = participants == Participants::NonEmpty;
         if participants == Participants::None {
             return;
         } else if sched.comm.is_inter() {
             return Box::pin(inter::perform(sched, self)).await;
         }
-        match self {
-            Self::Barrier => barrier::barrier(sched).await,
-            Self::Broadcast { buffer, root } => broadcast::broadcast(sched, buffer, *root as usize).await,
-            Self::Gather { input, output, root } => gather::gather(sched, input.as_ref(), output, *root as usize).await,
-            Self::Scatter { input, output, root } => {
-                gather::scatter(sched, input, output.as_ref(), *root as usize).await
-            }
-            Self::Allgather { input, output } => allgather::allgather(sched, input.as_ref(), output).await,
-            Self::Alltoall { input, output } => alltoall::alltoall(sched, input.as_ref(), output).await,
-            Self::Reduce { reduction, root } => reduce::reduce(sched, reduction, *root as usize).await,
-            Self::Allreduce(reduction) => reduce::allreduce(sched, reduction).await,
-            Self::ReduceScatter { reduction, lens } => reduce::reduce_scatter(sched, reduction, lens).await,
-            Self::Scan { reduction, inclusive } => scan::scan(sched, reduction, *inclusive).await,
-            Self::Neighbours { input, output } => neighbours::exchange(sched, input, output).await,
+        macro_rules! wait {
+            ($sched:ident, $call:expr) => {
+                $call.await
+            };
         }
+        with_algorithm!(self, sched, wait)
     }
 
-    #[inline]
+    #[inline(always)]
     fn signature(&self) -> CallSignature {
         let call = match self {
             Self::Barrier => CallKind::Barrier,
@@ -251,6 +292,7 @@ impl Collective {
         CallSignature::new(call, self.reduction().map_or(0, |it| it.reducer.code()), self.root().unwrap_or(0))
     }
 
+    #[inline(always)]
     fn root(&self) -> Option<i32> {
         match self {
             Self::Broadcast { root, .. }
@@ -261,6 +303,7 @@ impl Collective {
         }
     }
 
+    #[inline(always)]
     fn reduction(&self) -> Option<&Reduction> {
         match self {
             Self::Allreduce(reduction)
@@ -271,6 +314,7 @@ impl Collective {
         }
     }
 
+    #[inline(always)]
     fn is_in_place(&self) -> bool {
         match self {
             Self::Gather { input: own, .. }

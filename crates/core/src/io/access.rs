@@ -31,9 +31,17 @@ impl FileAccess {
     /// the end of the file, and leaves the rest of the data alone.
     pub fn run(&self) -> Result<usize> {
         let Self { direction, storage, view, offsets, .. } = self;
-        let transfer = || match direction {
-            IoDirection::Read => self.read(),
-            IoDirection::Write => self.steps().try_for_each(|step| self.write_step(&step)).map(|()| offsets.len()),
+        let transfer = || match (direction, self.data.as_bytes().filter(|_| view.is_contiguous())) {
+            (IoDirection::Read, Some(bytes)) => {
+                self.data.fill_with(0..bytes.len(), |into| storage.read(view.position(offsets.start), into))
+            }
+            (IoDirection::Write, Some(bytes)) => {
+                storage.write(view.position(offsets.start), bytes).map(|()| bytes.len())
+            }
+            (IoDirection::Read, None) => self.read(),
+            (IoDirection::Write, None) => {
+                self.steps().try_for_each(|step| self.write_step(&step)).map(|()| offsets.len())
+            }
         };
         if offsets.is_empty() {
             Ok(0)

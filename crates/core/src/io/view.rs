@@ -79,6 +79,10 @@ impl FileView {
         self.offset_at(size, 0..bound).div_ceil(self.etype_size) as i64
     }
 
+    pub(super) fn is_contiguous(&self) -> bool {
+        self.run_length == usize::MAX
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.layout.size() == 0
     }

@@ -4,7 +4,7 @@ mod probe;
 
 use std::sync::Arc;
 
-use ferry_engine::{ANY_PEER, Delivery, Runner, SHORT, Sink};
+use ferry_engine::{ANY_PEER, Delivery, Plain, Runner, SHORT, Sink, Starter};
 use ferry_transport::Peer;
 
 pub use self::probe::{matched_probe, probe};
@@ -12,7 +12,7 @@ use crate::datatype::Buffer;
 use crate::tools::{ToolEvent, TrafficClass};
 use crate::traffic::Traffic;
 use crate::{
-    ANY_SOURCE, ANY_TAG, Comm, Envelope, Error, Key, PROC_NULL, Request, Result, Status, ensure_strict, error,
+    ANY_SOURCE, ANY_TAG, Comm, Envelope, Error, Key, PROC_NULL, Process, Request, Result, Status, ensure_strict, error,
 };
 
 pub const TAG_UB: i32 = i32::MAX;
@@ -43,15 +43,20 @@ pub fn isend(comm: &Comm, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> R
 }
 
 pub fn send_init(comm: &Arc<Comm>, buffer: Buffer, dest: i32, tag: i32, mode: Mode) -> Result<Request> {
-    envelope(comm, dest, tag)?;
-    let owner = comm.clone();
-    comm.persistent(Box::new(move || isend(&owner, &buffer, dest, tag, mode)))
+    // A message to this very process needs more than the fast path does.
+    let envelope = envelope(comm, dest, tag)?.filter(|it| mode == Mode::Standard && it.key.peer != comm.process().me());
+    let (owner, plain) = (comm.clone(), envelope.map(|envelope| Plain::Send(envelope, buffer.clone())));
+    persistent(comm, Box::new(move || isend(&owner, &buffer, dest, tag, mode)), plain)
 }
 
 /// A truncated message is an error in the status.
 #[inline(always)]
 pub fn recv(comm: &Comm, buffer: Buffer, source: i32, tag: i32) -> Result<Status> {
-    match buffer.contiguous().and_then(|start| receive_direct(comm, start, buffer.len(), source, tag)) {
+    let delivery = match buffer.contiguous() {
+        Some(start) => receive_contiguous(comm, start, buffer.len(), source, tag),
+        None => receive_scattered(comm, buffer.clone(), source, tag),
+    };
+    match delivery {
         Some(delivery) => Ok(Status::received(delivery, buffer.len())),
         None => Ok(comm.engine().wait(start_receive(comm, &buffer.clone(), source, tag)?)),
     }
@@ -65,9 +70,17 @@ pub fn irecv(comm: &Comm, buffer: Buffer, source: i32, tag: i32) -> Result<Reque
 }
 
 pub fn recv_init(comm: &Arc<Comm>, buffer: Buffer, source: i32, tag: i32) -> Result<Request> {
-    key(comm, source, tag)?;
-    let owner = comm.clone();
-    comm.persistent(Box::new(move || irecv(&owner, buffer.clone(), source, tag)))
+    let (owner, plain) = (comm.clone(), key(comm, source, tag)?.map(|key| Plain::Receive(key, buffer.clone())));
+    persistent(comm, Box::new(move || irecv(&owner, buffer.clone(), source, tag)), plain)
+}
+
+/// Starts a round of any persistent request.
+#[inline]
+pub fn start(process: &Process, request: Request) -> Result<()> {
+    if !process.tools().is_on() && process.engine().start_plainly(request) {
+        return Ok(());
+    }
+    process.engine().start_request(request, process.is_strict())
 }
 
 /// `to` and `from` are each a rank and a tag.
@@ -119,6 +132,11 @@ pub fn isendrecv(
     Ok(both)
 }
 
+fn persistent(comm: &Comm, start: Starter, plain: Option<Plain>) -> Result<Request> {
+    let request = comm.persistent(start)?;
+    plain.map_or(Ok(()), |plain| comm.engine().set_plain(request, plain)).map(|()| request)
+}
+
 // The next few are out of line and take only scalars, so that nothing on their way passes through memory: a store
 // to the ring may take long to retire, and every later load that cannot be forwarded would wait behind it.
 
@@ -157,15 +175,25 @@ fn start_send(comm: &Comm, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> 
 }
 
 #[inline(never)]
-fn receive_direct(comm: &Comm, start: *mut u8, len: usize, source: i32, tag: i32) -> Option<Delivery> {
+fn receive_contiguous(comm: &Comm, start: *mut u8, len: usize, source: i32, tag: i32) -> Option<Delivery> {
+    // SAFETY: they are the parts of a buffer that the caller holds.
+    receive_direct(comm, unsafe { Buffer::from_raw(start, len) }, source, tag)
+}
+
+#[cold]
+#[inline(never)]
+fn receive_scattered(comm: &Comm, buffer: Buffer, source: i32, tag: i32) -> Option<Delivery> {
+    receive_direct(comm, buffer, source, tag)
+}
+
+#[inline(always)]
+fn receive_direct(comm: &Comm, buffer: Buffer, source: i32, tag: i32) -> Option<Delivery> {
     let (engine, key) = (comm.engine(), key(comm, source, tag).ok()??);
     if engine.is_checked() {
         return None;
     }
     engine.be_fair(comm.lane());
-    // SAFETY: they are the parts of a buffer that the caller holds.
-    let sink = Sink::from(unsafe { Buffer::from_raw(start, len) });
-    engine.receive_direct(comm.lane(), key, &sink, engine.spins())
+    engine.receive_direct(comm.lane(), key, &Sink::from(buffer), engine.spins())
 }
 
 #[inline(never)]

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ferry_engine::{Key, SHORTEST_SHARED_COPY};
 use ferry_params::FastPath;
 
 use super::active_message::AmHeader;
@@ -11,6 +12,7 @@ use super::operation::{OpType, Operation};
 use super::{Flavor, Window, WindowSegment, WindowTarget};
 use crate::datatype::{Buffer, Datatype, Layout};
 use crate::tools::TrafficClass;
+use crate::traffic::Traffic;
 use crate::{Error, Request, Result, ensure, error};
 
 /// The target buffer of an operation, as the user names it.
@@ -37,13 +39,15 @@ impl Window {
         request
     }
 
-    /// The fast path of [`Self::issue`], for a contiguous target buffer that is as long as the origin's. Returns false,
+    /// The fast path of [`Self::issue`], for a short, contiguous target buffer that is as long as the origin's. Returns false,
     /// having done nothing, unless the target is mapped, in an epoch and large enough: `issue` then reports any error.
     #[inline(always)]
     pub fn issue_directly(&self, operation: Operation, rank: usize, displacement: isize) -> bool {
         let len = operation.operand.len().max(operation.result.len());
         let is_usable = |target: &&WindowTarget| FastPath::PlainRma.is_on() && self.is_open(target);
-        let Some(target) = self.targets.get(rank).filter(is_usable) else { return false };
+        let Some(target) = self.targets.get(rank).filter(|it| len < SHORTEST_SHARED_COPY && is_usable(it)) else {
+            return false;
+        };
         let Some(memory) = target.segment.bytes(displacement, len) else { return false };
         self.count(operation, target);
         self.apply(operation, rank, &memory);
@@ -74,7 +78,10 @@ impl Window {
         if target.segment.is_mapped() {
             let memory = target.segment.elements(at.displacement, at.count, layout);
             let memory = memory.or_else(|| self.in_other_segments(operation.op_type, at, layout));
-            self.apply(operation, rank, &memory.ok_or_else(|| self.outside(at))??);
+            let memory = memory.ok_or_else(|| self.outside(at))??;
+            if len < SHORTEST_SHARED_COPY || self.copy_with_target(operation, rank, &memory).is_none() {
+                self.apply(operation, rank, &memory);
+            }
             return Ok(Request::DONE);
         }
 
@@ -119,6 +126,23 @@ impl Window {
     fn apply(&self, Operation { op_type, operand, result }: Operation, rank: usize, memory: &Buffer) {
         let _guard = if op_type.is_atomic() { Some(self.memory.locks(rank).update.lock(&self.comm)) } else { None };
         op_type.apply(memory, operand, result);
+    }
+
+    /// Lets an idle target copy half of a put or get whose origin buffer it can map.
+    fn copy_with_target(&self, operation: Operation, rank: usize, memory: &Buffer) -> Option<()> {
+        let (target, is_put) = (&self.targets[rank], matches!(operation.op_type, OpType::Put));
+        let origin = if is_put { operation.operand } else { operation.result };
+        let is_shareable = !operation.op_type.is_atomic() && origin.len() == memory.len() && rank != self.comm.rank();
+        let heap =
+            self.comm.engine().host().shared_heap().filter(|_| is_shareable && !self.comm.process().is_resilient())?;
+        let offset = memory.contiguous()?.addr().checked_sub(target.segment.bounds().base)?;
+        let (local, remote) =
+            (heap.address_of(origin.contiguous()?, origin.len())?, target.heap_address + offset as u64);
+        let key = Key { context: self.comm.context().of(Traffic::Internal), peer: target.peer, tag: 0 };
+        let (from, to, addresses) =
+            if is_put { (origin, memory, [local, remote]) } else { (memory, origin, [remote, local]) };
+        self.comm.engine().copy_with_peer(self.comm.lane(), key, from, to, addresses);
+        Some(())
     }
 
     /// Says whether the next fence will carry out the operation.

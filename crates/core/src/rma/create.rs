@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use ferry_engine::Runner;
+use ferry_transport::shm::Heap;
 
 use super::active_message::AmType;
 use super::epoch::Epochs;
@@ -89,9 +90,22 @@ impl Window {
             own.base = private.as_mut_ptr().expose_provenance();
         }
         let may_spread = flavor != Flavor::Shared || hints.hint(NONCONTIGUOUS) == Some(true);
-        let all = coll::allgather_values(&comm, &[[own.base, own.size, own.unit, may_spread.into()]])?;
+        // After a death a rank frees its memory without waiting for the others, so they must not have it mapped.
+        let heap = process
+            .engine()
+            .host()
+            .shared_heap()
+            .filter(|_| flavor == Flavor::Create && on_one_host && !process.is_resilient());
+        let in_heap = heap.and_then(|heap| heap.address_of(own.address(0), own.size)).unwrap_or(0) as usize;
+        let all = coll::allgather_values(&comm, &[[own.base, own.size, own.unit, in_heap, may_spread.into()]])?;
         let mut segments: Vec<_> =
-            all.iter().map(|&[base, size, unit, _]| WindowSegment { base, size, unit }).collect();
+            all.iter().map(|&[base, size, unit, ..]| WindowSegment { base, size, unit }).collect();
+        let mut heap_addresses: Vec<_> = all.iter().map(|&[.., in_heap, _]| in_heap as u64).collect();
+        let is_in_blocks = match heap.filter(|_| all.iter().all(|&[_, size, _, in_heap, _]| size == 0 || in_heap != 0))
+        {
+            Some(heap) => map_blocks(&comm, heap, &mut segments, &heap_addresses)?,
+            None => false,
+        };
         let alignment = if all.iter().all(|&[.., may_spread]| may_spread == 1) { PAGE } else { 1 };
 
         let shared_locks = if on_one_host { comm.size() } else { 0 };
@@ -99,11 +113,14 @@ impl Window {
         let len = lay_out(placed, WindowMemory::preamble_len(shared_locks), alignment)?;
         let region = (on_one_host || in_region).then(|| shared_region::allocate(&comm, len)).transpose()?;
         if let Some(region) = &region {
-            placed.iter_mut().for_each(|segment| segment.base += region.as_ptr().expose_provenance());
+            for (segment, address) in placed.iter_mut().zip(&mut heap_addresses) {
+                *address = region.address() + segment.base as u64;
+                segment.base += region.as_ptr().expose_provenance();
+            }
         }
 
         let rdma = RdmaWindow::join(&comm, flavor, segments[me])?;
-        let (is_dynamic, all_mapped) = (flavor == Flavor::Dynamic, in_region && on_one_host);
+        let (is_dynamic, all_mapped) = (flavor == Flavor::Dynamic, is_in_blocks || (in_region && on_one_host));
         // SAFETY: a segment is called mapped only if it is in this process, where the window holds it or its creator
         // keeps it valid. In a dynamic window, `WindowMemory` confines every access to what is attached.
         let view = |segment, is_mapped| unsafe { TargetSegment::new(segment, is_mapped) };
@@ -117,7 +134,7 @@ impl Window {
         let targets = segments.into_iter().enumerate().map(|(rank, segment)| {
             let segment = view(segment, all_mapped || (rank == me && !is_dynamic));
             let (access, kernel) = Default::default();
-            WindowTarget { segment, peer: comm.group().peer(rank), access, kernel }
+            WindowTarget { segment, heap_address: heap_addresses[rank], peer: comm.group().peer(rank), access, kernel }
         });
         Ok(Self {
             flavor,
@@ -143,6 +160,18 @@ impl WindowSegment {
         ensure!(unit > 0, Disp, "the displacement unit is {unit}; it must be positive");
         Ok(Self { base, size, unit: unit as usize })
     }
+}
+
+/// Collective. Moves the others' segments, which are memory of `MPI_Alloc_mem` at these addresses of the heap, to where this
+/// process sees them. Says whether all ranks could.
+fn map_blocks(comm: &Comm, heap: &Heap, segments: &mut [WindowSegment], addresses: &[u64]) -> Result<bool> {
+    let views: Option<Vec<_>> =
+        segments.iter().zip(addresses).map(|(it, &address)| heap.view(address, it.size)).collect();
+    let all_can = coll::all_agree(comm, views.is_some())?;
+    for (rank, view) in views.into_iter().flatten().enumerate().filter(|&(rank, _)| all_can && rank != comm.rank()) {
+        segments[rank].base = view.as_ptr().expose_provenance();
+    }
+    Ok(all_can)
 }
 
 /// Sets each segment's base to its offset in a region, from `start` on, and returns the region's length.

@@ -90,6 +90,8 @@ pub enum Flavor {
 
 struct WindowTarget {
     segment: TargetSegment,
+    /// Where the segment starts in the host's heap, if it is another rank's and mapped.
+    heap_address: u64,
     peer: Peer,
     access: AtomicAccessState,
     kernel: OnceLock<Option<RemoteMemory>>,

@@ -76,6 +76,11 @@ unsafe fn vectors<O: BinaryOp<T>, T: Copy, const LANES: usize>(left: In, right: 
     let (width, mut done) = (size_of::<[T; LANES]>(), 0);
     // SAFETY: every access lies within `bytes`, and any bits are a valid `T`.
     unsafe {
+        // A store that straddles two cache lines costs as much as two.
+        if bytes >= 16 * width && out.align_offset(64).is_multiple_of(size_of::<T>()) {
+            done = out.align_offset(64);
+            narrow::<O, T>(left, right, out, done);
+        }
         while bytes - done >= width {
             let mut lanes = left.add(done).cast::<[T; LANES]>().read_unaligned();
             let others = right.add(done).cast::<[T; LANES]>().read_unaligned();

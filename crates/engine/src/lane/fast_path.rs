@@ -1,8 +1,10 @@
 //! Fast paths for short messages, which need no request: sent inline, or taken straight from the channel that they arrive on.
 
-use ferry_datatype::copy_bytes;
+use std::hint::spin_loop;
+
+use ferry_datatype::{Buffer, copy_bytes};
 use ferry_params::FastPath;
-use ferry_transport::Frame;
+use ferry_transport::{Frame, Peer};
 
 use super::inbox::Body;
 use super::transports::SHORT;
@@ -10,17 +12,16 @@ use super::wire::{FrameKind, Rts};
 use super::{Lane, Request, RequestKind, Sink};
 use crate::{ANY_PEER, Delivery, Envelope, Key, Message};
 
+/// A pause can take as long as a near peer's answer does, so the first looks for that make none.
+const EAGER_LOOKS: u32 = 16;
+
 impl Lane {
     /// Sends a short message, if there is room for it. `low_latency` hints that the caller will block for an answer.
     #[inline(always)]
     pub fn send_inline(&mut self, envelope: Envelope, bytes: &[u8], low_latency: bool) -> bool {
         let (to, len) = (envelope.key.peer, bytes.len());
         let header = envelope.header(FrameKind::Eager);
-        if !FastPath::InlineSend.is_on()
-            || self.outbox.has_backlog_for(to)
-            || len > SHORT
-            || !self.inbox.throttles.allows(len)
-        {
+        if !self.may_send_inline(to, len) {
             false
         } else if len <= size_of::<u64>() {
             self.transports.send_with_hint(
@@ -34,6 +35,13 @@ impl Lane {
         } else {
             self.transports.send(to, header, len, move |room| room.copy_from_slice(bytes))
         }
+    }
+
+    /// The same for scattered data.
+    pub fn pack_inline(&mut self, envelope: Envelope, buffer: &Buffer) -> bool {
+        let (to, header) = (envelope.key.peer, envelope.header(FrameKind::Eager));
+        self.may_send_inline(to, buffer.len())
+            && self.transports.send(to, header, buffer.len(), |room| buffer.pack(0, room))
     }
 
     /// Receives a short message that is here already, or is the next frame to arrive within `spins` polls of its channel.
@@ -102,6 +110,14 @@ impl Lane {
         Some(delivery)
     }
 
+    #[inline(always)]
+    fn may_send_inline(&mut self, to: Peer, len: usize) -> bool {
+        FastPath::InlineSend.is_on()
+            && !self.outbox.has_backlog_for(to)
+            && len <= SHORT
+            && self.inbox.throttles.allows(len)
+    }
+
     /// Offers `take` the next frame on this host if its header fits `key`, unless a posted receive may come first.
     #[inline(always)]
     #[expect(clippy::redundant_closure, reason = "called by name, a closure is not inlined")]
@@ -117,11 +133,12 @@ impl Lane {
         );
         if key.peer == ANY_PEER {
             if is_undisturbed {
-                self.spin_pacer.spin(spins, || shm.receive_any(&mut look));
+                spin(spins, false, || shm.receive_any(&mut look));
             }
         } else if let Some(link) = shm.link(key.peer) {
-            self.spin_pacer.spin(
+            spin(
                 if is_undisturbed { spins } else { 0 },
+                link.is_far(),
                 #[inline(always)]
                 || {
                     link.receive(
@@ -132,7 +149,7 @@ impl Lane {
                 },
             );
         } else if shm.reaches(key.peer) {
-            self.spin_pacer.spin(if is_undisturbed { spins } else { 0 }, || shm.receive_queued(&mut look).is_some());
+            spin(if is_undisturbed { spins } else { 0 }, false, || shm.receive_queued(&mut look).is_some());
         }
     }
 
@@ -144,6 +161,22 @@ impl Lane {
         sink.put(0, message.body.bytes(message.len)?);
         self.withdraw(position);
         Some(delivery)
+    }
+}
+
+/// Looks until `look` returns true, at most once more than `spins` times. Each look takes the cache line away from a peer
+/// that may be about to answer on it, which costs more than a longer pause if that peer is far.
+#[inline(always)]
+fn spin(spins: u32, is_far: bool, mut look: impl FnMut() -> bool) {
+    let mut turn = 0;
+    while !look() && turn < spins {
+        turn += 1;
+        if is_far {
+            spin_loop();
+            spin_loop();
+        } else if turn > EAGER_LOOKS {
+            spin_loop();
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::failures::FailureState;
 use super::flow_control::{Budget, Throttles};
+use super::freshness::{Freshness, Probe};
 use super::match_queue::{Cancellable, MatchQueue};
 use super::rendezvous::Action;
 use super::request_table::{Request, RequestKind, RequestTable};
@@ -36,6 +37,7 @@ pub struct Inbox {
     started: FxHashMap<Peer, Request>,
     pub budget: Budget,
     pub throttles: Throttles,
+    pub freshness: Freshness,
 }
 
 /// A message that came before its receive.
@@ -69,6 +71,7 @@ impl Inbox {
             started: FxHashMap::default(),
             budget: Budget::new(unexpected_limit),
             throttles: Throttles::default(),
+            freshness: Freshness::default(),
         }
     }
 
@@ -187,13 +190,19 @@ impl Inbox {
     }
 
     /// The first frame of a fragmented or rendezvous message.
-    fn accept_first_frame(&mut self, envelope: Envelope, is_rts: bool, payload: &[u8]) -> bool {
+    fn accept_first_frame(&mut self, envelope: Envelope, kind: FrameKind, payload: &[u8]) -> bool {
+        let is_rts = kind != FrameKind::EagerStart;
         let len = if is_rts { Rts::split(payload).0.len } else { pod_read_unaligned(payload) } as usize;
         match self.take_posted(envelope.key) {
             Some(receive) if is_rts => self.deliver_rts(receive, envelope, payload),
             Some(receive) => self.open(receive, envelope, len),
             None if self.declines() => return false,
-            None if is_rts => self.keep(envelope, len, Body::Rendezvous(payload.into())),
+            None if is_rts => {
+                self.keep(envelope, len, Body::Rendezvous(payload.into()));
+                if kind == FrameKind::EagerReference {
+                    self.actions.push(Action::TakeCopy(envelope.key.peer, Rts::split(payload).0));
+                }
+            }
             None => {
                 let (collector, record) = self.requests.allocate(0);
                 (record.kind, record.sink) = (RequestKind::Unexpected(Vec::with_capacity(len)), Buffer::EMPTY.into());
@@ -214,8 +223,8 @@ impl Inbox {
         let header = Header { kind, words: [first, second] };
         match FrameKind::of(header).filter(|kind| kind.fits(payload))? {
             FrameKind::Eager => return None,
-            kind @ (FrameKind::EagerStart | FrameKind::Rts) => {
-                return Some(self.accept_first_frame(Envelope::read(from, header), kind == FrameKind::Rts, payload));
+            kind @ (FrameKind::EagerStart | FrameKind::Rts | FrameKind::EagerReference) => {
+                return Some(self.accept_first_frame(Envelope::read(from, header), kind, payload));
             }
             FrameKind::Data => {
                 let receive = self.target(from, first, payload.len()).filter(|&it| self.takes_data(it))?;
@@ -223,6 +232,9 @@ impl Inbox {
             }
             FrameKind::Written | FrameKind::Fin => {
                 let request = self.target(from, first, second as usize)?;
+                if let Some((probe, start)) = Probe::from_word(first >> 32).zip(self.requests[request].sink.address()) {
+                    self.freshness.note(start.addr(), self.requests[request].len, probe);
+                }
                 self.requests.advance(request, second as usize);
             }
             FrameKind::Cts => {
@@ -231,7 +243,9 @@ impl Inbox {
             }
             FrameKind::Throttle if first == 1 => self.throttles.begin(from),
             FrameKind::Throttle => self.actions.push(Action::LateData(from, self.throttles.end(from))),
-            FrameKind::LateData => self.accept_late_data(from, first, payload)?,
+            FrameKind::LateData => {
+                self.accept_late_data(from, first, payload, FrameKind::Fin.header(first, payload.len() as u64))?
+            }
             FrameKind::Cancel => self.request_cancel(from, first, second),
             FrameKind::Cancelled => {
                 let send = self.target(from, first, 0)?;
@@ -239,6 +253,14 @@ impl Inbox {
                 self.requests.finish(send, revocation.map_or(Status::CANCELLED, Status::failed));
             }
             FrameKind::Revoke => self.note_revoked(Context(first)),
+            FrameKind::OfferCopy => {
+                self.actions.push(Action::HelpToCopy {
+                    peer: from,
+                    request: first,
+                    ticket: second,
+                    copy: pod_read_unaligned(payload),
+                });
+            }
         }
         Some(true)
     }
@@ -267,7 +289,7 @@ impl Inbox {
     }
 
     /// A message that has matched meanwhile goes on with its rendezvous, and this copy of its data is dropped.
-    fn accept_late_data(&mut self, from: Peer, send: u64, bytes: &[u8]) -> Option<()> {
+    pub fn accept_late_data(&mut self, from: Peer, send: u64, bytes: &[u8], fin: Header) -> Option<()> {
         let Some(position) = self.unexpected.find_request(from, send) else { return Some(()) };
         let message = self.unexpected.get_mut(position);
         if message.len != bytes.len() {
@@ -277,7 +299,7 @@ impl Inbox {
         message.body = Body::of(bytes);
         let footprint = message.footprint();
         self.spend(from, footprint);
-        self.actions.push(Action::SendControl(from, FrameKind::Fin.header(send, bytes.len() as u64)));
+        self.actions.push(Action::SendControl(from, fin));
         Some(())
     }
 }

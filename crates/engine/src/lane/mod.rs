@@ -7,7 +7,9 @@ mod failures;
 mod fast_path;
 mod flow_control;
 mod frame_counts;
+mod freshness;
 mod inbox;
+mod mapped;
 mod match_queue;
 mod notices;
 mod outbox;
@@ -15,7 +17,6 @@ mod rdma;
 mod rendezvous;
 mod request_table;
 mod sink;
-mod spin;
 #[cfg(test)]
 mod tests;
 mod transports;
@@ -31,16 +32,18 @@ use self::copy_method::CopyTuner;
 pub use self::failures::{Lifetime, Members};
 pub use self::frame_counts::FrameCount;
 use self::inbox::{Body, Inbox};
+use self::mapped::OfferBackoff;
+pub use self::mapped::SHORTEST_SHARED_COPY;
 use self::notices::Notices;
 pub use self::notices::{Reservation, Sighting};
 use self::outbox::{Outbox, QueuedSend};
 use self::rendezvous::Part;
 pub use self::request_table::{Request, RequestKind, RequestRecord, RequestTable, SendMode, State, no_such_request};
 pub use self::sink::Sink;
-use self::spin::SpinPacer;
 use self::transports::LONGEST_FRAGMENTED;
 pub use self::transports::{SHORT, Transports};
 use self::wire::FrameKind;
+pub use self::wire::HeapCopy;
 use crate::{Delivery, Envelope, Key, Message, Receipt, Status};
 
 /// After this many fruitless polls a receiver copies the parts that it has asked its senders for.
@@ -56,7 +59,7 @@ pub struct Lane {
     /// `None` if single copies (CMA) are not to be used.
     single_copy_min: Option<usize>,
     copy_tuner: CopyTuner,
-    spin_pacer: SpinPacer,
+    offer_backoff: OfferBackoff,
     /// Counts the sends that have needed a request.
     pub sends_started: u64,
     /// How many deaths and revocations the pending requests have been checked against.
@@ -79,7 +82,7 @@ impl Lane {
             delegated: Vec::new(),
             single_copy_min: params.single_copy.then_some(params.single_copy_min),
             copy_tuner: CopyTuner::default(),
-            spin_pacer: SpinPacer::default(),
+            offer_backoff: OfferBackoff::default(),
             sends_started: 0,
             swept: 0,
             unswept: Vec::new(),
@@ -93,7 +96,9 @@ impl Lane {
     }
 
     pub fn send(&mut self, envelope: Envelope, buffer: &Buffer, mode: SendMode, owner: u32) -> Request {
-        if !self.inbox.throttles.allows(buffer.len().min(LONGEST_FRAGMENTED)) {
+        if mode != SendMode::Synchronous && buffer.contiguous().is_none() && self.pack_inline(envelope, buffer) {
+            return Request::DONE;
+        } else if !self.inbox.throttles.allows(buffer.len().min(LONGEST_FRAGMENTED)) {
             self.poll();
         }
         let mode = match mode {
@@ -183,7 +188,7 @@ impl Lane {
         self.inbox.completed_before = self.inbox.requests.completed;
         let mut moved = self.transports.poll(&mut self.inbox);
         self.inbox.throttles.note_poll();
-        if !self.inbox.actions.is_empty() {
+        while !self.inbox.actions.is_empty() {
             self.run_actions();
         }
         if !self.outbox.is_empty() {
@@ -248,6 +253,15 @@ impl Lane {
         !self.is_drained() || !self.inbox.posted.is_empty() || self.inbox.requests.any_under_way()
     }
 
+    /// A send that has no message, and completes once `len` bytes have been moved by other means.
+    fn start_transfer(&mut self, key: Key, buffer: Buffer, len: usize) -> Request {
+        let (request, record) = self.inbox.requests.allocate(0);
+        (record.kind, record.envelope) = (RequestKind::Send(SendMode::Standard), Envelope { key, source: 0 });
+        (record.sink, record.len, record.remaining) = (buffer.into(), len, len);
+        self.inbox.requests.sending += 1;
+        request
+    }
+
     /// Takes back a receive that has not matched, or a send of which nothing has left.
     fn take_back(&mut self, request: Request) -> bool {
         let record = &self.inbox.requests[request];
@@ -293,7 +307,7 @@ impl Lane {
     #[inline(always)]
     fn deliver(&mut self, receive: Request, envelope: Envelope, len: usize, body: Body) {
         self.inbox.deliver(receive, envelope, len, body);
-        if !self.inbox.actions.is_empty() {
+        while !self.inbox.actions.is_empty() {
             self.run_actions();
         }
     }

@@ -11,7 +11,7 @@ use super::inbox::Inbox;
 use super::match_queue::{Cancellable, MatchQueue};
 use super::request_table::{Request, RequestKind, RequestRecord, SendMode};
 use super::transports::{Limits, SHORT, Transports};
-use super::wire::{Cts, FrameKind, Rts, STARTED};
+use super::wire::{Cts, FrameKind, Place, Rts, STARTED};
 
 /// Fragments of one message sent before the lane looks at what has arrived.
 const FRAGMENTS_PER_POLL: usize = 4;
@@ -164,9 +164,8 @@ impl QueuedSend {
             }
             &mut Self::LateData(send) => {
                 let buffer = &requests[send].sink.buffer;
-                transports.send(to, FrameKind::LateData.header(send.word(), 0), buffer.len(), |room| {
-                    buffer.pack_for_peer(0, room)
-                })
+                transports
+                    .send(to, FrameKind::LateData.header(send.word(), 0), buffer.len(), |room| buffer.pack(0, room))
             }
         };
         *moved |= gone;
@@ -193,16 +192,20 @@ enum FirstFrame {
 fn send_first_frame(
     send: Request,
     transports: &mut Transports,
-    Inbox { requests, throttles, .. }: &mut Inbox,
+    Inbox { requests, throttles, freshness, .. }: &mut Inbox,
 ) -> FirstFrame {
     let record = &requests[send];
     let (envelope, buffer, len) = (record.envelope, &record.sink.buffer, record.len);
     let (to, limits) = (envelope.key.peer, limits(record, transports));
     let (is_synchronous, is_throttled) =
         (matches!(record.kind, RequestKind::Send(SendMode::Synchronous)), throttles.is_throttled_by(to));
-    if len > limits.fragmented || is_synchronous || is_throttled {
-        let address = buffer.contiguous().map_or(0, |start| start.expose_provenance() as u64);
-        let rts = Rts { send: send.word(), len: len as u64, address };
+    let in_heap = if len > transports.longest_copied_twice { transports.heap_address(to, buffer) } else { None };
+    let in_heap = in_heap.filter(|_| freshness.offers(len));
+    if len > limits.fragmented || is_synchronous || is_throttled || in_heap.is_some() {
+        let place = in_heap.map(Place::in_heap).or(buffer.contiguous().map(Place::private));
+        let rts = Rts { send: send.word(), len: len as u64, place: place.unwrap_or(Place::NOWHERE) };
+        let is_eager = len <= limits.fragmented && !is_synchronous && !is_throttled;
+        let kind = if is_eager { FrameKind::EagerReference } else { FrameKind::Rts };
         let enclosed = if len <= SHORT && !is_throttled && FastPath::DataInRts.is_on() { len } else { 0 };
         let rkey = if len > limits.fragmented { transports.register(to, send, requests) } else { None };
         let enclosed = rkey.as_ref().map_or(enclosed, size_of_val);
@@ -214,8 +217,8 @@ fn send_first_frame(
                 None => buffer.pack(0, rest),
             }
         };
-        if transports.send(to, envelope.header(FrameKind::Rts), size_of::<Rts>() + enclosed, fill) {
-            if !is_synchronous && len <= limits.eager {
+        if transports.send(to, envelope.header(kind), size_of::<Rts>() + enclosed, fill) {
+            if is_throttled && !is_synchronous && len <= limits.eager {
                 requests[send].kind = RequestKind::Send(SendMode::Throttled);
                 throttles.defer(to, send, requests);
             }
@@ -228,7 +231,7 @@ fn send_first_frame(
         }) {
             return FirstFrame::EagerStart(len);
         }
-    } else if transports.send(to, envelope.header(FrameKind::Eager), len, |room| buffer.pack_for_peer(0, room)) {
+    } else if transports.send(to, envelope.header(FrameKind::Eager), len, |room| buffer.pack(0, room)) {
         requests.complete(send);
         return FirstFrame::Fully;
     }

@@ -8,10 +8,10 @@ use std::ptr::NonNull;
 use ferry_datatype::Buffer;
 use ferry_transport::{CopyDirection, MemoryRegion, Peer, RemoteCopy, RemoteKey};
 
-use super::request_table::{Request, RequestKind, RequestTable, SendMode};
+use super::request_table::{Request, RequestKind, RequestTable};
 use super::wire::{FrameKind, Rts};
 use super::{Lane, Transports};
-use crate::{Envelope, Key};
+use crate::Key;
 
 /// The most sends that keep memory pinned while they wait for their receives.
 const MOST_REGISTRATIONS: usize = 128;
@@ -66,13 +66,12 @@ impl Lane {
         remote: RemoteKey,
         buffer: &Buffer,
     ) -> Option<Request> {
-        let (local, network) = (row(buffer.contiguous()?, buffer.len())?, self.transports.remote_access(key.peer)?);
-        let (request, record) = self.inbox.requests.allocate(0);
-        (record.kind, record.envelope) = (RequestKind::Send(SendMode::Standard), Envelope { key, source: 0 });
-        (record.sink, record.len, record.remaining) = (buffer.clone().into(), buffer.len(), buffer.len());
-        self.inbox.requests.sending += 1;
+        let local =
+            row(buffer.contiguous()?, buffer.len()).filter(|_| self.transports.remote_access(key.peer).is_some())?;
+        let request = self.start_transfer(key, buffer.clone(), buffer.len());
+        let copy = RemoteCopy { peer: key.peer, direction, remote, local, label: [request.word(), 0] };
         // SAFETY: a buffer is valid until its request completes.
-        unsafe { network.copy(RemoteCopy { peer: key.peer, direction, remote, local, label: [request.word(), 0] }) };
+        unsafe { self.transports.remote_access(key.peer)?.copy(copy) };
         Some(request)
     }
 

@@ -2,11 +2,12 @@
 //!
 //! On a host there are several [`CopyMethod`]s, and all put the sender to work. Yet a sender that is away computing holds
 //! nothing up, since its part comes with a ticket, and the receiver takes the ticket back and reads that part too.
-//! Whatever the kernel refuses to copy is streamed.
+//! Whatever the kernel refuses to copy is streamed. A buffer in the host's heap needs none of this: see [`super::mapped`].
 
-use std::num::NonZeroU32;
 use std::ops::Range;
 
+use ferry_datatype::Buffer;
+use ferry_system::RemoteMemory;
 use ferry_transport::shm::Ticket;
 use ferry_transport::{Header, Peer, Receiver, RemoteKey};
 
@@ -14,10 +15,10 @@ use super::copy_method::CopyMethod;
 use super::inbox::PROTOCOL_ERROR;
 use super::outbox::{Control, QueuedSend};
 use super::request_table::{Request, RequestKind, RequestRecord};
-use super::wire::{Cts, FrameKind, Rts};
+use super::wire::{Cts, FrameKind, HeapCopy, Place, Rts};
 use super::{Lane, Transports};
 
-const PAGE: usize = 4096;
+pub const PAGE: usize = 4096;
 
 /// Work that a frame calls for, and that needs the transports.
 pub enum Action {
@@ -26,6 +27,8 @@ pub enum Action {
     Read { receive: Request, rts: Rts, rkey: RemoteKey },
     EndRdma(Peer, [u64; 2]),
     AnswerCts { peer: Peer, send: Request, receive: u64, cts: Cts },
+    TakeCopy(Peer, Rts),
+    HelpToCopy { peer: Peer, request: u64, ticket: u64, copy: HeapCopy },
     LateData(Peer, Vec<Request>),
     ReviewThrottles,
 }
@@ -34,9 +37,9 @@ pub enum Action {
 #[derive(Clone)]
 pub struct Part {
     pub peer: Peer,
-    receive: Request,
-    rts: Rts,
-    range: Range<usize>,
+    pub receive: Request,
+    pub rts: Rts,
+    pub range: Range<usize>,
 }
 
 impl Lane {
@@ -50,10 +53,14 @@ impl Lane {
                 Action::Read { receive, rts, rkey } => self.read_by_rdma(receive, rts, rkey),
                 Action::EndRdma(peer, label) => self.end_rdma(peer, label),
                 Action::AnswerCts { peer, send, receive, cts } => self.answer_cts(peer, send, receive, cts),
+                Action::TakeCopy(peer, rts) => self.take_copy(peer, rts),
+                Action::HelpToCopy { peer, request, ticket, copy } => self.help_to_copy(peer, request, ticket, copy),
                 Action::LateData(peer, deferred) => self.send_late_data(peer, deferred),
                 Action::ReviewThrottles => self.review_throttles(),
             }
         }
+        // An action may have left another.
+        actions.append(&mut self.inbox.actions);
         self.inbox.actions = actions;
     }
 
@@ -85,64 +92,71 @@ impl Lane {
             (record.envelope.key.peer, record.len.min(record.sink.buffer.len()), record.sink.address());
         let part = |range| Part { peer, receive, rts, range };
         if len < record.len {
-            self.send_fin(&part(len..record.len));
+            self.end_part(&part(len..record.len), rts.fin(record.len - len));
         }
-        let direct = self.single_copy_min.filter(|_| rts.address != 0).zip(place);
+        if len == 0 || self.copy_mapped(part(0..len)) {
+            return;
+        }
+        let direct = self.single_copy_min.filter(|_| rts.place.private_address().is_some()).zip(place);
         match direct.filter(|_| self.transports.on_host(peer).is_some_and(|shm| shm.remote_memory(peer).is_some())) {
-            _ if len == 0 => {}
             Some((least, place)) if len >= least.max(2 * PAGE) => {
                 match self.copy_tuner.choose(receive, len, self.inbox.requests.sending > 0) {
-                    CopyMethod::CmaWrite => self.delegate(part(0..len), place.expose_provenance() as u64),
+                    CopyMethod::CmaWrite => self.delegate(part(0..len), Place::private(place)),
                     CopyMethod::SplitCma => {
                         let middle = len / 2 / PAGE * PAGE;
-                        self.delegate(part(middle..len), place.expose_provenance() as u64);
+                        self.delegate(part(middle..len), Place::private(place));
                         self.read(part(0..middle));
                     }
-                    CopyMethod::TwoCopy => self.delegate(part(0..len), 0),
+                    CopyMethod::TwoCopy => self.delegate(part(0..len), Place::NOWHERE),
                 }
             }
-            Some(_) => self.delegate(part(0..len), 0),
-            None => self.cts(&part(0..len), 0, None),
+            Some(_) => self.delegate(part(0..len), Place::NOWHERE),
+            None => self.cts(&part(0..len), Place::NOWHERE, None),
         }
     }
 
     /// Asks the sender for a part that this side could also read.
-    fn delegate(&mut self, part: Part, address: u64) {
+    pub(super) fn delegate(&mut self, part: Part, place: Place) {
         let ticket = self.transports.issue_ticket();
-        self.cts(&part, address, ticket);
+        self.cts(&part, place, ticket);
         let requests = &mut self.inbox.requests;
         self.delegated.retain(|(_, part)| requests.find(part.receive).is_some_and(|record| record.remaining > 0));
         self.delegated.extend(ticket.map(|ticket| (ticket, part)));
     }
 
-    fn cts(&mut self, part: &Part, address: u64, ticket: Option<Ticket>) {
-        let ticket = ticket.map_or(0, |ticket| ticket.0.get().into());
-        let cts = Cts { start: part.range.start as u64, end: part.range.end as u64, address, ticket };
+    pub(super) fn cts(&mut self, part: &Part, place: Place, ticket: Option<Ticket>) {
+        let ticket = ticket.map_or(0, Ticket::word);
+        let cts = Cts { start: part.range.start as u64, end: part.range.end as u64, place, ticket };
         let header = FrameKind::Cts.header(part.rts.send, part.receive.word());
         self.outbox.post_control(part.peer, Control(header, Some(cts)), &mut self.transports);
     }
 
-    fn read(&mut self, part: Part) {
-        let (start, len) = (part.range.start, part.range.len());
-        let place = self.inbox.requests[part.receive].sink.address().expect("only contiguous shares are read");
-        // SAFETY: the part lies within the receive's buffer.
-        if self.copy(part.peer, |memory| unsafe { memory.read(part.rts.address + start as u64, place.add(start), len) })
-        {
-            self.send_fin(&part);
-        } else {
-            self.cts(&part, 0, None);
+    /// Asks the sender for the part if it cannot be read.
+    pub(super) fn read(&mut self, part: Part) {
+        match self.read_mapped(&part).or_else(|| self.read_by_cma(&part)) {
+            Some(fin) => self.end_part(&part, fin),
+            None => self.cts(&part, Place::NOWHERE, None),
         }
     }
 
-    fn send_fin(&mut self, part: &Part) {
-        self.send_control(part.peer, part.rts.fin(part.range.len()));
+    /// Returns the FIN for it.
+    fn read_by_cma(&mut self, Part { peer, receive, rts, range }: &Part) -> Option<Header> {
+        let (from, to) = (rts.place.private_address()?, self.inbox.requests[*receive].sink.address()?);
+        // SAFETY: the part lies within the receive's buffer.
+        let read =
+            |memory: RemoteMemory| unsafe { memory.read(from + range.start as u64, to.add(range.start), range.len()) };
+        self.single_copy_min.and_then(|_| self.copy(*peer, read).then(|| rts.fin(range.len())))
+    }
+
+    fn end_part(&mut self, part: &Part, fin: Header) {
+        self.send_control(part.peer, fin);
         self.inbox.requests.advance(part.receive, part.range.len());
         self.copy_tuner.observe(&mut self.inbox.requests);
     }
 
     fn answer_cts(&mut self, peer: Peer, send: Request, receive: u64, cts: Cts) {
         // The ticket comes first: once the receiver has taken it back, the send may be long gone.
-        if let Some(ticket) = NonZeroU32::new(cts.ticket as u32).map(Ticket)
+        if let Some(ticket) = Ticket::from_word(cts.ticket)
             && !self.transports.redeem(peer, ticket)
         {
             return;
@@ -158,10 +172,15 @@ impl Lane {
         let Some(buffer) = self.inbox.requests.find(send).filter(is_it).map(|record| &record.sink.buffer) else {
             return self.inbox.lost(peer, PROTOCOL_ERROR);
         };
-        if let Some(from) = buffer.contiguous().filter(|_| cts.address != 0)
-            // SAFETY: the range lies within the send's buffer, and the receiver has named its own in the CTS.
-            && self.copy(peer, |memory| unsafe { memory.write(cts.address + cts.start, from.add(start), len) })
-        {
+        // SAFETY: the range lies within the send's buffer, and the receiver has named its own in the CTS.
+        let is_written = buffer.contiguous().is_some_and(|from| unsafe {
+            match (cts.place.private_address(), cts.place.heap_address()) {
+                (Some(to), _) => self.copy(peer, |memory| memory.write(to + cts.start, from.add(start), len)),
+                (_, Some(to)) => self.write_mapped(peer, &Buffer::from_raw(from.add(start), len), to + cts.start),
+                _ => false,
+            }
+        });
+        if is_written {
             self.send_control(peer, FrameKind::Written.header(receive, len as u64));
             self.inbox.requests.advance(send, len);
         } else {
@@ -170,7 +189,7 @@ impl Lane {
     }
 
     /// Tries a single copy (CMA). After one refusal no more are tried with that peer.
-    fn copy(&mut self, peer: Peer, copy: impl FnOnce(ferry_system::RemoteMemory) -> std::io::Result<()>) -> bool {
+    fn copy(&mut self, peer: Peer, copy: impl FnOnce(RemoteMemory) -> std::io::Result<()>) -> bool {
         let Some(shm) = self.transports.on_host(peer) else { return false };
         let copied = shm.remote_memory(peer).is_some_and(|memory| copy(memory).is_ok());
         if !copied {

@@ -222,12 +222,12 @@ impl RequestTable {
         self.find(request).filter(|record| record.state != State::Complete)
     }
 
-    /// Whether this is a pending request of this lane that is neither persistent nor stalled.
+    /// Whether this is a pending request of this lane that is not persistent. In checked mode it may be stalled.
     #[inline(always)]
     pub fn is_plainly_pending(&self, request: Request) -> bool {
         self.requests.get(request.index()).is_some_and(|record| {
             record.id == request && record.state == State::Pending && !matches!(record.kind, RequestKind::Persistent(_))
-        }) && self.stalled.is_empty()
+        })
     }
 
     /// Whether this is still a send to `peer` that waits only because of flow control.

@@ -17,7 +17,7 @@ proptest! {
         frame_counts in prop::collection::vec((0..15_u8, [word(), word()], prop::collection::vec(word(), 0..7), 0..3_usize), 0..40),
     ) {
         let me = Peer(0);
-        let mut lane = Lane::new(0, Transports::new(me, None, None), None, &Params::default());
+        let mut lane = Lane::new(0, Transports::new(me, None, None, false), None, &Params::default());
         let mut memory = [[UNTOUCHED; 3 * LEN]; 4];
         for (index, block) in memory.iter_mut().enumerate() {
             // SAFETY: the memory outlives the lane's use of it.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 
 use ferry_datatype::Buffer;
-use ferry_params::DIAGNOSES;
+use ferry_params::{DIAGNOSES, FastPath};
 use ferry_transport::shm::{Shm, Ticket};
 use ferry_transport::{Closable, Frame, Header, Network, Peer, Receiver, RemoteAccess};
 
@@ -26,6 +26,8 @@ pub struct Transports {
     pub shm: Option<Shm>,
     pub frame_counts: FrameCounts,
     pub registrations: Registrations,
+    /// A longer message is read in place, if it lies in the host's heap.
+    pub longest_copied_twice: usize,
     /// The job's own, and one for the processes of other jobs.
     networks: [Option<Box<dyn Network>>; 2],
     has_network: bool,
@@ -43,12 +45,14 @@ pub struct Limits {
 }
 
 impl Transports {
-    pub fn new(me: Peer, shm: Option<Shm>, network: Option<Box<dyn Network>>) -> Self {
+    pub fn new(me: Peer, shm: Option<Shm>, network: Option<Box<dyn Network>>, is_oversubscribed: bool) -> Self {
         let (has_network, first_connected) = (network.is_some(), Peer(u32::MAX));
         Self {
             shm,
             frame_counts: FrameCounts::default(),
             registrations: Registrations::default(),
+            // The sender then waits for the receiver, which is dear if that has no processor.
+            longest_copied_twice: if is_oversubscribed { LONGEST_FRAGMENTED } else { SHORT },
             networks: [network, None],
             has_network,
             first_connected,
@@ -67,6 +71,15 @@ impl Transports {
         self.shm.as_mut().filter(|shm| shm.reaches(peer))
     }
 
+    /// Where a buffer lies in the heap that this process shares with `peer`, if it does.
+    #[inline]
+    pub fn heap_address(&mut self, peer: Peer, buffer: &Buffer) -> Option<u64> {
+        self.on_host(peer)
+            .filter(|_| FastPath::MappedCopy.is_on())?
+            .heap()
+            .address_of(buffer.contiguous()?, buffer.len())
+    }
+
     /// `None` when too many are outstanding.
     pub fn issue_ticket(&self) -> Option<Ticket> {
         self.shm.as_ref()?.tickets(self.me)?.issue()
@@ -80,16 +93,17 @@ impl Transports {
         self.redeem(self.me, ticket)
     }
 
-    /// On a host a message is cut so that the two sides' copies overlap, and finer if it is slow to pack. But each fragment
+    /// On a host a message is cut so that the two sides' copies overlap, and finer if it is slow to pack or the peer is near. But each fragment
     /// costs a trip between the cores, and in an exchange it would find the peer busy with its own.
     #[inline]
     pub fn limits(&mut self, peer: Peer, buffer: &Buffer, is_exchange: bool) -> Limits {
         if let Some(shm) = self.on_host(peer) {
             let (len, longest) = (buffer.len(), shm.max_payload());
+            let fineness = if shm.link(peer).is_some_and(|link| !link.is_far()) { 2 } else { 1 };
             let (eager, fragments) = match buffer.contiguous() {
                 _ if is_exchange => (longest, 1),
-                Some(_) => (longest.min(8 * SHORT), 2),
-                None => (2 * SHORT, 8),
+                Some(_) => (longest.min(8 * SHORT / fineness), 2 * fineness),
+                None => (2 * SHORT, 4 * fineness),
             };
             let fragment = len.div_ceil(len.div_ceil(longest).max(fragments)).next_multiple_of(SHORT).max(2 * SHORT);
             return Limits { eager, fragmented: LONGEST_FRAGMENTED.min(4 * longest), fragment };
@@ -146,7 +160,7 @@ impl Transports {
                 unsafe { network.send_zero_copy(to, header, std::slice::from_raw_parts(start.add(offset), len)) };
             return self.frame_counts.sent(to, gone);
         }
-        self.send(to, header, len, |room| buffer.pack_for_peer(offset, room))
+        self.send(to, header, len, |room| buffer.pack(offset, room))
     }
 
     pub fn zero_copy_pending(&mut self, peer: Peer) -> bool {

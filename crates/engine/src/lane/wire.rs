@@ -7,10 +7,13 @@
 //! - **Rendezvous**: a request to send ([`Rts`]), which waits for a matching receive. The receiver may read a part by
 //!   itself and say so with a [`Fin`](FrameKind::Fin). It asks for the rest with a clear to send ([`Cts`]), and the sender
 //!   streams that as data frames or writes it in place. Each side counts the bytes down to zero.
+//!
+//! From memory that the receiver maps, an eager message goes [by reference](FrameKind::EagerReference).
 
 use bytemuck::{Pod, Zeroable};
 use ferry_transport::{Header, Peer};
 
+use super::freshness::Probe;
 use super::transports::LONGEST_ACCEPTED;
 use crate::{Envelope, Key};
 
@@ -26,13 +29,16 @@ pub enum FrameKind {
     EagerStart,
     /// Words: the envelope. Payload: an [`Rts`], then the message itself if it is short, or an rkey to read it by.
     Rts,
+    /// An RTS for a message in the host's heap. If no receive is posted, the receiver takes a copy, as of an eager message.
+    EagerReference,
     /// Words: the receive and an offset. Payload: a fragment of the message.
     Data,
     /// Words: the send and the receive. Payload: a [`Cts`].
     Cts,
     /// Words: the receive, and how many bytes the sender has written straight into its buffer.
     Written,
-    /// Words: the send, and how many of its bytes the receiver has got, or has no room for.
+    /// Words: the send, and how many of its bytes the receiver has got, or has no room for. After a read in place, the upper
+    /// half of the first word is its [`Probe`], if there was one.
     Fin,
     /// Words: the send, and 0 if the user has cancelled it, or else its context, which is revoked.
     Cancel,
@@ -44,6 +50,22 @@ pub enum FrameKind {
     LateData,
     /// Words: a context that the sender has revoked. Where ranks may die, the launcher spreads that news instead.
     Revoke,
+    /// Words: a request and its ticket. Payload: a [`HeapCopy`], which the receiver may do if it has nothing else to do.
+    OfferCopy,
+}
+
+/// Where a message lies in a process of this host: in its private memory, in the host's heap, or in neither.
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Place(u64);
+
+/// A copy between two addresses in the host's heap.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct HeapCopy {
+    pub from: u64,
+    pub to: u64,
+    pub len: u64,
 }
 
 /// Request to send.
@@ -52,8 +74,7 @@ pub enum FrameKind {
 pub struct Rts {
     pub send: u64,
     pub len: u64,
-    /// Where the bytes lie in the sender's memory; 0 unless they are contiguous.
-    pub address: u64,
+    pub place: Place,
 }
 
 /// Clear to send: asks for the bytes `start..end` of a message.
@@ -62,8 +83,8 @@ pub struct Rts {
 pub struct Cts {
     pub start: u64,
     pub end: u64,
-    /// Where the message's first byte belongs in the receiver's memory; 0 to have the bytes streamed.
-    pub address: u64,
+    /// Where the message's first byte belongs; nowhere to have the bytes streamed.
+    pub place: Place,
     /// If not 0, a ticket that the sender must redeem first, since the receiver may copy these bytes itself.
     pub ticket: u64,
 }
@@ -74,6 +95,8 @@ impl FrameKind {
         match self {
             Self::EagerStart => payload.try_into().is_ok_and(|len| u64::from_ne_bytes(len) <= LONGEST_ACCEPTED as u64),
             Self::Rts => payload.len() >= size_of::<Rts>(),
+            Self::EagerReference => payload.len() == size_of::<Rts>(),
+            Self::OfferCopy => payload.len() == size_of::<HeapCopy>(),
             Self::Cts => payload.len() == size_of::<Cts>(),
             _ => true,
         }
@@ -81,13 +104,49 @@ impl FrameKind {
 
     pub fn of(header: Header) -> Option<Self> {
         use FrameKind::*;
-        [Eager, EagerStart, Rts, Data, Cts, Written, Fin, Cancel, Cancelled, Throttle, LateData, Revoke]
-            .get(usize::from(header.kind))
-            .copied()
+        [
+            Eager,
+            EagerStart,
+            Rts,
+            EagerReference,
+            Data,
+            Cts,
+            Written,
+            Fin,
+            Cancel,
+            Cancelled,
+            Throttle,
+            LateData,
+            Revoke,
+            OfferCopy,
+        ]
+        .get(usize::from(header.kind))
+        .copied()
     }
 
     pub fn header(self, first: u64, second: u64) -> Header {
         Header { kind: self as u8, words: [first, second] }
+    }
+}
+
+impl Place {
+    /// For bytes that are scattered.
+    pub const NOWHERE: Self = Self(0);
+
+    pub fn private(start: *mut u8) -> Self {
+        Self((start.expose_provenance() as u64) << 1)
+    }
+
+    pub fn in_heap(address: u64) -> Self {
+        Self(address << 1 | 1)
+    }
+
+    pub fn private_address(self) -> Option<u64> {
+        (self.0 & 1 == 0 && self != Self::NOWHERE).then_some(self.0 >> 1)
+    }
+
+    pub fn heap_address(self) -> Option<u64> {
+        (self.0 & 1 == 1).then_some(self.0 >> 1)
     }
 }
 
@@ -106,6 +165,10 @@ impl Rts {
     /// Tells the sender that `len` more bytes are accounted for. With the last of them its send completes.
     pub fn fin(self, len: usize) -> Header {
         FrameKind::Fin.header(self.send, len as u64)
+    }
+
+    pub fn fin_after_read(self, len: usize, probe: Option<Probe>) -> Header {
+        FrameKind::Fin.header(self.send | probe.map_or(0, |probe| probe as u64) << 32, len as u64)
     }
 }
 

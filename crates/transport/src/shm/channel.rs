@@ -28,6 +28,12 @@ const EXPRESS_SLOTS: u32 = 2;
 const ACK_MODULUS: u32 = 4 * EXPRESS_SLOTS;
 /// In a ring slot's aux byte: both ends cache this frame's header, so that the next one like it can go by express.
 const CACHE_HEADER: u8 = u8::MAX;
+/// In the same byte: the payload lies at the start of the ring of bytes, though it would fit further on.
+const WRAP: u8 = u8::MAX - 1;
+/// In its first laps a sender may wrap after each such part of the ring, so that a short run touches few pages. Later it
+/// uses all, since lines that the reader has only just read are slower to write.
+const SHORT_LAP: u64 = 8;
+const SHORT_LAPS: u64 = 64;
 /// How much of a shuttle the receiver prefetches before the message is matched.
 const FETCHED_ON_ARRIVAL: usize = 4 << 10;
 /// How many slots ahead of the one being read a reader prefetches.
@@ -78,7 +84,7 @@ pub struct Channel {
     incoming: HalfChannel,
     shuttles: Shuttles,
     /// A stack of the shuttles that are ours, a byte for each, numbered from 1.
-    held: u128,
+    held: u64,
     /// How many of our express frames the peer has acknowledged, modulo [`ACK_MODULUS`].
     acked: u32,
     /// How far `outgoing` may go before we must look at [`FreedSpace`] again.
@@ -118,7 +124,7 @@ impl Channel {
             headers: HeaderCache::default(),
         });
         let count = if FastPath::Shuttles.is_on() { shuttles.count } else { 0 };
-        let held = (1..=count).skip(side).step_by(2).fold(0, |held, shuttle| held << 8 | u128::from(shuttle));
+        let held = (1..=count).skip(side).step_by(2).fold(0, |held, shuttle| held << 8 | u64::from(shuttle));
         Self { outgoing, incoming, shuttles, held, acked: 0, slot_limit: 0, byte_limit: 0 }
     }
 
@@ -171,7 +177,10 @@ impl Channel {
             (aux, self.held) = (self.held as u8, self.held >> 8);
             external = Some(self.shuttles.start_of(aux));
         } else {
-            let (start, end) = self.outgoing.rings.place(self.outgoing.byte, len);
+            let (mut start, mut end) = self.outgoing.rings.place(self.outgoing.byte, len);
+            if self.outgoing.byte ^ end >= self.outgoing.rings.byte_count / SHORT_LAP && self.may_wrap(len) {
+                (aux, (start, end)) = (WRAP, self.outgoing.rings.place(self.outgoing.wrapped(), len));
+            }
             if end > self.byte_limit && !self.make_room(end) {
                 return false;
             }
@@ -213,9 +222,10 @@ impl Channel {
             let payload = if len <= SLOT_PAYLOAD {
                 prefetch_for_write(self.outgoing.rings.slot_at(self.outgoing.slot));
                 within.as_ptr()
-            } else if stamp.aux() == 0 {
+            } else if matches!(stamp.aux(), 0 | WRAP) {
                 let start;
-                (start, end) = incoming.rings.place(incoming.byte, len);
+                (start, end) =
+                    incoming.rings.place(if stamp.aux() == WRAP { incoming.wrapped() } else { incoming.byte }, len);
                 incoming.rings.byte_at(start)
             } else {
                 if len > FETCHED_ON_ARRIVAL {
@@ -240,9 +250,9 @@ impl Channel {
             return Some(true);
         }
         match stamp.aux() {
-            0 => {}
+            0 | WRAP => {}
             CACHE_HEADER => incoming.headers.insert(words),
-            shuttle => self.held = self.held << 8 | u128::from(shuttle),
+            shuttle => self.held = self.held << 8 | u64::from(shuttle),
         }
         incoming.free_up_to(incoming.slot + 1, end);
         Some(true)
@@ -271,6 +281,20 @@ impl Channel {
         prefetch_for_read(self.incoming.rings.slot_at(self.incoming.slot + 1));
         prefetch_for_read(self.incoming.express.as_ptr());
         prefetch_for_write(self.outgoing.rings.slot_at(self.outgoing.slot));
+    }
+
+    /// Whether the reader has freed half of this lap, and room for several such payloads.
+    #[cold]
+    fn may_wrap(&mut self, len: usize) -> bool {
+        if self.outgoing.byte / self.outgoing.rings.byte_count >= SHORT_LAPS {
+            return false;
+        }
+        self.make_room(0);
+        let (used, room) = (
+            self.outgoing.byte & (self.outgoing.rings.byte_count - 1),
+            self.byte_limit.saturating_sub(self.outgoing.wrapped()),
+        );
+        2 * room >= used && room >= 4 * len as u64
     }
 
     #[cold]
@@ -308,7 +332,7 @@ impl Rings {
 }
 
 impl Shuttles {
-    pub const MOST: usize = size_of::<u128>();
+    pub const MOST: usize = size_of::<u64>();
 
     fn start_of(&self, shuttle: u8) -> *mut u8 {
         self.first.as_ptr().wrapping_add(usize::from(shuttle - 1) * self.len)
@@ -331,6 +355,11 @@ impl HalfChannel {
             self.freed().slots.store(slot, Ordering::Release);
         }
         (self.slot, self.byte) = (slot, byte);
+    }
+
+    /// The position at which the ring of bytes next starts again.
+    fn wrapped(&self) -> u64 {
+        (self.byte + self.rings.byte_count - 1) & !(self.rings.byte_count - 1)
     }
 
     /// The phase bit of the ring's next slot. It flips each time the ring wraps.

@@ -5,13 +5,15 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use ferry_system::{MemoryFile, SharedMapping, locked};
+use ferry_system::{MemoryFile, SharedMapping, Snapshot, locked};
 use rustix::param::page_size;
+use rustix::process::{Resource, getrlimit};
 
 use super::LANES;
 use super::event_count::EventCount;
@@ -26,11 +28,13 @@ pub struct Heap {
     header: SharedMapping,
     /// The ranges that this process has freed, from start to end. No two touch.
     free: Mutex<BTreeMap<u64, u64>>,
+    /// Each maps the first 2^index bytes of the file.
+    views: [OnceLock<Option<SharedMapping>>; 48],
 }
 
 /// Zeroed memory that several ranks map. It lasts until one of them calls [`HeapRegion::free`].
 pub struct HeapRegion {
-    heap: Arc<Heap>,
+    pub(super) heap: Arc<Heap>,
     pub(super) mapping: SharedMapping,
     address: u64,
 }
@@ -48,7 +52,7 @@ impl Heap {
     pub fn open(file: MemoryFile) -> io::Result<Arc<Self>> {
         file.grow_to(size_of::<HeapHeader>() as u64)?;
         let header = SharedMapping::of_file(&file.0, 0, size_of::<HeapHeader>())?;
-        Ok(Arc::new(Self { file, header, free: Mutex::default() }))
+        Ok(Arc::new(Self { file, header, free: Mutex::default(), views: [const { OnceLock::new() }; _] }))
     }
 
     /// Any rank can [`map`](Self::map) the region by its [address](HeapRegion::address).
@@ -64,6 +68,21 @@ impl Heap {
             _ => SharedMapping::of_system_v(address as i32, whole_pages(len)),
         };
         Ok(HeapRegion { heap: self.clone(), mapping: mapping?, address })
+    }
+
+    /// Where this process finds bytes of any rank's region, for as long as it has the heap. It maps the file whole, so
+    /// there is no cache of mappings to go stale. `None` under `ulimit -v`, whose room is the program's.
+    pub fn view(&self, address: u64, len: usize) -> Option<NonNull<u8>> {
+        const SMALLEST: u64 = 64 << 20;
+        let size = address.checked_add(len as u64)?.max(SMALLEST).checked_next_power_of_two()?;
+        let view = self.views.get(size.ilog2() as usize)?.get_or_init(|| {
+            let has_room = getrlimit(Resource::As).current.is_none() && self.file.grow_to(size).is_ok();
+            let view = has_room.then(|| SharedMapping::of_file(&self.file.0, 0, size as usize))?.ok()?;
+            view.exclude_from_core_dumps();
+            Some(view)
+        });
+        // SAFETY: the address lies in the view.
+        Some(unsafe { view.as_ref()?.start().add(address as usize) })
     }
 
     /// Maps a region that all ranks know by its number, and that the first of them allocates.
@@ -138,6 +157,13 @@ impl HeapRegion {
     /// Never 0.
     pub fn address(&self) -> u64 {
         self.address
+    }
+
+    /// For a region that has a [view](Heap::view). Only pages that have been touched are copied.
+    pub(super) fn snapshot(&self) -> io::Result<Snapshot> {
+        let touched = self.heap.file.touched(self.address..self.address + self.mapping.size() as u64);
+        self.mapping
+            .snapshot(touched.map(|part| (part.start - self.address) as usize..(part.end - self.address) as usize))
     }
 
     /// Gives the pages back to the system.

@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::board::{BoardMemory, NoticeSlot};
 use super::channel::{CachePadded, Channel, ChannelHeader, LINE, Rings, Shuttles};
+use super::distance::Beacons;
 use super::heap::{Heap, HeapRegion, whole_pages};
 use super::queue::{Queue, QueueHeader, WritingTo};
 use super::tickets::Tickets;
@@ -65,7 +66,7 @@ impl Sizes {
     }
 
     fn channel_slots(self) -> usize {
-        (self.channel / (8 * LINE)).max(64)
+        (self.channel / (8 * LINE)).clamp(64, 512)
     }
 
     fn shuttles(self) -> usize {
@@ -106,7 +107,7 @@ struct Array {
 
 impl LaneMemory {
     pub fn open(heap: &Arc<Heap>, lane: usize, ranks: usize) -> io::Result<Self> {
-        const { assert!(size_of::<ChannelHeader>() <= CHANNEL_HEADER) };
+        const { assert!(size_of::<ChannelHeader>() + size_of::<Beacons>() <= CHANNEL_HEADER) };
         let (sizes, pairs) = (Sizes::for_ranks(ranks), ranks * MOST_CHANNELS.min(ranks - 1) / 2);
         let flags = QUEUE_SLOTS * LINE + NOTICE_SLOTS * size_of::<NoticeSlot>() + ranks * size_of::<AtomicU64>();
         let channel =
@@ -181,6 +182,24 @@ impl LaneMemory {
         let shuttles = Shuttles { first, count: sizes.shuttles() as u8, len: sizes.channel_payload() };
         // SAFETY: a channel's memory is zero while it is free; the rest is the caller's promise.
         unsafe { Channel::new(self.at(start).as_ref(), rings, shuttles, side) }
+    }
+
+    pub fn beacons(&self, channel: usize) -> NonNull<Beacons> {
+        self.at(self.channels.item(channel).start + size_of::<ChannelHeader>())
+    }
+
+    /// Maps some bytes of a channel, and says whether it has any there.
+    pub fn fault_in(&self, channel: usize, bytes: Range<usize>) -> bool {
+        let Range { start, end } = self.channels.item(channel);
+        self.region.mapping.fault_in(end.min(start + bytes.start)..end.min(start + bytes.end));
+        start + bytes.start < end
+    }
+
+    /// Maps both rings of slots, so that the first trip round them takes no page faults.
+    pub fn fault_in_slots(&self, channel: usize) {
+        for half in [0, self.sizes.channel_half()] {
+            self.fault_in(channel, half..half + CHANNEL_HEADER + self.sizes.channel_slots() * LINE);
+        }
     }
 
     /// Gives a channel's pages back to the system, which zeroes them.

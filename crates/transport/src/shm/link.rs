@@ -16,7 +16,8 @@ use std::time::{Duration, Instant};
 
 use super::Shm;
 use super::channel::Channel;
-use super::layout::{FEW_RANKS, MOST_CHANNELS};
+use super::distance::Distance;
+use super::layout::{FEW_RANKS, LaneMemory, MOST_CHANNELS};
 use super::segment::{ControlBlock, Deed, Segment};
 use crate::{Frame, Header, Peer};
 
@@ -32,11 +33,18 @@ pub const REVIEW_PERIOD: u32 = 1024;
 const BUSY: usize = 64;
 /// A paused direction resumes after this many short frames in a row.
 const SHORT_RUN: u32 = 8;
+/// A channel that has carried this many frames is worth all of its memory.
+const WELL_USED: u32 = 256;
+/// This delays the rank by some tens of microseconds.
+const FAULTED_IN_AT_ONCE: usize = 64 << 10;
 /// A link that has carried nothing for this long is closed. Opening one again costs some page faults.
 pub const IDLE: Duration = Duration::from_millis(50);
 
 pub struct Link {
     channel: Channel,
+    distance: Distance,
+    /// How many bytes of the channel have been mapped ahead of their use.
+    faulted_in: usize,
     /// Payloads shorter than this go through the channel. It is 0 while that direction is paused.
     pub(super) send_limit: usize,
     pub(super) is_receiving: bool,
@@ -92,7 +100,7 @@ impl Link {
         latency_hint: bool,
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
-        if !self.channel.send(header, len, latency_hint, fill) {
+        if !self.channel.send(header, len, latency_hint && self.distance.is_far, fill) {
             return false;
         }
         // A real fence here would stall every send. Without one, this may miss a peer that prepares to sleep at this
@@ -100,7 +108,21 @@ impl Link {
         compiler_fence(Ordering::SeqCst);
         // SAFETY: the segment outlives the link.
         unsafe { self.theirs.as_ref() }.wakeup.notify_unfenced();
+        self.distance.count_frame();
         true
+    }
+
+    /// Whether a cache line takes long to cross between the two ends.
+    #[inline(always)]
+    pub fn is_far(&self) -> bool {
+        self.distance.is_far
+    }
+
+    pub(super) fn fault_in_some(&mut self, memory: &LaneMemory) -> bool {
+        let bytes = self.faulted_in..self.faulted_in + FAULTED_IN_AT_ONCE;
+        let has_more = self.channel.frames() >= WELL_USED && memory.fault_in(self.number, bytes.clone());
+        self.faulted_in = if has_more { bytes.end } else { bytes.start };
+        has_more
     }
 
     #[inline(always)]
@@ -249,9 +271,15 @@ impl Shm {
 
     fn join(&mut self, rank: usize, number: usize) {
         let (segment, me) = (&*self.segment, self.segment.me());
+        let (memory, side) = (self.memory(), usize::from(me > rank));
+        // SAFETY: the lower rank has taken the channel for this pair, and `self` keeps the segment.
+        let (channel, distance) =
+            unsafe { (memory.channel(number, side), Distance::new(memory.beacons(number), side)) };
+        memory.fault_in_slots(number);
         self.links[rank] = Some(Box::new(Link {
-            // SAFETY: the lower rank has taken the channel for this pair, and `self` keeps the segment.
-            channel: unsafe { self.memory().channel(number, usize::from(me > rank)) },
+            channel,
+            distance,
+            faulted_in: 0,
             send_limit: 0,
             is_receiving: false,
             peer: segment.peer(rank),

@@ -3,8 +3,10 @@
 //! Each rank has one receive queue that all others write to, and a pair has a channel of its own only while it is busy.
 //! So memory, mappings and the cost of a poll do not grow with the pairs. Collectives use [boards](crate::Boards) instead.
 
+mod allocator;
 mod board;
 mod channel;
+mod distance;
 mod event_count;
 mod heap;
 mod host_boards;
@@ -22,6 +24,7 @@ use std::sync::Arc;
 use std::sync::atomic::{Ordering, compiler_fence};
 use std::time::{Duration, Instant};
 
+pub use allocator::free_block;
 pub use event_count::{EventCount, WaitToken};
 use ferry_system::RemoteMemory;
 pub use heap::{Heap, HeapRegion};
@@ -94,6 +97,10 @@ impl Shm {
 
     pub fn max_payload(&self) -> usize {
         self.memory().sizes.queue_payload()
+    }
+
+    pub fn heap(&self) -> &Heap {
+        self.segment.heap()
     }
 
     /// False for this rank itself, and for ranks on other hosts.
@@ -200,6 +207,13 @@ impl Shm {
     pub fn prefetch_next(&self) {
         self.inbox.prefetch_next();
         self.linked.iter().filter_map(|&rank| self.links[rank].as_deref()).for_each(Link::prefetch_next);
+    }
+
+    /// Maps a few more pages of the channels that are in use, for a rank that has nothing else to do. The first long
+    /// messages would otherwise take several times as long as later ones. Says whether any were left.
+    pub fn fault_in_some(&mut self) -> bool {
+        let (memory, links) = (&self.segment.lanes[self.lane], &mut self.links);
+        self.linked.iter().any(|&rank| links[rank].as_mut().is_some_and(|link| link.fault_in_some(memory)))
     }
 
     /// Has `peer` wake this rank when it has made room. Says whether it had not been asked yet.

@@ -21,7 +21,7 @@ pub type ExpressSlot = Stamped<[u8; EXPRESS_PAYLOAD]>;
 /// From the low end: phase (1 bit), sequence number (12), ack (3), kind (8), aux (8), and a number (32).
 ///
 /// In a [`RingSlot`] the number is the payload's length, and aux is 0, a shuttle's number, or an order to cache the
-/// header. In an [`ExpressSlot`] the number is the part of the header that the [`HeaderCache`] leaves out, and aux
+/// header or to wrap. In an [`ExpressSlot`] the number is the part of the header that the [`HeaderCache`] leaves out, and aux
 /// holds the cache's index and the length.
 #[derive(Clone, Copy)]
 pub struct Stamp(u64);

@@ -8,13 +8,24 @@ const OUTSTANDING: usize = 62;
 
 /// It goes to whichever rank redeems it first.
 #[derive(Clone, Copy)]
-pub struct Ticket(pub NonZeroU32);
+pub struct Ticket(NonZeroU32);
 
 /// The tickets that one rank has issued.
 #[repr(C)]
 pub struct Tickets {
     last: AtomicU32,
     outstanding: [AtomicU32; OUTSTANDING],
+}
+
+impl Ticket {
+    /// Never 0.
+    pub fn word(self) -> u64 {
+        self.0.get().into()
+    }
+
+    pub fn from_word(word: u64) -> Option<Self> {
+        NonZeroU32::new(word as u32).map(Self)
+    }
 }
 
 impl Tickets {

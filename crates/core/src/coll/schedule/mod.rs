@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 
 pub use self::mismatch::LengthRule;
 use super::temp::{TempBuffers, store};
-use super::{Blocks, CallSignature, Collective, Subgroup, number_for};
+use super::{Blocks, CallSignature, Collective, Participants, Subgroup, number_for};
 use crate::comm::{Hosts, Sequence, SequenceNumber};
 use crate::datatype::Buffer;
 use crate::op::Reducer;
@@ -54,13 +54,17 @@ pub struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    /// Runs a collective to its end on the caller's stack.
-    #[inline(always)]
-    pub fn run(comm: &'a Comm, collective: &Collective) -> Result<()> {
-        let (signature, participants) = (collective.signature(), collective.participants(comm));
+    /// Runs an algorithm to its end on the caller's stack.
+    #[inline(never)]
+    pub fn run(
+        comm: &'a Comm,
+        signature: CallSignature,
+        participants: Participants,
+        algorithm: impl AsyncFnOnce(&mut Self),
+    ) -> Result<()> {
         let number = number_for(comm, signature, participants, Sequence::Blocking);
-        let mut sched = Self::new(comm, number, signature, true);
-        comm.engine().block_on(comm.lane(), collective.perform(&mut sched, participants));
+        let mut sched = Self::new(comm, number, signature, participants, true);
+        comm.engine().block_on(comm.lane(), algorithm(&mut sched));
         comm.engine().be_fair(comm.lane());
         sched.error.take().map_or(Ok(()), Err)
     }
@@ -68,12 +72,20 @@ impl<'a> Schedule<'a> {
     /// Runs a collective within a task. Dropping the future halfway leaks the temporary buffers, which posted steps
     /// may still use.
     pub async fn perform(comm: &'a Comm, collective: &Collective, number: SequenceNumber) -> Result<()> {
-        let mut sched = ManuallyDrop::new(Self::new(comm, number, collective.signature(), false));
-        collective.perform(&mut sched, collective.participants(comm)).await;
+        let participants = collective.participants(comm);
+        let mut sched = ManuallyDrop::new(Self::new(comm, number, collective.signature(), participants, false));
+        collective.perform(&mut sched, participants).await;
         ManuallyDrop::into_inner(sched).error.map_or(Ok(()), Err)
     }
 
-    fn new(comm: &'a Comm, number: SequenceNumber, signature: CallSignature, is_blocking: bool) -> Self {
+    #[inline(always)]
+    fn new(
+        comm: &'a Comm,
+        number: SequenceNumber,
+        signature: CallSignature,
+        participants: Participants,
+        is_blocking: bool,
+    ) -> Self {
         let signature = if comm.is_inter() { signature.without_root() } else { signature };
         let error = if comm.engine().is_checked() { comm.revocation() } else { None };
         Self {
@@ -85,7 +97,7 @@ impl<'a> Schedule<'a> {
             length_rule: LengthRule::Exact,
             order: ReductionOrder::Placement,
             board_phases: 0,
-            omits_empty: false,
+            omits_empty: participants == Participants::NonEmpty,
             sent_len: None,
             is_message_lost: false,
             number,

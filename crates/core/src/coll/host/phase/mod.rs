@@ -144,7 +144,7 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
         readers: impl Iterator<Item = usize>,
     ) {
         let room = self.reserve(step, range.len()).await;
-        room.fill_with(0..range.len(), |room| data.pack_for_peer(range.start, room));
+        room.fill_with(0..range.len(), |room| data.pack(range.start, room));
         self.publish(step, readers.map(|reader| (reader, 0..range.len())));
     }
 
