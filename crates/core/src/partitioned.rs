@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytemuck::{Pod, Zeroable};
-use ferry_engine::Runner;
+use ferry_engine::{Partitions, Runner};
 
 use crate::datatype::Buffer;
 use crate::{Comm, PROC_NULL, Process, Request, Result, Status, ensure, error};
@@ -45,8 +45,10 @@ struct Round {
     unready: usize,
     /// Ready, but not sent.
     held: Range<usize>,
-    /// Completed to wake the sending task, when partitions are held or all are ready.
-    wake_up: Option<Request>,
+    /// The event that ends the round of a send.
+    end: Option<Request>,
+    /// Whether the next poll will send what is held.
+    has_reminder: bool,
     /// Each with the packed bytes that it reads, unless it reads the user's buffer.
     sends: Vec<(Request, Vec<u8>)>,
 }
@@ -73,12 +75,17 @@ pub fn init(comm: &Comm, side: Side, buffer: Buffer, partitions: usize, rank: i3
     }
     let (process, lane, owner, this) = (comm.process().clone(), comm.lane(), comm.owner(), end.clone());
     let start = move || {
-        let (end, status) = (this.clone(), Status { source: rank, tag, ..Status::EMPTY });
-        end.begin_round();
-        Ok(match side {
-            Side::Send => process.engine().spawn(lane, owner, Runner::ProgressThread, end.send(process.clone(), lane)),
-            Side::Receive => process.engine().spawn(lane, owner, Runner::ProgressThread, end.receive(status)),
-        })
+        let mut round = this.begin_round();
+        if side == Side::Receive {
+            drop(round);
+            let status = Status { source: rank, tag, ..Status::EMPTY };
+            return Ok(process.engine().spawn(lane, owner, Runner::ProgressThread, this.clone().receive(status)));
+        }
+        let end = *round.end.insert(process.engine().event(lane, owner));
+        if this.partitions == 0 {
+            this.end_round(&process, round);
+        }
+        Ok(end)
     };
     comm.engine().persistent(lane, owner, Box::new(start), Some(end))
 }
@@ -92,6 +99,7 @@ fn pair_with(comm: &Comm, side: Side, rank: i32, tag: i32) -> Result<Comm> {
 }
 
 /// Sends some partitions of an active request.
+#[inline]
 pub fn ready(process: &Process, request: Request, partitions: Range<i64>) -> Result<()> {
     with_end(process, request, Side::Send, |end, is_active| {
         ensure!(is_active, Request, "the request has not been started");
@@ -99,8 +107,12 @@ pub fn ready(process: &Process, request: Request, partitions: Range<i64>) -> Res
         if let Some(again) = partitions.clone().find(|&partition| round.missing[partition] == 0) {
             return Err(error!(Arg, "partition {again} is already marked ready"));
         }
-        partitions.clone().for_each(|partition| round.missing[partition] = 0);
-        end.mark_ready(process, &mut round, partitions);
+        end.mark_ready(&mut round, partitions);
+        if round.unready == 0 {
+            end.end_round(process, round);
+        } else if !round.held.is_empty() && !std::mem::replace(&mut round.has_reminder, true) {
+            process.engine().remind_at_next_poll(request);
+        }
         Ok(())
     })
 }
@@ -115,6 +127,7 @@ pub fn arrived(process: &Process, request: Request, partition: i64) -> Result<bo
 }
 
 /// `work` is also told whether the request is active.
+#[inline]
 fn with_end<T>(
     process: &Process,
     request: Request,
@@ -141,28 +154,50 @@ impl Partitioned {
         Ok(start as usize..end as usize)
     }
 
-    fn begin_round(&self) {
+    fn begin_round(&self) -> MutexGuard<'_, Round> {
         let mut round = self.round();
         // An empty partition arrives with the end of the round.
         let missing = if self.side == Side::Send { 1 } else { self.partition_len.max(1) };
         round.missing.clear();
         round.missing.resize(self.partitions, missing);
-        round.unready = self.partitions;
+        (round.unready, round.has_reminder) = (self.partitions, false);
+        round
     }
 
-    fn mark_ready(&self, process: &Process, round: &mut Round, partitions: Range<usize>) {
+    #[inline]
+    fn mark_ready(&self, round: &mut Round, partitions: Range<usize>) {
         round.unready -= partitions.len();
+        round.missing[partitions.clone()].fill(0);
         if round.held.end != partitions.start {
             self.send_held(round);
             round.held.start = partitions.start;
         }
         round.held.end = partitions.end;
-        if round.unready == 0 || round.held.len() * self.partition_len >= LONG_RUN {
+        if round.held.len() * self.partition_len >= LONG_RUN {
             self.send_held(round);
         }
-        if let Some(wake_up) = round.wake_up.take_if(|_| round.unready == 0 || !round.held.is_empty()) {
-            process.engine().signal(wake_up);
-        }
+    }
+
+    /// Sends what is left. The round ends once all has gone, which takes a task only if some of it must wait.
+    fn end_round(&self, process: &Process, mut round: MutexGuard<Round>) {
+        self.send_held(&mut round);
+        let Some(end) = round.end.take() else { return };
+        let sends = std::mem::take(&mut round.sends);
+        // Another thread may free this transfer as soon as the round has ended.
+        drop(round);
+        let Some(pair) = self.pair.as_ref().filter(|_| !sends.is_empty()) else {
+            return process.engine().signal(end, Status::EMPTY);
+        };
+        let owner = pair.process().clone();
+        let task = process.engine().spawn(pair.lane(), 0, Runner::ProgressThread, async move {
+            let mut outcome = Status::EMPTY;
+            for (send, _bytes) in sends {
+                outcome.error = outcome.error.or(owner.engine().completion(send).await.error);
+            }
+            owner.engine().signal(end, outcome);
+            Ok(Status::EMPTY)
+        });
+        _ = process.engine().free_request(task);
     }
 
     /// Without any partition, the one header says so.
@@ -177,12 +212,16 @@ impl Partitioned {
             send => round.sends.push((send, packed)),
         };
         let enclosed = if bytes.len() <= ENCLOSED { bytes.len() } else { 0 };
-        let mut message = vec![0; size_of::<RunHeader>() + enclosed];
+        let mut message = [0; size_of::<RunHeader>() + ENCLOSED];
+        let message = &mut message[..size_of::<RunHeader>() + enclosed];
         let (front, rest) = message.split_at_mut(size_of::<RunHeader>());
         front.copy_from_slice(bytemuck::bytes_of(&header));
         self.buffer.pack(bytes.start, rest);
-        // SAFETY: the round keeps the vector until its send is over.
-        send(HEADER, unsafe { Buffer::of(&message) }, message);
+        if !pair.send_internal_at_once(0, HEADER, message) {
+            let message = message.to_vec();
+            // SAFETY: the round keeps the vector until its send is over.
+            send(HEADER, unsafe { Buffer::of(&message) }, message);
+        }
         if enclosed == bytes.len() {
             return;
         } else if self.buffer.contiguous().is_some() {
@@ -192,24 +231,6 @@ impl Partitioned {
         self.buffer.pack(bytes.start, &mut packed);
         // SAFETY: as above.
         send(DATA, unsafe { Buffer::of(&packed) }, packed);
-    }
-
-    async fn send(self: Arc<Self>, process: Arc<Process>, lane: usize) -> Result<Status> {
-        let next_wake_up = || {
-            let mut round = self.round();
-            self.send_held(&mut round);
-            round.wake_up = (round.unready > 0).then(|| process.engine().event(lane));
-            round.wake_up
-        };
-        while let Some(wake_up) = next_wake_up() {
-            process.engine().completion(wake_up).await;
-        }
-        let mut outcome = Status::EMPTY;
-        let sends = std::mem::take(&mut self.round().sends);
-        for (send, _bytes) in sends {
-            outcome.error = outcome.error.or(process.engine().completion(send).await.error);
-        }
-        Ok(outcome)
     }
 
     async fn receive(self: Arc<Self>, status: Status) -> Result<Status> {
@@ -255,6 +276,16 @@ impl Partitioned {
             let end = bytes.end.min((partition + 1) * self.partition_len);
             round.missing[partition] -= end - bytes.start;
             bytes.start = end;
+        }
+    }
+}
+
+impl Partitions for Partitioned {
+    fn remind(&self) {
+        let mut round = self.round();
+        round.has_reminder = false;
+        if !round.held.is_empty() {
+            self.send_held(&mut round);
         }
     }
 }

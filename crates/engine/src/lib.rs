@@ -39,6 +39,6 @@ pub use inspect::PendingMessage;
 pub use lane::{FrameCount, Lifetime, Members, Request, Reservation, SHORT, SHORTEST_SHARED_COPY, Sighting, Sink};
 pub use messages::{Message, SendHints};
 pub use progress::Awaited;
-pub use request::{Generalized, Plain, Starter};
+pub use request::{Generalized, Partitions, Plain, Starter};
 pub use status::{ANY_SOURCE, PROC_NULL, Status};
 pub use task::Runner;

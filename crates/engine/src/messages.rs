@@ -32,6 +32,16 @@ impl Engine {
         sent
     }
 
+    /// The same for any message that fits one frame, to a peer that is sending too.
+    pub fn send_at_once(&self, lane: usize, envelope: Envelope, buffer: &Buffer) -> bool {
+        if let Some(bytes) = buffer.as_bytes().filter(|bytes| bytes.len() <= SHORT) {
+            return self.send_inline(lane, envelope, bytes, true);
+        }
+        let mut lane = self.lane(lane);
+        let longest = lane.transports.on_host(envelope.key.peer).map_or(0, |shm| shm.max_payload());
+        longest > 0 && lane.pack_inline(envelope, buffer, longest)
+    }
+
     /// Starts a send of the library's own.
     #[inline(always)]
     pub fn send(&self, lane: usize, envelope: Envelope, buffer: &Buffer, hints: SendHints) -> Request {

@@ -26,15 +26,18 @@ pub enum Plain {
     Receive(Key, Buffer),
 }
 
-type Partitions = Arc<dyn Any + Send + Sync>;
+/// The state of a partitioned transfer, which only the layer above understands.
+pub trait Partitions: Any + Send + Sync {
+    /// Called with no lock held, at the first poll after [`Engine::remind_at_next_poll`].
+    fn remind(&self);
+}
 
 pub struct Persistent {
     start: Starter,
     plain: Option<Box<Plain>>,
     /// The round under way: an ordinary request.
     pub round: Option<Request>,
-    /// The state of a partitioned transfer, which only the layer above understands.
-    partitions: Option<Partitions>,
+    pub partitions: Option<Arc<dyn Partitions>>,
 }
 
 impl Engine {
@@ -62,13 +65,13 @@ impl Engine {
     }
 
     /// A request that stays pending until it is given to [`Self::signal`].
-    pub fn event(&self, lane: usize) -> Request {
-        self.lane(lane).requests().allocate(0).0
+    pub fn event(&self, lane: usize, owner: u32) -> Request {
+        self.lane(lane).requests().allocate(owner).0
     }
 
     /// Completes an [event](Self::event), and wakes whichever thread can act on that.
-    pub fn signal(&self, event: Request) {
-        self.lane(event.lane()).requests().finish(event, Status::EMPTY);
+    pub fn signal(&self, event: Request, status: Status) {
+        self.lane(event.lane()).requests().finish(event, status);
         self.host().wakeup().notify_unfenced();
     }
 
@@ -78,7 +81,7 @@ impl Engine {
         lane: usize,
         owner: u32,
         start: Starter,
-        partitions: Option<Partitions>,
+        partitions: Option<Arc<dyn Partitions>>,
     ) -> Result<Request> {
         self.new_request(
             lane,
@@ -134,6 +137,13 @@ impl Engine {
         let (partitions, is_active) = self.with_persistent(request, look).ok()??;
         // SAFETY: the request keeps them, and no thread frees a request that another is using.
         work(unsafe { &*partitions }, is_active)
+    }
+
+    /// For a partitioned request.
+    pub fn remind_at_next_poll(&self, request: Request) {
+        self.lane(request.lane()).requests().woken.push_back(request);
+        self.ensure_progress();
+        self.host().wakeup().notify_unfenced();
     }
 
     /// Starts a persistent request. Programs leave out the wait for a round that they know to be over, or for a send, and

@@ -96,8 +96,16 @@ impl Engine {
         for _ in 0..count {
             let Some(task) = self.lane(lane).requests().woken.pop_front() else { break };
             let mut guard = self.lane(task.lane());
-            let Some(RequestKind::Task(state)) = guard.requests().find(task).map(|record| &mut record.kind) else {
-                continue;
+            let state = match guard.requests().find(task).map(|record| &mut record.kind) {
+                Some(RequestKind::Task(state)) => state,
+                Some(RequestKind::Persistent(persistent)) if persistent.round.is_some() => {
+                    let partitions = persistent.partitions.clone();
+                    drop(guard);
+                    partitions.iter().for_each(|partitions| partitions.remind());
+                    ran = true;
+                    continue;
+                }
+                _ => continue,
             };
             if state.runner == Runner::User && runner == Runner::ProgressThread {
                 guard.requests().woken.push_back(task);

@@ -1,7 +1,7 @@
-//! The monotonic clock, read in a third of the usual time.
+//! The monotonic clock, read in about half the usual time.
 //!
-//! The kernel's own code waits for all earlier instructions before it reads the processor's cycle counter. This reads the
-//! counter alone, and extrapolates from a reading of the real clock that is less than a millisecond old.
+//! This reads the processor's cycle counter, and extrapolates from a reading of the real clock that is less than a
+//! millisecond old.
 
 use std::cell::Cell;
 use std::sync::LazyLock;
@@ -13,7 +13,7 @@ const REACH: u64 = 1 << 20;
 /// The counter's rate is taken over at least so many cycles, which makes it good to a few parts in 100,000.
 const BASELINE: u64 = 1 << 22;
 /// A reading that has taken more cycles than this was interrupted, and says nothing about the counter.
-const LONGEST_READING: u64 = 400;
+const LONGEST_READING: u64 = 500;
 
 #[derive(Clone, Copy)]
 struct Reading {
@@ -85,8 +85,11 @@ impl Extrapolation {
 #[inline]
 fn cycles() -> u64 {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every such processor has the instruction.
-    return unsafe { std::arch::x86_64::_rdtsc() };
+    // SAFETY: every such processor has both. Without the fence, the time could be from before the end of an earlier wait.
+    return unsafe {
+        std::arch::x86_64::_mm_lfence();
+        std::arch::x86_64::_rdtsc()
+    };
     #[cfg(not(target_arch = "x86_64"))]
     0
 }

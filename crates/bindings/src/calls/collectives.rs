@@ -67,6 +67,7 @@ pub fn allreduce(comm: &Arc<Comm>, form: Form, sendbuf: Option<Buffer>, recvbuf:
     launch(comm, form, Collective::Allreduce(op.reduction(sendbuf, recvbuf)?))
 }
 
+#[inline(always)]
 pub fn reduce_scatter(
     comm: &Arc<Comm>,
     form: Form,

@@ -24,6 +24,7 @@ pub fn op_commutative(op: &Op) -> Result<bool> {
     Ok(op.is_commutative())
 }
 
+#[inline(always)]
 pub fn reduce_local(
     inbuf: Buffer,
     inoutbuf: Buffer,

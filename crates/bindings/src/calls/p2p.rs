@@ -87,7 +87,7 @@ pub fn isendrecv(
 }
 
 pub fn sendrecv_replace(comm: &Comm, buf: Buffer, dest: RankAndTag, source: RankAndTag) -> Result<Status> {
-    Ok(comm.engine().wait(isendrecv_replace(comm, buf, dest, source)?))
+    p2p::sendrecv_replace(comm, buf, dest, source)
 }
 
 pub fn isendrecv_replace(comm: &Comm, buf: Buffer, dest: RankAndTag, source: RankAndTag) -> Result<Request> {

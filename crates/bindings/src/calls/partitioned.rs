@@ -26,6 +26,7 @@ pub fn partitioned_init(
     partitioned::init(comm, side, unsafe { Buffer::new(buf, total, datatype) }?, partitions, peer, tag)
 }
 
+#[inline(always)]
 pub fn pready(process: &Process, partition: i64, request: Request) -> Result<()> {
     partitioned::ready(process, request, partition..partition + 1)
 }

@@ -11,8 +11,13 @@ use crate::{Context, Request, Result, Status};
 
 impl Comm {
     pub(crate) fn send_internal(&self, rank: usize, tag: i32, buffer: &Buffer) -> Request {
-        let envelope = Envelope { key: self.internal_key(self.partners.peer(rank), tag), source: self.rank as u32 };
-        self.process.send(self.lane, envelope, buffer, SendHints::default())
+        self.process.send(self.lane, self.internal_envelope(rank, tag), buffer, SendHints::default())
+    }
+
+    /// Says whether the bytes have gone. If not, nothing has happened.
+    pub(crate) fn send_internal_at_once(&self, rank: usize, tag: i32, bytes: &[u8]) -> bool {
+        let engine = self.process.engine();
+        !self.process.tools().is_on() && engine.send_inline(self.lane, self.internal_envelope(rank, tag), bytes, false)
     }
 
     /// From one rank, or from any.
@@ -37,6 +42,10 @@ impl Comm {
     pub(crate) fn private_line(&self, context: Context, other: Peer) -> Self {
         let [local, remote] = [self.process.me(), other].map(|peer| Group::range(peer.0, 1));
         Self { lane: self.lane, ..Self::new(&self.process, context, local, Some(remote)) }
+    }
+
+    fn internal_envelope(&self, rank: usize, tag: i32) -> Envelope {
+        Envelope { key: self.internal_key(self.partners.peer(rank), tag), source: self.rank as u32 }
     }
 
     fn internal_key(&self, peer: Peer, tag: i32) -> Key {

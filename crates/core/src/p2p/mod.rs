@@ -99,6 +99,16 @@ pub fn sendrecv(comm: &Comm, outgoing: &Buffer, to: (i32, i32), incoming: Buffer
     status
 }
 
+/// Data that leaves at once needs no copy.
+pub fn sendrecv_replace(comm: &Comm, buffer: Buffer, to: (i32, i32), from: (i32, i32)) -> Result<Status> {
+    key(comm, from.0, from.1)?;
+    let (engine, is_plain) = (comm.engine(), !comm.engine().is_checked() && !comm.process().tools().is_on());
+    if is_plain && valid_envelope(comm, to.0, to.1).is_some_and(|it| engine.send_at_once(comm.lane(), it, &buffer)) {
+        return recv(comm, buffer, from.0, from.1);
+    }
+    Ok(engine.wait(isendrecv(comm, None, to, buffer, from)?))
+}
+
 /// `outgoing` is `None` to send the present contents of `incoming`.
 pub fn isendrecv(
     comm: &Comm,

@@ -12,7 +12,7 @@ use ferry_engine::{Runner, SendHints};
 
 use super::Process;
 use crate::datatype::Buffer;
-use crate::{Envelope, Request, Result, ensure};
+use crate::{Envelope, Request, Result, Status, ensure};
 
 /// The buffer of a communicator, a session or the process.
 #[derive(Default)]
@@ -64,7 +64,7 @@ impl SendBuffer {
     /// A request that completes when the messages buffered so far have left.
     pub fn flush(&self, process: &Arc<Process>) -> Request {
         let Some(mut ledger) = self.ledger.get().map(|ledger| ledger.lock().unwrap()) else { return Request::DONE };
-        let (flush, next) = (process.engine().event(0), ledger.next);
+        let (flush, next) = (process.engine().event(0, 0), ledger.next);
         ledger.flushes.push_back((next, flush));
         ledger.complete_flushes(process);
         flush
@@ -120,7 +120,7 @@ impl Ledger {
     fn complete_flushes(&mut self, process: &Process) {
         let oldest = self.outstanding.first().copied().unwrap_or(self.next);
         while let Some((_, flush)) = self.flushes.pop_front_if(|(before, _)| *before <= oldest) {
-            process.engine().signal(flush);
+            process.engine().signal(flush, Status::EMPTY);
         }
     }
 }

@@ -116,7 +116,7 @@ impl Window {
     pub fn shared_query(&self, rank: i32) -> Result<WindowSegment> {
         ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "a dynamic window has no memory to share");
         // A window without a handler is mapped by every rank.
-        let is_shared = self.flavor == Flavor::Shared || self.handler.is_none();
+        let is_shared = self.flavor == Flavor::Shared || (self.flavor == Flavor::Allocate && self.handler.is_none());
         let reachable = |target: &WindowTarget| match *target.segment.bounds() {
             segment if segment.size > 0 && is_shared => segment,
             segment => WindowSegment { base: 0, size: 0, ..segment },

@@ -21,7 +21,7 @@ impl Lane {
     pub fn send_inline(&mut self, envelope: Envelope, bytes: &[u8], low_latency: bool) -> bool {
         let (to, len) = (envelope.key.peer, bytes.len());
         let header = envelope.header(FrameKind::Eager);
-        if !self.may_send_inline(to, len) {
+        if !self.may_send_inline(to, len, SHORT) {
             false
         } else if len <= size_of::<u64>() {
             self.transports.send_with_hint(
@@ -37,10 +37,10 @@ impl Lane {
         }
     }
 
-    /// The same for scattered data.
-    pub fn pack_inline(&mut self, envelope: Envelope, buffer: &Buffer) -> bool {
+    /// The same for any data up to the `longest` that fits a frame to that peer.
+    pub fn pack_inline(&mut self, envelope: Envelope, buffer: &Buffer, longest: usize) -> bool {
         let (to, header) = (envelope.key.peer, envelope.header(FrameKind::Eager));
-        self.may_send_inline(to, buffer.len())
+        self.may_send_inline(to, buffer.len(), longest)
             && self.transports.send(to, header, buffer.len(), |room| buffer.pack(0, room))
     }
 
@@ -111,10 +111,10 @@ impl Lane {
     }
 
     #[inline(always)]
-    fn may_send_inline(&mut self, to: Peer, len: usize) -> bool {
+    fn may_send_inline(&mut self, to: Peer, len: usize, longest: usize) -> bool {
         FastPath::InlineSend.is_on()
             && !self.outbox.has_backlog_for(to)
-            && len <= SHORT
+            && len <= longest
             && self.inbox.throttles.allows(len)
     }
 

@@ -4,12 +4,14 @@
 //! program must win every line back from the reader before it can write there again, and that costs more than two copies
 //! do. So the reader times a few loads, and the sender stops offering references for a while if those keep missing.
 
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-/// The loads of a probe, each of which waits for the one before.
-const LOADS: usize = 6;
+/// Chains of loads, each of which waits for the one before, as places in 16ths of the message. Their order defeats the
+/// prefetchers. One chain that hits is enough, since a few lines may have been evicted.
+const CHAINS: [[usize; 5]; 3] = [[10, 1, 13, 7, 4], [5, 14, 2, 11, 8], [12, 3, 15, 6, 9]];
 /// A load takes about 4 ns from a core's own cache, 12 ns from the shared one, and 25 ns or more from another core's.
-const SLOWEST_HIT: Duration = Duration::from_nanos(18);
+const SLOWEST_HIT: Duration = Duration::from_nanos(20);
 /// After a hit, so many reads go without a probe.
 const UNPROBED_READS: u8 = 3;
 
@@ -59,13 +61,7 @@ impl Freshness {
             self.reads_until_probe = fewer;
             return None;
         }
-        let (stride, zero) = (bytes.len() / (LOADS + 1), std::hint::black_box(0));
-        let (idle, start) = (Instant::now(), Instant::now());
-        // The order defeats the prefetchers.
-        let places: [usize; LOADS] = [4, 1, 5, 3, 6, 2];
-        let load = |last: u8, place| bytes.get(place * stride + usize::from(last & zero)).copied().unwrap_or(0);
-        std::hint::black_box(places.into_iter().fold(0, load));
-        let is_hit = start.elapsed() < start - idle + SLOWEST_HIT * LOADS as u32;
+        let is_hit = CHAINS.iter().any(|chain| are_cached(bytes, chain.map(|place| bytes.len() / 16 * place)));
         self.reads_until_probe = if is_hit { UNPROBED_READS } else { 0 };
         Some(if is_hit { Probe::Hit } else { Probe::Miss })
     }
@@ -91,6 +87,15 @@ impl Probe {
     pub fn from_word(word: u64) -> Option<Self> {
         [Self::Hit, Self::Miss].into_iter().find(|&probe| probe as u64 == word)
     }
+}
+
+fn are_cached<const LOADS: usize>(bytes: &[u8], places: [usize; LOADS]) -> bool {
+    let (zero, load) = (black_box(0), |at: usize| bytes.get(at).copied().unwrap_or(0));
+    // Another line of each page first, so that no miss in the TLB is timed.
+    black_box(places.map(|at| load(at ^ 128)));
+    let (idle, start) = (Instant::now(), Instant::now());
+    black_box(places.into_iter().fold(0, |last, at| load(at + usize::from(last & zero))));
+    start.elapsed() < start - idle + SLOWEST_HIT * LOADS as u32
 }
 
 #[cfg(test)]

@@ -171,8 +171,9 @@ impl Inbox {
 
     /// Whether to leave a message that has no receive with the transport, for now.
     fn declines(&self) -> bool {
-        // A request has completed in this poll. Its waiter may be about to post the receive that spares this a copy.
-        self.requests.completed != self.completed_before && !self.takes_all
+        // A request has completed in this poll, or is about to. Its waiter may then post the receive that spares this a copy.
+        let has_match = || matches!(self.actions.last(), Some(Action::Rendezvous { .. }));
+        (self.requests.completed != self.completed_before || has_match()) && !self.takes_all
     }
 
     #[inline(always)]

@@ -96,7 +96,7 @@ impl Lane {
     }
 
     pub fn send(&mut self, envelope: Envelope, buffer: &Buffer, mode: SendMode, owner: u32) -> Request {
-        if mode != SendMode::Synchronous && buffer.contiguous().is_none() && self.pack_inline(envelope, buffer) {
+        if mode != SendMode::Synchronous && buffer.contiguous().is_none() && self.pack_inline(envelope, buffer, SHORT) {
             return Request::DONE;
         } else if !self.inbox.throttles.allows(buffer.len().min(LONGEST_FRAGMENTED)) {
             self.poll();
@@ -250,7 +250,10 @@ impl Lane {
 
     /// Whether a peer could come to wait for this lane to be polled.
     pub fn is_needed(&self) -> bool {
-        !self.is_drained() || !self.inbox.posted.is_empty() || self.inbox.requests.any_under_way()
+        !self.is_drained()
+            || !self.inbox.posted.is_empty()
+            || self.inbox.requests.any_under_way()
+            || !self.inbox.requests.woken.is_empty()
     }
 
     /// A send that has no message, and completes once `len` bytes have been moved by other means.

@@ -34,7 +34,7 @@ pub struct RequestTable {
     free: Vec<u32>,
     quarantined: VecDeque<u32>,
     lane: u32,
-    /// Tasks to poll, since a request that they await has completed.
+    /// Tasks to poll, since a request that they await has completed, and partitioned requests to remind.
     pub woken: VecDeque<Request>,
     /// Counts completions.
     pub completed: u32,

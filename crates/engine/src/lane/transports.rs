@@ -94,7 +94,7 @@ impl Transports {
     }
 
     /// On a host a message is cut so that the two sides' copies overlap, and finer if it is slow to pack or the peer is near. But each fragment
-    /// costs a trip between the cores, and in an exchange it would find the peer busy with its own.
+    /// costs a trip between the cores, so their number goes with the square root of the length, and in an exchange it would find the peer busy with its own.
     #[inline]
     pub fn limits(&mut self, peer: Peer, buffer: &Buffer, is_exchange: bool) -> Limits {
         if let Some(shm) = self.on_host(peer) {
@@ -102,7 +102,7 @@ impl Transports {
             let fineness = if shm.link(peer).is_some_and(|link| !link.is_far()) { 2 } else { 1 };
             let (eager, fragments) = match buffer.contiguous() {
                 _ if is_exchange => (longest, 1),
-                Some(_) => (longest.min(8 * SHORT / fineness), 2 * fineness),
+                Some(_) => (longest.min(8 * SHORT / fineness), (len / (4 * SHORT)).isqrt().max(2) * fineness),
                 None => (2 * SHORT, 4 * fineness),
             };
             let fragment = len.div_ceil(len.div_ceil(longest).max(fragments)).next_multiple_of(SHORT).max(2 * SHORT);

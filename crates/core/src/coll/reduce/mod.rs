@@ -57,6 +57,11 @@ pub async fn reduce(sched: &mut Schedule<'_>, reduction: &Reduction, root: usize
 }
 
 pub async fn reduce_scatter(sched: &mut Schedule<'_>, reduction: &Reduction, lens: &[usize]) {
+    if let (&[first, second], true) = (lens, is_one_segment(reduction) && !reduction.overwrites_operand()) {
+        let block = |rank| reduction.operand().part(if rank == 0 { 0..first } else { first..first + second });
+        sched.post_to_all(block);
+        return direct::reduce_from_all(sched, &reduction.reducer, &block(sched.rank()), &reduction.output).await;
+    }
     Box::pin(reduce_packed(sched, reduction, Recipients::Each(&slices::bounds(lens.iter().copied())))).await;
 }
 
