@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use ferry_error::{Result, ensure, error};
 use ferry_params::{FastPath, copies};
 
+use crate::long_copy::{self, LONG, UNCACHED};
 use crate::strided::{self, Runs};
 use crate::{Datatype, Layout, Named, Strip};
 
@@ -39,8 +40,8 @@ impl Drop for Scatter {
 /// No data lies this close to address zero, so a displacement below it from `MPI_BOTTOM` means a null pointer.
 const FIRST_PAGE: isize = 4096;
 
-/// What a long copy is cut into.
-const BLOCK: usize = 256 << 10;
+/// What is unpacked comes from another core. From this length on, that core's distance decides the speed.
+const LONG_PAYLOAD: usize = 24 << 10;
 
 /// By a predefined type's value, its size if that is also its extent, and otherwise 0.
 static DENSE_SIZES: [u8; 768] = {
@@ -201,7 +202,7 @@ impl Buffer {
         // SAFETY: a contiguous buffer has `len` valid bytes, by the promise that made it.
         unsafe {
             match (source.contiguous(), self.contiguous()) {
-                (Some(from), Some(to)) => copy(from, to, len),
+                (Some(from), Some(to)) => copy(from, to, len, len >= UNCACHED),
                 (Some(from), None) => self.transfer::<false>(0, from, len),
                 (None, Some(to)) => source.transfer::<true>(0, to, len),
                 (None, None) => self.copy_scattered(source, len),
@@ -251,8 +252,8 @@ impl Buffer {
         // SAFETY: the range lies in the buffer, and the caller vouches for `packed`.
         unsafe {
             match &self.layout.0 {
-                None if PACK => copy(self.at(offset as isize), packed, len),
-                None => copy(packed, self.at(offset as isize), len),
+                None if PACK => copy(self.at(offset as isize), packed, len, self.len >= UNCACHED),
+                None => copy(packed, self.at(offset as isize), len, len >= LONG_PAYLOAD),
                 Some(layout) => copy_strips::<PACK>(self.at(0), layout, offset, packed, len),
             }
         }
@@ -296,25 +297,17 @@ unsafe fn copy_strips<const PACK: bool>(base: *mut u8, layout: &Layout, offset: 
     });
 }
 
-/// glibc leaves `rep movsb` for a loop once a copy outgrows a core's own cache, and that is a quarter slower until the copy
-/// outgrows the shared cache too.
-#[inline(never)]
-unsafe fn copy_in_blocks(from: *const u8, to: *mut u8, len: usize) {
-    let block = if len > 128 * BLOCK || from.addr().abs_diff(to.addr()) < len { len } else { BLOCK };
-    // SAFETY: the caller's promise that both have `len` bytes.
-    (0..len).step_by(block).for_each(|done| unsafe { to.add(done).copy_from(from.add(done), block.min(len - done)) });
-}
-
 /// `copy_from_slice`, without a call for a word or two.
 #[inline]
 pub fn copy_bytes(from: &[u8], to: &mut [u8]) {
     assert!(from.len() == to.len());
     // SAFETY: both are that long.
-    unsafe { copy(from.as_ptr(), to.as_mut_ptr(), from.len()) }
+    unsafe { copy(from.as_ptr(), to.as_mut_ptr(), from.len(), false) }
 }
 
+/// See [`long_copy::copy`] for `misses`.
 #[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize, misses: bool) {
     /// The first and the last `T`, which overlap unless `len` is twice its size.
     unsafe fn ends<T>(from: *const u8, to: *mut u8, len: usize) {
         let last = len - size_of::<T>();
@@ -333,7 +326,7 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             8..=16 => ends::<u64>(from, to, len),
             4..8 => ends::<u32>(from, to, len),
             0 => {}
-            _ if len > 2 * BLOCK => copy_in_blocks(from, to, len),
+            _ if len > LONG => long_copy::copy(from, to, len, misses),
             _ => to.copy_from(from, len),
         }
     }

@@ -12,11 +12,13 @@ mod encoding;
 pub mod external32;
 mod fortran;
 mod layout;
+mod long_copy;
 mod named;
 pub mod op;
 mod pattern;
 mod shape;
 mod signature;
+mod store_tuner;
 pub mod strided;
 mod type_signature;
 
@@ -34,6 +36,7 @@ pub use layout::{Layout, Strip};
 pub use named::{Family, Named, Scalar};
 pub use pattern::{RunPattern, Succession};
 use shape::TypeShape;
+pub use store_tuner::StoreTuner;
 pub use type_signature::TypeSignature;
 
 /// A predefined or derived datatype. Clones are the same type.

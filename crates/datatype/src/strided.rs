@@ -1,5 +1,7 @@
 //! The copy loop under packing and unpacking, specialised by the length of a run.
 
+use crate::long_copy::{self, LONG};
+
 /// One side of a copy: the first run, and the distance to the next.
 #[derive(Clone, Copy)]
 pub(crate) struct Runs {
@@ -45,7 +47,8 @@ pub(crate) unsafe fn copy(from: Runs, to: Runs, len: usize, count: usize) {
             17..=32 => each(from, to, count, |from, to| twice::<16>(from, to, len)),
             33..=64 => each(from, to, count, |from, to| twice::<32>(from, to, len)),
             65..=128 => each(from, to, count, |from, to| twice::<64>(from, to, len)),
-            _ => each(from, to, count, |from, to| to.copy_from_nonoverlapping(from, len)),
+            129..=LONG => each(from, to, count, |from, to| to.copy_from_nonoverlapping(from, len)),
+            _ => each(from, to, count, |from, to| long_copy::copy(from, to, len, false)),
         }
     }
 }

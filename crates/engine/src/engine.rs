@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
+use ferry_datatype::StoreTuner;
 use ferry_params::{FastPath, Params};
 use ferry_transport::shm::LANES;
 use ferry_transport::{Network, Peer};
@@ -29,6 +30,7 @@ pub struct Engine {
     pub(crate) network_watcher: NetworkWatcher,
     pub(crate) progress_thread: ProgressThread,
     pub(crate) board_capacity: Option<usize>,
+    pub(crate) board_stores: StoreTuner,
     host: Host,
     supervisor: OnceLock<Weak<dyn Supervisor>>,
 }
@@ -95,6 +97,7 @@ impl Engine {
         let boards = boards.or_else(|| network.as_mut()?.simulated_boards());
         Self {
             board_capacity: boards.as_ref().map(|boards| boards.capacity()),
+            board_stores: StoreTuner::default(),
             other_lanes: other_lanes.collect(),
             first_lane: lane(0, shm, boards, network),
             is_threaded: is_threaded.into(),

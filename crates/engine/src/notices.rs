@@ -6,6 +6,7 @@
 
 use std::time::Instant;
 
+use ferry_datatype::Buffer;
 use ferry_system::topology::Locality;
 use ferry_transport::{Notice, NoticeId, Peer, Room};
 
@@ -26,6 +27,12 @@ impl Engine {
     #[inline]
     pub fn reserve(&self, lane: usize, key: Key, room: Room) -> Reservation {
         self.lane(lane).reserve(key, room, self.oversubscription.patience())
+    }
+
+    /// Fills such room with the packed bytes of `data` from `offset` on.
+    #[inline]
+    pub fn fill_notice(&self, room: &Buffer, data: &Buffer, offset: usize) {
+        room.fill_with(0..room.len(), |room| self.board_stores.pack(data, offset, room));
     }
 
     /// Shows a notice that has been reserved and filled. The envelope is that of a message in its place, for any peer.

@@ -52,6 +52,8 @@ fast_paths! {
     ExpressLine = "express_line",
     /// A payload's buffer changes hands with its frame.
     Shuttles = "shuttles",
+    /// A long payload is written past the caches, where that is faster.
+    NonTemporal = "non_temporal",
     /// TCP reads the sockets of busy peers without asking epoll.
     HotPeers = "hot_peers",
     /// A predefined datatype's size comes from a table, with no look at its layout.

@@ -33,7 +33,7 @@ impl Lane {
                 move |room| copy_bytes(bytes, room),
             )
         } else {
-            self.transports.send(to, header, len, move |room| room.copy_from_slice(bytes))
+            self.transports.send(to, header, len, move |room| copy_bytes(bytes, room))
         }
     }
 
@@ -41,7 +41,7 @@ impl Lane {
     pub fn pack_inline(&mut self, envelope: Envelope, buffer: &Buffer, longest: usize) -> bool {
         let (to, header) = (envelope.key.peer, envelope.header(FrameKind::Eager));
         self.may_send_inline(to, buffer.len(), longest)
-            && self.transports.send(to, header, buffer.len(), |room| buffer.pack(0, room))
+            && self.transports.send_packed(to, header, buffer, 0, buffer.len())
     }
 
     /// Receives a short message that is here already, or is the next frame to arrive within `spins` polls of its channel.

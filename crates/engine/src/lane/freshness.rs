@@ -7,6 +7,8 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
+use super::rendezvous::PAGE;
+
 /// Chains of loads, each of which waits for the one before, as places in 16ths of the message. Their order defeats the
 /// prefetchers. One chain that hits is enough, since a few lines may have been evicted.
 const CHAINS: [[usize; 5]; 3] = [[10, 1, 13, 7, 4], [5, 14, 2, 11, 8], [12, 3, 15, 6, 9]];
@@ -29,6 +31,7 @@ pub struct Freshness {
     records: [Record; LONGEST_CACHED.ilog2() as usize],
     /// The reader's.
     reads_until_probe: u8,
+    probes: u8,
 }
 
 #[derive(Default)]
@@ -61,7 +64,9 @@ impl Freshness {
             self.reads_until_probe = fewer;
             return None;
         }
-        let is_hit = CHAINS.iter().any(|chain| are_cached(bytes, chain.map(|place| bytes.len() / 16 * place)));
+        self.probes = self.probes.wrapping_add(1);
+        let detour = PAGE / 2 + usize::from(self.probes % 13) * 64;
+        let is_hit = CHAINS.iter().any(|chain| are_cached(bytes, chain.map(|place| bytes.len() / 16 * place), detour));
         self.reads_until_probe = if is_hit { UNPROBED_READS } else { 0 };
         Some(if is_hit { Probe::Hit } else { Probe::Miss })
     }
@@ -89,10 +94,11 @@ impl Probe {
     }
 }
 
-fn are_cached<const LOADS: usize>(bytes: &[u8], places: [usize; LOADS]) -> bool {
+fn are_cached<const LOADS: usize>(bytes: &[u8], places: [usize; LOADS], detour: usize) -> bool {
     let (zero, load) = (black_box(0), |at: usize| bytes.get(at).copied().unwrap_or(0));
-    // Another line of each page first, so that no miss in the TLB is timed.
-    black_box(places.map(|at| load(at ^ 128)));
+    // Another line of each page first, so that no miss in the TLB is timed. A prefetcher would learn a fixed one.
+    let base = bytes.as_ptr().addr();
+    black_box(places.map(|at| load(((base + at) ^ detour).wrapping_sub(base))));
     let (idle, start) = (Instant::now(), Instant::now());
     black_box(places.into_iter().fold(0, |last, at| load(at + usize::from(last & zero))));
     start.elapsed() < start - idle + SLOWEST_HIT * LOADS as u32

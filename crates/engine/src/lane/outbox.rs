@@ -164,8 +164,7 @@ impl QueuedSend {
             }
             &mut Self::LateData(send) => {
                 let buffer = &requests[send].sink.buffer;
-                transports
-                    .send(to, FrameKind::LateData.header(send.word(), 0), buffer.len(), |room| buffer.pack(0, room))
+                transports.send_packed(to, FrameKind::LateData.header(send.word(), 0), buffer, 0, buffer.len())
             }
         };
         *moved |= gone;
@@ -231,7 +230,7 @@ fn send_first_frame(
         }) {
             return FirstFrame::EagerStart(len);
         }
-    } else if transports.send(to, envelope.header(FrameKind::Eager), len, |room| buffer.pack(0, room)) {
+    } else if transports.send_packed(to, envelope.header(FrameKind::Eager), buffer, 0, len) {
         requests.complete(send);
         return FirstFrame::Fully;
     }

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 
-use ferry_datatype::Buffer;
+use ferry_datatype::{Buffer, StoreTuner};
 use ferry_params::{DIAGNOSES, FastPath};
 use ferry_transport::shm::{Shm, Ticket};
 use ferry_transport::{Closable, Frame, Header, Network, Peer, Receiver, RemoteAccess};
+use rustc_hash::FxHashMap;
 
 use super::frame_counts::{Counting, FrameCounts};
 use super::inbox::Inbox;
@@ -28,6 +29,8 @@ pub struct Transports {
     pub registrations: Registrations,
     /// A longer message is read in place, if it lies in the host's heap.
     pub longest_copied_twice: usize,
+    /// For the peers on this host that have been sent long payloads.
+    store_tuners: FxHashMap<Peer, StoreTuner>,
     /// The job's own, and one for the processes of other jobs.
     networks: [Option<Box<dyn Network>>; 2],
     has_network: bool,
@@ -53,6 +56,7 @@ impl Transports {
             registrations: Registrations::default(),
             // The sender then waits for the receiver, which is dear if that has no processor.
             longest_copied_twice: if is_oversubscribed { LONGEST_FRAGMENTED } else { SHORT },
+            store_tuners: FxHashMap::default(),
             networks: [network, None],
             has_network,
             first_connected,
@@ -160,7 +164,20 @@ impl Transports {
                 unsafe { network.send_zero_copy(to, header, std::slice::from_raw_parts(start.add(offset), len)) };
             return self.frame_counts.sent(to, gone);
         }
-        self.send(to, header, len, |room| buffer.pack(offset, room))
+        self.send_packed(to, header, buffer, offset, len)
+    }
+
+    /// Sends a copy of `len` bytes of `buffer` from `offset` on, or returns false when full.
+    #[inline(never)]
+    pub fn send_packed(&mut self, to: Peer, header: Header, buffer: &Buffer, offset: usize, len: usize) -> bool {
+        let must_fetch = |shm: &mut Shm| !shm.link(to).is_some_and(|link| link.has_shuttle_for(len));
+        if len < StoreTuner::SHORTEST || !self.on_host(to).is_some_and(must_fetch) {
+            return self.send(to, header, len, |room| buffer.pack(offset, room));
+        }
+        let tuner = self.store_tuners.remove(&to).unwrap_or_default();
+        let gone = self.send(to, header, len, |room| tuner.pack(buffer, offset, room));
+        self.store_tuners.insert(to, tuner);
+        gone
     }
 
     pub fn zero_copy_pending(&mut self, peer: Peer) -> bool {

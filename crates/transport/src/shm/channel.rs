@@ -173,7 +173,7 @@ impl Channel {
             }
         } else if len > self.shuttles.len {
             too_long(len);
-        } else if self.held as u8 != 0 {
+        } else if self.holds_shuttle() {
             (aux, self.held) = (self.held as u8, self.held >> 8);
             external = Some(self.shuttles.start_of(aux));
         } else {
@@ -263,6 +263,10 @@ impl Channel {
         let (incoming, (express, phase)) = (&self.incoming, self.incoming.express_slot());
         express.read(incoming.sequence, phase).is_some()
             || incoming.rings.slot_at(incoming.slot).read(incoming.sequence, incoming.phase()).is_some()
+    }
+
+    pub fn holds_shuttle(&self) -> bool {
+        self.held as u8 != 0
     }
 
     /// Counts the frames in both directions, and wraps.

@@ -118,6 +118,11 @@ impl Link {
         self.distance.is_far
     }
 
+    /// Whether such a payload would go into memory that this end has read last, and so has in its cache.
+    pub fn has_shuttle_for(&self, len: usize) -> bool {
+        len < self.send_limit && self.channel.holds_shuttle()
+    }
+
     pub(super) fn fault_in_some(&mut self, memory: &LaneMemory) -> bool {
         let bytes = self.faulted_in..self.faulted_in + FAULTED_IN_AT_ONCE;
         let has_more = self.channel.frames() >= WELL_USED && memory.fault_in(self.number, bytes.clone());

@@ -107,10 +107,8 @@ async fn publish_shares(phase: &mut BoardPhase<'_, '_>, step: usize, input: &Blo
     let shares = (me + 1..size).chain(0..me).map(|to| (to, to * len..(to + 1) * len));
     let room = phase.reserve(step, size * len).await;
     match input.joined(size).filter(|whole| whole.len() == room.len() && len < 512) {
-        Some(whole) => room.copy_from(&whole),
-        None => {
-            shares.clone().for_each(|(to, share)| room.fill_with(share, |room| input.get(to).pack(bytes.start, room)))
-        }
+        Some(whole) => phase.fill(&room, &whole, 0),
+        None => shares.clone().for_each(|(to, share)| phase.fill(&room.part(share), &input.get(to), bytes.start)),
     }
     phase.publish(step, shares);
 }

@@ -48,7 +48,7 @@ pub async fn scatter_short(sched: &mut Schedule<'_>, input: &Blocks, output: Opt
         let len = Some(input.len_of(root)).filter(|len| len * size <= phase.capacity() / 2).unwrap_or(0);
         let others = (0..size).filter(|&rank| rank != root).map(|rank| (rank, rank * len..(rank + 1) * len));
         let room = phase.reserve(FIRST, len * size).await;
-        others.clone().for_each(|(rank, place)| room.fill_with(place, |room| input.get(rank).pack(0, room)));
+        others.clone().for_each(|(rank, place)| phase.fill(&room.part(place), &input.get(rank), 0));
         phase.publish(FIRST, others);
         if len > 0 { input.get(root) } else { Buffer::EMPTY }
     } else {

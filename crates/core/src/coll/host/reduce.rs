@@ -95,7 +95,7 @@ impl Stage<'_> {
         let (room, holders) = (phase.reserve(self.writes, len).await, self.holders(phase, domain));
         let own = self.slicing.slice(&holders, tree.own);
         for range in [0..own.start, own.end..len] {
-            room.part(range.clone()).copy_from(&input.part(range));
+            phase.fill(&room.part(range.clone()), &input, range.start);
         }
         let readers = self.slicing.overlaps(holders, 0..len).filter(|it| it.member != tree.own);
         phase.publish(self.writes, readers.map(|reader| (tree.rank(reader.member), reader.range)));

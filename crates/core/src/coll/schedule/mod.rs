@@ -158,8 +158,8 @@ impl<'a> Schedule<'a> {
         if buffer.is_empty() && self.omits_empty {
             return;
         }
-        let hints =
-            SendHints { is_exchange: self.signature.is_exchange(), low_latency: self.comm.engine().spins() > 0 };
+        let is_exchange = self.signature.is_exchange();
+        let hints = SendHints { is_exchange, low_latency: self.spins > 0 || !(self.is_blocking || is_exchange) };
         match self.comm.process().send(self.comm.lane(), self.envelope(to), buffer, hints) {
             Request::DONE => {}
             send => self.pending.push((send, 0)),

@@ -110,6 +110,12 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
         }
     }
 
+    /// Fills reserved room with the packed bytes of `data` from `offset` on.
+    #[inline]
+    pub fn fill(&self, room: &Buffer, data: &Buffer, offset: usize) {
+        self.sched.comm.engine().fill_notice(room, data, offset);
+    }
+
     /// Shows the reserved notice to distinct ranks, each of which will fetch the given range of it.
     #[inline]
     pub fn publish(&mut self, step: usize, readers: impl Iterator<Item = (usize, Range<usize>)>) {
@@ -144,7 +150,7 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
         readers: impl Iterator<Item = usize>,
     ) {
         let room = self.reserve(step, range.len()).await;
-        room.fill_with(0..range.len(), |room| data.pack(range.start, room));
+        self.fill(&room, data, range.start);
         self.publish(step, readers.map(|reader| (reader, 0..range.len())));
     }
 
