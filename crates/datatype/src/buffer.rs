@@ -41,7 +41,7 @@ impl Drop for Scatter {
 const FIRST_PAGE: isize = 4096;
 
 /// What is unpacked comes from another core. From this length on, that core's distance decides the speed.
-const LONG_PAYLOAD: usize = 24 << 10;
+const LONG_PAYLOAD: usize = 8 << 10;
 
 /// By a predefined type's value, its size if that is also its extent, and otherwise 0.
 static DENSE_SIZES: [u8; 768] = {

@@ -106,3 +106,31 @@ unsafe fn twice<const WIDTH: usize>(from: *const u8, to: *mut u8, len: usize) {
         once::<WIDTH>(from.add(len - WIDTH), to.add(len - WIDTH));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn runs_of_any_length_are_copied_and_gaps_left_alone(
+            len in prop_oneof![1..8_usize, 1..200_usize, LONG - 8..LONG + 200],
+            gaps in [0..12_usize, 0..12_usize],
+            count in 0..150_usize,
+        ) {
+            let [from_stride, to_stride] = gaps.map(|gap| len + gap);
+            let from = Vec::from_iter((0..from_stride * count + len).map(|at| (at % 251) as u8));
+            let (mut to, mut expected) = (vec![255; to_stride * count + 64 + len], vec![255; to_stride * count + 64 + len]);
+            copy_slices((&from, from_stride), (&mut to, to_stride), len, count);
+            for run in 0..count {
+                expected[run * to_stride..][..len].copy_from_slice(&from[run * from_stride..][..len]);
+            }
+            prop_assert!(to == expected);
+        }
+    }
+}

@@ -44,8 +44,8 @@ impl Heap {
     pub fn allocate_block(self: &Arc<Self>, len: usize, alignment: usize) -> Option<*mut u8> {
         static WATCHES_FORKS: Once = Once::new();
         // SAFETY: the handlers are functions of this library, and the C library forgets them if that is unloaded.
-        WATCHES_FORKS
-            .call_once(|| _ = unsafe { libc::pthread_atfork(Some(prepare_fork), Some(end_fork), Some(unshare)) });
+        let watch_forks = || _ = unsafe { libc::pthread_atfork(Some(prepare_fork), Some(end_fork), Some(unshare)) };
+        WATCHES_FORKS.call_once(watch_forks);
         let mut blocks = BLOCKS.write().unwrap();
         let most = if len < SHORT { MOST_BLOCKS_IF_SHORT } else { MOST_BLOCKS };
         if alignment > page_size() || !(1..isize::MAX as usize).contains(&len) || blocks.live.len() >= most {

@@ -12,6 +12,7 @@
 //!   that it has just read, which is in its cache, so the lines cross between the cores once and not twice.
 //! - A ring of bytes serves a sender that has no shuttle left.
 
+use std::hint::black_box;
 use std::ptr::NonNull;
 use std::slice;
 
@@ -210,7 +211,7 @@ impl Channel {
         let incoming = &mut self.incoming;
         let ((express, phase), mut end) = (incoming.express_slot(), incoming.byte);
         let on_express = express.read(incoming.sequence, phase);
-        // Both branches prefetch the line that a reply would be written to, to overlap that miss with the caller's
+        // Short frames prefetch the line that a reply would be written to, to overlap that miss with the caller's
         // work.
         let (stamp, words, payload, len) = if let Some((stamp, body)) = on_express {
             prefetch_for_write(body);
@@ -228,14 +229,20 @@ impl Channel {
                     incoming.rings.place(if stamp.aux() == WRAP { incoming.wrapped() } else { incoming.byte }, len);
                 incoming.rings.byte_at(start)
             } else {
-                if len > FETCHED_ON_ARRIVAL {
-                    // A long payload may be a fragment, with the next one on its way.
-                    prefetch_for_read(incoming.rings.slot_at(incoming.slot + 1));
-                }
                 let shuttle = self.shuttles.start_of(stamp.aux());
                 (0..len.min(FETCHED_ON_ARRIVAL))
                     .step_by(LINE)
                     .for_each(|at| prefetch_for_write(shuttle.wrapping_add(at)));
+                if len > FETCHED_ON_ARRIVAL {
+                    // A long payload may be a fragment, with the next one on its way.
+                    prefetch_for_read(incoming.rings.slot_at(incoming.slot + 1));
+                } else {
+                    // SAFETY: the sender wrote the payload before the stamp.
+                    let zero = u64::from(unsafe { shuttle.add(len - 1).read() }) & black_box(0);
+                    // Adding that holds the prefetch back until the payload has come. Any sooner, and the polling peer
+                    // would take the line again before the reply is written.
+                    prefetch_for_write(self.outgoing.rings.slot_at(self.outgoing.slot + zero));
+                }
                 shuttle
             };
             (stamp, [words[0], words[1]], payload, len)
