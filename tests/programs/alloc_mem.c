@@ -102,16 +102,23 @@ static void windows(void) {
     }
 }
 
+static void fork_at_exit(void) {
+    if (fork() == 0) _exit(0);
+    wait(NULL);
+}
+
 static void forks(void) {
     char *sparse = from_mpi(512L * M), *bytes = filled(from_mpi(M), M, 1), byte;
     int pipe_ends[2], status;
     long before = (sparse[300L * M] = 7, shared_kib());
-    CHECK(pipe(pipe_ends) == 0);
+    CHECK(pipe(pipe_ends) == 0 && atexit(fork_at_exit) == 0);
     pid_t child = fork();
     if (child == 0) {
         int is_a_copy = read(pipe_ends[0], &byte, 1) == 1 && holds(bytes, M, 1) && sparse[300L * M] == 7;
-        filled(bytes, M, 3), MPI_Free_mem(sparse);
-        _exit(!is_a_copy);
+        filled(bytes, M, 3), sparse[400L * M] = 8;
+        if (fork() == 0) _exit(!holds(bytes, M, 3) || sparse[400L * M] != 8);
+        MPI_Free_mem(sparse);
+        _exit(!is_a_copy || wait(&status) < 0 || status != 0);
     }
     filled(bytes, M, 2);
     CHECK(write(pipe_ends[1], "", 1) == 1 && waitpid(child, &status, 0) == child && status == 0);

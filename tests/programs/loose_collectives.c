@@ -195,6 +195,14 @@ static void all_is_refused(void) {
     free(all);
 }
 
+/* The standard allows this of a reduce-scatter, and of no other collective. */
+static void only_some_ranks_work_in_place(void) {
+    int operands[size], counts[size], own = 0;
+    for (int r = 0; r < size; r++) operands[r] = rank + r, counts[r] = 1;
+    MPI_Reduce_scatter(rank % 2 ? MPI_IN_PLACE : operands, rank % 2 ? operands : &own, counts, MPI_INT, MPI_SUM, WORLD);
+    CHECK((rank % 2 ? operands[0] : own) == size * (size - 1) / 2 + size * rank);
+}
+
 int main(int argc, char **argv) {
     int strict = argc > 1 && !strcmp(argv[1], "strict");
     start();
@@ -207,6 +215,7 @@ int main(int argc, char **argv) {
         more_room_between_groups();
         too_little_room_is_still_an_error();
         ranks_with_nothing_to_move_skip_the_call();
+        only_some_ranks_work_in_place();
         for (int kind = 0; kind < KINDS && LENGTHS[kind] * size < 1000000; kind++) one_array_for_both(LENGTHS[kind]);
     }
     odd_arguments(strict);

@@ -18,7 +18,9 @@ static void expect(const int *data, int count, int seed) {
 }
 
 static void pass_round(MPI_Comm comm, int round) {
-    static int out[LONGEST], in[LONGEST];
+    static int plain[2 * LONGEST], *from_mpi;
+    if (!from_mpi) MPI_Alloc_mem(sizeof plain, MPI_INFO_NULL, &from_mpi);
+    int *out = round % 2 ? plain : from_mpi, *in = (round % 3 ? plain : from_mpi) + LONGEST;
     const int counts[] = {1, 3000, LONGEST, 50000, 200}, count = counts[round % 5];
     MPI_Request requests[2];
     MPI_Isend(filled(out, count, round + rank), count, MPI_INT, right, RING, comm, &requests[0]);

@@ -46,10 +46,28 @@ static void ring(int count) {
     free(out), free(in);
 }
 
+/* A round under way is no message of the communicator whose request came before it. */
+static void after_another_request(void) {
+    int out = rank, in = -1;
+    MPI_Comm other;
+    MPI_Request earlier, requests[2];
+    MPI_Comm_dup(WORLD, &other);
+    MPI_Psend_init(&out, 1, 1, MPI_INT, rank, 6, WORLD, MPI_INFO_NULL, &requests[0]);
+    MPI_Precv_init(&in, 1, 1, MPI_INT, rank, 6, WORLD, MPI_INFO_NULL, &requests[1]);
+    MPI_Irecv(NULL, 0, MPI_INT, rank, 0, other, &earlier), MPI_Send(NULL, 0, MPI_INT, rank, 0, other);
+    MPI_Wait(&earlier, MPI_STATUS_IGNORE);
+    MPI_Startall(2, requests);
+    MPI_Comm_disconnect(&other);
+    MPI_Pready(0, requests[0]);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    CHECK(in == rank);
+    MPI_Request_free(&requests[0]), MPI_Request_free(&requests[1]);
+}
+
 int main(void) {
     start();
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
-    ring(0), ring(12), ring(1200000);
+    ring(0), ring(12), ring(1200000), after_another_request();
     return MPI_Finalize();
 }

@@ -33,7 +33,9 @@ fn what_other_mpis_let_pass_gives_the_right_result() {
         check_with("loose_collectives", Abi::Standard, ranks, flags);
     }
     for algorithm in ["direct", "tree", "pipeline"] {
-        check_with("loose_collectives", Abi::Standard, 7, &format!("--mca coll_algorithm {algorithm}"));
+        for ranks in [2, 7] {
+            check_with("loose_collectives", Abi::Standard, ranks, &format!("--mca coll_algorithm {algorithm}"));
+        }
     }
 }
 

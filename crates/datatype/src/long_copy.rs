@@ -14,6 +14,7 @@ pub(crate) const UNCACHED: usize = 4 << 20;
 /// # Safety
 /// Both sides have `len` bytes, which is more than [`LONG`].
 #[inline(never)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize, misses: bool) {
     // SAFETY: the caller's promise.
     unsafe {

@@ -66,7 +66,10 @@ impl Engine {
 
     /// A request that stays pending until it is given to [`Self::signal`].
     pub fn event(&self, lane: usize, owner: u32) -> Request {
-        self.lane(lane).requests().allocate(owner).0
+        let mut lane = self.lane(lane);
+        let (event, record) = lane.requests().allocate(owner);
+        record.kind = RequestKind::Event;
+        event
     }
 
     /// Completes an [event](Self::event), and wakes whichever thread can act on that.

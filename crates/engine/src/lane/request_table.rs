@@ -78,6 +78,8 @@ pub enum RequestKind {
     Send(SendMode),
     /// Waits for a notice on a board, or for room there.
     Board,
+    /// Waits for the layer above to signal it.
+    Event,
     /// Collects a fragmented message that no receive has matched.
     Unexpected(Vec<u8>),
     /// A message that a matched probe has set aside.

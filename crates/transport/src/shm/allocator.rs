@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once, RwLock, RwLockWriteGuard};
@@ -26,17 +27,21 @@ struct Blocks {
     live: BTreeMap<usize, HeapRegion>,
     /// From the oldest on.
     idle: VecDeque<HeapRegion>,
+    /// In the child of a fork, whose own forks the kernel handles.
+    are_private: bool,
 }
 
 /// The lock, and a copy of each live block.
 type Fork = (RwLockWriteGuard<'static, Blocks>, Vec<std::io::Result<Snapshot>>);
 
-static BLOCKS: RwLock<Blocks> = RwLock::new(Blocks { live: BTreeMap::new(), idle: VecDeque::new() });
+static BLOCKS: RwLock<Blocks> =
+    RwLock::new(Blocks { live: BTreeMap::new(), idle: VecDeque::new(), are_private: false });
 /// Spares most programs the lock.
 static IS_USED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    static FORK: Cell<Option<Fork>> = const { Cell::new(None) };
+    /// It has no destructor, since that would run before the handlers of `atexit`, which may fork.
+    static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
 }
 
 impl Heap {
@@ -90,7 +95,7 @@ impl Heap {
 /// # Safety
 /// Nothing uses the block any more.
 pub unsafe fn free_block(start: *mut u8) -> bool {
-    let Blocks { live, idle } = &mut *BLOCKS.write().unwrap();
+    let Blocks { live, idle, .. } = &mut *BLOCKS.write().unwrap();
     match live.remove(&start.addr()) {
         None => return false,
         Some(region) if region.mapping.size() > MOST_IDLE.1 => region.free(),
@@ -114,20 +119,23 @@ unsafe fn disarm_free(start: *mut u8, len: usize) {
 
 extern "C" fn prepare_fork() {
     let blocks = BLOCKS.write().unwrap();
-    let snapshots = blocks.live.values().map(HeapRegion::snapshot).collect();
-    FORK.set(Some((blocks, snapshots)));
+    if !blocks.are_private {
+        let snapshots = blocks.live.values().map(HeapRegion::snapshot).collect();
+        FORK.set(Some(ManuallyDrop::new((blocks, snapshots))));
+    }
 }
 
 extern "C" fn end_fork() {
-    FORK.take();
+    drop(FORK.take().map(ManuallyDrop::into_inner));
 }
 
 /// In the child. A block that could not be copied is unmapped, so that the child cannot change the parent's.
 extern "C" fn unshare() {
-    let Some((mut blocks, snapshots)) = FORK.take() else { return };
+    let Some((mut blocks, snapshots)) = FORK.take().map(ManuallyDrop::into_inner) else { return };
     let mut snapshots = snapshots.into_iter();
     blocks.live.retain(|_, region| {
         snapshots.next().is_some_and(|it| it.and_then(|it| region.mapping.replace_with(it)).is_ok())
     });
     blocks.idle.clear();
+    blocks.are_private = true;
 }

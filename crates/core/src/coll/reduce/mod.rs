@@ -12,7 +12,7 @@ mod rabenseifner;
 
 use std::ops::Range;
 
-use ferry_params::ReductionOrder;
+use ferry_params::{AlgorithmFamily, ReductionOrder};
 
 pub use self::rabenseifner::allgather_slices;
 use super::signature::CallKind;
@@ -41,7 +41,7 @@ pub enum Recipients<'a> {
 }
 
 pub async fn allreduce(sched: &mut Schedule<'_>, reduction: &Reduction) {
-    if sched.size() <= 2 && is_one_segment(reduction) {
+    if is_short_among_two(sched, reduction) {
         sched.post_to_all(|_| reduction.operand().clone());
         return direct::reduce_from_all(sched, &reduction.reducer, reduction.operand(), &reduction.output).await;
     }
@@ -49,7 +49,7 @@ pub async fn allreduce(sched: &mut Schedule<'_>, reduction: &Reduction) {
 }
 
 pub async fn reduce(sched: &mut Schedule<'_>, reduction: &Reduction, root: usize) {
-    if sched.size() <= 2 && is_one_segment(reduction) {
+    if is_short_among_two(sched, reduction) {
         let output = (sched.rank() == root).then_some(&reduction.output);
         return doubling::reduce_binomial(sched, &reduction.reducer, reduction.operand(), output, root).await;
     }
@@ -57,7 +57,7 @@ pub async fn reduce(sched: &mut Schedule<'_>, reduction: &Reduction, root: usize
 }
 
 pub async fn reduce_scatter(sched: &mut Schedule<'_>, reduction: &Reduction, lens: &[usize]) {
-    if let (&[first, second], true) = (lens, is_one_segment(reduction) && !reduction.overwrites_operand()) {
+    if let (&[first, second], true) = (lens, is_short_among_two(sched, reduction) && !reduction.overwrites_operand()) {
         let block = |rank| reduction.operand().part(if rank == 0 { 0..first } else { first..first + second });
         sched.post_to_all(block);
         return direct::reduce_from_all(sched, &reduction.reducer, &block(sched.rank()), &reduction.output).await;
@@ -108,10 +108,15 @@ async fn reduce_packed(sched: &mut Schedule<'_>, reduction: &Reduction, recipien
     store(&vectors.output, &reduction.output);
 }
 
-/// Whether the user's buffers are contiguous and short, so that they need neither packing nor segmenting.
-fn is_one_segment(reduction: &Reduction) -> bool {
+/// Whether the user's buffers need neither packing nor segmenting. The other rank's may, so the shortcut that this allows
+/// must send what the table's choice for two ranks does.
+fn is_short_among_two(sched: &Schedule, reduction: &Reduction) -> bool {
     let operand = reduction.operand();
-    operand.len() <= SEGMENT && operand.contiguous().is_some() && reduction.output.contiguous().is_some()
+    sched.size() <= 2
+        && sched.comm.process().params().coll_algorithm == AlgorithmFamily::Auto
+        && operand.len() <= SEGMENT
+        && operand.contiguous().is_some()
+        && reduction.output.contiguous().is_some()
 }
 
 impl Recipients<'_> {
