@@ -1,6 +1,13 @@
 //! The copy loop under packing and unpacking, specialised by the length of a run.
 
+use ferry_system::cache::prefetch_for_read;
+
 use crate::long_copy::{self, LONG};
+
+/// With this stride a page has too few runs for the processor's own prefetching, which stops at each page's end.
+const SPARSE: usize = 512;
+/// In runs.
+const READ_AHEAD: usize = 32;
 
 /// One side of a copy: the first run, and the distance to the next.
 #[derive(Clone, Copy)]
@@ -76,6 +83,12 @@ unsafe fn shuffle(from: Runs, to: Runs, len: usize, count: usize) {
 #[inline(always)]
 fn each(from: Runs, to: Runs, count: usize, copy_run: impl Fn(*const u8, *mut u8)) {
     let (mut source, mut target) = (from.first, to.first);
+    if from.stride.unsigned_abs() >= SPARSE && count > READ_AHEAD {
+        return (0..count as isize).for_each(|run| {
+            prefetch_for_read(source.wrapping_offset(from.stride.wrapping_mul(run + READ_AHEAD as isize)));
+            copy_run(source.wrapping_offset(run * from.stride), target.wrapping_offset(run * to.stride));
+        });
+    }
     let mut step = || {
         copy_run(source, target);
         (source, target) = (source.wrapping_offset(from.stride), target.wrapping_offset(to.stride));
@@ -120,10 +133,10 @@ mod tests {
         #[test]
         fn runs_of_any_length_are_copied_and_gaps_left_alone(
             len in prop_oneof![1..8_usize, 1..200_usize, LONG - 8..LONG + 200],
-            gaps in [0..12_usize, 0..12_usize],
+            gaps in (prop_oneof![4 => 0..12_usize, 1 => Just(SPARSE)], 0..12_usize),
             count in 0..150_usize,
         ) {
-            let [from_stride, to_stride] = gaps.map(|gap| len + gap);
+            let [from_stride, to_stride] = [len + gaps.0, len + gaps.1];
             let from = Vec::from_iter((0..from_stride * count + len).map(|at| (at % 251) as u8));
             let (mut to, mut expected) = (vec![255; to_stride * count + 64 + len], vec![255; to_stride * count + 64 + len]);
             copy_slices((&from, from_stride), (&mut to, to_stride), len, count);

@@ -19,6 +19,8 @@ use crate::Key;
 pub const SHORTEST_SHARED_COPY: usize = 128 << 10;
 /// The kernel maps this much around a read fault, but only one page for a write fault.
 const FAULT_AROUND: usize = 64 << 10;
+/// A write goes in blocks, so that a trial of the slower kind of store is short.
+const BLOCK: usize = 128 << 10;
 const MOST_OFFERS_SKIPPED: u32 = 256;
 
 /// A rank that is not polling leaves offers in its queue, so each that is not taken up doubles the pause before the next.
@@ -60,7 +62,10 @@ impl Lane {
             // SAFETY: it is a reference.
             unsafe { std::ptr::read_volatile(byte) };
         }
-        to.copy_from(from);
+        let tuner = self.transports.store_tuners.entry(peer).or_default();
+        to.fill_with(0..to.len(), |room| {
+            room.chunks_mut(BLOCK).enumerate().for_each(|(index, block)| tuner.pack(from, index * BLOCK, block));
+        });
         true
     }
 

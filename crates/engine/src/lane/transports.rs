@@ -30,7 +30,7 @@ pub struct Transports {
     /// A longer message is read in place, if it lies in the host's heap.
     pub longest_copied_twice: usize,
     /// For the peers on this host that have been sent long payloads.
-    store_tuners: FxHashMap<Peer, StoreTuner>,
+    pub store_tuners: FxHashMap<Peer, StoreTuner>,
     /// The job's own, and one for the processes of other jobs.
     networks: [Option<Box<dyn Network>>; 2],
     has_network: bool,
@@ -170,7 +170,7 @@ impl Transports {
     /// Sends a copy of `len` bytes of `buffer` from `offset` on, or returns false when full.
     #[inline(never)]
     pub fn send_packed(&mut self, to: Peer, header: Header, buffer: &Buffer, offset: usize, len: usize) -> bool {
-        let must_fetch = |shm: &mut Shm| !shm.link(to).is_some_and(|link| link.has_shuttle_for(len));
+        let must_fetch = |shm: &mut Shm| !shm.link(to).is_some_and(|link| link.has_cached_room(len));
         if len < StoreTuner::SHORTEST || !self.on_host(to).is_some_and(must_fetch) {
             return self.send(to, header, len, |room| buffer.pack(offset, room));
         }

@@ -86,6 +86,8 @@ pub struct Channel {
     shuttles: Shuttles,
     /// A stack of the shuttles that are ours, a byte for each, numbered from 1.
     held: u64,
+    /// By a shuttle's number, how much of it this end has read since it last sent a long payload in it.
+    cached: [u32; Shuttles::MOST + 1],
     /// How many of our express frames the peer has acknowledged, modulo [`ACK_MODULUS`].
     acked: u32,
     /// How far `outgoing` may go before we must look at [`FreedSpace`] again.
@@ -126,7 +128,7 @@ impl Channel {
         });
         let count = if FastPath::Shuttles.is_on() { shuttles.count } else { 0 };
         let held = (1..=count).skip(side).step_by(2).fold(0, |held, shuttle| held << 8 | u64::from(shuttle));
-        Self { outgoing, incoming, shuttles, held, acked: 0, slot_limit: 0, byte_limit: 0 }
+        Self { outgoing, incoming, shuttles, held, cached: [0; _], acked: 0, slot_limit: 0, byte_limit: 0 }
     }
 
     /// Sends a frame whose payload `fill` writes, or returns false when full. Panics if `len` is more than a shuttle holds.
@@ -174,9 +176,12 @@ impl Channel {
             }
         } else if len > self.shuttles.len {
             too_long(len);
-        } else if self.holds_shuttle() {
+        } else if self.held as u8 != 0 {
             (aux, self.held) = (self.held as u8, self.held >> 8);
             external = Some(self.shuttles.start_of(aux));
+            if len > FETCHED_ON_ARRIVAL {
+                self.cached[usize::from(aux)] = 0;
+            }
         } else {
             let (mut start, mut end) = self.outgoing.rings.place(self.outgoing.byte, len);
             if self.outgoing.byte ^ end >= self.outgoing.rings.byte_count / SHORT_LAP && self.may_wrap(len) {
@@ -234,6 +239,8 @@ impl Channel {
                     .step_by(LINE)
                     .for_each(|at| prefetch_for_write(shuttle.wrapping_add(at)));
                 if len > FETCHED_ON_ARRIVAL {
+                    let cached = &mut self.cached[usize::from(stamp.aux())];
+                    *cached = stamp.number().max(*cached);
                     // A long payload may be a fragment, with the next one on its way.
                     prefetch_for_read(incoming.rings.slot_at(incoming.slot + 1));
                 } else {
@@ -272,8 +279,9 @@ impl Channel {
             || incoming.rings.slot_at(incoming.slot).read(incoming.sequence, incoming.phase()).is_some()
     }
 
-    pub fn holds_shuttle(&self) -> bool {
-        self.held as u8 != 0
+    /// How much of the next payload would go into memory that this end has read last, and so has in its cache.
+    pub fn cached_room(&self) -> usize {
+        self.cached[usize::from(self.held as u8)] as usize
     }
 
     /// Counts the frames in both directions, and wraps.

@@ -118,9 +118,9 @@ impl Link {
         self.distance.is_far
     }
 
-    /// Whether such a payload would go into memory that this end has read last, and so has in its cache.
-    pub fn has_shuttle_for(&self, len: usize) -> bool {
-        len < self.send_limit && self.channel.holds_shuttle()
+    /// Whether most of such a payload would go into memory that is in this end's cache.
+    pub fn has_cached_room(&self, len: usize) -> bool {
+        len < self.send_limit && len - len / 4 <= self.channel.cached_room()
     }
 
     pub(super) fn fault_in_some(&mut self, memory: &LaneMemory) -> bool {

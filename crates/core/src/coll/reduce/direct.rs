@@ -14,7 +14,9 @@ const STEP: usize = 1 << 20;
 pub async fn reduce(sched: &mut Schedule<'_>, Vectors { reducer, input, output, recipients }: &Vectors<'_>) {
     let block = |rank| input.part(recipients.part_of(rank, input.len()));
     let (longest, me) = ((0..sched.size()).map(|rank| block(rank).len()).max().unwrap_or(0), sched.rank());
-    for range in segments(longest, (STEP / sched.size()).clamp(8 << 10, SEGMENT), reducer.unit()) {
+    // Segments of one length each find the transport's memory in the cache where the one before has left it.
+    let count = longest.div_ceil((STEP / sched.size()).clamp(8 << 10, SEGMENT)).max(1);
+    for range in segments(longest, longest.div_ceil(count).max(1), reducer.unit()) {
         sched.set_continued(range.end < longest);
         let part = |block: &Buffer| block.part(range.start.min(block.len())..range.end.min(block.len()));
         sched.post_to_all(|rank| part(&block(rank)));
