@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ferry_boot::inspection::{Frames, QueuedOperation, Wait};
 use ferry_engine::{ANY_PEER, Awaited, FrameCount};
 
+use super::wakeup_sources::Depth;
 use super::{Inspection, wakeup_sources};
 use crate::coll::CallSignature;
 use crate::comm::{Sequence, SequenceNumber};
@@ -63,7 +64,9 @@ impl Inspection<'_> {
             operations: shown.into_iter().map(|(key, is_send)| self.operation(key, is_send)).collect(),
             operations_left_out,
             near_matches: self.near_matches(&receives[..receives.len().min(SEARCHED)]),
-            doubt: awaited.map_or(Some("it polls, and may give up"), |_| doubt(self.process)).map(Into::into),
+            doubt: awaited
+                .map_or(Some("it polls, and may give up"), |_| doubt(self.process, Depth::Process))
+                .map(Into::into),
             is_polling: awaited.is_none(),
             wait_for: awaited.map(|awaited| self.wait_for_set(awaited, &messages)).unwrap_or_default(),
             frames: network_frames(self.process),
@@ -130,14 +133,14 @@ pub fn network_frames(process: &Process) -> Vec<Frames> {
 }
 
 /// Why a wait may be no deadlock: something that could end it without any other rank's doing.
-pub(super) fn doubt(process: &Process) -> Option<&'static str> {
+pub(super) fn doubt(process: &Process, depth: Depth) -> Option<&'static str> {
     let reasons = [
         (process.engine().has_generalized_request(), "it has a generalized request"),
         (process.ports.any_open(), "it has an open port"),
         (process.peers.has_met_another_job(), "it has met another job"),
         (process.engine().is_network_held_up(), "the network has yet to take a message"),
     ];
-    reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason)).or_else(wakeup_sources::find)
+    reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason)).or_else(|| wakeup_sources::find(depth))
 }
 
 /// Names a collective by its place among the communicator's calls, counted from 1. The tag is its sequence number.

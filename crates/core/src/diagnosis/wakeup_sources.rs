@@ -12,8 +12,16 @@ use rustix::process::{Resource, getrlimit};
 
 const F_GETSIG: libc::c_int = 11;
 
+/// How far to look.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Process,
+    /// This reads about every rank of the host. If each long wait did so, a large job would have time for nothing else.
+    Relatives,
+}
+
 /// A possible source of a wake-up, as a clause for the report. The cheaper checks come first.
-pub fn find() -> Option<&'static str> {
+pub fn find(depth: Depth) -> Option<&'static str> {
     let me = Pid(std::process::id());
     if user_threads() != Some(1) {
         Some("it has other threads")
@@ -23,7 +31,7 @@ pub fn find() -> Option<&'static str> {
         Some("it has a child process")
     } else if numbers_in("/proc/self/fd").is_none_or(|files| files.into_iter().any(|fd| may_signal(fd as i32))) {
         Some("one of its files may raise a signal")
-    } else if !relatives_are_idle(me) {
+    } else if depth == Depth::Relatives && !relatives_are_idle(me) {
         Some("its wrapper, or a process that it or its wrapper started, is still at work")
     } else {
         None

@@ -13,6 +13,7 @@ use ferry_boot::inspection::RankReport;
 use ferry_engine::{Awaited, Watch};
 
 use super::queue_dump::doubt;
+use super::wakeup_sources::Depth;
 use super::{Communicators, Inspection};
 use crate::Process;
 use crate::tools::Profiler;
@@ -119,7 +120,7 @@ impl Watch for LongWait {
 impl LongWait {
     /// Tells the launcher if the wake-up source has changed: children exit, timers expire, and handlers start new ones.
     fn review_doubt(&mut self) {
-        let doubt = doubt(&self.watchdog.process).map(String::from);
+        let doubt = doubt(&self.watchdog.process, Depth::Relatives).map(String::from);
         if doubt.as_ref() != self.doubt.as_ref().map(|(told, _)| told) {
             self.watchdog.report(RankReport::Doubt(doubt.clone()));
         }

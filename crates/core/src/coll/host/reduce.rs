@@ -11,7 +11,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::phase::{BoardPhase, Part};
-use super::shape::TreeShape;
+use super::shape::{TreeShape, is_crowded};
 use crate::coll::Schedule;
 use crate::coll::reduce::{Recipients, Vectors};
 use crate::coll::slices::{Overlap, Slicing, within};
@@ -80,7 +80,10 @@ fn finishers(phase: &BoardPhase, recipients: Recipients, chunk: &Range<usize>) -
     let first =
         recipients.of(chunk.clone(), phase.sched.size()).next().filter(|_| !matches!(recipients, Recipients::All));
     let near = first.and_then(|(rank, _)| top.children().find(|child| child.contains(&phase.tree.position(rank))));
-    near.filter(|near| near.len() >= FEWEST_FINISHERS).unwrap_or(top.members())
+    let all = near.filter(|near| near.len() >= FEWEST_FINISHERS).unwrap_or(top.members());
+    // Ranks that share processors gain nothing by thin slices, and each finisher must look at every operand.
+    let wants_few = matches!(recipients, Recipients::Root(_)) && is_crowded(phase.sched);
+    if wants_few { all.start..all.end.min(all.start + FEWEST_FINISHERS) } else { all }
 }
 
 impl Stage<'_> {
