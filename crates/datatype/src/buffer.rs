@@ -305,9 +305,16 @@ pub fn copy_bytes(from: &[u8], to: &mut [u8]) {
     unsafe { copy(from.as_ptr(), to.as_mut_ptr(), from.len(), false) }
 }
 
-/// See [`long_copy::copy`] for `misses`.
+/// A copy that the simulator counts. See [`long_copy::copy`] for `misses`.
 #[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize, misses: bool) {
+    copies::count(len);
+    // SAFETY: the caller's promise.
+    unsafe { copy_uncounted(from, to, len, misses) }
+}
+
+#[inline(always)]
+pub(crate) unsafe fn copy_uncounted(from: *const u8, to: *mut u8, len: usize, misses: bool) {
     /// The first and the last `T`, which overlap unless `len` is twice its size.
     unsafe fn ends<T>(from: *const u8, to: *mut u8, len: usize) {
         let last = len - size_of::<T>();
@@ -319,7 +326,6 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize, misses: bool) {
             to.byte_add(last).write_unaligned(back);
         }
     }
-    copies::count(len);
     // SAFETY: the caller's promise that both have `len` bytes.
     unsafe {
         match len {

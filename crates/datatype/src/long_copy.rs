@@ -62,7 +62,7 @@ mod streams {
     const STREAMS: usize = 4;
     const PAGE: usize = 4096;
 
-    /// On Zen 3 and 4, `rep movsb` is 15 to 30 times slower if the target lies less than a vector further into its page
+    /// On Zen 3, `rep movsb` is 15 to 30 times slower if the target lies less than a vector further into its page
     /// than the source does, as a long block from `malloc` does against a window. Before AVX-512 it also keeps too few misses
     /// under way to use the bandwidth of main memory, or of a far core's cache.
     pub fn are_faster(from: *const u8, to: *mut u8, misses: bool) -> bool {

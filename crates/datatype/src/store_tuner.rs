@@ -42,22 +42,21 @@ impl StoreTuner {
     #[inline]
     pub fn pack(&self, buffer: &Buffer, offset: usize, into: &mut [u8]) {
         match buffer.as_bytes().filter(|_| into.len() >= Self::SHORTEST && FastPath::NonTemporal.is_on()) {
-            Some(bytes) => self.copy(buffer, &bytes[offset..][..into.len()], into),
+            Some(bytes) => self.copy(buffer, bytes, offset, into),
             None => buffer.pack(offset, into),
         }
     }
 
     #[inline(never)]
-    fn copy(&self, whole: &Buffer, from: &[u8], to: &mut [u8]) {
-        let (mut record, len): (Record, _) = (bytemuck::cast(self.0.load(Relaxed)), from.len());
+    fn copy(&self, buffer: &Buffer, bytes: &[u8], offset: usize, to: &mut [u8]) {
+        let (mut record, len): (Record, _) = (bytemuck::cast(self.0.load(Relaxed)), to.len());
         let (is_non_temporal, is_timed) = record.next();
         let start = is_timed.then(Instant::now);
-        copies::count(len);
         if is_non_temporal {
-            long_copy::non_temporal(from, to);
+            copies::count(len);
+            long_copy::non_temporal(&bytes[offset..][..len], to);
         } else {
-            // SAFETY: both are that long.
-            unsafe { long_copy::copy(from.as_ptr(), to.as_mut_ptr(), len, whole.len() >= long_copy::UNCACHED) };
+            buffer.pack(offset, to);
         }
         if let Some(start) = start {
             record.note(len as f32 / start.elapsed().as_secs_f32());

@@ -78,6 +78,11 @@ impl Host {
         }
     }
 
+    /// Whether a thread of this process is inside [`Self::while_yielding`].
+    pub(crate) fn is_yielding(&self) -> bool {
+        self.segment.as_ref().is_some_and(|segment| !segment.control_block(segment.me()).is_running())
+    }
+
     fn find(&self, peer: Peer) -> Option<(&Segment, usize)> {
         let segment = self.segment.as_ref()?;
         Some((segment, segment.rank_of(peer)?))

@@ -26,7 +26,7 @@ impl Engine {
     /// Sets room aside for a notice. The key is that of a message in its place, for any peer.
     #[inline]
     pub fn reserve(&self, lane: usize, key: Key, room: Room) -> Reservation {
-        self.lane(lane).reserve(key, room, self.oversubscription.patience())
+        self.lane(lane).reserve(key, room, self.patience())
     }
 
     /// Fills such room with the packed bytes of `data` from `offset` on.

@@ -51,7 +51,10 @@ impl Oversubscription {
         if self.place_among_ranks.is_some() { 2 * self.round } else { self.round }
     }
 
-    /// How long a rank that is in MPI may take to get round to something, several times over.
+    pub fn round(&self) -> Duration {
+        self.round
+    }
+
     pub fn patience(&self) -> Duration {
         8 * self.round
     }

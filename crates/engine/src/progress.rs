@@ -165,6 +165,11 @@ impl Engine {
         self.oversubscription.spins()
     }
 
+    /// How long a rank that is in MPI may take to get round to something, several times over.
+    pub fn patience(&self) -> Duration {
+        self.oversubscription.patience()
+    }
+
     /// Lets the other threads on this processor have a turn, if any want one and will give it back. Says whether it did.
     #[inline]
     pub fn give_way(&self) -> bool {

@@ -1,7 +1,7 @@
 //! The progress thread, which drives the lanes while the user computes.
 //!
 //! It starts when an operation first outlives its call, and then wakes at intervals. It enters only if the user has not
-//! polled since it last woke, and leaves as soon as the user is back.
+//! polled since it last woke and is not in a wait, and leaves as soon as the user is back.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,7 +15,8 @@ use crate::lane::Lane;
 use crate::progress::Backoff;
 use crate::{Engine, Runner, Supervisor};
 
-/// The time between wake-ups, which doubles while they find that the user polls.
+/// The time between wake-ups, which doubles while they find that the user polls. It grows further only where so many ranks
+/// share a processor that one turn of each takes longer.
 const INTERVAL: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(16);
 /// How long the thread polls for the next frame of a transfer before it sleeps.
 const SPIN_TIME: Duration = Duration::from_micros(50);
@@ -142,8 +143,8 @@ fn run(supervisor: &Weak<dyn Supervisor>, stop: &Stop) {
         && let Some(supervisor) = supervisor.upgrade()
     {
         let engine = supervisor.engine();
-        if engine.progress_thread.user_has_polled.swap(false, Relaxed) {
-            interval = (2 * interval).min(*INTERVAL.end());
+        if engine.progress_thread.user_has_polled.swap(false, Relaxed) || engine.host().is_yielding() {
+            interval = (2 * interval).min(engine.oversubscription.round().max(*INTERVAL.end()));
             continue;
         }
         let entry = engine.progress_thread.entry.lock().unwrap();

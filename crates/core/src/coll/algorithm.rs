@@ -96,10 +96,16 @@ impl Schedule<'_> {
     /// The algorithm for the ranks that the schedule runs among at present.
     #[inline]
     pub fn algorithm(&self, call: CallKind, bytes: usize) -> Algorithm {
-        match self.comm.process().params().coll_algorithm {
-            AlgorithmFamily::Auto if self.size() <= 2 => choose_for_pair(call, bytes, || !self.comm.uses_shm()),
-            family => self.algorithm_of(family, call, bytes),
+        if self.chooses_for_pair() {
+            return choose_for_pair(call, bytes, || !self.comm.uses_shm());
         }
+        self.algorithm_of(self.comm.process().params().coll_algorithm, call, bytes)
+    }
+
+    /// Whether the choice is that of [`choose_for_pair`].
+    #[inline]
+    pub fn chooses_for_pair(&self) -> bool {
+        self.size() <= 2 && self.comm.process().params().coll_algorithm == AlgorithmFamily::Auto
     }
 
     /// A forced family takes the table's rows for the shortest data among many ranks, or for the longest.

@@ -6,7 +6,7 @@ use super::tree::doublings;
 use super::{Algorithm, Blocks, LengthRule, Schedule, Subgroup, host};
 use crate::datatype::Buffer;
 
-/// How many sends, and as many receives, the linear algorithm has posted at once.
+/// How many sends, and as many receives, the linear algorithm has posted at once over a network.
 const WINDOW: usize = 32;
 
 pub async fn alltoall(sched: &mut Schedule<'_>, input: Option<&Blocks>, output: &Blocks) {
@@ -35,8 +35,10 @@ async fn alltoall_by(algorithm: Algorithm, sched: &mut Schedule<'_>, input: &Blo
 
 /// MPICH's "scattered": each rank starts with its successor, so that not all send to the same rank at once.
 async fn alltoall_linear(sched: &mut Schedule<'_>, input: &Blocks, output: &Blocks) {
-    for first in (0..sched.size()).step_by(WINDOW) {
-        let distances = first.max(1)..sched.size().min(first + WINDOW);
+    // On a host no link can be congested, and a block that came before its receive was posted would be copied once more.
+    let window = if sched.size() <= WINDOW || !sched.comm.uses_shm() { WINDOW } else { sched.size() };
+    for first in (0..sched.size()).step_by(window) {
+        let distances = first.max(1)..sched.size().min(first + window);
         for distance in distances.clone() {
             sched.post_send(sched.after(distance), &input.get(sched.after(distance)));
         }

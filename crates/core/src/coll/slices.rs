@@ -71,6 +71,12 @@ pub fn segments(len: usize, step: usize, unit: usize) -> impl Iterator<Item = Ra
         .map(move |start| start..len.min(start + step))
 }
 
+/// The same, as few as can be with no more than about `longest` bytes, and all of one length. Each then finds the
+/// transport's memory in the cache where the one before has left it.
+pub fn even_segments(len: usize, longest: usize, unit: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    segments(len, len.div_ceil(len.div_ceil(longest).max(1)).max(1), unit)
+}
+
 /// Where each of these lengths starts when they are laid end to end, and where the last ends.
 pub fn bounds(lens: impl IntoIterator<Item = usize>) -> Vec<usize> {
     let mut bounds = vec![0];

@@ -65,7 +65,7 @@ impl Inspection<'_> {
             operations_left_out,
             near_matches: self.near_matches(&receives[..receives.len().min(SEARCHED)]),
             doubt: awaited
-                .map_or(Some("it polls, and may give up"), |_| doubt(self.process, Depth::Process))
+                .map_or(Some("it polls, and may give up"), |_| doubt(self.process, Depth::Wrapper))
                 .map(Into::into),
             is_polling: awaited.is_none(),
             wait_for: awaited.map(|awaited| self.wait_for_set(awaited, &messages)).unwrap_or_default(),

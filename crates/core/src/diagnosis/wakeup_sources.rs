@@ -12,12 +12,13 @@ use rustix::process::{Resource, getrlimit};
 
 const F_GETSIG: libc::c_int = 11;
 
-/// How far to look.
+/// Which other processes to look at.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
-    Process,
-    /// This reads about every rank of the host. If each long wait did so, a large job would have time for nothing else.
-    Relatives,
+    /// The rank's wrapper, and all below it.
+    Wrapper,
+    /// Orphans too. To find them takes a read about every rank of the host, which is too much for each long wait.
+    Orphans,
 }
 
 /// A possible source of a wake-up, as a clause for the report. The cheaper checks come first.
@@ -31,7 +32,7 @@ pub fn find(depth: Depth) -> Option<&'static str> {
         Some("it has a child process")
     } else if numbers_in("/proc/self/fd").is_none_or(|files| files.into_iter().any(|fd| may_signal(fd as i32))) {
         Some("one of its files may raise a signal")
-    } else if depth == Depth::Relatives && !relatives_are_idle(me) {
+    } else if !relatives_are_idle(me, depth) {
         Some("its wrapper, or a process that it or its wrapper started, is still at work")
     } else {
         None
@@ -77,14 +78,14 @@ fn may_signal(fd: i32) -> bool {
 
 /// `/proc` gives no snapshot, so a script that runs short commands may look idle at any moment. Two readings with the
 /// same counts of context switches show that no relative has run in between.
-fn relatives_are_idle(me: Pid) -> bool {
-    idle_relatives(me).is_some_and(|first| first.is_empty() || Some(first) == idle_relatives(me))
+fn relatives_are_idle(me: Pid, depth: Depth) -> bool {
+    idle_relatives(me, depth).is_some_and(|first| first.is_empty() || Some(first) == idle_relatives(me, depth))
 }
 
 /// The [`relatives`], each with its count of voluntary context switches. `None` unless all of them are blocked on a
 /// child, or on a pipe that this rank or another of them writes.
-fn idle_relatives(me: Pid) -> Option<Vec<(Pid, String)>> {
-    let relatives = relatives(me)?;
+fn idle_relatives(me: Pid, depth: Depth) -> Option<Vec<(Pid, String)>> {
+    let relatives = relatives(me, depth)?;
     let outputs: HashSet<_> = relatives.iter().chain([&me]).flat_map(|it| [it.pipe(1), it.pipe(2)]).flatten().collect();
     let sleeps_of = |process: Pid| {
         let (place, status) = (fs::read_to_string(process.path("wchan")).ok()?, process.status()?);
@@ -104,7 +105,7 @@ fn idle_relatives(me: Pid) -> Option<Vec<(Pid, String)>> {
 ///
 /// All inherit [`ADDRESS_VARIABLE`], which names the launcher and then the rank. The launcher is a subreaper, so
 /// orphans become its children.
-fn relatives(me: Pid) -> Option<Vec<Pid>> {
+fn relatives(me: Pid, depth: Depth) -> Option<Vec<Pid>> {
     let address = me.address().ok()??;
     let launcher_name = address.split_inclusive(|&byte| byte == b'/').next()?;
     let (mut topmost, mut launcher) = (me, me.parent()?);
@@ -116,7 +117,7 @@ fn relatives(me: Pid) -> Option<Vec<Pid>> {
         Ok(Some(theirs)) => theirs == address || (theirs.starts_with(launcher_name) && !process.leads_group()),
         _ => false,
     };
-    let mut unvisited = launcher.children()?;
+    let mut unvisited = if depth == Depth::Orphans { launcher.children()? } else { vec![topmost] };
     unvisited.retain(|process| *process == topmost || is_orphan(process));
     let mut found = Vec::new();
     while let Some(process) = unvisited.pop() {

@@ -65,7 +65,7 @@ impl Watchdog {
     }
 
     pub fn watch(self: &Arc<Self>, since: Instant) -> Box<dyn Watch> {
-        let (watchdog, next_check) = (self.clone(), since + LONG_WAIT);
+        let (watchdog, next_check) = (self.clone(), since + self.at_hosts_pace(LONG_WAIT));
         let (activity, is_reported, doubt, recheck) = Default::default();
         Box::new(LongWait { watchdog, since, next_check, activity, is_reported, doubt, recheck })
     }
@@ -89,6 +89,11 @@ impl Watchdog {
         (state.activity, state.next_report) = (activity, now + REPORT_INTERVAL);
     }
 
+    /// Where hundreds of ranks share a processor, every wait is long, and reports of them would slow the job further.
+    fn at_hosts_pace(&self, interval: Duration) -> Duration {
+        interval.max(self.process.engine().patience())
+    }
+
     fn report(&self, report: RankReport) {
         self.process.job().report(report);
     }
@@ -99,7 +104,7 @@ impl Watch for LongWait {
         if now < self.next_check || !self.watchdog.process.job().has_our_launcher() {
             return;
         }
-        self.next_check = now + CHECK_INTERVAL;
+        self.next_check = now + self.watchdog.at_hosts_pace(CHECK_INTERVAL);
         // The progress thread, or another of the user's, may have moved things that this one has not seen.
         let activity = self.watchdog.process.engine().activity();
         if std::mem::replace(&mut self.activity, activity) != activity || activity.is_none() {
@@ -120,7 +125,7 @@ impl Watch for LongWait {
 impl LongWait {
     /// Tells the launcher if the wake-up source has changed: children exit, timers expire, and handlers start new ones.
     fn review_doubt(&mut self) {
-        let doubt = doubt(&self.watchdog.process, Depth::Relatives).map(String::from);
+        let doubt = doubt(&self.watchdog.process, Depth::Orphans).map(String::from);
         if doubt.as_ref() != self.doubt.as_ref().map(|(told, _)| told) {
             self.watchdog.report(RankReport::Doubt(doubt.clone()));
         }

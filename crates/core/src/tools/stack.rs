@@ -1,8 +1,9 @@
 //! Where in the program a thread is. The launcher turns the addresses into source lines if it ever needs them.
 
-use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::{env, ptr};
+use std::path::PathBuf;
+use std::{env, ptr, slice};
 
 use ferry_boot::inspection::{CodeAddress, Position};
 
@@ -20,22 +21,25 @@ pub fn callers() -> Vec<CodeAddress> {
     frames.skip_while(|frame| Some(&frame.file) == ours.as_ref()).take(CALLERS_KEPT).collect()
 }
 
+/// `dladdr` would search the file's symbols too, which takes a thousand times as long.
 fn locate(address: *const c_void) -> Option<CodeAddress> {
-    /// The start of the loader's `struct link_map`.
-    #[repr(C)]
-    struct Module {
-        bias: usize,
-        name: *const c_char,
+    type Search = (u64, Option<(PathBuf, u64)>);
+    unsafe extern "C" fn visit(module: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
+        // SAFETY: the loader describes a file that it keeps loaded meanwhile, and hands back what `locate` gave it.
+        unsafe {
+            let (module, (address, found)) = (&*module, &mut *search.cast::<Search>());
+            let offset = address.wrapping_sub(module.dlpi_addr);
+            let mut segments = slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()).iter();
+            if segments.any(|it| it.p_type == libc::PT_LOAD && offset.wrapping_sub(it.p_vaddr) < it.p_memsz) {
+                *found = Some((OsStr::from_bytes(CStr::from_ptr(module.dlpi_name).to_bytes()).into(), offset));
+            }
+            found.is_some().into()
+        }
     }
-    const RTLD_DL_LINKMAP: i32 = 2;
-    let mut module: *mut c_void = ptr::null_mut();
-    // SAFETY: on success `module` is the loader's record of a file that stays loaded while it is on our stack.
-    let (bias, name) = unsafe {
-        let mut symbol: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr1(address, &mut symbol, &mut module, RTLD_DL_LINKMAP);
-        let module = module.cast::<Module>().as_ref()?;
-        (module.bias, OsStr::from_bytes(CStr::from_ptr(module.name).to_bytes()))
-    };
-    let file = if name.is_empty() { env::current_exe() } else { std::path::absolute(name) };
-    Some(CodeAddress { file: file.ok()?, position: Position::Offset(address.addr().wrapping_sub(bias) as u64) })
+    let mut search: Search = (address.addr() as u64, None);
+    // SAFETY: `visit` takes the argument for a `Search`.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    let (name, offset) = search.1?;
+    let file = if name.as_os_str().is_empty() { env::current_exe() } else { std::path::absolute(name) };
+    Some(CodeAddress { file: file.ok()?, position: Position::Offset(offset) })
 }

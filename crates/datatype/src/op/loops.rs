@@ -4,7 +4,7 @@
 //! All of them have the contract of [`super::Kernel::apply`].
 
 use super::arithmetic::BinaryOp;
-use crate::long_copy::{self, LONG};
+use crate::buffer::copy_uncounted;
 
 type In = *const u8;
 type OutBytes = *mut u8;
@@ -46,13 +46,9 @@ pub(super) unsafe fn wide<O: BinaryOp<T>, T: Copy, const LANES: usize>(
 }
 
 pub(super) unsafe fn keep_left(left: In, _: In, out: OutBytes, bytes: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match bytes {
-            _ if left == out => {}
-            ..=LONG => out.copy_from_nonoverlapping(left, bytes),
-            _ => long_copy::copy(left, out, bytes, false),
-        }
+    if left != out {
+        // SAFETY: the caller's promise.
+        unsafe { copy_uncounted(left, out, bytes, false) }
     }
 }
 

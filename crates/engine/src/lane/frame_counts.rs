@@ -25,6 +25,13 @@ pub struct FrameCount {
 pub struct Counting<'a, R>(pub &'a mut R, pub &'a mut FrameCounts);
 
 impl FrameCounts {
+    /// Counts a frame for a rank of this host, if it has gone. Returns `gone`.
+    #[inline(always)]
+    pub fn sent_in_shm(&mut self, gone: bool) -> bool {
+        self.sent_on_host += u64::from(ferry_params::DIAGNOSES && gone);
+        gone
+    }
+
     /// Counts a frame if it has `gone`, and returns that.
     pub fn sent(&mut self, to: Peer, gone: bool) -> bool {
         self.is_held_up = !gone;

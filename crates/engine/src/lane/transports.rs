@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 
 use ferry_datatype::{Buffer, StoreTuner};
-use ferry_params::{DIAGNOSES, FastPath};
+use ferry_params::FastPath;
 use ferry_transport::shm::{Shm, Ticket};
 use ferry_transport::{Closable, Frame, Header, Network, Peer, Receiver, RemoteAccess};
 use rustc_hash::FxHashMap;
@@ -148,8 +148,7 @@ impl Transports {
                 move |room| fill(room),
             )
         {
-            self.frame_counts.sent_on_host += u64::from(DIAGNOSES && gone);
-            return gone;
+            return self.frame_counts.sent_in_shm(gone);
         }
         self.send_elsewhere(to, header.kind, (header.words[0], header.words[1]), len, &mut { fill })
     }
@@ -170,14 +169,15 @@ impl Transports {
     /// Sends a copy of `len` bytes of `buffer` from `offset` on, or returns false when full.
     #[inline(never)]
     pub fn send_packed(&mut self, to: Peer, header: Header, buffer: &Buffer, offset: usize, len: usize) -> bool {
-        let must_fetch = |shm: &mut Shm| !shm.link(to).is_some_and(|link| link.has_cached_room(len));
-        if len < StoreTuner::SHORTEST || !self.on_host(to).is_some_and(must_fetch) {
-            return self.send(to, header, len, |room| buffer.pack(offset, room));
+        if len >= StoreTuner::SHORTEST
+            && let Some(shm) = self.shm.as_mut().filter(|shm| shm.reaches(to))
+            && !shm.link(to).is_some_and(|link| link.has_cached_room(len))
+        {
+            let tuner = &*self.store_tuners.entry(to).or_default();
+            let gone = shm.send(to, header, len, false, |room| tuner.pack(buffer, offset, room)) == Some(true);
+            return self.frame_counts.sent_in_shm(gone);
         }
-        let tuner = self.store_tuners.remove(&to).unwrap_or_default();
-        let gone = self.send(to, header, len, |room| tuner.pack(buffer, offset, room));
-        self.store_tuners.insert(to, tuner);
-        gone
+        self.send(to, header, len, |room| buffer.pack(offset, room))
     }
 
     pub fn zero_copy_pending(&mut self, peer: Peer) -> bool {

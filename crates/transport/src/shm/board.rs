@@ -152,7 +152,7 @@ impl Board {
 
     /// The readers that have yet to release some slots, and those slots.
     pub fn unreleased(&mut self) -> impl Iterator<Item = (usize, u64)> {
-        self.collect_releases();
+        self.collect_releases::<true>();
         self.readers.iter().map(|reader| reader.expected ^ reader.seen).enumerate().filter(|&(_, slots)| slots != 0)
     }
 
@@ -160,7 +160,7 @@ impl Board {
     #[inline]
     fn find(&mut self, room: Room) -> Option<(usize, usize)> {
         self.find_within(room, WARM.min(self.memory.capacity)).or_else(|| {
-            self.collect_releases();
+            self.collect_releases::<false>();
             self.find_within(room, self.memory.capacity)
         })
     }
@@ -181,12 +181,13 @@ impl Board {
         })
     }
 
+    /// One reader is enough to keep a slot busy, so the others are looked at only if `OF_ALL`.
     #[inline(never)]
-    fn collect_releases(&mut self) {
+    fn collect_releases<const OF_ALL: bool>(&mut self) {
         let mut busy = self.reserved;
         for rank in 0..self.readers.len() {
             let Reader { expected, seen } = self.readers[rank];
-            if expected != seen {
+            if (expected ^ seen) & if OF_ALL { !0 } else { !busy } != 0 {
                 self.readers[rank].seen = self.releases(rank, self.me).load(Ordering::Acquire);
                 busy |= expected ^ self.readers[rank].seen;
             }

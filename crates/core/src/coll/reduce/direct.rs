@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{SEGMENT, Vectors};
-use crate::coll::slices::segments;
+use crate::coll::slices::even_segments;
 use crate::coll::{Blocks, Schedule};
 use crate::datatype::Buffer;
 use crate::op::Reducer;
@@ -14,9 +14,7 @@ const STEP: usize = 1 << 20;
 pub async fn reduce(sched: &mut Schedule<'_>, Vectors { reducer, input, output, recipients }: &Vectors<'_>) {
     let block = |rank| input.part(recipients.part_of(rank, input.len()));
     let (longest, me) = ((0..sched.size()).map(|rank| block(rank).len()).max().unwrap_or(0), sched.rank());
-    // Segments of one length each find the transport's memory in the cache where the one before has left it.
-    let count = longest.div_ceil((STEP / sched.size()).clamp(8 << 10, SEGMENT)).max(1);
-    for range in segments(longest, longest.div_ceil(count).max(1), reducer.unit()) {
+    for range in even_segments(longest, (STEP / sched.size()).clamp(8 << 10, SEGMENT), reducer.unit()) {
         sched.set_continued(range.end < longest);
         let part = |block: &Buffer| block.part(range.start.min(block.len())..range.end.min(block.len()));
         sched.post_to_all(|rank| part(&block(rank)));

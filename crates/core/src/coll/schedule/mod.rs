@@ -159,7 +159,9 @@ impl<'a> Schedule<'a> {
             return;
         }
         let is_exchange = self.signature.is_exchange();
-        let hints = SendHints { is_exchange, low_latency: self.spins > 0 || !(self.is_blocking || is_exchange) };
+        // Low latency pays where the reader spins for this one message: in a blocking call, or a rooted one of any form.
+        let low_latency = self.spins > 0 || (!is_exchange && self.comm.engine().spins() > 0);
+        let hints = SendHints { is_exchange, low_latency };
         match self.comm.process().send(self.comm.lane(), self.envelope(to), buffer, hints) {
             Request::DONE => {}
             send => self.pending.push((send, 0)),
