@@ -14,7 +14,11 @@
 #include <string.h>
 #include <time.h>
 
-enum { UNKNOWNS = 200000, STEPS = 20 };
+#ifndef STEPS
+#define STEPS 20
+#endif
+
+enum { UNKNOWNS = 200000 };
 
 static double now[UNKNOWNS], next[UNKNOWNS];
 

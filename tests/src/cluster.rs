@@ -19,6 +19,10 @@ impl Cluster {
         Self::start("slurm")
     }
 
+    pub fn with_grid_engine() -> Self {
+        Self::start("grid_engine")
+    }
+
     /// Where commands run. Every host sees it.
     pub fn directory(&self) -> &Path {
         self.directory.path()

@@ -25,6 +25,7 @@ pub use tempfile::TempDir;
 /// Flags that force a transport.
 pub const TCP: &str = "--mca btl tcp,self";
 pub const OFI: &str = "--mca btl ofi,self -x FI_PROVIDER=tcp -x FI_TCP_IFACE=lo";
+pub const UCX: &str = "--mca btl ucx,self -x UCX_TLS=tcp";
 
 /// Runs `programs/NAME.c`, built for each ABI, on each number of ranks.
 #[track_caller]

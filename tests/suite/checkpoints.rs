@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use ferry_tests::{Abi, Cluster, OFI, Outcome, Running, TCP, build, eventually, path_with, prefix};
+use ferry_tests::{Abi, Cluster, OFI, Outcome, Running, TCP, UCX, build, eventually, path_with, prefix};
 
 /// The exit status of a job that a checkpoint has stopped.
 const STOPPED: i32 = 75;
@@ -26,6 +26,36 @@ fn a_killed_job_goes_on_from_its_checkpoint_again_and_again() {
         assert!(!site.read("log.0.after-checkpoint.2").is_empty());
         assert_eq!(site.shell("find saved -perm /077; ls saved | wc -l").succeeds(), "3\n");
     }
+}
+
+#[test]
+fn a_job_on_a_fabric_goes_on_after_a_checkpoint_and_from_it() {
+    for network in [OFI, UCX] {
+        let site = Site::with_marathon(Abi::Standard);
+        let job = site.start(&format!("mpirun -n 3 {network} ./marathon"));
+        site.await_rounds();
+        site.checkpoint("saved").succeeds();
+        site.await_rounds();
+        site.kill(job);
+        site.finish(site.start("ferry restart saved"), 3);
+    }
+}
+
+#[test]
+fn an_ordinary_user_saves_and_restarts_a_job() {
+    let site = Site::with_marathon(Abi::Standard);
+    // CRIU needs the second capability where the bounding set is not full, as in a container.
+    let copy = format!("mkdir own && cp -a '{0}/bin' '{0}/lib' own && cp $FERRY_CRIU criu", prefix().display());
+    site.shell(&format!(
+        "{copy} && touch out && chown -R nobody . && setcap cap_checkpoint_restore,cap_setpcap+eip criu"
+    ))
+    .succeeds();
+    let user = "setpriv --reuid nobody --regid nogroup --clear-groups env HOME=$PWD FERRY_CRIU=$PWD/criu";
+    let job = site.start(&format!("{user} own/bin/mpirun -n 3 ./marathon"));
+    site.await_rounds();
+    site.shell(&format!("{user} own/bin/ferry checkpoint $(cat pid) saved --stop")).succeeds();
+    site.await_end(job).fails(STOPPED, &[]);
+    site.finish(site.start(&format!("{user} own/bin/ferry restart saved")), 3);
 }
 
 #[test]
@@ -163,11 +193,6 @@ fn a_restart_refuses_what_has_changed_except_ferry_itself() {
 #[test]
 fn jobs_that_cannot_be_saved_are_refused_and_go_on() {
     let site = Site::with_marathon(Abi::Standard);
-    let job = site.start(&format!("mpirun -n 2 {OFI} ./marathon"));
-    site.await_rounds();
-    site.checkpoint("saved").fails_saying(&["libfabric", "--mca btl ^ofi"]);
-    site.finish(job, 2);
-
     let job = site.start("mpirun -n 1 sh -c 'touch started; exec sleep 1000'");
     eventually("the job had started", || site.path("started").exists());
     site.checkpoint("saved").fails_saying(&["has yet to call MPI_Init"]);
@@ -176,7 +201,7 @@ fn jobs_that_cannot_be_saved_are_refused_and_go_on() {
     site.shell(&format!("chmod 755 . && cp '{}/bin/ferry' $FERRY_CRIU .", prefix().display())).succeeds();
     let unprivileged = "setpriv --reuid nobody env HOME=/ ./ferry run --mca criu ./criu";
     site.shell(&format!("{unprivileged} --checkpoint-dir saved --checkpoint-every 1h true"))
-        .fails_saying(&["unprivileged", "as root"]);
+        .fails_saying(&["cap_checkpoint_restore"]);
 }
 
 #[cfg(feature = "all")]

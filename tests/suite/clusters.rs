@@ -1,17 +1,17 @@
-//! Jobs across hosts, started by real `sshd`s and a real Slurm.
+//! Jobs across hosts, started by real `sshd`s.
 
 use std::fs;
 use std::path::PathBuf;
 
-use ferry_tests::{Abi, Cluster, build, mpirun, prefix, rust_example};
+use ferry_tests::{Abi, Cluster, build, mpirun, prefix};
 
 const WHERE: &str = "echo $PMI_RANK $(hostname)";
 
-fn census() -> PathBuf {
+pub fn census() -> PathBuf {
     build("launch/census", Abi::Standard)
 }
 
-fn ending() -> PathBuf {
+pub fn ending() -> PathBuf {
     build("launch/ending", Abi::Standard)
 }
 
@@ -34,6 +34,8 @@ fn collectives_and_windows_work_on_uneven_hosts() {
         ("collectives", "-H h1:3,h2:1,h3:2 --map-by node"),
         ("collectives", "-H h1:4,h2:2"),
         ("windows", "-H h1:2,h2:1"),
+        ("counters", "-H h1:2,h2:1"),
+        ("windows", "-H h1:2,h2:2 --map-by node --mca btl ucx,sm,self"),
         ("windows", "-H h1:2,h2:1 --mca btl ^tcp -x FI_PROVIDER=tcp"),
     ] {
         cluster.mpirun(flags).arg(build(program, Abi::Standard)).run().succeeds();
@@ -165,23 +167,6 @@ fn a_cut_link_ends_the_job_on_both_sides() {
     cluster.cut_cable(2);
     job.wait().fails(1, &["lost the host h2", "4 s"]);
     cluster.await_end_of("ending|ferry|ssh|sweeper|tail");
-}
-
-#[test]
-fn slurm_starts_jobs_by_srun_and_by_mpirun() {
-    let cluster = Cluster::with_slurm();
-    let srun = |flags: &str| cluster.command("srun").words("--nodes=2 --ntasks=3 --nodelist=h1,h2").words(flags);
-    for plugin in ["--mpi=pmi2", "--mpi=pmix"] {
-        assert_eq!(srun(plugin).arg(census()).run().succeeds(), "h1/2 h1/2 h2/1\n");
-    }
-    assert_eq!(srun("--mpi=pmi2 --distribution=cyclic").arg(census()).run().succeeds(), "h1/2 h2/1 h1/2\n");
-    assert!(srun("--mpi=pmi2").arg(rust_example("particles")).run().succeeds().starts_with("1000 particles"));
-    let aborted = srun("--mpi=pmi2").arg(ending()).words("abort 7").run();
-    assert!(aborted.status != 0 && aborted.stderr.contains("MPI_Abort"), "{}", aborted.stderr);
-    srun("--mpi=none").arg(census()).run().fails_saying(&["srun --mpi=pmi2"]);
-
-    let allocated = cluster.command("salloc").words("--nodes=3 --ntasks-per-node=2").arg(prefix().join("bin/mpirun"));
-    assert_eq!(allocated.arg(census()).run().succeeds(), "h1/2 h1/2 h2/2 h2/2 h3/2 h3/2\n");
 }
 
 #[test]

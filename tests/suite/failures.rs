@@ -1,6 +1,6 @@
 //! Jobs that go on when ranks die.
 
-use ferry_tests::{Abi, Cluster, OFI, TCP, build, check_with, mpirun, scratch};
+use ferry_tests::{Abi, Cluster, OFI, TCP, UCX, build, build_with, check_with, eventually, mpirun, scratch};
 
 const FT: &str = "--with-ft ulfm";
 
@@ -11,7 +11,7 @@ fn seeds(usually: usize) -> usize {
 
 #[test]
 fn survivors_see_the_failure_and_recover() {
-    for (ranks, flags) in [(3, ""), (5, "--mca coll_algorithm tree"), (4, TCP)] {
+    for (ranks, flags) in [(3, ""), (5, "--mca coll_algorithm tree"), (4, TCP), (3, OFI), (3, UCX)] {
         assert_eq!(check_with("failures", Abi::Standard, ranks, &format!("{FT} {flags}")), "survived\n");
     }
 }
@@ -49,7 +49,7 @@ fn the_solver_gets_the_same_answer_whenever_ranks_die() {
     let undisturbed = mpirun(FT).words("-n 1").arg(&solver).run().succeeds();
     let answer = undisturbed.strip_suffix(" on 1 ranks\n").unwrap();
     for seed in 0..seeds(3) {
-        for transport in ["", TCP] {
+        for transport in ["", TCP, OFI, UCX] {
             let victims = 1 + seed % 2;
             let job = mpirun(&format!("{FT} {transport} -n 5")).arg(&solver).words(&format!("{seed} {victims}"));
             let expected = format!("{answer} on {} ranks\n", 5 - victims).repeat(5 - victims);
@@ -59,12 +59,27 @@ fn the_solver_gets_the_same_answer_whenever_ranks_die() {
 }
 
 #[test]
+fn the_solver_finishes_when_one_of_three_hosts_is_cut_off() {
+    let solver = build_with("long_solver", Abi::Standard, &["-O2"]);
+    let answer = mpirun(FT).words("-n 1").arg(&solver).run().succeeds().replace("on 1", "on 3");
+    for (network, lost) in [("tcp", 1), ("ofi", 3), ("ucx", 3)] {
+        let cluster = Cluster::with_ssh();
+        let flags =
+            format!("{FT} --host h1:2,h2:1,h3:2 --mca host_timeout 3 --mca btl {network},sm,self -x FI_PROVIDER=tcp");
+        let job = cluster.mpirun(&flags).arg(&solver).start();
+        eventually("the solver was under way", || cluster.bytes_from(lost) > 5_000_000);
+        cluster.cut_cable(lost);
+        assert_eq!(job.wait().fails(0, &[&format!("lost the host h{lost}")]).stdout, answer.repeat(3), "{network}");
+        cluster.await_end_of("survivor|ferry");
+    }
+}
+
+#[test]
 fn what_cannot_be_survived_ends_the_job_and_says_why() {
     let run =
         |flags: &str, case: &str| mpirun(flags).words("-n 3").arg(build("failures", Abi::Standard)).arg(case).run();
     run(FT, "all").fails(137, &["no rank survived"]);
     run("", "plain").fails(137, &["rank 2", "SIGKILL"]);
-    run(&format!("{FT} {OFI}"), "plain").fails_saying(&["fault tolerance needs shared memory or tcp"]);
     run("--with-ft maybe", "plain").fails_saying(&["expected ulfm or no", "maybe"]);
 }
 

@@ -1,4 +1,4 @@
-use ferry_tests::{Abi, TCP, build, mpirun, scratch};
+use ferry_tests::{Abi, TCP, build, build_with, mpirun, scratch};
 
 /// Runs a program on a file in a fresh directory, which it must leave empty.
 fn check_on_file(program: &str, abi: Abi, flags: &str, prefix: &str) {
@@ -27,6 +27,15 @@ fn random_views_under_each_file_systems_rules() {
 fn the_programs_own_locks_and_writes_are_left_alone() {
     for prefix in ["", "nfs:", "lustre:"] {
         check_on_file("file_locks", Abi::Standard, "-n 3", prefix);
+    }
+}
+
+#[test]
+fn on_lustre_the_hints_set_the_stripes_and_each_target_has_one_writer() {
+    for ranks in [3, 5] {
+        let (directory, program) = (scratch(), build_with("striping", Abi::Standard, &["-rdynamic"]));
+        let job = mpirun(&format!("-n {ranks}")).arg(program);
+        job.arg(format!("lustre:{}", directory.path().join("data").display())).run().succeeds();
     }
 }
 

@@ -22,7 +22,7 @@ const CRATES: &[(&str, &str)] = &[
     ("core", "boot datatype engine error params system transport"),
     ("bindings", "api boot core params"),
     ("ferry", "boot core derive params"),
-    ("cli", "boot params system"),
+    ("cli", "boot params system transport"),
 ];
 
 /// The types that the core's root exports, with their modules.

@@ -2,6 +2,7 @@
 
 mod abis;
 mod alloc_mem;
+mod batch_systems;
 mod build_systems;
 mod checkpoints;
 mod clusters;
@@ -32,4 +33,5 @@ mod parameters;
 mod placement;
 mod procedures;
 mod profiling;
+mod providers;
 mod strain;

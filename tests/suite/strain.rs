@@ -1,6 +1,6 @@
 //! Random programs against a model, and long runs that must not grow. `conformance/strain` goes on for an hour.
 
-use ferry_tests::{Abi, OFI, TCP, build_with, mpirun};
+use ferry_tests::{Abi, OFI, TCP, UCX, build_with, mpirun};
 
 #[test]
 fn random_programs_agree_with_the_model_on_every_transport() {
@@ -10,6 +10,7 @@ fn random_programs_agree_with_the_model_on_every_transport() {
     random(4, 7, "", 60, 1);
     random(5, 3, TCP, 150, 1);
     random(6, 3, OFI, 60, 1);
+    random(12, 3, UCX, 60, 1);
     // Pushes a message longer than any that a host would.
     random(5008, 5, OFI, 8, 1);
 }
@@ -25,6 +26,9 @@ fn random_programs_agree_with_the_model_by_every_route() {
 fn random_programs_agree_with_the_model_in_threads() {
     random(10, 2, "", 60, 5);
     random(11, 3, TCP, 40, 2);
+    for (seed, network) in [(13, TCP), (14, OFI), (15, UCX)] {
+        random(seed, 3, &format!("{network} --mca network_lanes yes"), 15, 3);
+    }
 }
 
 #[test]

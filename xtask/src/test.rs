@@ -21,6 +21,10 @@ const PACKAGES: &[&str] = &[
     "fish zsh",
     // A cluster on one machine.
     "iproute2 libfabric1 libpmix-dev munge openssh-client openssh-server procps slurm-client slurmctld slurmd",
+    // Another batch system, and a file's capabilities.
+    "gridengine-client gridengine-exec gridengine-master libcap2-bin",
+    // UCX, and the headers for the stand-in provider.
+    "libfabric-dev libucx0",
     // Source lines in reports of hangs, and a browser for the page of a profile.
     "binutils chromium",
     // Linters.
@@ -32,7 +36,7 @@ const PACKAGES_FOR_ALL: &str = "git lammps lammps-examples libclang-dev python3-
 /// The suite's modules that try the launcher and the packaging, and not the library's entry points, or that need the
 /// switches of a quick build.
 const NOT_ON_RELEASE: &str =
-    "build_systems checkpoints clusters endings fast_paths launcher manual other_launchers parameters";
+    "batch_systems build_systems checkpoints clusters endings fast_paths launcher manual other_launchers parameters";
 
 /// The arguments go to the test binaries: a name picks the tests that contain it.
 pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
@@ -48,7 +52,7 @@ pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
         test.env("FERRY_CRIU", criu::provide()?);
     } else {
         eprintln!("Leaving out the tests of clusters and checkpoints, which only root can set up.");
-        test.args(["--skip", "clusters::", "--skip", "checkpoints::"]);
+        test.args(["--skip", "batch_systems::", "--skip", "clusters::", "--skip", "checkpoints::"]);
     }
     run(&mut test)?;
     if quick { Ok(()) } else { test_release(arguments) }

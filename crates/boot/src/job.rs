@@ -86,7 +86,10 @@ impl Job {
 
     /// Which of the job's programs this rank runs.
     pub fn app_number(&self) -> u32 {
-        self.me.app_number
+        match &self.started_by {
+            StartedBy::Foreign(foreign) => foreign.app_number(&self.me),
+            _ => self.me.app_number,
+        }
     }
 
     pub fn universe_size(&self) -> u32 {
@@ -143,6 +146,16 @@ impl Job {
     /// Whether this host's ranks outnumber the CPUs that the job may use.
     pub fn is_oversubscribed(&self) -> bool {
         self.me.oversubscribed
+    }
+
+    /// Whether this rank has CPUs for more than one thread.
+    pub fn has_spare_cpus(&self) -> bool {
+        let own = self.hardware.affinity().map_or(1, |cpus| cpus.len());
+        let bindings = Vec::from_iter(self.me.bindings.lines());
+        let index = self.local_index(self.rank()).unwrap_or(0) as usize;
+        let sharers =
+            bindings.get(index).map_or(self.neighbours.len(), |own| bindings.iter().filter(|&it| it == own).count());
+        own >= 2 * sharers
     }
 
     /// This host's topology, real or synthetic.
@@ -245,6 +258,13 @@ impl Job {
 
     pub fn report(&self, report: RankReport) {
         self.notify(&RankRequest::RankReport(report));
+    }
+
+    /// Tells the user of something that many ranks may find. It is said once, or under another launcher once for each host.
+    pub fn warn(&self, text: String) {
+        if !self.notify(&RankRequest::Warning(text.clone())) && self.local_index(self.rank()) == Some(0) {
+            eprintln!("{}: {text}", self.speaker());
+        }
     }
 
     /// The number of the launcher's latest request to confirm a wait, if one has come since the last call.

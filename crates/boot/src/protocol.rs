@@ -14,7 +14,7 @@ use crate::RankMap;
 use crate::inspection::RankReport;
 use crate::notices::{Notice, ProcessName};
 
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
 
 /// Holds `SOCKET/SLOT`: where the host's launcher listens, and which of the processes that it started this is.
 pub const ADDRESS_VARIABLE: &str = "FERRY_LAUNCHER";
@@ -53,6 +53,8 @@ pub enum RankRequest {
     Revoke { context: u64, members: Vec<ProcessName> },
     /// Answered by `Done` if this rank of the asker's job has ended, and otherwise refused.
     HasEnded { rank: u32 },
+    /// For the user. The launcher prints each text once, however many ranks send it.
+    Warning(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -86,9 +86,9 @@ enum Command {
         #[arg(long, value_name = "A,B")]
         host: Option<String>,
     },
-    /// Serve an mpirun on another host, over standard input and output
+    /// Serve an mpirun on another host, over standard input and output or by its invitation
     #[command(hide = true)]
-    Agent,
+    Agent { invitation: Option<PathBuf> },
     /// Be the launcher of the process at the other end of standard input, so that it can spawn
     #[command(hide = true)]
     Adopt,
@@ -114,7 +114,7 @@ fn main() -> ExitCode {
             Command::Report { profile, output } => inspect::write_report(&profile, output),
             Command::Checkpoint { job, directory, stop } => checkpoint_commands::checkpoint(job, &directory, stop),
             Command::Restart { directory, host } => checkpoint_commands::restart(&directory, host),
-            Command::Agent => node::serve_as_agent(),
+            Command::Agent { invitation } => node::serve_as_agent(invitation),
             Command::Adopt => launch::adopt(),
             Command::Manual { directory } => manual::write(Command::command(), &directory),
         },

@@ -12,10 +12,9 @@ use std::time::Duration;
 use bytemuck::{Zeroable, cast_slice, pod_read_unaligned, try_cast_slice};
 use ferry_boot::App;
 use ferry_params::REGISTRY;
-use ferry_transport::AuthKey;
+use ferry_transport::{AuthKey, tcp};
 
 use crate::info::Info;
-use crate::network::tcp_settings;
 use crate::peers::ProcessAddress;
 use crate::port::{self, HandshakeSocket, Port};
 use crate::traffic::Traffic;
@@ -34,7 +33,7 @@ pub fn spawn(comm: &Comm, root: i32, programs: impl FnOnce() -> Result<Vec<Spawn
     connect_groups(comm, root, |ours| {
         let apps = programs()?.into_iter().map(SpawnCommand::into_app).collect::<Result<Vec<_>>>()?;
         ensure!(apps.iter().any(|app| app.ranks > 0), Arg, "there is no process to spawn");
-        let port = Port::open(&tcp_settings(process.params()))?;
+        let port = Port::open(&process.params().into())?;
         process.job().spawn(&apps, port.name().as_bytes()).map_err(|cause| error!(Spawn, "{cause}"))?;
         Ok(port.accept(ours, &|| process.engine().keep_up()))
     })
@@ -115,7 +114,7 @@ pub fn join(alone: &Comm, socket: BorrowedFd) -> Result<Comm> {
 }
 
 pub fn open_port(process: &Process) -> Result<String> {
-    Ok(process.ports.keep(Port::open(&tcp_settings(process.params()))?))
+    Ok(process.ports.keep(Port::open(&process.params().into())?))
 }
 
 pub fn close_port(process: &Process, name: &str) -> Result<()> {
@@ -135,7 +134,7 @@ pub fn unpublish_name(process: &Process, service: &str) -> Result<()> {
 }
 
 fn connect_to_port(process: &Process, port: &str, timeout: Duration, ours: &[u8]) -> Result<Vec<u8>> {
-    let (me, settings) = (process.peers.name_of(process.me()), tcp_settings(process.params()));
+    let (me, settings) = (process.peers.name_of(process.me()), tcp::Settings::from(process.params()));
     port::connect(port, me, &settings, timeout, ours, &|| process.engine().keep_up())
 }
 

@@ -8,10 +8,11 @@ use bytemuck::{Pod, Zeroable};
 use ferry_boot::Job;
 use ferry_boot::notices::Notice;
 use ferry_engine::Engine;
-use ferry_transport::tcp::{Settings, TcpAddress};
-use ferry_transport::{AuthKey, Contact, Directory, Name, Peer};
+use ferry_transport::tcp::{Settings, Tcp, TcpAddress};
+use ferry_transport::{AuthKey, Contact, Directory, Name, Network, Peer};
 
 use crate::group::Group;
+use crate::network::NetworkKind;
 use crate::{Context, Result, error, network};
 
 pub struct Peers {
@@ -123,8 +124,9 @@ impl Peers {
         if let Some(listener) = self.listener.get() {
             return Ok(listener);
         }
-        let directory = network::directory(&self.job, "tcp");
-        let tcp = network::open_tcp(directory.clone(), &self.tcp)?;
+        let directory = network::directory(&self.job, NetworkKind::Tcp, 0);
+        let tcp = Tcp::open(directory.clone(), &self.tcp);
+        let tcp = Box::new(tcp.map_err(|cause| error!(Other, "cannot listen for TCP connections: {cause}"))?);
         let (name, key) = (directory.me().to_bytes(), directory.key(self.job.rank()).0);
         let mut address = ProcessAddress { name, key, address: [b' '; _] };
         let listening = tcp.address().parse::<TcpAddress>().map_err(|why| error!(Intern, "{why}"))?;

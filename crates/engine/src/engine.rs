@@ -19,7 +19,7 @@ use crate::{Awaited, FailureNotice, Host, OnFailure, Receipt};
 
 pub struct Engine {
     pub(crate) first_lane: Lock<Lane>,
-    /// There only if the process started at `MPI_THREAD_MULTIPLE`, and has others on its host.
+    /// There only if the process started at `MPI_THREAD_MULTIPLE`, and has others on its host or a network for each.
     other_lanes: Box<[Lock<Lane>]>,
     is_threaded: AtomicBool,
     is_checked: AtomicBool,
@@ -76,10 +76,12 @@ pub trait Watch {
 }
 
 impl Engine {
+    /// There is no network, one for the first lane, or one for each.
+    ///
     /// # Safety
     /// The caller keeps MPI's rules for threads, on which the locks rely. Unless the engine `is_threaded`, or has been told
     /// to [`allow_threads`](Self::allow_threads), one thread at a time calls it. No two threads use one request at once.
-    pub unsafe fn new(settings: EngineSettings, host: Host, mut network: Option<Box<dyn Network>>) -> Self {
+    pub unsafe fn new(settings: EngineSettings, host: Host, networks: Vec<Box<dyn Network>>) -> Self {
         let EngineSettings { params, me, is_threaded, on_failure, watch_after, .. } = settings;
         let is_threaded = is_threaded || !FastPath::PrivateLock.is_on();
         let lane = |number, shm, boards, network| {
@@ -90,9 +92,13 @@ impl Engine {
         };
         // SAFETY: each number is opened once below.
         let open = |number| unsafe { host.open_lane(number) };
+        let mut networks = networks.into_iter();
+        let mut network = networks.next();
         // A peer may use a lane before this process does, so all are polled from the start.
-        let other_lanes = (1..if settings.is_threaded { LANES } else { 1 })
-            .filter_map(|number| open(number).map(|(shm, boards)| lane(number, Some(shm), Some(boards), None)));
+        let other_lanes = (1..if settings.is_threaded { LANES } else { 1 }).filter_map(|number| {
+            let ((shm, boards), network) = (open(number).unzip(), networks.next());
+            (shm.is_some() || network.is_some()).then(|| lane(number, shm, boards, network))
+        });
         let (shm, boards) = open(0).unzip();
         let boards = boards.or_else(|| network.as_mut()?.simulated_boards());
         Self {

@@ -111,9 +111,10 @@ impl Engine {
                 lost.drain(..).for_each(|(peer, _)| lane.mark_failed(peer));
             }
             OnFailure::AwaitNotice(patience) => {
+                let me = lane.transports.me();
                 let failures = &mut lane.inbox.failures;
                 failures.missing.extend(lost.drain(..).map(|(peer, why)| (peer, why, Instant::now())));
-                failures.missing.retain(|(peer, ..)| !failures.dead.contains(peer));
+                failures.forget_explained(me, patience);
                 let overdue = failures.missing.extract_if(.., |(.., since)| since.elapsed() > patience);
                 lost.extend(overdue.map(|(peer, why, _)| (peer, why)));
             }

@@ -1,5 +1,7 @@
 //! Read-only views of the queues, for whoever wants to know why a rank waits. Most walk whole tables.
 
+use std::collections::BTreeMap;
+
 use crate::lane::{RequestKind, RequestRecord};
 use crate::request::active_round;
 use crate::{Engine, Envelope, FrameCount, Key, Request};
@@ -73,11 +75,18 @@ impl Engine {
 
     /// For each peer that a network has reached, in their order.
     pub fn network_frames(&self) -> Vec<FrameCount> {
-        self.lane(0).transports.frame_counts.by_peer()
+        let mut all = BTreeMap::new();
+        for FrameCount { peer, sent, received } in
+            self.lanes().flat_map(|it| self.lane(it).transports.frame_counts.by_peer())
+        {
+            let sum = all.entry(peer).or_insert(FrameCount { peer, sent: 0, received: 0 });
+            (sum.sent, sum.received) = (sum.sent + sent, sum.received + received);
+        }
+        all.into_values().collect()
     }
 
     /// Whether a network has work that those counts do not show.
     pub fn is_network_held_up(&self) -> bool {
-        self.lane(0).transports.is_held_up()
+        self.lanes().any(|lane| self.lane(lane).transports.is_held_up())
     }
 }

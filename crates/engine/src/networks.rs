@@ -1,11 +1,12 @@
-//! What the layer above may do with the networks, which all belong to the first lane, and how the engine shuts down.
+//! What the layer above may do with the networks, and how the engine shuts down.
 
 use std::time::Duration;
 
 use ferry_datatype::Buffer;
-use ferry_transport::{Closable, CopyDirection, Network, Peer, RemoteAccess, RemoteKey};
+use ferry_transport::{Closable, Network, Peer, RemoteAccess, RemoteKey, TransferKind};
 
 use crate::lane::Lane;
+use crate::lock::Guard;
 use crate::{Engine, Key, Request};
 
 impl Engine {
@@ -16,28 +17,41 @@ impl Engine {
         self.notify();
     }
 
-    /// `None` unless the job's network has RDMA.
-    pub fn with_rdma<T>(&self, work: impl FnOnce(&mut dyn RemoteAccess) -> T) -> Option<T> {
-        self.lane(0).transports.fabric().map(work)
+    /// Whether every lane has a network of its own.
+    pub fn has_network_lanes(&self) -> bool {
+        self.lanes().len() > 1 && self.lane(1).transports.has_network()
     }
 
-    /// Starts to copy between a buffer and memory that `key.peer` has registered, unless the buffer is scattered or no
-    /// network reaches that peer's memory. The request completes when the bytes are in place.
+    /// `None` unless the lane's network has RDMA.
+    pub fn with_rdma<T>(&self, lane: usize, work: impl FnOnce(&mut dyn RemoteAccess) -> T) -> Option<T> {
+        self.lane(lane).transports.fabric().map(work)
+    }
+
+    /// Starts a transfer between a buffer and memory that `key.peer` has registered, from an offset on. Does nothing if the
+    /// buffer is scattered or no network reaches that memory. The request completes when the bytes are in place.
     pub fn start_rdma(
         &self,
+        lane: usize,
         key: Key,
-        direction: CopyDirection,
-        remote: RemoteKey,
+        kind: TransferKind,
+        remote: (&RemoteKey, usize),
         buffer: &Buffer,
     ) -> Option<Request> {
-        let request = self.lane(0).start_rdma(key, direction, remote, buffer)?;
+        let request = self.lane(lane).start_rdma(key, kind, remote, buffer)?;
         self.ensure_progress();
         Some(request)
     }
 
-    /// Lets a thread that is not the user's have the job's network to itself, or tells it why it cannot.
-    pub fn seize_network(&self, work: impl FnOnce(Result<&mut dyn Closable, String>)) {
-        self.seize_first_lane(|lane| work(lane.and_then(|lane| lane.transports.closable())));
+    /// Lets a thread that is not the user's have the job's networks to itself, or tells it why it cannot.
+    pub fn seize_networks(&self, work: impl FnOnce(Result<Vec<&mut dyn Closable>, String>)) {
+        self.seize_lanes(|lanes| {
+            let with_network = |lane: &&mut Guard<Lane>| lane.transports.has_network();
+            work(
+                lanes.and_then(|lanes| {
+                    lanes.iter_mut().filter(with_network).map(|it| it.transports.closable()).collect()
+                }),
+            );
+        });
         self.host().wakeup().notify();
     }
 
@@ -67,29 +81,30 @@ impl Engine {
     /// Sees all that was sent on its way, tells peers that this process may exit, and ends every thread.
     pub fn suspend(&self) {
         self.wait_until(0, || self.is_drained().then_some(()));
-        while !self.lane(0).transports.announce_exit() {
+        while self.lanes().filter(|&lane| !self.lane(lane).transports.announce_exit()).count() > 0 {
             std::thread::sleep(Duration::from_micros(50));
             self.keep_up();
         }
         self.stop_progress_thread();
         self.network_watcher.lock().unwrap().take();
-        self.lane(0).transports.suspend();
+        self.lanes().for_each(|lane| self.lane(lane).transports.suspend());
     }
 
-    /// Empties the network's queues on a thread that is not the user's.
+    /// Empties the networks' queues on a thread that is not the user's.
     pub fn flush_from_outside(&self) {
-        self.seize_first_lane(|lane| {
-            let Ok(lane) = lane else { return };
-            while !(lane.is_flushed() && lane.transports.announce_exit()) {
+        self.seize_lanes(|lanes| {
+            let Ok(lanes) = lanes else { return };
+            let is_done = |lane: &mut Lane| lane.is_flushed() && lane.transports.announce_exit();
+            while lanes.iter_mut().fold(false, |is_busy, lane| is_busy | !is_done(lane)) {
                 std::thread::sleep(Duration::from_micros(50));
-                lane.poll();
+                lanes.iter_mut().for_each(|lane| _ = lane.poll());
             }
         });
     }
 
     /// Undoes [`Self::suspend`].
     pub fn resume(&self) -> std::io::Result<()> {
-        self.lane(0).transports.resume()
+        self.lanes().try_for_each(|lane| self.lane(lane).transports.resume())
     }
 
     fn all_lanes(&self, is_so: fn(&Lane) -> bool) -> bool {

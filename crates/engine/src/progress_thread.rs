@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use ferry_system::{Stop, Worker, membarrier};
 
 use crate::lane::Lane;
+use crate::lock::Guard;
 use crate::progress::Backoff;
 use crate::{Engine, Runner, Supervisor};
 
@@ -64,13 +65,13 @@ impl Engine {
         }
     }
 
-    /// Lets a thread that is not the user's have the first lane to itself, or tells it why it cannot.
-    pub(crate) fn seize_first_lane(&self, work: impl FnOnce(Result<&mut Lane, String>)) {
+    /// Lets a thread that is not the user's have all lanes to itself, or tells it why it cannot.
+    pub(crate) fn seize_lanes(&self, work: impl FnOnce(Result<&mut [Guard<Lane>], String>)) {
         let _entry = self.displace_progress_thread();
         if !self.is_threaded() && membarrier::register().is_err() {
             return work(Err("its kernel refuses the membarrier system call".into()));
         }
-        self.as_second_thread(|| work(Ok(&mut self.lane(0))));
+        self.as_second_thread(|| work(Ok(&mut Vec::from_iter(self.lanes().map(|lane| self.lane(lane))))));
     }
 
     /// The next operation that needs the thread starts another.

@@ -16,13 +16,13 @@ pub use registry::Parameter;
 pub use value::{AlgorithmFamily, Answer, Buffering, InitialHandler, ReductionOrder, TransportChoice, Value};
 
 registry::parameters! {
-    /// The transports to use (`shm`, `tcp`, `ofi`), or after `^` the ones to avoid.
+    /// The transports to use (`shm`, `tcp`, `ofi`, `ucx`), or after `^` the ones to avoid.
     btl: TransportChoice = TransportChoice::default();
     /// Open MPI's messaging layer. Any choice but `ob1`, such as `ucx` or `cm`, allows every transport, whatever `btl` says.
     pml: String = String::new();
     /// Open MPI's matching driver. Naming one, such as `ofi`, stands for `pml = cm`.
     mtl: String = String::new();
-    /// The only interfaces or subnets (`eth0,10.1.0.0/16`) that TCP may use.
+    /// The only interfaces or subnets (`eth0,10.1.0.0/16`) that TCP may use, and the only adapters (`mlx5_0`) that a fabric may.
     btl_tcp_if_include: Vec<String> = Vec::new(), also "oob_tcp_if_include";
     /// Interfaces or subnets that TCP must not use.
     btl_tcp_if_exclude: Vec<String> = Vec::new(), also "oob_tcp_if_exclude";
@@ -30,6 +30,11 @@ registry::parameters! {
     btl_tcp_port_min: u16 = 0, also "btl_tcp_port_min_v4", "btl_tcp_port_min_v6";
     /// How many ports, from the lowest, a rank may try.
     btl_tcp_port_range: u16 = u16::MAX, also "btl_tcp_port_range_v4", "btl_tcp_port_range_v6";
+
+    /// Whether each lane of a threaded rank has a network endpoint of its own; `auto` says so if the rank has several CPUs.
+    network_lanes: Answer = Answer::Auto;
+    /// Whether each rank says which transports and which adapter it uses, as with `mpirun -v`.
+    report_transports: bool = false;
 
     /// The bytes that a rank keeps of messages that no receive has matched; past this, senders wait.
     unexpected_limit: usize = 512 << 20;
@@ -60,6 +65,8 @@ registry::parameters! {
 
     /// Whether one-sided calls always travel as messages, even where memory is shared.
     rma_messages: bool = false;
+    /// The default of the window hint of this name, which has the adapter carry out atomic operations on 8-byte elements.
+    acc_single_intrinsic: bool = false, also "osc_ucx_acc_single_intrinsic", "osc_rdma_acc_single_intrinsic";
 
     /// The error handler that the predefined communicators start with, and that applies where there are none.
     mpi_initial_errhandler: InitialHandler = InitialHandler::Fatal;
@@ -87,10 +94,12 @@ registry::parameters! {
     /// How the names of those files start; they end in `.RANK.prof`.
     pml_monitoring_filename: String = String::new();
 
-    /// The command that `mpirun` starts other hosts with; by default `srun` in a Slurm allocation, else `ssh`.
+    /// The command that `mpirun` starts other hosts with; by default the batch system's own, else `ssh`.
     plm_rsh_agent: String = String::new(), also "plm_ssh_agent", "orte_rsh_agent";
     /// More arguments for that command.
     plm_rsh_args: String = String::new(), also "plm_ssh_args";
+    /// More arguments for `srun`.
+    plm_slurm_args: String = String::new();
     /// How many hosts each host starts; further hosts are started by those.
     routed_radix: u32 = 32;
     /// The seconds that a host may stay silent before it counts as dead. To start, it gets at least 30.
@@ -114,6 +123,8 @@ registry::parameters! {
     singleton: bool = false;
     /// The libfabric to load.
     ofi_library: String = "libfabric.so.1".into();
+    /// The UCX to load.
+    ucx_library: String = "libucp.so.0".into();
     /// The client library through which ranks join a PMIx launcher.
     pmix_library: String = "libpmix.so.2".into();
 }

@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn btl_chooses_the_transports_only_where_it_would_in_open_mpi() {
-        let every = "self,shm,tcp,ofi";
+        let every = "self,shm,tcp,ofi,ucx";
         for (line, expected) in [
             ("pml=ucx btl=^vader,tcp,openib,uct", every),
             ("pml=ucx btl=self,vader", every),
@@ -159,7 +159,7 @@ mod tests {
             ("pml=ob1 btl=self", "self"),
             ("pml=ob1 mtl=ofi btl=tcp,self", "self,tcp"),
             ("pml=^ucx mtl=^ofi btl=tcp,self", "self,tcp"),
-            ("btl=^shm,tcp", "self,ofi"),
+            ("btl=^shm,tcp", "self,ofi,ucx"),
         ] {
             let settings = line.split(' ').map(|text| Setting::parse(text.into(), Source::CommandLine).unwrap());
             let params = Loaded::from_settings(settings.collect()).unwrap().params;

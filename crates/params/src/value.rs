@@ -50,32 +50,36 @@ pub struct TransportChoice {
     pub shm: bool,
     pub tcp: bool,
     pub ofi: bool,
+    pub ucx: bool,
 }
 
 impl TransportChoice {
-    pub(crate) const NONE: Self = Self { shm: false, tcp: false, ofi: false };
+    pub(crate) const NONE: Self = Self { shm: false, tcp: false, ofi: false, ucx: false };
 }
 
 impl Default for TransportChoice {
     fn default() -> Self {
-        Self { shm: true, tcp: true, ofi: true }
+        Self { shm: true, tcp: true, ofi: true, ucx: true }
     }
 }
 
 impl Value for TransportChoice {
-    const ALLOWED: &str = "a list of self, shm (or sm, vader), tcp and ofi; with a leading ^, the ones to avoid";
+    const ALLOWED: &str = "a list of self, shm (or sm, vader), tcp, ofi and ucx; with a leading ^, the ones to avoid";
 
     fn parse(text: &str) -> Option<Self> {
         let avoid = text.is_empty() || text.starts_with('^');
-        let mut allowed = Self { shm: avoid, tcp: avoid, ofi: avoid };
+        let mut allowed = Self { shm: avoid, tcp: avoid, ofi: avoid, ucx: avoid };
         let names = <Vec<String>>::parse(text.trim_start_matches('^'))?;
         for name in &names {
             match name.as_str() {
                 "shm" | "sm" | "vader" => allowed.shm = !avoid,
                 "tcp" => allowed.tcp = !avoid,
                 "ofi" => allowed.ofi = !avoid,
+                "ucx" => allowed.ucx = !avoid,
                 // Asking for one of Open MPI's other drivers asks for its hardware; avoiding one avoids only its bugs.
-                "openib" | "uct" | "usnic" | "ugni" | "portals4" => allowed.ofi |= !avoid,
+                "openib" | "uct" | "usnic" | "ugni" | "portals4" => {
+                    (allowed.ofi, allowed.ucx) = (allowed.ofi | !avoid, allowed.ucx | !avoid)
+                }
                 "smcuda" => allowed.shm |= !avoid,
                 "self" => {}
                 _ => return None,
@@ -87,7 +91,7 @@ impl Value for TransportChoice {
     }
 
     fn show(&self) -> String {
-        let all = [("self", true), ("shm", self.shm), ("tcp", self.tcp), ("ofi", self.ofi)];
+        let all = [("self", true), ("shm", self.shm), ("tcp", self.tcp), ("ofi", self.ofi), ("ucx", self.ucx)];
         all.iter().filter_map(|&(name, allowed)| allowed.then_some(name)).collect::<Vec<_>>().join(",")
     }
 }
@@ -172,8 +176,8 @@ mod tests {
     fn transports_follow_open_mpis_syntax() {
         let shown = |text| TransportChoice::parse(text).map(|transports| transports.show());
         assert_eq!(shown("tcp, self").unwrap(), "self,tcp");
-        assert_eq!(shown("^openib,tcp").unwrap(), "self,shm,ofi");
-        assert_eq!(shown("openib,vader").unwrap(), "self,shm,ofi");
+        assert_eq!(shown("^openib,tcp").unwrap(), "self,shm,ofi,ucx");
+        assert_eq!(shown("openib,vader").unwrap(), "self,shm,ofi,ucx");
         assert_eq!(shown("tcp,^ofi"), None);
     }
 

@@ -1,12 +1,13 @@
 //! The only place where the library starts threads.
 
 use std::collections::VecDeque;
+use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{io, mem, ptr};
+use std::{fs, io, mem, ptr};
 
 use rustix::event::{PollFd, PollFlags};
 
@@ -102,6 +103,25 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
     let outcome = work();
     // SAFETY: `before` is a whole signal set.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut()) };
+    outcome
+}
+
+/// Runs a call into another library, whose threads are then like this library's own: they take no signals, and bear a name by
+/// which the diagnosis of hangs tells them from the user's.
+pub fn adopting_threads<T>(work: impl FnOnce() -> T) -> T {
+    const NAME: &CStr = c"ferry-driver";
+    let threads =
+        || Vec::from_iter(fs::read_dir("/proc/self/task").into_iter().flatten().flatten().map(|it| it.path()));
+    let (before, own_name) = (threads(), rustix::thread::name());
+    // A new thread inherits its creator's name.
+    _ = rustix::thread::set_name(NAME);
+    let outcome = without_signals(work);
+    own_name.iter().for_each(|name| _ = rustix::thread::set_name(name));
+    // UCX names its one thread itself.
+    let names = threads().into_iter().filter(|thread| !before.contains(thread)).map(|thread| thread.join("comm"));
+    names
+        .filter(|it| fs::read(it).is_ok_and(|name| name == b"async\n"))
+        .for_each(|it| _ = fs::write(it, NAME.to_bytes()));
     outcome
 }
 

@@ -7,41 +7,57 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ferry_system::MemoryFile;
 use ferry_system::topology::Locality;
+use ferry_system::{MemoryFile, Pages};
 use rustix::event::{PollFd, PollFlags};
 
-use crate::ofi::{Ofi, ProviderFilter};
+use crate::fabric::{self, AdapterChoice};
 use crate::shm::{Segment, Shm};
 use crate::sim::{NetworkModel, Simulator};
 use crate::tcp::{Settings, Tcp};
-use crate::{
-    CopyDirection, Directory, Frame, Header, MemoryRegion, Name, Network, Peer, Receiver, RemoteCopy, RemoteKey,
-};
+use crate::{Directory, Frame, Header, MemoryRegion, Name, Network, Peer, Receiver, RemoteKey, Transfer, TransferKind};
 
 /// Reached only by a test that has failed.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 macro_rules! suite {
-    ($transport:ident: $($check:ident),+) => {
+    (#[$when:meta] $transport:ident: $($check:ident),+) => {
         mod $transport {
             $(#[test]
+            #[$when]
             fn $check() {
                 super::$check(super::Cluster::$transport);
             })+
         }
     };
-    ($transport:ident $(+ $extra:ident)*) => {
-        suite!($transport: frames_arrive_whole_and_in_order, refused_frames_come_again, a_full_transport_says_so,
-            an_announced_exit_can_be_taken_back $(, $extra)*);
+    (#[$when:meta] $transport:ident $(+ $extra:ident)*) => {
+        suite!(#[$when] $transport: frames_arrive_whole_and_in_order, refused_frames_come_again, a_full_transport_says_so,
+            an_announced_exit_can_be_taken_back, an_announced_exit_loses_nothing $(, $extra)*);
+    };
+    ($($rest:tt)+) => {
+        suite!(#[cfg(test)] $($rest)+);
     };
 }
 
-suite!(shm + an_announced_exit_loses_nothing);
-suite!(tcp + a_sleeper_is_woken + an_announced_exit_loses_nothing + a_crash_is_reported);
-suite!(ofi + a_sleeper_is_woken + an_announced_exit_loses_nothing + registered_memory_is_read_and_written);
-suite!(strict_ofi + registered_memory_is_read_and_written);
-suite!(sim + an_announced_exit_loses_nothing + a_crash_is_reported);
+suite!(shm);
+suite!(sim + a_crash_is_reported);
+suite!(tcp + a_sleeper_is_woken + a_crash_is_reported);
+suite!(ofi + a_sleeper_is_woken + registered_memory_is_read_and_written);
+suite!(ucx + a_sleeper_is_woken);
+suite!(
+    #[ignore = "needs an adapter; see lab/fabrics"]
+    ofi_on_adapter
+        + a_sleeper_is_woken
+        + registered_memory_is_read_and_written
+        + a_key_names_the_memory_that_is_mapped_now
+);
+suite!(
+    #[ignore = "needs an adapter; see lab/fabrics"]
+    ucx_on_adapter
+        + a_sleeper_is_woken
+        + registered_memory_is_read_and_written
+        + a_key_names_the_memory_that_is_mapped_now
+);
 
 type Make = fn(u32) -> Cluster;
 
@@ -120,30 +136,55 @@ fn a_crash_is_reported(make: Make) {
     cluster.greet(0, 1);
 }
 
-/// Two ranks start many copies at once, more than a provider takes and before they have ever met the target.
+/// Two ranks start many transfers at once, more than a provider takes and before they have ever met the target.
 fn registered_memory_is_read_and_written(make: Make) {
     let lens = [1, 4096, 4097, 99_999, 100_001, 131_073, 3_000_000].into_iter().chain([24; 200]);
     let total: usize = lens.clone().sum();
     let (mut window, mut cluster) = (vec![0; 2 * total + 1], make(3));
-    let (_, rkey) = cluster.ranks[0].register(&mut window, true);
+    let (_, key) = cluster.ranks[0].register(&mut window, true);
     let mut locals = [1, 2].map(|rank| pattern(rank, total).to_vec());
-    for direction in [CopyDirection::Write, CopyDirection::Read] {
+    for kind in [TransferKind::Write, TransferKind::Read] {
         for (index, local) in locals.iter_mut().enumerate() {
             // Each reads what the other has written.
-            let mut offset = total * (index ^ usize::from(direction == CopyDirection::Read));
+            let mut offset = total * (index ^ usize::from(kind == TransferKind::Read));
             let mut rest = &mut local[..];
             for len in lens.clone() {
-                cluster.ranks[1 + index].copy(0, direction, rkey.skip(offset), rest.split_off_mut(..len).unwrap());
+                cluster.ranks[1 + index].transfer(0, kind, &key, offset, rest.split_off_mut(..len).unwrap());
                 offset += len;
             }
             assert!(cluster.ranks[1 + index].network.has_unsent());
         }
-        cluster.run_until(|ranks| ranks.iter().all(|rank| rank.tally.copying == 0));
+        cluster.finish_transfers();
         assert!(window == [pattern(1, total), pattern(2, total), &[0]].concat());
     }
     assert!(locals == [pattern(2, total), pattern(1, total)]);
-    assert!(cluster.ranks.iter().all(|rank| rank.tally.lost.is_empty()));
     cluster.greet(1, 0);
+}
+
+/// An adapter holds on to pages, not addresses, so a registration that outlived its pages would give old bytes.
+fn a_key_names_the_memory_that_is_mapped_now(make: Make) {
+    const LEN: usize = 1 << 20;
+    let (pages, mut cluster) = ([(); 2].map(|()| Pages::new(LEN).unwrap()), make(2));
+    let (flags, rights) =
+        (libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, libc::PROT_READ | libc::PROT_WRITE);
+    for round in 0..12 {
+        // SAFETY: the pages are this test's own, and stay mapped, though a quarter of each is replaced.
+        let [source, target] = pages.each_ref().map(|it| unsafe {
+            let part = it.bytes().as_ptr().byte_add(round % 4 * LEN / 4).cast();
+            match round % 3 {
+                0 => assert_eq!(libc::mmap(part, LEN / 4, rights, flags, -1, 0), part),
+                1 => assert_eq!(libc::madvise(part, LEN / 4, libc::MADV_DONTNEED), 0),
+                _ => {}
+            }
+            it.bytes().as_mut()
+        });
+        source.copy_from_slice(pattern(round as u64, LEN));
+        let (region, key) = cluster.ranks[0].register(source, false);
+        cluster.ranks[1].transfer(0, TransferKind::Read, &key, 0, target);
+        cluster.finish_transfers();
+        assert!(target == pattern(round as u64, LEN), "round {round}");
+        cluster.ranks[0].network.remote_access().unwrap().deregister(region);
+    }
 }
 
 /// Every rank sends to every other from the first moment, in all three ways and in sizes of every magnitude.
@@ -192,11 +233,23 @@ impl Cluster {
     }
 
     pub fn ofi(size: u32) -> Self {
-        Self::published(size, |directory| libfabric(directory, false))
+        Self::published(size, libfabric)
     }
 
-    fn strict_ofi(size: u32) -> Self {
-        Self::published(size, |directory| libfabric(directory, true))
+    fn ucx(size: u32) -> Self {
+        Self::published(size, |directory| crate::ucx::open(directory, fabric_settings("libucp.so.0")).unwrap())
+    }
+
+    fn ofi_on_adapter(size: u32) -> Self {
+        Self::published(size, |directory| {
+            crate::ofi::open(directory.clone(), on_adapter("libfabric.so.1", &directory)).unwrap()
+        })
+    }
+
+    fn ucx_on_adapter(size: u32) -> Self {
+        Self::published(size, |directory| {
+            crate::ucx::open(directory.clone(), on_adapter("libucp.so.0", &directory)).unwrap()
+        })
     }
 
     fn sim(size: u32) -> Self {
@@ -224,6 +277,11 @@ impl Cluster {
         self.run_until(|ranks| ranks[to].tally.count(from as u32) > before);
     }
 
+    fn finish_transfers(&mut self) {
+        self.run_until(|ranks| ranks.iter().all(|rank| rank.tally.transferring == 0 || !rank.tally.lost.is_empty()));
+        self.ranks.iter().for_each(|rank| assert_eq!(rank.tally.lost, []));
+    }
+
     pub fn run_until(&mut self, mut done: impl FnMut(&mut [Rank]) -> bool) {
         let start = Instant::now();
         while !done(&mut self.ranks) {
@@ -242,6 +300,10 @@ struct SharedMemory(Shm);
 impl Network for SharedMemory {
     fn address(&self) -> String {
         String::new()
+    }
+
+    fn describe(&self) -> String {
+        "shared memory".into()
     }
 
     fn max_payload(&self) -> usize {
@@ -266,10 +328,31 @@ impl Network for SharedMemory {
     }
 }
 
-pub fn libfabric(directory: Arc<Directory>, is_strict: bool) -> Box<dyn Network> {
-    let (domains, library) = (vec!["lo".into()], "libfabric.so.1".into());
-    let choice = ProviderFilter { fast_only: false, spans_hosts: false, domains, library, is_strict };
-    Box::new(Ofi::open(directory, &choice, PATIENCE).unwrap())
+pub fn libfabric(directory: Arc<Directory>) -> Box<dyn Network> {
+    crate::ofi::open(directory, fabric::Settings { provider: Some("tcp".into()), ..fabric_settings("libfabric.so.1") })
+        .unwrap()
+}
+
+fn fabric_settings(library: &str) -> fabric::Settings {
+    fabric::Settings {
+        library: library.into(),
+        adapter: AdapterChoice::default(),
+        needs_adapter: false,
+        provider: None,
+        interfaces: vec!["lo".into()],
+        spans_hosts: false,
+        peers_may_die: false,
+        ranks: 7,
+        timeout: PATIENCE,
+        warn: Arc::new(|text| panic!("{text}")),
+    }
+}
+
+/// The ranks take the host's adapters in turn.
+fn on_adapter(library: &str, directory: &Directory) -> fabric::Settings {
+    let (localities, index) = (vec![Locality::ANYWHERE; 7], directory.me().rank as usize);
+    let adapter = AdapterChoice { localities, index, ..AdapterChoice::default() };
+    fabric::Settings { adapter, needs_adapter: true, interfaces: Vec::new(), ..fabric_settings(library) }
 }
 
 pub fn loopback() -> Settings {
@@ -309,13 +392,13 @@ impl Rank {
         unsafe { self.network.remote_access().unwrap().register(memory.into(), is_writable) }.unwrap()
     }
 
-    /// The memory must outlive the copy.
-    pub fn copy(&mut self, peer: u32, direction: CopyDirection, remote: RemoteKey, local: &mut [u8]) {
-        self.tally.copying += local.len() as u64;
+    /// The memory must outlive the transfer.
+    pub fn transfer(&mut self, peer: u32, kind: TransferKind, key: &RemoteKey, offset: usize, local: &mut [u8]) {
+        self.tally.transferring += local.len() as u64;
         let label = [peer.into(), local.len() as u64];
-        let copy = RemoteCopy { peer: Peer(peer), direction, remote, local: local.into(), label };
+        let transfer = Transfer { peer: Peer(peer), kind, key: key.clone(), offset, local: local.into(), label };
         // SAFETY: every test sees to that.
-        unsafe { self.network.remote_access().unwrap().copy(copy) };
+        unsafe { self.network.remote_access().unwrap().start(transfer) };
     }
 
     pub fn poll(&mut self) -> bool {
@@ -339,8 +422,8 @@ impl Rank {
 #[derive(Default)]
 pub struct Tally {
     pub lost: Vec<(Peer, String)>,
-    /// The bytes of the copies under way.
-    pub copying: u64,
+    /// The bytes of the transfers under way.
+    transferring: u64,
     counts: HashMap<Peer, u64>,
     direct_buffers: HashMap<Peer, Vec<u8>>,
     refusal_percent: u8,
@@ -379,9 +462,9 @@ impl Receiver for Tally {
         self.check(Frame { from, header, payload: &payload[..len] });
     }
 
-    fn copied(&mut self, peer: Peer, [rank, len]: [u64; 2]) {
+    fn transferred(&mut self, peer: Peer, [rank, len]: [u64; 2]) {
         assert_eq!(rank, peer.0.into());
-        self.copying -= len;
+        self.transferring -= len;
     }
 
     fn lost(&mut self, peer: Peer, why: &str) {

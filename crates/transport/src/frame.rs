@@ -44,10 +44,11 @@ pub trait Receiver {
 
     fn received_directly(&mut self, _from: Peer, _header: Header, _len: usize) {}
 
-    /// A [copy](RemoteAccess::copy) is done.
-    fn copied(&mut self, _peer: Peer, _label: [u64; 2]) {}
+    /// A [transfer](RemoteAccess::start) is done.
+    fn transferred(&mut self, _peer: Peer, _label: [u64; 2]) {}
 
-    /// Nothing more will arrive from `peer`, which did not close in good order.
+    /// Nothing more will arrive from `peer`, which did not close in good order. If that is this process, its network has
+    /// failed in a way that may have cost any peer's frame.
     fn lost(&mut self, peer: Peer, why: &str);
 }
 
@@ -57,6 +58,9 @@ pub trait Receiver {
 pub trait Network: Send {
     /// What peers need to reach this process, for it to publish.
     fn address(&self) -> String;
+
+    /// What carries the frames, for the user.
+    fn describe(&self) -> String;
 
     /// The largest payload of a frame.
     fn max_payload(&self) -> usize;
@@ -97,12 +101,16 @@ pub trait Network: Send {
     /// Moves whatever can move, in both directions, and says whether anything did.
     fn poll(&mut self, receiver: &mut dyn Receiver) -> bool;
 
-    /// Gives up a peer that has died: nothing more arrives from it, and no zero-copy payload for it is read again. Only
-    /// the networks that a fault-tolerant job may use have to do anything.
+    /// Gives up a peer that has died: nothing more arrives from it, and no zero-copy payload for it is read again.
     fn disconnect(&mut self, _peer: Peer) {}
 
-    /// Whether frames or copies already taken need further polls to reach their end.
+    /// Whether frames or transfers already taken need further polls to reach their end.
     fn has_unsent(&self) -> bool {
+        false
+    }
+
+    /// Whether frames that count as sent might still need further polls. It stays so until the network has been idle a while.
+    fn wants_polls(&self) -> bool {
         false
     }
 
@@ -132,10 +140,11 @@ pub trait Network: Send {
 
 /// A network that can give up all that ties it to its hosts, and lose no frame.
 ///
-/// These methods block. Nothing else may use the network from the first of them to the last.
+/// Nothing else may use the network from the first of these methods to the last.
 pub trait Closable: Network {
-    /// Waits for the connections that are being made, or says why the network cannot close now.
-    fn quiesce(&mut self) -> io::Result<()>;
+    /// Says whether the network is ready to close, or why it cannot. It does not block. Keep calling it until all peers are
+    /// ready too, since they may need this one's answers.
+    fn quiesce(&mut self) -> io::Result<bool>;
 
     /// Takes in what is on its way, and closes. Every peer must have quiesced, and must close too.
     fn close(&mut self) -> io::Result<()>;

@@ -11,15 +11,17 @@ mod boards;
 #[cfg(test)]
 mod conformance;
 mod directory;
+pub mod fabric;
 mod frame;
 pub mod ofi;
 mod remote;
 pub mod shm;
 pub mod sim;
 pub mod tcp;
+pub mod ucx;
 mod wire;
 
 pub use boards::{Boards, NOTICE_SLOTS, Notice, NoticeId, Room};
 pub use directory::{AuthKey, Contact, Directory, Lookup, Name};
 pub use frame::{Closable, Frame, Header, Network, Peer, Receiver};
-pub use remote::{CopyDirection, MemoryRegion, RemoteAccess, RemoteCopy, RemoteKey};
+pub use remote::{MemoryRegion, RemoteAccess, RemoteKey, Transfer, TransferKind};

@@ -4,10 +4,12 @@ mod local_peers;
 mod pmi;
 mod pmix;
 
+use std::collections::HashSet;
 use std::ffi::{c_int, c_void};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::{env, process};
 
 use ferry_params::Params;
@@ -22,12 +24,15 @@ const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_ST
 /// Where launchers say how to join them.
 pub const CONTACT_VARIABLES: [&str; 4] = ["PMI_FD", "PMI_PORT", "PMIX_NAMESPACE", "PMIX_RANK"];
 
+const PROGRAM_KEY: &str = "ferry-program";
+
 pub struct Foreign {
     pub server: Box<dyn ProcessManager>,
     /// Whether MPI is finalized. The PMI or PMIx finalize waits for exit, since a later session could not connect
     /// again.
     pub finalized: AtomicBool,
     process: u32,
+    app_number: OnceLock<u32>,
 }
 
 /// What PMI and PMIx have in common.
@@ -66,6 +71,9 @@ impl Foreign {
         if info.rank == 0 {
             server.put("ferry-job", &random::<40>()?)?;
         }
+        if is_slurm() {
+            server.put(PROGRAM_KEY, &program_digest())?;
+        }
         let layout = layout(&*server, info.size)?;
         server.fence()?;
         let drawn = server.get(0, "ferry-job")?;
@@ -78,9 +86,27 @@ impl Foreign {
         let ancestor = Some(local_peers::launching_ancestor());
         let identity =
             Identity { job, rank: info.rank, app_number: info.app_number, oversubscribed, bindings, ancestor };
-        let foreign = Arc::new(Self { server, finalized: AtomicBool::new(false), process: process::id() });
+        let foreign = Arc::new(Self {
+            server,
+            finalized: AtomicBool::new(false),
+            process: process::id(),
+            app_number: OnceLock::new(),
+        });
         foreign.clone().finalize_at_exit();
         Ok(Some((foreign, identity, memory)))
+    }
+
+    /// Slurm does not say which line of a `--multi-prog` file a rank comes from. So programs are numbered in the order of their
+    /// first ranks, when that is first asked.
+    pub fn app_number(&self, me: &Identity) -> u32 {
+        let count_earlier = || {
+            let own = self.server.get(me.rank, PROGRAM_KEY).ok()?;
+            let programs = (0..me.rank).map_while(|rank| self.server.get(rank, PROGRAM_KEY).ok());
+            Some(programs.take_while(|program| *program != own).collect::<HashSet<_>>().len() as u32)
+        };
+        *self
+            .app_number
+            .get_or_init(|| (me.app_number == 0 && is_slurm()).then(count_earlier).flatten().unwrap_or(me.app_number))
     }
 
     fn finalize_at_exit(self: Arc<Self>) {
@@ -139,6 +165,18 @@ fn layout(server: &dyn ProcessManager, size: u32) -> Result<RankMap> {
     server.put("ferry-host", host_name().as_bytes())?;
     server.fence()?;
     Ok(RankMap::from_names((0..size).map(|rank| server.get(rank, "ferry-host")).collect::<Result<Vec<_>>>()?))
+}
+
+fn is_slurm() -> bool {
+    env::var_os("SLURM_STEP_ID").is_some() && env::var_os("SLURM_PROCID").is_some()
+}
+
+/// Of the command line without the arguments' digits, since Slurm may have put each rank's number there.
+fn program_digest() -> [u8; 8] {
+    let line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+    let (program, arguments) = line.split_at(line.iter().position(|&byte| byte == 0).unwrap_or(0));
+    let words = (program, Vec::from_iter(arguments.iter().filter(|byte| !byte.is_ascii_digit())));
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(words).to_le_bytes()
 }
 
 fn number(variable: &str) -> Option<u32> {

@@ -88,6 +88,8 @@ api! {
     publish = b"PMIx_Publish"(*const PmixInfo, usize) -> c_int;
     lookup = b"PMIx_Lookup"(*mut Published, usize, *const PmixInfo, usize) -> c_int;
     unpublish = b"PMIx_Unpublish"(*const *const c_char, *const PmixInfo, usize) -> c_int;
+    resolve_nodes = b"PMIx_Resolve_nodes"(*const u8, *mut *mut c_char) -> c_int;
+    resolve_peers = b"PMIx_Resolve_peers"(*const c_char, *const u8, *mut *mut PmixProc, *mut usize) -> c_int;
     error_string = b"PMIx_Error_string"(c_int) -> *const c_char;
 }
 
@@ -159,7 +161,29 @@ impl ProcessManager for Pmix {
     }
 
     fn hosts(&self) -> Option<Vec<u32>> {
-        (0..self.size).map(|rank| self.number(rank, "pmix.nodeid").ok()).collect()
+        let (namespace, mut names, mut hosts) =
+            (self.me.namespace.as_ptr(), ptr::null_mut(), vec![None; self.size as usize]);
+        // SAFETY: on success each call gives us what it got from `malloc`: a string, or so many processes.
+        unsafe {
+            self.check("the hosts", (self.api.resolve_nodes)(namespace, &mut names))
+                .ok()
+                .filter(|()| !names.is_null())?;
+            let list = CStr::from_ptr(names).to_string_lossy().into_owned();
+            libc::free(names.cast());
+            for (host, name) in (0..).zip(list.split(',')) {
+                let (name, mut peers, mut count) = (c_string(name).ok()?, ptr::null_mut(), 0);
+                self.check(
+                    "a host's ranks",
+                    (self.api.resolve_peers)(name.as_ptr(), namespace, &mut peers, &mut count),
+                )
+                .ok()?;
+                for rank in (0..count).map(|index| (*peers.add(index)).rank).filter(|&rank| rank < self.size) {
+                    hosts[rank as usize] = Some(host);
+                }
+                libc::free(peers.cast());
+            }
+        }
+        hosts.into_iter().collect()
     }
 
     fn publish_name(&self, service: &str, port: &str) -> Result<()> {

@@ -17,6 +17,8 @@ use crate::words::joined;
 /// CRIU before this version does not restore a process's registration for `membarrier`.
 const LEAST_VERSION: u32 = 4;
 const INSTALL: &str = "install CRIU 4.0 or later, or give its path in the parameter criu";
+/// The second lets it attach to ranks where Yama would forbid that.
+const CAPABILITIES: &str = "cap_checkpoint_restore,cap_sys_ptrace=eip";
 /// A rank is in its launcher's session and cgroups, and Ferry checks the files itself.
 const COMMON: [&str; 5] =
     ["--shell-job", "--manage-cgroups=ignore", "--file-locks", "--file-validation=filesize", "--skip-file-rwx-check"];
@@ -33,15 +35,17 @@ impl Criu<'_> {
         let version = said.split_whitespace().nth(1).unwrap_or_default();
         let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
         ensure!(major >= Some(LEAST_VERSION), "{} is of version {version:?}; {INSTALL}", self.program);
-        ensure!(geteuid().is_root(), "CRIU is unprivileged for user {}; run the job as root", geteuid().as_raw());
         // SAFETY: no memory is involved.
         let session = unsafe { libc::getsid(0) };
         ensure!(
             session > 0,
             "CRIU cannot save a job whose session began in another PID namespace; start it with setsid"
         );
-        let remedy = "CRIU does not work here; it needs CAP_SYS_ADMIN, and a kernel that passes `criu check`";
-        self.run(["check".into()], None).map(drop).context(remedy)
+        let remedy = match geteuid().is_root() {
+            true => "CRIU does not work here; it needs CAP_SYS_ADMIN, and a kernel that passes `criu check`".into(),
+            false => format!("CRIU does not work for this user; ask for `setcap {CAPABILITIES} {}`", self.program),
+        };
+        self.run(["check".into()].into_iter().chain(privilege()), None).map(drop).context(remedy)
     }
 
     /// Leaves the processes as they were. `external` names the descriptors that are not to be saved.
@@ -81,7 +85,11 @@ impl Criu<'_> {
 
 fn arguments(action: &str, images: &Path, flags: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let start = [action.into(), joined("--images-dir=", images)];
-    start.into_iter().chain(COMMON.map(Into::into)).chain(flags).collect()
+    start.into_iter().chain(COMMON.map(Into::into)).chain(privilege()).chain(flags).collect()
+}
+
+fn privilege() -> Option<OsString> {
+    (!geteuid().is_root()).then(|| "--unprivileged".into())
 }
 
 /// The first few errors in CRIU's log. Its failure to raise its own limit of descriptors is harmless, and left out.

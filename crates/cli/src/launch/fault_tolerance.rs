@@ -1,4 +1,4 @@
-//! The launcher's part in `--with-ft`: it lets a job outlive its ranks, and spreads the news of deaths and revocations.
+//! The launcher's part in `--with-ft`: it lets a job outlive its ranks and hosts, and spreads the news of deaths and revocations.
 //!
 //! It alone knows for certain that a process is gone, and it cannot die halfway through telling the others.
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Head;
 use super::jobs::Phase;
-use crate::node::RankId;
+use crate::node::{NodeEvent, RankId};
 use crate::process::Exit;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -38,11 +38,35 @@ impl Head {
             _ => (1, "ended without calling MPI_Finalize".into()),
         };
         self.output.say(&format!("ferry: {} {what}; the job goes on without it", self.describe(id)));
+        self.announce_death(id, status);
+        true
+    }
+
+    /// Says whether the job goes on without these hosts. Their nodes kill their own ranks, after the same silence.
+    pub(super) fn survives_loss_of(&mut self, hosts: &[usize], message: &str) -> bool {
+        let is_there = |&id: &RankId| self.jobs[id].running && hosts.contains(&self.jobs[id].host);
+        let mut ranks = Vec::from_iter(self.jobs.ids().into_iter().filter(is_there));
+        ranks.retain(|&id| self.jobs[id].phase != Phase::Finalized && !self.faults.dead.contains(&id));
+        let are_dispensable = ranks.iter().all(|id| self.faults.dispensable.contains(id));
+        if !self.tree.params.mpi_ft_enable || self.ending.has_begun() || !are_dispensable {
+            return false;
+        }
+        let plural = if ranks.len() == 1 { "" } else { "s" };
+        self.output.say(&format!("{message}\n  the job goes on without its {} rank{plural}", ranks.len()));
+        hosts.iter().for_each(|&host| self.tree.hosts.all[host].is_lost = true);
+        for id in ranks {
+            self.faults.dispensable.remove(&id);
+            self.inspector.follow(&NodeEvent::Exited(id, Exit::Signal(libc::SIGKILL)));
+            self.announce_death(id, 1);
+        }
+        true
+    }
+
+    fn announce_death(&mut self, id: RankId, status: u8) {
         self.faults.dead.push(id);
         self.faults.status.get_or_insert(status);
         let notice = Reply::Notice(Notice::Failed(self.jobs.member(id)));
         self.jobs.ids().into_iter().for_each(|other| self.reply(other, notice.clone()));
-        true
     }
 
     pub(super) fn revoke(&mut self, asker: RankId, context: u64, members: &[ProcessName]) {

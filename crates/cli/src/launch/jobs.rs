@@ -27,10 +27,10 @@ const LOCAL_VARIABLES: &str =
 
 /// How the names start of variables that a batch system grants to each host separately.
 const GRANTED_VARIABLES: &str = "CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK \
-    SLURM_CPUS_ON_NODE SLURM_GPUS_ON_NODE";
+    SLURM_CPUS_ON_NODE SLURM_GPUS_ON_NODE SLINGSHOT_ SLURM_CPU_BIND PBS_NODENUM PBS_TASKNUM PBS_VNODENUM SGE_BINDING LSB_BIND_";
 
 /// How the names start of variables that all hosts must agree on.
-const PARAMETER_VARIABLES: &str = "FERRY_ OMPI_MCA_ FI_";
+const PARAMETER_VARIABLES: &str = "FERRY_ OMPI_MCA_ FI_ UCX_";
 
 pub struct Jobs {
     pub options: Options,
@@ -98,7 +98,10 @@ impl Jobs {
             let is_guessed = |&host: &usize| tree.hosts.all[host].size_matters && tree.hosts.all[host].size.is_none();
             match &Vec::from_iter(used.into_iter().filter(is_guessed))[..] {
                 [] => break (placements, slots),
-                guessed => tree.measure(guessed, binding, deadline)?,
+                guessed => {
+                    tree.reach(placements.iter().map(|rank| rank.host))?;
+                    tree.measure(guessed, binding, deadline)?;
+                }
             }
         };
         self.universe_size = universe_size.unwrap_or(slots).max(placements.len() as u32);
@@ -112,7 +115,8 @@ impl Jobs {
         }
         let absent = |rank| format!("--stdin: the job has no rank {rank}");
         let reader = reader.map(|rank| placements.get(rank as usize).with_context(|| absent(rank))).transpose()?;
-        let cannot_inherit = reader.filter(|rank| rank.host != HostTable::HERE || io::stdin().is_terminal());
+        tree.reach(placements.iter().map(|rank| rank.host))?;
+        let cannot_inherit = reader.filter(|rank| !tree.is_own(rank.host) || io::stdin().is_terminal());
         let forwarder = cannot_inherit.map(|rank| Forwarder::to(rank.host));
         let apps = programs.iter().map(|program| program.app.clone()).collect();
         let launch = self.plan(apps, &placements, binding.clone(), &tree.params)?;
@@ -134,6 +138,7 @@ impl Jobs {
         let programs: Vec<_> = apps.iter().map(with_hosts).collect();
         let mapping = MapOptions { avoid_this_host: self.options.mapping.avoid_this_host, ..MapOptions::default() };
         let (placements, _) = place(&programs, &mut tree.hosts, &mapping, &binding)?;
+        tree.reach(placements.iter().map(|rank| rank.host))?;
         let mut launch = self.plan(apps, &placements, binding, &tree.params)?;
         launch.description.parent = Some(parent);
         self.start(launch, &placements, Input::Nothing, tree).map(|job| job.spawner = Some(spawner))
@@ -142,6 +147,7 @@ impl Jobs {
     /// Counts a process that is already running here as the first job.
     pub fn adopt(&mut self, tree: &mut Tree) -> RankId {
         let id = RankId { job: self.all.len() as u32, rank: 0 };
+        tree.reach([HostTable::HERE]).expect("this host alone needs no command");
         self.record(JobRecord::default(), [HostTable::HERE].into_iter(), tree);
         self.joined(id, 0);
         id
@@ -257,7 +263,6 @@ impl Jobs {
         let layout = &common.description.layout;
         let mut parts = vec![(HostTable::HERE, Vec::new()); layout.host_count() as usize];
         for (rank, Placement { host, app, pin }) in (0..).zip(places.iter().cloned()) {
-            tree.reach(host)?;
             let input = if self.options.reader == Some(rank) { input } else { Input::Nothing };
             let part = &mut parts[layout.host_of(rank) as usize];
             part.0 = host;
@@ -267,7 +272,7 @@ impl Jobs {
         self.record(job, places.iter().map(|rank| rank.host), tree);
         for (host, ranks) in parts {
             let mut launch = Launch { ranks, ..common.clone() };
-            if host != HostTable::HERE {
+            if !tree.is_own(host) {
                 launch.environment.splice(..0, portable_environment(&tree.hosts, &self.options));
             }
             if let Some(binding) = tree.hosts.all[host].binding.as_ref().filter(|_| !launch.binding.is_chosen()) {

@@ -6,7 +6,7 @@ use ferry_boot::checkpoint::ADDRESS_KEY;
 use ferry_boot::protocol::Reply;
 use serde::{Deserialize, Serialize};
 
-use crate::node::RankId;
+use crate::node::{Block, RankId, Values};
 
 /// Who published, in which of its runs, and under what name.
 pub type KvsKey = (RankId, u32, String);
@@ -33,6 +33,12 @@ impl KeyValueStore {
             self.waiters.entry(key).or_default().push(asker);
         }
         value
+    }
+
+    pub fn values_of(&self, block: &Block) -> Values {
+        let Block { job, run, key, .. } = block;
+        let value = |rank| Some((rank, self.values.get(&(RankId { job: *job, rank }, *run, key.clone()))?.clone()));
+        block.ranks().filter_map(value).collect()
     }
 
     pub fn has_addresses(&self) -> bool {

@@ -77,6 +77,8 @@ struct Head {
     faults: FaultState,
     /// The ranks that have left without `MPI_Finalize`, and without ending the job.
     early_exits: BTreeSet<RankId>,
+    /// Those that have been printed.
+    warnings: BTreeSet<String>,
     inspector: Inspector,
     checkpoints: Checkpoints,
     time_limit: Option<(Instant, Duration)>,
@@ -92,6 +94,7 @@ impl Head {
             inspector: Inspector::new(&params)?,
             checkpoints: Checkpoints::new(options.plan.clone()),
             early_exits: BTreeSet::new(),
+            warnings: BTreeSet::new(),
             tree: Tree::new(params, options.prefix.take())?,
             kvs: KeyValueStore::default(),
             output: Output::new(options.style.clone(), time_limit.map(|(end, _)| end)),
@@ -194,6 +197,10 @@ impl Head {
                 self.require_all_to_join(id.job);
             }
             NodeEvent::Request(id, request) => self.on_request(id, request),
+            NodeEvent::Fetch(asker, block) => {
+                let values = self.kvs.values_of(&block);
+                self.tree.send(self.jobs[asker].host, RankCommand::Values(block, values));
+            }
             NodeEvent::Output(id, stream, bytes) => {
                 self.look_for_tripping(id, stream, &bytes);
                 let host = &self.tree.hosts.all[self.jobs[id].host].name;
@@ -210,8 +217,11 @@ impl Head {
             NodeEvent::Interrupted(signal) => self.ending.interrupt_from_afar(signal),
             NodeEvent::Exited(id, exit) => self.on_exit(id, exit),
             NodeEvent::HostLost(name, reason) => {
-                self.ending.fail(Cause::Crash, 1, format!("ferry: lost the host {name}: {reason}"));
-                self.jobs.write_off(&self.tree.cut_off(&name));
+                let (hosts, message) = (self.tree.cut_off(&name), format!("ferry: lost the host {name}: {reason}"));
+                if !self.survives_loss_of(&hosts, &message) {
+                    self.ending.fail(Cause::Crash, 1, message);
+                }
+                self.jobs.write_off(&hosts);
             }
             NodeEvent::Checkpoint(report) => self.on_checkpoint_report(report),
             NodeEvent::Notice(text) => self.output.say(&format!("ferry: {text}")),
@@ -276,6 +286,11 @@ impl Head {
             RankRequest::Dispensable(true) => drop(self.faults.dispensable.insert(id)),
             RankRequest::Dispensable(false) => drop(self.faults.dispensable.remove(&id)),
             RankRequest::Revoke { context, members } => self.revoke(id, context, &members),
+            RankRequest::Warning(text) => {
+                if self.warnings.insert(text.clone()) {
+                    self.output.say(&format!("ferry: {}: {text}", self.describe(id)));
+                }
+            }
             RankRequest::Hello { .. } | RankRequest::Adopt { .. } => self.refuse(id, "already joined"),
         }
     }

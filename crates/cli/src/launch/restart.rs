@@ -67,7 +67,7 @@ pub fn restart(stored: StoredCheckpoint, host_list: Option<String>) -> Result<Ex
     (head.kvs, head.faults) = (std::mem::take(&mut state.kvs), std::mem::take(&mut state.faults));
     head.tree.root.reserved_pids = Some(highest_pid);
     let hosts = state.choose_hosts(&mut head.tree.hosts, host_list)?;
-    hosts.iter().try_for_each(|&host| head.tree.reach(host))?;
+    head.tree.reach(hosts.iter().copied())?;
     head.jobs.take_up(&state.images, &hosts, &mut head.tree);
     for id in head.jobs.ids() {
         head.inspector.admit(id, &head.tree.hosts.all[head.jobs[id].host].name);

@@ -107,6 +107,10 @@ const PLACEMENT: &[Flag] = flags! {
         => |_, v| ensure!(matches!(&*v.text(), "none" | "firsttouch"), NO_MEMORY_BINDING);
     "gpus-per-proc g gpu-subdevs-per-proc" "auto" "leave every GPU visible"
         => |_, v| ensure!(v.text().eq_ignore_ascii_case("auto"), NO_GPU_SHARING);
+    "v verbose" "" "print each rank's host, CPUs, transports and adapter" => |o, _| {
+        o.binding.report = true;
+        o.set("report_transports", "true")
+    };
     "report-bindings" "" "print each rank's CPUs" => |o, _| o.binding.report = true;
     "display-map display-devel-map display-diffable-map display-allocation display-devel-allocation print-rank-map" ""
         "print each rank's host" => |o, _| o.display_map = true;
@@ -206,7 +210,7 @@ const LAUNCHING: &[Flag] = flags! {
 const ACCEPTED: &[Flag] = flags! { Accepted:
     "allow-run-as-root" "" "root needs no permission";
     "q quiet silent-abort no-aggregate-help" "" "mpirun speaks only of failures, and once";
-    "v verbose d debug-devel debug-daemons debug-daemons-file leave-session-attached show-progress" ""
+    "d debug-devel debug-daemons debug-daemons-file leave-session-attached show-progress" ""
         "the launcher keeps no log; what a lost host said is always shown";
     "p parseable parsable" "" "the map is a plain line for each rank";
     "report-state-on-timeout get-stack-traces" "" "a timeout always says what each rank does, and where it waits";

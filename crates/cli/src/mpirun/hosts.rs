@@ -2,13 +2,10 @@
 
 use std::collections::HashMap;
 use std::env;
-use std::ffi::OsString;
 use std::net::IpAddr;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use ferry_params::Params;
+use anyhow::{Context, Result, bail};
 
 use super::host_list::{self, HostEntry};
 use super::{AppContext, allocation};
@@ -35,8 +32,10 @@ pub struct HostRecord {
     /// Whether a placement has depended on its size.
     pub size_matters: bool,
     pub binding: Option<String>,
-    user: Option<String>,
-    port: Option<u16>,
+    /// Whether the job has gone on without it.
+    pub is_lost: bool,
+    pub user: Option<String>,
+    pub port: Option<u16>,
 }
 
 /// Slots of one host.
@@ -124,38 +123,6 @@ impl HostTable {
         (known.user, known.port) = (user.or(known.user.take()), port.or(known.port));
         known.binding = binding.or(known.binding.take());
         HostSlots { host, slots, max_slots }
-    }
-}
-
-impl HostRecord {
-    /// The command that runs `ferry agent` on this host.
-    pub fn agent_command(&self, ferry: &Path, params: &Params) -> Result<Vec<OsString>> {
-        let agent = match params.plm_rsh_agent.as_str() {
-            "" if env::var_os(allocation::SLURM_HOSTS).is_some() => "srun",
-            "" => "ssh",
-            "slurm" => "srun",
-            "fork" => return Ok(vec![ferry.into(), "agent".into()]),
-            // Open MPI's value may list alternatives, as in "ssh : rsh".
-            agents => agents.split(" : ").next().unwrap_or(agents),
-        };
-        let words = shlex::split(&format!("{agent} {}", params.plm_rsh_args)).filter(|words| !words.is_empty());
-        let mut words = words.with_context(|| format!("cannot split the remote start command {agent:?} into words"))?;
-        let program = words[0].rsplit('/').next().unwrap_or_default().to_owned();
-        let ferry = if program == "srun" {
-            let flags = "--nodes=1 --ntasks=1 --ntasks-per-node=1 --overlap --whole --mpi=none --cpu-bind=none --quiet";
-            words.extend(flags.split(' ').map(String::from).chain([format!("--nodelist={}", self.name)]));
-            ferry.into()
-        } else {
-            if program == "ssh" {
-                words.extend(["-x", "-T", "-oBatchMode=yes"].map(String::from));
-            }
-            words.extend(self.user.iter().flat_map(|user| ["-l".into(), user.clone()]));
-            words.extend(self.port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
-            words.push(self.name.clone());
-            ensure!(ferry.is_absolute(), "--prefix must be an absolute path");
-            OsString::from_vec(shlex::bytes::try_quote(ferry.as_os_str().as_bytes())?.into())
-        };
-        Ok(words.into_iter().map(Into::into).chain([ferry, "agent".into()]).collect())
     }
 }
 

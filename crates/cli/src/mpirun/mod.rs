@@ -13,6 +13,7 @@ mod hosts;
 mod options;
 mod placement;
 mod policies;
+mod remote_start;
 mod values;
 
 use std::ffi::OsString;
@@ -26,6 +27,7 @@ pub use self::help::definition;
 pub use self::hosts::{HostTable, merged};
 pub use self::options::{AppContext, Options, Style};
 pub use self::placement::{MapOptions, Placement, place};
+pub use self::remote_start::{Starter, StarterKind};
 use crate::{VERSION, info};
 
 /// Reads the command line and the parameters. Gives nothing if there was only a question, which has been answered.

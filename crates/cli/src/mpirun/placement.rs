@@ -60,6 +60,8 @@ pub fn place(programs: &[AppContext], hosts: &mut HostTable, mapping: &MapOption
         let mut shares = hosts.for_program(program)?;
         shares.retain(|share| !(mapping.avoid_this_host && share.host == HostTable::HERE));
         ensure!(!shares.is_empty(), "--nolocal leaves no host to run on");
+        shares.retain(|share| !hosts.all[share.host].is_lost);
+        ensure!(!shares.is_empty(), "all of its hosts have been lost");
         let mut loads: Vec<u32> = hosts.all.iter().map(|host| host.ranks).collect();
         placements.iter().for_each(|placement| loads[placement.host] += 1);
         let mut rooms = rooms(&shares, hosts, &loads, mapping, binding)?;

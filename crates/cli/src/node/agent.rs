@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 use std::process::{self, ExitCode};
 use std::sync::mpsc;
 
@@ -10,13 +11,16 @@ use anyhow::{Context, Result};
 use ferry_boot::wire;
 
 use super::link::{self, Mail, MailSender, TimedReader};
-use super::{Node, NodeCommand, NodeEvent, RankCommand, TreePosition};
+use super::{Node, NodeCommand, NodeEvent, RankCommand, TreePosition, invitation};
 use crate::process::{INTERRUPTIONS, isolate};
 
-pub fn serve_as_agent() -> Result<ExitCode> {
-    let mut upward = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+/// Without an invitation, the link is the standard streams.
+pub fn serve_as_agent(invitation: Option<PathBuf>) -> Result<ExitCode> {
+    let call = invitation.as_deref().map(invitation::accept).transpose()?;
+    let stream =
+        |standard: BorrowedFd| call.as_ref().map_or(standard, AsFd::as_fd).try_clone_to_owned().map(File::from);
+    let (mut upward, mut downward) = (stream(io::stdout().as_fd())?, stream(io::stdin().as_fd())?);
     upward.write_all(link::greeting().as_bytes())?;
-    let mut downward = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let position: TreePosition = wire::read(&mut downward).context("only mpirun starts an agent")?;
     let timeout = position.timeout;
     position.reserved_pids.map(isolate).transpose()?;

@@ -1,4 +1,4 @@
-//! The link between a node and one below it: the standard streams of `ssh` or `srun`.
+//! The link between a node and one below it: the standard streams of `ssh`, or [a call](super::invitation) from the agent.
 //!
 //! Each direction has a thread at either end. The writer sends a heartbeat when it has nothing else, and the reader
 //! gives up after too long a silence, so a dead host or a cut cable is noticed whatever the main thread is doing.
@@ -6,7 +6,8 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::net::TcpStream;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::thread;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result};
 use ferry_boot::{protocol, wire};
 use ferry_system::EventFd;
 use rustix::event::PollFlags;
+use rustix::net::Shutdown;
 
 use super::{NodeCommand, NodeEvent, Recipient, TreePosition};
 use crate::VERSION;
@@ -26,7 +28,8 @@ pub const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 /// The messages that may queue on their way up; beyond that, ranks that print are made to wait.
 pub const BACKLOG: usize = 64;
 /// The least time that a host is given to start its agent.
-const LOGIN: Duration = Duration::from_secs(30);
+pub const LOGIN: Duration = Duration::from_secs(30);
+const NOT_STARTED: &str = "Ferry could not be started there";
 const GREETING: &str = "ferry agent of version ";
 
 /// The parent's end of a link.
@@ -34,9 +37,14 @@ pub struct AgentLink {
     pub position: TreePosition,
     /// Closing it dismisses the node.
     pub outbox: Option<Sender<Vec<u8>>>,
-    /// What the remote start command has written to its standard error.
+    command: Arc<StartCommand>,
+}
+
+/// A remote start command, which is killed when this is dropped.
+pub struct StartCommand {
+    /// What it has written to its standard error.
     errors: File,
-    _command: ProcessGroup,
+    _processes: ProcessGroup,
 }
 
 /// Carries what the readers of links receive to the main thread.
@@ -64,24 +72,60 @@ pub struct TimedReader {
     pub timeout: Option<Duration>,
 }
 
+impl StartCommand {
+    pub fn run(command: &[OsString], input_and_output: [BorrowedFd; 2]) -> Result<Arc<Self>> {
+        let started = spawn_logged(command, &input_and_output, None);
+        let (_processes, errors) = started.with_context(|| format!("cannot run {}", command[0].display()))?;
+        Ok(Arc::new(Self { errors, _processes }))
+    }
+}
+
 impl AgentLink {
     pub fn open(position: TreePosition, command: &[OsString], mailbox: &Mailbox) -> Result<Self> {
         let ((their_input, downward), (upward, their_output)) = (io::pipe()?, io::pipe()?);
-        let started = spawn_logged(command, &[their_input.as_fd(), their_output.as_fd()], None);
-        let (started, errors) = started.with_context(|| format!("cannot run {}", command[0].display()))?;
+        let command = StartCommand::run(command, [their_input.as_fd(), their_output.as_fd()])?;
+        Self::over(position, command, mailbox, || Ok([downward.into(), upward.into()]))
+    }
 
+    pub fn await_call(
+        position: TreePosition,
+        call: Receiver<TcpStream>,
+        command: Arc<StartCommand>,
+        mailbox: &Mailbox,
+    ) -> Result<Self> {
+        let limit = position.timeout.max(LOGIN);
+        Self::over(position, command, mailbox, move || {
+            let stream = call.recv_timeout(limit).map_err(|cause| match cause {
+                RecvTimeoutError::Timeout => {
+                    io::Error::other(format!("its agent has not called in {} s", limit.as_secs()))
+                }
+                RecvTimeoutError::Disconnected => io::Error::other(NOT_STARTED),
+            })?;
+            stream.set_nonblocking(false)?;
+            Ok([stream.try_clone()?.into(), stream.into()])
+        })
+    }
+
+    /// `streams` may wait. It gives the one that leads down, and the one that leads up.
+    fn over(
+        position: TreePosition,
+        command: Arc<StartCommand>,
+        mailbox: &Mailbox,
+        streams: impl FnOnce() -> io::Result<[OwnedFd; 2]> + Send + 'static,
+    ) -> Result<Self> {
         let (outbox, queue) = mpsc::channel();
         outbox.send(wire::encode(&position))?;
-        write_in_background(OwnedFd::from(downward).into(), queue, position.timeout)?;
-        let (sender, node) = (mailbox.sender.clone(), position.node);
-        let upward = TimedReader { stream: OwnedFd::from(upward).into(), timeout: Some(position.timeout) };
+        let (sender, TreePosition { node, timeout, .. }) = (mailbox.sender.clone(), position.clone());
         ferry_system::spawn("link-reader", move || {
-            let Err(error) = relay_events(BufReader::new(upward), &sender);
+            let Err(error) = streams().and_then(|[downward, upward]| {
+                write_in_background(downward.into(), queue, timeout)?;
+                relay_events(BufReader::new(TimedReader { stream: upward.into(), timeout: Some(timeout) }), &sender)
+            });
             let has_closed = error.kind() == ErrorKind::UnexpectedEof;
             let reason = if has_closed { "the connection closed".into() } else { error.to_string() };
             sender.post(Mail::Closed { node, reason });
         })?;
-        Ok(Self { position, outbox: Some(outbox), errors, _command: started })
+        Ok(Self { position, outbox: Some(outbox), command })
     }
 
     /// Ignores a broken link, which its reader thread reports.
@@ -95,7 +139,7 @@ impl AgentLink {
         // The command's last error message may come just after the end of its output.
         thread::sleep(Duration::from_millis(50));
         let mut said = vec![0; 4096];
-        let length = rustix::io::pread(&self.errors, &mut said[..], 0).unwrap_or(0);
+        let length = rustix::io::pread(&self.command.errors, &mut said[..], 0).unwrap_or(0);
         let said = String::from_utf8_lossy(&said[..length]);
         NodeEvent::HostLost(self.position.name, said.lines().fold(reason.into(), |text, line| text + "\n  " + line))
     }
@@ -149,9 +193,11 @@ pub fn write_in_background(mut stream: File, queue: Receiver<Vec<u8>>, timeout: 
             match queue.recv_timeout(timeout / 5) {
                 Ok(frame) => stream.write_all(&frame)?,
                 Err(RecvTimeoutError::Timeout) => stream.write_all(&wire::encode(&None::<()>))?,
-                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                Err(RecvTimeoutError::Disconnected) => break,
             }
         }
+        // The reader keeps a socket open, so closing this copy would tell the other end nothing.
+        Ok(rustix::net::shutdown(&stream, Shutdown::Write)?)
     })?;
     Ok(())
 }
@@ -178,5 +224,5 @@ fn await_greeting(stream: &mut impl BufRead) -> io::Result<()> {
             return Err(io::Error::other(format!("it has Ferry {}, and this is {VERSION}", version.trim())));
         }
     }
-    Err(io::Error::other("Ferry could not be started there"))
+    Err(io::Error::other(NOT_STARTED))
 }

@@ -8,6 +8,7 @@ use ferry_boot::App;
 use ferry_boot::protocol::{Description, RankRequest, Reply};
 use serde::{Deserialize, Serialize};
 
+use super::values::{Block, Values};
 use super::{CheckpointStep, StepReport};
 use crate::binding::{Binding, Pin, Size};
 use crate::process::Exit;
@@ -61,6 +62,8 @@ pub enum RankCommand {
     Signal { job: Option<u32>, signal: i32 },
     /// The job has succeeded, so what its ranks have detached may outlive it.
     Release,
+    /// Answers `Fetch`.
+    Values(Block, Values),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -73,6 +76,8 @@ pub enum NodeEvent {
     Joined { id: RankId, run: u32 },
     /// From a rank, to be answered by the head.
     Request(RankId, RankRequest),
+    /// For a rank's lookup. Answered at once by `Values`, with those that have been published.
+    Fetch(RankId, Block),
     /// Whole lines, unless the rank paused in the middle of one.
     Output(RankId, Stream, Vec<u8>),
     /// The rank's pipe has taken the last chunk of standard input.

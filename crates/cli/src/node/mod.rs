@@ -7,6 +7,7 @@
 
 mod agent;
 mod checkpoint;
+mod invitation;
 mod link;
 mod local_process;
 mod lost_ranks;
@@ -14,28 +15,37 @@ mod messages;
 mod orphans;
 mod program;
 mod ranks;
+mod values;
 
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use ferry_boot::checkpoint::NetworkCommand;
+use ferry_params::Params;
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, wait};
+use rustix::process::{WaitOptions, wait};
 
 pub use self::agent::serve_as_agent;
 use self::checkpoint::CheckpointThread;
 pub use self::checkpoint::{CheckpointStep, HostImage, StepReport, StepSetup};
+use self::invitation::Reception;
 use self::link::{AgentLink, Mailbox};
 pub use self::link::{Mail, MailSender};
 pub use self::messages::*;
 pub use self::program::exec;
 pub use self::ranks::Ranks;
+pub use self::values::{Block, Values};
 use crate::process::Signals;
 
 pub struct Node {
     position: TreePosition,
     pub ranks: Ranks,
     links: Vec<AgentLink>,
+    /// Opened when the first agent is to call.
+    reception: Option<Reception>,
     pub mailbox: Mailbox,
     /// Made by the first checkpoint.
     checkpointer: Option<CheckpointThread>,
@@ -66,10 +76,32 @@ enum PollSource {
 impl Node {
     /// Call it while the process has one thread, since it forks and blocks signals.
     pub fn new(position: TreePosition) -> Result<Self> {
-        allow_many_descriptors();
+        ferry_system::limits::allow_many_descriptors();
         let (signals, ranks) = (Signals::take()?, Ranks::new(position.name.clone())?);
         let mailbox = Mailbox::new()?;
-        Ok(Self { position, ranks, links: Vec::new(), mailbox, checkpointer: None, signals, events: Vec::new() })
+        Ok(Self {
+            position,
+            ranks,
+            links: Vec::new(),
+            reception: None,
+            mailbox,
+            checkpointer: None,
+            signals,
+            events: Vec::new(),
+        })
+    }
+
+    /// See [`Reception::invite`].
+    pub fn invite(
+        &mut self,
+        positions: Vec<TreePosition>,
+        command: impl FnOnce(&[OsString]) -> Result<Vec<OsString>>,
+        has_stdin: bool,
+        params: &Params,
+    ) -> Result<()> {
+        let reception = self.reception.take().map_or_else(|| Reception::open(params), Ok)?;
+        self.links.extend(self.reception.insert(reception).invite(positions, command, has_stdin, &self.mailbox)?);
+        Ok(())
     }
 
     /// Carries out a command, or passes it on towards the node that it is for.
@@ -90,6 +122,8 @@ impl Node {
                 }
             }
             NodeCommand::Checkpoint(step) => {
+                // The ranks are about to publish new addresses.
+                self.ranks.values.retain(|_| !matches!(step, CheckpointStep::Network(NetworkCommand::Close)));
                 let checkpointer = || CheckpointThread::new(self.position.name.clone(), self.mailbox.sender.clone());
                 self.checkpointer.get_or_insert_with(checkpointer).obey(step, &mut self.ranks, &mut self.events);
             }
@@ -126,11 +160,15 @@ impl Node {
         drop(self.ranks);
         self.links.iter_mut().for_each(|link| link.outbox = None);
         let deadline = Instant::now() + link::SHUTDOWN_TIMEOUT;
-        while !self.links.is_empty()
+        let mut open = HashSet::<_>::from_iter(self.links.iter().map(|link| link.position.node));
+        while !open.is_empty()
             && let Some(mail) = self.mailbox.wait(deadline)
         {
-            self.links.retain(|link| !matches!(mail, Mail::Closed { node, .. } if node == link.position.node));
+            if let Mail::Closed { node, .. } = mail {
+                open.remove(&node);
+            }
         }
+        self.reception.iter().for_each(|reception| reception.await_commands(deadline));
     }
 
     fn wait(&self, deadline: Option<Instant>, input: Option<BorrowedFd>) -> Vec<PollSource> {
@@ -159,14 +197,5 @@ impl Node {
             }
         }
         false
-    }
-}
-
-/// A node holds five descriptors for each rank, and a rank may hold one for each peer.
-fn allow_many_descriptors() {
-    const ENOUGH: u64 = 1 << 16;
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    if current.is_some_and(|current| current < ENOUGH) {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(maximum.unwrap_or(ENOUGH).min(ENOUGH)), maximum });
     }
 }

@@ -20,6 +20,7 @@ use super::local_process::{Client, LocalProcess, SlotChannel};
 use super::lost_ranks::LostRanks;
 use super::orphans::Orphans;
 use super::program::{Executable, LOCAL_RANK_VARIABLES, RANK_VARIABLES, SYNTHETIC_CPUS_VARIABLE};
+use super::values::{Lookup, ValueCache};
 use super::{Assignment, Input, Launch, NodeEvent, RankCommand, RankId, StartFailure};
 use crate::binding::Workload;
 use crate::prefix::install_prefix;
@@ -37,6 +38,7 @@ pub struct Ranks {
     pub(super) jobs: HashMap<u32, LocalJob>,
     /// The pipe to the rank that reads forwarded input, and what it has yet to take.
     pub(super) stdin: Option<(PipeWriter, Vec<u8>)>,
+    pub(super) values: ValueCache,
     lost_ranks: LostRanks,
     /// What ranks that have ended left running in their groups.
     detached: Vec<ProcessGroup>,
@@ -68,9 +70,22 @@ impl Ranks {
         let socket_name = format!("ferry-{:016x}", u64::from_ne_bytes(protocol::random()?));
         let listener = wire::listen(&socket_name)?;
         listener.set_nonblocking(true)?;
-        let (counter, slots, callers, jobs, stdin, detached) = Default::default();
+        let (counter, slots, callers, jobs, stdin, values, detached) = Default::default();
         let (orphans, lost_ranks) = (Orphans::of(&socket_name)?, LostRanks::new());
-        Ok(Self { host, socket_name, listener, counter, slots, callers, jobs, stdin, lost_ranks, detached, orphans })
+        Ok(Self {
+            host,
+            socket_name,
+            listener,
+            counter,
+            slots,
+            callers,
+            jobs,
+            stdin,
+            values,
+            lost_ranks,
+            detached,
+            orphans,
+        })
     }
 
     /// Serves a process that this node did not start.
@@ -103,8 +118,15 @@ impl Ranks {
             RankCommand::Measure { host, binding } => {
                 events.push(NodeEvent::Measured { host, size: binding.size().map_err(|error| format!("{error:#}")) })
             }
-            RankCommand::Reply(id, reply) => {
-                self.slots.values().filter(|slot| slot.id == id).for_each(|slot| slot.reply(&reply))
+            RankCommand::Reply(id, reply) => self.reply(id, &reply),
+            RankCommand::Values(block, values) => {
+                let key = block.key.clone();
+                for (asker, rank, value) in self.values.store(block, values) {
+                    match value {
+                        Some(value) => self.reply(asker, &Reply::Value(value)),
+                        None => events.push(NodeEvent::Request(asker, RankRequest::Lookup { rank, key: key.clone() })),
+                    }
+                }
             }
             RankCommand::Input(bytes) => match &mut self.stdin {
                 Some((_, waiting)) if !bytes.is_empty() => *waiting = bytes,
@@ -147,9 +169,7 @@ impl Ranks {
             }
             RankSource::LostRanks => self.lost_ranks.answer(&self.awaited(), events),
             RankSource::Caller(number) => self.hear(number, events),
-            RankSource::Slot(number, channel) => {
-                self.slots.get_mut(&number).into_iter().for_each(|slot| slot.serve(channel, events))
-            }
+            RankSource::Slot(number, channel) => self.serve_slot(number, channel, events),
             RankSource::Stdin => self.feed_stdin(events),
         }
     }
@@ -168,6 +188,28 @@ impl Ranks {
         if self.slots.len() < before {
             self.detached.retain(|group| !group.is_empty());
             self.jobs.retain(|&job, _| self.slots.values().any(|slot| slot.id.job == job));
+            self.values.retain(|block| self.jobs.contains_key(&block.job));
+        }
+    }
+
+    fn reply(&self, id: RankId, reply: &Reply) {
+        self.slots.values().filter(|slot| slot.id == id).for_each(|slot| slot.reply(reply));
+    }
+
+    /// Lookups are answered here where they can be.
+    fn serve_slot(&mut self, number: u32, channel: SlotChannel, events: &mut Vec<NodeEvent>) {
+        let (Some(slot), mut heard) = (self.slots.get_mut(&number), Vec::new()) else { return };
+        slot.serve(channel, &mut heard);
+        for event in heard {
+            let NodeEvent::Request(asker, RankRequest::Lookup { rank, key }) = event else {
+                events.push(event);
+                continue;
+            };
+            match self.values.look_up(asker, slot.runs - 1, rank, key) {
+                Lookup::Found(value) => slot.reply(&Reply::Value(value)),
+                Lookup::Fetch(block) => events.push(NodeEvent::Fetch(asker, block)),
+                Lookup::Held => {}
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use libc::{SIGCHLD, SIGSTOP, SIGTSTP};
 use rustix::event::PollFlags;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
-use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal, setsid, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, geteuid, set_parent_process_death_signal, setsid, waitpid};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::{Exit, Signals, is_ready, send_signal};
@@ -19,11 +19,16 @@ use super::{Exit, Signals, is_ready, send_signal};
 static OUTER_ID: OnceLock<u32> = OnceLock::new();
 
 /// Returns inside the namespace, where new ids start above `reserved`. The process must have no other thread yet.
+///
+/// An ordinary user gets none, and CRIU then needs the old ids to be free. In a user namespace it could not save the job again.
 pub fn isolate(reserved: i32) -> Result<()> {
+    if !geteuid().is_root() {
+        return Ok(());
+    }
     OUTER_ID.get_or_init(process::id);
     // SAFETY: the table of descriptors is not among what is unshared.
     let unshared = unsafe { unshare_unsafe(UnshareFlags::NEWPID | UnshareFlags::NEWNS) };
-    unshared.context("cannot make a PID namespace; like CRIU, a restart needs root with CAP_SYS_ADMIN")?;
+    unshared.context("cannot make a PID namespace; a restart by root needs CAP_SYS_ADMIN")?;
     let signals = Signals::take()?;
     // SAFETY: there is only one thread.
     match unsafe { libc::fork() } {

@@ -44,6 +44,13 @@ impl Comm {
         Self { lane: self.lane, ..Self::new(&self.process, context, local, Some(remote)) }
     }
 
+    /// A communicator of the members that this process reaches through shared memory, and itself. It takes no message.
+    pub(crate) fn neighbourhood(&self) -> Self {
+        let is_near = |&peer: &Peer| peer == self.process.me() || self.engine().host().reaches(peer);
+        let (context, group) = (self.context.derive_from("host"), Group::from_peers(self.group.iter().filter(is_near)));
+        Self { lane: self.lane, ..Self::new(&self.process, context, group, None) }
+    }
+
     fn internal_envelope(&self, rank: usize, tag: i32) -> Envelope {
         Envelope { key: self.internal_key(self.partners.peer(rank), tag), source: self.rank as u32 }
     }

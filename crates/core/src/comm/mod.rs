@@ -27,7 +27,7 @@ use crate::peers::Connection;
 use crate::process::{Repeats, SendBuffer};
 use crate::tools::{CommRecord, type_check};
 use crate::topology::{Cartesian, DistGraph, Graph, Neighbours, Topology};
-use crate::{Context, Error, Process, Request, Result, ensure, error};
+use crate::{Context, Error, Process, Request, Result, ensure, error, network};
 
 pub struct Comm {
     process: Arc<Process>,
@@ -100,6 +100,7 @@ impl Comm {
             lane,
             session_buffer,
             placement,
+            has_lanes: if has_lanes { true.into() } else { OnceLock::new() },
             ..Self::new(&self.process, self.context.derive(creation), group, remote)
         }
     }
@@ -254,8 +255,13 @@ impl Comm {
 
     /// Whether every member has several lanes. Waits for those that have not started.
     fn has_lanes(&self) -> bool {
-        let has_lanes = |peer| self.engine().wait_until(0, || self.engine().host().has_lanes(peer));
-        *self.has_lanes.get_or_init(|| self.members().all(has_lanes))
+        let (process, engine) = (&self.process, self.engine());
+        let on_host = |peer| engine.wait_until(0, || engine.host().has_lanes(peer));
+        let on_network = |peer| process.peers.is_in_job(peer) && network::has_lanes(process.job(), peer);
+        *self.has_lanes.get_or_init(|| match self.uses_shm() {
+            true => self.members().all(on_host),
+            false => engine.has_network_lanes() && self.members().all(on_network),
+        })
     }
 
     fn lacks(&self, kind: &str) -> Error {

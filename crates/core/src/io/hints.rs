@@ -1,6 +1,7 @@
 //! The hints that a file takes.
 
-use super::storage::FileSystem;
+use super::lustre::Striping;
+use super::storage::{Creation, FileSystem, Storage};
 use crate::info::Info;
 
 #[derive(Clone, Copy)]
@@ -10,15 +11,16 @@ pub(super) struct Hints {
     pub buffer_size: usize,
     /// How many ranks access the file on behalf of the others.
     pub aggregators: usize,
+    pub striping: Option<Striping>,
 }
 
 const BUFFER_SIZES: std::ops::RangeInclusive<usize> = 64..=1 << 30;
 
 impl Hints {
-    pub fn new(file_system: FileSystem, ranks: usize) -> Self {
+    pub fn new(&Storage { file_system, striping, .. }: &Storage, ranks: usize) -> Self {
         // A local file is copied through the processor's cache; a remote one pays for each request.
         let buffer_size = if file_system == FileSystem::Local { 256 << 10 } else { 16 << 20 };
-        Self { collective_buffering: true, buffer_size, aggregators: ranks.min((ranks / 16).max(8)) }
+        Self { collective_buffering: true, buffer_size, aggregators: ranks.min((ranks / 16).max(8)), striping }
     }
 
     /// Takes the hints that `info` has valid values for.
@@ -29,16 +31,34 @@ impl Hints {
         self.aggregators = info.hint("cb_nodes").filter(|&nodes| nodes > 0).unwrap_or(self.aggregators).min(ranks);
     }
 
+    /// The number of aggregators, and the size of their file domains if that is fixed.
+    ///
+    /// A Lustre client must get a lock from each target that it writes to. With a stripe for a domain, and a number of
+    /// aggregators that is a multiple or a divisor of the number of targets, each keeps to the same few.
+    pub fn domains(self) -> (usize, Option<usize>) {
+        let Some(Striping { size, count }) = self.striping else { return (self.aggregators, None) };
+        let targets = if count == u16::MAX { 1 } else { usize::from(count.max(1)) };
+        let fits = |&number: &usize| number.is_multiple_of(targets) || targets.is_multiple_of(number);
+        ((1..=self.aggregators).rfind(fits).unwrap_or(1), Some((size as usize).min(*BUFFER_SIZES.end())))
+    }
+
     pub fn to_info(self) -> Info {
         let mut info = Info::new();
         info.insert("collective_buffering", self.collective_buffering);
         info.insert("cb_buffer_size", self.buffer_size);
-        info.insert("cb_nodes", self.aggregators);
+        info.insert("cb_nodes", self.domains().0);
+        if let Some(Striping { size, count }) = self.striping {
+            info.insert("striping_unit", size);
+            info.insert("striping_factor", count as i16);
+        }
         info
     }
 }
 
-/// What to create a file with, before the umask.
-pub(super) fn permissions(info: &Info) -> u32 {
-    info.get("file_perm").and_then(|octal| u32::from_str_radix(octal.trim(), 8).ok()).unwrap_or(0o666) & 0o777
+pub(super) fn creation(info: &Info, is_first: bool) -> Creation {
+    let permissions = info.get("file_perm").and_then(|octal| u32::from_str_radix(octal.trim(), 8).ok());
+    // A factor of -1 asks for all targets.
+    let count = info.hint("striping_factor").filter(|&count: &i16| count >= -1).unwrap_or(0) as u16;
+    let striping = Striping { size: info.hint("striping_unit").unwrap_or(0), count };
+    Creation { permissions: permissions.unwrap_or(0o666) & 0o777, striping, is_first }
 }

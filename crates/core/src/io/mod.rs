@@ -9,6 +9,7 @@ mod blocks;
 mod buffer_pool;
 mod hints;
 mod locking;
+mod lustre;
 mod mode;
 mod representation;
 mod scatter;
@@ -76,12 +77,13 @@ impl File {
         let first_mode =
             AccessMode(comm.engine().block_on(comm.lane(), Exchange::new(&comm).broadcast(vec![mode.0], 0))?[0]);
         // One rank creates the file, or MPI_MODE_EXCL would fail on the rest.
-        let created = (comm.rank() == 0).then(|| Storage::open(name, mode, Some(hints::permissions(info))));
-        let storage = agree(&comm, created.transpose())?.map_or_else(|| Storage::open(name, mode, None), Ok);
+        let created = (comm.rank() == 0).then(|| Storage::open(name, mode, hints::creation(info, true)));
+        let storage = agree(&comm, created.transpose())?
+            .map_or_else(|| Storage::open(name, mode, hints::creation(info, false)), Ok);
         let start = |storage: &Storage| if mode.has(AccessMode::APPEND) { storage.size() } else { Ok(0) };
         let (pointer, storage) = agree(&comm, storage.and_then(|storage| Ok((start(&storage)? as i64, storage))))?;
 
-        let mut hints = Hints::new(storage.file_system, comm.size());
+        let mut hints = Hints::new(&storage, comm.size());
         hints.update(info, comm.size());
         let view = Arc::new(FileView::new(0, &Datatype::BYTE, &Datatype::BYTE, Representation::Native, true)?);
         let state = Mutex::new(FileState { view, pointer, atomic: false, hints, split: None });

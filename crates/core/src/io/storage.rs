@@ -10,11 +10,12 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use rustix::fs::{Advice, AtFlags, FallocateFlags, StatxFlags};
+use rustix::fs::{Advice, AtFlags, CWD, FallocateFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::AccessMode;
 use super::buffer_pool::BufferPool;
+use super::lustre::{self, Striping};
 use crate::{Class, Error, Result};
 
 /// What a file system needs for several ranks to share a file.
@@ -41,11 +42,23 @@ pub(super) struct Storage {
     pub name: PathBuf,
     pub path: PathBuf,
     pub file_system: FileSystem,
+    /// Known only on Lustre.
+    pub striping: Option<Striping>,
     pub readable: bool,
     pub buffers: BufferPool,
     /// Held along with a file lock, which does not keep the threads of one descriptor apart.
     pub thread_lock: Mutex<()>,
     is_mappable: bool,
+}
+
+/// How to create a file, if its mode asks for that.
+#[derive(Clone, Copy)]
+pub(super) struct Creation {
+    /// Before the umask.
+    pub permissions: u32,
+    pub striping: Striping,
+    /// False on the ranks that open what the first has created.
+    pub is_first: bool,
 }
 
 const ZFS_SUPER_MAGIC: i64 = 0x2fc1_2fc1;
@@ -57,31 +70,51 @@ pub fn delete(name: &Path) -> Result<()> {
 }
 
 impl Storage {
-    /// Creates the file with these `permissions`, if any are given and `mode` asks for that.
-    pub fn open(name: &Path, mode: AccessMode, permissions: Option<u32>) -> Result<Self> {
+    pub fn open(name: &Path, mode: AccessMode, creation: Creation) -> Result<Self> {
         let (path, named_system) = split_prefix(name);
-        let mut options = OpenOptions::new();
+        let (mut options, creates) = (OpenOptions::new(), mode.has(AccessMode::CREATE));
         options.read(true).write(!mode.has(AccessMode::RDONLY));
-        if let Some(permissions) = permissions.filter(|_| mode.has(AccessMode::CREATE)) {
-            options.create(true).create_new(mode.has(AccessMode::EXCL)).mode(permissions);
+        // An NFS client remembers that a name was not there, except when it is to create the file.
+        if creates && (creation.is_first || folder_magic(path) == libc::NFS_SUPER_MAGIC) {
+            options.create(true).create_new(creation.is_first && mode.has(AccessMode::EXCL)).mode(creation.permissions);
+        }
+        let is_lustre = |magic| magic == lustre::SUPER_MAGIC || name.as_os_str().as_bytes().starts_with(b"lustre:");
+        let wants_stripes = creates && creation.is_first && creation.striping != Striping::default();
+        let sets_stripes = wants_stripes && is_lustre(folder_magic(path));
+        if sets_stripes {
+            options.custom_flags(lustre::DELAY_CREATE);
         }
         // A mapping or a shared lock needs the right to read, so ask to read even where the user does not.
         let (file, readable) = match options.open(path) {
             Err(cause) if cause.kind() == ErrorKind::PermissionDenied && mode.has(AccessMode::WRONLY) => {
                 (options.read(false).open(path), false)
             }
+            // It forgets such names once it hears that their directory has changed.
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                _ = rustix::fs::statx(
+                    CWD,
+                    folder_of(path),
+                    AtFlags::STATX_FORCE_SYNC,
+                    StatxFlags::MTIME | StatxFlags::CTIME,
+                );
+                (options.open(path), true)
+            }
             opened => (opened, true),
         };
         let file = file.and_then(|file| if file.metadata()?.is_dir() { Err(Errno::ISDIR.into()) } else { Ok(file) });
         let file = file.map_err(|cause| failure("open", path, cause))?;
         let magic = rustix::fs::fstatfs(&file).map_or(0, |statistics| statistics.f_type);
+        if sets_stripes {
+            creation.striping.apply(&file);
+        }
+        let striping = is_lustre(magic).then(|| Striping::of(&file)).flatten();
         let file_system = named_system.unwrap_or_else(|| FileSystem::of(magic));
         // ZFS keeps a mapped page apart from the copy that writes change.
         let is_mappable = readable && file_system == FileSystem::Local && magic != ZFS_SUPER_MAGIC;
         // The program may change its directory before the file is deleted on closing.
         let path = std::path::absolute(path).map_err(|cause| failure("open", path, cause))?;
         let (buffers, thread_lock) = Default::default();
-        Ok(Self { file, name: name.into(), path, file_system, readable, buffers, thread_lock, is_mappable })
+        Ok(Self { file, name: name.into(), path, file_system, striping, readable, buffers, thread_lock, is_mappable })
     }
 
     /// Returns how many bytes there were before the end of the file.
@@ -199,6 +232,14 @@ impl FileSystem {
             _ => Self::Parallel,
         }
     }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn folder_magic(path: &Path) -> i64 {
+    rustix::fs::statfs(folder_of(path)).map_or(0, |statistics| statistics.f_type)
 }
 
 /// Programs written for ROMIO may name the file system before the path, as in `nfs:/home/data`.

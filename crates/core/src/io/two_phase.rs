@@ -55,6 +55,8 @@ impl AccessSummary {
     /// The rank's runs are too short for a system call each.
     const FINE: u32 = 2;
     const REMOTE: u32 = 4;
+    /// The buffer's size is that of a stripe, to which every file domain keeps.
+    const STRIPED: u32 = 8;
 
     fn new(access: &FileAccess, hints: Hints) -> Self {
         let (view, offsets) = (&access.view, &access.offsets);
@@ -65,7 +67,10 @@ impl AccessSummary {
         let fine = has_gaps && view.run_length < if remote { BYTES_PER_REQUEST } else { BYTES_PER_CALL };
         let flag = |is_set, flag| if is_set { flag } else { 0 };
         let flags = flag(independent, Self::INDEPENDENT) | flag(fine, Self::FINE) | flag(remote, Self::REMOTE);
-        Self { start, end, buffer_size: hints.buffer_size as u64, aggregators: hints.aggregators as u32, flags }
+        let (aggregators, stripe) = hints.domains();
+        let (buffer_size, flags) =
+            (stripe.unwrap_or(hints.buffer_size) as u64, flags | flag(stripe.is_some(), Self::STRIPED));
+        Self { start, end, buffer_size, aggregators: aggregators as u32, flags }
     }
 }
 
@@ -122,7 +127,7 @@ struct DomainRequest {
 impl FileDomains {
     /// `None` if the ranks do better with independent accesses.
     fn plan(mut summaries: Vec<AccessSummary>, direction: IoDirection) -> Option<Self> {
-        let AccessSummary { buffer_size, aggregators, .. } = summaries[0];
+        let AccessSummary { buffer_size, aggregators, flags: first_flags, .. } = summaries[0];
         let flags = summaries.iter().fold(0, |flags, summary| flags | summary.flags);
         summaries.retain(|summary| summary.start < summary.end);
         summaries.sort_unstable_by_key(|summary| summary.start);
@@ -139,7 +144,7 @@ impl FileDomains {
         }
         // Over many rounds, alignment keeps each stripe of a parallel file system with one aggregator.
         let (size, alignment) = match span.div_ceil(aggregators.into()).next_multiple_of(PAGE) {
-            size if size <= buffer_size => (size, 1),
+            size if size <= buffer_size && first_flags & AccessSummary::STRIPED == 0 => (size, 1),
             _ => (buffer_size, buffer_size * u64::from(aggregators)),
         };
         Some(Self { position: start, size, alignment, aggregators: aggregators as usize })

@@ -13,7 +13,6 @@ use rustc_hash::FxHashMap;
 
 pub use self::send_buffer::{Attachment, SendBuffer};
 use crate::datatype::Buffer;
-use crate::network::tcp_settings;
 use crate::peers::Peers;
 use crate::port::Ports;
 use crate::tools::{Frontend, Tools, TrafficClass};
@@ -41,8 +40,7 @@ pub struct Repeats(Mutex<FxHashMap<u64, u64>>);
 
 impl Process {
     pub(crate) fn new(engine: Engine, job: Arc<Job>, params: Params, frontend: &'static dyn Frontend) -> Self {
-        let (tools, peers) =
-            (Tools::new(job.clone(), &params, frontend), Peers::new(job.clone(), tcp_settings(&params)));
+        let (tools, peers) = (Tools::new(job.clone(), &params, frontend), Peers::new(job.clone(), (&params).into()));
         let (send_buffer, ports, repeats, private_heap, unrecoverable_calls) = Default::default();
         Self { engine, job, params, tools, send_buffer, peers, ports, repeats, private_heap, unrecoverable_calls }
     }

@@ -44,7 +44,9 @@ impl Window {
     #[inline(always)]
     pub fn issue_directly(&self, operation: Operation, rank: usize, displacement: isize) -> bool {
         let len = operation.operand.len().max(operation.result.len());
-        let is_usable = |target: &&WindowTarget| FastPath::PlainRma.is_on() && self.is_open(target);
+        let is_usable = |target: &&WindowTarget| {
+            FastPath::PlainRma.is_on() && self.is_open(target) && (target.is_direct || !operation.op_type.is_atomic())
+        };
         let Some(target) = self.targets.get(rank).filter(|it| len < SHORTEST_SHARED_COPY && is_usable(it)) else {
             return false;
         };
@@ -57,6 +59,7 @@ impl Window {
     fn dispatch(&self, operation: Operation, at: TargetBuffer, with_request: bool) -> Result<Request> {
         let Some(target) = self.target(at.rank)? else { return Ok(Request::DONE) };
         self.check_intact()?;
+        self.acquire_deferred_lock(at.rank as usize)?;
         if self.is_open(target) {
             return self.route(operation, at, with_request);
         }
@@ -75,7 +78,10 @@ impl Window {
         if len == 0 {
             return Ok(Request::DONE);
         }
-        if target.segment.is_mapped() {
+        let request_owner = with_request.then(|| self.owner.load(Relaxed));
+        if let Some(request) = self.apply_natively(operation, at, len, request_owner) {
+            return request;
+        } else if target.segment.is_mapped() {
             let memory = target.segment.elements(at.displacement, at.count, layout);
             let memory = memory.or_else(|| self.in_other_segments(operation.op_type, at, layout));
             let memory = memory.ok_or_else(|| self.outside(at))??;
@@ -95,13 +101,11 @@ impl Window {
             self.send_deferred_puts()?;
         }
         self.await_stores(rank)?;
-        self.acquire_deferred_lock(rank)?;
-        let request_owner = with_request.then(|| self.owner.load(Relaxed));
         if let Some(start) = start.filter(|_| !self.queue.has_active_messages(rank)) {
             if self.apply_by_cma(operation, rank, start, len).is_some() {
                 return Ok(Request::DONE);
             }
-            if let Some(copy) = self.rdma.as_ref().and_then(|rdma| rdma.start(operation, rank, start, len)) {
+            if let Some(copy) = self.rdma.as_ref().and_then(|rdma| rdma.copy(operation, rank, start, len)) {
                 return self.queue.track_rdma(rank, copy, request_owner);
             }
         }
@@ -165,7 +169,7 @@ impl Window {
     }
 
     #[cold]
-    fn outside(&self, TargetBuffer { rank, displacement, count, datatype }: TargetBuffer) -> Error {
+    pub(super) fn outside(&self, TargetBuffer { rank, displacement, count, datatype }: TargetBuffer) -> Error {
         let Range { start, end } = match datatype.span(count) {
             Ok(span) => span,
             Err(overflow) => return overflow,

@@ -13,7 +13,7 @@ use super::memory::{AlignedPage, PAGE, TargetSegment, WindowMemory};
 use super::origin::OriginQueue;
 use super::polling::PollCountdown;
 use super::remote_access::RdmaWindow;
-use super::{Flavor, Window, WindowSegment, WindowTarget, handler};
+use super::{Flavor, Window, WindowSegment, WindowTarget, handler, hints};
 use crate::info::Info;
 use crate::{Comm, Result, coll, ensure, ensure_strict, error, shared_region, ulfm};
 
@@ -80,47 +80,57 @@ impl Window {
         // The ranks of a shared window load and store anyway, whichever transport carries their messages.
         let is_addressable = if flavor == Flavor::Shared { comm.shares_memory() } else { comm.uses_shm() };
         let on_one_host = is_addressable && !process.params().rma_messages;
-        let in_region = flavor == Flavor::Shared || (flavor == Flavor::Allocate && on_one_host);
+        // A rank that waits for a neighbour in vain could not be released by revoking the window's communicator.
+        let spans_hosts = !is_addressable && flavor != Flavor::Shared && flavor != Flavor::Dynamic;
+        let may_share = spans_hosts && !process.params().rma_messages && !process.is_resilient();
+        let neighbourhood = may_share.then(|| comm.neighbourhood()).filter(|it| it.size() > 1);
+        // The ranks that share a region with this one.
+        let sharers = neighbourhood.as_ref().or((on_one_host || flavor == Flavor::Shared).then_some(&*comm));
+        let is_sharer = |rank| sharers.is_some_and(|it| it.group().contains(comm.group().peer(rank)));
+        let in_region = flavor == Flavor::Shared || (flavor == Flavor::Allocate && sharers.is_some());
 
         let mut private = Vec::<AlignedPage>::new();
-        if flavor == Flavor::Allocate && !in_region {
-            let reserved = private.try_reserve_exact(own.size.div_ceil(PAGE)).is_ok();
+        if flavor == Flavor::Allocate && !on_one_host {
+            let reserved = in_region || private.try_reserve_exact(own.size.div_ceil(PAGE)).is_ok();
             let everywhere = coll::all_agree(&comm, reserved)?;
             ensure!(everywhere, NoMem, "a rank cannot allocate its segment; this one's has {} bytes", own.size);
             own.base = private.as_mut_ptr().expose_provenance();
         }
         let may_spread = flavor != Flavor::Shared || hints.hint(NONCONTIGUOUS) == Some(true);
         // After a death a rank frees its memory without waiting for the others, so they must not have it mapped.
-        let heap = process
-            .engine()
-            .host()
-            .shared_heap()
-            .filter(|_| flavor == Flavor::Create && on_one_host && !process.is_resilient());
+        let maps_blocks = flavor == Flavor::Create && sharers.is_some() && !process.is_resilient();
+        let heap = process.engine().host().shared_heap().filter(|_| maps_blocks);
         let in_heap = heap.and_then(|heap| heap.address_of(own.address(0), own.size)).unwrap_or(0) as usize;
         let all = coll::allgather_values(&comm, &[[own.base, own.size, own.unit, in_heap, may_spread.into()]])?;
         let mut segments: Vec<_> =
             all.iter().map(|&[base, size, unit, ..]| WindowSegment { base, size, unit }).collect();
         let mut heap_addresses: Vec<_> = all.iter().map(|&[.., in_heap, _]| in_heap as u64).collect();
-        let is_in_blocks = match heap.filter(|_| all.iter().all(|&[_, size, _, in_heap, _]| size == 0 || in_heap != 0))
-        {
-            Some(heap) => map_blocks(&comm, heap, &mut segments, &heap_addresses)?,
+        let near = Vec::from_iter((0..comm.size()).filter(|&rank| is_sharer(rank)));
+        let has_block = |&rank: &usize| segments[rank].size == 0 || heap_addresses[rank] != 0;
+        let is_in_blocks = match heap.zip(sharers).filter(|_| near.iter().all(has_block)) {
+            Some((heap, sharers)) => map_blocks(sharers, heap, &near, &mut segments, &heap_addresses)?,
             None => false,
         };
         let alignment = if all.iter().all(|&[.., may_spread]| may_spread == 1) { PAGE } else { 1 };
 
-        let shared_locks = if on_one_host { comm.size() } else { 0 };
-        let placed = if in_region { &mut segments[..] } else { &mut [] };
-        let len = lay_out(placed, WindowMemory::preamble_len(shared_locks), alignment)?;
-        let region = (on_one_host || in_region).then(|| shared_region::allocate(&comm, len)).transpose()?;
-        if let Some(region) = &region {
-            for (segment, address) in placed.iter_mut().zip(&mut heap_addresses) {
-                *address = region.address() + segment.base as u64;
-                segment.base += region.as_ptr().expose_provenance();
-            }
+        let shared_locks = if on_one_host || neighbourhood.is_some() { comm.size() } else { 0 };
+        let placed = if in_region { &near[..] } else { &[] };
+        let len = lay_out(&mut segments, placed, WindowMemory::preamble_len(shared_locks), alignment);
+        let region = sharers.map(|sharers| shared_region::allocate(sharers, len?)).transpose();
+        if may_share {
+            let everywhere = coll::all_agree(&comm, region.is_ok())?;
+            ensure!(everywhere || region.is_err(), NoMem, "the ranks of another host cannot allocate their segments");
+        }
+        let region = region?;
+        for (region, &rank) in region.iter().flat_map(|region| placed.iter().map(move |rank| (region, rank))) {
+            heap_addresses[rank] = region.address() + segments[rank].base as u64;
+            segments[rank].base += region.as_ptr().expose_provenance();
         }
 
-        let rdma = RdmaWindow::join(&comm, flavor, segments[me])?;
-        let (is_dynamic, all_mapped) = (flavor == Flavor::Dynamic, is_in_blocks || (in_region && on_one_host));
+        let rdma =
+            RdmaWindow::join(&comm, flavor, segments[me], hints::wants_native_atomics(&hints, process.params()))?;
+        let (is_dynamic, maps_near) = (flavor == Flavor::Dynamic, is_in_blocks || (in_region && shared_locks > 0));
+        let all_mapped = maps_near && on_one_host;
         // SAFETY: a segment is called mapped only if it is in this process, where the window holds it or its creator
         // keeps it valid. In a dynamic window, `WindowMemory` confines every access to what is attached.
         let view = |segment, is_mapped| unsafe { TargetSegment::new(segment, is_mapped) };
@@ -128,17 +138,26 @@ impl Window {
         let whole = || WindowSegment { base: first.base, size: last.base + last.size - first.base, unit: 1 };
         let all_segments = (flavor == Flavor::Shared).then(|| view(whole(), true));
         let own = view(WindowSegment { unit: 1, ..segments[me] }, true);
-        let memory = Arc::new(WindowMemory::new(own, region, shared_locks, private, is_dynamic));
+        let memory = Arc::new(WindowMemory::new(own, region, shared_locks, on_one_host, private, is_dynamic));
         let serve = || handler::serve(comm.clone(), memory.clone());
         let handler = (!all_mapped).then(|| process.engine().spawn(comm.lane(), 0, Runner::ProgressThread, serve()));
         let targets = segments.into_iter().enumerate().map(|(rank, segment)| {
-            let segment = view(segment, all_mapped || (rank == me && !is_dynamic));
+            let segment = view(segment, (maps_near && is_sharer(rank)) || (rank == me && !is_dynamic));
             let (access, kernel) = Default::default();
-            WindowTarget { segment, heap_address: heap_addresses[rank], peer: comm.group().peer(rank), access, kernel }
+            let is_direct = segment.is_mapped() && !rdma.as_ref().is_some_and(RdmaWindow::has_atomics);
+            WindowTarget {
+                segment,
+                is_direct,
+                heap_address: heap_addresses[rank],
+                peer: comm.group().peer(rank),
+                access,
+                kernel,
+            }
         });
+        let targets = targets.collect();
         Ok(Self {
             flavor,
-            targets: targets.collect(),
+            targets,
             all_segments,
             rdma,
             memory,
@@ -162,23 +181,28 @@ impl WindowSegment {
     }
 }
 
-/// Collective. Moves the others' segments, which are memory of `MPI_Alloc_mem` at these addresses of the heap, to where this
-/// process sees them. Says whether all ranks could.
-fn map_blocks(comm: &Comm, heap: &Heap, segments: &mut [WindowSegment], addresses: &[u64]) -> Result<bool> {
-    let views: Option<Vec<_>> =
-        segments.iter().zip(addresses).map(|(it, &address)| heap.view(address, it.size)).collect();
-    let all_can = coll::all_agree(comm, views.is_some())?;
-    for (rank, view) in views.into_iter().flatten().enumerate().filter(|&(rank, _)| all_can && rank != comm.rank()) {
+/// Collective over the `sharers`, which are these ranks of the window. Moves the others' segments, which are memory of
+/// `MPI_Alloc_mem` at these addresses of the heap, to where this process sees them. Says whether all of them could.
+fn map_blocks(
+    sharers: &Comm,
+    heap: &Heap,
+    ranks: &[usize],
+    segments: &mut [WindowSegment],
+    addresses: &[u64],
+) -> Result<bool> {
+    let views: Option<Vec<_>> = ranks.iter().map(|&rank| heap.view(addresses[rank], segments[rank].size)).collect();
+    let (all_can, me) = (coll::all_agree(sharers, views.is_some())?, ranks[sharers.rank()]);
+    for (&rank, view) in ranks.iter().zip(views.into_iter().flatten()).filter(|&(&rank, _)| all_can && rank != me) {
         segments[rank].base = view.as_ptr().expose_provenance();
     }
     Ok(all_can)
 }
 
-/// Sets each segment's base to its offset in a region, from `start` on, and returns the region's length.
-fn lay_out(segments: &mut [WindowSegment], start: usize, alignment: usize) -> Result<usize> {
-    segments.iter_mut().try_fold(start, |end, segment| {
-        segment.base = end.next_multiple_of(alignment);
-        let end = segment.base.checked_add(segment.size).filter(|&end| end <= isize::MAX as usize);
+/// Sets the bases of these ranks' segments to their offsets in a region, from `start` on, and returns the region's length.
+fn lay_out(segments: &mut [WindowSegment], ranks: &[usize], start: usize, alignment: usize) -> Result<usize> {
+    ranks.iter().try_fold(start, |end, &rank| {
+        segments[rank].base = end.next_multiple_of(alignment);
+        let end = segments[rank].base.checked_add(segments[rank].size).filter(|&end| end <= isize::MAX as usize);
         end.ok_or_else(|| error!(NoMem, "the ranks' segments add up to more than an address can span"))
     })
 }

@@ -31,15 +31,15 @@ pub struct GroupEpoch<T> {
     pub items: Mutex<Vec<T>>,
 }
 
-/// The access epoch on one target, fences aside. From `NoCheck` on, the target is locked.
+/// The access epoch on one target, fences aside. From `Started` on, it may be accessed at once; from `NoCheck` on, it is locked.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AccessState {
     None,
+    /// Under `lock_all`, a lock that takes a message is acquired only at the first operation on the target.
+    Deferred,
     Started,
     /// Locked with `MPI_MODE_NOCHECK`, so no lock was really taken.
     NoCheck,
-    /// Under `lock_all`, a lock that takes a message is acquired only at the first operation on the target.
-    Deferred,
     Shared,
     Exclusive,
 }
@@ -139,7 +139,7 @@ impl<T> Default for GroupEpoch<T> {
 impl AtomicAccessState {
     pub fn get(&self) -> AccessState {
         use AccessState::*;
-        [None, Started, NoCheck, Deferred, Shared, Exclusive][usize::from(self.0.load(Acquire))]
+        [None, Deferred, Started, NoCheck, Shared, Exclusive][usize::from(self.0.load(Acquire))]
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! A window's hints.
 
+use ferry_params::Params;
+
 use super::{Flavor, Window};
 use crate::info::Info;
 
@@ -14,6 +16,12 @@ const DEFAULTS: [(&str, &str); 6] = [
     ("same_size", "false"),
     ("same_disp_unit", "false"),
 ];
+
+/// Whether the program says that it updates single elements, by the standard's hint or by Open MPI's.
+pub fn wants_native_atomics(hints: &Info, params: &Params) -> bool {
+    let is_fine_grained = hints.hint("mpi_accumulate_granularity").is_some_and(|bytes: u32| (1..=8).contains(&bytes));
+    hints.hint("acc_single_intrinsic").unwrap_or(is_fine_grained || params.acc_single_intrinsic)
+}
 
 impl Window {
     pub fn hints(&self) -> Info {

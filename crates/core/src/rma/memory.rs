@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::attached::Attached;
 use super::fence::{FenceControl, MOST_RANKS};
-use super::locks::Locks;
+use super::locks::{EpochLock, Locks};
 use crate::datatype::{Buffer, Layout};
 use crate::shared_region::SharedRegion;
 use crate::{Result, error};
@@ -39,8 +39,10 @@ pub struct WindowMemory {
     own: TargetSegment,
     /// Every rank's locks, then their fence slots, and then their segments if the window allocates them.
     region: Option<SharedRegion>,
-    /// How many ranks have their locks in the region: all or none.
+    /// How many ranks have room for their locks in the region: all or none. Only those of this host use it.
     shared_locks: usize,
+    /// Whether all ranks share the region. If not, epochs are opened by messages.
+    is_on_one_host: bool,
     own_locks: Locks,
     /// This rank's segment, if the window allocates it and it is not in the region.
     _private: Vec<AlignedPage>,
@@ -106,18 +108,24 @@ impl WindowMemory {
         own: TargetSegment,
         region: Option<SharedRegion>,
         shared_locks: usize,
+        is_on_one_host: bool,
         private: Vec<AlignedPage>,
         is_dynamic: bool,
     ) -> Self {
         let attached = is_dynamic.then(Mutex::default);
-        Self { own, region, shared_locks, own_locks: Locks::default(), _private: private, attached }
+        Self { own, region, shared_locks, is_on_one_host, own_locks: Locks::default(), _private: private, attached }
     }
 
-    /// The locks of any rank, where the ranks share their locks.
+    /// The locks of any rank of this host, where they share their locks.
     pub fn shared_locks(&self, rank: usize) -> Option<&Locks> {
         let region = self.region.as_ref().filter(|_| rank < self.shared_locks)?;
         // SAFETY: the region has room for them, is aligned to a page, and zeros are valid locks.
         Some(unsafe { &*region.as_ptr().cast::<Locks>().add(rank) })
+    }
+
+    /// The lock of `MPI_Win_lock`, if it lies in shared memory.
+    pub fn epoch_lock(&self, rank: usize) -> Option<&EpochLock> {
+        self.shared_locks(rank).filter(|_| self.is_on_one_host).map(|locks| &locks.epoch)
     }
 
     /// The locks of a rank whose memory this process touches. Unless locks are shared, that is only this rank.
@@ -127,7 +135,8 @@ impl WindowMemory {
 
     /// One for each rank, if the ranks fence in shared memory.
     pub fn fence_controls(&self) -> Option<&[FenceControl]> {
-        let region = self.region.as_ref().filter(|_| (1..=MOST_RANKS).contains(&self.shared_locks))?;
+        let region =
+            self.region.as_ref().filter(|_| self.is_on_one_host && (1..=MOST_RANKS).contains(&self.shared_locks))?;
         let first = region.as_ptr().cast::<Locks>().wrapping_add(self.shared_locks).cast();
         // SAFETY: they follow the locks, with the same alignment, and zeros are valid for them.
         Some(unsafe { slice::from_raw_parts(first, self.shared_locks) })

@@ -13,7 +13,7 @@
 //! same target may be pending. So operations take effect in the order of their local completion, whatever their way.
 //!
 //! An atomic operation always ends in [`OpType::apply`](operation::OpType::apply), under the target's
-//! [`UpdateLock`](locks::UpdateLock).
+//! [`UpdateLock`](locks::UpdateLock), unless the window has asked for [native atomics](atomics).
 //!
 //! The death of a member revokes the window's communicator. From then on every call that synchronises fails without
 //! waiting for anyone, and all that is left to do is to close the window.
@@ -22,6 +22,7 @@ mod access;
 mod active;
 mod active_message;
 mod assertions;
+mod atomics;
 mod attached;
 mod create;
 mod epoch;
@@ -90,6 +91,8 @@ pub enum Flavor {
 
 struct WindowTarget {
     segment: TargetSegment,
+    /// Whether every operation on it is a matter of loads and stores.
+    is_direct: bool,
     /// Where the segment starts in the host's heap, if it is another rank's and mapped.
     heap_address: u64,
     peer: Peer,

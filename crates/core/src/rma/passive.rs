@@ -63,7 +63,7 @@ impl Window {
             let is_addressable = rank == self.comm.rank() || self.flavor == Flavor::Shared;
             if assertions.has(NO_CHECK) {
                 target.access.set(AccessState::NoCheck);
-            } else if is_addressable || self.memory.shared_locks(rank).is_some() {
+            } else if is_addressable || self.memory.epoch_lock(rank).is_some() {
                 self.acquire(rank, LockKind::Shared)?;
             } else {
                 target.access.set(AccessState::Deferred);
@@ -83,7 +83,7 @@ impl Window {
 
     #[inline]
     pub fn flush(&self, rank: i32) -> Result<()> {
-        let is_done = |target: &WindowTarget| target.segment.is_mapped() && target.is_locked();
+        let is_done = |target: &WindowTarget| target.is_direct && target.access.is_at_least(AccessState::NoCheck);
         if FastPath::PlainRma.is_on()
             && self.targets.get(rank as usize).is_some_and(is_done)
             && self.calls_until_poll.tick()
@@ -100,7 +100,7 @@ impl Window {
     }
 
     pub fn flush_local(&self, rank: i32) -> Result<()> {
-        let is_remote = self.flushed_target(rank)?.is_some_and(|target| !target.segment.is_mapped());
+        let is_remote = self.flushed_target(rank)?.is_some_and(|target| !target.is_direct);
         let finished = if is_remote { self.queue.finish(Some(rank as usize)) } else { Ok(()) };
         self.sync_locally();
         finished
@@ -139,8 +139,8 @@ impl Window {
 
     fn acquire(&self, rank: usize, kind: LockKind) -> Result<()> {
         let is_shared = kind == LockKind::Shared;
-        if let Some(locks) = self.memory.shared_locks(rank) {
-            self.wake_if(locks.epoch.acquire(kind, |is_mine| self.wait_until(is_mine))?);
+        if let Some(lock) = self.memory.epoch_lock(rank) {
+            self.wake_if(lock.acquire(kind, |is_mine| self.wait_until(is_mine))?);
         } else {
             self.queue.send_control(rank, if is_shared { AmType::LockShared } else { AmType::LockExclusive });
             self.queue.finish(Some(rank))?;
@@ -161,11 +161,11 @@ impl Window {
         let copied = if self.rdma.is_some() { self.queue.finish(rank) } else { Ok(()) };
         fence(AcqRel);
         // A target handles an unlock after all earlier operations, so no flush has to precede it.
-        for (rank, _) in held.clone().filter(|&(rank, _)| self.memory.shared_locks(rank).is_none()) {
+        for (rank, _) in held.clone().filter(|&(rank, _)| self.memory.epoch_lock(rank).is_none()) {
             self.queue.send_control(rank, AmType::Unlock);
         }
         let completed = copied.and(self.queue.flush(rank));
-        let released = held.filter_map(|(rank, kind)| Some(self.memory.shared_locks(rank)?.epoch.release(kind)));
+        let released = held.filter_map(|(rank, kind)| Some(self.memory.epoch_lock(rank)?.release(kind)));
         self.wake_if(released.fold(false, |any, has_waiters| any | has_waiters));
         ranks.for_each(|rank| self.targets[rank].access.set(AccessState::None));
         self.sync();
@@ -200,6 +200,6 @@ impl Window {
 impl WindowTarget {
     #[inline]
     fn is_locked(&self) -> bool {
-        self.access.is_at_least(AccessState::NoCheck)
+        self.access.is_at_least(AccessState::NoCheck) || self.access.get() == AccessState::Deferred
     }
 }

@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use ferry_engine::Key;
-use ferry_transport::{CopyDirection, MemoryRegion, RemoteAccess, RemoteKey};
+use ferry_transport::{MemoryRegion, RemoteAccess, RemoteKey, TransferKind};
 
 use super::epoch::AccessState;
 use super::operation::{OpType, Operation};
@@ -22,6 +22,7 @@ pub struct RdmaWindow {
     region: Option<MemoryRegion>,
     /// For each rank, unless it could not register its segment.
     rkeys: Vec<Option<RemoteKey>>,
+    has_atomics: bool,
 }
 
 impl RdmaWindow {
@@ -29,7 +30,7 @@ impl RdmaWindow {
     ///
     /// Only its owner knows what a dynamic window holds, so there every access is an active message. A shared window
     /// has no use for a network.
-    pub fn join(comm: &Arc<Comm>, flavor: Flavor, own: WindowSegment) -> Result<Option<Self>> {
+    pub fn join(comm: &Arc<Comm>, flavor: Flavor, own: WindowSegment, wants_atomics: bool) -> Result<Option<Self>> {
         let process = comm.process();
         let is_private = matches!(flavor, Flavor::Create | Flavor::Allocate);
         let uses_network = !comm.uses_shm() && process.peers.are_in_job(comm.group());
@@ -37,40 +38,57 @@ impl RdmaWindow {
         let start = NonNull::new(own.address(0)).filter(|_| own.size > 0);
         // SAFETY: the segment is valid until the window is closed, which no rank's accesses outlast.
         let register = |network: &mut dyn RemoteAccess| unsafe {
-            network.register(NonNull::slice_from_raw_parts(start?, own.size), true)
+            let registered =
+                start.and_then(|start| network.register(NonNull::slice_from_raw_parts(start, own.size), true));
+            (registered.unzip(), network.has_atomics())
         };
-        let Some(registered) = is_wanted.then(|| process.engine().with_rdma(register)).flatten() else {
+        let Some(((region, rkey), has_atomics)) =
+            is_wanted.then(|| process.engine().with_rdma(comm.lane(), register)).flatten()
+        else {
             return Ok(None);
         };
 
-        let (region, rkey) = registered.unzip();
-        let mut rdma = Self { comm: comm.clone(), region, rkeys: Vec::new() };
-        let [first, second] = rkey.map_or([0; 2], bytemuck::cast::<_, [u64; 2]>);
-        let all = coll::allgather_values(comm, &[[first, second, rkey.is_some().into()]])?;
-        rdma.rkeys =
-            all.iter().map(|&[first, second, has]| (has == 1).then(|| bytemuck::cast([first, second]))).collect();
+        let mut rdma = Self { comm: comm.clone(), region, rkeys: Vec::new(), has_atomics: false };
+        let mut own_key = rkey.map_or(Vec::new(), |rkey| rkey.0.to_vec());
+        let is_able =
+            wants_atomics && has_atomics && (own.size == 0 || (!own_key.is_empty() && own.base.is_multiple_of(8)));
+        let facts = coll::allgather_values(comm, &[[own_key.len(), is_able.into()]])?;
+        own_key.resize(facts.iter().map(|&[len, _]| len).fold(1, usize::max), 0);
+        let keys = coll::allgather_values(comm, &own_key)?;
+        let key_of = |(padded, &[len, _]): (&[u8], &[usize; 2])| (len > 0).then(|| RemoteKey(padded[..len].into()));
+        rdma.rkeys = keys.chunks(own_key.len()).zip(&facts).map(key_of).collect();
+        rdma.has_atomics = facts.iter().all(|&[_, is_able]| is_able == 1);
         Ok(Some(rdma))
     }
 
-    /// Starts an operation on the `len` bytes at `start` in a rank's segment, if it is one that the network can do.
-    /// The request completes once the target has it too.
-    pub fn start(&self, operation: Operation, rank: usize, start: isize, len: usize) -> Option<Request> {
-        let (direction, buffer) = match operation.op_type {
-            OpType::Put => (CopyDirection::Write, operation.operand),
-            OpType::Get => (CopyDirection::Read, operation.result),
+    /// Whether all ranks have asked for [native atomics](super::atomics), and can have them.
+    pub fn has_atomics(&self) -> bool {
+        self.has_atomics
+    }
+
+    /// Starts a put or a get on the `len` bytes at `start` in a rank's segment, if the network can do it.
+    pub fn copy(&self, operation: Operation, rank: usize, start: isize, len: usize) -> Option<Request> {
+        let (kind, buffer) = match operation.op_type {
+            OpType::Put => (TransferKind::Write, operation.operand),
+            OpType::Get => (TransferKind::Read, operation.result),
             _ => return None,
         };
-        let (context, remote) = (self.comm.context().of(Traffic::Internal), self.rkeys[rank]?.skip(start as usize));
-        let buffer = buffer.contiguous().map(|_| buffer.part(0..len))?;
-        let key = Key { context, peer: self.comm.group().peer(rank), tag: 0 };
-        self.comm.engine().start_rdma(key, direction, remote, &buffer)
+        let is_far = !self.comm.engine().host().reaches(self.comm.group().peer(rank));
+        self.start(kind, rank, start, &buffer.contiguous().filter(|_| is_far).map(|_| buffer.part(0..len))?)
+    }
+
+    /// The request completes once the transfer is done at the target too. `None` after a checkpoint, which voids the keys.
+    pub fn start(&self, kind: TransferKind, rank: usize, start: isize, local: &Buffer) -> Option<Request> {
+        let key =
+            Key { context: self.comm.context().of(Traffic::Internal), peer: self.comm.group().peer(rank), tag: 0 };
+        self.comm.engine().start_rdma(self.comm.lane(), key, kind, (self.rkeys[rank].as_ref()?, start as usize), local)
     }
 }
 
 impl Drop for RdmaWindow {
     fn drop(&mut self) {
         if let Some(region) = self.region {
-            self.comm.engine().with_rdma(|network| network.deregister(region));
+            self.comm.engine().with_rdma(self.comm.lane(), |network| network.deregister(region));
         }
     }
 }

@@ -14,7 +14,7 @@ use super::Runtime;
 use crate::coll::Exchange;
 use crate::comm::SequenceNumber;
 use crate::datatype::Buffer;
-use crate::{Comm, Result, diagnosis, error, network, ulfm};
+use crate::{Comm, Result, diagnosis, error, ulfm};
 
 impl Runtime {
     /// Collective over the job. Keeps a rank from exiting while another may still need it: to take a message for a freed
@@ -76,7 +76,7 @@ impl Runtime {
             process.engine().flush_from_outside();
             let _ = done.send(());
         };
-        if network::is_needed(self.process.job(), self.process.params()) && BlockingPool::default().run(flush).is_ok() {
+        if self.network.is_some() && BlockingPool::default().run(flush).is_ok() {
             let _ = outcome.recv_timeout(Duration::from_secs(2));
         }
     }

@@ -18,6 +18,7 @@ use ferry_transport::{Network, Peer};
 
 use crate::diagnosis::{Communicators, Inspection, LONG_WAIT, Watchdog};
 use crate::group::Group;
+use crate::network::{NetworkKind, Networks};
 use crate::tools::Frontend;
 use crate::{Comm, Context, Process, Result, dynamic, ensure, error, network};
 
@@ -27,6 +28,7 @@ pub struct Runtime {
     world: Arc<Comm>,
     alone: Arc<Comm>,
     watchdog: Arc<Watchdog>,
+    network: Option<NetworkKind>,
     /// The threads that run from the start until the last finalize.
     services: Mutex<Vec<Worker>>,
 }
@@ -50,10 +52,15 @@ impl Runtime {
         let job = Arc::new(Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?);
         let can_hear_of_deaths = !params.mpi_ft_enable || job.has_our_launcher() || job.size() == 1;
         ensure!(can_hear_of_deaths, Other, "mpi_ft_enable is set, but only Ferry's mpirun reports the death of a rank");
-        let (host, network) = (join_host(&job, &params, is_threaded)?, network::open(&job, &params)?);
+        let (host, networks) = (join_host(&job, &params, is_threaded)?, network::open(&job, &params, is_threaded)?);
+        if params.report_transports {
+            report_transports(&job, &params, networks.as_ref());
+        }
+        let (network, lanes) = networks.map(|it| (it.kind, it.lanes)).unzip();
         let settings = EngineSettings { is_threaded, ..engine_settings(&job, &params) };
         // SAFETY: the caller's promise.
-        let runtime = Self::new(unsafe { Engine::new(settings, host, network) }, job, params, face);
+        let runtime =
+            Self::new(unsafe { Engine::new(settings, host, lanes.unwrap_or_default()) }, network, job, params, face);
         runtime.start_services().map(|()| runtime)
     }
 
@@ -64,7 +71,7 @@ impl Runtime {
     pub(crate) unsafe fn over(network: Box<dyn Network>, job: Job, params: Params, face: Face) -> Arc<Self> {
         let settings = EngineSettings { has_progress_thread: false, ..engine_settings(&job, &params) };
         // SAFETY: the caller's promise.
-        Self::new(unsafe { Engine::new(settings, Host::default(), Some(network)) }, job.into(), params, face)
+        Self::new(unsafe { Engine::new(settings, Host::default(), vec![network]) }, None, job.into(), params, face)
     }
 
     pub fn process(&self) -> &Arc<Process> {
@@ -89,7 +96,7 @@ impl Runtime {
         self.watchdog.inspect()
     }
 
-    fn new(engine: Engine, job: Arc<Job>, params: Params, face: Face) -> Arc<Self> {
+    fn new(engine: Engine, network: Option<NetworkKind>, job: Arc<Job>, params: Params, face: Face) -> Arc<Self> {
         let process = Arc::new(Process::new(engine, job.clone(), params, face.frontend));
         let predefined = |number, name, group| {
             let comm = Comm::new(&process, Context(job.id()).derive(number), group, None);
@@ -100,6 +107,7 @@ impl Runtime {
             world: predefined(0, "MPI_COMM_WORLD", Group::range(0, job.size() as usize)),
             alone: predefined(1, "MPI_COMM_SELF", Group::range(job.rank(), 1)),
             watchdog: Arc::new(Watchdog::new(process.clone(), face.communicators)),
+            network,
             services: Mutex::default(),
             process: process.clone(),
         });
@@ -134,10 +142,10 @@ impl Runtime {
             }
         }
         // Without this listener the job runs all the same, and the launcher refuses its checkpoints.
-        if network::is_needed(job, process.params())
+        if let Some(kind) = self.network
             && let Ok(listener) = checkpoint::listen(job)
         {
-            self.start_service("ferry-ckpt", move |process, stop| checkpoint::serve(process, &listener, stop))?;
+            self.start_service("ferry-ckpt", move |process, stop| checkpoint::serve(process, kind, &listener, stop))?;
         }
         Ok(())
     }
@@ -164,7 +172,10 @@ fn engine_settings<'a>(job: &Job, params: &'a Params) -> EngineSettings<'a> {
         has_progress_thread: true,
         oversubscribed: local_index.map(|index| (index as usize, job.local_size() as usize)),
         on_failure: match params.mpi_ft_enable {
-            true if job.has_our_launcher() => OnFailure::AwaitNotice(Duration::from_secs(params.host_timeout.into())),
+            true if job.has_our_launcher() => {
+                // The launcher takes up to `host_timeout` to give up a host.
+                OnFailure::AwaitNotice(2 * Duration::from_secs(params.host_timeout.into()))
+            }
             true => OnFailure::Continue,
             false => OnFailure::Abort,
         },
@@ -175,6 +186,16 @@ fn engine_settings<'a>(job: &Job, params: &'a Params) -> EngineSettings<'a> {
             _ => Duration::MAX,
         },
     }
+}
+
+fn report_transports(job: &Job, params: &Params, networks: Option<&Networks>) {
+    let on_host = (params.btl.shm && job.local_size() > 1).then(|| "shared memory".into());
+    let network = networks.map(|Networks { lanes, .. }| match lanes.len() {
+        1 => lanes[0].describe(),
+        count => format!("{} ({count} lanes)", lanes[0].describe()),
+    });
+    let transports = Vec::from_iter(on_host.into_iter().chain(network)).join(", and ");
+    eprintln!("{} uses {}", job.speaker(), if transports.is_empty() { "no transport" } else { &transports });
 }
 
 fn join_host(job: &Job, params: &Params, is_threaded: bool) -> Result<Host> {

@@ -41,7 +41,8 @@ impl Supervisor for Runtime {
         let (peers, job) = (&self.process.peers, self.process.job());
         let is_unexplained = |peer: Peer| peers.is_connected(peer) && !job.sees_end_of(peer.0, LAUNCHER_FIRST);
         if let Some((peer, why)) = lost.into_iter().find(|(peer, _)| is_unexplained(*peer)) {
-            job.abort(1, &format!("{} has lost {}\n  {why}", job.speaker(), peers.describe(peer)));
+            let what = if peer == self.process.me() { "its network".into() } else { peers.describe(peer) };
+            job.abort(1, &format!("{} has lost {what}\n  {why}", job.speaker()));
         }
     }
 

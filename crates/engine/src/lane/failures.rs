@@ -6,7 +6,7 @@
 
 use std::any::Any;
 use std::sync::Weak;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferry_error::{Error, error};
 use ferry_transport::Peer;
@@ -34,6 +34,7 @@ pub struct FailureState {
     pub revoked: FxHashSet<Context>,
     /// Peers that a network has lost, with why and since when, until the launcher says that they are dead.
     pub missing: Vec<(Peer, String, Instant)>,
+    latest_death: Option<Instant>,
     /// How many of the launcher's notices are accounted for.
     pub notices: usize,
     /// For the contexts that receive from any source: the possible senders, and how many deaths the user has acknowledged.
@@ -92,7 +93,15 @@ impl FailureState {
         audience.is_some_and(|(senders, acknowledged)| self.dead_of(senders).count() > *acknowledged)
     }
 
+    /// Forgets the missing peers that have turned out dead. If the network has failed for no peer in particular, and so has
+    /// lost `me`, any death at about that time is taken to be the cause.
+    pub fn forget_explained(&mut self, me: Peer, patience: Duration) {
+        let is_explained = |since: Instant| self.latest_death.is_some_and(|death| death + patience > since);
+        self.missing.retain(|&(peer, _, since)| !self.dead.contains(&peer) && !(peer == me && is_explained(since)));
+    }
+
     fn note_death(&mut self, peer: Peer) {
+        self.latest_death = Some(Instant::now());
         self.dead.push(peer);
         let bereaved = self.revoke_on_failure.iter().filter(|(_, (members, _))| members(peer));
         self.revoked.extend(bereaved.map(|(context, _)| *context));

@@ -44,10 +44,7 @@ impl FrameCounts {
     }
 
     pub fn by_peer(&self) -> Vec<FrameCount> {
-        let mut all: Vec<_> =
-            self.elsewhere.iter().map(|(&peer, &[sent, received])| FrameCount { peer, sent, received }).collect();
-        all.sort_by_key(|frame_counts| frame_counts.peer);
-        all
+        self.elsewhere.iter().map(|(&peer, &[sent, received])| FrameCount { peer, sent, received }).collect()
     }
 
     fn of(&mut self, peer: Peer) -> &mut [u64; 2] {
@@ -72,8 +69,8 @@ impl<R: Receiver> Receiver for Counting<'_, R> {
         self.0.received_directly(from, header, len);
     }
 
-    fn copied(&mut self, peer: Peer, label: [u64; 2]) {
-        self.0.copied(peer, label);
+    fn transferred(&mut self, peer: Peer, label: [u64; 2]) {
+        self.0.transferred(peer, label);
     }
 
     fn lost(&mut self, peer: Peer, why: &str) {

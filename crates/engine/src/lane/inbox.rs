@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 
 use bytemuck::pod_read_unaligned;
 use ferry_datatype::Buffer;
-use ferry_transport::{Frame, Header, Peer, Receiver};
+use ferry_transport::{Frame, Header, Peer, Receiver, RemoteKey};
 use rustc_hash::FxHashMap;
 
 use super::failures::FailureState;
@@ -163,9 +163,9 @@ impl Inbox {
         }
         let (rts, bytes) = Rts::split(payload);
         self.begin(receive, envelope, rts.len as usize);
-        self.actions.push(match bytemuck::try_pod_read_unaligned(bytes) {
-            Ok(rkey) => Action::Read { receive, rts, rkey },
-            Err(_) => Action::Rendezvous { receive, rts },
+        self.actions.push(match bytes {
+            [] => Action::Rendezvous { receive, rts },
+            _ => Action::Read { receive, rts, rkey: RemoteKey(bytes.into()) },
         });
     }
 
@@ -343,7 +343,7 @@ impl Receiver for Inbox {
         }
     }
 
-    fn copied(&mut self, peer: Peer, label: [u64; 2]) {
+    fn transferred(&mut self, peer: Peer, label: [u64; 2]) {
         self.actions.push(Action::EndRdma(peer, label));
     }
 

@@ -251,6 +251,7 @@ impl Lane {
     /// Whether a peer could come to wait for this lane to be polled.
     pub fn is_needed(&self) -> bool {
         !self.is_drained()
+            || self.transports.wants_polls()
             || !self.inbox.posted.is_empty()
             || self.inbox.requests.any_under_way()
             || !self.inbox.requests.woken.is_empty()

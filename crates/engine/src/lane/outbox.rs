@@ -207,12 +207,12 @@ fn send_first_frame(
         let kind = if is_eager { FrameKind::EagerReference } else { FrameKind::Rts };
         let enclosed = if len <= SHORT && !is_throttled && FastPath::DataInRts.is_on() { len } else { 0 };
         let rkey = if len > limits.fragmented { transports.register(to, send, requests) } else { None };
-        let enclosed = rkey.as_ref().map_or(enclosed, size_of_val);
+        let enclosed = rkey.as_ref().map_or(enclosed, |rkey| rkey.0.len());
         let fill = |room: &mut [u8]| {
             let (front, rest) = room.split_at_mut(size_of::<Rts>());
             front.copy_from_slice(bytes_of(&rts));
             match &rkey {
-                Some(rkey) => rest.copy_from_slice(bytes_of(rkey)),
+                Some(rkey) => rest.copy_from_slice(&rkey.0),
                 None => buffer.pack(0, rest),
             }
         };

@@ -6,7 +6,7 @@
 use std::ptr::NonNull;
 
 use ferry_datatype::Buffer;
-use ferry_transport::{CopyDirection, MemoryRegion, Peer, RemoteCopy, RemoteKey};
+use ferry_transport::{MemoryRegion, Peer, RemoteKey, Transfer, TransferKind};
 
 use super::request_table::{Request, RequestKind, RequestTable};
 use super::wire::{FrameKind, Rts};
@@ -57,35 +57,41 @@ impl Transports {
 }
 
 impl Lane {
-    /// Starts to copy between a buffer and memory that `key.peer` has registered, unless the buffer is scattered or no
-    /// network reaches that peer's memory. The request completes when the bytes are in place.
+    /// See [`Engine::start_rdma`](crate::Engine::start_rdma). The peer may be on this host, or be this process.
     pub fn start_rdma(
         &mut self,
         key: Key,
-        direction: CopyDirection,
-        remote: RemoteKey,
+        kind: TransferKind,
+        (remote, offset): (&RemoteKey, usize),
         buffer: &Buffer,
     ) -> Option<Request> {
-        let local =
-            row(buffer.contiguous()?, buffer.len()).filter(|_| self.transports.remote_access(key.peer).is_some())?;
-        let request = self.start_transfer(key, buffer.clone(), buffer.len());
-        let copy = RemoteCopy { peer: key.peer, direction, remote, local, label: [request.word(), 0] };
+        let local = NonNull::slice_from_raw_parts(
+            NonNull::new(buffer.contiguous()?).unwrap_or(NonNull::dangling()),
+            buffer.len(),
+        );
+        self.transports.fabric().filter(|fabric| fabric.is_current(remote))?;
+        // Even an atomic transfer that fetches nothing must have something left to do.
+        let request = self.start_transfer(key, buffer.clone(), buffer.len().max(1));
+        let transfer =
+            Transfer { peer: key.peer, kind, key: remote.clone(), offset, local, label: [request.word(), 0] };
         // SAFETY: a buffer is valid until its request completes.
-        unsafe { self.transports.remote_access(key.peer)?.copy(copy) };
+        unsafe { self.transports.fabric()?.start(transfer) };
         Some(request)
     }
 
     /// Reads a matched message whose RTS came with an rkey, if all of it has a place to land.
-    pub fn read_by_rdma(&mut self, receive: Request, rts: Rts, remote: RemoteKey) {
+    pub fn read_by_rdma(&mut self, receive: Request, rts: Rts, key: RemoteKey) {
         let record = &self.inbox.requests[receive];
         let (peer, local) =
             (record.envelope.key.peer, record.sink.direct_buffer(0, record.len).and_then(|it| row(it, record.len)));
-        let (Some(local), Some(network)) = (local, self.transports.remote_access(peer)) else {
+        let (Some(local), Some(network)) =
+            (local, self.transports.remote_access(peer).filter(|it| it.is_current(&key)))
+        else {
             return self.start_rendezvous(receive, rts);
         };
         let label = [receive.word(), rts.send];
         // SAFETY: a buffer is valid until its request completes.
-        unsafe { network.copy(RemoteCopy { peer, direction: CopyDirection::Read, remote, local, label }) };
+        unsafe { network.start(Transfer { peer, kind: TransferKind::Read, key, offset: 0, local, label }) };
     }
 
     /// The label holds our request, and the peer's send if there is one.

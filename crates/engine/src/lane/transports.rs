@@ -69,6 +69,10 @@ impl Transports {
         (self.networks[1], self.has_network, self.first_connected) = (Some(network), true, first_connected);
     }
 
+    pub fn me(&self) -> Peer {
+        self.me
+    }
+
     /// The shared memory, if that is the way to `peer`.
     #[inline]
     pub fn on_host(&mut self, peer: Peer) -> Option<&mut Shm> {
@@ -212,6 +216,15 @@ impl Transports {
         self.networks.iter().flatten().any(|network| network.has_unsent())
     }
 
+    /// See [`Network::wants_polls`].
+    pub fn wants_polls(&self) -> bool {
+        self.networks.iter().flatten().any(|network| network.wants_polls())
+    }
+
+    pub fn has_network(&self) -> bool {
+        self.has_network
+    }
+
     /// Whether a network has work that no count of frames shows.
     pub fn is_held_up(&self) -> bool {
         self.frame_counts.is_held_up || self.has_unsent()
@@ -222,7 +235,7 @@ impl Transports {
         self.networks.iter_mut().flatten().map(|network| network.before_sleep()).collect()
     }
 
-    /// See [`Network::cut`].
+    /// See [`Network::disconnect`].
     pub fn disconnect(&mut self, peer: Peer) {
         if let Some(shm) = self.on_host(peer) {
             shm.disconnect(peer);
@@ -231,7 +244,7 @@ impl Transports {
         }
     }
 
-    /// See [`Network::leave`].
+    /// See [`Network::announce_exit`].
     pub fn announce_exit(&mut self) -> bool {
         self.networks.iter_mut().flatten().all(|network| network.announce_exit())
     }
@@ -258,8 +271,7 @@ impl Transports {
     /// The job's network, or why it cannot be closed for a checkpoint.
     pub fn closable(&mut self) -> Result<&mut dyn Closable, String> {
         let [Some(network), None] = &mut self.networks else { return Err("it has met another job".into()) };
-        let refusal = "it uses libfabric, whose state cannot be saved; start the job with --mca btl ^ofi";
-        network.closable().ok_or_else(|| refusal.into())
+        network.closable().ok_or_else(|| "its network cannot be closed".into())
     }
 
     /// The network for a peer that is not on this host.

@@ -1,286 +1,288 @@
-//! Frames over libfabric, which is loaded at run time: InfiniBand, EFA, Slingshot and whatever else it drives.
-//!
-//! Frames travel in packets. What is too large for that is registered, for peers to read or write in place.
+//! The driver for libfabric, which is loaded at run time: EFA, Slingshot, Omni-Path, verbs and whatever else it has.
 
-mod channel;
-mod copies;
-mod endpoint;
+mod domain;
+mod library;
 mod object;
 mod provider;
-mod slots;
 mod sys;
-#[cfg(test)]
-mod tests;
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::ptr::NonNull;
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::{fs, io};
 
-use ferry_system::{BlockingPool, EventQueue, Timer, without_signals};
-use rustc_hash::FxHashMap;
+use ferry_system::Pages;
 
-use self::channel::{FabricAddress, OfiChannel, OutgoingFrame, PacketHeader, Token};
-use self::endpoint::{Endpoint, OfiCompletion, RegisteredMemory};
+use self::domain::{Domain, Key, Region, descriptor};
+use self::library::Library;
+use self::object::call;
 use self::provider::Provider;
-pub use self::provider::ProviderFilter;
-use self::slots::PostedOp;
-use crate::{
-    Contact, Directory, Header, MemoryRegion, Name, Network, Peer, Receiver, RemoteAccess, RemoteCopy, RemoteKey,
-};
+use crate::fabric::driver::{Access, Driver, Event, Packet, Piece, Posted, Properties, Registered, text};
+use crate::fabric::{Adapter, Fabric, Settings};
+use crate::{Directory, Network, Peer, TransferKind};
 
-/// The smallest packet that is worth having.
-const LEAST_PACKET: usize = 8 << 10;
-/// A payload this large is sent from where it lies, unless it would have to be registered for that.
-const ZERO_COPY_MIN: usize = 16 << 10;
-/// Room in a packet for its header, a frame's prefix, and a short frame before that one.
-const HEADROOM: usize = 256;
+const ANY_SOURCE: sys::fi_addr_t = sys::fi_addr_t::MAX;
 
-/// Whether this host has an adapter that makes loading libfabric worth its time.
-pub fn has_adapter() -> bool {
-    let is_used = |class| std::fs::read_dir(format!("/sys/class/{class}")).is_ok_and(|mut list| list.next().is_some());
-    ["infiniband", "cxi"].into_iter().any(is_used)
+pub fn open(directory: Arc<Directory>, settings: Settings) -> io::Result<Box<dyn Network>> {
+    Fabric::<Ofi>::open(directory, settings)
 }
 
-/// Reaches the ranks of this job only.
-pub struct Ofi {
-    /// Before the endpoint, since their regions must be closed first.
-    channels: OfiChannels,
-    registered: FxHashMap<MemoryRegion, RegisteredMemory>,
-    registrations: u64,
-    endpoint: Endpoint,
-    address: String,
-    token: Token,
-    more_follows: bool,
-    rendezvous_threshold: usize,
-    timer: Timer,
-    /// When the present spell without traffic was first noticed.
-    idle_since: Option<Instant>,
-    closing_since: Option<Instant>,
-    timeout: Duration,
+/// The endpoint closes before the memory that it receives into goes, since the fields drop in this order.
+struct Ofi {
+    domain: Domain,
+    receive_region: Option<Region>,
+    receive_buffers: Vec<NonNull<[u8]>>,
+    _receive_pages: Pages,
+    /// The receive buffers that the provider has yet to be given.
+    unposted: VecDeque<usize>,
+    /// For each receive buffer, and then for each slot.
+    #[expect(clippy::vec_box, reason = "the provider has their addresses")]
+    contexts: Vec<Box<Context>>,
+    inject_size: usize,
 }
 
-impl Ofi {
-    /// `timeout` bounds how long [`Network::announce_exit`] waits for peers to acknowledge the close frame.
-    pub fn open(directory: Arc<Directory>, choice: &ProviderFilter, timeout: Duration) -> io::Result<Self> {
-        let endpoint = without_signals(|| Endpoint::open(Provider::find(choice)?))?;
-        let (provider, name) = (endpoint.provider.name(), hex::encode(endpoint.name()?));
-        if endpoint.max_packet < LEAST_PACKET {
-            return Err(failure!("the {provider} provider cannot carry a packet of {LEAST_PACKET} bytes"));
-        }
-        let (found, pool) = (Arc::new(EventQueue::new()?), BlockingPool::default());
-        Ok(Self {
-            address: format!("{provider}/{name}/{}", crate::tcp::this_host()),
-            token: PacketHeader::token_for(directory.key(directory.me().rank)),
-            channels: OfiChannels { all: FxHashMap::default(), busy: Vec::new(), directory, pool, found },
-            registered: FxHashMap::default(),
-            // RxM cuts a long packet into pieces of 16 KiB, and copies each.
-            rendezvous_threshold: if provider.ends_with("ofi_rxm") { 64 << 10 } else { 512 << 10 },
-            registrations: 0,
-            more_follows: false,
-            timer: Timer::new()?,
-            idle_since: None,
-            closing_since: None,
-            endpoint,
-            timeout,
+/// What a provider may use until an operation ends. Under `FI_ASYNC_IOV` that includes the lists of its parts.
+#[derive(Default)]
+#[repr(C)]
+struct Context {
+    providers: sys::fi_context2,
+    index: usize,
+    parts: [sys::iovec; 2],
+    descriptors: Descriptors,
+    remote: sys::fi_rma_iov,
+}
+
+struct Descriptors([*mut c_void; 2]);
+
+impl Default for Descriptors {
+    fn default() -> Self {
+        Self([ptr::null_mut(); 2])
+    }
+}
+
+// SAFETY: under `FI_THREAD_DOMAIN` any thread may call in, one at a time, which `&mut` ensures.
+unsafe impl Send for Ofi {}
+
+impl Driver for Ofi {
+    type Link = sys::fi_addr_t;
+    type Region = Region;
+    type Key = Key;
+
+    fn open(settings: &Settings, adapter: Option<&Adapter>) -> io::Result<(Self, Properties)> {
+        let domain = Domain::open(Provider::find(settings, adapter)?, settings.ranks)?;
+        let (provider, tuning) = (&domain.provider, domain.provider.tuning());
+        let ((_, endpoint, transmit, receive), pins) = (provider.attributes(), provider.needs(sys::FI_MR_LOCAL));
+        let properties = Properties {
+            protocol: format!("libfabric's {} provider", provider.name()),
+            device: Some(provider.domain_name()),
+            name: domain.name()?,
+            max_packet: tuning.packet.min(endpoint.max_msg_size),
+            max_transfer: endpoint.max_msg_size,
+            burst: tuning.burst,
+            rendezvous_threshold: tuning.rendezvous_threshold,
+            pins,
+            gathers: !pins && transmit.iov_limit >= 2,
+            has_atomics: provider.entry().caps & u64::from(sys::FI_ATOMIC) != 0,
+            reports_lost_peers: false,
+        };
+        let (receives, inject_size) = (tuning.receives.min(receive.size.max(1)), transmit.inject_size);
+        let pages = Pages::new(receives * properties.max_packet)?;
+        let region = pins.then(|| domain.register(pages.bytes(), Access::Buffer)).transpose()?;
+        let mut driver = Self {
+            domain,
+            receive_region: region.map(|registered| registered.region),
+            receive_buffers: pages.chunks(properties.max_packet).take(receives).collect(),
+            _receive_pages: pages,
+            unposted: (0..receives).collect(),
+            contexts: Vec::new(),
+            inject_size,
+        };
+        driver.post_receives().map(|()| (driver, properties))
+    }
+
+    fn connect(&mut self, _: Peer, name: &[u8]) -> io::Result<Self::Link> {
+        self.domain.resolve(name)
+    }
+
+    fn register(&mut self, memory: NonNull<[u8]>, access: Access) -> io::Result<Registered<Region>> {
+        self.domain.register(memory, access)
+    }
+
+    fn import(&mut self, _: Self::Link, packed: &[u8]) -> io::Result<Key> {
+        self.domain.import(packed)
+    }
+
+    unsafe fn send(&mut self, to: Self::Link, packet: Packet<Self>, slot: usize) -> io::Result<Posted> {
+        let Packet { front, tail, may_inject } = packet;
+        let (start, len, region) = (front.bytes.as_ptr().cast(), front.bytes.len(), descriptor(front.region));
+        let is_injected = may_inject && tail.is_empty() && len <= self.inject_size;
+        let (context, endpoint) = (self.context(self.receive_buffers.len() + slot), &self.domain.endpoint);
+        // SAFETY: the slot's context is free until its completion; the rest is the caller's promise.
+        let code = unsafe {
+            match tail {
+                _ if is_injected => call!(endpoint, msg.inject(start, len, to)),
+                [] => call!(endpoint, msg.send(start, len, region, to, context.cast())),
+                _ => {
+                    let Context { parts, descriptors, .. } = &mut *context;
+                    *parts = [front.bytes, tail.into()].map(part);
+                    descriptors.0 = [region; 2];
+                    call!(endpoint, msg.sendv(parts.as_ptr(), descriptors.0.as_mut_ptr(), 2, to, context.cast()))
+                }
+            }
+        };
+        Ok(match self.domain.provider.check("fi_send", code)? {
+            true if is_injected => Posted::Gone,
+            true => Posted::Pending,
+            false => Posted::Refused,
         })
     }
-}
 
-impl Network for Ofi {
-    fn address(&self) -> String {
-        self.address.clone()
+    unsafe fn transfer(&mut self, to: Self::Link, piece: Piece<Self>, slot: usize) -> io::Result<bool> {
+        let Piece { kind, local, address, key: &Key { value: key, .. } } = piece;
+        let (context, endpoint) = (self.context(self.receive_buffers.len() + slot), &self.domain.endpoint);
+        let (region, result) = (descriptor(local.region), local.bytes.as_ptr().cast::<u64>());
+        // SAFETY: the slot's context is free until its completion; the rest is the caller's promise.
+        let (name, code) = unsafe {
+            let Context { parts, descriptors, remote, .. } = &mut *context;
+            (parts[0], descriptors.0[0]) = (part(local.bytes), region);
+            *remote = sys::fi_rma_iov { addr: address, len: local.bytes.len(), key };
+            let (msg_iov, desc, context) = (parts.as_ptr(), descriptors.0.as_mut_ptr(), context.cast());
+            let message = sys::fi_msg_rma {
+                msg_iov,
+                desc,
+                iov_count: 1,
+                addr: to,
+                rma_iov: remote,
+                rma_iov_count: 1,
+                context,
+                data: 0,
+            };
+            let operand = |index, value| {
+                result.add(index).write(value);
+                result.add(index).cast()
+            };
+            let (reported, word, result) = (u64::from(sys::FI_COMPLETION), sys::FI_UINT64, result.cast());
+            // Any weaker completion of a write could come before the target can see the bytes.
+            let delivered = reported | u64::from(sys::FI_DELIVERY_COMPLETE);
+            match kind {
+                TransferKind::Read => ("fi_read", call!(endpoint, rma.readmsg(&message, reported))),
+                TransferKind::Write => ("fi_write", call!(endpoint, rma.writemsg(&message, delivered))),
+                TransferKind::FetchAdd(addend) => {
+                    let (addend, sum) = (operand(1, addend), sys::FI_SUM);
+                    let code = call!(
+                        endpoint,
+                        atomic.readwrite(addend, 1, region, result, region, to, address, key, word, sum, context)
+                    );
+                    ("fi_fetch_atomic", code)
+                }
+                TransferKind::CompareSwap { expected, new } => {
+                    let (new, old, swap) = (operand(1, new), operand(2, expected), sys::FI_CSWAP);
+                    let code = call!(
+                        endpoint,
+                        atomic.compwrite(
+                            new, 1, region, old, region, result, region, to, address, key, word, swap, context
+                        )
+                    );
+                    ("fi_compare_atomic", code)
+                }
+            }
+        };
+        self.domain.provider.check(name, code)
     }
 
-    fn max_payload(&self) -> usize {
-        self.endpoint.max_packet - HEADROOM
+    fn poll(&mut self, report: &mut dyn FnMut(Event)) -> bool {
+        self.read_completions(report).unwrap_or_else(|why| {
+            report(Event::Failed(why));
+            false
+        })
     }
 
-    fn send_with(&mut self, to: Peer, header: Header, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
-        self.take(to, OutgoingFrame { header, len, fill, zero_copy: &[] })
-    }
-
-    unsafe fn send_zero_copy(&mut self, to: Peer, header: Header, payload: &[u8]) -> bool {
-        if payload.len() < ZERO_COPY_MIN || !self.endpoint.provider.gathers() {
-            return self.send(to, header, payload);
+    /// The verbs provider's libraries keep every adapter open for as long as they are loaded, and do not close them then.
+    fn release_adapter(settings: &Settings) {
+        if Library::unload(&settings.library) {
+            for entry in fs::read_dir("/proc/self/fd").into_iter().flatten().flatten() {
+                let is_adapter =
+                    fs::read_link(entry.path()).is_ok_and(|it| it.to_string_lossy().contains("infiniband"));
+                if let (true, Ok(descriptor)) = (is_adapter, entry.file_name().to_string_lossy().parse()) {
+                    // SAFETY: whatever opened it is gone.
+                    unsafe { libc::close(descriptor) };
+                }
+            }
         }
-        self.take(to, OutgoingFrame { header, len: 0, fill: &mut |_| {}, zero_copy: payload })
-    }
-
-    fn zero_copy_pending(&self, to: Peer) -> bool {
-        self.channels.all.get(&to).is_some_and(OfiChannel::zero_copy_pending)
-    }
-
-    fn expect_more(&mut self) {
-        self.more_follows = true;
-    }
-
-    fn remote_access(&mut self) -> Option<&mut dyn RemoteAccess> {
-        Some(self)
-    }
-
-    fn poll(&mut self, receiver: &mut dyn Receiver) -> bool {
-        let mut moved = self.channels.found.has_events() && self.resolve();
-        match self.endpoint.poll(|event| self.channels.dispatch(event, self.token, receiver)) {
-            Ok(any) => moved |= any,
-            Err(why) => self.channels.fail_all(&why),
-        }
-        let OfiChannels { all, busy, .. } = &mut self.channels;
-        busy.retain(|&peer| {
-            all.get_mut(&peer).is_some_and(|channel| {
-                moved |= channel.service(&mut self.endpoint, peer, receiver);
-                channel.listed = channel.needs_service();
-                channel.listed
-            })
-        });
-        self.idle_since = self.idle_since.filter(|_| !moved);
-        moved
-    }
-
-    fn has_unsent(&self) -> bool {
-        self.channels.busy.iter().any(|peer| self.channels.all[peer].has_unsent())
-    }
-
-    /// EFA has no wait objects, and other providers need polls to connect, so a sleep always ends on a timer.
-    fn before_sleep(&mut self) -> Option<BorrowedFd<'_>> {
-        // A fraction of the idle time so far adds little to the wait.
-        let idle = self.idle_since.get_or_insert_with(Instant::now).elapsed();
-        let backoff = (idle / 8).clamp(Duration::from_micros(10), Duration::from_millis(1));
-        self.timer.arm(backoff).then(|| self.timer.0.as_fd())
-    }
-
-    fn announce_exit(&mut self) -> bool {
-        if self.has_unsent() {
-            return false;
-        }
-        let waited = self.closing_since.get_or_insert_with(Instant::now).elapsed();
-        let (mut acked, mut sending) = (true, false);
-        for (&peer, channel) in &mut self.channels.all {
-            acked &= channel.announce_exit(&mut self.endpoint);
-            sending |= channel.is_sending();
-            list(&mut self.channels.busy, peer, channel);
-        }
-        // The last acks get only a moment, since their peers may be gone and the provider may try for ever.
-        let done = waited > self.timeout || (acked && (!sending || waited > self.timeout / 300));
-        self.closing_since = self.closing_since.filter(|_| !done);
-        done
-    }
-}
-
-impl RemoteAccess for Ofi {
-    fn rendezvous_threshold(&self) -> usize {
-        self.rendezvous_threshold
-    }
-
-    unsafe fn register(&mut self, memory: NonNull<[u8]>, is_writable: bool) -> Option<(MemoryRegion, RemoteKey)> {
-        let access = if is_writable { sys::REMOTE_READ | sys::REMOTE_WRITE } else { sys::REMOTE_READ };
-        let region = self.endpoint.register(memory, access).ok()?;
-        self.registrations += 1;
-        let (id, rkey) = (MemoryRegion(self.registrations), region.rkey);
-        self.registered.insert(id, region);
-        Some((id, rkey))
-    }
-
-    fn deregister(&mut self, id: MemoryRegion) {
-        self.registered.remove(&id);
-    }
-
-    unsafe fn copy(&mut self, copy: RemoteCopy) {
-        self.channels.with(copy.peer, |channel| channel.copy(&mut self.endpoint, copy));
     }
 }
 
 impl Ofi {
-    fn take(&mut self, to: Peer, outgoing: OutgoingFrame) -> bool {
-        let more_follows = std::mem::take(&mut self.more_follows);
-        self.channels.with(to, |channel| channel.push(&mut self.endpoint, outgoing, more_follows))
+    fn read_completions(&mut self, report: &mut dyn FnMut(Event)) -> io::Result<bool> {
+        self.post_receives()?;
+        let mut entries = [sys::fi_cq_msg_entry::default(); 16];
+        // SAFETY: it writes at most that many entries.
+        let count = unsafe { call!(self.domain.completions, ops.read(entries.as_mut_ptr().cast(), entries.len())) };
+        if count == -(sys::FI_EAVAIL as isize) {
+            return self.read_error(report);
+        }
+        let has_any = self.domain.provider.check("fi_cq_read", count)?;
+        entries[..count.max(0) as usize].iter().for_each(|it| self.complete(it.op_context, Ok(it.len), report));
+        Ok(has_any)
     }
 
-    /// Inserts the addresses that have been looked up into the address vector.
     #[cold]
-    fn resolve(&mut self) -> bool {
-        let (me, own) = (self.channels.directory.me().rank, self.endpoint.provider.name());
-        let mut locate = |peer, Contact { key, address }, channel: &mut OfiChannel| {
-            let damaged = || failure!("{address:?} is not a libfabric address");
-            let [provider, name, host] = address.splitn(3, '/').collect::<Vec<_>>()[..] else { return Err(damaged()) };
-            channel.host = format!("host {host}");
-            if provider != own {
-                return Err(failure!("it uses the {provider} provider and this host uses {own}; set FI_PROVIDER"));
-            }
-            let address = self.endpoint.resolve(hex::decode(name).map_err(|_| damaged())?)?;
-            Ok(FabricAddress { peer, address, token: PacketHeader::token_for(key), me })
+    fn read_error(&mut self, report: &mut dyn FnMut(Event)) -> io::Result<bool> {
+        let (Domain { provider, completions, .. }, mut error) = (&self.domain, sys::fi_cq_err_entry::default());
+        // SAFETY: it writes one entry.
+        if !provider.check("fi_cq_readerr", unsafe { call!(completions, ops.readerr(&mut error, 0)) })? {
+            return Ok(false);
+        }
+        let mut room = [0; 256];
+        // SAFETY: the data is valid until the next read, and the answer is a string, in `room` or static.
+        let detail = unsafe {
+            text(call!(completions, ops.strerror(error.prov_errno, error.err_data, room.as_mut_ptr(), room.len() - 1)))
         };
-        for (peer, contact) in self.channels.found.drain() {
-            self.channels.with(peer, |channel| {
-                let target = contact.and_then(|contact| locate(peer, contact, channel));
-                channel.target = channel.record_failure(target);
-            });
+        let (name, cause, number) = (provider.name(), provider.library.explain(error.err as isize), error.prov_errno);
+        let why = failure!("the {name} provider reports: {cause} (its error {number}: {detail})");
+        self.complete(error.op_context, Err(why), report);
+        Ok(true)
+    }
+
+    fn complete(&mut self, context: *mut c_void, outcome: io::Result<usize>, report: &mut dyn FnMut(Event)) {
+        // SAFETY: a context is one of ours. A packet that was injected has none, and is heard of only if it fails.
+        let Some(&Context { index, .. }) = (unsafe { context.cast::<Context>().as_ref() }) else {
+            return outcome.err().into_iter().for_each(|why| report(Event::Failed(why)));
+        };
+        let Some(buffer) = self.receive_buffers.get(index) else {
+            return report(Event::Ended(index - self.receive_buffers.len(), outcome.map(drop)));
+        };
+        match outcome {
+            // SAFETY: the provider has finished with the buffer.
+            Ok(len) => report(Event::Packet(unsafe { buffer.as_ref() }.get(..len).unwrap_or_default(), &[])),
+            Err(why) => report(Event::Failed(failure!("a receive has failed; {why}"))),
         }
-        true
-    }
-}
-
-struct OfiChannels {
-    all: FxHashMap<Peer, OfiChannel>,
-    /// The peers whose channels have work for a poll.
-    busy: Vec<Peer>,
-    directory: Arc<Directory>,
-    pool: BlockingPool,
-    found: Arc<EventQueue<(Peer, io::Result<Contact>)>>,
-}
-
-impl OfiChannels {
-    /// Acts on a peer's channel. The first use starts to look the peer up.
-    fn with<T>(&mut self, peer: Peer, act: impl FnOnce(&mut OfiChannel) -> T) -> T {
-        let channel = self.all.entry(peer).or_insert_with(|| {
-            let (directory, found) = (self.directory.clone(), self.found.clone());
-            let started = self.pool.run(move || found.post((peer, directory.contact(peer))));
-            let mut channel = OfiChannel::default();
-            channel.host = "its host".into();
-            channel.record_failure(started.map_err(|error| failure!("cannot start a thread: {error}")));
-            channel
-        });
-        let outcome = act(channel);
-        list(&mut self.busy, peer, channel);
-        outcome
+        self.unposted.push_back(index);
     }
 
-    fn dispatch(&mut self, event: OfiCompletion, token: Token, receiver: &mut dyn Receiver) {
-        match event {
-            OfiCompletion::Packet(packet) => {
-                if let Some((head, frames)) = PacketHeader::open(packet, token)
-                    && let Some(from) = self.directory.peer(Name { rank: head.rank as u32, ..self.directory.me() })
-                {
-                    self.with(from, |channel| channel.receive(from, head, frames, receiver));
-                }
+    fn post_receives(&mut self) -> io::Result<()> {
+        while let Some(&index) = self.unposted.front() {
+            let (context, buffer) = (self.context(index).cast(), self.receive_buffers[index]);
+            let (start, region) = (buffer.as_ptr().cast(), descriptor(self.receive_region.as_ref()));
+            // SAFETY: the buffer and its context are left alone until their completion.
+            let code =
+                unsafe { call!(self.domain.endpoint, msg.recv(start, buffer.len(), region, ANY_SOURCE, context)) };
+            if !self.domain.provider.check("fi_recv", code)? {
+                break;
             }
-            OfiCompletion::Ended(peer, operation, outcome) => self.with(peer, |channel| {
-                match operation {
-                    PostedOp::Send(was_zero_copy) => {
-                        channel.sends -= 1;
-                        channel.zero_copies -= usize::from(was_zero_copy);
-                    }
-                    PostedOp::Copy(number, _) => channel.copies.end_piece(number),
-                }
-                channel.record_failure(outcome);
-            }),
+            self.unposted.pop_front();
         }
+        Ok(())
     }
 
-    /// The provider itself has failed, so no piece of a copy will ever end.
-    fn fail_all(&mut self, why: &io::Error) {
-        for (&peer, channel) in &mut self.all {
-            channel.copies.abandon();
-            channel.record_failure::<()>(Err(failure!("{why}")));
-            list(&mut self.busy, peer, channel);
-        }
+    fn context(&mut self, index: usize) -> *mut Context {
+        let new = (self.contexts.len()..=index).map(|index| Box::new(Context { index, ..Context::default() }));
+        self.contexts.extend(new);
+        &raw mut *self.contexts[index]
     }
 }
 
-fn list(busy: &mut Vec<Peer>, peer: Peer, channel: &mut OfiChannel) {
-    if !channel.listed && channel.needs_service() {
-        channel.listed = true;
-        busy.push(peer);
-    }
+fn part(bytes: NonNull<[u8]>) -> sys::iovec {
+    sys::iovec { iov_base: bytes.as_ptr().cast(), iov_len: bytes.len() }
 }

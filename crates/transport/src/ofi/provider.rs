@@ -1,183 +1,188 @@
-//! Loads libfabric and finds a provider with reliable datagrams, and remote reads and writes.
+//! Finds a provider with reliable datagrams and remote access, and says what suits it.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CString, c_int};
 use std::ptr::{self, NonNull};
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::{env, io};
 
+use super::library::Library;
 use super::sys;
+use crate::fabric::driver::text;
+use crate::fabric::{Adapter, Settings};
 
-/// The providers that drive hardware made for the purpose, as their names begin.
-const FAST: [&str; 7] = ["cxi", "efa", "verbs;ofi_rxm", "opx", "psm2", "psm3", "gni"];
+/// From 1.18 on, EFA uses the RDMA of every adapter that has it.
+const API_VERSIONS: [u32; 2] = [1 << 16 | 9, 1 << 16 | 18];
+
+const MODES: u64 = sys::FI_CONTEXT | sys::FI_CONTEXT2 | sys::FI_ASYNC_IOV;
+const REGISTRATION_MODES: u32 = sys::FI_MR_LOCAL
+    | sys::FI_MR_RAW
+    | sys::FI_MR_VIRT_ADDR
+    | sys::FI_MR_ALLOCATED
+    | sys::FI_MR_PROV_KEY
+    | sys::FI_MR_ENDPOINT;
 
 /// EFA offers this fabric beside its own. It sends at most about 8 KiB, though it states the limit for reads.
 const SHORT_SENDS: &str = "efa-direct";
 
-const STRICT_MAX_MESSAGE: usize = 100_000;
-
-/// Which provider will do. `FI_PROVIDER` narrows the field first.
-#[derive(Clone, Debug)]
-pub struct ProviderFilter {
-    /// Whether to refuse one that only wraps sockets.
-    pub fast_only: bool,
-    pub spans_hosts: bool,
-    /// The domains (interfaces or adapters) to prefer, by name.
-    pub domains: Vec<String>,
-    /// What to load. A process keeps the first that it asks for.
-    pub library: String,
-    /// Whether to keep rules that only hardware has, to try them out: every registration mode that the provider can
-    /// be asked for, and short messages.
-    pub is_strict: bool,
+/// How to use a provider. A packet is no longer than it sends eagerly, and so without registering anything.
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    pub packet: usize,
+    pub receives: usize,
+    pub burst: usize,
+    pub rendezvous_threshold: Option<usize>,
 }
 
-/// One entry of the list that libfabric offers.
+const fn tuning(packet_kib: usize, receives: usize, burst: usize, threshold_kib: usize) -> Tuning {
+    let rendezvous_threshold = if threshold_kib > 0 { Some(threshold_kib << 10) } else { None };
+    Tuning { packet: packet_kib << 10, receives, burst, rendezvous_threshold }
+}
+
+/// The providers that drive hardware made for the purpose, the best first. The last three carry out a remote read in the
+/// target's polls, which tell it nothing, so a target that naps between them would serve a few megabytes a second.
+const FAST: [(&str, Tuning); 6] = [
+    ("cxi", tuning(16, 512, 32, 64)),
+    ("efa", tuning(8, 512, 32, 64)),
+    ("verbs;ofi_rxm", tuning(16, 64, 32, 64)),
+    ("opx", tuning(64, 64, 32, 0)),
+    ("psm2", tuning(64, 64, 32, 0)),
+    ("psm3", tuning(64, 64, 32, 0)),
+];
+/// Over sockets each packet costs a system call. RxM cuts a long one into pieces of 16 KiB, and copies each.
+const SOCKETS: Tuning = tuning(128, 16, 8, 512);
+const SOCKETS_UNDER_RXM: Tuning = tuning(128, 16, 8, 64);
+
+/// One entry of a list that libfabric offers.
 pub struct Provider {
-    list: NonNull<sys::Info>,
-    pub info: *mut sys::Info,
-    pub library: &'static Library,
-    is_strict: bool,
+    list: NonNull<sys::fi_info>,
+    pub info: *mut sys::fi_info,
+    pub library: Arc<Library>,
 }
+
+// SAFETY: the list is this value's own, and is only read.
+unsafe impl Send for Provider {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Provider {}
 
 impl Provider {
-    pub fn find(choice: &ProviderFilter) -> io::Result<Self> {
-        let library = Library::load(&choice.library)?;
-        let mut list = ptr::null_mut();
-        // SAFETY: a copy of no information is a zeroed one, with every attribute structure allocated.
-        let code = unsafe {
-            let hints =
-                (library.dupinfo)(ptr::null()).as_mut().ok_or_else(|| failure!("libfabric is out of memory"))?;
-            hints.caps = sys::MSG | sys::SEND | sys::RECV;
-            hints.caps |= if choice.spans_hosts { sys::REMOTE_COMM } else { sys::LOCAL_COMM };
-            hints.caps |= sys::RMA | sys::READ | sys::WRITE | sys::REMOTE_READ | sys::REMOTE_WRITE;
-            hints.mode = sys::MODE_CONTEXT | sys::MODE_CONTEXT2;
-            hints.ep_attr.kind = sys::EP_RDM;
-            hints.domain_attr.threading = sys::THREAD_DOMAIN;
-            hints.domain_attr.resource_mgmt = sys::RM_ENABLED;
-            hints.domain_attr.mr_mode = match choice.is_strict {
-                true => sys::MR_BASIC,
-                false => sys::MR_LOCAL | sys::MR_VIRT_ADDR | sys::MR_ALLOCATED | sys::MR_PROV_KEY | sys::MR_ENDPOINT,
-            };
-            let code = (library.getinfo)(sys::API_VERSION, ptr::null(), ptr::null(), 0, hints, &mut list);
-            (library.freeinfo)(hints);
-            code
-        };
-        let list = NonNull::new(list).ok_or_else(|| {
-            let asked = env::var("FI_PROVIDER").map_or(String::new(), |name| format!(" (FI_PROVIDER is {name:?})"));
-            failure!("no provider has reliable datagrams and remote access{asked}: {}", library.explain(code as isize))
-        })?;
-        let mut provider = Self { list, info: list.as_ptr(), library, is_strict: choice.is_strict };
-        let mut offers = Vec::new();
-        while !provider.info.is_null() {
-            let fast = FAST.iter().any(|name| provider.name().starts_with(name));
-            let entry = provider.entry();
-            // SAFETY: each name is null or a string.
-            let (fabric, domain) = unsafe { (text(entry.fabric_attr.name), text(entry.domain_attr.name)) };
-            if (fast || !choice.fast_only) && fabric != SHORT_SENDS {
-                offers.push(((!fast, !choice.domains.contains(&domain)), provider.info));
+    pub fn find(settings: &Settings, adapter: Option<&Adapter>) -> io::Result<Self> {
+        let library = Library::load(settings, adapter)?;
+        let plain = Self::best(&library, settings, adapter, settings.provider.as_deref(), 0)?;
+        // Asked for at once, atomics would rule out providers that are faster than those that have them.
+        let with_atomics = Self::best(&library, settings, adapter, Some(&plain.name()), sys::FI_ATOMIC);
+        let is_same = |it: &Self| it.name() == plain.name() && it.domain_name() == plain.domain_name();
+        let provider = with_atomics.ok().filter(|it| is_same(it) && !it.name().contains("ofi_rxm")).unwrap_or(plain);
+        match provider.entry().mode & !MODES {
+            0 => Ok(provider),
+            modes => {
+                Err(failure!("the {} provider needs the modes {modes:#x}, which were not offered", provider.name()))
             }
-            provider.info = entry.next;
         }
-        provider.info =
-            offers.into_iter().min_by_key(|offer| offer.0).ok_or_else(|| failure!("no fast provider is present"))?.1;
-        Ok(provider)
     }
 
-    pub fn entry(&self) -> &sys::Info {
-        // SAFETY: every entry has all its attributes, and the list lives as long as `self`.
+    pub fn entry(&self) -> &sys::fi_info {
+        // SAFETY: the list lives as long as `self`.
         unsafe { &*self.info }
     }
 
+    pub fn attributes(&self) -> (&sys::fi_domain_attr, &sys::fi_ep_attr, &sys::fi_tx_attr, &sys::fi_rx_attr) {
+        let entry = self.entry();
+        // SAFETY: every entry has all its attributes.
+        unsafe { (&*entry.domain_attr, &*entry.ep_attr, &*entry.tx_attr, &*entry.rx_attr) }
+    }
+
     pub fn name(&self) -> String {
+        // SAFETY: every entry has these attributes, and the name is null or a string.
+        unsafe { text((*self.entry().fabric_attr).prov_name) }
+    }
+
+    pub fn domain_name(&self) -> String {
         // SAFETY: the name is null or a string.
-        unsafe { text(self.entry().fabric_attr.prov_name) }
+        unsafe { text(self.attributes().0.name) }
     }
 
-    pub fn max_message(&self) -> usize {
-        let stated = self.entry().ep_attr.max_msg_size;
-        if self.is_strict { stated.min(STRICT_MAX_MESSAGE) } else { stated }
+    pub fn tuning(&self) -> Tuning {
+        let slow = if self.name().ends_with("ofi_rxm") { SOCKETS_UNDER_RXM } else { SOCKETS };
+        self.place_among_fast().map_or(slow, |place| FAST[place].1)
     }
 
-    /// Whether the end of a packet can be sent from any memory, as it is.
-    pub fn gathers(&self) -> bool {
-        !self.needs(sys::MR_LOCAL) && self.entry().tx_attr.iov_limit >= 2
-    }
-
-    pub fn needs(&self, registration_mode: c_int) -> bool {
-        let strict = sys::MR_LOCAL | sys::MR_VIRT_ADDR | sys::MR_ALLOCATED | sys::MR_PROV_KEY;
-        (if self.is_strict { strict } else { self.entry().domain_attr.mr_mode }) & registration_mode != 0
+    pub fn needs(&self, registration_mode: u32) -> bool {
+        self.attributes().0.mr_mode as u32 & registration_mode != 0
     }
 
     /// Whether a call succeeded (true) or must be tried again (false).
     pub fn check(&self, call: &str, code: isize) -> io::Result<bool> {
-        if code >= 0 || code == -sys::EAGAIN {
+        if code >= 0 || code == -(libc::EAGAIN as isize) {
             return Ok(code >= 0);
         }
         Err(failure!("{call} failed on the {} provider: {}", self.name(), self.library.explain(code)))
+    }
+
+    fn place_among_fast(&self) -> Option<usize> {
+        FAST.iter().position(|(name, _)| *name == self.name())
+    }
+
+    fn best(
+        library: &Arc<Library>,
+        settings: &Settings,
+        adapter: Option<&Adapter>,
+        name: Option<&str>,
+        more_capabilities: u32,
+    ) -> io::Result<Self> {
+        let list = offers(library, settings, name, more_capabilities)?;
+        let (mut provider, mut ranked) = (Self { list, info: list.as_ptr(), library: library.clone() }, Vec::new());
+        while !provider.info.is_null() {
+            let (place, domain) = (provider.place_among_fast(), provider.domain_name());
+            // EFA's domains are named like `rdmap0s6-rdm`.
+            let is_on_adapter = adapter.is_some_and(|it| domain.split('-').next() == Some(&it.name));
+            // SAFETY: every entry has these attributes, and the name is null or a string.
+            let fabric = unsafe { text((*provider.entry().fabric_attr).name) };
+            if (place.is_some() || !settings.needs_adapter) && fabric != SHORT_SENDS {
+                // Verbs serves an Omni-Path adapter too, but slowly.
+                let is_makeshift = provider.name().starts_with("verbs") && domain.starts_with("hfi1");
+                let order =
+                    (is_makeshift, place.is_none(), !is_on_adapter, place, !settings.interfaces.contains(&domain));
+                ranked.push((order, provider.info));
+            }
+            provider.info = provider.entry().next;
+        }
+        let best = ranked.into_iter().min_by_key(|(order, _)| *order);
+        provider.info = best.ok_or_else(|| failure!("it has no provider for the adapter{}", restriction()))?.1;
+        Ok(provider)
     }
 }
 
 impl Drop for Provider {
     fn drop(&mut self) {
         // SAFETY: the list came from `fi_getinfo`.
-        unsafe { (self.library.freeinfo)(self.list.as_ptr()) }
+        unsafe { self.library.fi_freeinfo(self.list.as_ptr()) }
     }
 }
 
-/// The few functions that libfabric exports. It stays loaded, since providers leave exit handlers behind.
-pub struct Library {
-    getinfo: sys::GetInfo,
-    dupinfo: sys::DupInfo,
-    freeinfo: sys::FreeInfo,
-    pub fabric: sys::OpenFabric,
-    strerror: sys::StrError,
-    _handle: libloading::Library,
-}
-
-impl Library {
-    /// The meaning of an error number of either sign.
-    pub fn explain(&self, code: isize) -> String {
-        // SAFETY: it returns a static string for any number.
-        unsafe { text((self.strerror)(code.unsigned_abs() as c_int)) }
-    }
-
-    fn load(name: &str) -> io::Result<&'static Self> {
-        static LIBRARY: OnceLock<Result<Library, libloading::Error>> = OnceLock::new();
-        // SAFETY: the types are those of libfabric's header, and the handle is kept with the functions.
-        let loaded = LIBRARY.get_or_init(|| unsafe {
-            let handle = keeping_signal_handlers(|| libloading::Library::new(name))?;
-            Ok(Self {
-                getinfo: *handle.get(b"fi_getinfo")?,
-                dupinfo: *handle.get(b"fi_dupinfo")?,
-                freeinfo: *handle.get(b"fi_freeinfo")?,
-                fabric: *handle.get(b"fi_fabric")?,
-                strerror: *handle.get(b"fi_strerror")?,
-                _handle: handle,
-            })
-        });
-        loaded.as_ref().map_err(|error| failure!("{error}"))
-    }
-}
-
-/// The PSM libraries, which libfabric may depend on, take over these signals as they load.
-fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
-    // SAFETY: the structure is plain data, which the call fills.
-    let save = |signal| unsafe {
-        let mut action = std::mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        (signal, action)
+fn offers(library: &Library, settings: &Settings, name: Option<&str>, more: u32) -> io::Result<NonNull<sys::fi_info>> {
+    let (name, mut list) = (name.map(CString::new).transpose()?, ptr::null_mut());
+    let messages = sys::FI_MSG | sys::FI_SEND | sys::FI_RECV;
+    let memory = sys::FI_RMA | sys::FI_READ | sys::FI_WRITE | sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE;
+    // SAFETY: a copy of no information is a zeroed one, with every attribute structure allocated. It frees its own name.
+    let code = unsafe {
+        let hints = library.fi_dupinfo(ptr::null()).as_mut().ok_or_else(|| failure!("libfabric is out of memory"))?;
+        let reach = if settings.spans_hosts { sys::FI_REMOTE_COMM } else { sys::FI_LOCAL_COMM };
+        (hints.caps, hints.mode) = (u64::from(messages | memory | more) | reach, MODES);
+        (*hints.ep_attr).type_ = sys::FI_EP_RDM;
+        (*hints.fabric_attr).prov_name = name.map_or(ptr::null_mut(), |name| libc::strdup(name.as_ptr()));
+        let domain = &mut *hints.domain_attr;
+        (domain.threading, domain.resource_mgmt) = (sys::FI_THREAD_DOMAIN, sys::FI_RM_ENABLED);
+        domain.mr_mode = REGISTRATION_MODES as c_int;
+        let version = library.fi_version().clamp(API_VERSIONS[0], API_VERSIONS[1]);
+        let code = library.fi_getinfo(version, ptr::null(), ptr::null(), 0, hints, &mut list);
+        library.fi_freeinfo(hints);
+        code
     };
-    let handlers = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGABRT, libc::SIGINT, libc::SIGTERM].map(save);
-    let loaded = load();
-    for (signal, action) in handlers {
-        // SAFETY: this puts back what was there.
-        unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
-    }
-    loaded
+    let why = || library.explain(code as isize);
+    NonNull::new(list)
+        .ok_or_else(|| failure!("no provider has reliable datagrams and remote access{}: {}", restriction(), why()))
 }
 
-/// # Safety
-/// The pointer must be null or point to a C string.
-unsafe fn text(string: *const c_char) -> String {
-    // SAFETY: the caller's promise.
-    if string.is_null() { String::new() } else { unsafe { CStr::from_ptr(string) }.to_string_lossy().into() }
+fn restriction() -> String {
+    env::var("FI_PROVIDER").map_or(String::new(), |name| format!(" (FI_PROVIDER is {name:?})"))
 }

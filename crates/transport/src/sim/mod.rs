@@ -178,6 +178,10 @@ impl Network for SimNetwork {
         self.me.0.to_string()
     }
 
+    fn describe(&self) -> String {
+        "the simulator".into()
+    }
+
     fn max_payload(&self) -> usize {
         locked(&self.world).model.max_payload
     }

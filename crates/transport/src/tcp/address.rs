@@ -1,5 +1,6 @@
 //! Where a process listens, and which of its addresses a caller tries first.
 
+use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
@@ -7,6 +8,7 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
+use ferry_params::Params;
 use if_addrs::{IfAddr, Interface};
 use ipnet::IpNet;
 use rustix::net::{self, SocketFlags, SocketType, sockopt};
@@ -24,6 +26,17 @@ pub struct Settings {
     pub timeout: Duration,
 }
 
+impl From<&Params> for Settings {
+    fn from(params: &Params) -> Self {
+        Self {
+            include: params.btl_tcp_if_include.clone(),
+            exclude: params.btl_tcp_if_exclude.clone(),
+            ports: Some(params.tcp_ports()).filter(|ports| *ports.start() != 0),
+            timeout: Duration::from_secs(params.host_timeout.max(1).into()),
+        }
+    }
+}
+
 /// Written as `host/stack/port/ip,ip`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TcpAddress {
@@ -31,6 +44,7 @@ pub struct TcpAddress {
     /// Equal for two processes that share a loopback interface.
     pub stack: u64,
     pub port: u16,
+    /// The fastest link's come first.
     pub ips: Vec<IpAddr>,
 }
 
@@ -51,7 +65,7 @@ impl TcpAddress {
         let mut ips = self.ips.clone();
         // An address that this host has too, such as docker0's, leads back here.
         let leads_back = |ip: &IpAddr| own.iter().any(|net| net.addr() == *ip);
-        ips.sort_by_key(|ip| (leads_back(ip), !own.iter().any(|net| net.contains(ip)), ip.is_ipv6()));
+        ips.sort_by_key(|ip| (leads_back(ip), !own.iter().any(|net| net.contains(ip))));
         Ok(ips.into_iter().map(|ip| (ip, self.port).into()).collect())
     }
 }
@@ -142,7 +156,22 @@ fn offered_ips(settings: &Settings) -> io::Result<Vec<IpAddr>> {
         return Err(failure!("no interface matches {wanted:?}; this host has {present}"));
     }
     let routable = |interface: &&Interface| !interface.is_loopback() && !interface.is_link_local();
-    Ok(chosen.into_iter().filter(routable).map(Interface::ip).collect())
+    let mut offered = Vec::from_iter(chosen.into_iter().filter(routable));
+    offered.sort_by_cached_key(|interface| (Reverse(megabits_of(&interface.name)), interface.ip().is_ipv6()));
+    Ok(offered.into_iter().map(Interface::ip).collect())
+}
+
+/// `None` for a link that is down, or of a kind that has no speed.
+fn megabits_of(interface: &str) -> Option<u32> {
+    // An alias is named like `eth0:1`.
+    let device = interface.split(':').next()?;
+    fs::read_to_string(format!("/sys/class/net/{device}/speed")).ok()?.trim().parse().ok()
+}
+
+/// That of an interface's first address, unless that is only for its link.
+pub(crate) fn subnet_of(name: &str) -> Option<IpNet> {
+    let all = if_addrs::get_if_addrs().ok()?;
+    all.iter().find(|interface| interface.name == name && !interface.is_link_local()).map(|it| subnet(it).trunc())
 }
 
 fn subnet(interface: &Interface) -> IpNet {

@@ -5,7 +5,6 @@
 
 use std::io::{self, Read};
 use std::net::{Shutdown, TcpStream};
-use std::thread;
 use std::time::Duration;
 
 use super::Tcp;
@@ -14,14 +13,11 @@ use super::manager::ConnectionEvent;
 use crate::Closable;
 
 impl Closable for Tcp {
-    fn quiesce(&mut self) -> io::Result<()> {
+    fn quiesce(&mut self) -> io::Result<bool> {
         if self.connections.values().any(|connection| connection.sent_close) {
             return Err(failure!("it has begun to finalize"));
         }
-        while self.manager.pool.is_running() {
-            thread::sleep(Duration::from_millis(1));
-        }
-        Ok(())
+        Ok(!self.manager.pool.is_running())
     }
 
     fn close(&mut self) -> io::Result<()> {

@@ -26,8 +26,8 @@ use ferry_params::FastPath;
 use rustc_hash::FxHashMap;
 use rustix::event::{Timespec, epoll};
 
-pub(crate) use self::address::this_host;
 pub use self::address::{Settings, TcpAddress};
+pub(crate) use self::address::{subnet_of, this_host};
 use self::connection::{ConnectionState, TcpConnection};
 pub use self::dial::Dialer;
 use self::flush_timer::FlushTimer;
@@ -85,6 +85,11 @@ impl Tcp {
 impl Network for Tcp {
     fn address(&self) -> String {
         self.listener.as_ref().map(|listener| listener.address().to_string()).unwrap_or_default()
+    }
+
+    fn describe(&self) -> String {
+        let fastest = self.listener.as_ref().and_then(|listener| listener.address().ips.first());
+        fastest.map_or("TCP on loopback".into(), |ip| format!("TCP, at {ip} by preference"))
     }
 
     fn max_payload(&self) -> usize {

@@ -1,0 +1,119 @@
+//! Several drivers as one, for a host whose adapters lie on networks that may not reach each other.
+//!
+//! Each such network is a *rail*. A rank listens on all of them, and sends on that of its own adapter.
+
+use std::io;
+use std::ptr::NonNull;
+
+use super::Settings;
+use super::driver::{Access, Driver, Event, Local, Packet, Piece, Posted, Properties, Registered};
+use crate::{Peer, TransferKind};
+
+pub struct Rails<D: Driver> {
+    drivers: Vec<D>,
+    own: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Link<L> {
+    rail: usize,
+    link: L,
+}
+
+/// Memory as it is registered on each rail.
+pub struct Region<D: Driver>(Vec<D::Region>);
+
+/// Memory of this process, with its region if the driver [pins](Properties::pins).
+pub struct Memory<'a, D: Driver> {
+    pub bytes: NonNull<[u8]>,
+    pub region: Option<&'a Region<D>>,
+}
+
+/// The methods are those of [`Driver`].
+impl<D: Driver> Rails<D> {
+    pub fn open(settings: &Settings) -> io::Result<(Self, Properties)> {
+        let (adapters, own) = settings.adapter.choose();
+        let opened = match &adapters[..] {
+            [] => vec![D::open(settings, None)?],
+            _ => adapters.iter().map(|adapter| D::open(settings, Some(adapter))).collect::<Result<_, _>>()?,
+        };
+        let (drivers, mut all): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
+        let (name, own_rail) = (join(all.iter().map(|it| &it.name[..])), all.swap_remove(own));
+        // Two adapters' atomic operations do not exclude each other.
+        let has_atomics = own_rail.has_atomics && drivers.len() == 1;
+        Ok((Self { drivers, own }, Properties { name, has_atomics, ..own_rail }))
+    }
+
+    pub fn connect(&mut self, peer: Peer, names: &[u8]) -> io::Result<Link<D::Link>> {
+        let rail = self.own % split(names).count().max(1);
+        Ok(Link { rail, link: self.drivers[rail].connect(peer, part(names, rail)?)? })
+    }
+
+    pub fn register(&mut self, memory: NonNull<[u8]>, access: Access) -> io::Result<Registered<Region<D>>> {
+        let all = self.drivers.iter_mut().map(|it| it.register(memory, access)).collect::<io::Result<Vec<_>>>()?;
+        let (address, packed_key) = (all[0].address, join(all.iter().map(|it| &it.packed_key[..])));
+        Ok(Registered { region: Region(all.into_iter().map(|it| it.region).collect()), address, packed_key })
+    }
+
+    /// How many times registered memory counts against `ulimit -l`.
+    pub fn count(&self) -> usize {
+        self.drivers.len()
+    }
+
+    pub fn import(&mut self, Link { rail, link }: Link<D::Link>, packed: &[u8]) -> io::Result<D::Key> {
+        self.drivers[rail].import(link, part(packed, rail)?)
+    }
+
+    /// # Safety
+    /// As for [`Driver::send`].
+    pub unsafe fn send(
+        &mut self,
+        Link { rail, link }: Link<D::Link>,
+        (front, tail): (Memory<D>, &[u8]),
+        may_inject: bool,
+        slot: usize,
+    ) -> io::Result<Posted> {
+        // SAFETY: the caller's promise.
+        unsafe { self.drivers[rail].send(link, Packet { front: front.on(rail), tail, may_inject }, slot) }
+    }
+
+    /// # Safety
+    /// As for [`Driver::transfer`].
+    pub unsafe fn transfer(
+        &mut self,
+        Link { rail, link }: Link<D::Link>,
+        kind: TransferKind,
+        local: Memory<D>,
+        (address, key): (u64, &D::Key),
+        slot: usize,
+    ) -> io::Result<bool> {
+        // SAFETY: the caller's promise.
+        unsafe { self.drivers[rail].transfer(link, Piece { kind, local: local.on(rail), address, key }, slot) }
+    }
+
+    pub fn poll(&mut self, report: &mut dyn FnMut(Event)) -> bool {
+        self.drivers.iter_mut().fold(false, |moved, driver| moved | driver.poll(report))
+    }
+}
+
+impl<'a, D: Driver> Memory<'a, D> {
+    fn on(self, rail: usize) -> Local<'a, D> {
+        Local { bytes: self.bytes, region: self.region.map(|region| &region.0[rail]) }
+    }
+}
+
+/// Each part follows its length.
+pub fn join<'a>(parts: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    parts.flat_map(|part| [&(part.len() as u32).to_le_bytes()[..], part].concat()).collect()
+}
+
+fn split(mut joined: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let len = u32::from_le_bytes(joined.split_off(..size_of::<u32>())?.try_into().ok()?);
+        joined.split_off(..len as usize)
+    })
+}
+
+pub fn part(joined: &[u8], rail: usize) -> io::Result<&[u8]> {
+    split(joined).nth(rail).ok_or_else(|| failure!("it has sent a damaged address or key"))
+}

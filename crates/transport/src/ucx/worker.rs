@@ -1,0 +1,181 @@
+//! UCX's library, a context and its one worker, and the memory and keys that belong to them.
+
+use std::ffi::{CStr, CString};
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::{env, io, slice};
+
+use super::sys;
+use crate::fabric::driver::{Access, Registered, load_library, text};
+use crate::fabric::{Adapter, Settings};
+
+/// UCX hooks the allocator for the sake of its caches of registrations and of memory types. Ferry has its own.
+const VARIABLES: [(&str, &str); 8] = [
+    // Its log would otherwise be mixed into the program's output.
+    ("UCX_LOG_FILE", "stderr"),
+    ("UCX_MEM_EVENTS", "n"),
+    ("UCX_MEM_MMAP_HOOK_MODE", "none"),
+    ("UCX_MEM_MALLOC_HOOKS", "n"),
+    ("UCX_MEMTYPE_CACHE", "n"),
+    ("UCX_RCACHE_ENABLE", "n"),
+    ("UCX_IB_REG_METHODS", "direct"),
+    // Each version knows only some of these.
+    ("UCX_WARN_UNUSED_ENV_VARS", "n"),
+];
+
+pub struct Worker {
+    /// It stays loaded, since its modules do.
+    pub api: ManuallyDrop<sys::Functions>,
+    context: sys::ucp_context_h,
+    pub handle: sys::ucp_worker_h,
+}
+
+pub struct Region {
+    pub handle: sys::ucp_mem_h,
+    worker: Arc<Worker>,
+}
+
+pub struct Key {
+    pub handle: sys::ucp_rkey_h,
+    worker: Arc<Worker>,
+}
+
+// SAFETY: the worker is serialized: any thread may call in, one at a time, and all that belongs to it has one owner.
+unsafe impl Send for Worker {}
+// SAFETY: as for the worker.
+unsafe impl Sync for Worker {}
+// SAFETY: as for the worker.
+unsafe impl Send for Region {}
+// SAFETY: as for the worker.
+unsafe impl Sync for Region {}
+// SAFETY: as for the worker.
+unsafe impl Send for Key {}
+// SAFETY: as for the worker.
+unsafe impl Sync for Key {}
+
+impl Worker {
+    pub fn open(settings: &Settings, adapter: Option<&Adapter>) -> io::Result<Arc<Self>> {
+        // SAFETY: the functions' types are those of UCX's headers.
+        let api = unsafe { sys::Functions::from_library(load_library(&settings.library, &VARIABLES)?) };
+        let api = ManuallyDrop::new(api.map_err(io::Error::other)?);
+        let mut worker = Self { api, context: ptr::null_mut(), handle: ptr::null_mut() };
+        let interfaces = (!settings.interfaces.is_empty()).then(|| settings.interfaces.join(","));
+        let devices = adapter.filter(|_| uses_adapter()).map(Adapter::with_port).or(interfaces);
+        // Left to itself, UCX goes on with TCP, or with no network at all, where it cannot use the adapter.
+        let transports = settings.needs_adapter.then(|| "ib".into());
+        worker.open_context(settings.ranks, [(c"NET_DEVICES", devices), (c"TLS", transports)])?;
+        let field_mask = sys::UCP_WORKER_PARAM_FIELD_THREAD_MODE.into();
+        let params =
+            sys::ucp_worker_params { field_mask, thread_mode: sys::UCS_THREAD_MODE_SERIALIZED, ..Default::default() };
+        // SAFETY: the context is open.
+        let status = unsafe { worker.api.ucp_worker_create(worker.context, &params, &mut worker.handle) };
+        worker.check("ucp_worker_create", status).map(|()| worker.into())
+    }
+
+    /// Its address, and the longest active message that takes only one of the transport's.
+    pub fn describe(&self) -> io::Result<(Vec<u8>, usize)> {
+        let field_mask = (sys::UCP_WORKER_ATTR_FIELD_ADDRESS | sys::UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER).into();
+        let mut attr = sys::ucp_worker_attr { field_mask, ..Default::default() };
+        // SAFETY: the address is valid until it is released.
+        unsafe {
+            self.check("ucp_worker_query", self.api.ucp_worker_query(self.handle, &mut attr))?;
+            let address = slice::from_raw_parts(attr.address.cast::<u8>(), attr.address_length).to_vec();
+            self.api.ucp_worker_release_address(self.handle, attr.address);
+            Ok((address, attr.max_am_header))
+        }
+    }
+
+    pub fn register(self: &Arc<Self>, memory: NonNull<[u8]>, access: Access) -> io::Result<Registered<Region>> {
+        let readable = sys::UCP_MEM_MAP_PROT_LOCAL_READ | sys::UCP_MEM_MAP_PROT_REMOTE_READ;
+        let prot = match access {
+            Access::Source => readable,
+            Access::Buffer => readable | sys::UCP_MEM_MAP_PROT_LOCAL_WRITE,
+            Access::Window => readable | sys::UCP_MEM_MAP_PROT_LOCAL_WRITE | sys::UCP_MEM_MAP_PROT_REMOTE_WRITE,
+        };
+        let fields = sys::UCP_MEM_MAP_PARAM_FIELD_ADDRESS | sys::UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+        let (field_mask, address) = ((fields | sys::UCP_MEM_MAP_PARAM_FIELD_PROT).into(), memory.as_ptr().cast());
+        let params = sys::ucp_mem_map_params { field_mask, address, length: memory.len(), prot, ..Default::default() };
+        let (mut handle, mut packed, mut len) = (ptr::null_mut(), ptr::null_mut(), 0);
+        // SAFETY: registering does not touch the memory's contents, and the packed key is valid until it is released.
+        unsafe {
+            self.check("ucp_mem_map", self.api.ucp_mem_map(self.context, &params, &mut handle))?;
+            let region = Region { handle, worker: self.clone() };
+            self.check("ucp_rkey_pack", self.api.ucp_rkey_pack(self.context, handle, &mut packed, &mut len))?;
+            let packed_key = slice::from_raw_parts(packed.cast::<u8>(), len).to_vec();
+            self.api.ucp_rkey_buffer_release(packed);
+            Ok(Registered { region, address: address as u64, packed_key })
+        }
+    }
+
+    pub fn import(self: &Arc<Self>, endpoint: sys::ucp_ep_h, packed: &[u8]) -> io::Result<Key> {
+        let mut handle = ptr::null_mut();
+        // SAFETY: a rank of this job has packed the key.
+        let status = unsafe { self.api.ucp_ep_rkey_unpack(endpoint, packed.as_ptr().cast(), &mut handle) };
+        self.check("ucp_ep_rkey_unpack", status).map(|()| Key { handle, worker: self.clone() })
+    }
+
+    pub fn check(&self, what: &str, status: sys::ucs_status_t) -> io::Result<()> {
+        // SAFETY: every status has a static description.
+        let reason = || unsafe { text(self.api.ucs_status_string(status)) };
+        if status == sys::UCS_OK { Ok(()) } else { Err(failure!("UCX reports for {what}: {}", reason())) }
+    }
+
+    /// Each choice holds unless the user has set its variable.
+    fn open_context(&mut self, ranks: usize, choices: [(&CStr, Option<String>); 2]) -> io::Result<()> {
+        let params = sys::ucp_params {
+            field_mask: (sys::UCP_PARAM_FIELD_FEATURES | sys::UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
+            features: (sys::UCP_FEATURE_AM | sys::UCP_FEATURE_RMA | sys::UCP_FEATURE_AMO64).into(),
+            estimated_num_eps: ranks,
+            ..Default::default()
+        };
+        // Ferry connects by addresses, and a connection manager would keep every adapter open.
+        let choices = choices.into_iter().chain([(c"SOCKADDR_TLS_PRIORITY", Some("tcp".into()))]);
+        let is_open = |name: &CStr| env::var_os(format!("UCX_{}", name.to_string_lossy())).is_none();
+        let (api, mut config) = (&self.api, ptr::null_mut());
+        // SAFETY: the configuration is valid until it is released, and copies the strings.
+        let status = unsafe {
+            self.check("ucp_config_read", api.ucp_config_read(ptr::null(), ptr::null(), &mut config))?;
+            for (name, value) in choices.filter(|(name, _)| is_open(name)) {
+                value
+                    .and_then(|it| CString::new(it).ok())
+                    .map(|it| api.ucp_config_modify(config, name.as_ptr(), it.as_ptr()));
+            }
+            let status =
+                api.ucp_init_version(sys::UCP_API_MAJOR, sys::UCP_API_MINOR, &params, config, &mut self.context);
+            api.ucp_config_release(config);
+            status
+        };
+        self.check("ucp_init", status)
+    }
+}
+
+/// False if the user has confined UCX to transports that have no use for one.
+pub fn uses_adapter() -> bool {
+    let is_plain = |name: &str| ["tcp", "self", "sm", "shm", "posix", "sysv", "cma"].contains(&name);
+    env::var("UCX_TLS").map_or(true, |list| !list.split(',').all(is_plain))
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // SAFETY: nothing that belongs to either is left.
+        unsafe {
+            NonNull::new(self.handle).iter().for_each(|it| self.api.ucp_worker_destroy(it.as_ptr()));
+            NonNull::new(self.context).iter().for_each(|it| self.api.ucp_cleanup(it.as_ptr()));
+        }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: it is mapped, and not used again.
+        unsafe { self.worker.api.ucp_mem_unmap(self.worker.context, self.handle) };
+    }
+}
+
+impl Drop for Key {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again.
+        unsafe { self.worker.api.ucp_rkey_destroy(self.handle) };
+    }
+}
