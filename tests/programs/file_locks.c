@@ -4,7 +4,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-enum { CELLS = 3000, HEADER = 64 };
+#ifndef CELLS
+#define CELLS 3000
+#endif
+enum { HEADER = 64 };
 static MPI_File file;
 static int descriptor, data[CELLS];
 
@@ -98,7 +101,8 @@ int main(int argc, char **argv) {
     beside_a_lock(0, 0);
     interleave();
     beside_a_lock(0, 0);
-    writes_to_the_gaps();
+    /* Plain writes are not coherent between NFS clients. */
+    if (!getenv("SEPARATE_CLIENTS")) writes_to_the_gaps();
 
     MPI_File_set_atomicity(file, 1);
     beside_a_lock(0, HEADER);

@@ -1,7 +1,10 @@
 /* Random views of one file, each held to a plain array that every rank keeps. The argument is the file's name. */
 #include "check.h"
 
-enum { CELLS = 6000, NOBODY = -1, ROUNDS = 48 };
+enum { CELLS = 6000, NOBODY = -1 };
+#ifndef ROUNDS
+#define ROUNDS 48
+#endif
 static int model[CELLS], owner[CELLS];
 
 /* The same numbers on every rank. */

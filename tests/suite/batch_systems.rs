@@ -41,7 +41,7 @@ fn under_slurm_one_step_has_all_of_the_jobs_cpus_and_memory() {
 #[test]
 fn slurm_numbers_the_programs_of_one_job() {
     let (cluster, program) = (Cluster::with_slurm(), build("launch/appnum", Abi::Standard));
-    fs::write(cluster.directory().join("programs"), format!("0 {0}\n1-2 {0}\n", program.display())).unwrap();
+    fs::write(cluster.directory().join("programs"), format!("0 {0}\n1-2 {0} other %t\n", program.display())).unwrap();
     for plugin in ["--mpi=pmi2", "--mpi=pmix"] {
         let job = cluster.command("srun").words("--nodes=2 --ntasks=3 --multi-prog").args([plugin, "programs"]);
         assert_eq!(job.run().sorted_lines(), ["0 0", "1 1", "2 1"], "{plugin}");
@@ -51,10 +51,11 @@ fn slurm_numbers_the_programs_of_one_job() {
 #[test]
 fn grid_engine_starts_the_ranks_within_its_job_and_its_limits() {
     let cluster = Cluster::with_grid_engine();
-    let script = format!("mpirun {} && mpirun sh -c 'echo $JOB_ID $(ulimit -v)'", census().display());
+    let [mpirun, census] = [prefix().join("bin/mpirun"), census()].map(|path| path.display().to_string());
+    let script = format!("{mpirun} {census} && {mpirun} sh -c 'echo $JOB_ID $(ulimit -v)'");
     fs::write(cluster.directory().join("job"), script).unwrap();
-    let submit = cluster.command("qsub").words("-sync y -V -cwd -S /bin/sh -j y -o out -pe mpi 6 -l h_vmem=8G job");
-    let outcome = submit.env("PATH", path_with(prefix())).run();
+    let submit = cluster.command("qsub").words("-sync y -cwd -S /bin/sh -j y -o out -pe mpi 6 -l h_vmem=8G job");
+    let outcome = submit.run();
     let printed = fs::read_to_string(cluster.directory().join("out")).unwrap_or_default();
     let mut lines = printed.lines();
     let census = lines.next().unwrap_or_default();

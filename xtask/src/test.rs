@@ -1,8 +1,8 @@
 //! Runs every test, after installing what the tests need.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, thread};
 
 use anyhow::Result;
 
@@ -23,6 +23,8 @@ const PACKAGES: &[&str] = &[
     "iproute2 libfabric1 libpmix-dev munge openssh-client openssh-server procps slurm-client slurmctld slurmd",
     // Another batch system, and a file's capabilities.
     "gridengine-client gridengine-exec gridengine-master libcap2-bin",
+    // An NFS server for the emulated node.
+    "nfs-kernel-server",
     // UCX, and the headers for the stand-in provider.
     "libfabric-dev libucx0",
     // Source lines in reports of hangs, and a browser for the page of a profile.
@@ -35,8 +37,7 @@ const PACKAGES_FOR_ALL: &str = "git lammps lammps-examples libclang-dev python3-
 
 /// The suite's modules that try the launcher and the packaging, and not the library's entry points, or that need the
 /// switches of a quick build.
-const NOT_ON_RELEASE: &str =
-    "batch_systems build_systems checkpoints clusters endings fast_paths launcher manual other_launchers parameters";
+const NOT_ON_RELEASE: &str = "batch_systems build_systems checkpoints clusters endings fast_paths launcher manual other_launchers parameters providers";
 
 /// The arguments go to the test binaries: a name picks the tests that contain it.
 pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
@@ -44,9 +45,9 @@ pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
     if all {
         install_packages(PACKAGES_FOR_ALL)?;
     }
-    let mut test = cargo();
+    let (mut test, quick_prefix) = (cargo(), prefix("prefix", true)?);
     test.args(["test", "--workspace", "--no-fail-fast"]).args(all.then_some("--features=ferry-tests/all"));
-    test.arg("--").args(arguments).env("FERRY_TEST_PREFIX", prefix("prefix", true)?);
+    test.arg("--").args(arguments).env("FERRY_TEST_PREFIX", &quick_prefix);
     if is_root() {
         install_packages(criu::PACKAGES)?;
         test.env("FERRY_CRIU", criu::provide()?);
@@ -55,15 +56,28 @@ pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
         test.args(["--skip", "batch_systems::", "--skip", "clusters::", "--skip", "checkpoints::"]);
     }
     run(&mut test)?;
-    if quick { Ok(()) } else { test_release(arguments) }
+    if quick {
+        return Ok(());
+    }
+    // The release build leaves a core idle for much of its time.
+    let tries_fabrics = is_root() && arguments.is_empty();
+    let (release, fabrics) = thread::scope(|scope| {
+        let fabrics = scope.spawn(|| if tries_fabrics { test_fabrics(&quick_prefix) } else { Ok(()) });
+        (prefix("release-prefix", false), fabrics.join().expect("it does not panic"))
+    });
+    fabrics.and(test_release(&release?, arguments))
+}
+
+fn test_fabrics(prefix: &Path) -> Result<()> {
+    run(Command::new(workspace().join("lab/fabrics")).arg(prefix).args(["programs", "transport", "limits", "nfs"]))
 }
 
 /// A release build has entry points of its own, with the short paths inline.
-fn test_release(arguments: &[String]) -> Result<()> {
+fn test_release(prefix: &Path, arguments: &[String]) -> Result<()> {
     let skipped = NOT_ON_RELEASE.split(' ').map(|module| format!("--skip={module}::"));
     let mut test = cargo();
     test.args(["test", "--workspace", "--test=suite", "--"]).args(skipped).args(arguments);
-    run(test.env("FERRY_TEST_PREFIX", prefix("release-prefix", false)?))
+    run(test.env("FERRY_TEST_PREFIX", prefix))
 }
 
 fn install_packages(packages: &str) -> Result<()> {

@@ -17,6 +17,11 @@ impl Engine {
         self.notify();
     }
 
+    /// Lets a network hold the next frame for `peer` until another follows or the lane is polled.
+    pub fn expect_more(&self, lane: usize, peer: Peer) {
+        self.lane(lane).transports.expect_more(peer);
+    }
+
     /// Whether every lane has a network of its own.
     pub fn has_network_lanes(&self) -> bool {
         self.lanes().len() > 1 && self.lane(1).transports.has_network()

@@ -329,8 +329,11 @@ impl Network for SharedMemory {
 }
 
 pub fn libfabric(directory: Arc<Directory>) -> Box<dyn Network> {
-    crate::ofi::open(directory, fabric::Settings { provider: Some("tcp".into()), ..fabric_settings("libfabric.so.1") })
-        .unwrap()
+    crate::ofi::open(
+        directory,
+        fabric::Settings { provider: Some("tcp;ofi_rxm".into()), ..fabric_settings("libfabric.so.1") },
+    )
+    .unwrap()
 }
 
 fn fabric_settings(library: &str) -> fabric::Settings {

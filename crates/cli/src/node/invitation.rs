@@ -22,6 +22,7 @@ use ferry_params::Params;
 use ferry_system::locked;
 use ferry_transport::tcp::{AcceptHandler, Dialer, Listener, Settings};
 use ferry_transport::{AuthKey, Name};
+use rustix::process::{WaitId, WaitIdOptions, waitid};
 use serde::{Deserialize, Serialize};
 
 use super::TreePosition;
@@ -90,11 +91,13 @@ impl Reception {
             links.push(AgentLink::await_call(position, call, command.clone(), mailbox)?);
         }
         let (expected, (is_running, has_ended)) = (self.expected.clone(), mpsc::channel());
+        let leader = command.processes.leader;
         self.commands.push(has_ended);
         ferry_system::spawn("start-command", move || {
             _ = input.write_all(&invitation);
             drop(input);
             _ = io::copy(&mut output, &mut io::sink());
+            _ = waitid(WaitId::Pid(leader), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
             // The agents that have not called by now never will.
             nodes.iter().for_each(|node| drop(locked(&expected.0).remove(node)));
             drop::<Sender<()>>(is_running);

@@ -44,7 +44,7 @@ pub struct AgentLink {
 pub struct StartCommand {
     /// What it has written to its standard error.
     errors: File,
-    _processes: ProcessGroup,
+    pub processes: ProcessGroup,
 }
 
 /// Carries what the readers of links receive to the main thread.
@@ -75,8 +75,8 @@ pub struct TimedReader {
 impl StartCommand {
     pub fn run(command: &[OsString], input_and_output: [BorrowedFd; 2]) -> Result<Arc<Self>> {
         let started = spawn_logged(command, &input_and_output, None);
-        let (_processes, errors) = started.with_context(|| format!("cannot run {}", command[0].display()))?;
-        Ok(Arc::new(Self { errors, _processes }))
+        let (processes, errors) = started.with_context(|| format!("cannot run {}", command[0].display()))?;
+        Ok(Arc::new(Self { errors, processes }))
     }
 }
 

@@ -33,7 +33,7 @@ impl Storage {
             return access();
         }
         self.drop_cache()?;
-        let outcome = access()?;
+        let outcome = self.uncached(access)?;
         if direction == IoDirection::Write {
             self.sync()?;
         }

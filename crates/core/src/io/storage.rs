@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use rustix::fs::{Advice, AtFlags, CWD, FallocateFlags, StatxFlags};
+use rustix::fs::{Advice, AtFlags, CWD, FallocateFlags, OFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::AccessMode;
@@ -49,6 +49,8 @@ pub(super) struct Storage {
     /// Held along with a file lock, which does not keep the threads of one descriptor apart.
     pub thread_lock: Mutex<()>,
     is_mappable: bool,
+    /// Unlike `file_system`, this takes no notice of a prefix.
+    is_nfs_mount: bool,
 }
 
 /// How to create a file, if its mode asks for that.
@@ -113,8 +115,19 @@ impl Storage {
         let is_mappable = readable && file_system == FileSystem::Local && magic != ZFS_SUPER_MAGIC;
         // The program may change its directory before the file is deleted on closing.
         let path = std::path::absolute(path).map_err(|cause| failure("open", path, cause))?;
-        let (buffers, thread_lock) = Default::default();
-        Ok(Self { file, name: name.into(), path, file_system, striping, readable, buffers, thread_lock, is_mappable })
+        let ((buffers, thread_lock), is_nfs_mount) = (Default::default(), magic == libc::NFS_SUPER_MAGIC);
+        Ok(Self {
+            file,
+            name: name.into(),
+            path,
+            file_system,
+            striping,
+            readable,
+            buffers,
+            thread_lock,
+            is_mappable,
+            is_nfs_mount,
+        })
     }
 
     /// Returns how many bytes there were before the end of the file.
@@ -154,6 +167,18 @@ impl Storage {
     pub fn drop_cache(&self) -> Result<()> {
         self.size()?;
         rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed).map_err(|cause| self.failure("refresh", cause))
+    }
+
+    /// Runs an access past an NFS client's cache. A client that holds no lock writes whole pages back, with others' bytes.
+    pub fn uncached<T>(&self, access: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.is_nfs_mount {
+            return access();
+        }
+        let set_flags =
+            |flags| rustix::fs::fcntl_setfl(&self.file, flags).map_err(|cause| self.failure("access", cause));
+        set_flags(OFlags::DIRECT)?;
+        let outcome = access();
+        set_flags(OFlags::empty()).and(outcome)
     }
 
     pub fn set_size(&self, size: u64) -> Result<()> {

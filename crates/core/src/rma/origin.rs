@@ -101,6 +101,10 @@ impl OriginQueue {
         } else if self.error_text_len == 0 {
             pending.unflushed.remove(&rank);
         }
+        // Nothing waits for it until a flush or the end of the epoch, whose message can then share its packet.
+        if !header.fetches && request_owner.is_none() && !self.comm.uses_shm() {
+            self.comm.engine().expect_more(self.comm.lane(), self.comm.group().peer(rank));
+        }
         messages.start(&self.comm, header, operation.operand, &mut pending.spare);
         self.track(pending, messages, false, request_owner)
     }

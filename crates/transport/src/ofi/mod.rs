@@ -283,6 +283,13 @@ impl Ofi {
     }
 }
 
+impl Drop for Ofi {
+    /// RxM crashes if it is closed with messages that it has yet to handle.
+    fn drop(&mut self) {
+        while self.read_completions(&mut |_| {}).unwrap_or(false) {}
+    }
+}
+
 fn part(bytes: NonNull<[u8]>) -> sys::iovec {
     sys::iovec { iov_base: bytes.as_ptr().cast(), iov_len: bytes.len() }
 }

@@ -48,8 +48,9 @@ const FAST: [(&str, Tuning); 6] = [
     ("psm2", tuning(64, 64, 32, 0)),
     ("psm3", tuning(64, 64, 32, 0)),
 ];
-/// Over sockets each packet costs a system call. RxM cuts a long one into pieces of 16 KiB, and copies each.
-const SOCKETS: Tuning = tuning(128, 16, 8, 512);
+/// Over sockets each packet costs a system call, and packets beat a remote read.
+const SOCKETS: Tuning = tuning(128, 16, 8, 0);
+/// RxM cuts a long packet into pieces of 16 KiB, and copies each.
 const SOCKETS_UNDER_RXM: Tuning = tuning(128, 16, 8, 64);
 
 /// One entry of a list that libfabric offers.

@@ -222,6 +222,15 @@ impl Driver for Ucx {
 }
 
 impl Ucx {
+    /// Says whether they have all ended in time.
+    fn finish_operations(&mut self) -> bool {
+        let start = Instant::now();
+        while !(self.operations.is_empty() && self.unflushed.is_empty()) && start.elapsed() < CLOSING_TIME {
+            self.poll(&mut |_| {});
+        }
+        self.operations.is_empty()
+    }
+
     /// `None` while it is under way. Its request is freed once it has ended, or at once if it is to be `detached`.
     fn outcome(&self, &Operation { request, what, .. }: &Operation, detached: bool) -> Option<io::Result<()>> {
         if let Ok(status @ ..=sys::UCS_OK) = sys::ucs_status_t::try_from(request as isize) {
@@ -241,6 +250,10 @@ impl Ucx {
 
 impl Drop for Ucx {
     fn drop(&mut self) {
+        // UCX may abort if an endpoint is closed while it still connects. A worker that is never polled again does no harm.
+        if !self.finish_operations() {
+            return mem::forget(self.worker.clone());
+        }
         let (op_attr_mask, flags) = (sys::UCP_OP_ATTR_FIELD_FLAGS, sys::UCP_EP_CLOSE_FLAG_FORCE);
         let params = sys::ucp_request_param_t { op_attr_mask, flags, ..Default::default() };
         for (endpoint, _) in self.peers.drain() {
@@ -248,11 +261,7 @@ impl Drop for Ucx {
             let request = unsafe { self.worker.api.ucp_ep_close_nbx(endpoint.0, &params) };
             self.operations.push(Operation { request, what: "closing", slots: SmallVec::new() });
         }
-        self.unflushed.clear();
-        let start = Instant::now();
-        while !self.operations.is_empty() && start.elapsed() < CLOSING_TIME {
-            self.poll(&mut |_| {});
-        }
+        self.finish_operations();
     }
 }
 

@@ -64,7 +64,12 @@ impl Worker {
         let devices = adapter.filter(|_| uses_adapter()).map(Adapter::with_port).or(interfaces);
         // Left to itself, UCX goes on with TCP, or with no network at all, where it cannot use the adapter.
         let transports = settings.needs_adapter.then(|| "ib".into());
-        worker.open_context(settings.ranks, [(c"NET_DEVICES", devices), (c"TLS", transports)])?;
+        // Over sockets it would copy each packet in pieces of 8 KiB, with a system call for each.
+        let uncopied = adapter.filter(|_| uses_adapter()).is_none().then(|| "8k".into());
+        worker.open_context(
+            settings.ranks,
+            [(c"NET_DEVICES", devices), (c"TLS", transports), (c"ZCOPY_THRESH", uncopied)],
+        )?;
         let field_mask = sys::UCP_WORKER_PARAM_FIELD_THREAD_MODE.into();
         let params =
             sys::ucp_worker_params { field_mask, thread_mode: sys::UCS_THREAD_MODE_SERIALIZED, ..Default::default() };
@@ -122,7 +127,7 @@ impl Worker {
     }
 
     /// Each choice holds unless the user has set its variable.
-    fn open_context(&mut self, ranks: usize, choices: [(&CStr, Option<String>); 2]) -> io::Result<()> {
+    fn open_context(&mut self, ranks: usize, choices: [(&CStr, Option<String>); 3]) -> io::Result<()> {
         let params = sys::ucp_params {
             field_mask: (sys::UCP_PARAM_FIELD_FEATURES | sys::UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
             features: (sys::UCP_FEATURE_AM | sys::UCP_FEATURE_RMA | sys::UCP_FEATURE_AMO64).into(),
