@@ -81,7 +81,7 @@ pub trait Network: Send {
         self.send(to, header, payload)
     }
 
-    /// A hint, like `MSG_MORE`, that the next frame will be followed at once by another for the same peer.
+    /// A hint, like `MSG_MORE`, that the next frame may wait for another to the same peer, or for the next poll.
     fn expect_more(&mut self) {}
 
     /// Whether the payload of a zero-copy send to this peer is still in use.

@@ -97,7 +97,7 @@ impl FailureState {
     /// lost `me`, any death at about that time is taken to be the cause.
     pub fn forget_explained(&mut self, me: Peer, patience: Duration) {
         let is_explained = |since: Instant| self.latest_death.is_some_and(|death| death + patience > since);
-        self.missing.retain(|&(peer, _, since)| !self.dead.contains(&peer) && !(peer == me && is_explained(since)));
+        self.missing.retain(|&(peer, _, since)| !(self.dead.contains(&peer) || peer == me && is_explained(since)));
     }
 
     fn note_death(&mut self, peer: Peer) {

@@ -48,11 +48,6 @@ impl Library {
         Ok(loaded.push_mut((settings.library.clone(), library)).1.clone())
     }
 
-    /// Unloads the library unless a driver is still open, and says whether it has.
-    pub fn unload(name: &str) -> bool {
-        locked(&LOADED).extract_if(.., |(it, library)| it == name && Arc::strong_count(library) == 1).count() > 0
-    }
-
     /// The meaning of an error number of either sign.
     pub fn explain(&self, code: isize) -> String {
         // SAFETY: it returns a static string for any number.

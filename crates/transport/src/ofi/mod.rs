@@ -8,14 +8,13 @@ mod sys;
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
+use std::io;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::{fs, io};
 
 use ferry_system::Pages;
 
 use self::domain::{Domain, Key, Region, descriptor};
-use self::library::Library;
 use self::object::call;
 use self::provider::Provider;
 use crate::fabric::driver::{Access, Driver, Event, Packet, Piece, Posted, Properties, Registered, text};
@@ -196,20 +195,6 @@ impl Driver for Ofi {
             report(Event::Failed(why));
             false
         })
-    }
-
-    /// The verbs provider's libraries keep every adapter open for as long as they are loaded, and do not close them then.
-    fn release_adapter(settings: &Settings) {
-        if Library::unload(&settings.library) {
-            for entry in fs::read_dir("/proc/self/fd").into_iter().flatten().flatten() {
-                let is_adapter =
-                    fs::read_link(entry.path()).is_ok_and(|it| it.to_string_lossy().contains("infiniband"));
-                if let (true, Ok(descriptor)) = (is_adapter, entry.file_name().to_string_lossy().parse()) {
-                    // SAFETY: whatever opened it is gone.
-                    unsafe { libc::close(descriptor) };
-                }
-            }
-        }
     }
 }
 
