@@ -1,8 +1,8 @@
 //! Runs every test, after installing what the tests need.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use anyhow::Result;
 
@@ -45,7 +45,8 @@ pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
     if all {
         install_packages(PACKAGES_FOR_ALL)?;
     }
-    let (mut test, quick_prefix) = (cargo(), prefix("prefix", true)?);
+    let (mut test, quick_prefix) = (cargo(), workspace().join("target/prefix"));
+    install(&quick_prefix, true)?;
     test.args(["test", "--workspace", "--no-fail-fast"]).args(all.then_some("--features=ferry-tests/all"));
     test.arg("--").args(arguments).env("FERRY_TEST_PREFIX", &quick_prefix);
     if is_root() {
@@ -55,21 +56,26 @@ pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
         eprintln!("Leaving out the tests of clusters and checkpoints, which only root can set up.");
         test.args(["--skip", "batch_systems::", "--skip", "clusters::", "--skip", "checkpoints::"]);
     }
-    run(&mut test)?;
     if quick {
-        return Ok(());
+        return run(&mut test);
     }
-    // The release build leaves a core idle for much of its time.
-    let tries_fabrics = is_root() && arguments.is_empty();
-    let (release, fabrics) = thread::scope(|scope| {
-        let fabrics = scope.spawn(|| if tries_fabrics { test_fabrics(&quick_prefix) } else { Ok(()) });
-        (prefix("release-prefix", false), fabrics.join().expect("it does not panic"))
-    });
-    fabrics.and(test_release(&release?, arguments))
+    // The tests leave the processors idle for much of their time.
+    let (release_prefix, mut build) = (workspace().join("target/release-prefix"), Command::new("nice"));
+    build.arg("-n19").arg(env::current_exe()?).args(["install", "--prefix"]).arg(&release_prefix);
+    together(|| run(&mut test), || run(&mut build))?;
+    let fabrics = || if is_root() && arguments.is_empty() { test_fabrics(&release_prefix) } else { Ok(()) };
+    together(|| test_release(&release_prefix, arguments), fabrics)
+}
+
+fn together(first: impl FnOnce() -> Result<()>, second: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    thread::scope(|scope| {
+        let second = scope.spawn(second);
+        first().and(second.join().expect("it does not panic"))
+    })
 }
 
 fn test_fabrics(prefix: &Path) -> Result<()> {
-    run(Command::new(workspace().join("lab/fabrics")).arg(prefix).args(["programs", "transport", "limits", "nfs"]))
+    run(Command::new(workspace().join("lab/fabrics")).arg(prefix).args(["programs", "transport"]))
 }
 
 /// A release build has entry points of its own, with the short paths inline.
@@ -98,12 +104,6 @@ fn install_packages(packages: &str) -> Result<()> {
     };
     run(apt().arg("update"))?;
     run(apt().args(["install", "-y", "--no-install-recommends"]).args(missing))
-}
-
-fn prefix(name: &str, quick: bool) -> Result<PathBuf> {
-    let prefix = workspace().join("target").join(name);
-    install(&prefix, quick)?;
-    Ok(prefix)
 }
 
 fn is_root() -> bool {

@@ -60,7 +60,7 @@ pub struct Properties {
     /// Whether a packet may have a tail.
     pub gathers: bool,
     pub has_atomics: bool,
-    /// Whether a link fails once its peer is gone. Other drivers may try to reach it for ever.
+    /// Whether a link fails as soon as its peer is gone. Other drivers may try to reach it for minutes, or for ever.
     pub reports_lost_peers: bool,
 }
 

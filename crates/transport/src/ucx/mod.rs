@@ -96,7 +96,7 @@ impl Driver for Ucx {
             pins: adapter.is_some(),
             gathers: adapter.is_none(),
             has_atomics: true,
-            reports_lost_peers: true,
+            reports_lost_peers: adapter.is_none(),
         };
         let (peers, operations, unflushed) = Default::default();
         Ok((Self { worker, callbacks, peers, operations, unflushed }, properties))
