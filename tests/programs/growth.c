@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <malloc.h>
+#include <unistd.h>
 
 enum { BATCH = 100, LONG = 100000 };
 
@@ -71,6 +72,15 @@ static long work(MPI_Comm parent, long round) {
     return (2 * BATCH + 2) * size;
 }
 
+/* A rank's first long wait starts the thread that watches its network, which has descriptors of its own. */
+static void keep_each_rank_waiting(void) {
+    for (int late = 0; late < size; late++) {
+        MPI_Barrier(WORLD);
+        if (rank == late) usleep(200000);
+    }
+    MPI_Barrier(WORLD);
+}
+
 static long in_the_world(long round) { return work(WORLD, round); }
 
 static long in_a_session(long round) {
@@ -93,7 +103,7 @@ int main(int argc, char **argv) {
     CHECK(argc == 3);
     long (*repeat)(long) = strcmp(argv[1], "sessions") ? in_the_world : in_a_session;
     long count = atol(argv[2]), done = 0, round = 0;
-    if (repeat == in_the_world) start();
+    if (repeat == in_the_world) start(), keep_each_rank_waiting();
     while (done < count / 4) done += repeat(round++);
     Holdings early = holdings();
     while (done < count) done += repeat(round++);
