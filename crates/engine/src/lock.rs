@@ -74,7 +74,13 @@ fn wait_while(mut busy: impl FnMut() -> bool) {
     let mut turns = 0_u32;
     while busy() {
         turns = turns.saturating_add(1);
-        if turns < 64 { std::hint::spin_loop() } else { std::thread::yield_now() }
+        if turns < 64 {
+            std::hint::spin_loop();
+        } else {
+            // After a restart, the holder needs the help of a thread that is going to use the network.
+            ferry_system::Delegate::volunteer();
+            std::thread::yield_now();
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod clock;
 mod cma;
+mod delegate;
 mod event;
 pub mod futex;
 pub mod limits;
@@ -17,9 +18,12 @@ pub mod topology;
 mod unmaps;
 
 pub use cma::RemoteMemory;
+pub use delegate::{Delegate, process_start};
 pub use event::{EventFd, EventQueue, Timer, poll};
 pub use mapping::{SharedMapping, Snapshot};
 pub use memfd::MemoryFile;
 pub use pages::Pages;
-pub use thread::{BlockingPool, Stop, Worker, adopting_threads, locked, spawn, without_signals};
+pub use thread::{
+    BlockingPool, Stop, Worker, adopting_threads, is_library_task, is_library_thread, locked, spawn, without_signals,
+};
 pub use unmaps::UnmapWatch;

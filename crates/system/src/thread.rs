@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -89,6 +90,17 @@ impl AsFd for Stop {
 /// Starts a thread that takes no signals.
 pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
     without_signals(|| thread::Builder::new().name(name.into()).spawn(work))
+}
+
+/// Whether the calling thread is one of the library's, and not the user's.
+pub fn is_library_thread() -> bool {
+    is_library_task(Path::new("/proc/thread-self"))
+}
+
+/// The library's threads are named `ferry-*`. The user's inherit the program's name, which may also start so.
+pub fn is_library_task(task: &Path) -> bool {
+    let name = |task: &Path| fs::read(task.join("comm")).ok();
+    name(task).is_some_and(|it| it.starts_with(b"ferry-") && Some(it) != name(Path::new("/proc/self")))
 }
 
 /// Runs `work` with all signals blocked, which any thread that it starts inherits.

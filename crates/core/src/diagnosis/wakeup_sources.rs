@@ -40,12 +40,8 @@ pub fn find(depth: Depth) -> Option<&'static str> {
 }
 
 fn user_threads() -> Option<usize> {
-    // The library's threads are named `ferry-*`. The user's inherit the program's name, which may also start so.
-    let program = fs::read("/proc/self/comm").ok()?;
-    let is_ours = |task: &fs::DirEntry| {
-        fs::read(task.path().join("comm")).is_ok_and(|name| name.starts_with(b"ferry-") && name != program)
-    };
-    Some(fs::read_dir("/proc/self/task").ok()?.flatten().filter(|task| !is_ours(task)).count())
+    let tasks = fs::read_dir("/proc/self/task").ok()?.flatten();
+    Some(tasks.filter(|task| !ferry_system::is_library_task(&task.path())).count())
 }
 
 /// Whether a timer is armed. Those of CPU time count too, since a waiting rank uses a little.

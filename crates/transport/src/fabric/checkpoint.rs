@@ -4,12 +4,17 @@
 //! channels, and those that have not left wait in the backlog, so the numbering goes on afterwards where it stopped.
 
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{io, thread};
+
+use ferry_system::Delegate;
 
 use super::driver::Driver;
 use super::endpoint::Endpoint;
 use super::{Fabric, open};
 use crate::{Closable, Frame, Peer, Receiver};
+
+/// A rank that stays out of MPI for longer gains little from making its own calls to the driver.
+const RECRUITING_TIME: Duration = Duration::from_secs(1);
 
 /// Leaves every frame where it is.
 struct Refusal;
@@ -26,10 +31,6 @@ impl<D: Driver> Closable for Fabric<D> {
     fn quiesce(&mut self) -> io::Result<bool> {
         if self.has_announced_exit {
             return Err(failure!("it has begun to finalize"));
-        }
-        // Linux lets only threads with the very credentials that opened such a device write to it, and CRIU gives each its own.
-        if let Some(device) = self.endpoint().properties.device.as_ref().filter(|_| uses_verbs_device()) {
-            return Err(failure!("it could not use {device} after a restart; start the job with --mca btl ^ofi,ucx"));
         }
         let (endpoint, mut is_quiet) = (open(&mut self.endpoint), true);
         while self.channels.poll(endpoint, &mut Refusal) {}
@@ -55,18 +56,17 @@ impl<D: Driver> Closable for Fabric<D> {
         self.channels.all.values_mut().for_each(|channel| channel.detach());
         self.registrations.clear();
         self.endpoint = None;
+        D::release_adapters(&self.settings);
         self.generation += 1;
         Ok(())
     }
 
     fn reopen(&mut self) -> io::Result<()> {
-        self.endpoint = Some(Endpoint::open(&self.settings)?);
+        let is_restored = ferry_system::process_start() != self.process_start;
+        let needs_delegate = is_restored && !self.settings.adapter.candidates().is_empty();
+        let delegate = needs_delegate.then(|| Delegate::recruit(RECRUITING_TIME)).transpose()?;
+        self.endpoint = Some(Endpoint::open(&self.settings, delegate)?);
         self.channels.busy.clone().into_iter().for_each(|peer| self.channels.with(peer, |_| ()));
         Ok(())
     }
-}
-
-fn uses_verbs_device() -> bool {
-    let mut open_files = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    open_files.any(|entry| fs::read_link(entry.path()).is_ok_and(|target| target.starts_with("/dev/infiniband")))
 }

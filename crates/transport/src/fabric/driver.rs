@@ -40,6 +40,9 @@ pub trait Driver: Send + Sized + 'static {
 
     /// Moves what can move, reports what has ended, and says whether anything has.
     fn poll(&mut self, report: &mut dyn FnMut(Event)) -> bool;
+
+    /// Gives up what the library keeps of the adapters once no driver is open, since no checkpoint can hold that.
+    fn release_adapters(_settings: &Settings) {}
 }
 
 pub struct Properties {

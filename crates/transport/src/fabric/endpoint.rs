@@ -2,6 +2,8 @@
 
 use std::io;
 
+use ferry_system::Delegate;
+
 use super::Settings;
 use super::driver::{Driver, Properties};
 use super::rails::Rails;
@@ -24,8 +26,8 @@ pub struct Endpoint<D: Driver> {
 }
 
 impl<D: Driver> Endpoint<D> {
-    pub fn open(settings: &Settings) -> io::Result<Self> {
-        let (mut driver, properties) = ferry_system::adopting_threads(|| Rails::open(settings))?;
+    pub fn open(settings: &Settings, delegate: Option<Delegate>) -> io::Result<Self> {
+        let (mut driver, properties) = Rails::open(settings, delegate)?;
         if properties.max_packet < LEAST_PACKET {
             return Err(failure!("{} cannot carry a packet of {LEAST_PACKET} bytes", properties.protocol));
         }

@@ -7,6 +7,7 @@ mod adapter;
 mod channel;
 mod channels;
 mod checkpoint;
+mod delegation;
 pub(crate) mod driver;
 mod endpoint;
 mod inbound;
@@ -75,6 +76,8 @@ pub(crate) struct Fabric<D: Driver> {
     regions_made: u64,
     /// How many times it has been closed, which is the same on all ranks.
     generation: u32,
+    /// Tells whether the process has since been restored.
+    process_start: Option<u64>,
     more_follows: bool,
     has_announced_exit: bool,
     timer: Timer,
@@ -85,7 +88,8 @@ pub(crate) struct Fabric<D: Driver> {
 
 impl<D: Driver> Fabric<D> {
     pub fn open(directory: Arc<Directory>, settings: Settings) -> io::Result<Box<dyn Network>> {
-        let (endpoint, channels, timer) = (Some(Endpoint::open(&settings)?), Channels::new(directory)?, Timer::new()?);
+        let (endpoint, channels, timer) =
+            (Some(Endpoint::open(&settings, None)?), Channels::new(directory)?, Timer::new()?);
         let (registrations, regions_made, generation, more_follows, has_announced_exit, idle_since, closing_since) =
             Default::default();
         Ok(Box::new(Self {
@@ -95,6 +99,7 @@ impl<D: Driver> Fabric<D> {
             registrations,
             regions_made,
             generation,
+            process_start: ferry_system::process_start(),
             more_follows,
             has_announced_exit,
             timer,

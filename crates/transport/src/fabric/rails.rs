@@ -5,13 +5,17 @@
 use std::io;
 use std::ptr::NonNull;
 
+use ferry_system::Delegate;
+
 use super::Settings;
+use super::delegation::Delegation;
 use super::driver::{Access, Driver, Event, Local, Packet, Piece, Posted, Properties, Registered};
 use crate::{Peer, TransferKind};
 
 pub struct Rails<D: Driver> {
     drivers: Vec<D>,
     own: usize,
+    delegation: Delegation,
 }
 
 #[derive(Clone, Copy)]
@@ -31,26 +35,30 @@ pub struct Memory<'a, D: Driver> {
 
 /// The methods are those of [`Driver`].
 impl<D: Driver> Rails<D> {
-    pub fn open(settings: &Settings) -> io::Result<(Self, Properties)> {
+    pub fn open(settings: &Settings, delegate: Option<Delegate>) -> io::Result<(Self, Properties)> {
         let (adapters, own) = settings.adapter.choose();
-        let opened = match &adapters[..] {
-            [] => vec![D::open(settings, None)?],
-            _ => adapters.iter().map(|adapter| D::open(settings, Some(adapter))).collect::<Result<_, _>>()?,
-        };
+        let mut delegation = Delegation::new(delegate, settings.warn.clone());
+        let opened: Vec<_> = delegation.call(|| {
+            ferry_system::adopting_threads(|| match &adapters[..] {
+                [] => Ok(vec![D::open(settings, None)?]),
+                _ => adapters.iter().map(|adapter| D::open(settings, Some(adapter))).collect::<io::Result<_>>(),
+            })
+        })?;
         let (drivers, mut all): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
         let (name, own_rail) = (join(all.iter().map(|it| &it.name[..])), all.swap_remove(own));
         // Two adapters' atomic operations do not exclude each other.
         let has_atomics = own_rail.has_atomics && drivers.len() == 1;
-        Ok((Self { drivers, own }, Properties { name, has_atomics, ..own_rail }))
+        Ok((Self { drivers, own, delegation }, Properties { name, has_atomics, ..own_rail }))
     }
 
     pub fn connect(&mut self, peer: Peer, names: &[u8]) -> io::Result<Link<D::Link>> {
         let rail = self.own % split(names).count().max(1);
-        Ok(Link { rail, link: self.drivers[rail].connect(peer, part(names, rail)?)? })
+        Ok(Link { rail, link: self.delegation.call(|| self.drivers[rail].connect(peer, part(names, rail)?))? })
     }
 
     pub fn register(&mut self, memory: NonNull<[u8]>, access: Access) -> io::Result<Registered<Region<D>>> {
-        let all = self.drivers.iter_mut().map(|it| it.register(memory, access)).collect::<io::Result<Vec<_>>>()?;
+        let register = || self.drivers.iter_mut().map(|it| it.register(memory, access)).collect::<io::Result<Vec<_>>>();
+        let all = self.delegation.call(register)?;
         let (address, packed_key) = (all[0].address, join(all.iter().map(|it| &it.packed_key[..])));
         Ok(Registered { region: Region(all.into_iter().map(|it| it.region).collect()), address, packed_key })
     }
@@ -61,7 +69,7 @@ impl<D: Driver> Rails<D> {
     }
 
     pub fn import(&mut self, Link { rail, link }: Link<D::Link>, packed: &[u8]) -> io::Result<D::Key> {
-        self.drivers[rail].import(link, part(packed, rail)?)
+        self.delegation.call(|| self.drivers[rail].import(link, part(packed, rail)?))
     }
 
     /// # Safety
@@ -73,8 +81,9 @@ impl<D: Driver> Rails<D> {
         may_inject: bool,
         slot: usize,
     ) -> io::Result<Posted> {
+        let packet = Packet { front: front.on(rail), tail, may_inject };
         // SAFETY: the caller's promise.
-        unsafe { self.drivers[rail].send(link, Packet { front: front.on(rail), tail, may_inject }, slot) }
+        self.delegation.call(|| unsafe { self.drivers[rail].send(link, packet, slot) })
     }
 
     /// # Safety
@@ -87,12 +96,19 @@ impl<D: Driver> Rails<D> {
         (address, key): (u64, &D::Key),
         slot: usize,
     ) -> io::Result<bool> {
+        let piece = Piece { kind, local: local.on(rail), address, key };
         // SAFETY: the caller's promise.
-        unsafe { self.drivers[rail].transfer(link, Piece { kind, local: local.on(rail), address, key }, slot) }
+        self.delegation.call(|| unsafe { self.drivers[rail].transfer(link, piece, slot) })
     }
 
     pub fn poll(&mut self, report: &mut dyn FnMut(Event)) -> bool {
-        self.drivers.iter_mut().fold(false, |moved, driver| moved | driver.poll(report))
+        self.delegation.call(|| self.drivers.iter_mut().fold(false, |moved, driver| moved | driver.poll(report)))
+    }
+}
+
+impl<D: Driver> Drop for Rails<D> {
+    fn drop(&mut self) {
+        self.delegation.call(|| self.drivers.clear());
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::ffi::c_int;
 use std::ops::Deref;
+use std::os::fd::RawFd;
 use std::sync::{Arc, Mutex};
-use std::{env, io};
+use std::{env, fs, io};
 
 use ferry_system::locked;
 
@@ -17,7 +18,11 @@ const RANKS_FOR_SHARED_QUEUE: usize = 8;
 /// It stays loaded, since providers leave exit handlers behind.
 static LOADED: Mutex<Vec<(String, Arc<Library>)>> = Mutex::new(Vec::new());
 
-pub struct Library(sys::Functions);
+pub struct Library {
+    functions: sys::Functions,
+    /// Those that were open before it was loaded, which are the program's.
+    foreign_devices: Vec<RawFd>,
+}
 
 impl Library {
     pub fn load(settings: &Settings, adapter: Option<&Adapter>) -> io::Result<Arc<Self>> {
@@ -42,10 +47,25 @@ impl Library {
         if adapter.is_some() && settings.ranks >= RANKS_FOR_SHARED_QUEUE {
             variables.extend([("FI_OFI_RXM_USE_SRX", "1"), ("FI_OFI_RXM_MSG_RX_SIZE", "1024")]);
         }
+        let foreign_devices = open_devices();
         // SAFETY: the functions' types are those of libfabric's headers.
         let functions = unsafe { sys::Functions::from_library(load_library(&settings.library, &variables)?) };
-        let library = Arc::new(Self(functions.map_err(io::Error::other)?));
+        let library = Arc::new(Self { functions: functions.map_err(io::Error::other)?, foreign_devices });
         Ok(loaded.push_mut((settings.library.clone(), library)).1.clone())
+    }
+
+    /// The verbs provider's libraries keep every adapter open for as long as they are loaded, and do not close it then.
+    pub fn release_adapters(name: &str) {
+        let mut loaded = locked(&LOADED);
+        let is_unused = |library: &Arc<Self>| Arc::strong_count(library) == 1;
+        let Some(place) = loaded.iter().position(|(it, library)| it == name && is_unused(library)) else { return };
+        let foreign = loaded[place].1.foreign_devices.clone();
+        let own_devices = || open_devices().into_iter().filter(|device| !foreign.contains(device));
+        if own_devices().next().is_some() {
+            loaded.remove(place);
+            // SAFETY: the library that opened it is gone.
+            own_devices().for_each(|device| unsafe { rustix::io::close(device) });
+        }
     }
 
     /// The meaning of an error number of either sign.
@@ -59,6 +79,17 @@ impl Deref for Library {
     type Target = sys::Functions;
 
     fn deref(&self) -> &sys::Functions {
-        &self.0
+        &self.functions
     }
+}
+
+/// The descriptors of RDMA devices and of their queues of events.
+fn open_devices() -> Vec<RawFd> {
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let devices = entries.filter(|it| it.path().read_link().is_ok_and(|it| is_device(&it.to_string_lossy())));
+    devices.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+fn is_device(target: &str) -> bool {
+    target.starts_with("/dev/infiniband/") || target == "anon_inode:[infinibandevent]"
 }

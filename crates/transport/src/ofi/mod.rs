@@ -15,6 +15,7 @@ use std::sync::Arc;
 use ferry_system::Pages;
 
 use self::domain::{Domain, Key, Region, descriptor};
+use self::library::Library;
 use self::object::call;
 use self::provider::Provider;
 use crate::fabric::driver::{Access, Driver, Event, Packet, Piece, Posted, Properties, Registered, text};
@@ -195,6 +196,10 @@ impl Driver for Ofi {
             report(Event::Failed(why));
             false
         })
+    }
+
+    fn release_adapters(settings: &Settings) {
+        Library::release_adapters(&settings.library);
     }
 }
 
