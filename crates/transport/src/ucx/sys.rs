@@ -1,4 +1,4 @@
-//! Written by `generate-bindings`.
+//! Written by generate-bindings.
 #![allow(clippy::all, clippy::undocumented_unsafe_blocks, nonstandard_style, unsafe_op_in_unsafe_fn, unused)]
 use std::ffi::*;
 pub const UCP_API_MAJOR: u32 = 1;
