@@ -1,4 +1,8 @@
-"""Packs an installed Ferry as a wheel: a PEP 517 backend for pip, and `ferry_wheel.py PREFIX DIRECTORY`."""
+#!/usr/bin/env python3
+"""Packs an installed Ferry as a wheel. It is a PEP 517 backend for pip, and a command:
+
+    ferry_wheel.py PREFIX DIRECTORY VERSION ARCHITECTURE GLIBC
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,9 @@ import tempfile
 import zipfile
 from pathlib import Path
 from typing import Iterator
+
+# The linker or the loader needs to see the symbols in these.
+LINKED = ("libmpi_abi.so", "libmpi.so", "libmpichfort.so", "libmpi_ilp64.so", "ferry-as-libmpi_ilp64.so.4")
 
 METADATA = """\
 Metadata-Version: 2.1
@@ -40,13 +47,12 @@ def build_wheel(
     quick = ["--quick"] if (config_settings or {}).get("profile") == "dev" else []
     with tempfile.TemporaryDirectory() as prefix:
         subprocess.run(["cargo", "xtask", "install", "--prefix", prefix, *quick], check=True)
-        return pack(Path(prefix), Path(wheel_directory)).name
+        version = subprocess.check_output([f"{prefix}/bin/ferry", "--version"], text=True).split()[-1]
+        return pack(Path(prefix), Path(wheel_directory), version, platform.machine(), platform.libc_ver()[1]).name
 
 
-def pack(prefix: Path, directory: Path) -> Path:
-    version = subprocess.check_output([prefix / "bin/ferry", "--version"], text=True).split()[-1]
-    glibc = platform.libc_ver()[1].replace(".", "_")
-    name, tag = f"ferry_mpi-{version}", f"py3-none-manylinux_{glibc}_{platform.machine()}"
+def pack(prefix: Path, directory: Path, version: str, architecture: str, glibc: str) -> Path:
+    name, tag = f"ferry_mpi-{version}", f"py3-none-manylinux_{glibc.replace('.', '_')}_{architecture}"
     files = [(f"{name}.data/{path}", content, mode) for path, content, mode in contents(prefix)]
     files.append((f"{name}.dist-info/METADATA", METADATA.format(version=version).encode(), 0o644))
     files.append((f"{name}.dist-info/WHEEL", WHEEL.format(tag=tag).encode(), 0o644))
@@ -68,7 +74,7 @@ def contents(prefix: Path) -> Iterator[tuple[str, bytes, int]]:
         path, mode = file.relative_to(prefix), stat.S_IMODE(file.stat().st_mode)
         if path.parts[0] == "bin":
             yield f"scripts/{file.name}", file.read_bytes(), mode
-        elif file.is_symlink() and file.name != "libmpi_abi.so":  # The linker needs to see the symbols in that one.
+        elif file.is_symlink() and file.name not in LINKED:
             yield f"data/{path}", forwarder(file.parent, file.resolve()), mode
         else:
             yield f"data/{path}", file.read_bytes(), mode
@@ -82,7 +88,7 @@ def forwarder(directory: Path, library: Path) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "forwarder.so")
         flags = ["-shared", "-nostdlib", f"-Wl,--no-as-needed,--disable-new-dtags,-rpath,$ORIGIN/{route}"]
-        subprocess.run(["cc", *flags, library, "-o", output], check=True)
+        subprocess.run([os.environ.get("CC", "cc"), *flags, library, "-o", output], check=True)
         return output.read_bytes()
 
 
@@ -91,4 +97,4 @@ def digest(content: bytes) -> str:
 
 
 if __name__ == "__main__":
-    print(pack(Path(sys.argv[1]), Path(sys.argv[2])))
+    print(pack(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:]))

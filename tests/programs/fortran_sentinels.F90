@@ -1,7 +1,10 @@
 ! Every sentinel, function and kind of predefined callback, in Fortran 95, through the binding that a macro names.
-! No kind is left to the compiler's options, unless INT says so. A failed check stops with its number.
+! No kind is left to the compiler's options, unless INT or BOOL says so. A failed check stops with its number.
 #ifndef INT
 #define INT integer(4)
+#endif
+#ifndef BOOL
+#define BOOL logical(4)
 #endif
 #ifdef USE_mpi_f08
 #define HANDLE(kind) type(kind)
@@ -104,8 +107,8 @@ subroutine weights
   use binding
   implicit none
   INT :: in, out, e
-  logical(4) :: weighted
-  logical(4), parameter :: reorder = .false.
+  BOOL :: weighted
+  BOOL, parameter :: reorder = .false.
   HANDLE(MPI_Comm) :: graph
   call MPI_Dist_graph_create_adjacent(MPI_COMM_SELF, one, (/zero/), MPI_UNWEIGHTED, one, (/zero/), MPI_UNWEIGHTED, &
     MPI_INFO_NULL, reorder, graph, e)
@@ -159,7 +162,7 @@ subroutine attributes
   implicit none
   INT :: copied, dropped, e
   integer(MPI_ADDRESS_KIND) :: value
-  logical(4) :: found
+  BOOL :: found
   HANDLE(MPI_Comm) :: copy
   value = 42
   call MPI_Comm_create_keyval(MPI_COMM_DUP_FN, MPI_COMM_NULL_DELETE_FN, copied, value, e)
@@ -180,7 +183,7 @@ subroutine conversions
   use binding
   implicit none
   interface
-    subroutine four_bytes(datatype, extent, state, e)
+    subroutine one_integer(datatype, extent, state, e)
       use binding
       HANDLE(MPI_Datatype) :: datatype
       integer(MPI_ADDRESS_KIND) :: extent, state
@@ -198,7 +201,7 @@ subroutine conversions
   HANDLE(MPI_File) :: file
   call MPI_Comm_rank(MPI_COMM_WORLD, rank, e)
   write (name, '(i0, a, f0.9)') rank, '-', MPI_Wtime()
-  call MPI_Register_datarep(name, MPI_CONVERSION_FN_NULL, MPI_CONVERSION_FN_NULL, four_bytes, state, e)
+  call MPI_Register_datarep(name, MPI_CONVERSION_FN_NULL, MPI_CONVERSION_FN_NULL, one_integer, state, e)
   call MPI_File_open(MPI_COMM_SELF, name, mode, MPI_INFO_NULL, file, e)
   call MPI_File_set_view(file, start, MPI_INTEGER, MPI_INTEGER, name, MPI_INFO_NULL, e)
   call MPI_File_write_at(file, start, tag, one, MPI_INTEGER, MPI_STATUS_IGNORE, e)
@@ -208,13 +211,13 @@ subroutine conversions
   call MPI_File_close(file, e)
 end subroutine
 
-subroutine four_bytes(datatype, extent, state, e)
+subroutine one_integer(datatype, extent, state, e)
   use binding
   implicit none
   HANDLE(MPI_Datatype) :: datatype
   integer(MPI_ADDRESS_KIND) :: extent, state
   INT :: e
-  extent = 4
+  extent = bit_size(e) / 8
   e = MPI_SUCCESS
 end subroutine
 

@@ -13,6 +13,11 @@ pub fn wrapper(abi: Abi, name: &str) -> Run {
     if abi == Abi::Standard { tool(name) } else { Run::new(format!("{name}.{}", abi.name())) }
 }
 
+/// Ferry's, for any ABI.
+pub fn our_wrapper(abi: Abi, name: &str) -> Run {
+    tool(name).env("FERRY_ABI", abi.name()).env("XDG_CACHE_HOME", repository().join("target/cache"))
+}
+
 /// Compiles `programs/NAME.c`, once in a run of the tests. The program refuses to start on any MPI but Ferry.
 pub fn build(name: &str, abi: Abi) -> PathBuf {
     build_with(name, abi, &[])

@@ -11,12 +11,13 @@
 mod build;
 mod cluster;
 mod run;
+pub mod stack;
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-pub use build::{build, build_with, wrapper};
+pub use build::{build, build_with, our_wrapper, wrapper};
 pub use cluster::Cluster;
 pub use ferry_api::Abi;
 pub use run::{Checked, Outcome, Run, Running, eventually, is_alive};

@@ -77,12 +77,12 @@ fn fortrans_constants_and_handles_have_the_vendors_values() {
 fn prototypes_agree_with_mpichs() {
     let declared = words(&wrapper(Abi::Mpich, "mpicc").words("-E -x c -").input(b"#include <mpi.h>").run().succeeds());
     let mut source = String::from("#include <mpi.h>\n");
-    // These have a different count in the standard ABI, and MPICH 4.0 differs from MPI 5.0 in the others.
-    let differing = ["Psend_init", "Precv_init", "Pready_list", "Status_f2f08", "Status_f082f"];
+    // MPICH 4.0 differs from MPI 5.0 in these.
+    let differing = ["Psend_init", "Pready_list", "Status_f2f08", "Status_f082f"];
     for procedure in Api::load().procedures.iter().filter(|procedure| !differing.contains(&&*procedure.name)) {
         for &large in procedure.sizes() {
             if declared.contains(&(procedure.c_name() + if large { "_c" } else { "" })) {
-                source += &(header::prototype(procedure, large, "") + ";\n");
+                source += &(header::prototype(procedure, Abi::Mpich, large, "") + ";\n");
             }
         }
     }

@@ -4,7 +4,7 @@ mod sentinels;
 
 use std::fs;
 
-use ferry_tests::{Abi, Run, mpirun, repository, scratch, tool, wrapper};
+use ferry_tests::{Abi, Run, mpirun, our_wrapper, repository, scratch, tool, wrapper};
 
 #[test]
 fn mpif_h() {
@@ -19,6 +19,31 @@ fn use_mpi() {
 #[test]
 fn use_mpi_f08() {
     check("fortran_f08.F90");
+}
+
+#[test]
+fn default_integers_may_have_8_bytes() {
+    for (abi, binding) in
+        Abi::ALL.into_iter().flat_map(|abi| ["mpif_h", "mpi", "mpi_f08"].map(|binding| (abi, binding)))
+    {
+        let compiler = our_wrapper(abi, "mpifort").words(&format!("-fdefault-integer-8 -DUSE_{binding}"));
+        assert_eq!(run(compiler, "fortran_integers.F90"), "Ferry has integers of 8 bytes\n");
+    }
+}
+
+/// Intel's `mpif.h` has MPICH's values and common blocks.
+#[test]
+fn as_they_have_with_intels_ilp64_library() {
+    let directory = scratch();
+    let library = ferry_tests::prefix().join("lib/ferry/mpich/libmpi_ilp64.so");
+    let header = fs::read_to_string(format!("/usr/include/{}-linux-gnu/mpich/mpif.h", std::env::consts::ARCH)).unwrap();
+    fs::write(directory.path().join("mpif.h"), header.replace("MPI_INTEGER_KIND=4", "MPI_INTEGER_KIND=8")).unwrap();
+    for search_path in ["", "-Wl,--disable-new-dtags,-rpath,/usr/lib"] {
+        let compiler = Run::new("gfortran").words("-fdefault-integer-8 -fallow-argument-mismatch -DUSE_mpif_h -I");
+        let compiler = compiler.arg(directory.path()).arg("-Wl,--no-as-needed").arg(&library).words(search_path);
+        let compiler = compiler.arg("-L").arg(library.parent().unwrap()).words("-lmpifort -lmpi");
+        assert_eq!(run(compiler, "fortran_integers.F90"), "Ferry has integers of 8 bytes\n");
+    }
 }
 
 #[test]
@@ -68,12 +93,16 @@ fn check(program: &str) {
             Abi::Standard | Abi::Mpich => "-DSECTIONS",
         };
         run(wrapper(abi, "mpifort").env("XDG_CACHE_HOME", repository().join("target/cache")).words(flags), program);
+        if abi != Abi::Standard {
+            run(our_wrapper(abi, "mpifort").words(flags), program);
+        }
     }
+    run(our_wrapper(Abi::Standard, "mpifort").words("-DSECTIONS -fdefault-integer-8"), program);
 }
 
 /// The programs stop with a number that tells which of their checks failed.
-fn run(compiler: Run, program: &str) {
+fn run(compiler: Run, program: &str) -> String {
     let directory = scratch();
     compiler.directory(&directory).arg("-w").arg(repository().join("tests/programs").join(program)).run().succeeds();
-    mpirun("-n 3").arg(directory.path().join("a.out")).run().succeeds();
+    mpirun("-n 3").arg(directory.path().join("a.out")).run().succeeds()
 }

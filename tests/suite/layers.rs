@@ -8,8 +8,9 @@ use proc_macro2::{TokenStream, TokenTree};
 
 /// Each crate, with all that it may depend on.
 const CRATES: &[(&str, &str)] = &[
-    ("api", ""),
-    ("audit", ""),
+    ("abi", ""),
+    ("api", "abi"),
+    ("audit", "abi"),
     ("derive", ""),
     ("error", ""),
     ("fuzz", ""),
@@ -20,9 +21,9 @@ const CRATES: &[(&str, &str)] = &[
     ("datatype", "error params system"),
     ("engine", "datatype error params system transport"),
     ("core", "boot datatype engine error params system transport"),
-    ("bindings", "api boot core params"),
+    ("bindings", "abi api boot core params"),
     ("ferry", "boot core derive params"),
-    ("cli", "boot params system transport"),
+    ("cli", "abi api boot params system transport"),
 ];
 
 /// The types that the core's root exports, with their modules.

@@ -35,6 +35,33 @@ fn a_recorded_search_path_is_overruled() {
 }
 
 #[test]
+fn the_auditor_is_used_only_where_no_mpi_program_is_in_sight() {
+    let directory = scratch();
+    fs::copy(build(CENSUS, Abi::OpenMpi), directory.path().join("census")).unwrap();
+    let show = "echo ${LD_AUDIT:+audited}";
+    fs::write(directory.path().join("job.sh"), format!("{show}\nLD_LIBRARY_PATH=/usr/lib ./census >&2")).unwrap();
+    fs::write(directory.path().join("job.py"), "import os, mpi4py.MPI\nprint('audited' * ('LD_AUDIT' in os.environ))")
+        .unwrap();
+    let printed =
+        |command: &[&str]| mpirun("-n 1 -x PROGRAM=census").args(command).directory(&directory).run().succeeds();
+    assert_eq!(printed(&["sh", "-c", &format!("{show}; ./census >&2")]), "\n");
+    assert_eq!(printed(&["sh", "job.sh"]), "\n");
+    assert_eq!(printed(&["/usr/bin/python3", "job.py"]), "\n");
+    assert_eq!(printed(&["--mca", "redirection", "audit", "sh", "job.sh"]), "audited\n");
+    assert_eq!(printed(&["sh", "-c", &format!("{show}; ./$PROGRAM >&2")]), "audited\n");
+}
+
+#[test]
+fn valgrind_and_sanitizers_are_not_upset() {
+    for abi in Abi::ALL {
+        let checked = mpirun("-n 2 valgrind -q").arg(build(CENSUS, abi)).run().fails(0, &[]);
+        assert!(checked.stdout.contains("/2") && !checked.stderr.contains("Invalid free"), "{}", checked.stderr);
+        let sanitized = build_with(CENSUS, abi, &["-fsanitize=address"]);
+        mpirun("-n 2 -x ASAN_OPTIONS=detect_leaks=0").shell("$0; exit").arg(sanitized).run().succeeds();
+    }
+}
+
+#[test]
 fn scripts_and_interpreters_need_no_flag() {
     let closes_descriptors = "import subprocess, sys; subprocess.run(sys.argv[1:], check=True)";
     for (abi, library) in Abi::ALL.into_iter().zip(["libmpi_abi.so.1", "libmpi.so.40", "libmpich.so.12"]) {
@@ -47,7 +74,7 @@ fn scripts_and_interpreters_need_no_flag() {
 
 #[test]
 fn ranks_that_miss_ferrys_library_never_run_as_jobs_of_their_own() {
-    const UNREDIRECTED: &str = "env -u LD_AUDIT -u LD_LIBRARY_PATH";
+    const UNREDIRECTED: &str = "env -u LD_AUDIT -u LD_LIBRARY_PATH -u LD_PRELOAD -u PMI_FD";
     let (directory, programs) = (scratch(), repository().join("tests/programs"));
     let job = |flags: &str| mpirun(flags).directory(&directory).run();
     for abi in [Abi::OpenMpi, Abi::Mpich] {
@@ -93,7 +120,13 @@ fn a_profiling_tool_sees_the_calls() {
         let linked = mpirun("-n 3").arg(build_with(CENSUS, abi, &[source.to_str().unwrap()]));
         let preload = format!("LD_PRELOAD={}", build_with("launch/tool", abi, &["-shared", "-fPIC"]).display());
         let preloaded = mpirun("-n 3 -x").arg(preload).arg(build(CENSUS, abi));
-        for job in [linked, preloaded] {
+        let library = build_with("launch/tool", abi, &["-shared", "-fPIC"]);
+        let with_own_path = mpirun("-n 3").arg(build_with(
+            CENSUS,
+            abi,
+            &[library.to_str().unwrap(), "-Wl,-rpath,/,--disable-new-dtags"],
+        ));
+        for job in [linked, preloaded, with_own_path] {
             assert_eq!(job.run().succeeds().matches("the tool saw 3 calls").count(), 3, "{abi:?}");
         }
     }

@@ -1,8 +1,11 @@
 //! `cargo xtask`: what cargo cannot do alone.
 
+mod conda;
 mod criu;
+mod dist;
 mod install;
 mod test;
+mod toolchain;
 
 use std::env::consts::ARCH;
 use std::fs;
@@ -25,8 +28,11 @@ enum Task {
         #[arg(long)]
         quick: bool,
     },
-    /// Make a relocatable tarball and a Python wheel in target/dist
+    /// Make a tarball, a Python wheel and a Debian package in target/dist, for glibc 2.28; this needs micromamba
     Dist {
+        /// x86_64 or aarch64
+        #[arg(long, default_value = ARCH)]
+        arch: String,
         /// Build quickly, with little optimisation
         #[arg(long)]
         quick: bool,
@@ -53,7 +59,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Install { prefix, quick } => install(&prefix, quick),
         Task::Demo => demo(),
-        Task::Dist { quick } => dist(quick),
+        Task::Dist { arch, quick } => dist::dist(&arch, quick),
         Task::Test { all, quick, arguments } => test::test(all, quick, &arguments),
         Task::Docs => docs(),
     }
@@ -70,18 +76,6 @@ fn demo() -> Result<()> {
         run(Command::new("sh").args(["-c", line]).current_dir(workspace()))?;
     }
     Ok(())
-}
-
-fn dist(quick: bool) -> Result<()> {
-    let (dist, name) = (workspace().join("target/dist"), format!("ferry-{}-{ARCH}-linux", env!("CARGO_PKG_VERSION")));
-    if dist.exists() {
-        fs::remove_dir_all(&dist)?;
-    }
-    install(&dist.join(&name), quick)?;
-    let tarball = format!("{name}.tar.gz");
-    run(Command::new("tar").args(["--owner=0", "--group=0", "-czf", &tarball, &name]).current_dir(&dist))?;
-    println!("{}", dist.join(tarball).display());
-    run(Command::new("python3").arg(workspace().join("packaging/ferry_wheel.py")).args([&dist.join(&name), &dist]))
 }
 
 /// Rewrites the table at the end of the page on parameters.

@@ -15,6 +15,8 @@ const PACKAGES: &[&str] = &[
     "libmpich-dev libopenmpi-dev mpich openmpi-bin",
     // Other users of the library.
     "g++ gfortran gfortran-11 python3 python3-mpi4py",
+    // A distribution's library to build against, containers, modulefiles, and a tool that the loader's auditor would upset.
+    "bubblewrap environment-modules libhdf5-mpich-dev libhdf5-openmpi-dev valgrind",
     // Build systems, and the manual's reader.
     "autoconf autoconf-archive automake cmake make man-db meson pkgconf",
     // The shells that completions are for.
@@ -33,11 +35,12 @@ const PACKAGES: &[&str] = &[
     "mypy pyflakes3 shellcheck",
 ];
 
-const PACKAGES_FOR_ALL: &str = "git lammps lammps-examples libclang-dev python3-dev python3-venv";
+const PACKAGES_FOR_ALL: &str = "git lammps lammps-examples libclang-dev python3-dev python3-venv \
+    flang-22 libboost-mpi-dev libfftw3-mpi-dev libflang-22-dev libpetsc-real-dev libscalapack-mpich-dev libscalapack-openmpi-dev";
 
 /// The suite's modules that try the launcher and the packaging, and not the library's entry points, or that need the
 /// switches of a quick build.
-const NOT_ON_RELEASE: &str = "batch_systems build_systems checkpoints clusters endings fast_paths launcher manual other_launchers parameters providers";
+const NOT_ON_RELEASE: &str = "batch_systems build_systems checkpoints clusters containers endings fast_paths launcher manual other_launchers parameters providers vendor_abis";
 
 /// The arguments go to the test binaries: a name picks the tests that contain it.
 pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {

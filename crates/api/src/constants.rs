@@ -39,6 +39,12 @@ impl Constant {
     }
 }
 
+impl HandleSpec {
+    pub fn in_fortran(&self, abi: Abi) -> Option<i64> {
+        [Some(self.standard), self.open_mpi_fortran, self.mpich][abi as usize]
+    }
+}
+
 impl HandleKind {
     pub fn c_type(&self) -> String {
         format!("MPI_{}", crate::generate::camel(self.name))

@@ -37,24 +37,8 @@ pub mod generate;
 mod procedures;
 
 pub use constants::{Constant, FamilySpec, HandleKind, HandleSpec};
+pub use ferry_abi::Abi;
 pub use procedures::{FormSpec, Intent, ParamKind, ParamSpec, ProcedureSpec};
-
-/// A binary interface that we stand in for. The order is that of the columns in the table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Abi {
-    Standard,
-    OpenMpi,
-    Mpich,
-}
-
-impl Abi {
-    pub const ALL: [Self; 3] = [Self::Standard, Self::OpenMpi, Self::Mpich];
-
-    /// Its part in the names of symbols and directories.
-    pub fn name(self) -> &'static str {
-        ["standard", "openmpi", "mpich"][self as usize]
-    }
-}
 
 /// The whole table.
 pub struct Api {

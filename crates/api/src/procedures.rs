@@ -73,6 +73,11 @@ impl ProcedureSpec {
         format!("{}_{}", if self.is("extension") { "MPIX" } else { "MPI" }, self.name)
     }
 
+    /// How its symbols in Fortran start. Only a procedure with an `ierror` has a second one, for integers of 8 bytes.
+    pub fn fortran_stem(&self, integer8: bool) -> String {
+        self.c_name() + if integer8 && self.has_ierror() { "8" } else { "" }
+    }
+
     pub fn has_large_form(&self) -> bool {
         let widens = |param: &ParamSpec| param.kind.widens() || param.links == ["User_function"];
         let retired = self.is("removed") || self.is("extension") || self.name.ends_with("_x");

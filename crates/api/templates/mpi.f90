@@ -4,18 +4,7 @@
 module mpi_abi_sentinels
   implicit none
 
-  integer, bind(C, name="mpi_fortran_bottom_in_module") :: MPI_BOTTOM
-  integer, bind(C, name="mpi_fortran_in_place_in_module") :: MPI_IN_PLACE
-  integer, bind(C, name="mpi_abi_buffer_automatic_in_module") :: MPI_BUFFER_AUTOMATIC
-  integer, bind(C, name="mpi_fortran_errcodes_ignore_in_module") :: MPI_ERRCODES_IGNORE(1)
-  integer, bind(C, name="mpi_fortran_unweighted_in_module") :: MPI_UNWEIGHTED(1)
-  integer, bind(C, name="mpi_fortran_weights_empty_in_module") :: MPI_WEIGHTS_EMPTY(1)
-  character, bind(C, name="mpi_fortran_argv_null_in_module") :: MPI_ARGV_NULL(1)
-  character, bind(C, name="mpi_fortran_argvs_null_in_module") :: MPI_ARGVS_NULL(1, 1)
-
-  ! Code that calls MPI and shows no common block is taken to have hidden those of mpif.h.
-  integer, private :: marker
-  common /mpi_abi_module/ marker
+@SHARED_SENTINELS@
 end module
 
 module mpi
@@ -26,12 +15,12 @@ module mpi
   implicit none
   private :: c_ptr
 
+@CONSTANTS@
 @INTEGER_HANDLES@
   logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .false.
   logical, parameter :: MPI_ASYNC_PROTECTS_NONBLOCKING = .false.
 
-  integer, bind(C, name="mpi_abi_status_ignore_in_module") :: MPI_STATUS_IGNORE(MPI_STATUS_SIZE)
-  integer, bind(C, name="mpi_abi_statuses_ignore_in_module") :: MPI_STATUSES_IGNORE(MPI_STATUS_SIZE, 1)
+@SENTINELS@
 
   external :: MPI_DUP_FN, MPI_COMM_DUP_FN, MPI_TYPE_DUP_FN, MPI_WIN_DUP_FN, MPI_CONVERSION_FN_NULL
   external :: MPI_NULL_COPY_FN, MPI_COMM_NULL_COPY_FN, MPI_TYPE_NULL_COPY_FN, MPI_WIN_NULL_COPY_FN
@@ -42,18 +31,17 @@ end module
 
 module mpi_f08
   use, intrinsic :: iso_c_binding, only: c_ptr
-  use mpi_types
+  use mpi_f08_types
   use mpi_sizeofs
   use mpi_abi_sentinels
   implicit none
   private :: c_ptr
 
-@TYPED_HANDLES@
+@CONSTANTS@
 @SUBARRAYS@
   logical, parameter :: MPI_ASYNC_PROTECTS_NONBLOCKING = MPI_SUBARRAYS_SUPPORTED
 
-  type(MPI_Status), bind(C, name="mpi_abi_f08_status_ignore") :: MPI_STATUS_IGNORE
-  type(MPI_Status), bind(C, name="mpi_abi_f08_statuses_ignore") :: MPI_STATUSES_IGNORE(1)
+@F08_SENTINELS@
 
   abstract interface
     subroutine MPI_User_function(invec, inoutvec, len, datatype)

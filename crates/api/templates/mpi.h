@@ -1,49 +1,22 @@
-/* Ferry's mpi.h: MPI 5.0 in the standard ABI, with the names from earlier versions that programs still use. */
+/* Ferry's mpi.h: MPI 5.0, with the names from earlier versions that programs still use. */
 
-#ifndef MPI_H_ABI
-#define MPI_H_ABI
+#ifndef FERRY_MPI
+#define FERRY_MPI 1
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-#define FERRY_MPI 1
-#define MPI_VERSION 5
-#define MPI_SUBVERSION 0
-#define MPI_ABI_VERSION 1
-#define MPI_ABI_SUBVERSION 0
-
-typedef intptr_t MPI_Aint;
-typedef int64_t MPI_Offset;
-typedef int64_t MPI_Count;
 typedef int MPI_Fint;
 
-typedef struct {
-    int MPI_SOURCE;
-    int MPI_TAG;
-    int MPI_ERROR;
-    int MPI_internal[5];
-} MPI_Status;
-
-typedef struct {
-    MPI_Fint MPI_SOURCE;
-    MPI_Fint MPI_TAG;
-    MPI_Fint MPI_ERROR;
-    MPI_Fint MPI_internal[5];
-} MPI_F08_status;
+@ABI@
 
 /* Handles */
 
 @HANDLES@
-typedef struct MPI_ABI_T_enum *MPI_T_enum;
-typedef struct MPI_ABI_T_cvar_handle *MPI_T_cvar_handle;
-typedef struct MPI_ABI_T_pvar_handle *MPI_T_pvar_handle;
-typedef struct MPI_ABI_T_pvar_session *MPI_T_pvar_session;
-typedef struct MPI_ABI_T_event_registration *MPI_T_event_registration;
-typedef struct MPI_ABI_T_event_instance *MPI_T_event_instance;
-
 /* Constants */
 
 @CONSTANTS@
@@ -96,15 +69,7 @@ typedef void MPI_T_event_free_cb_function(MPI_T_event_registration event_registr
 typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_registration event_registration,
                                              int source_index, MPI_T_cb_safety cb_safety, void *user_data);
 
-#define MPI_COMM_NULL_COPY_FN ((MPI_Comm_copy_attr_function *)0)
-#define MPI_COMM_DUP_FN ((MPI_Comm_copy_attr_function *)1)
-#define MPI_COMM_NULL_DELETE_FN ((MPI_Comm_delete_attr_function *)0)
-#define MPI_TYPE_NULL_COPY_FN ((MPI_Type_copy_attr_function *)0)
-#define MPI_TYPE_DUP_FN ((MPI_Type_copy_attr_function *)1)
-#define MPI_TYPE_NULL_DELETE_FN ((MPI_Type_delete_attr_function *)0)
-#define MPI_WIN_NULL_COPY_FN ((MPI_Win_copy_attr_function *)0)
-#define MPI_WIN_DUP_FN ((MPI_Win_copy_attr_function *)1)
-#define MPI_WIN_NULL_DELETE_FN ((MPI_Win_delete_attr_function *)0)
+@ATTRIBUTE_CALLBACKS@
 #define MPI_NULL_COPY_FN MPI_COMM_NULL_COPY_FN
 #define MPI_DUP_FN MPI_COMM_DUP_FN
 #define MPI_NULL_DELETE_FN MPI_COMM_NULL_DELETE_FN

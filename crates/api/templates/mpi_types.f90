@@ -7,8 +7,7 @@ module mpi_types
 @CONSTANTS@
 
   type, bind(C) :: MPI_Status
-    integer :: MPI_SOURCE, MPI_TAG, MPI_ERROR
-    integer :: MPI_internal(5)
+@STATUS@
   end type
 
 @TYPES@
@@ -16,9 +15,16 @@ contains
 @COMPARISONS@
 end module
 
+! Intel's compiler gives these constants symbols.
+module mpi_f08_types
+  use mpi_types
+  implicit none
+
+@TYPED_HANDLES@
+end module
+
 ! Nothing uses it. It stops a compiler whose kinds are not those of the library.
 module mpi_abi_kinds
-  use mpi_types
   implicit none
 
 @KIND_CHECKS@
@@ -29,6 +35,8 @@ module mpi_sizeofs
   implicit none
   private
   public :: MPI_Sizeof
+  ! flang may lack real128.
+  integer, parameter :: widest = max(real128, selected_real_kind(18))
 
   interface MPI_Sizeof
 @SIZEOF_NAMES@

@@ -6,8 +6,6 @@
 #![no_std]
 #![no_builtins]
 
-mod names;
-
 use core::ffi::{c_int, c_uint};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicUsize};
@@ -39,7 +37,7 @@ pub unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, stag
     // SAFETY: the caller's promise.
     let path = unsafe { bytes(name) };
     let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
-    for (directory, libraries) in names::STAND_INS {
+    for (directory, libraries) in ferry_abi::STAND_INS {
         let mut libraries = libraries.as_bytes().split(|&byte| byte == b' ');
         if libraries.any(|library| strip(library, file).is_some_and(<[u8]>::is_empty)) {
             let end = put(put(put(put(start, directory.as_bytes()), b"/"), file), b"\0");
@@ -54,7 +52,7 @@ unsafe extern "C" fn find_directory(_: c_int, _: *const *const u8, mut environme
     // SAFETY: the environment is a list of C strings that ends with a null pointer.
     unsafe {
         while !(*environment).is_null() {
-            if let Some([b'=', directory @ ..]) = strip(names::DIRECTORY_VARIABLE.as_bytes(), bytes(*environment)) {
+            if let Some([b'=', directory @ ..]) = strip(ferry_abi::DIRECTORY_VARIABLE.as_bytes(), bytes(*environment)) {
                 DIRECTORY_LENGTH.store(put(0, directory), Relaxed);
             }
             environment = environment.add(1);

@@ -3,6 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub use ferry_abi::Abi;
+use ferry_core::datatype::Named;
+
 use crate::handles;
 
 include!(concat!(env!("OUT_DIR"), "/tables.rs"));
@@ -10,19 +13,12 @@ include!(concat!(env!("OUT_DIR"), "/tables.rs"));
 /// Stands in a [`ConstantFamily`] for a constant that an ABI lacks.
 const ABSENT: i32 = i32::MIN;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Abi {
-    Standard,
-    OpenMpi,
-    Mpich,
-}
-
 /// How a procedure was reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LanguageBinding {
     fortran: bool,
     large: bool,
+    integer8: bool,
 }
 
 /// The conventions of whoever called.
@@ -32,6 +28,8 @@ pub struct Caller {
     pub fortran: bool,
     /// The `_c` form was called.
     pub large: bool,
+    /// Fortran's default integers and logicals have 8 bytes.
+    pub integer8: bool,
 }
 
 /// A predefined handle. Its `id`, by which the handle table knows it, is its value in the standard ABI.
@@ -48,21 +46,20 @@ pub struct PredefinedHandle {
 // SAFETY: the pointer is only ever compared.
 unsafe impl Sync for PredefinedHandle {}
 
-impl Abi {
-    /// The ABI of the library that this code was linked into.
-    pub fn linked() -> Self {
-        #[unsafe(no_mangle)]
-        static ferry_abi_standard: Abi = Abi::Standard;
-        #[unsafe(no_mangle)]
-        static ferry_abi_openmpi: Abi = Abi::OpenMpi;
-        #[unsafe(no_mangle)]
-        static ferry_abi_mpich: Abi = Abi::Mpich;
-        unsafe extern "C" {
-            /// The linker script makes this another name for one of the three.
-            safe static ferry_abi: Abi;
-        }
-        ferry_abi
+/// The ABI of the library that this code was linked into.
+pub fn linked() -> Abi {
+    #[unsafe(no_mangle)]
+    static ferry_abi_standard: Abi = Abi::Standard;
+    #[unsafe(no_mangle)]
+    static ferry_abi_openmpi: Abi = Abi::OpenMpi;
+    #[unsafe(no_mangle)]
+    static ferry_abi_mpich: Abi = Abi::Mpich;
+    unsafe extern "C" {
+        /// The linker script makes this another name for one of the three.
+        #[link_name = "ferry_abi"]
+        safe static LINKED: Abi;
     }
+    LINKED
 }
 
 impl ConstantFamily {
@@ -84,6 +81,10 @@ impl PredefinedHandle {
         (id < handles::PREDEFINED_SLOTS).then(|| PREDEFINED.iter().find(|predefined| predefined.id == id))?
     }
 
+    pub fn known_as(kind: ObjectKind, caller: Caller, value: i64) -> Option<&'static Self> {
+        PREDEFINED.iter().find(|known| known.kind == kind && known.value(caller) == value)
+    }
+
     fn value(&self, caller: Caller) -> i64 {
         match caller.abi {
             Abi::Standard => self.id.into(),
@@ -95,22 +96,22 @@ impl PredefinedHandle {
 }
 
 impl LanguageBinding {
-    pub const fn c(large: bool) -> Self {
-        Self { fortran: false, large }
-    }
+    pub const FORTRAN: Self = Self { fortran: true, large: false, integer8: false };
+    pub const FORTRAN_LARGE: Self = Self { large: true, ..Self::FORTRAN };
+    pub const FORTRAN_INTEGER8: Self = Self { integer8: true, ..Self::FORTRAN };
 
-    pub const fn fortran(large: bool) -> Self {
-        Self { fortran: true, large }
+    pub const fn c(large: bool) -> Self {
+        Self { fortran: false, large, integer8: false }
     }
 }
 
 impl Caller {
     pub const fn c(abi: Abi) -> Self {
-        Self { abi, fortran: false, large: false }
+        Self { abi, fortran: false, large: false, integer8: false }
     }
 
-    pub fn new(LanguageBinding { fortran, large }: LanguageBinding) -> Self {
-        Self { abi: Abi::linked(), fortran, large }
+    pub fn new(LanguageBinding { fortran, large, integer8 }: LanguageBinding) -> Self {
+        Self { abi: linked(), fortran, large, integer8 }
     }
 
     /// Whether a handle is as wide as a pointer, and not an `int`.
@@ -120,6 +121,15 @@ impl Caller {
 
     /// The id of a handle as the caller wrote it, sign-extended; 0, which is never in the table, for garbage.
     pub fn handle_id(self, kind: ObjectKind, value: i64) -> u32 {
+        let id = self.plain_handle_id(kind, value);
+        if self.integer8 {
+            WIDENED.iter().find(|(plain, _)| *plain as u32 == id).map_or(id, |(_, wide)| *wide as u32)
+        } else {
+            id
+        }
+    }
+
+    fn plain_handle_id(self, kind: ObjectKind, value: i64) -> u32 {
         if (handles::FIRST_USER_VALUE..0).contains(&value) {
             value as u32
         } else if self.abi == Abi::Standard {
@@ -132,7 +142,10 @@ impl Caller {
     }
 
     /// The inverse of [`handle_id`](Self::handle_id).
-    pub fn handle_value(self, kind: ObjectKind, id: u32) -> i64 {
+    pub fn handle_value(self, kind: ObjectKind, mut id: u32) -> i64 {
+        if self.integer8 {
+            id = WIDENED.iter().find(|(_, wide)| *wide as u32 == id).map_or(id, |(plain, _)| *plain as u32);
+        }
         if id >= handles::PREDEFINED_SLOTS || self.abi == Abi::Standard {
             (id as i32).into()
         } else if id == kind.null().id {
@@ -163,7 +176,7 @@ impl Caller {
         for place in KNOWN[place..].iter().chain(&KNOWN) {
             match place.load(Relaxed) {
                 0 => {
-                    let found = PREDEFINED.iter().find(|known| known.kind == kind && known.value(self) == value);
+                    let found = PredefinedHandle::known_as(kind, self, value);
                     let exists = |found: &&PredefinedHandle| self.abi != Abi::OpenMpi || !found.open_mpi.is_null();
                     let Some(found) = found.filter(exists) else { break };
                     place.store(key << ID_BITS | u64::from(found.id), Relaxed);
@@ -181,6 +194,13 @@ impl Caller {
         PredefinedHandle::with_id(id).map_or(-1, |predefined| predefined.value(self))
     }
 }
+
+/// What the datatypes of Fortran's default kinds mean where those have 8 bytes.
+const WIDENED: [(Named, Named); 3] = [
+    (Named::Integer, Named::WideInteger),
+    (Named::Logical, Named::WideLogical),
+    (Named::TwoInteger, Named::TwoWideInteger),
+];
 
 const ID_BITS: u32 = handles::PREDEFINED_SLOTS.ilog2();
 

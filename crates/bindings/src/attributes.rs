@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use ferry_core::Result;
 use ferry_core::ordered_map::OrderedMap;
 
-use crate::abi::{Abi, ConstantFamily};
+use crate::abi::ConstantFamily;
 use crate::callback::Pass;
 use crate::handles::{self, Entry, Handle, HandleTarget, Object, lock};
 use crate::keyvals::{Keyval, Registered, is_predefined};
@@ -103,8 +103,9 @@ impl Object {
     /// Sets a window's predefined attributes. `flavor` and `model` are among [`constants`].
     pub fn describe_window(&self, base: *mut u8, size: usize, disp_unit: usize, flavor: i32, model: i32) {
         let integer = |number, value| self.preset_attribute(number, AttributeValue::Integer(Arc::new(value)));
-        let constant =
-            |family: ConstantFamily, value: i32| family.encode(Abi::linked(), value.into()).unwrap_or(value) as isize;
+        let constant = |family: ConstantFamily, value: i32| {
+            family.encode(crate::abi::linked(), value.into()).unwrap_or(value) as isize
+        };
         self.preset_attribute(constants::WIN_BASE, AttributeValue::Pointer(base as isize));
         integer(constants::WIN_SIZE, size as isize);
         integer(constants::WIN_DISP_UNIT, disp_unit as isize);
@@ -152,7 +153,7 @@ impl Object {
         if copy.is_dup_fn() {
             return Ok(Some(value.clone()));
         }
-        let (given, mut copied, mut flag) = (value.seen_by(copy.caller), 0_isize, 0_i32);
+        let (given, mut copied, mut flag) = (value.seen_by(copy.caller), 0_isize, 0_i64);
         let args = [
             Pass::Value(self.seen_by(copy)),
             Pass::Value(keyval.number.into()),
@@ -163,7 +164,7 @@ impl Object {
         ];
         // SAFETY: these are a copy function's arguments.
         unsafe { copy.try_call("attribute's copy function", &args) }?;
-        if keyval.old_style && copy.caller.fortran {
+        if keyval.old_style && copy.caller.fortran && !copy.caller.integer8 {
             copied = copied as i32 as isize;
         }
         Ok((flag != 0).then(|| if copied == given { value.clone() } else { AttributeValue::new(copied, copy.caller) }))

@@ -357,6 +357,7 @@ impl Arg {
 
     pub fn is_wide(self) -> bool {
         match self.param().width {
+            _ if self.caller().integer8 => true,
             ArgWidth::Int => false,
             ArgWidth::Wide => true,
             ArgWidth::Growing => self.caller().large,

@@ -25,9 +25,10 @@ pub enum Pass {
 }
 
 impl Callback {
-    /// The standard ABI's `MPI_COMM_DUP_FN` and its kin, which are no functions.
+    /// The standard ABI's `MPI_COMM_DUP_FN` and its kin, which are no functions, and Fortran's `MPI_DUP_FN`, which
+    /// cannot know the width of its integers.
     pub fn is_dup_fn(self) -> bool {
-        self.address == 1
+        [1, crate::fortran::ferry_old_dup_fn_f as *const () as Word].contains(&self.address)
     }
 
     pub fn handle(self, kind: ObjectKind, id: u32) -> i64 {
@@ -40,7 +41,7 @@ impl Callback {
     /// # Safety
     /// The arguments, at most six, are those of its type.
     pub unsafe fn call(self, args: &[Pass]) -> i32 {
-        let (mut values, mut words, mut ierror) = ([0; 7], [0; 7], 0);
+        let (mut values, mut words, mut ierror) = ([0; 7], [0; 7], 0_i64);
         for ((arg, value), word) in args.iter().zip(&mut values).zip(&mut words) {
             *word = match *arg {
                 Pass::Value(given) if !self.caller.fortran => given as Word,
@@ -59,7 +60,7 @@ impl Callback {
         // variadic type suits C's error handlers too.
         let result =
             unsafe { transmute::<Word, unsafe extern "C" fn(Word, ...) -> i32>(self.address)(a, b, c, d, e, f, g) };
-        if self.caller.fortran { ierror } else { result }
+        if self.caller.fortran { ierror as i32 } else { result }
     }
 
     /// As [`call`](Self::call), for a function that can fail; `role` names it in the error.
@@ -75,10 +76,11 @@ impl Callback {
     }
 
     /// For an `MPI_Comm_errhandler_function` and its kin. Returns the code as the function left it.
-    pub fn handle_error(self, kind: ObjectKind, id: u32, mut code: i32) -> i32 {
+    pub fn handle_error(self, kind: ObjectKind, id: u32, code: i32) -> i32 {
+        let mut code = i64::from(code);
         // SAFETY: these are an error handler's arguments.
         unsafe { self.call(&[Pass::Copy(self.handle(kind, id)), Pass::Address(&raw mut code as Word)]) };
-        code
+        code as i32
     }
 
     /// For an `MPI_User_function`: a closure for `ferry_core::op::UserOp`, whose last argument is the datatype's id.

@@ -2,7 +2,7 @@
 
 use ferry_core::{Class, Error};
 
-use crate::abi::{Abi, ConstantFamily};
+use crate::abi::ConstantFamily;
 use crate::constants;
 
 /// What glue returns when a plain [`ferry_core::Result`] cannot say enough.
@@ -61,7 +61,7 @@ impl From<Error> for Failure {
 
 /// This library's code for one of the standard ABI's. Open MPI lacks the newest classes, and gets their forerunners.
 pub fn code_of(constant: i32) -> i32 {
-    ConstantFamily::Error.encode(Abi::linked(), constant.into()).unwrap_or_else(|| {
+    ConstantFamily::Error.encode(crate::abi::linked(), constant.into()).unwrap_or_else(|| {
         code_of(match constant {
             constants::ERR_ERRHANDLER => constants::ERR_ARG,
             constants::T_ERR_NOT_ACCESSIBLE | constants::T_ERR_NOT_SUPPORTED => constants::T_ERR_INVALID,
@@ -72,5 +72,5 @@ pub fn code_of(constant: i32) -> i32 {
 
 /// The class of one of this library's codes.
 pub fn class_of(code: i32) -> Class {
-    ConstantFamily::Error.decode(Abi::linked(), code.into()).and_then(Class::from_value).unwrap_or(Class::Other)
+    ConstantFamily::Error.decode(crate::abi::linked(), code.into()).and_then(Class::from_value).unwrap_or(Class::Other)
 }

@@ -18,6 +18,8 @@ mod fortran;
 mod handlers;
 mod handles;
 mod keyvals;
+mod loaded;
+mod mixing;
 mod objects;
 mod strict;
 mod watch;

@@ -187,6 +187,7 @@ fn start(threads: bool) -> Result<()> {
         let call = watch::current().unwrap_or("the background");
         abort(1, &format!("a bug in Ferry, in {call}\n  {}", panic.to_string().replace('\n', " ")))
     }));
+    crate::mixing::check()?;
     crate::convert::sentinels::publish();
     let params = calls::tools::load_params().map_err(|cause| error!(Other, "{cause}"))?;
     // SAFETY: the standard requires it of the program.

@@ -12,11 +12,14 @@ pub const VALUE: &str = "a-rank-of-ferrys-mpirun-has-loaded-another-mpi";
 /// Keeps MPICH 5 from taking Open MPI 5's tripwire for a second launcher, when it has a real one.
 pub const MPICH_SETTING: (&str, &str) = ("MPIR_CVAR_PMI_VERSION", "1");
 
-/// The value of a variable, unless it is a tripwire.
+/// Starts the value of `PMI_FD` where that is `mpirun`'s own offer to another MPI, which reads it as a number all the same.
+pub const OWN_PMI_MARK: &str = "+";
+
+/// The value of a variable, unless it is for other MPIs only.
 pub(crate) fn real_value(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| value != VALUE)
+    env::var(name).ok().filter(|value| value != VALUE && !value.starts_with(OWN_PMI_MARK))
 }
 
 pub(crate) fn present() -> impl Iterator<Item = &'static str> {
-    VARIABLES.into_iter().filter(|name| env::var_os(name).is_some_and(|value| value == VALUE))
+    VARIABLES.into_iter().chain(["PMI_FD"]).filter(|name| env::var_os(name).is_some() && real_value(name).is_none())
 }

@@ -3,6 +3,7 @@
 //! The modules stand here in layers, from the bottom up. Each uses only those before it.
 
 // Text, paths and processes.
+mod linkage;
 mod prefix;
 mod process;
 mod words;
@@ -24,7 +25,6 @@ mod launch;
 mod checkpoint_commands;
 
 // The compiler wrappers.
-mod modules;
 mod wrapper;
 
 mod manual;

@@ -171,6 +171,8 @@ predefined! {
         Real8 = 730, "MPI_REAL8", Real, F64, 8;
         Complex8 = 731, "MPI_COMPLEX8", Complex, F32, 8;
         Logical16 = 736, "MPI_LOGICAL16", Logical, I128, 16;
+        WideLogical = 732, "MPI_LOGICAL", Logical, I64, 8;
+        WideInteger = 733, "MPI_INTEGER", Integer, I64, 8;
         Integer16 = 737, "MPI_INTEGER16", Integer, I128, 16;
         Real16 = 738, "MPI_REAL16", Real, F128, 16;
         Complex16 = 739, "MPI_COMPLEX16", Complex, F64, 16;
@@ -188,6 +190,7 @@ predefined! {
         TwoInteger = 562, "MPI_2INTEGER", Integer, Integer;
         TwoComplex = 563, "MPI_2COMPLEX", Complex, Complex;
         TwoDoubleComplex = 564, "MPI_2DOUBLE_COMPLEX", DoubleComplex, DoubleComplex;
+        TwoWideInteger = 565, "MPI_2INTEGER", WideInteger, WideInteger;
     }
 }
 

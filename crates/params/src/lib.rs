@@ -13,7 +13,9 @@ mod value;
 pub use build_options::{DIAGNOSES, FastPath, IS_INSTRUMENTED};
 pub use load::{Error, Loaded, Setting, Source};
 pub use registry::Parameter;
-pub use value::{AlgorithmFamily, Answer, Buffering, InitialHandler, ReductionOrder, TransportChoice, Value};
+pub use value::{
+    AlgorithmFamily, Answer, Buffering, InitialHandler, Redirection, ReductionOrder, TransportChoice, Value,
+};
 
 registry::parameters! {
     /// The transports to use (`shm`, `tcp`, `ofi`, `ucx`), or after `^` the ones to avoid.
@@ -121,6 +123,8 @@ registry::parameters! {
     criu: String = "criu".into();
     /// Whether each process is a job of its own, whatever launcher started it.
     singleton: bool = false;
+    /// How `mpirun` makes programs load Ferry: `audit` also serves those that it cannot see, and `none` leaves them their own MPI.
+    redirection: Redirection = Redirection::Auto;
     /// The libfabric to load.
     ofi_library: String = "libfabric.so.1".into();
     /// The UCX to load.

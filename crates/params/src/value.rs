@@ -14,7 +14,7 @@ pub trait Value: Sized {
 macro_rules! choices {
     ($(#[$doc:meta] $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)+ })+) => {$(
         #[$doc]
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         pub enum $name { $first, $($variant),+ }
 
         impl Value for $name {
@@ -40,6 +40,8 @@ choices! {
     InitialHandler { Fatal = "mpi_errors_are_fatal", Abort = "mpi_errors_abort", Return = "mpi_errors_return" }
     /// An answer that Ferry finds for itself unless it is given.
     Answer { Auto = "auto", Yes = "yes", No = "no" }
+    /// How a program comes to load Ferry.
+    Redirection { Auto = "auto", Audit = "audit", None = "none" }
     /// How standard output is buffered, by Open MPI's numbers.
     Buffering { Default = "-1", None = "0", Lines = "1", Full = "2" }
 }

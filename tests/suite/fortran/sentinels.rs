@@ -89,7 +89,7 @@ fn under_the_options_that_projects_use() {
         "-fdefault-real-8 -fdefault-double-8 -fsecond-underscore -std=f2008 -fcheck=all -fpack-derived",
         "-fdefault-real-16 -ff2c -std=f2018 -fopenmp",
         "-freal-4-real-8 -freal-8-real-16 -O2 -flto",
-        "-fdefault-integer-8",
+        "-fdefault-integer-8 -DINT=integer -DBOOL=logical",
     ];
     for binding in BINDINGS {
         let project = Project::new(Abi::Standard, binding);
@@ -98,6 +98,8 @@ fn under_the_options_that_projects_use() {
         }
     }
     Project::new(Abi::Standard, "mpif_h").links("-DPROGRAM -std=f95").runs();
+    Project::new(Abi::Standard, "mpif_h").links("-DPROGRAM -fdefault-integer-8").runs();
+    Project::new(Abi::Standard, "mpi").links("-DPROGRAM -finteger-4-integer-8 -DBOOL=logical(8)").runs();
     Project::new(Abi::Standard, "mpi").links("-DPROGRAM -freal-8-real-4").runs();
 }
 
@@ -133,21 +135,13 @@ fn kinds_that_cannot_work_are_refused_with_the_reason() {
     for binding in BINDINGS {
         let project = Project::new(Abi::Standard, binding);
         let compile = |options| project.compiler().words(options).arg("-c").arg(source()).run();
-        compile("-fdefault-integer-8 -DINT=integer").fails(1, &["with -fdefault-integer-8", "MPI_INTEGER_KIND"]);
-        compile("-finteger-4-integer-8").fails(1, &["with -finteger-4-integer-8", "no 4-byte integers"]);
-        if binding == "mpif_h" {
+        if binding != "mpif_h" {
+            compile("-fdefault-integer-8").fails(1, &["with -fdefault-integer-8", "declare them with no kind"]);
+        } else {
+            compile("-finteger-4-integer-8").fails(1, &["with -finteger-4-integer-8", "`use mpi` can"]);
             compile("-freal-8-real-4").fails(1, &["with -freal-8-real-4", "MPI_WTIME"]);
         }
     }
-}
-
-#[test]
-fn a_large_count_does_not_let_default_integers_of_8_bytes_pass() {
-    let source =
-        "use mpi_f08; integer v(2); call MPI_Allreduce(MPI_IN_PLACE, v, 2, MPI_INTEGER, MPI_SUM, MPI_COMM_SELF); end";
-    let compiler = tool("mpifort").env("XDG_CACHE_HOME", cache());
-    let compiler = compiler.words("-fdefault-integer-8 -fsyntax-only -ffree-form -x f95 -");
-    compiler.input(source.as_bytes()).run().fails(1, &["mpi_allreduce", "with -fdefault-integer-8"]);
 }
 
 /// As CMake does it, which asks the wrapper for its flags and then leaves it out.

@@ -12,15 +12,32 @@ pub enum EntryPoint {
         large: bool,
         abi: Abi,
     },
-    Fortran {
-        large: bool,
-    },
+    Fortran(Counts),
     /// For `mpif.h` and `use mpi`, where they differ from `mpi_f08`: they are not told a detached buffer's address.
-    Legacy,
+    Legacy(Counts),
     /// For `mpi_f08`, with array descriptors for the choice buffers.
-    Sections {
-        large: bool,
-    },
+    Sections(Counts),
+}
+
+/// Which of a Fortran call's integers have 8 bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Counts {
+    Plain,
+    /// Its counts, as in the `_c` form.
+    Large,
+    /// All, and its logicals too.
+    Integer8,
+}
+
+impl Counts {
+    /// Those of the form that has no `_c` in its name.
+    pub fn unnamed(procedure: &ProcedureSpec, integer8: bool) -> Self {
+        match () {
+            _ if integer8 && procedure.has_ierror() => Self::Integer8,
+            _ if procedure.is("always_large") => Self::Large,
+            _ => Self::Plain,
+        }
+    }
 }
 
 impl EntryPoint {
@@ -28,11 +45,12 @@ impl EntryPoint {
         let suffix = match self {
             Self::C { abi, .. } if procedure.is("hot") || abi != Abi::Standard => abi.name(),
             Self::C { .. } => "c",
-            Self::Fortran { .. } => "f",
-            Self::Legacy => "f_legacy",
-            Self::Sections { .. } => "f_sections",
+            Self::Fortran(_) => "f",
+            Self::Legacy(_) => "f_legacy",
+            Self::Sections(_) => "f_sections",
         };
-        format!("ferry_{}_{suffix}{}", procedure.name.to_lowercase(), if self.is_large() { "_large" } else { "" })
+        let counts = ["", "_large", "_integer8"][self.counts() as usize];
+        format!("ferry_{}_{suffix}{counts}", procedure.name.to_lowercase())
     }
 
     /// The entry for C programs of this ABI.
@@ -44,9 +62,10 @@ impl EntryPoint {
     }
 
     /// The entry for `mpif.h` and `use mpi`.
-    pub fn legacy(procedure: &ProcedureSpec) -> Self {
+    pub fn legacy(procedure: &ProcedureSpec, integer8: bool) -> Self {
+        let counts = Counts::unnamed(procedure, integer8);
         let detaches = procedure.params.iter().any(|param| param.kind.name == "detached");
-        if detaches { Self::Legacy } else { Self::Fortran { large: procedure.is("always_large") } }
+        if detaches { Self::Legacy(counts) } else { Self::Fortran(counts) }
     }
 
     pub fn all(procedure: &ProcedureSpec) -> Vec<Self> {
@@ -56,16 +75,30 @@ impl EntryPoint {
                 Abi::ALL.into_iter().filter(|&abi| Self::c(procedure, large, abi) == Self::C { large, abi });
             entries.extend(candidates.map(|abi| Self::C { large, abi }));
         }
-        for &large in procedure.sizes().iter().filter(|_| procedure.in_fortran()) {
-            entries.push(Self::Fortran { large });
-            entries.extend((procedure.in_f08() && procedure.takes_choice_buffer()).then_some(Self::Sections { large }));
+        let forms = [
+            (Counts::Plain, true),
+            (Counts::Large, procedure.has_large_form()),
+            (Counts::Integer8, procedure.has_ierror()),
+        ];
+        for (counts, _) in forms.into_iter().filter(|&(_, exists)| exists && procedure.in_fortran()) {
+            entries.push(Self::Fortran(counts));
+            entries.extend((procedure.in_f08() && procedure.takes_choice_buffer()).then_some(Self::Sections(counts)));
         }
-        entries.extend(Some(Self::legacy(procedure)).filter(|entry| matches!(entry, Self::Legacy)));
+        let legacy = [false, true].map(|integer8| Self::legacy(procedure, integer8));
+        entries.extend(legacy.into_iter().filter(|entry| matches!(entry, Self::Legacy(_))));
         entries
     }
 
+    fn counts(self) -> Counts {
+        match self {
+            Self::C { large: true, .. } => Counts::Large,
+            Self::C { large: false, .. } => Counts::Plain,
+            Self::Fortran(counts) | Self::Legacy(counts) | Self::Sections(counts) => counts,
+        }
+    }
+
     fn is_large(self) -> bool {
-        matches!(self, Self::C { large: true, .. } | Self::Fortran { large: true } | Self::Sections { large: true })
+        self.counts() == Counts::Large
     }
 
     /// The Rust type of a parameter, as this entry is passed it or returns it.
@@ -74,7 +107,8 @@ impl EntryPoint {
         let pointer = |pointee| format!("*{} {pointee}", if param.intent == Intent::In { "const" } else { "mut" });
         let scalar = match self {
             Self::C { abi, .. } => c_scalar(kind, large, abi),
-            Self::Sections { .. } if kind.fortran == "choice" => "sections::Descriptor",
+            Self::Sections(_) if kind.fortran == "choice" => "sections::Descriptor",
+            _ if self.counts() == Counts::Integer8 && fortran_scalar(kind, large) == "c_int" => "i64",
             _ => fortran_scalar(kind, large),
         };
         let is_by_value = matches!(self, Self::C { .. }) && param.intent == Intent::In && param.length.is_none();
@@ -140,14 +174,20 @@ pub fn define(procedure: &ProcedureSpec, entry: EntryPoint, optimised: bool) -> 
     let texts = passed.iter().filter(|param| in_fortran && param.kind.is_text()).count();
     let hidden: Vec<_> = (0..texts).map(|index| format!("length{index}")).collect();
     let mut params: Vec<_> = passed.iter().map(|param| (format!("a_{}", param.name), entry.rust_type(param))).collect();
-    params.extend(has_ierror.then(|| ("ierror".into(), "*mut c_int".into())));
+    params.extend(
+        has_ierror.then(|| {
+            ("ierror".into(), if entry.counts() == Counts::Integer8 { "*mut i64" } else { "*mut c_int" }.into())
+        }),
+    );
     params.extend(hidden.iter().map(|length| (length.clone(), "usize".into())));
     let forwarded = list(&params, |(name, _)| format!("{name} as _"));
 
     let is_suspect = |param: &ParamSpec| in_fortran && may_be_sentinel(param, entry);
     let word = |param: &ParamSpec| match param.name {
         _ if param.intent == Intent::Returned => "&raw mut result as Word".into(),
-        _ if param.kind.name == "detached" && entry == EntryPoint::Legacy => "&mut 0_usize as *mut _ as Word".into(),
+        _ if param.kind.name == "detached" && matches!(entry, EntryPoint::Legacy(_)) => {
+            "&mut 0_usize as *mut _ as Word".into()
+        }
         name if passed.iter().all(|passed| passed.name != name) => "0".into(),
         name if param.kind.rule == "Callback" => format!("a_{name}.map_or(0, |function| function as Word)"),
         name => format!("a_{name} as Word"),
@@ -166,16 +206,15 @@ pub fn define(procedure: &ProcedureSpec, entry: EntryPoint, optimised: bool) -> 
     let body = format!("#[inline(always)] |call| {function}_inline(call)");
     let inline = |caller: &str| format!("enter_inline(&{id}, {id}_PARAMS, {caller}, {words}.{start}, {body})");
     let is_inline = optimised && procedure.is("hot");
+    let binding = format!("LanguageBinding::FORTRAN{}", ["", "_LARGE", "_INTEGER8"][entry.counts() as usize]);
     let call = match entry {
         EntryPoint::C { abi, .. } if is_inline => {
             inline(&format!("Caller {{ large: {large}, ..Caller::c(Abi::{abi:?}) }}"))
         }
-        EntryPoint::Fortran { large: false } if is_inline => inline("Caller::new(LanguageBinding::fortran(false))"),
+        EntryPoint::Fortran(Counts::Plain) if is_inline => inline("Caller::new(LanguageBinding::FORTRAN)"),
         EntryPoint::C { .. } => format!("enter(&{id}, LanguageBinding::c({large}), {words}.{start})"),
-        EntryPoint::Legacy | EntryPoint::Fortran { .. } => {
-            format!("enter(&{id}, LanguageBinding::fortran({large}), {words}.{start})")
-        }
-        EntryPoint::Sections { .. } => format!("sections::enter(&{id}, {large}, &mut {words}, {})", gaps(procedure)),
+        EntryPoint::Legacy(_) | EntryPoint::Fortran(_) => format!("enter(&{id}, {binding}, {words}.{start})"),
+        EntryPoint::Sections(_) => format!("sections::enter(&{id}, {binding}, &mut {words}, {})", gaps(procedure)),
     };
     let (result, mut statements) = match procedure.returned() {
         Some(param) if param.kind.name == "seconds" && in_fortran => {
@@ -189,12 +228,12 @@ pub fn define(procedure: &ProcedureSpec, entry: EntryPoint, optimised: bool) -> 
         None if has_ierror => ("()".into(), format!("report({call}, ierror)")),
         None => ("c_int".into(), call),
     };
-    if let (EntryPoint::Sections { .. }, true) = (entry, procedure.is("hot")) {
+    if let (EntryPoint::Sections(counts), true) = (entry, procedure.is("hot")) {
         // Whole arrays, which are the usual case, go straight to the entry that takes addresses.
         let choices = passed.iter().filter(|param| param.kind.fortran == "choice");
         let tests: Vec<_> =
             choices.map(|param| format!("let Some(a_{0}) = sections::whole(a_{0} as Word)", param.name)).collect();
-        let plain = EntryPoint::Fortran { large }.symbol(procedure);
+        let plain = EntryPoint::Fortran(counts).symbol(procedure);
         statements = format!("if {} {{ return {plain}({forwarded}); }} {statements}", tests.join(" && "));
     }
     let define = |name: &str, statements: &str| {
@@ -217,7 +256,7 @@ pub fn define(procedure: &ProcedureSpec, entry: EntryPoint, optimised: bool) -> 
 /// Whether the word that a Fortran entry gets may be the address of a sentinel. A descriptor's is not.
 fn may_be_sentinel(param: &ParamSpec, entry: EntryPoint) -> bool {
     match param.kind.fortran {
-        "choice" => !matches!(entry, EntryPoint::Sections { .. }),
+        "choice" => !matches!(entry, EntryPoint::Sections(_)),
         _ => matches!(param.kind.name, "status" | "weight" | "errcode" | "argv" | "argvs" | "callback"),
     }
 }

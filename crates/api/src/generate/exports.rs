@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::entries::EntryPoint;
-use super::{each, values};
+use super::entries::{Counts, EntryPoint};
+use super::{each, list, values};
 use crate::{Abi, Api, FormSpec, ProcedureSpec};
 
 /// A public name, and the symbol in the static library that it stands for.
@@ -24,7 +24,8 @@ pub fn exports(api: &Api, abi: Abi) -> Vec<Export> {
             export(&name, &symbol);
             export(&format!("P{name}"), &symbol);
         }
-        for (name, entry) in fortran_names(procedure, abi) {
+        let integer8 = procedure.has_ierror().then(|| fortran_names(procedure, Abi::Standard, true));
+        for (name, entry) in fortran_names(procedure, abi, false).into_iter().chain(integer8.into_iter().flatten()) {
             export(&name, &(entry.symbol(procedure) + INDIRECT));
         }
     }
@@ -65,6 +66,24 @@ pub fn resolvers(exports: &[Export]) -> String {
         + &each(entries, |entry| format!("INDIRECT({entry}{INDIRECT}, {entry})\n"))
 }
 
+/// The procedures that a vendor has in a Fortran library, and not in its C one: those of `mpi_f08`, or all others.
+pub fn fortran_procedures(exports: &[Export], f08: bool) -> impl Iterator<Item = &str> {
+    let is_procedure = |export: &&Export| export.symbol.ends_with(INDIRECT) || export.symbol.ends_with("_f");
+    exports.iter().filter(is_procedure).map(|export| &*export.name).filter(move |name| name.contains("_f08") == f08)
+}
+
+/// Intel's `libmpi_ilp64`, in C: it has the usual names, and passes each call to the procedure for integers of 8 bytes.
+pub fn ilp64(api: &Api) -> String {
+    each(api.procedures.iter().filter(|procedure| procedure.in_fortran() && procedure.has_ierror()), |procedure| {
+        let arguments = || procedure.fortran_arguments(false);
+        let count = arguments().count() + 1 + arguments().filter(|param| param.kind.is_text()).count();
+        let (params, passed) = (list(0..count, |at| format!("void *a{at}")), list(0..count, |at| format!("a{at}")));
+        let target = procedure.fortran_stem(true).to_lowercase() + "_";
+        let define = |name| format!("void {name}({params}) {{ {target}({passed}); }}\n");
+        format!("void {target}({params});\n") + &each(manglings(&procedure.c_name().to_lowercase()), define)
+    })
+}
+
 /// Hides everything else.
 pub fn version_script(exports: &[Export]) -> String {
     format!("{{\nglobal:\n{}local: *;\n}};\n", each(exports, |export| format!("{};\n", export.name)))
@@ -87,8 +106,8 @@ fn c_names(procedure: &ProcedureSpec, abi: Abi) -> Vec<(String, EntryPoint)> {
     names
 }
 
-fn fortran_names(procedure: &ProcedureSpec, abi: Abi) -> Vec<(String, EntryPoint)> {
-    let mut stems = vec![procedure.c_name().to_lowercase()];
+fn fortran_names(procedure: &ProcedureSpec, abi: Abi, integer8: bool) -> Vec<(String, EntryPoint)> {
+    let mut stems = vec![procedure.fortran_stem(integer8).to_lowercase()];
     if procedure.params.iter().any(|param| param.kind.name == "memory") {
         stems.push(format!("{}_cptr", stems[0]));
     }
@@ -98,9 +117,10 @@ fn fortran_names(procedure: &ProcedureSpec, abi: Abi) -> Vec<(String, EntryPoint
     let mut names = Vec::new();
     for stem in stems.iter().filter(|_| procedure.in_fortran()) {
         let spellings = [stem.clone(), format!("p{stem}")].into_iter().flat_map(|name| manglings(&name));
-        names.extend(spellings.map(|name| (name, EntryPoint::legacy(procedure))));
-        for &large in procedure.sizes().iter().filter(|_| procedure.in_f08()) {
-            for (suffix, entry) in f08_suffixes(procedure, abi, large) {
+        names.extend(spellings.map(|name| (name, EntryPoint::legacy(procedure, integer8))));
+        for &large in procedure.sizes().iter().filter(|&&large| procedure.in_f08() && !(large && integer8)) {
+            let counts = if large { Counts::Large } else { Counts::unnamed(procedure, integer8) };
+            for (suffix, entry) in f08_suffixes(procedure, abi, large, counts) {
                 let name = format!("{stem}{suffix}");
                 let profiling = if abi == Abi::Mpich { name.replacen("mpi", "pmpir", 1) } else { format!("p{name}") };
                 for name in [name, profiling] {
@@ -114,22 +134,17 @@ fn fortran_names(procedure: &ProcedureSpec, abi: Abi) -> Vec<(String, EntryPoint
     names
 }
 
-/// Open MPI's `mpi_f08` passes addresses, MPICH's passes descriptors, and ours does either, as the compiler allows.
-fn f08_suffixes(procedure: &ProcedureSpec, abi: Abi, named_large: bool) -> Vec<(String, EntryPoint)> {
-    let large = named_large || procedure.is("always_large");
-    let (addresses, descriptors) = (("f08", EntryPoint::Fortran { large }), ("f08ts", EntryPoint::Sections { large }));
-    let styles = match abi {
-        Abi::Standard if procedure.takes_choice_buffer() => vec![addresses, descriptors],
-        Abi::Mpich if procedure.takes_choice_buffer() => vec![descriptors],
-        _ => vec![addresses],
-    };
+/// Open MPI's `mpi_f08` passes addresses. The others pass descriptors if the compiler's are known.
+fn f08_suffixes(procedure: &ProcedureSpec, abi: Abi, named_large: bool, counts: Counts) -> Vec<(String, EntryPoint)> {
+    let descriptors =
+        (abi != Abi::OpenMpi && procedure.takes_choice_buffer()).then_some(("f08ts", EntryPoint::Sections(counts)));
     let spell = |(style, entry)| match (named_large, abi) {
         (false, _) => vec![(format!("_{style}"), entry)],
         // MPICH 4 and 5 differ.
         (true, Abi::Mpich) => vec![(format!("_{style}_large"), entry), (format!("_c_{style}"), entry)],
         (true, _) => vec![(format!("_c_{style}"), entry)],
     };
-    styles.into_iter().flat_map(spell).collect()
+    [("f08", EntryPoint::Fortran(counts))].into_iter().chain(descriptors).flat_map(spell).collect()
 }
 
 fn manglings(name: &str) -> [String; 4] {

@@ -13,6 +13,11 @@ pub(crate) fn camel(name: &str) -> String {
     name.split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
 }
 
+/// Puts each part in the place of its line, `@NAME@`.
+fn fill(template: &str, parts: &[(&str, String)]) -> String {
+    parts.iter().fold(template.into(), |text, (name, part)| text.replace(&format!("@{name}@\n"), part))
+}
+
 /// Concatenates what `text` makes of each item.
 fn each<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String) -> String {
     items.into_iter().map(text).collect()

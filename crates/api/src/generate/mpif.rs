@@ -1,55 +1,68 @@
 //! `mpif.h`, which is valid in both the fixed and the free source form, at any line length. So no line is continued.
 
-use super::each;
-use super::fortran::{constants, fill, integer};
+use super::fortran::{Dialect, constants, integer_handles, unchecked};
+use super::{each, fill};
 use crate::{Api, Intent, ParamSpec, ProcedureSpec};
 
-/// The files that it includes, by name.
+/// The files that it includes, by name. Each stops a compiler whose kinds are not those of the library.
 pub const KIND_CHECKS: [(&str, &str); 2] = [
     ("mpif-needs-4-byte-integers.h", include_str!("../../templates/mpif-needs-4-byte-integers.h")),
     ("mpif-needs-8-byte-reals.h", include_str!("../../templates/mpif-needs-8-byte-reals.h")),
 ];
 
-/// Its constants are default integers, so it refuses to compile unless those have 4 bytes.
-pub fn plain(api: &Api) -> String {
-    let constants = constants(api) + &each(api.all_handles(), |(_, handle)| integer(handle.name, handle.standard));
-    fill(include_str!("../../templates/mpif.h"), &[("CONSTANTS", constants)])
+/// The sentinels of each ABI.
+pub(super) const COMMON_BLOCKS: [&str; 3] = [
+    include_str!("../../templates/standard/common_blocks.h"),
+    include_str!("../../templates/openmpi/common_blocks.h"),
+    include_str!("../../templates/mpich/common_blocks.h"),
+];
+
+/// For default integers of 8 bytes it has interfaces, in which the kind of `ierror` chooses between two procedures.
+/// Codes that are written for other MPIs declare their arguments with 4 bytes.
+pub fn mpif_h(api: &Api, dialect: Dialect) -> String {
+    let parts = [
+        ("CONSTANTS", constants(api, dialect) + &integer_handles(api, dialect.abi)),
+        ("KIND_CHECKS", each(kind_checks(dialect), |(file, _)| format!("      include '{file}'\n"))),
+        (
+            "COMMON_BLOCKS",
+            COMMON_BLOCKS[dialect.abi as usize]
+                .replace("integer ", if dialect.integer8 { "integer(4) " } else { "integer " }),
+        ),
+    ];
+    let subroutines = api.procedures.iter().filter(|it| dialect.integer8 && it.in_fortran() && it.has_ierror());
+    let generic = |procedure: &ProcedureSpec, prefix| {
+        let specifics = each([4, 8], |kind| specific(procedure, prefix, kind));
+        format!("      interface {prefix}{}\n{specifics}      end interface\n", procedure.c_name())
+    };
+    fill(include_str!("../../templates/mpif.h"), &parts)
+        + &each(subroutines, |procedure| each(["", "P"], |prefix| generic(procedure, prefix)))
 }
 
-/// For gfortran with default integers of 8 bytes. It refuses only the calls that pass one where that does harm.
-pub fn with_interfaces(api: &Api) -> String {
-    let declarations = plain(api).replace("      integer ", "      integer(4) ");
-    let subroutines = api.procedures.iter().filter(|procedure| procedure.in_fortran() && procedure.has_ierror());
-    let interfaces = each(subroutines, |procedure| each(["", "P"], |prefix| interface(procedure, prefix)));
-    format!("{declarations}\n      interface\n{interfaces}      end interface\n")
+pub(super) fn kind_checks(dialect: Dialect) -> impl Iterator<Item = (&'static str, &'static str)> {
+    KIND_CHECKS.into_iter().skip(dialect.integer8.into())
 }
 
 /// The arguments are named by letters, to fit a line.
-fn interface(procedure: &ProcedureSpec, prefix: &str) -> String {
+fn specific(procedure: &ProcedureSpec, prefix: &str, kind: u8) -> String {
     let params = || procedure.fortran_arguments(procedure.is("always_large")).zip('a'..);
-    let names = each(params(), |(_, name)| format!("{name},"));
-    let declarations = each(params(), |(param, name)| declaration(param, name));
-    format!(
-        "      subroutine {prefix}{}({names}z)\n{declarations}      integer(4) z\n      end subroutine\n",
-        procedure.c_name()
-    )
+    let (stem, names) = (procedure.fortran_stem(kind == 8), each(params(), |(_, name)| format!("{name},")));
+    let declarations = each(params(), |(param, name)| declaration(param, &name.to_string(), kind));
+    format!("      subroutine {prefix}{stem}({names}z)\n{declarations}      integer({kind}) z\n      end subroutine\n")
 }
 
-fn declaration(param: &ParamSpec, name: char) -> String {
-    let is_array =
-        param.length.is_some() || matches!(param.kind.fortran, "status" | "f_status" | "texts" | "text_table");
-    let fortran_type = match param.kind.fortran {
-        "procedure" => return format!("      external {name}\n"),
-        _ if param.kind.is_text() => "character(*)",
-        // The first half of a single input has its value, so a literal such as a tag may have either size.
-        _ if param.intent == Intent::In && !is_array => return unchecked(name),
-        "integer" | "handle" | "status" | "f_status" => "integer(4)",
-        "logical" => "logical(4)",
-        _ => return unchecked(name),
-    };
-    format!("      {fortran_type} {name}{}\n", if is_array { "(*)" } else { "" })
-}
-
-fn unchecked(name: char) -> String {
-    format!("      integer {name}\n!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n")
+/// Arrays are not checked, since a generic interface would refuse an element that stands for the rest of one.
+fn declaration(param: &ParamSpec, name: &str, kind: u8) -> String {
+    // The first half of an input has its value, so a literal such as a tag may have either size.
+    let may_be_wider = kind == 4 && param.intent == Intent::In;
+    match param.kind.fortran {
+        "procedure" => format!("      external {name}\n"),
+        "text" => format!("      character(*) {name}\n"),
+        "texts" => format!("      character(*) {name}(*)\n"),
+        "text_table" => format!("      character(*) {name}(1, *)\n"),
+        "integer" | "handle" if param.length.is_none() && !may_be_wider => format!("      integer({kind}) {name}\n"),
+        "logical" if param.length.is_none() && !may_be_wider && param.kind.name == "flag" => {
+            format!("      logical({kind}) {name}\n")
+        }
+        _ => unchecked(&format!("integer {name}"), name),
+    }
 }

@@ -64,7 +64,10 @@ pub fn module_constants(api: &Api, abi: Abi) -> Vec<(String, i64)> {
         match abi {
             Abi::Standard => [None, None],
             Abi::OpenMpi => ["__mpi_f08_types_MOD_", "ompi_f08_"].map(|prefix| named(prefix, handle.open_mpi_fortran)),
-            Abi::Mpich => [named("__mpi_f08_compile_constants_MOD_", handle.mpich), None],
+            Abi::Mpich => [
+                named("__mpi_f08_compile_constants_MOD_", handle.mpich),
+                named("mpi_f08_compile_constants_mp_", handle.mpich).map(|(name, value)| (name + "_", value)),
+            ],
         }
     };
     api.all_handles().flat_map(variables).flatten().collect()

@@ -43,7 +43,7 @@ pub fn comm_remote_size(comm: &Comm) -> Result<usize> {
         return comm.require_remote().map(Group::size);
     }
     // For an intra-communicator, MPICH answers with its size and Open MPI with 0.
-    Ok(if Abi::linked() == Abi::Mpich { comm.size() } else { 0 })
+    Ok(if crate::abi::linked() == Abi::Mpich { comm.size() } else { 0 })
 }
 
 pub fn comm_remote_group(comm: &Comm) -> Result<Group> {

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use ferry_core::{Class, Result, ensure, ensure_strict, error};
 
-use crate::abi::{Abi, ConstantFamily, ObjectKind};
+use crate::abi::{ConstantFamily, ObjectKind};
 use crate::constants::{ERR_LASTCODE, ERR_UNKNOWN, SUCCESS};
 use crate::convert::{AnyHandle, IndentedText};
 use crate::handlers::{self, Errhandler, HandlerSlot};
@@ -71,7 +71,7 @@ pub fn error_string(errorcode: i32) -> Result<OsString> {
         let string = with_added(errorcode, |added| added.string.clone().unwrap_or_default());
         return Checks.or(string, format!("unknown error code {errorcode}").into());
     }
-    let constant = ConstantFamily::Error.decode(Abi::linked(), errorcode.into());
+    let constant = ConstantFamily::Error.decode(crate::abi::linked(), errorcode.into());
     let text = match constant.and_then(Class::from_value) {
         Some(class) => match handlers::last_file_error() {
             Some(last) if last.class() == class => {
@@ -154,11 +154,11 @@ fn call(handler: &HandlerSlot, kind: ObjectKind, id: u32, code: i32) -> Result<(
 }
 
 fn last_predefined() -> i32 {
-    ConstantFamily::Limit.encode(Abi::linked(), ERR_LASTCODE.into()).unwrap_or(ERR_LASTCODE)
+    ConstantFamily::Limit.encode(crate::abi::linked(), ERR_LASTCODE.into()).unwrap_or(ERR_LASTCODE)
 }
 
 fn is_predefined(code: i32) -> bool {
-    code == last_predefined() || ConstantFamily::Error.decode(Abi::linked(), code.into()).is_some()
+    code == last_predefined() || ConstantFamily::Error.decode(crate::abi::linked(), code.into()).is_some()
 }
 
 fn add(class: Option<i32>) -> i32 {

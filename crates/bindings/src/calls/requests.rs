@@ -263,7 +263,7 @@ impl Generalized for Callbacks {
     fn query(&self) -> Status {
         let Some(query) = self.query else { return Status::EMPTY };
         let mut room = RawStatus::ROOM;
-        let raw = RawStatus::within(&mut room);
+        let raw = RawStatus::within(&mut room, query.caller);
         raw.store(&Status::EMPTY);
         // SAFETY: these are its arguments.
         let outcome =

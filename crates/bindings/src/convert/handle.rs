@@ -6,7 +6,7 @@ use ferry_core::group::Group;
 use ferry_core::{Class, Error, Message, Request, Result};
 
 use super::{Decode, Encode, FromArg, InOut};
-use crate::abi::{ObjectKind, PredefinedHandle};
+use crate::abi::{Abi, ObjectKind, PredefinedHandle};
 use crate::call::{Arg, Call, Rule};
 use crate::handles::{self, Entry, Handle, HandleTarget, Object, PREDEFINED_SLOTS, USER_BITS};
 use crate::world::{self, Session, WorldStage};
@@ -291,11 +291,25 @@ fn invalid(arg: Arg, value: i64) -> Error {
             PREDEFINED_SLOTS.. => format!("is {shown:#x}, which was freed or never was an MPI_{kind:?}"),
             id => match PredefinedHandle::with_id(id) {
                 Some(predefined) => format!("is {}, which cannot be used here", predefined.name),
-                None => format!("is {shown:#x}, which is not an MPI_{kind:?}"),
+                None => format!("is {shown:#x}, which is not an MPI_{kind:?}{}", other_abi(caller, kind, value)),
             },
         };
         (class(kind), complaint)
     }
     let (class, complaint) = complaint(arg.caller(), arg.kind(), value);
     arg.refuse(class, complaint)
+}
+
+/// Names the ABI that has such a handle, since the linker cannot see which a static library or an object file was built for.
+fn other_abi(caller: Caller, kind: ObjectKind, value: i64) -> String {
+    let mut others = [Abi::Standard, Abi::Mpich].into_iter().filter(|&abi| abi != caller.abi);
+    let found =
+        others.find_map(|abi| Some((abi, PredefinedHandle::known_as(kind, Caller::c(abi), (value as i32).into())?)));
+    found.filter(|_| value != 0).map_or(String::new(), |(abi, PredefinedHandle { name, .. })| {
+        format!(
+            "\n  that is {name} in code that was built for {}; build all of the program with FERRY_ABI={}",
+            abi.title(),
+            abi.name()
+        )
+    })
 }

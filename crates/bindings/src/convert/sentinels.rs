@@ -26,7 +26,22 @@ impl Sentinel {
     /// Whether the caller means this by that address.
     #[inline(always)]
     pub fn is(self, address: Word, caller: Caller) -> bool {
-        if caller.fortran { self.is_in_fortran(address, caller.abi) } else { self.in_c(caller.abi) == Some(address) }
+        if caller.fortran {
+            self.is_in_fortran(address, caller.abi) || (caller.integer8 && self.is_among_wide_integers(address))
+        } else {
+            self.in_c(caller.abi) == Some(address)
+        }
+    }
+
+    /// Our modules have the standard ABI's sentinels, whatever the ABI. In Intel's `mpif.h` the integers lie further apart.
+    fn is_among_wide_integers(self, address: Word) -> bool {
+        let in_intels = match self {
+            Self::InPlace => Some(&raw const mpipriv1 as Word + 8),
+            Self::StatusIgnore => Some(&raw const mpipriv1 as Word + 16),
+            Self::ErrcodesIgnore => Some(&raw const mpipriv2 as Word + 40),
+            _ => None,
+        };
+        self.is_in_fortran(address, Abi::Standard) || in_intels == Some(address)
     }
 
     pub fn in_c(self, abi: Abi) -> Option<Word> {
@@ -56,13 +71,24 @@ impl Sentinel {
                 any!(mpipriv1 + 8, mpipriv2, MPIR_F08_MPI_STATUS_IGNORE_OBJ, MPIR_F08_MPI_STATUSES_IGNORE_OBJ)
             }
             (Self::ErrcodesIgnore, Abi::Mpich) => {
-                any!(mpipriv2 + 20, __mpi_f08_link_constants_MOD_mpi_errcodes_ignore)
+                any!(
+                    mpipriv2 + 20,
+                    __mpi_f08_link_constants_MOD_mpi_errcodes_ignore,
+                    mpi_f08_link_constants_mp_mpi_errcodes_ignore_
+                )
             }
-            (Self::Unweighted, Abi::Mpich) => any!(mpifcmb5, __mpi_f08_link_constants_MOD_mpi_unweighted),
-            (Self::WeightsEmpty, Abi::Mpich) => any!(mpifcmb9, __mpi_f08_link_constants_MOD_mpi_weights_empty),
+            (Self::Unweighted, Abi::Mpich) => {
+                any!(mpifcmb5, __mpi_f08_link_constants_MOD_mpi_unweighted, mpi_f08_link_constants_mp_mpi_unweighted_)
+            }
+            (Self::WeightsEmpty, Abi::Mpich) => any!(
+                mpifcmb9,
+                __mpi_f08_link_constants_MOD_mpi_weights_empty,
+                mpi_f08_link_constants_mp_mpi_weights_empty_
+            ),
             (Self::ArgvNull, Abi::Mpich) => {
                 any!(mpiprivc, mpiprivc + 1)
                     || any!(__mpi_f08_link_constants_MOD_mpi_argv_null, __mpi_f08_link_constants_MOD_mpi_argvs_null)
+                    || any!(mpi_f08_link_constants_mp_mpi_argv_null_, mpi_f08_link_constants_mp_mpi_argvs_null_)
             }
             (Self::StatusIgnore, Abi::OpenMpi) => any!(mpi_fortran_status_ignore, mpi_fortran_statuses_ignore),
             (Self::StatusIgnore, Abi::Standard) => {
@@ -96,7 +122,7 @@ pub fn publish() {
     macro_rules! addresses {
         ($($variable:ident $(+ $offset:literal)?),+) => { [$(&raw const $variable as Word $(+ $offset)?),+] };
     }
-    let addresses = match Abi::linked() {
+    let addresses = match crate::abi::linked() {
         Abi::Standard => addresses!(
             mpi_abi_status_ignore,
             mpi_abi_statuses_ignore,

@@ -6,13 +6,13 @@ use super::sentinels::Sentinel;
 use super::{FromArg, ToArg};
 use crate::abi::{Abi, ConstantFamily};
 use crate::call::{Arg, Word};
-use crate::failure;
+use crate::{Caller, failure};
 
 /// Where to store one status or an array of them. Storing does nothing if the caller ignores them.
 #[derive(Clone, Copy)]
 pub struct Statuses {
     base: Word,
-    abi: Abi,
+    caller: Caller,
 }
 
 /// One status in the user's memory.
@@ -20,6 +20,8 @@ pub struct Statuses {
 pub struct RawStatus {
     ints: *mut i32,
     abi: Abi,
+    /// Whether each of its integers has 8 bytes.
+    is_wide: bool,
 }
 
 impl Statuses {
@@ -42,18 +44,19 @@ impl Statuses {
     }
 
     pub fn at(&self, index: usize) -> Option<RawStatus> {
-        let ints = (self.base as *mut i32).wrapping_add(index * RawStatus::ints(self.abi));
-        (!self.are_ignored()).then_some(RawStatus { ints, abi: self.abi })
+        let Caller { abi, integer8: is_wide, .. } = self.caller;
+        let ints = (self.base as *mut i32).wrapping_add((index * RawStatus::ints(abi)) << u8::from(is_wide));
+        (!self.are_ignored()).then_some(RawStatus { ints, abi, is_wide })
     }
 }
 
 impl RawStatus {
     /// Room for a status of any ABI.
-    pub const ROOM: [i32; 8] = [0; _];
+    pub const ROOM: [i64; 8] = [0; _];
 
     /// A status of our own, to hand to a callback. It must not outlive `room`.
-    pub fn within(room: &mut [i32; 8]) -> Self {
-        Self { ints: room.as_mut_ptr(), abi: Abi::linked() }
+    pub fn within(room: &mut [i64; 8], callee: Caller) -> Self {
+        Self { ints: room.as_mut_ptr().cast(), abi: callee.abi, is_wide: callee.integer8 }
     }
 
     pub fn address(self) -> Word {
@@ -140,12 +143,18 @@ impl RawStatus {
 
     fn get(self, index: usize) -> i32 {
         // SAFETY: the pointer is to a whole status, and callers index within one.
-        unsafe { *self.ints.add(index) }
+        unsafe { *self.ints.add(index << u8::from(self.is_wide)) }
     }
 
     fn set(self, index: usize, value: i32) {
         // SAFETY: as in `get`.
-        unsafe { *self.ints.add(index) = value }
+        unsafe {
+            if self.is_wide {
+                self.ints.cast::<i64>().add(index).write_unaligned(value.into())
+            } else {
+                *self.ints.add(index) = value
+            }
+        }
     }
 }
 
@@ -153,7 +162,7 @@ impl FromArg for Statuses {
     #[inline(always)]
     fn from_arg(arg: Arg) -> Result<Self> {
         let ignored = Sentinel::StatusIgnore.is(arg.word(), arg.caller());
-        Ok(Self { base: if ignored { 0 } else { arg.word() }, abi: arg.caller().abi })
+        Ok(Self { base: if ignored { 0 } else { arg.word() }, caller: arg.caller() })
     }
 }
 

@@ -1,7 +1,7 @@
 //! What Fortran needs beyond the generated entries: sentinels, array sections, and the small procedures of the modules.
 
 pub mod copies;
-mod loaded;
+mod descriptor;
 pub mod seconds;
 pub mod sections;
 pub mod variables;
@@ -12,10 +12,10 @@ use crate::call::Word;
 ///
 /// # Safety
 /// `ierror` is null or the address of an integer.
-pub unsafe fn report(code: i32, ierror: *mut i32) {
+pub unsafe fn report<T: From<i32>>(code: i32, ierror: *mut T) {
     // SAFETY: the caller's promise.
     if let Some(ierror) = unsafe { ierror.as_mut() } {
-        *ierror = code;
+        *ierror = code.into();
     }
 }
 
@@ -31,7 +31,7 @@ extern "C" fn ferry_dup_fn_f(_: Word, _: Word, _: Word, value: &i64, copy: &mut 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ferry_old_dup_fn_f(
+pub extern "C" fn ferry_old_dup_fn_f(
     _: Word,
     _: Word,
     _: Word,

@@ -1,9 +1,8 @@
-//! Array sections as `mpi_f08` buffers, such as `a(1:n:2, :)`, which arrive as gfortran's array descriptors.
+//! Array sections as `mpi_f08` buffers, such as `a(1:n:2, :)`, which arrive as [array descriptors](super::descriptor).
 //!
 //! The count and datatype of a call describe the section as if it were contiguous. Before the procedure's body
 //! sees them, the arguments are changed into ones that C could have passed.
 
-use std::slice;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +12,8 @@ use ferry_core::engine::Progress;
 use ferry_core::{Class, Request, Result, ensure};
 
 use super::copies::original;
+pub use super::descriptor::Descriptor;
+use super::descriptor::Section;
 use crate::abi::{LanguageBinding, ObjectKind};
 use crate::call::{self, Arg, Call, Procedure, RequestUse, Rule, Word};
 use crate::convert::FromArg;
@@ -38,7 +39,7 @@ pub enum Gaps {
 pub unsafe fn whole(descriptor: Word) -> Option<Word> {
     // SAFETY: the caller's promise.
     let section = unsafe { Section::new(descriptor) };
-    section.is_contiguous().then_some(section.header.base)
+    section.is_contiguous().then_some(section.base)
 }
 
 /// As [`call::enter`], with a descriptor for each choice buffer.
@@ -46,8 +47,7 @@ pub unsafe fn whole(descriptor: Word) -> Option<Word> {
 /// # Safety
 /// As for that.
 #[inline(never)]
-pub unsafe fn enter(procedure: &'static Procedure, large: bool, words: &mut [Word], gaps: Gaps) -> i32 {
-    let binding = LanguageBinding::fortran(large);
+pub unsafe fn enter(procedure: &'static Procedure, binding: LanguageBinding, words: &mut [Word], gaps: Gaps) -> i32 {
     let given = words.to_vec();
     // SAFETY: the caller's promise. The buffers' words are read only as descriptors.
     let call = unsafe { Call::new(given.as_ptr(), procedure.params, Caller::new(binding)) };
@@ -139,7 +139,7 @@ impl Substitutes {
         for arg in call.args().filter(|arg| arg.param().choice) {
             // SAFETY: the caller's promise.
             let section = unsafe { Section::new(arg.word()) };
-            words[arg.position()] = original(section.header.base);
+            words[arg.position()] = original(section.base);
             match (gaps, arg.link(0).zip(arg.link(1))) {
                 _ if section.is_contiguous() => {}
                 (Gaps::Ignored, _) => {}
@@ -153,10 +153,10 @@ impl Substitutes {
                     self.datatypes.push((id, handle));
                 }
                 (Gaps::Copied, _) => {
-                    let bytes = section.of(Datatype::BYTE.contiguous(section.header.element_size as i64)?)?;
+                    let bytes = section.of(Datatype::BYTE.contiguous(section.element_size as i64)?)?;
                     bytes.commit();
                     // SAFETY: the user keeps the section valid until the operation completes.
-                    let section = unsafe { Buffer::new(section.header.base as *const u8, 1, &bytes) }?;
+                    let section = unsafe { Buffer::new(section.base as *const u8, 1, &bytes) }?;
                     let mut copy =
                         PackedSection { bytes: section.to_vec(), section, is_written: !arg.param().by_value };
                     words[arg.position()] = copy.bytes.as_mut_ptr() as Word;
@@ -179,58 +179,7 @@ impl Drop for Substitutes {
     }
 }
 
-/// The layout of gfortran 8 and later.
-#[repr(C)]
-pub struct Descriptor {
-    base: Word,
-    offset: isize,
-    element_size: usize,
-    version: i32,
-    rank: u8,
-    type_and_attributes: [u8; 3],
-    /// The bytes that a stride of 1 moves by, which for `a%x` are more than an element's.
-    span: isize,
-}
-
-#[repr(C)]
-struct Dimension {
-    stride: isize,
-    lower: isize,
-    upper: isize,
-}
-
-struct Section<'a> {
-    header: &'a Descriptor,
-    dimensions: &'a [Dimension],
-}
-
 impl Section<'_> {
-    /// # Safety
-    /// The word is the address of a descriptor that outlives the result.
-    unsafe fn new(descriptor: Word) -> Self {
-        let header = descriptor as *const Descriptor;
-        // SAFETY: a descriptor is a header and then a dimension for each rank.
-        unsafe {
-            Self { header: &*header, dimensions: slice::from_raw_parts(header.add(1).cast(), (*header).rank.into()) }
-        }
-    }
-
-    /// For each dimension, the number of elements and the bytes between them. An assumed size is negative.
-    fn shape(&self) -> impl Iterator<Item = (isize, isize)> {
-        let unit = self.header.span.max(self.header.element_size as isize);
-        self.dimensions.iter().map(move |dimension| (dimension.upper - dimension.lower + 1, dimension.stride * unit))
-    }
-
-    fn is_contiguous(&self) -> bool {
-        let mut dense = self.header.element_size as isize;
-        let is_dense = |(count, step): (isize, isize)| {
-            let expected = dense;
-            dense = dense.wrapping_mul(count);
-            count == 1 || step == expected
-        };
-        self.shape().all(is_dense) || self.shape().any(|(count, _)| count <= 0)
-    }
-
     /// The whole section, given the datatype of an element.
     fn of(&self, element: Datatype) -> Result<Datatype> {
         self.shape().try_fold(element, |inner, (count, step)| {
@@ -240,7 +189,7 @@ impl Section<'_> {
 
     /// The memory that `count` of `datatype` stand for.
     fn describe(&self, arg: Arg, count: usize, datatype: &Datatype) -> Result<Datatype> {
-        let element = self.header.element_size;
+        let element = self.element_size;
         let size = self.shape().map(|(count, _)| count as usize).product::<usize>() * element;
         let (span, bytes) = (datatype.span(count)?, datatype.packed_size(count)?);
         if bytes > 0 && (span.start < 0 || span.end as usize > size) {

@@ -27,8 +27,8 @@ impl Variable {
             return Some(Self { address, size: 1, is_common_block: false });
         }
         match name.strip_suffix("_in_module") {
-            Some(stem) => Some(Self { is_common_block: false, ..Self::with_stem(stem, Abi::linked())? }),
-            None => Self::with_stem(name, Abi::linked()),
+            Some(stem) => Some(Self { is_common_block: false, ..Self::with_stem(stem, crate::abi::linked())? }),
+            None => Self::with_stem(name, crate::abi::linked()),
         }
     }
 }
@@ -77,7 +77,7 @@ macro_rules! variables {
                 use Abi::*;
                 let (address, size, is_common_block) = match (abi, stem) {
                     $(($block_abis, stringify!($block)) => (&raw const $block, $block_size, true),)+
-                    $(($abis, stringify!($name)) => (&raw const $name, $size, false),)+
+                    $(($abis, stem) if stem == stringify!($name).trim_end_matches('_') => (&raw const $name, $size, false),)+
                     _ => return None,
                 };
                 Some(Self { address: address as Word, size, is_common_block })
@@ -100,7 +100,7 @@ variables! {
         Standard => mpi_abi_buffer_automatic: 4,
         Standard => mpi_abi_status_ignore: 32,
         Standard => mpi_abi_statuses_ignore: 32,
-        Standard => mpi_abi_module: 4,
+        _ => mpi_abi_module: 4,
         Mpich => mpipriv1: 28,
         Mpich => mpipriv2: 24,
         Mpich => mpiprivc: 2,
@@ -121,5 +121,10 @@ variables! {
         Mpich => __mpi_f08_link_constants_MOD_mpi_errcodes_ignore: 4,
         Mpich => __mpi_f08_link_constants_MOD_mpi_unweighted: 4,
         Mpich => __mpi_f08_link_constants_MOD_mpi_weights_empty: 4,
+        Mpich => mpi_f08_link_constants_mp_mpi_argv_null_: 1,
+        Mpich => mpi_f08_link_constants_mp_mpi_argvs_null_: 1,
+        Mpich => mpi_f08_link_constants_mp_mpi_errcodes_ignore_: 4,
+        Mpich => mpi_f08_link_constants_mp_mpi_unweighted_: 4,
+        Mpich => mpi_f08_link_constants_mp_mpi_weights_empty_: 4,
     }
 }

@@ -180,5 +180,5 @@ fn program_digest() -> [u8; 8] {
 }
 
 fn number(variable: &str) -> Option<u32> {
-    env::var(variable).ok()?.parse().ok()
+    tripwires::real_value(variable)?.parse().ok()
 }

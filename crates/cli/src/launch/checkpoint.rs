@@ -304,6 +304,7 @@ impl Head {
             let rank = &self.jobs[id];
             ensure!(id.job == 0, "the job has spawned another, and only a single job can be saved");
             ensure!(rank.phase != Phase::Started, "{} has yet to call MPI_Init", self.describe(id));
+            ensure!(!self.has_guests(), "the ranks run on an MPI of their own");
             ensure!(rank.phase == Phase::Joined && rank.running, "{} has finalized or ended", self.describe(id));
         }
         Ok(())

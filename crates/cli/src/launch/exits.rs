@@ -21,7 +21,7 @@ const STALL_LIMIT: Duration = Duration::from_millis(3500);
 /// What other MPIs print when they meet a tripwire.
 const TRIPWIRE_MESSAGES: [&str; 3] = [tripwires::VALUE, "PMIx_Init failed", "MPIR_pmi_init"];
 const ANOTHER_MPI: &str = "\n  it has loaded another MPI than Ferry, and would have run as a job of its own\n  \
-    let it see Ferry's directory, LD_AUDIT and LD_LIBRARY_PATH, or put `ferry exec` before it\n  \
+    let it see Ferry's directory, LD_AUDIT and LD_LIBRARY_PATH; or put `ferry exec` before it, or use --mca redirection audit\n  \
     if each process is to be a job of its own, use --mca singleton 1";
 
 impl Head {

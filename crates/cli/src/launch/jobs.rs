@@ -176,6 +176,10 @@ impl Jobs {
         self.running
     }
 
+    pub fn size_of(&self, job: u32) -> usize {
+        self.all[job as usize].ranks.len()
+    }
+
     /// Every rank of every job.
     pub fn ids(&self) -> Vec<RankId> {
         let ranks =
@@ -247,6 +251,7 @@ impl Jobs {
         Ok(Launch {
             job: self.all.len() as u32,
             must_join: (placements.len() > 1 || !self.all.is_empty()) && !params.singleton,
+            redirection: params.redirection,
             description: Description { secret: self.secret, universe_size, ..fresh },
             apps,
             ranks: Vec::new(),

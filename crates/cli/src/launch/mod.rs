@@ -5,6 +5,7 @@ mod checkpoint;
 mod ending;
 mod exits;
 mod fault_tolerance;
+mod guests;
 mod input;
 mod jobs;
 mod kvs;
@@ -12,7 +13,7 @@ mod output;
 mod restart;
 mod tree;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
@@ -71,6 +72,9 @@ struct Head {
     tree: Tree,
     jobs: Jobs,
     kvs: KeyValueStore,
+    pmi_barriers: guests::Barriers,
+    /// For each job and run, its first rank to join, and whether that has an MPI of its own.
+    first_to_join: HashMap<(u32, u32), (RankId, bool)>,
     output: Output,
     input: Option<Forwarder>,
     ending: Ending,
@@ -97,6 +101,8 @@ impl Head {
             warnings: BTreeSet::new(),
             tree: Tree::new(params, options.prefix.take())?,
             kvs: KeyValueStore::default(),
+            pmi_barriers: HashMap::new(),
+            first_to_join: HashMap::new(),
             output: Output::new(options.style.clone(), time_limit.map(|(end, _)| end)),
             faults: FaultState::default(),
             input: None,
@@ -188,7 +194,8 @@ impl Head {
         match event {
             NodeEvent::Started { job, failure } => self.on_started(job, failure),
             NodeEvent::Measured { .. } => {}
-            NodeEvent::Joined { id, run } => {
+            NodeEvent::Joined { id, run, is_guest } => {
+                self.require_one_mpi(id, run, is_guest);
                 self.require_finalized(id);
                 self.early_exits.remove(&id);
                 self.jobs.joined(id, run);
@@ -197,6 +204,7 @@ impl Head {
                 self.require_all_to_join(id.job);
             }
             NodeEvent::Request(id, request) => self.on_request(id, request),
+            NodeEvent::PmiBarrier(id, pairs) => self.on_pmi_barrier(id, pairs),
             NodeEvent::Fetch(asker, block) => {
                 let values = self.kvs.values_of(&block);
                 self.tree.send(self.jobs[asker].host, RankCommand::Values(block, values));

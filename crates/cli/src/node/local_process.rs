@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 use rustix::process::{Pid, getpgid};
 
+use super::pmi::{PmiConnection, PmiFacts, PmiRequest};
 use super::{NodeEvent, RankId, Stream};
 use crate::process::{Exit, INTERRUPTIONS, Lifeline, ProcessGroup, is_ready, send_signal};
 
@@ -34,6 +35,8 @@ pub struct LocalProcess {
     /// An adopted process has none.
     group: Option<ProcessGroup>,
     pub client: Option<Client>,
+    /// On offer until Ferry's library joins from here.
+    pub pmi: Option<PmiConnection>,
     outputs: [OutputPipe; 2],
     exit: Option<Exit>,
     /// When to stop waiting: for a script to follow its MPI program, or for leftover processes to follow the script.
@@ -97,7 +100,29 @@ impl LocalProcess {
         events.extend(self.outputs[stream as usize].read().map(|lines| NodeEvent::Output(self.id, stream, lines)));
     }
 
+    pub fn serve_pmi(&mut self, facts: &PmiFacts, events: &mut Vec<NodeEvent>) {
+        let (id, mut requests) = (self.id, Vec::new());
+        self.pmi.take_if(|pmi| !pmi.serve(facts, &mut requests));
+        events.extend(requests.into_iter().map(|request| match request {
+            PmiRequest::Join => {
+                self.runs += 1;
+                NodeEvent::Joined { id, run: self.runs - 1, is_guest: true }
+            }
+            PmiRequest::Barrier(pairs) => NodeEvent::PmiBarrier(id, pairs),
+            PmiRequest::Finalize => NodeEvent::Request(id, RankRequest::Finalized),
+            PmiRequest::Abort(code) => {
+                let message = format!("ferry: rank {} has aborted with code {code}", id.rank);
+                NodeEvent::Request(id, RankRequest::Abort { code, message })
+            }
+            PmiRequest::Unsupported(what) => {
+                let remedy = "mpirun serves version 1 of PMI, without spawning or published names";
+                NodeEvent::CannotJoin(id, format!("its own MPI has said {what}, and {remedy}"))
+            }
+        }));
+    }
+
     pub fn admit(&mut self, client: Client) {
+        self.pmi = None;
         self.runs += 1;
         self.client = Some(client);
         self.linger = self.linger.filter(|_| self.exit.is_some());

@@ -7,12 +7,12 @@ use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 use std::{fs, iter};
 
+use ferry_abi::MpiLibrary;
 use ferry_boot::procfs::{family, has_variable, parent_of};
 use ferry_boot::protocol::{ADDRESS_VARIABLE, Reply, lost_rank_socket};
 use ferry_boot::{CONTACT_VARIABLES, wire};
 use rustix::process::{Pid, getpid};
 
-use super::program::is_mpi_library;
 use super::{NodeEvent, RankId};
 
 /// The pause between searches grows from the first to the longest.
@@ -77,6 +77,8 @@ fn unlaunched_library(pid: i32) -> Option<String> {
     }
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).ok()?;
     let mut paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
-    let may_be_ours = |path: &str| path.contains("/lib/ferry/") || path.contains("/libmpi_abi.");
-    paths.find(|path| path.rsplit('/').next().is_some_and(is_mpi_library) && !may_be_ours(path)).map(Into::into)
+    let may_be_ours = |path: &str| path.contains("/lib/ferry/") || path.contains("libmpi_abi.");
+    paths
+        .find(|path| path.rsplit('/').next().and_then(MpiLibrary::named).is_some() && !may_be_ours(path))
+        .map(Into::into)
 }

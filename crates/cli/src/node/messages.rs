@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use ferry_boot::App;
 use ferry_boot::protocol::{Description, RankRequest, Reply};
+use ferry_params::Redirection;
 use serde::{Deserialize, Serialize};
 
 use super::values::{Block, Values};
-use super::{CheckpointStep, StepReport};
+use super::{CheckpointStep, Pairs, StepReport};
 use crate::binding::{Binding, Pin, Size};
 use crate::process::Exit;
 
@@ -64,6 +65,8 @@ pub enum RankCommand {
     Release,
     /// Answers `Fetch`.
     Values(Block, Values),
+    /// All of a job's ranks have entered PMI's barrier, with these.
+    LeavePmiBarrier { job: u32, pairs: Pairs },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -72,8 +75,10 @@ pub enum NodeEvent {
     Started { job: u32, failure: Option<StartFailure> },
     /// How many ranks a host has room for.
     Measured { host: usize, size: Result<Size, String> },
-    /// A script may run several MPI programs in turn; `run` counts those before this one.
-    Joined { id: RankId, run: u32 },
+    /// A script may run several MPI programs in turn; `run` counts those before this one. A guest has an MPI of its own.
+    Joined { id: RankId, run: u32, is_guest: bool },
+    /// A guest has entered PMI's barrier, with what it has put.
+    PmiBarrier(RankId, Pairs),
     /// From a rank, to be answered by the head.
     Request(RankId, RankRequest),
     /// For a rank's lookup. Answered at once by `Values`, with those that have been published.
@@ -116,6 +121,7 @@ pub struct Launch {
     pub terminal: bool,
     /// Whether it would be wrong for a rank to run as a job of its own.
     pub must_join: bool,
+    pub redirection: Redirection,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,14 +7,17 @@
 
 mod agent;
 mod checkpoint;
+mod environment;
 mod invitation;
 mod link;
 mod local_process;
 mod lost_ranks;
 mod messages;
 mod orphans;
+mod pmi;
 mod program;
 mod ranks;
+mod redirection;
 mod values;
 
 use std::collections::HashSet;
@@ -35,6 +38,7 @@ use self::invitation::Reception;
 use self::link::{AgentLink, Mailbox};
 pub use self::link::{Mail, MailSender};
 pub use self::messages::*;
+pub use self::pmi::Pairs;
 pub use self::program::exec;
 pub use self::ranks::Ranks;
 pub use self::values::{Block, Values};

@@ -3,23 +3,25 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeWriter, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use ferry_boot::protocol::{self, ADDRESS_VARIABLE, Description, Identity, RankRequest, Reply};
-use ferry_boot::wire;
+use ferry_boot::{tripwires, wire};
 use ferry_system::topology::{Claims, Cpus, affinity, format_list, is_oversubscribed, quota, to_mask};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, getpid};
 use rustix::{pty, termios};
 
+use super::environment::{LOCAL_RANK_VARIABLES, RANK_VARIABLES, SYNTHETIC_CPUS_VARIABLE};
 use super::local_process::{Client, LocalProcess, SlotChannel};
 use super::lost_ranks::LostRanks;
 use super::orphans::Orphans;
-use super::program::{Executable, LOCAL_RANK_VARIABLES, RANK_VARIABLES, SYNTHETIC_CPUS_VARIABLE};
+use super::pmi::{PmiConnection, PmiFacts};
+use super::program::Executable;
 use super::values::{Lookup, ValueCache};
 use super::{Assignment, Input, Launch, NodeEvent, RankCommand, RankId, StartFailure};
 use crate::binding::Workload;
@@ -51,6 +53,7 @@ pub enum RankSource {
     LostRanks,
     Caller(u32),
     Slot(u32, SlotChannel),
+    Pmi(u32),
     Stdin,
 }
 
@@ -63,6 +66,8 @@ pub(super) struct LocalJob {
     pub local_size: usize,
     /// For each run that some rank has yet to join: its shared memory, and how many ranks have it.
     pub memories: HashMap<u32, (OwnedFd, usize)>,
+    /// What its ranks have shared through PMI.
+    pub pmi_values: HashMap<String, String>,
 }
 
 impl Ranks {
@@ -128,6 +133,14 @@ impl Ranks {
                     }
                 }
             }
+            RankCommand::LeavePmiBarrier { job, pairs } => {
+                self.jobs.get_mut(&job).into_iter().for_each(|job| job.pmi_values.extend(pairs.iter().cloned()));
+                self.slots
+                    .values()
+                    .filter(|slot| slot.id.job == job)
+                    .flat_map(|slot| &slot.pmi)
+                    .for_each(PmiConnection::leave_barrier);
+            }
             RankCommand::Input(bytes) => match &mut self.stdin {
                 Some((_, waiting)) if !bytes.is_empty() => *waiting = bytes,
                 _ => self.stdin = None,
@@ -149,7 +162,12 @@ impl Ranks {
         });
         let callers = self.callers.iter().map(|(&number, caller)| (caller.socket.as_fd(), RankSource::Caller(number)));
         let lost_ranks = self.lost_ranks.listener.as_ref().map(|socket| (socket.as_fd(), RankSource::LostRanks));
-        let readable = slots.chain(callers).chain(lost_ranks).chain([(self.listener.as_fd(), RankSource::Listener)]);
+        let pmi = self
+            .slots
+            .iter()
+            .filter_map(|(&number, slot)| Some((slot.pmi.as_ref()?.socket(), RankSource::Pmi(number))));
+        let readable =
+            pmi.chain(slots).chain(callers).chain(lost_ranks).chain([(self.listener.as_fd(), RankSource::Listener)]);
         let stdin = self.stdin.as_ref().filter(|(_, waiting)| !waiting.is_empty());
         let writable = stdin.map(|(pipe, _)| (pipe.as_fd(), PollFlags::OUT, RankSource::Stdin));
         readable.map(|(descriptor, source)| (descriptor, PollFlags::IN, source)).chain(writable)
@@ -170,6 +188,13 @@ impl Ranks {
             RankSource::LostRanks => self.lost_ranks.answer(&self.awaited(), events),
             RankSource::Caller(number) => self.hear(number, events),
             RankSource::Slot(number, channel) => self.serve_slot(number, channel, events),
+            RankSource::Pmi(number) => {
+                if let Some(slot) = self.slots.get_mut(&number)
+                    && let Some(job) = self.jobs.get(&slot.id.job)
+                {
+                    slot.serve_pmi(&PmiFacts { job: &job.description, app: slot.app, shared: &job.pmi_values }, events);
+                }
+            }
             RankSource::Stdin => self.feed_stdin(events),
         }
     }
@@ -260,6 +285,7 @@ impl Ranks {
             _claims: claims.into(),
             local_size: ranks.len(),
             memories: HashMap::new(),
+            pmi_values: HashMap::new(),
         };
         self.jobs.insert(launch.job, job);
         Ok(shares)
@@ -277,6 +303,10 @@ impl Ranks {
         if hardware.is_synthetic() {
             own.push(variable(SYNTHETIC_CPUS_VARIABLE, format_list(cpus.unwrap_or(&hardware.affinity()?)))?);
         }
+        let (pmi, pmi_end) = program.may_keep_its_mpi.then(PmiConnection::new).transpose()?.unzip();
+        if let Some(end) = &pmi_end {
+            own.push(variable("PMI_FD", format!("{}{}", tripwires::OWN_PMI_MARK, end.as_raw_fd()))?);
+        }
         let stdin = self.open_input(input)?;
         let (out, stdout) = if launch.terminal { terminal().or_else(|_| pipe())? } else { pipe()? };
         let (err, stderr) = pipe()?;
@@ -286,10 +316,11 @@ impl Ranks {
             environment: &program.environment.iter().chain(&own).collect::<Vec<_>>(),
             directory: Some(&program.directory),
             stdio: [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()],
+            passed: pmi_end.as_ref().map(AsFd::as_fd),
             cpus: cpus.filter(|_| !hardware.is_synthetic()).map(to_mask),
         };
         let mut slot = LocalProcess::new(RankId { job: launch.job, rank }, app, command.spawn()?, [out, err]);
-        slot.must_join = launch.must_join;
+        (slot.must_join, slot.pmi) = (launch.must_join, pmi);
         self.slots.insert(number, slot);
         Ok(())
     }
@@ -374,7 +405,7 @@ impl Ranks {
         if holders + 1 < job.local_size {
             job.memories.insert(slot.runs, (memory, holders + 1));
         }
-        events.push(NodeEvent::Joined { id: slot.id, run: slot.runs });
+        events.push(NodeEvent::Joined { id: slot.id, run: slot.runs, is_guest: false });
         Ok(true)
     }
 

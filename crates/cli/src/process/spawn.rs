@@ -21,6 +21,8 @@ pub struct ChildCommand<'a> {
     pub environment: &'a [&'a CString],
     pub directory: Option<&'a Path>,
     pub stdio: [BorrowedFd<'a>; 3],
+    /// A further descriptor that stays open, under its number.
+    pub passed: Option<BorrowedFd<'a>>,
     pub cpus: Option<CpuSet>,
 }
 
@@ -78,7 +80,11 @@ pub fn spawn_logged(words: &[OsString], given: &[BorrowedFd], cpus: Option<CpuSe
     let variables = env::vars_os().map(|(name, value)| variable(name, value)).collect::<io::Result<Vec<_>>>()?;
     let (environment, stdio) =
         (&Vec::from_iter(&variables), [0, 1, 2].map(|at| *given.get(at).unwrap_or(&log.as_fd())));
-    Ok((ChildCommand { program: &words[0], arguments, environment, directory: None, stdio, cpus }.spawn()?, log))
+    Ok((
+        ChildCommand { program: &words[0], arguments, environment, directory: None, stdio, passed: None, cpus }
+            .spawn()?,
+        log,
+    ))
 }
 
 impl ProcessGroup {
@@ -175,7 +181,9 @@ impl Child<'_> {
             for (number, stream) in (0..).zip(self.command.stdio) {
                 check(libc::dup2(stream.as_raw_fd(), number))?;
             }
-            check(libc::fcntl(self.lifeline, libc::F_SETFD, 0))?;
+            for kept in self.command.passed.iter().map(AsRawFd::as_raw_fd).chain([self.lifeline]) {
+                check(libc::fcntl(kept, libc::F_SETFD, 0))?;
+            }
             if let Some(directory) = &self.directory {
                 check(libc::chdir(directory.as_ptr()))?;
             }

@@ -145,6 +145,7 @@ macro_rules! by_pair {
             Named::LongInt => narrow::<$operation, Located<i64, i32>>,
             Named::ShortInt => narrow::<$operation, Located<i16, i32>>,
             Named::LongDoubleInt => narrow::<$operation, Located<LongDouble, i32>>,
+            Named::TwoWideInteger => narrow::<$operation, Located<i64, i64>>,
             Named::TwoReal => narrow::<$operation, Located<f32, f32>>,
             Named::TwoDoublePrecision => narrow::<$operation, Located<f64, f64>>,
             _ => narrow::<$operation, Located<i32, i32>>,

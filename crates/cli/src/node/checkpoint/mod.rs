@@ -193,7 +193,15 @@ impl HostImage {
     fn job(&self, claims: Arc<Claims>) -> LocalJob {
         let (description, local_size) = (self.description.clone(), self.ranks.len());
         let (bindings, memories) = Default::default();
-        LocalJob { description, oversubscribed: self.oversubscribed, bindings, _claims: claims, local_size, memories }
+        LocalJob {
+            description,
+            oversubscribed: self.oversubscribed,
+            bindings,
+            _claims: claims,
+            local_size,
+            memories,
+            pmi_values: Default::default(),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::slice;
 
 use elf::ElfStream;
-use elf::abi::{DT_GNU_HASH, DT_HASH, DT_STRSZ, DT_STRTAB, DT_SYMTAB, PF_W, PT_DYNAMIC, PT_LOAD};
+use elf::abi::{DT_GNU_HASH, DT_HASH, DT_NEEDED, DT_STRSZ, DT_STRTAB, DT_SYMTAB, PF_W, PT_DYNAMIC, PT_LOAD};
 use elf::dynamic::DynamicTable;
 use elf::endian::NativeEndian;
 use elf::file::Class::ELF64;
@@ -66,9 +66,15 @@ impl LoadedObject<'_> {
 
     /// Visits what it exports and imports. These are read from memory, since the file may be gone.
     pub fn dynamic_symbols(&self, visit: impl FnMut(Symbol)) {
-        if let Some((symbols, names)) = self.dynamic_tables() {
+        if let Some((symbols, names)) = self.dynamic_table().zip(self.dynamic_names()) {
             self.visit_table(symbols, names, visit);
         }
+    }
+
+    /// The names of the libraries that it needs.
+    pub fn needed(&self) -> impl Iterator<Item = &str> {
+        let names = self.dynamic_names();
+        self.dynamic_values(DT_NEEDED).filter_map(move |offset| names?.get(offset as usize).ok())
     }
 
     /// Visits the symbols in its file, the local ones too. False if the file is stripped or gone.
@@ -96,25 +102,45 @@ impl LoadedObject<'_> {
         }
     }
 
-    fn dynamic_tables(&self) -> Option<(SymbolTable<'_, NativeEndian>, StringTable<'_>)> {
-        // SAFETY: it is used only for the tables that the loader itself reads, and nothing changes those.
-        let bytes = |start: Word, len| unsafe { slice::from_raw_parts(start as *const u8, len) };
-        let dynamic = self.memory(self.segments(PT_DYNAMIC).next()?);
-        let dynamic = DynamicTable::new(NativeEndian, ELF64, bytes(dynamic.start, dynamic.len()));
-        let value = |tag| Some(dynamic.iter().find(|entry| entry.d_tag == tag)?.d_val());
-        // The loader turns offsets into addresses only where it can write.
-        let is_address = |value| self.segments(PT_LOAD).any(|segment| self.memory(segment).contains(&(value as Word)));
-        let address = |tag| value(tag).map(|value| if is_address(value) { value as Word } else { self.at(value) });
+    fn dynamic_table(&self) -> Option<SymbolTable<'_, NativeEndian>> {
         // SAFETY: these are its hash tables, and the second word of the older kind counts the symbols.
         let count = unsafe {
-            match address(DT_HASH) {
+            match self.dynamic_address(DT_HASH) {
                 Some(table) => *(table as *const u32).add(1) as usize,
-                None => count_symbols(address(DT_GNU_HASH)? as *const u32),
+                None => count_symbols(self.dynamic_address(DT_GNU_HASH)? as *const u32),
             }
         };
-        let symbols = bytes(address(DT_SYMTAB)?, count * size_of::<Elf64_Sym>());
-        let names = bytes(address(DT_STRTAB)?, value(DT_STRSZ)? as usize);
-        Some((SymbolTable::new(NativeEndian, ELF64, symbols), StringTable::new(names)))
+        // SAFETY: that is the table's place and size.
+        let symbols = unsafe { self.table(self.dynamic_address(DT_SYMTAB)?, count * size_of::<Elf64_Sym>()) };
+        Some(SymbolTable::new(NativeEndian, ELF64, symbols))
+    }
+
+    fn dynamic_names(&self) -> Option<StringTable<'_>> {
+        let (start, len) = (self.dynamic_address(DT_STRTAB)?, self.dynamic_values(DT_STRSZ).next()?);
+        // SAFETY: that is the table's place and size.
+        Some(StringTable::new(unsafe { self.table(start, len as usize) }))
+    }
+
+    /// The loader turns offsets into addresses only where it can write.
+    fn dynamic_address(&self, tag: i64) -> Option<Word> {
+        let value = self.dynamic_values(tag).next()?;
+        let is_address = self.segments(PT_LOAD).any(|segment| self.memory(segment).contains(&(value as Word)));
+        Some(if is_address { value as Word } else { self.at(value) })
+    }
+
+    fn dynamic_values(&self, tag: i64) -> impl Iterator<Item = u64> {
+        let entries = self.segments(PT_DYNAMIC).map(|segment| self.memory(segment)).flat_map(|memory| {
+            // SAFETY: that is the table's place and size.
+            DynamicTable::new(NativeEndian, ELF64, unsafe { self.table(memory.start, memory.len()) })
+        });
+        entries.filter(move |entry| entry.d_tag == tag).map(|entry| entry.d_val())
+    }
+
+    /// # Safety
+    /// It is one of the tables that the loader itself reads. Nothing changes those.
+    unsafe fn table(&self, start: Word, len: usize) -> &[u8] {
+        // SAFETY: the caller's promise.
+        unsafe { slice::from_raw_parts(start as *const u8, len) }
     }
 
     fn segments(&self, kind: u32) -> impl Iterator<Item = &Elf64_Phdr> {

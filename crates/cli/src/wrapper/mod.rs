@@ -1,5 +1,9 @@
 //! `mpicc` and its kin: a compiler, with the flags that find Ferry.
 
+mod mixing;
+mod modules;
+mod target;
+
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -9,8 +13,9 @@ use std::{env, io};
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgAction, ValueHint};
 
+use self::modules::Modules;
+use self::target::{ABI_VARIABLE, Target};
 use crate::VERSION;
-use crate::modules::{self, Modules};
 use crate::prefix::install_prefix;
 use crate::words::joined;
 
@@ -55,6 +60,9 @@ pub fn definitions() -> impl Iterator<Item = clap::Command> {
             .disable_help_flag(true)
             .disable_version_flag(true)
             .args(QUERIES.iter().map(|&(query, help)| Arg::new(query).long(query).help(help).action(ArgAction::SetTrue)))
+            .arg(Arg::new("abi").long("abi").value_name("ABI").require_equals(true).help(format!(
+                "build for standard, openmpi or mpich, or a release such as openmpi-5.0; also {ABI_VARIABLE}"
+            )))
             .arg(passed)
             .after_help(format!(
                 "The compiler is {compiler}, or the one that FERRY_{compiler_key} names. FERRY_CPPFLAGS, \
@@ -68,8 +76,9 @@ impl Language {
         LANGUAGES.iter().find(|language| language.wrappers.split(' ').any(|wrapper| wrapper == name))
     }
 
-    fn libraries(&self) -> &[&str] {
-        if self.name == "Fortran" { &[modules::LIBRARY, "mpi_abi"] } else { &["mpi_abi"] }
+    fn libraries(&self, target: Target) -> impl Iterator<Item = &'static str> {
+        let is_fortran = self.name == "Fortran";
+        is_fortran.then_some(modules::LIBRARY).into_iter().chain(target.libraries(is_fortran).iter().copied())
     }
 }
 
@@ -77,33 +86,41 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
     let [compiler_key, flags_key] = language.keys;
     let compiler_flag = format!("-{}=", compiler_key.to_lowercase());
     let (mut query, mut compiler, mut passed) = (None, None, Vec::new());
+    let mut abi = env::var(ABI_VARIABLE).ok().filter(|abi| !abi.is_empty() && !name.ends_with("_abi"));
     for argument in arguments {
         let text = argument.to_str().unwrap_or_default();
         if let Some(asked) = as_query(text) {
             query = Some(asked);
         } else if let Some(command) = text.strip_prefix(&compiler_flag) {
             compiler = Some(command.to_owned());
-        } else if text != "-mpi-abi" {
+        } else if let Some(chosen) = text.strip_prefix("--abi=").or(text.strip_prefix("-abi=")) {
+            abi = Some(chosen.into());
+        } else if text == "-mpi-abi" {
+            abi = None;
+        } else if text == "-lmpi" {
+            // Ferry's own follows, and the directories that come before it may have another MPI's.
+        } else {
             passed.push(argument);
         }
     }
 
-    let prefix = install_prefix()?;
+    let target = Target::parse(abi.as_deref().unwrap_or("standard"))?;
+    let [headers, lib] = target.directories(&install_prefix()?);
     let compiler = words(&compiler.or_else(|| setting(compiler_key)).unwrap_or(language.compiler.into()))?;
     let needs_modules =
         language.name == "Fortran" && !matches!(query.as_deref(), Some("showme:version" | "showme:command"));
     let extra_flags = extra(&["CPPFLAGS", flags_key])?;
     let options = [&compiler[1..], &extra_flags, &passed].concat();
-    let modules = needs_modules.then(|| Modules::for_compiler(&compiler, &options, &prefix)).transpose()?;
+    let modules = needs_modules.then(|| Modules::for_compiler(&compiler, &options, target)).transpose()?;
     let module_directory = modules.as_ref().map(|modules| modules.directory.clone());
     let with_modules = |own: PathBuf| [own].into_iter().chain(module_directory.clone());
-    let headers = modules.iter().flat_map(|modules| modules.headers.clone());
-    let includes: Vec<_> = headers.chain(with_modules(prefix.join("include"))).collect();
-    let libraries: Vec<_> = with_modules(prefix.join("lib")).collect();
+    let includes: Vec<_> = modules.iter().flat_map(Modules::headers).chain(with_modules(headers)).collect();
+    let libraries: Vec<_> = with_modules(lib.clone()).collect();
     let mut compile: Vec<_> = includes.iter().map(|directory| joined("-I", directory)).collect();
+    compile.extend(target.definitions().filter(|_| !needs_modules));
     compile.extend(modules.iter().flat_map(|modules| modules.flags).map(Into::into));
     compile.extend(extra_flags);
-    let mut link = link_flags(language, &prefix, &libraries)?;
+    let mut link = link_flags(language.libraries(target), &lib, &libraries)?;
     if passed.iter().any(|argument| argument.to_string_lossy().contains("--disable-new-dtags")) {
         link.retain(|flag| flag != USE_RUNPATH);
     }
@@ -115,7 +132,11 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
         None => {
             let caveats = if needs_modules { modules::caveats(&options) } else { Vec::new() };
             let remedy = format!("Install it, or name another in FERRY_{compiler_key}");
-            let outcome = run(name, &command(has_input && !stops_early), &caveats);
+            let links = has_input && !stops_early;
+            if links {
+                mixing::check(target.abi, &compiler, &[passed.clone(), extra(&["LDFLAGS", "LIBS"])?].concat())?;
+            }
+            let outcome = run(name, &command(links), &caveats);
             return outcome.map_err(|error| anyhow!("cannot run the compiler {:?}: {error}. {remedy}", compiler[0]));
         }
         Some("show" | "showme" | "link-info") => command(!stops_early),
@@ -125,7 +146,7 @@ pub fn main(name: &str, language: &Language, arguments: Vec<OsString>) -> Result
         Some("showme:command") => compiler,
         Some("showme:incdirs") => includes.into_iter().map(Into::into).collect(),
         Some("showme:libdirs") => libraries.into_iter().map(Into::into).collect(),
-        Some("showme:libs") => language.libraries().iter().map(Into::into).collect(),
+        Some("showme:libs") => language.libraries(target).map(Into::into).collect(),
         Some("showme:version") => {
             println!("{name}: Ferry {VERSION} (Language: {})", language.name);
             return Ok(ExitCode::SUCCESS);
@@ -161,12 +182,16 @@ fn as_query(argument: &str) -> Option<String> {
 }
 
 /// The path is recorded as `DT_RUNPATH`, which leaves `LD_LIBRARY_PATH` free to choose another library.
-fn link_flags(language: &Language, prefix: &Path, directories: &[PathBuf]) -> Result<Vec<OsString>> {
+fn link_flags(
+    libraries: impl Iterator<Item = &'static str>,
+    lib: &Path,
+    directories: &[PathBuf],
+) -> Result<Vec<OsString>> {
     let mut flags: Vec<_> = directories.iter().map(|directory| joined("-L", directory)).collect();
-    flags.push(joined("-Wl,-rpath,", prefix.join("lib")));
+    flags.push(joined("-Wl,-rpath,", lib));
     flags.push(USE_RUNPATH.into());
     flags.extend(extra(&["LDFLAGS"])?);
-    flags.extend(language.libraries().iter().map(|library| format!("-l{library}").into()));
+    flags.extend(libraries.map(|library| format!("-l{library}").into()));
     flags.extend(extra(&["LIBS"])?);
     Ok(flags)
 }

@@ -1,0 +1,10 @@
+  integer, bind(C, name="MPIR_F08_MPI_BOTTOM") :: MPI_BOTTOM
+  integer, bind(C, name="MPIR_F08_MPI_IN_PLACE") :: MPI_IN_PLACE
+  type(MPI_Status), bind(C, name="MPIR_F08_MPI_STATUS_IGNORE_OBJ") :: MPI_STATUS_IGNORE
+  type(MPI_Status), bind(C, name="MPIR_F08_MPI_STATUSES_IGNORE_OBJ") :: MPI_STATUSES_IGNORE(1)
+  integer, bind(C, name="__mpi_f08_link_constants_MOD_mpi_buffer_automatic") :: MPI_BUFFER_AUTOMATIC
+  integer, bind(C, name="__mpi_f08_link_constants_MOD_mpi_errcodes_ignore") :: MPI_ERRCODES_IGNORE(1)
+  integer, bind(C, name="__mpi_f08_link_constants_MOD_mpi_unweighted") :: MPI_UNWEIGHTED(1)
+  integer, bind(C, name="__mpi_f08_link_constants_MOD_mpi_weights_empty") :: MPI_WEIGHTS_EMPTY(1)
+  character, bind(C, name="__mpi_f08_link_constants_MOD_mpi_argv_null") :: MPI_ARGV_NULL(1)
+  character, bind(C, name="__mpi_f08_link_constants_MOD_mpi_argvs_null") :: MPI_ARGVS_NULL(1, 1)

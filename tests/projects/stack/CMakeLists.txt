@@ -1,0 +1,21 @@
+# Programs that use a distribution's MPI libraries. PROGRAMS lists those to build, and FLAVOUR is openmpi or mpich.
+cmake_minimum_required(VERSION 3.20)
+project(stack C CXX Fortran)
+find_package(MPI REQUIRED)
+
+function(program name source)
+  if(name IN_LIST PROGRAMS)
+    add_executable(${name} ${source})
+    target_include_directories(${name} PRIVATE /usr/include/hdf5/${FLAVOUR} /usr/lib/petsc/include)
+    get_source_file_property(language ${source} LANGUAGE)
+    target_link_libraries(${name} ${ARGN} MPI::MPI_${language})
+  endif()
+endfunction()
+
+program(hdf5 hdf5.c -lhdf5_${FLAVOUR})
+program(hdf5_fortran hdf5.f90 -lhdf5_${FLAVOUR}_fortran -lhdf5_${FLAVOUR})
+program(scalapack scalapack.f90 -lscalapack-${FLAVOUR})
+program(fftw fftw.c -lfftw3_mpi -lfftw3 -lm)
+program(boost boost.cc -lboost_mpi -lboost_serialization)
+program(petsc petsc.c -lpetsc_real)
+program(petsc_fortran petsc.F90 -lpetsc_real)
