@@ -25,6 +25,15 @@ fn pkg_config() {
     builds(&format!(r#"{search} && eval "cc which.c -o which-c $(pkg-config --cflags --libs mpi-c)""#), &["c"]);
 }
 
+#[test]
+fn environment_modules() {
+    let project = project();
+    let script = r#". /usr/share/modules/init/sh; mkdir site; ln -s "$PWD/moved ferry/share/modulefiles/ferry" site/ferry
+        module use "$PWD/site"; module load ferry; mpicc which.c && mpirun -n 3 ./a.out && echo "$MPI_HOME""#;
+    let printed = Run::new("env").shell(script).directory(&project).run().succeeds();
+    assert_eq!(printed, format!("Ferry on 3\n{}/moved ferry\n", project.path().display()));
+}
+
 /// Runs a script in a copy of `tests/projects`, and then the programs that it made, with `mpirun` and without.
 fn builds(script: &str, extensions: &[&str]) {
     let project = project();

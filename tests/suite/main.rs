@@ -12,6 +12,7 @@ mod communicators;
 mod containers;
 mod datatypes;
 mod diagnosis;
+mod doctor;
 mod dynamic;
 mod endings;
 mod environment;

@@ -40,7 +40,7 @@ const PACKAGES_FOR_ALL: &str = "git lammps lammps-examples libclang-dev python3-
 
 /// The suite's modules that try the launcher and the packaging, and not the library's entry points, or that need the
 /// switches of a quick build.
-const NOT_ON_RELEASE: &str = "batch_systems build_systems checkpoints clusters containers endings fast_paths launcher manual other_launchers parameters providers vendor_abis";
+const NOT_ON_RELEASE: &str = "batch_systems build_systems checkpoints clusters containers doctor endings fast_paths launcher manual other_launchers parameters providers vendor_abis";
 
 /// The arguments go to the test binaries: a name picks the tests that contain it.
 pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {

@@ -23,6 +23,7 @@ mod mpirun;
 mod launch;
 
 mod checkpoint_commands;
+mod doctor;
 
 // The compiler wrappers.
 mod wrapper;
@@ -56,6 +57,12 @@ enum Command {
     },
     /// List the parameters, each with its value, source and meaning
     Info(info::Query),
+    /// Check this host or the batch job's hosts, run a short job there, and say what to fix
+    Doctor {
+        /// Flags for mpirun, such as --host
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        flags: Vec<OsString>,
+    },
     /// Say what each rank of a running job is waiting for
     Status(inspect::JobQuery),
     /// Show a running job's ranks, live
@@ -92,6 +99,12 @@ enum Command {
     /// Be the launcher of the process at the other end of standard input, so that it can spawn
     #[command(hide = true)]
     Adopt,
+    /// Be the part of `ferry doctor` that runs on each host
+    #[command(hide = true)]
+    ExamineHost,
+    /// Be a rank of `ferry doctor`'s job
+    #[command(hide = true)]
+    SelfTest,
     /// Write the manual pages and shell completions below a `share` directory
     #[command(hide = true)]
     Manual { directory: PathBuf },
@@ -109,6 +122,9 @@ fn main() -> ExitCode {
             Command::Run { arguments } => launch::main(arguments),
             Command::Exec { mut command } => node::exec(command.remove(0), command),
             Command::Info(query) => query.answer(),
+            Command::Doctor { flags } => doctor::doctor(&flags),
+            Command::ExamineHost => doctor::examine_host(),
+            Command::SelfTest => doctor::self_test(),
             Command::Status(job) => job.status(),
             Command::Top(job) => job.top(),
             Command::Report { profile, output } => inspect::write_report(&profile, output),

@@ -14,9 +14,6 @@ use ferry_transport::{Directory, Name, Network, Peer, ofi, ucx};
 
 use crate::{Result, error};
 
-/// With less, a driver may open and then fail to connect.
-const LEAST_LOCKABLE_MEMORY: usize = 64 << 20;
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum NetworkKind {
     Ucx,
@@ -93,7 +90,7 @@ fn open_best(job: &Arc<Job>, params: &Params) -> Result<(NetworkKind, Box<dyn Ne
     let mut drivers = Vec::from_iter(drivers.into_iter().filter(|kind| kind.is_allowed(params)));
     let mut causes = Vec::new();
     if params.btl.tcp && !drivers.is_empty() {
-        let lockable = limits::lockable_memory().filter(|&bytes| bytes < LEAST_LOCKABLE_MEMORY);
+        let lockable = limits::lockable_memory().filter(|&bytes| bytes < limits::LEAST_LOCKABLE_MEMORY);
         causes.extend(match (active, lockable) {
             (Some(_), None) => None,
             (Some(_), Some(bytes)) => {

@@ -3,6 +3,9 @@
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
+/// With less, a fabric's driver may open and then fail to connect.
+pub const LEAST_LOCKABLE_MEMORY: usize = 64 << 20;
+
 /// A node holds five descriptors for each rank, and a rank may hold one for each peer.
 pub fn allow_many_descriptors() {
     const ENOUGH: u64 = 1 << 16;

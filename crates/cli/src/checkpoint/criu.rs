@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Pid, geteuid};
+use rustix::process::{Pid, WaitOptions, geteuid, waitpid};
 use rustix::thread::CpuSet;
 
 use crate::process::{Exit, spawn_logged};
@@ -30,6 +30,12 @@ pub struct Criu<'a> {
 }
 
 impl Criu<'_> {
+    /// For a process that has no other children to wait for.
+    pub fn check_now(program: &str) -> Result<()> {
+        let wait = |pid| Ok(waitpid(Some(pid), WaitOptions::empty())?.context("a child has a status")?.1.into());
+        Criu { program, wait: &wait }.check()
+    }
+
     pub fn check(&self) -> Result<()> {
         let said = self.run(["--version".into()], None)?;
         let version = said.split_whitespace().nth(1).unwrap_or_default();

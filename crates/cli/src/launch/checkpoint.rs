@@ -79,8 +79,7 @@ impl Checkpoints {
         plan.check()?;
         let Some(directory) = &mut plan.directory else { return Ok(()) };
         *directory = path::absolute(&directory)?;
-        let wait = |pid| Ok(waitpid(Some(pid), WaitOptions::empty())?.context("a child has a status")?.1.into());
-        Criu { program: &params.criu, wait: &wait }.check()?;
+        Criu::check_now(&params.criu)?;
         // No job has the id 0, so a directory that holds any checkpoint is refused.
         CheckpointDraft::begin(directory, 0).map(drop)
     }

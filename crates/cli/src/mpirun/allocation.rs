@@ -19,6 +19,10 @@ type Reader = fn(&str) -> Result<Vec<HostEntry>>;
 const SYSTEMS: [(&str, Reader); 4] =
     [(SLURM_HOSTS, slurm), ("PBS_NODEFILE", table), ("LSB_MCPU_HOSTS", lsf), ("PE_HOSTFILE", table)];
 
+pub fn allocation_variables() -> impl Iterator<Item = &'static str> {
+    SYSTEMS.into_iter().map(|(variable, _)| variable)
+}
+
 /// Empty outside a batch job.
 pub fn find() -> Result<Vec<HostEntry>> {
     for (variable, read) in SYSTEMS {

@@ -23,6 +23,7 @@ use std::{env, fs, process};
 use anyhow::{Context, Result};
 use ferry_params::{Buffering, Loaded, Params, REGISTRY, Source};
 
+pub use self::allocation::allocation_variables;
 pub use self::help::definition;
 pub use self::hosts::{HostTable, merged};
 pub use self::options::{AppContext, Options, Style};
