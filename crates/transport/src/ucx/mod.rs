@@ -95,7 +95,7 @@ impl Driver for Ucx {
             rendezvous_threshold: adapter.map(|_| 32 << 10),
             pins: adapter.is_some(),
             gathers: adapter.is_none(),
-            has_atomics: true,
+            has_atomics: adapter.is_some_and(|adapter| worker.has_atomics(adapter)),
             reports_lost_peers: adapter.is_none(),
         };
         let (peers, operations, unflushed) = Default::default();

@@ -209,6 +209,13 @@ pub type ucs_cpu_mask_t = c_ulong;
 pub struct ucs_cpu_set_t {
     pub ucs_bits: [ucs_cpu_mask_t; 16usize],
 }
+pub type FILE = _IO_FILE;
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct _IO_FILE {
+    pub _bindgen_opaque_blob: [u64; 27usize],
+}
 pub const UCP_PARAM_FIELD_FEATURES: ucp_params_field = 1;
 pub const UCP_PARAM_FIELD_REQUEST_SIZE: ucp_params_field = 2;
 pub const UCP_PARAM_FIELD_REQUEST_INIT: ucp_params_field = 4;
@@ -524,6 +531,7 @@ pub struct Functions {
     ) -> ucs_status_t,
     pub ucp_worker_destroy: unsafe extern "C" fn(worker: ucp_worker_h),
     pub ucp_worker_query: unsafe extern "C" fn(worker: ucp_worker_h, attr: *mut ucp_worker_attr_t) -> ucs_status_t,
+    pub ucp_worker_print_info: unsafe extern "C" fn(worker: ucp_worker_h, stream: *mut FILE),
     pub ucp_worker_release_address: unsafe extern "C" fn(worker: ucp_worker_h, address: *mut ucp_address_t),
     pub ucp_worker_progress: unsafe extern "C" fn(worker: ucp_worker_h) -> c_uint,
     pub ucp_ep_create:
@@ -607,6 +615,7 @@ impl Functions {
         let ucp_worker_create = __library.get(b"ucp_worker_create\0").map(|sym| *sym)?;
         let ucp_worker_destroy = __library.get(b"ucp_worker_destroy\0").map(|sym| *sym)?;
         let ucp_worker_query = __library.get(b"ucp_worker_query\0").map(|sym| *sym)?;
+        let ucp_worker_print_info = __library.get(b"ucp_worker_print_info\0").map(|sym| *sym)?;
         let ucp_worker_release_address = __library.get(b"ucp_worker_release_address\0").map(|sym| *sym)?;
         let ucp_worker_progress = __library.get(b"ucp_worker_progress\0").map(|sym| *sym)?;
         let ucp_ep_create = __library.get(b"ucp_ep_create\0").map(|sym| *sym)?;
@@ -636,6 +645,7 @@ impl Functions {
             ucp_worker_create,
             ucp_worker_destroy,
             ucp_worker_query,
+            ucp_worker_print_info,
             ucp_worker_release_address,
             ucp_worker_progress,
             ucp_ep_create,
@@ -704,6 +714,9 @@ impl Functions {
     }
     pub unsafe fn ucp_worker_query(&self, worker: ucp_worker_h, attr: *mut ucp_worker_attr_t) -> ucs_status_t {
         (self.ucp_worker_query)(worker, attr)
+    }
+    pub unsafe fn ucp_worker_print_info(&self, worker: ucp_worker_h, stream: *mut FILE) -> () {
+        (self.ucp_worker_print_info)(worker, stream)
     }
     pub unsafe fn ucp_worker_release_address(&self, worker: ucp_worker_h, address: *mut ucp_address_t) -> () {
         (self.ucp_worker_release_address)(worker, address)

@@ -64,11 +64,20 @@ impl Worker {
         let devices = adapter.filter(|_| uses_adapter()).map(Adapter::with_port).or(interfaces);
         // Left to itself, UCX goes on with TCP, or with no network at all, where it cannot use the adapter.
         let transports = settings.needs_adapter.then(|| "ib".into());
-        // Over sockets it would copy each packet in pieces of 8 KiB, with a system call for each.
-        let uncopied = adapter.filter(|_| uses_adapter()).is_none().then(|| "8k".into());
+        // Over sockets it would copy each packet in pieces of 8 KiB, with a system call for each. On an adapter it would copy
+        // long transfers too, since it counts the cost of registering memory that is registered already.
+        let has_adapter = adapter.is_some() && uses_adapter();
+        let uncopied = Some(if has_adapter { "16k" } else { "8k" }.into());
+        // Its own rendezvous is never used, and rules out the adapters that cannot invalidate a key.
+        let rendezvous = has_adapter.then(|| "inf".into());
         worker.open_context(
             settings.ranks,
-            [(c"NET_DEVICES", devices), (c"TLS", transports), (c"ZCOPY_THRESH", uncopied)],
+            [
+                (c"NET_DEVICES", devices),
+                (c"TLS", transports),
+                (c"ZCOPY_THRESH", uncopied),
+                (c"RNDV_THRESH", rendezvous),
+            ],
         )?;
         let field_mask = sys::UCP_WORKER_PARAM_FIELD_THREAD_MODE.into();
         let params =
@@ -89,6 +98,23 @@ impl Worker {
             self.api.ucp_worker_release_address(self.handle, attr.address);
             Ok((address, attr.max_am_header))
         }
+    }
+
+    /// Whether the adapter carries out atomic operations, or the user has said what does. UCX 1.22 fails those that it would
+    /// have to imitate, and only its report tells.
+    pub fn has_atomics(&self, adapter: &Adapter) -> bool {
+        let mut report = [0_u8; 4096];
+        // SAFETY: the stream is closed before its memory is read.
+        unsafe {
+            let stream = libc::fmemopen(report.as_mut_ptr().cast(), report.len(), c"w".as_ptr());
+            if !stream.is_null() {
+                self.api.ucp_worker_print_info(self.handle, stream.cast());
+                libc::fclose(stream);
+            }
+        }
+        let report = String::from_utf8_lossy(&report);
+        env::var_os("UCX_ATOMIC_MODE").is_some()
+            || report.lines().any(|line| line.contains("atomics:") && line.contains(&adapter.with_port()))
     }
 
     pub fn register(self: &Arc<Self>, memory: NonNull<[u8]>, access: Access) -> io::Result<Registered<Region>> {
@@ -127,7 +153,7 @@ impl Worker {
     }
 
     /// Each choice holds unless the user has set its variable.
-    fn open_context(&mut self, ranks: usize, choices: [(&CStr, Option<String>); 3]) -> io::Result<()> {
+    fn open_context(&mut self, ranks: usize, choices: [(&CStr, Option<String>); 4]) -> io::Result<()> {
         let params = sys::ucp_params {
             field_mask: (sys::UCP_PARAM_FIELD_FEATURES | sys::UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
             features: (sys::UCP_FEATURE_AM | sys::UCP_FEATURE_RMA | sys::UCP_FEATURE_AMO64).into(),
