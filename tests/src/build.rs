@@ -8,9 +8,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::{Abi, Run, repository, tool};
 
-/// An ABI's `mpicc` or `mpifort`: ours, or Debian's.
+/// An ABI's `mpicc` or `mpifort`: ours, or Debian's unless `FERRY_TEST_OWN_WRAPPERS` is set.
 pub fn wrapper(abi: Abi, name: &str) -> Run {
-    if abi == Abi::Standard { tool(name) } else { Run::new(format!("{name}.{}", abi.name())) }
+    let is_ours = abi == Abi::Standard || std::env::var_os("FERRY_TEST_OWN_WRAPPERS").is_some();
+    if is_ours { our_wrapper(abi, name) } else { Run::new(format!("{name}.{}", abi.name())) }
 }
 
 /// Ferry's, for any ABI.

@@ -4,8 +4,14 @@ use ferry_tests::{Run, path_with, prefix, tool};
 
 #[test]
 fn a_sound_host_passes() {
-    let said = tool("ferry").arg("doctor").env("PATH", path_with(prefix())).env("FERRY_CRIU", "no-such-criu").run().succeeds();
-    for phrase in ["ok    mpirun", "ok    self-test    2 ranks", "over shared memory", "note  checkpoints  cannot run no-such-criu"] {
+    let said =
+        tool("ferry").arg("doctor").env("PATH", path_with(prefix())).env("FERRY_CRIU", "no-such-criu").run().succeeds();
+    for phrase in [
+        "ok    mpirun",
+        "ok    self-test    2 ranks",
+        "over shared memory",
+        "note  checkpoints  cannot run no-such-criu",
+    ] {
         assert!(said.contains(phrase), "{said}");
     }
 }

@@ -21,10 +21,18 @@ const LEAST_DESCRIPTORS: u64 = 4096;
 pub fn examine_host() -> Result<ExitCode> {
     let mut findings = vec![descriptors(), ptrace_scope(), checkpoints(&Params::load()?)];
     let adapters = AdapterChoice::default().candidates();
-    let names = |is_active| Vec::from_iter(adapters.iter().filter(|it| it.is_active == is_active).map(|it| it.with_port())).join(", ");
+    let names = |is_active| {
+        Vec::from_iter(adapters.iter().filter(|it| it.is_active == is_active).map(|it| it.with_port())).join(", ")
+    };
     match (names(true), names(false)) {
-        _ if adapters.is_empty() => findings.push(Finding::new("fabric", Verdict::Note, "there is no RDMA adapter, so hosts talk by TCP")),
-        (up, down) if up.is_empty() => findings.push(Finding::new(ADAPTERS, Verdict::Fix, format!("no link is up: {down}; see `ibstat` or `rdma link`"))),
+        _ if adapters.is_empty() => {
+            findings.push(Finding::new("fabric", Verdict::Note, "there is no RDMA adapter, so hosts talk by TCP"))
+        }
+        (up, down) if up.is_empty() => findings.push(Finding::new(
+            ADAPTERS,
+            Verdict::Fix,
+            format!("no link is up: {down}; see `ibstat` or `rdma link`"),
+        )),
         (up, _) => findings.extend([Finding::new(ADAPTERS, Verdict::Ok, format!("up: {up}")), locked_memory()]),
     }
     println!("{}", serde_json::to_string(&(ferry_boot::host_name(), findings))?);
@@ -33,9 +41,11 @@ pub fn examine_host() -> Result<ExitCode> {
 
 fn descriptors() -> Finding {
     match getrlimit(Resource::Nofile).maximum {
-        Some(most) if most < LEAST_DESCRIPTORS => {
-            Finding::new("ulimit -n", Verdict::Fix, format!("the hard limit is {most}; raise nofile to 65536 in limits.conf and in the batch system"))
-        }
+        Some(most) if most < LEAST_DESCRIPTORS => Finding::new(
+            "ulimit -n",
+            Verdict::Fix,
+            format!("the hard limit is {most}; raise nofile to 65536 in limits.conf and in the batch system"),
+        ),
         most => Finding::new("ulimit -n", Verdict::Ok, most.map_or("unlimited".into(), |most| format!("up to {most}"))),
     }
 }
@@ -44,16 +54,23 @@ fn locked_memory() -> Finding {
     let remedy = "make memlock unlimited in limits.conf and in the batch system";
     match lockable_memory() {
         None => Finding::new("ulimit -l", Verdict::Ok, "unlimited"),
-        Some(bytes) if bytes < LEAST_LOCKABLE_MEMORY => {
-            Finding::new("ulimit -l", Verdict::Fix, format!("{} KiB is too little for an adapter; {remedy}", bytes >> 10))
-        }
-        Some(bytes) => Finding::new("ulimit -l", Verdict::Note, format!("buffers past half of {} MiB are copied; {remedy}", bytes >> 20)),
+        Some(bytes) if bytes < LEAST_LOCKABLE_MEMORY => Finding::new(
+            "ulimit -l",
+            Verdict::Fix,
+            format!("{} KiB is too little for an adapter; {remedy}", bytes >> 10),
+        ),
+        Some(bytes) => Finding::new(
+            "ulimit -l",
+            Verdict::Note,
+            format!("buffers past half of {} MiB are copied; {remedy}", bytes >> 20),
+        ),
     }
 }
 
 /// Under scope 1 a rank lets its launcher's descendants in.
 fn ptrace_scope() -> Finding {
-    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok().and_then(|text| text.trim().parse::<u8>().ok());
+    let scope =
+        fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok().and_then(|text| text.trim().parse::<u8>().ok());
     match scope {
         Some(scope @ 2..) => Finding::new(
             "ptrace",

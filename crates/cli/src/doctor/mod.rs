@@ -51,7 +51,8 @@ pub fn doctor(flags: &[OsString]) -> Result<ExitCode> {
     let examined = run(job(&prefix, flags, "1", "examine-host"))?;
     let reports = examined.stdout.lines().filter_map(|line| serde_json::from_str::<(String, Vec<Finding>)>(line).ok());
     let reports = Vec::from_iter(reports);
-    let (hosts, has_adapter) = (reports.len(), reports.iter().flat_map(|(_, all)| all).any(|it| it.topic == host::ADAPTERS));
+    let (hosts, has_adapter) =
+        (reports.len(), reports.iter().flat_map(|(_, all)| all).any(|it| it.topic == host::ADAPTERS));
     findings.extend(merge(reports));
 
     if examined.is_success {
@@ -69,7 +70,8 @@ pub fn doctor(flags: &[OsString]) -> Result<ExitCode> {
 
     for (Finding { topic, verdict, text }, names) in &findings {
         let place = names.as_ref().map_or(String::new(), |names| format!("on {names}: "));
-        let (verdict, text) = (["ok", "note", "FIX"][*verdict as usize], text.trim().replace('\n', "\n                   "));
+        let (verdict, text) =
+            (["ok", "note", "FIX"][*verdict as usize], text.trim().replace('\n', "\n                   "));
         println!("{verdict:<5} {topic:<12} {place}{text}");
     }
     Ok(ExitCode::from(u8::from(findings.iter().any(|(finding, _)| finding.verdict == Verdict::Fix))))
@@ -96,7 +98,8 @@ fn merge(reports: Vec<(String, Vec<Finding>)>) -> impl Iterator<Item = (Finding,
 fn command_in_path(name: &str, prefix: &Path) -> Finding {
     let search = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&search).map(|place| place.join(name)).find(|path| path.is_file());
-    let version = |path: &Path| Command::new(path).arg(if name == "mpicc" { "--showme:version" } else { "--version" }).output();
+    let version =
+        |path: &Path| Command::new(path).arg(if name == "mpicc" { "--showme:version" } else { "--version" }).output();
     let remedy = format!("put {} first in PATH", prefix.join("bin").display());
     match found {
         Some(path) if version(&path).is_ok_and(|said| String::from_utf8_lossy(&said.stdout).contains("Ferry")) => {
@@ -135,5 +138,8 @@ fn judge(topic: &str, Outcome { is_success, stdout, stderr }: Outcome) -> Findin
 }
 
 fn transport_in(line: &str) -> Option<&str> {
-    line.strip_prefix("ferry: rank ")?.split_once(" uses ").filter(|(rank, _)| !rank.contains(':')).map(|(_, transports)| transports)
+    line.strip_prefix("ferry: rank ")?
+        .split_once(" uses ")
+        .filter(|(rank, _)| !rank.contains(':'))
+        .map(|(_, transports)| transports)
 }

@@ -35,13 +35,27 @@ pub fn self_test() -> Result<ExitCode> {
         mpi.get::<Allreduce>(b"MPI_Allreduce")?(&1, &mut counted, 1, int, sum, world);
         ensure!(counted == size, "an allreduce has counted {counted} of {size} ranks");
 
-        let (sendrecv, to, from) = (mpi.get::<Sendrecv>(b"MPI_Sendrecv")?, (rank + size / 2) % size, (rank + size - size / 2) % size);
+        let (sendrecv, to, from) =
+            (mpi.get::<Sendrecv>(b"MPI_Sendrecv")?, (rank + size / 2) % size, (rank + size - size / 2) % size);
         let data_of = |rank: i32, len| Vec::from_iter((0..len).map(|at| (at % 251 + rank as usize) as u8));
         let [short, long] = [SHORT, LONG].map(|(len, rounds)| {
             let (sent, mut received, count) = (data_of(rank, len), vec![0; len], len as i32);
             let times = (0..rounds).map(|_| {
                 let start = Instant::now();
-                sendrecv(sent.as_ptr(), count, byte, to, 0, received.as_mut_ptr(), count, byte, from, 0, world, ptr::null_mut());
+                sendrecv(
+                    sent.as_ptr(),
+                    count,
+                    byte,
+                    to,
+                    0,
+                    received.as_mut_ptr(),
+                    count,
+                    byte,
+                    from,
+                    0,
+                    world,
+                    ptr::null_mut(),
+                );
                 start.elapsed()
             });
             let best = times.min().unwrap_or_default().as_secs_f64();
@@ -50,7 +64,9 @@ pub fn self_test() -> Result<ExitCode> {
         });
         let (microseconds, rate) = (short? * 1e6, LONG.0 as f64 / long? / 1e9);
         if rank == 0 {
-            println!("{size} ranks exchange a short message in {microseconds:.1} µs at best, and long ones at {rate:.1} GB/s");
+            println!(
+                "{size} ranks exchange a short message in {microseconds:.1} µs at best, and long ones at {rate:.1} GB/s"
+            );
         }
         mpi.get::<unsafe extern "C" fn() -> i32>(b"MPI_Finalize")?();
     }

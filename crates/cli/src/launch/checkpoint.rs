@@ -11,7 +11,6 @@ use anyhow::{Context, Result, ensure};
 use ferry_boot::checkpoint::NetworkCommand;
 use ferry_boot::wire;
 use ferry_params::Params;
-use rustix::process::{WaitOptions, waitpid};
 
 use super::Head;
 use super::ending::Cause;

@@ -75,7 +75,7 @@ impl Environment {
     }
 
     pub fn remove_items(&mut self, name: &str, is_unwanted: impl Fn(&OsStr) -> bool) {
-        if self.has(name) {
+        if self.paths(name).any(|item| is_unwanted(item.as_ref())) {
             let kept = self.paths(name).map(OsString::from).filter(|item| !is_unwanted(item));
             self.set(name, Vec::from_iter(kept).join(OsStr::new(":")));
         }

@@ -17,6 +17,7 @@ use ferry_params::Redirection;
 use super::environment::Environment;
 use crate::linkage::Linkage;
 
+const AUDITOR: &str = "lib/ferry/libferry_audit.so";
 /// How much of a script is searched for the programs that it runs.
 const SCRIPT_BYTES: u64 = 16 << 10;
 /// What ends a word of a shell's command.
@@ -44,8 +45,9 @@ enum Way {
 /// Says whether the program itself needs an MPI library, which is then sure to be Ferry's.
 pub fn redirect(command: &CommandLine, how: Redirection, prefix: &Path, environment: &mut Environment) -> Result<bool> {
     let lib = prefix.join("lib").into_os_string();
-    // An `mpirun` within a rank starts afresh.
+    // An `mpirun` or a `ferry exec` within a rank starts afresh.
     environment.remove_items("LD_PRELOAD", |item| item.to_string_lossy().contains(PRELOAD_PREFIX));
+    environment.remove_items("LD_AUDIT", |item| item.as_bytes().ends_with(AUDITOR.as_bytes()));
     if how == Redirection::None {
         return Ok(false);
     }
@@ -76,7 +78,7 @@ pub fn redirect(command: &CommandLine, how: Redirection, prefix: &Path, environm
         }
         Way::Auditor => {
             environment.set(DIRECTORY_VARIABLE, lib);
-            environment.prepend("LD_AUDIT", prefix.join("lib/ferry/libferry_audit.so").into());
+            environment.prepend("LD_AUDIT", prefix.join(AUDITOR).into());
             // With an auditor, glibc sizes static TLS before it has seen the libraries that need it. This is room for
             // jemalloc's, or for a sanitizer's, which is far larger.
             let is_sanitized = own.iter().flat_map(|it| &it.needed).any(|name| name.contains("san.so"));

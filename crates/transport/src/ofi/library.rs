@@ -12,9 +12,6 @@ use super::sys;
 use crate::fabric::driver::{load_library, text};
 use crate::fabric::{Adapter, Family, Settings};
 
-/// From this many ranks on, RxM's one shared receive queue takes less memory than its 4 MiB for each peer.
-const RANKS_FOR_SHARED_QUEUE: usize = 8;
-
 /// It stays loaded, since providers leave exit handlers behind.
 static LOADED: Mutex<Vec<(String, Arc<Library>)>> = Mutex::new(Vec::new());
 
@@ -44,7 +41,8 @@ impl Library {
         if env::var_os("FI_EFA_USE_HUGE_PAGE").is_none() {
             variables.push(("FI_EFA_FORK_SAFE", "1"));
         }
-        if adapter.is_some() && settings.ranks >= RANKS_FOR_SHARED_QUEUE {
+        // Without a shared receive queue RxM takes 4 MiB for each peer, and crashes if one exits just after its last packet.
+        if adapter.is_some() {
             variables.extend([("FI_OFI_RXM_USE_SRX", "1"), ("FI_OFI_RXM_MSG_RX_SIZE", "1024")]);
         }
         let foreign_devices = open_devices();
