@@ -43,7 +43,8 @@ const PRIMES: &str = r#"python "$REPOSITORY/examples/primes.py""#;
 #[test]
 fn the_tarball_the_wheel_and_the_debian_package() {
     script(r#"cd "$REPOSITORY"; cargo xtask dist --quick"#);
-    let unpack = r#"mkdir "a b"; tar -xf "$REPOSITORY"/target/dist/*-$(uname -m)-linux.tar.gz -C "a b" --strip-components=1"#;
+    let unpack =
+        r#"mkdir "a b"; tar -xf "$REPOSITORY"/target/dist/*-$(uname -m)-linux.tar.gz -C "a b" --strip-components=1"#;
     assert_eq!(script(&format!("{unpack}; use 'a b'")), USED);
 
     let needed = script(&format!("{unpack}; readelf -d a*/lib/libmpi_abi.so.1 a*/bin/ferry | grep NEEDED"));
@@ -79,9 +80,15 @@ fn cargo_from_git() {
 #[test]
 fn the_conda_recipe() {
     let create = "micromamba create --yes --quiet --channel conda-forge";
-    let build = "tools/bin/rattler-build build --recipe clone/packaging/conda --channel conda-forge --output-dir channel";
+    let build =
+        "tools/bin/rattler-build build --recipe clone/packaging/conda --channel conda-forge --output-dir channel";
     let install = format!(r#"{create} --prefix "$PWD/ferry" --channel "file://$PWD/channel" ferry-mpi"#);
-    assert_eq!(script(&format!(r#"{CLONE}; ({create} --prefix "$PWD/tools" rattler-build; {build}; {install}) >&2; use ferry"#)), USED);
+    assert_eq!(
+        script(&format!(
+            r#"{CLONE}; ({create} --prefix "$PWD/tools" rattler-build; {build}; {install}) >&2; use ferry"#
+        )),
+        USED
+    );
 }
 
 #[test]
@@ -142,7 +149,10 @@ fn script(text: &str) -> String {
 #[track_caller]
 fn script_in(wrapper: &[&str], text: &str) -> String {
     let (directory, mut bash) = (scratch(), Command::new("env"));
-    bash.args(wrapper).args(["bash", "-ec", &format!("{USE}\n{text}")]).env("REPOSITORY", repository()).env("PATH", path_with(prefix()));
+    bash.args(wrapper)
+        .args(["bash", "-ec", &format!("{USE}\n{text}")])
+        .env("REPOSITORY", repository())
+        .env("PATH", path_with(prefix()));
     let output = bash.current_dir(&directory).output().unwrap();
     assert!(output.status.success(), "{text}\n{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()

@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::ptr::{self, NonNull};
+use std::sync::LazyLock;
 
 use rustix::mm::{Advice, MapFlags, MremapFlags, ProtFlags, madvise, mmap, mmap_anonymous, mremap_fixed, munmap};
 
@@ -69,8 +70,14 @@ impl SharedMapping {
 
     /// Gives whole pages back to the system. They read as zeros afterwards, in every process.
     pub fn discard(&self, pages: Range<usize>) -> io::Result<()> {
+        static IS_HEEDED: LazyLock<bool> = LazyLock::new(|| SharedMapping::is_removal_heeded().unwrap_or(true));
         // SAFETY: the pages lie in this mapping, into which only raw pointers were handed out.
-        Ok(unsafe { madvise(self.address_of(&pages), pages.len(), Advice::LinuxRemove) }?)
+        unsafe {
+            if !*IS_HEEDED {
+                self.address_of(&pages).write_bytes(0, pages.len());
+            }
+            Ok(madvise(self.address_of(&pages), pages.len(), Advice::LinuxRemove)?)
+        }
     }
 
     /// Has these bytes, which start a page, allocated and mapped, as a first use would. That changes no contents.
@@ -110,6 +117,18 @@ impl SharedMapping {
     /// Has whole pages allocated on a NUMA node, whichever process touches them first.
     pub fn prefer_node(&self, pages: Range<usize>, node: u32) {
         numa::prefer(self.address_of(&pages), pages.len(), node);
+    }
+
+    /// QEMU's user-mode emulation, which runs containers of another architecture, ignores the advice and reports success.
+    fn is_removal_heeded() -> io::Result<bool> {
+        // SAFETY: the kernel picks an unused address, and the page is this function's own.
+        unsafe {
+            let page =
+                Self::at(mmap_anonymous(ptr::null_mut(), 1, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED)?, 1)?;
+            page.start().write_volatile(1);
+            madvise(page.start().as_ptr().cast(), 1, Advice::LinuxRemove)?;
+            Ok(page.start().read_volatile() == 0)
+        }
     }
 
     fn at(start: *mut libc::c_void, len: usize) -> io::Result<Self> {

@@ -128,7 +128,9 @@ impl Foreign {
         unsafe {
             on_exit(at_exit, foreign);
             // If `main` ends in `pthread_exit`, PMIx's thread would keep the process from ever exiting.
-            if rustix::thread::gettid() == rustix::process::getpid() && libc::pthread_key_create(&mut key, Some(finalize)) == 0 {
+            if rustix::thread::gettid() == rustix::process::getpid()
+                && libc::pthread_key_create(&mut key, Some(finalize)) == 0
+            {
                 libc::pthread_setspecific(key, foreign);
             }
         }
