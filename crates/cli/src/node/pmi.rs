@@ -145,8 +145,8 @@ mod tests {
     #[test]
     fn fuzz_a_ranks_commands() {
         let sample = "cmd=init pmi_version=1\ncmd=put kvsname=a key=b value=c\ncmd=barrier_in\ncmd=get key=b\ncmd=abort exitcode=3\n";
-        let job = &Description::new(RankMap::from_names([0, 0])).unwrap();
         ferry_fuzz::fuzz(&[sample], |commands| {
+            let job = &Description::new(RankMap::from_names([0, 0])).unwrap();
             let ((mut connection, theirs), mut requests) = (PmiConnection::new().unwrap(), Vec::new());
             rustix::io::ioctl_fionbio(&theirs, true).unwrap();
             let _as_much_as_fits = File::from(theirs).write(commands);
