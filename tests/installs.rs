@@ -113,10 +113,10 @@ fn flang_passes_the_fortran_tests() {
 /// With Ferry's modules, and with Intel MPI's own.
 #[test]
 fn so_does_intels_compiler() {
-    let install = r#"micromamba create --yes --quiet --channel conda-forge --prefix "$PWD/ifx" ifx_impl_linux-64; pip -q install impi-devel"#;
+    let install = r#"micromamba create --yes --quiet --channel conda-forge --prefix "$PWD/ifx" ifx_impl_linux-64; /usr/bin/python3 -m venv venv; venv/bin/pip -q install impi-devel"#;
     let intels = "$FERRY_FC -I venv/include -I venv/include/mpi -L venv/lib -Wl,--no-as-needed";
     script(&format!(
-        r#"{FORTRAN}; {VENV}; {install}; export FERRY_FC="$PWD/ifx/bin/ifx -static-intel"
+        r#"{FORTRAN}; {install}; export FERRY_FC="$PWD/ifx/bin/ifx -static-intel"
         fortran mpifort -DSECTIONS; fortran mpifort -DSECTIONS -i8; fortran {intels} -DSECTIONS -lmpifort -lmpi
         for binding in mpif_h mpi; do
             $FERRY_FC -i8 -I venv/include/mpi/ilp64 -I venv/include -DUSE_$binding "$programs/fortran_integers.F90" \

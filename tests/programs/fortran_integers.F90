@@ -15,7 +15,7 @@ program integers
 #ifdef USE_mpif_h
   include 'mpif.h'
 #endif
-  integer, parameter :: large = huge(0) / 8
+  integer, parameter :: large = shiftr(huge(0), 3)
   integer :: rank, n, previous, i, length, e, total(2), pair(2), counts(8), places(8), gathered(8), dims(2), coords(2)
   integer, asynchronous :: got(3)
   logical :: flags(2)

@@ -8,5 +8,5 @@
   character, bind(C, name="mpi_fortran_argvs_null_in_module") :: MPI_ARGVS_NULL(1, 1)
 
   ! Code that calls MPI and shows no common block is taken to have hidden those of mpif.h.
-  integer, private :: marker
+  integer(selected_int_kind(9)), private :: marker
   common /mpi_abi_module/ marker
