@@ -48,7 +48,11 @@ fn the_tarball_the_wheel_and_the_debian_package() {
     assert_eq!(script(&format!("{unpack}; use 'a b'")), USED);
 
     let needed = script(&format!("{unpack}; readelf -d a*/lib/libmpi_abi.so.1 a*/bin/ferry | grep NEEDED"));
-    let is_basic = |line: &str| ["[libc.", "[libm.", "[libgcc_s.", "[ld-linux"].iter().any(|name| line.contains(name));
+    let is_basic = |line: &str| {
+        ["[libc.", "[libm.", "[libdl.", "[libpthread.", "[libgcc_s.", "[ld-linux"]
+            .iter()
+            .any(|name| line.contains(name))
+    };
     assert!(needed.lines().all(is_basic), "{needed}");
 
     let newest = "find a* -type f -exec objdump -T {} + 2>&1 | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1";
@@ -119,7 +123,7 @@ fn so_does_intels_compiler() {
         r#"{FORTRAN}; {install}; export FERRY_FC="$PWD/ifx/bin/ifx -static-intel"
         fortran mpifort -DSECTIONS; fortran mpifort -DSECTIONS -i8; fortran {intels} -DSECTIONS -lmpifort -lmpi
         for binding in mpif_h mpi; do
-            $FERRY_FC -i8 -I venv/include/mpi/ilp64 -I venv/include -DUSE_$binding "$programs/fortran_integers.F90" \
+            $FERRY_FC -i8 -I venv/include/mpi/ilp64 -I venv/include -DILP64 -DUSE_$binding "$programs/fortran_integers.F90" \
                 -L venv/lib -lmpi_ilp64 -lmpifort -lmpi
             mpirun -n 3 ./a.out | grep -q 'Ferry has integers of 8 bytes'
         done"#

@@ -43,7 +43,10 @@ program integers
   previous = mod(rank + n - 1, n)
 
   call MPI_Type_size(MPI_INTEGER, length, e)
-  if (length /= storage_size(n) / 8 .or. MPI_INTEGER_KIND /= kind(n)) stop 2
+  if (length /= storage_size(n) / 8) stop 2
+#ifndef ILP64
+  if (MPI_INTEGER_KIND /= kind(n)) stop 12
+#endif
   total = [large, -rank]
   call MPI_Allreduce(MPI_IN_PLACE, total, 2, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD, e)
   if (any(total /= [n * large, n * (1 - n) / 2])) stop 3

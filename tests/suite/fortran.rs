@@ -34,13 +34,11 @@ fn default_integers_may_have_8_bytes() {
 /// Intel's `mpif.h` has MPICH's values and common blocks.
 #[test]
 fn as_they_have_with_intels_ilp64_library() {
-    let directory = scratch();
     let library = ferry_tests::prefix().join("lib/ferry/mpich/libmpi_ilp64.so");
-    let header = fs::read_to_string(format!("/usr/include/{}-linux-gnu/mpich/mpif.h", std::env::consts::ARCH)).unwrap();
-    fs::write(directory.path().join("mpif.h"), header.replace("MPI_INTEGER_KIND=4", "MPI_INTEGER_KIND=8")).unwrap();
+    let headers = format!("-I/usr/include/{}-linux-gnu/mpich", std::env::consts::ARCH);
     for search_path in ["", "-Wl,--disable-new-dtags,-rpath,/usr/lib"] {
-        let compiler = Run::new("gfortran").words("-fdefault-integer-8 -fallow-argument-mismatch -DUSE_mpif_h -I");
-        let compiler = compiler.arg(directory.path()).arg("-Wl,--no-as-needed").arg(&library).words(search_path);
+        let compiler = Run::new("gfortran").words("-fdefault-integer-8 -fallow-argument-mismatch -DILP64 -DUSE_mpif_h");
+        let compiler = compiler.arg(&headers).arg("-Wl,--no-as-needed").arg(&library).words(search_path);
         let compiler = compiler.arg("-L").arg(library.parent().unwrap()).words("-lmpifort -lmpi");
         assert_eq!(run(compiler, "fortran_integers.F90"), "Ferry has integers of 8 bytes\n");
     }
