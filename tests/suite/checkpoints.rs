@@ -182,7 +182,7 @@ fn a_restart_refuses_what_has_changed_except_ferry_itself() {
         site.shell(&format!("file=$(ls {file}); cp -p $file kept; {change}; {attempt}")).fails_saying(&[complaint]);
     }
 
-    site.shell("echo upgraded >>own/bin/ferry && rm own/lib/ferry/mpich/*").succeeds();
+    site.shell("echo upgraded >>own/bin/ferry && rm -r own/lib/ferry/mpich/*").succeeds();
     let job = site.start("own/bin/ferry restart saved");
     site.await_rounds();
     site.checkpoint("saved --stop").succeeds();

@@ -101,7 +101,8 @@ impl OpenFiles {
             Some(&external) => external,
             None if state.file_type().is_socket() => {
                 let socket = UnixStream::from(OwnedFd::from(file.try_clone()?));
-                if wire::trusted_peer(&socket).ok().flatten() != Some(getpid()) {
+                // The launcher has closed its end of the socket on which it offered PMI.
+                if wire::trusted_peer(&socket).ok().flatten() != Some(getpid()) || has_hung_up() {
                     return Ok(());
                 }
                 rank.unread_replies = vec![0; ioctl_fionread(&socket)? as usize];
