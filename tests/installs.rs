@@ -138,6 +138,13 @@ fn mpi4py_builds_on_the_standard_abi() {
 }
 
 #[test]
+fn mpi4pys_wheel_is_kept_from_an_mpi_in_its_environment() {
+    let run = format!(r#""$REPOSITORY/target/prefix/bin/mpirun" -n 3 {PRIMES}"#);
+    let printed = script(&format!("{VENV}; pip -q install mpi4py; {run}; pip -q install impi-rt; {run}"));
+    assert_eq!(printed, primes(3).repeat(2));
+}
+
+#[test]
 fn the_mpi_crate_builds() {
     let build = r#"cp -r "$REPOSITORY"/tests/projects/rsmpi/* .; cargo build --target-dir target"#;
     let needs = "readelf -d target/debug/which | grep -q libmpi_abi.so.1";

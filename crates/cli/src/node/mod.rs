@@ -19,6 +19,7 @@ mod program;
 mod ranks;
 mod redirection;
 mod values;
+mod wrapped;
 
 use std::collections::HashSet;
 use std::ffi::OsString;

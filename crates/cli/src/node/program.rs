@@ -14,7 +14,8 @@ use rustix::fs::{Access, access};
 
 use super::Launch;
 use super::environment::Environment;
-use super::redirection::{CommandLine, redirect};
+use super::redirection::redirect;
+use super::wrapped::CommandLine;
 use crate::prefix::install_prefix;
 use crate::process::c_string;
 

@@ -3,10 +3,7 @@
 //! The loader's auditor serves whatever is run, but upsets valgrind and the sanitizers. So it is used only where no MPI
 //! program can be found in what is being started.
 
-use std::collections::BTreeSet;
-use std::ffi::{CStr, OsStr, OsString};
-use std::fs::{self, File};
-use std::io::Read;
+use std::ffi::{CStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -15,20 +12,10 @@ use ferry_abi::{Abi, DIRECTORY_VARIABLE, ILP64, MpiLibrary, PRELOAD_PREFIX};
 use ferry_params::Redirection;
 
 use super::environment::Environment;
+use super::wrapped::{CommandLine, Wrapped};
 use crate::linkage::Linkage;
 
 const AUDITOR: &str = "lib/ferry/libferry_audit.so";
-/// How much of a script is searched for the programs that it runs.
-const SCRIPT_BYTES: u64 = 16 << 10;
-/// What ends a word of a shell's command.
-const SEPARATORS: &[u8] = b" \t\r\n;&|()<>\"'`=";
-
-/// A command that is about to be run.
-pub struct CommandLine<'a> {
-    pub program: &'a Path,
-    pub arguments: &'a [OsString],
-    pub directory: &'a Path,
-}
 
 enum Way {
     /// `LD_LIBRARY_PATH`, with the directories of these ABIs.
@@ -58,7 +45,7 @@ pub fn redirect(command: &CommandLine, how: Redirection, prefix: &Path, environm
         (Redirection::Audit, _) => Way::Auditor,
         (_, Some((linkage, abi))) if may_escape(linkage, abi) => preload(abi, [linkage]),
         (_, Some((_, abi))) => Way::SearchPath(vec![abi]),
-        (_, None) => way_for_wrapped(command, environment),
+        (_, None) => way_for_wrapped(command, prefix, environment),
     };
     let directory = |abi: Abi| OsString::from_iter([&*lib, abi.directory().as_ref()]);
     match way {
@@ -114,26 +101,15 @@ fn may_escape(linkage: &Linkage, abi: Abi) -> bool {
 }
 
 /// For a tool such as `valgrind`, a shell, a script or Python.
-fn way_for_wrapped(command: &CommandLine, environment: &Environment) -> Way {
-    let words = words_of(command);
-    let in_path = |word: &OsStr| {
-        environment.paths("PATH").map(|it| command.directory.join(it).join(word)).find(|it| it.is_file())
-    };
-    let find =
-        |word: &OsString| Some(command.directory.join(word)).filter(|path| path.is_file()).or_else(|| in_path(word));
-    let files = BTreeSet::from_iter(words.iter().filter_map(find));
-    let is_python = |path: &&PathBuf| path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"python"));
-    let uses_mpi4py = words.iter().any(|word| word.as_bytes().starts_with(b"mpi4py"));
-    let modules =
-        Vec::from_iter(files.iter().filter(|_| uses_mpi4py).filter(is_python).flat_map(|it| mpi4py_modules(it)));
+fn way_for_wrapped(command: &CommandLine, prefix: &Path, environment: &Environment) -> Way {
+    let Wrapped { files, mpi4py_modules, python_has_own_mpi } = Wrapped::search(command, prefix, environment);
     let with_abi = |path: &PathBuf| Linkage::of(path).and_then(|linkage| Some((abi_of(&linkage).ok()??, linkage)));
-    let [programs, modules] =
-        [Vec::from_iter(files), modules].map(|paths| Vec::from_iter(paths.iter().filter_map(with_abi)));
+    let [programs, modules] = [files, mpi4py_modules].map(|paths| Vec::from_iter(paths.iter().filter_map(with_abi)));
 
-    let escapes = |(abi, linkage): &(Abi, Linkage)| may_escape(linkage, *abi);
     // A script may set `LD_LIBRARY_PATH` for the vendor's sake.
-    let needs_preload =
-        programs.iter().any(|(abi, _)| *abi != Abi::Standard) || programs.iter().chain(&modules).any(escapes);
+    let needs_preload = python_has_own_mpi
+        || programs.iter().any(|(abi, _)| *abi != Abi::Standard)
+        || programs.iter().chain(&modules).any(|(abi, linkage)| may_escape(linkage, *abi));
     let mut abis = programs.iter().chain(&modules).map(|(abi, _)| *abi);
     match abis.next() {
         None => Way::Auditor,
@@ -142,40 +118,6 @@ fn way_for_wrapped(command: &CommandLine, environment: &Environment) -> Way {
         Some(first) if abis.all(|abi| abi == first) => preload(first, programs.iter().map(|(_, linkage)| linkage)),
         Some(_) => Way::Auditor,
     }
-}
-
-/// The words of a command that may name a program, and those of the scripts among them.
-fn words_of(command: &CommandLine) -> BTreeSet<OsString> {
-    let split = |text: &[u8]| {
-        let words = text.split(|byte| SEPARATORS.contains(byte)).filter(|word| !word.is_empty() && word[0] != b'-');
-        Vec::from_iter(words.map(|word| OsStr::from_bytes(word).to_owned()))
-    };
-    let given = Vec::from_iter([command.program.into()].into_iter().chain(command.arguments.iter().cloned()));
-    let scripts = given.iter().filter_map(|word| script_text(&command.directory.join(word)));
-    // To look each word of a script up in `PATH` would take too long.
-    let is_telling = |word: &OsString| matches!(word.as_bytes(), text if text.contains(&b'/') || text.starts_with(b"python") || text.starts_with(b"mpi4py"));
-    let in_scripts = Vec::from_iter(scripts.flat_map(|text| split(&text)).filter(is_telling));
-    given.iter().flat_map(|word| split(word.as_bytes())).chain(given.clone()).chain(in_scripts).collect()
-}
-
-/// The start of a script. No other file is read, since it may be the job's data.
-fn script_text(path: &Path) -> Option<Vec<u8>> {
-    let has_suffix = path.extension().is_some_and(|suffix| suffix == "py" || suffix == "sh");
-    let may_run = rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
-    let (file, mut text) = ((path.is_file() && (has_suffix || may_run)).then(|| File::open(path).ok())??, Vec::new());
-    file.take(SCRIPT_BYTES).read_to_end(&mut text).ok()?;
-    (!text.starts_with(b"\x7fELF")).then_some(text)
-}
-
-/// The extension modules of the mpi4py that is installed beside an interpreter.
-fn mpi4py_modules(python: &Path) -> Vec<PathBuf> {
-    let entries = |directory: PathBuf, start: &'static str| {
-        let all = fs::read_dir(directory).into_iter().flatten().flatten();
-        all.filter(move |entry| entry.file_name().as_bytes().starts_with(start.as_bytes())).map(|entry| entry.path())
-    };
-    let versions = python.ancestors().nth(2).into_iter().flat_map(|prefix| entries(prefix.join("lib"), "python3"));
-    let packages = versions.flat_map(|it| ["site-packages", "dist-packages"].map(|name| it.join(name).join("mpi4py")));
-    packages.flat_map(|package| entries(package, "MPI.")).collect()
 }
 
 /// Before 2.35, glibc sends every lazily bound call through a slow trampoline once there is an auditor. On AArch64 that
