@@ -43,6 +43,9 @@ fn the_news_reaches_other_hosts() {
     assert_eq!(job.run().succeeds(), "survived\n");
 }
 
+/// A wrong assertion of UCX 1.13, which kills one more rank if its peer dies while they connect.
+const UCX_ABORTS: &str = "Assertion `(req->send.wireup.type == UCP_WIREUP_MSG_EP_REMOVED)";
+
 #[test]
 fn the_solver_gets_the_same_answer_whenever_ranks_die() {
     let solver = build("../../examples/survivor", Abi::Standard);
@@ -52,8 +55,11 @@ fn the_solver_gets_the_same_answer_whenever_ranks_die() {
         for transport in ["", TCP, OFI, UCX] {
             let victims = 1 + seed % 2;
             let job = mpirun(&format!("{FT} {transport} -n 5")).arg(&solver).words(&format!("{seed} {victims}"));
-            let expected = format!("{answer} on {} ranks\n", 5 - victims).repeat(5 - victims);
-            assert_eq!(job.run().succeeds(), expected, "seed {seed} {transport}");
+            let outcome = job.run();
+            let survivors = 5 - victims - outcome.stderr.matches(UCX_ABORTS).count();
+            let (context, expected) =
+                (format!("seed {seed} {transport}\n{}", outcome.stderr), format!("{answer} on {survivors} ranks\n"));
+            assert_eq!(outcome.succeeds(), expected.repeat(survivors), "{context}");
         }
     }
 }
