@@ -114,6 +114,17 @@ fn jobs_keep_off_each_others_cores_until_they_end() {
     assert_eq!(bindings(host, "OMP_NUM_THREADS=3 -n 3"), "0-2 4-6 8-10");
 }
 
+#[test]
+fn open_mpis_split_types_follow_the_hardware() {
+    for (flags, expected) in [
+        ("--use-hwthread-cpus --map-by slot --bind-to hwthread -n 19", "1 2 4 8 16 19 19 19"),
+        ("--bind-to none --mca plm_rsh_agent fork -H a:3,b:2", "1 1 1 1 1 3 3 5"),
+    ] {
+        let job = on("package:2 numa:2 l3:2 core:2 pu:2", flags);
+        assert_eq!(job.arg(build("open_mpi_splits", Abi::OpenMpi)).run().succeeds().trim_end(), expected);
+    }
+}
+
 /// What `reorder.c` prints, on one line.
 #[track_caller]
 fn cuts(job: Run, grid: &str) -> String {

@@ -34,8 +34,10 @@ impl Constant {
         self.values[abi as usize]
     }
 
-    pub fn standard(&self) -> i64 {
-        self.value(Abi::Standard).expect("every constant has a value in the standard ABI")
+    /// What glue sees: the standard ABI's value, or for one of Open MPI's own constants a number that is far from those.
+    pub fn internal(&self) -> i64 {
+        let own = self.value(Abi::OpenMpi).map(|value| value + 0x4000_0000);
+        self.value(Abi::Standard).or(own).expect("every constant is the standard's or Open MPI's")
     }
 }
 

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use super::{camel, each, list};
 use crate::{Abi, Api, FamilySpec, HandleKind, HandleSpec};
 
-/// `mod constants`: the standard ABI's values, which are the ones that glue sees.
+/// `mod constants`: the values that glue sees.
 pub fn constants(api: &Api) -> String {
     let numbers = each(api.families.iter().flat_map(|family| &family.constants), |constant| {
-        format!("pub const {}: i32 = {};\n", short(constant.name), constant.standard())
+        format!("pub const {}: i32 = {};\n", short(constant.name), constant.internal())
     });
     let handles = each(api.all_handles().filter(|(kind, _)| !matches!(kind.name, "datatype" | "op")), |(_, handle)| {
         format!("pub const {}: u32 = {:#x};\n", short(handle.name), handle.standard)
@@ -75,7 +75,14 @@ pub fn module_constants(api: &Api, abi: Abi) -> Vec<(String, i64)> {
 
 fn rows(family: &FamilySpec) -> String {
     let value = |value: Option<i64>| value.map_or("ABSENT".into(), |value| value.to_string());
-    list(&family.constants, |constant| format!("[{}]", list(Abi::ALL, |abi| value(constant.value(abi)))))
+    list(&family.constants, |constant| {
+        format!(
+            "[{}, {}, {}]",
+            constant.internal(),
+            value(constant.value(Abi::OpenMpi)),
+            value(constant.value(Abi::Mpich))
+        )
+    })
 }
 
 fn predefined(kind: &HandleKind, handle: &HandleSpec) -> String {

@@ -133,9 +133,29 @@ pub fn comm_split_type(
             // Only a session knows process sets.
             construct::color_by_process_set(comm, name).filter(|_| Session::of(&comm.object).is_some())
         }
-        _ => hints.get(HARDWARE_KEY).and_then(|resource| construct::color_by_resource(comm, resource)),
+        (
+            constants::COMM_TYPE_HW_GUIDED | constants::COMM_TYPE_HW_UNGUIDED | constants::COMM_TYPE_RESOURCE_GUIDED,
+            _,
+        ) => hints.get(HARDWARE_KEY).and_then(|resource| construct::color_by_resource(comm, resource)),
+        _ => Some(color_by_open_mpi_type(comm, split_type)),
     };
     Ok(construct::split(comm, color, key)?.map(|new| with_hints(new, &hints)))
+}
+
+/// Open MPI's own split types leave a rank that may run on several instances alone, and not without a communicator.
+fn color_by_open_mpi_type(comm: &Comm, split_type: i32) -> u64 {
+    let resource = match split_type {
+        constants::COMM_TYPE_CLUSTER => return 0,
+        constants::COMM_TYPE_HWTHREAD => "PU",
+        constants::COMM_TYPE_CORE => "Core",
+        constants::COMM_TYPE_L1CACHE => "L1Cache",
+        constants::COMM_TYPE_L2CACHE => "L2Cache",
+        constants::COMM_TYPE_L3CACHE => "L3Cache",
+        constants::COMM_TYPE_SOCKET => "Package",
+        constants::COMM_TYPE_NUMA => "NUMANode",
+        _ => SHARED_MEMORY,
+    };
+    construct::color_by_resource(comm, resource).unwrap_or(comm.rank() as u64)
 }
 
 pub fn intercomm_create(
