@@ -4,8 +4,11 @@
 #include <pthread.h>
 #include <unistd.h>
 
+/* Those that an emulator has for itself. */
+static int foreign_threads;
+
 static int threads(void) {
-    int count = -2;
+    int count = -2 - foreign_threads;
     DIR *tasks = opendir("/proc/self/task");
     while (readdir(tasks)) count++;
     closedir(tasks);
@@ -37,6 +40,7 @@ int main(void) {
     MPI_Session session;
     MPI_Group group;
     MPI_Comm comm;
+    foreign_threads = threads() - 1;
     start();
     MPI_Open_port(MPI_INFO_NULL, port);
     work(WORLD, 1);
