@@ -50,3 +50,5 @@ class Ferry(Package):  # type: ignore[misc]
 
     def setup_run_environment(self, env: EnvironmentModifications) -> None:
         env.set("FERRY_ABI", self.spec.variants["abi"].value)
+        for variable in ("MPICC", "MPICXX", "MPIF77", "MPIF90"):
+            env.set(variable, os.path.join(self.home.bin, variable.lower()))
