@@ -47,6 +47,7 @@ impl Toolchain {
             let triple = format!("{architecture}-unknown-linux-gnu");
             let linker = format!("CARGO_TARGET_{}_LINKER", triple.to_uppercase().replace('-', "_"));
             build.args(["--target", &triple]).env(linker, self.c_compiler());
+            build.env(format!("CC_{triple}"), self.c_compiler());
             target.push(triple);
         }
         if !self.runs_here() {

@@ -72,6 +72,7 @@ pub fn init(thread_level: i32) -> Result<()> {
 
 pub fn finalize() -> Outcome {
     let runtime = world_model()?;
+    runtime.end_job_after_exception();
     // Their delete functions may still use all of MPI.
     for comm in [COMM_SELF, COMM_WORLD].into_iter().filter_map(Entry::<Arc<Comm>>::find) {
         comm.object.delete_attributes()?;

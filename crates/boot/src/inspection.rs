@@ -1,9 +1,11 @@
 //! What a rank tells its launcher about itself: what it waits for, and where its time and messages go.
 
 use std::ops::Range;
-use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+
+use crate::python::PythonThread;
+use crate::stack::Stack;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum RankReport {
@@ -15,8 +17,12 @@ pub enum RankReport {
     StillWaiting { recheck: u64 },
     /// The last frame counts of a rank that finalizes.
     Leaving(Vec<Frames>),
-    /// The stack of a thread that is about to abort the job.
-    Failing(Vec<CodeAddress>),
+    /// Why a thread is about to abort the job, and where it is.
+    Failing(String, Stack),
+    /// The same of one that has got a fatal signal. Its node says this for it.
+    Crashed(String, Stack),
+    /// The thread with this id has started MPI from Python.
+    Python(i32, PythonThread),
     /// The rank's profile since it started.
     Profile(Box<Profile>),
     /// The calls since the last batch.
@@ -29,7 +35,7 @@ pub enum RankReport {
 pub struct Wait {
     pub call: String,
     /// The program's part of the stack, innermost first.
-    pub stack: Vec<CodeAddress>,
+    pub stack: Stack,
     /// The first few pending operations.
     pub operations: Vec<QueuedOperation>,
     pub operations_left_out: usize,
@@ -59,20 +65,6 @@ pub struct Need {
     pub ranks: Vec<Range<u32>>,
     /// Whether the rank would have to make a new call for it.
     pub takes_a_call: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct CodeAddress {
-    pub file: PathBuf,
-    pub position: Position,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Position {
-    /// In a program or a library.
-    Offset(u64),
-    /// In a source file.
-    Line(u32),
 }
 
 /// Peers are ranks in the job. `None` is a wildcard.

@@ -8,17 +8,19 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, process, ptr, thread};
 
-use ferry_params::{Answer, Params};
+use ferry_params::{Answer, DebuggerWait, Params};
 use ferry_system::locked;
 use ferry_system::topology::{Hardware, Locality, parse_list};
 use rustix::process::{PTracer, Pid, set_ptracer};
 
+use crate::crash::{self, Reader};
 use crate::foreign::Foreign;
 use crate::inspection::RankReport;
-use crate::launcher::Launcher;
+use crate::launcher::{Launcher, split_address};
 use crate::notices::{Notice, ProcessName};
 use crate::protocol::{ADDRESS_VARIABLE, CLAIM_VARIABLE, Description, Identity, RankRequest, Reply, abort_status};
-use crate::{App, Error, RankMap, Result, Spawned, stdio, tripwires, wire};
+use crate::python::{self, PythonThread};
+use crate::{App, Error, RankMap, Result, Spawned, debugger, stdio, tripwires, wire};
 
 pub struct Job {
     me: Identity,
@@ -65,6 +67,42 @@ impl Job {
             tripwires::present().chain(is_nested.then_some(ADDRESS_VARIABLE)).for_each(|name| env::remove_var(name));
         }
         Ok(job)
+    }
+
+    /// Readies the process to say where it is if it crashes or hangs, and holds it for a debugger if asked to.
+    pub fn prepare_for_trouble(&self, params: &Params) {
+        python::find_interpreter();
+        if self.size() > 1 || self.parent().is_some() {
+            python::watch_for_uncaught_exception();
+        }
+        if let Some(thread) = PythonThread::current() {
+            self.report(RankReport::Python(rustix::thread::gettid().as_raw_pid(), thread));
+        }
+        let address = env::var(ADDRESS_VARIABLE).ok().filter(|_| self.has_our_launcher());
+        let reader = match address.as_deref().and_then(split_address) {
+            Some((name, slot)) => Some(Reader::Node { socket_name: name.into(), slot }),
+            None => Reader::command(self.speaker()),
+        };
+        if let Some(reader) = reader.filter(|_| params.backtrace) {
+            crash::catch(reader, params.wait_for_debugger == DebuggerWait::Error);
+        }
+        if params.wait_for_debugger == DebuggerWait::Start && self.parent().is_none() {
+            self.hold_for_debugger();
+        }
+    }
+
+    /// Under Ferry's launcher, all ranks go on once a debugger has let any of them.
+    fn hold_for_debugger(&self) {
+        let StartedBy::Ferry(launcher) = &self.started_by else {
+            eprintln!("{} waits for a debugger: gdb -p {}", self.speaker(), process::id());
+            return debugger::await_debugger();
+        };
+        while launcher.poll().is_some() && !launcher.may_proceed.load(Ordering::Relaxed) {
+            if debugger::is_attached() {
+                self.notify(&RankRequest::DebuggerAttached);
+            }
+            thread::sleep(debugger::POLL_INTERVAL);
+        }
     }
 
     /// One rank of a job that exists only in this process's memory.

@@ -1,10 +1,8 @@
 //! A rank's connection to Ferry's launcher.
 
-use std::ffi::{CStr, OsStr};
 use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
@@ -17,6 +15,7 @@ use rustix::process::{Pid, getppid};
 
 use crate::notices::Notices;
 use crate::protocol::{ADDRESS_VARIABLE, Identity, RankRequest, Reply, VERSION, lost_rank_socket};
+use crate::stack::OWN_FILE;
 use crate::{Error, Result, wire};
 
 pub struct Launcher {
@@ -27,15 +26,16 @@ pub struct Launcher {
     asking: Mutex<()>,
     recheck: Mutex<Option<u64>>,
     pub is_excused: AtomicBool,
+    pub may_proceed: AtomicBool,
+    pub must_relent: AtomicBool,
     pub notices: Notices,
 }
 
 impl Launcher {
     /// Takes the rank that the address stands for, with its host's shared memory, unless another process has it.
     pub fn join(address: &str) -> Result<Option<(Self, Identity, OwnedFd)>> {
-        let parts = address.split_once('/').and_then(|(name, slot)| Some((name, slot.parse().ok()?)));
-        let (name, slot) =
-            parts.ok_or_else(|| Error::Refused(format!("{ADDRESS_VARIABLE} is damaged: {address:?}")))?;
+        let damaged = || Error::Refused(format!("{ADDRESS_VARIABLE} is damaged: {address:?}"));
+        let (name, slot) = split_address(address).ok_or_else(damaged)?;
         let socket = wire::connect(name).map_err(|cause| {
             Error::Refused(format!(
                 "cannot reach the mpirun that started this process ({cause}); it must be running as the same user \
@@ -113,9 +113,14 @@ impl Launcher {
 
     /// The number of the latest recheck that has come. Never waits for one.
     pub fn recheck(&self) -> Option<u64> {
-        let _turn = self.asking.try_lock().ok()?;
-        self.read_unasked().ok()?;
+        self.poll()?;
         locked(&self.recheck).take()
+    }
+
+    /// Takes note of what has come unasked, unless another thread is reading.
+    pub fn poll(&self) -> Option<()> {
+        let _turn = self.asking.try_lock().ok()?;
+        self.read_unasked().ok()
     }
 
     /// Waits until there may be a new notice. Returns false once the launcher is gone, or `stop` is readable.
@@ -139,14 +144,16 @@ impl Launcher {
             Reply::Recheck(number) => *locked(&self.recheck) = Some(number),
             Reply::Notice(notice) => self.notices.add(notice),
             Reply::Excused => self.is_excused.store(true, Relaxed),
+            Reply::Proceed => self.may_proceed.store(true, Relaxed),
+            Reply::Relent => self.must_relent.store(true, Relaxed),
             reply => return Ok(Some(reply)),
         }
         Ok(None)
     }
 
     fn new(socket: UnixStream) -> Self {
-        let (sending, asking, recheck, is_excused, notices) = Default::default();
-        Self { socket, sending, asking, recheck, is_excused, notices }
+        let (sending, asking, recheck, is_excused, may_proceed, must_relent, notices) = Default::default();
+        Self { socket, sending, asking, recheck, is_excused, may_proceed, must_relent, notices }
     }
 }
 
@@ -160,18 +167,18 @@ impl From<Reply> for Error {
     }
 }
 
+/// The name of the launcher's socket, and the process's slot.
+pub fn split_address(address: &str) -> Option<(&str, u32)> {
+    address.split_once('/').and_then(|(name, slot)| Some((name, slot.parse().ok()?)))
+}
+
 fn is_launcher(pid: Pid) -> bool {
     fs::read_link(format!("/proc/{}/exe", pid.as_raw_pid())).is_ok_and(|program| program.ends_with("ferry"))
 }
 
 /// The `ferry` of the prefix that this library lies in, or else the one in `PATH`.
-fn ferry_command() -> PathBuf {
-    // SAFETY: the structure is plain data, and on success names the file that holds this function.
-    let library = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(ferry_command as *const _, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))
-    };
-    let library = library.and_then(|name| Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok());
+pub fn ferry_command() -> PathBuf {
+    let library = OWN_FILE.as_ref().and_then(|file| file.canonicalize().ok());
     let mut candidates = library.iter().flat_map(|path| path.ancestors()).map(|prefix| prefix.join("bin/ferry"));
     candidates.find(|path| path.exists()).unwrap_or_else(|| "ferry".into())
 }

@@ -1,6 +1,8 @@
 //! How a rank finds its job, and what it tells the launcher.
 
 pub mod checkpoint;
+pub mod crash;
+pub mod debugger;
 mod foreign;
 pub mod inspection;
 mod job;
@@ -8,7 +10,9 @@ mod launcher;
 pub mod notices;
 pub mod procfs;
 pub mod protocol;
+pub mod python;
 mod rank_map;
+pub mod stack;
 mod stdio;
 pub mod tripwires;
 pub mod wire;

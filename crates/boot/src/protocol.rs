@@ -11,10 +11,11 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::RankMap;
+use crate::crash::Fault;
 use crate::inspection::RankReport;
 use crate::notices::{Notice, ProcessName};
 
-pub const VERSION: u32 = 7;
+pub const VERSION: u32 = 8;
 
 /// Holds `SOCKET/SLOT`: where the host's launcher listens, and which of the processes that it started this is.
 pub const ADDRESS_VARIABLE: &str = "FERRY_LAUNCHER";
@@ -55,6 +56,11 @@ pub enum RankRequest {
     HasEnded { rank: u32 },
     /// For the user. The launcher prints each text once, however many ranks send it.
     Warning(String),
+    /// In place of `Hello`, from the handler of a fatal signal, with a descriptor of the process's memory. The connection is
+    /// closed once the stack has been read.
+    Crashed { slot: u32, fault: Fault },
+    /// The rank is held in `MPI_Init`, and a debugger has let it go on.
+    DebuggerAttached,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,6 +79,10 @@ pub enum Reply {
     Notice(Notice),
     /// Comes unasked, once every rank is in `MPI_Finalize` but those that have ended without it.
     Excused,
+    /// Comes unasked, to ranks that are held in `MPI_Init` for a debugger.
+    Proceed,
+    /// Comes unasked, under `--check`: the rank is to stop waiting where MPI allows it to, and without `--check` it would not wait.
+    Relent,
 }
 
 /// A rank's place in its job.

@@ -23,9 +23,8 @@ const DESCRIPTOR_SPACE: usize = rustix::cmsg_space!(ScmRights(2));
 /// A length, the message, and a newline, which pushes it through relays that wait for whole lines, as `srun` does.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     let mut frame = postcard::to_extend(message, vec![0; LENGTH_BYTES]).expect("messages are plain data");
-    frame.push(b'\n');
-    let length = (frame.len() - LENGTH_BYTES) as u32;
-    frame[..LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
+    frame.push(0);
+    seal(&mut frame);
     frame
 }
 
@@ -50,13 +49,31 @@ pub fn take<T: DeserializeOwned>(received: &mut Vec<u8>) -> io::Result<Option<T>
 
 /// Sends a message and up to two descriptors. A closed socket is an error, never a `SIGPIPE`.
 pub fn send(socket: &UnixStream, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+    send_frame(socket, &encode(message), descriptors)
+}
+
+/// The same without the heap, for a signal handler.
+pub fn send_short(socket: &UnixStream, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+    let mut frame = [0; 256];
+    let body = postcard::to_slice(message, &mut frame[LENGTH_BYTES..255]).map_err(|_| ErrorKind::InvalidInput)?.len();
+    send_frame(socket, seal(&mut frame[..LENGTH_BYTES + body + 1]), descriptors)
+}
+
+/// Writes a frame's length and its last byte.
+fn seal(frame: &mut [u8]) -> &[u8] {
+    let length = (frame.len() - LENGTH_BYTES) as u32;
+    frame[..LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
+    frame[frame.len() - 1] = b'\n';
+    frame
+}
+
+fn send_frame(socket: &UnixStream, frame: &[u8], descriptors: &[BorrowedFd]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); DESCRIPTOR_SPACE];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !descriptors.is_empty() {
         control.push(SendAncillaryMessage::ScmRights(descriptors));
     }
-    let frame = encode(message);
-    let sent = retry_on_intr(|| net::sendmsg(socket, &[IoSlice::new(&frame)], &mut control, SendFlags::NOSIGNAL))?;
+    let sent = retry_on_intr(|| net::sendmsg(socket, &[IoSlice::new(frame)], &mut control, SendFlags::NOSIGNAL))?;
     send_bytes(socket, &frame[sent..])
 }
 
@@ -69,17 +86,24 @@ pub fn send_bytes(socket: &impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
 
 /// Waits for a message and the descriptors that came with it.
 pub fn receive<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
-    let (mut start, mut space) = ([0; LENGTH_BYTES], [MaybeUninit::uninit(); DESCRIPTOR_SPACE]);
+    let mut start = [0; LENGTH_BYTES];
+    let (len, descriptors) = receive_bytes(socket, &mut start, RecvFlags::empty())?;
+    Ok((read(&mut start[..len].chain(socket))?, descriptors))
+}
+
+/// Returns how many bytes have come, and the descriptors with them.
+pub fn receive_bytes(socket: &UnixStream, into: &mut [u8], flags: RecvFlags) -> io::Result<(usize, Vec<OwnedFd>)> {
+    let mut space = [MaybeUninit::uninit(); DESCRIPTOR_SPACE];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let flags = RecvFlags::CMSG_CLOEXEC;
-    let received = retry_on_intr(|| net::recvmsg(socket, &mut [IoSliceMut::new(&mut start)], &mut control, flags))?;
+    let flags = flags | RecvFlags::CMSG_CLOEXEC;
+    let received = retry_on_intr(|| net::recvmsg(socket, &mut [IoSliceMut::new(into)], &mut control, flags))?;
     let mut descriptors = Vec::new();
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(rights) = message {
             descriptors.extend(rights);
         }
     }
-    Ok((read(&mut start[..received.bytes].chain(socket))?, descriptors))
+    Ok((received.bytes, descriptors))
 }
 
 /// Listens in the abstract name space, which leaves nothing in the file system.

@@ -10,6 +10,7 @@ mod words;
 
 mod binding;
 mod checkpoint;
+mod stacks;
 
 // One host's part of a job.
 mod node;
@@ -99,6 +100,9 @@ enum Command {
     /// Be the launcher of the process at the other end of standard input, so that it can spawn
     #[command(hide = true)]
     Adopt,
+    /// Print the stack of the process that has crashed and started this one
+    #[command(hide = true)]
+    Backtrace { speaker: String, socket: i32 },
     /// Be the part of `ferry doctor` that runs on each host
     #[command(hide = true)]
     ExamineHost,
@@ -132,6 +136,7 @@ fn main() -> ExitCode {
             Command::Restart { directory, host } => checkpoint_commands::restart(&directory, host),
             Command::Agent { invitation } => node::serve_as_agent(invitation),
             Command::Adopt => launch::adopt(),
+            Command::Backtrace { speaker, socket } => stacks::backtrace(&speaker, socket),
             Command::Manual { directory } => manual::write(Command::command(), &directory),
         },
     };

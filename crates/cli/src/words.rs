@@ -39,3 +39,8 @@ pub fn near_miss<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Optio
 pub fn joined(start: &str, end: impl Into<OsString>) -> OsString {
     OsString::from_iter([start.into(), end.into()])
 }
+
+/// A user's text, unable to steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use ferry_boot::inspection::{CodeAddress, Position};
+use ferry_boot::stack::CallSite;
 use ferry_core::runtime::Face;
 use ferry_core::tools::{Frontend, Profiler};
 use ferry_core::{Comm, Process};
@@ -73,7 +73,7 @@ impl Drop for ActiveCall {
     }
 }
 
-type CallSite = (&'static str, &'static Location<'static>);
+type NamedCall = (&'static str, &'static Location<'static>);
 
 struct RustFrontend;
 
@@ -83,10 +83,9 @@ impl Frontend for RustFrontend {
     }
 
     /// A destructor and the exit handler are not told who calls them, and name themselves.
-    fn callers(&self) -> Vec<CodeAddress> {
+    fn call_site(&self) -> CallSite {
         let caller = CURRENT.get().filter(|(name, _)| !name.ends_with("::drop") && *name != EXIT);
-        let Some((_, at)) = caller else { return Vec::new() };
-        vec![CodeAddress { file: at.file().into(), position: Position::Line(at.line()) }]
+        caller.map_or(CallSite::Unknown, |(_, at)| CallSite::Source(at))
     }
 }
 
@@ -97,11 +96,11 @@ static PROFILED: OnceLock<Arc<Process>> = OnceLock::new();
 static COMMUNICATORS: Mutex<Vec<Weak<Comm>>> = Mutex::new(Vec::new());
 
 thread_local! {
-    static CURRENT: Cell<Option<CallSite>> = const { Cell::new(None) };
+    static CURRENT: Cell<Option<NamedCall>> = const { Cell::new(None) };
 }
 
 #[inline]
-fn resume(call: CallSite) {
+fn resume(call: NamedCall) {
     CURRENT.set(Some(call));
     if let Some(profiler) = profiler() {
         profiler.enter(call.0);

@@ -14,7 +14,8 @@ pub use build_options::{DIAGNOSES, FastPath, IS_INSTRUMENTED};
 pub use load::{Error, Loaded, Setting, Source};
 pub use registry::Parameter;
 pub use value::{
-    AlgorithmFamily, Answer, Buffering, InitialHandler, Redirection, ReductionOrder, TransportChoice, Value,
+    AlgorithmFamily, Answer, Buffering, DebuggerWait, InitialHandler, Redirection, ReductionOrder, TransportChoice,
+    Value,
 };
 
 registry::parameters! {
@@ -81,6 +82,10 @@ registry::parameters! {
     end_deadlock: bool = true;
     /// The seconds that all ranks may wait in vain before `mpirun` reports a deadlock that is not certain; 0 is never.
     hang_notice: u32 = 120;
+    /// Whether a rank that crashes shows its stack. A signal that the program handles itself is left to it.
+    backtrace: bool = true;
+    /// Whether ranks wait for a debugger: at the `start`, in `MPI_Init`, or at an `error`, a crash or a deadlock.
+    wait_for_debugger: DebuggerWait = DebuggerWait::Never;
     /// Whether to check the types and buffers of messages, and to list what is left over at `MPI_Finalize`.
     check: bool = false;
     /// The file that `mpirun` writes the job's profile to.

@@ -40,6 +40,8 @@ choices! {
     InitialHandler { Fatal = "mpi_errors_are_fatal", Abort = "mpi_errors_abort", Return = "mpi_errors_return" }
     /// An answer that Ferry finds for itself unless it is given.
     Answer { Auto = "auto", Yes = "yes", No = "no" }
+    /// When a rank waits for a debugger.
+    DebuggerWait { Never = "never", Start = "start", Error = "error" }
     /// How a program comes to load Ferry.
     Redirection { Auto = "auto", Audit = "audit", None = "none" }
     /// How standard output is buffered, by Open MPI's numbers.

@@ -100,7 +100,7 @@ pub fn is_library_thread() -> bool {
 /// The library's threads are named `ferry-*`. The user's inherit the program's name, which may also start so.
 pub fn is_library_task(task: &Path) -> bool {
     let name = |task: &Path| fs::read(task.join("comm")).ok();
-    name(task).is_some_and(|it| it.starts_with(b"ferry-") && Some(it) != name(Path::new("/proc/self")))
+    name(task).is_some_and(|it| it.starts_with(b"ferry-") && Some(it) != name(&task.join("../..")))
 }
 
 /// Runs `work` with all signals blocked, which any thread that it starts inherits.

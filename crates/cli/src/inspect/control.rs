@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use ferry_boot::wire;
 
 use super::proctable::ProcTable;
-use super::{diagnosis, top};
+use super::{Report, top};
 use crate::process::public_id;
 
 const SOCKET_PREFIX: &str = "ferry-mpirun-";
@@ -68,20 +68,25 @@ impl JobQuery {
     }
 }
 
-/// Takes a connection from `ferry checkpoint`.
-type OnCheckpoint = dyn Fn(UnixStream) -> io::Result<()> + Send;
+/// What the control socket's thread passes on to the head.
+pub struct Requests {
+    /// Takes a connection from `ferry checkpoint`.
+    pub on_checkpoint: Box<dyn Fn(UnixStream) -> io::Result<()> + Send>,
+    /// Takes the start of a report, and the channel for all of it.
+    pub on_status: Box<dyn Fn(Report, mpsc::Sender<String>) + Send>,
+}
 
 /// Serves the control socket on a thread. If that cannot be set up, the job runs without it.
-pub fn serve(proctable: Arc<Mutex<ProcTable>>, on_checkpoint: Box<OnCheckpoint>) {
+pub fn serve(proctable: Arc<Mutex<ProcTable>>, head: Requests) {
     let Ok(listener) = wire::listen(&format!("{SOCKET_PREFIX}{}", public_id())) else { return };
     let _ = ferry_system::spawn("control", move || {
         for socket in listener.incoming().map_while(Result::ok) {
-            let _ = answer(&socket, &proctable, &on_checkpoint);
+            let _ = answer(&socket, &proctable, &head);
         }
     });
 }
 
-fn answer(socket: &UnixStream, proctable: &Mutex<ProcTable>, on_checkpoint: &OnCheckpoint) -> io::Result<()> {
+fn answer(socket: &UnixStream, proctable: &Mutex<ProcTable>, head: &Requests) -> io::Result<()> {
     wire::trusted_peer(socket)?;
     socket.set_read_timeout(Some(TIMEOUT))?;
     socket.set_write_timeout(Some(TIMEOUT))?;
@@ -89,13 +94,14 @@ fn answer(socket: &UnixStream, proctable: &Mutex<ProcTable>, on_checkpoint: &OnC
     BufReader::new(socket.take(64)).read_line(&mut question)?;
     let text = match question.split_whitespace().collect::<Vec<_>>()[..] {
         ["status"] => {
-            // A copy, so that the launcher need not wait while source lines are looked up.
-            let proctable = proctable.lock().unwrap().clone();
-            let ranks = diagnosis::describe(&proctable);
-            format!("mpirun {}: processes running: {}\n{ranks}", public_id(), proctable.processes)
+            let (processes, (asker, answer)) = (proctable.lock().unwrap().processes, mpsc::channel());
+            let report = || Report::new(format!("mpirun {}: processes running: {processes}", public_id()));
+            (head.on_status)(report(), asker);
+            // The head may be stuck writing to a reader that has stopped.
+            answer.recv_timeout(TIMEOUT / 2).unwrap_or_else(|_| report().with(&proctable.lock().unwrap()))
         }
         ["top", lines] => top::table(&proctable.lock().unwrap(), lines.parse().unwrap_or(usize::MAX)),
-        ["checkpoint"] => return on_checkpoint(socket.try_clone()?),
+        ["checkpoint"] => return (head.on_checkpoint)(socket.try_clone()?),
         _ => return Ok(()),
     };
     wire::send_bytes(socket, text.as_bytes())

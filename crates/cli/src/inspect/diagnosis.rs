@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use ferry_boot::inspection::{CodeAddress, QueuedOperation};
+use ferry_boot::inspection::QueuedOperation;
+use ferry_boot::stack::{Position, StackFrame};
 
 use super::proctable::{ProcEntry, ProcTable};
-use super::source::Sources;
-use super::units::printable;
-use crate::node::RankId;
+use super::units;
+use crate::node::{RankId, Snapshot};
+use crate::stacks::text;
+use crate::words::printable;
 
 const MOST_CLASSES: usize = 12;
-const MOST_RUNS: usize = 6;
+const MOST_IDS: usize = 4;
 /// Fewer ranks than this are clearer listed one by one than by their peers' distances.
 const FEWEST_RELATIVE: usize = 3;
 
@@ -19,31 +21,47 @@ type ClassMember<'a> = (RankId, &'a ProcEntry);
 
 /// All that the ranks of an equivalence class have in common.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct ClassKey<'a> {
+struct ClassKey {
     job: u32,
     doing: String,
-    stack: &'a [CodeAddress],
     details: Vec<String>,
+    stacks: Vec<String>,
 }
 
-pub fn describe(proctable: &ProcTable) -> String {
+/// What is said before and after the ranks.
+pub struct Report {
+    pub heading: String,
+    pub footer: &'static str,
+}
+
+impl Report {
+    pub fn new(heading: String) -> Self {
+        Self { heading, footer: "" }
+    }
+
+    pub fn with(self, ranks: &ProcTable) -> String {
+        format!("{}\n{}{}", self.heading, describe(ranks), self.footer)
+    }
+}
+
+fn describe(proctable: &ProcTable) -> String {
     let mut classes = classify(proctable);
     // The few that differ from the rest are the likeliest cause, unless they belong to a spawned job that is over.
     classes.sort_by_key(|(key, members)| (key.job != 0 && members[0].1.has_exited, members.len()));
     let left_out: usize = classes.drain(classes.len().min(MOST_CLASSES)..).map(|(_, members)| members.len()).sum();
     classes.sort_by_key(|(_, members)| members[0].0);
 
-    let (mut text, mut sources) = (String::new(), Sources::default());
+    let mut text = String::new();
     for (key, members) in classes {
         let waits = || members.iter().filter_map(|(id, rank)| Some((id, rank.wait()?)));
         let length = waits().map(|(_, (_, length))| length).min();
         let length = length.map_or(String::new(), |length| format!(" for {:.0} s", length.as_secs_f64().max(1.0)));
-        let _ = writeln!(text, "  {}: {}{length}", printable(&who(&members)), key.doing);
+        let _ = writeln!(text, "  {}: {}{length}{}", printable(&who(&members)), key.doing, process_ids(&members));
         let unmatched = waits().find(|(_, (wait, _))| !wait.near_matches.is_empty());
         let near_matches = unmatched.into_iter().flat_map(|(id, (wait, _))| {
             wait.near_matches.iter().map(move |message| format!("unmatched at rank {}: {message}", id.rank))
         });
-        for line in key.details.into_iter().chain(sources.describe(key.stack)).chain(near_matches) {
+        for line in key.details.into_iter().chain(stack_lines(members[0].1, |frame| frame)).chain(near_matches) {
             let _ = writeln!(text, "      {}", printable(&line));
         }
     }
@@ -63,7 +81,7 @@ pub fn name(proctable: &ProcTable, ranks: &BTreeSet<RankId>) -> String {
 }
 
 /// Ranks are alike if they name the same peers, or else peers at the same distances.
-fn classify(proctable: &ProcTable) -> Vec<(ClassKey<'_>, Vec<ClassMember<'_>>)> {
+fn classify(proctable: &ProcTable) -> Vec<(ClassKey, Vec<ClassMember<'_>>)> {
     // The keys rise, so each job's entry ends up as its highest rank plus one.
     let sizes: BTreeMap<_, _> = proctable.ranks.keys().map(|id| (id.job, id.rank + 1)).collect();
     let absolute = group(proctable.ranks.iter().map(|(&id, rank)| (id, rank)), |_| None);
@@ -83,12 +101,12 @@ fn classify(proctable: &ProcTable) -> Vec<(ClassKey<'_>, Vec<ClassMember<'_>>)> 
 fn group<'a>(
     members: impl Iterator<Item = ClassMember<'a>>,
     origin: impl Fn(RankId) -> Option<(u32, u32)>,
-) -> BTreeMap<ClassKey<'a>, Vec<ClassMember<'a>>> {
+) -> BTreeMap<ClassKey, Vec<ClassMember<'a>>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (id, rank) in members {
-        let mut key = ClassKey { job: id.job, doing: rank.doing(), stack: &[], details: Vec::new() };
+        let stacks = stack_lines(rank, to_function);
+        let mut key = ClassKey { job: id.job, doing: rank.doing(), stacks, details: Vec::new() };
         if let Some((wait, _)) = rank.wait() {
-            key.stack = &wait.stack;
             key.details.extend(wait.operations.iter().map(|it| describe_operation(it, origin(id))));
             if wait.operations_left_out > 0 {
                 key.details.push(format!("and {} more", wait.operations_left_out));
@@ -98,6 +116,47 @@ fn group<'a>(
         groups.entry(key).or_default().push((id, rank));
     }
     groups
+}
+
+/// Where a rank waits, in brief, and the whole stacks of its threads that work. Each of their frames passes through `shown`.
+fn stack_lines(rank: &ProcEntry, shown: fn(StackFrame) -> StackFrame) -> Vec<String> {
+    let Some(Snapshot { wait, threads, is_blocked, .. }) = &rank.snapshot else { return Vec::new() };
+    let (is_waiting, has_main) = (rank.wait().is_some() || *is_blocked, !is_blocked);
+    let mut lines = Vec::from_iter(text::summary(wait).filter(|_| is_waiting));
+    match threads {
+        Err(cause) if !is_waiting => lines.push(format!("its stack cannot be read: {cause}")),
+        Err(_) => {}
+        Ok(stacks) => {
+            for (index, stack) in stacks.iter().enumerate().skip(usize::from(is_waiting && has_main)) {
+                let frames = text::lines(&Vec::from_iter(stack.iter().cloned().map(shown)));
+                if index == 0 && has_main {
+                    lines.extend(frames);
+                } else {
+                    lines.push("and in another thread".into());
+                    lines.extend(frames.iter().map(|frame| format!("  {frame}")));
+                }
+            }
+        }
+    }
+    lines
+}
+
+/// Ranks that run the same function are alike, if there are no lines to tell more.
+fn to_function(frame: StackFrame) -> StackFrame {
+    if frame.has_line() { frame } else { StackFrame { position: Position::Offset(0), ..frame } }
+}
+
+/// Those of the first few ranks, in their order.
+fn process_ids(members: &[ClassMember]) -> String {
+    let mut ids = Vec::from_iter(members.iter().map_while(|(_, rank)| Some(rank.snapshot.as_ref()?.pid.to_string())));
+    if ids.len() > MOST_IDS {
+        ids.splice(MOST_IDS.., ["...".into()]);
+    }
+    match &ids[..] {
+        [] => String::new(),
+        [id] => format!(" (process {id})"),
+        _ => format!(" (processes {})", ids.join(", ")),
+    }
 }
 
 fn describe_operation(operation: &QueuedOperation, origin: Option<(u32, u32)>) -> String {
@@ -120,15 +179,7 @@ fn describe_operation(operation: &QueuedOperation, origin: Option<(u32, u32)>) -
 }
 
 fn who(members: &[ClassMember]) -> String {
-    let runs: Vec<_> = members.chunk_by(|(a, _), (b, _)| a.rank + 1 == b.rank).collect();
-    let describe = |run: &&[ClassMember]| match run {
-        [(first, _), .., (last, _)] => format!("{}-{}", first.rank, last.rank),
-        _ => run[0].0.rank.to_string(),
-    };
-    let mut ranks = runs.iter().take(MOST_RUNS).map(describe).collect::<Vec<_>>().join(", ");
-    if runs.len() > MOST_RUNS {
-        ranks += &format!(", ... ({} in all)", members.len());
-    }
+    let ranks = units::rank_list(members.iter().map(|(id, _)| id.rank));
     let (first, rank) = members[0];
     let job = if first.job == 0 { String::new() } else { format!(" of spawned job {}", first.job) };
     let hosts = match members.iter().map(|(_, rank)| &rank.host).collect::<BTreeSet<_>>().len() {

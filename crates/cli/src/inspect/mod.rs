@@ -9,7 +9,6 @@ mod page;
 mod proctable;
 mod profile;
 mod report;
-mod source;
 mod top;
 mod trace;
 pub mod units;
@@ -19,18 +18,20 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ferry_boot::inspection::{CodeAddress, RankReport};
+use ferry_boot::inspection::RankReport;
 use ferry_boot::protocol::RankRequest;
-use ferry_params::Params;
+use ferry_params::{DebuggerWait, Params};
 use ferry_system::locked;
 
-pub use self::control::{JobQuery, call, serve};
-use self::proctable::{Activity, ProcEntry, ProcTable};
+pub use self::control::{JobQuery, Requests, call, serve};
+pub use self::diagnosis::Report;
+pub use self::proctable::ProcTable;
+use self::proctable::{Activity, ProcEntry};
 use self::profile::ProfileFile;
 pub use self::report::write_report;
-use self::source::Sources;
 use self::trace::TraceFile;
 use crate::node::{NodeEvent, RankId};
+use crate::stacks::text;
 
 /// Changes that come this close together are reviewed as one.
 const SETTLING: Duration = Duration::from_millis(20);
@@ -49,9 +50,8 @@ pub struct Inspector {
     timeout: Option<Duration>,
     has_reported_stall: bool,
     has_reported_deadlock_set: bool,
-    /// The stack of each rank that aborts.
-    failing: HashMap<RankId, Vec<CodeAddress>>,
-    sources: Sources,
+    /// For each rank that has crashed or aborts, the lines that say where.
+    last_words: HashMap<RankId, Vec<String>>,
     profile: Option<ProfileFile>,
     trace: Option<TraceFile>,
 }
@@ -59,8 +59,8 @@ pub struct Inspector {
 /// What the head is to do.
 pub enum Finding {
     Recheck(u64, Vec<RankId>),
-    Deadlock(String),
-    Notice(String),
+    Deadlock(Report),
+    Notice(Report),
 }
 
 /// Ranks that seem to be deadlocked, and have been asked to confirm that they are still waiting.
@@ -76,7 +76,7 @@ impl Inspector {
     pub fn new(params: &Params) -> Result<Self> {
         let trace = || TraceFile::create(&params.trace, params.trace_limit);
         Ok(Self {
-            ends_deadlock: params.end_deadlock,
+            ends_deadlock: params.end_deadlock && params.wait_for_debugger != DebuggerWait::Error,
             timeout: (params.hang_notice > 0).then(|| Duration::from_secs(params.hang_notice.into())),
             profile: (!params.profile.is_empty()).then(|| ProfileFile::create(&params.profile)).transpose()?,
             trace: (!params.trace.is_empty()).then(trace).transpose()?,
@@ -87,6 +87,7 @@ impl Inspector {
     pub fn admit(&mut self, id: RankId, host: &str) {
         self.proctable().ranks.insert(id, ProcEntry { host: host.into(), ..ProcEntry::default() });
         self.update(id, |_| {});
+        self.last_words.remove(&id);
         self.trace.iter_mut().for_each(|trace| trace.introduce(id, host));
     }
 
@@ -111,7 +112,11 @@ impl Inspector {
             }
             RankReport::StillWaiting { .. } => {}
             RankReport::Leaving(frames) => self.record(id, |rank| rank.frames = frames),
-            RankReport::Failing(stack) => drop(self.failing.insert(id, stack)),
+            RankReport::Failing(_, stack) => drop(self.last_words.insert(id, Vec::from_iter(text::summary(&stack)))),
+            RankReport::Crashed(cause, stack) => {
+                drop(self.last_words.insert(id, [vec![cause], text::lines(&stack)].concat()))
+            }
+            RankReport::Python(..) => {}
             RankReport::Profile(profile) => self.record(id, |rank| rank.set_profile(*profile)),
             RankReport::Trace(spans) => self.trace.iter_mut().for_each(|trace| trace.add(id, &spans)),
         }
@@ -139,36 +144,28 @@ impl Inspector {
         if let Some(deadlock_set) = self.recheck.take_if(|recheck| !recheck.is_everyone && recheck.unanswered == 0) {
             // The ranks that still work may finish the job, and end it themselves.
             self.has_reported_deadlock_set = true;
-            let report = self.deadlock(&deadlock_set) + "  The job is left running, since the others may go on.";
-            return Some(Finding::Notice(report));
+            let footer = "  The job is left running, since the others may go on.";
+            return Some(Finding::Notice(Report { footer, ..self.deadlock(&deadlock_set) }));
         }
         let report = match self.recheck.as_ref().filter(|recheck| recheck.unanswered == 0) {
             Some(recheck) if self.ends_deadlock => return Some(Finding::Deadlock(self.deadlock(recheck))),
             _ if self.has_reported_stall => return None,
-            Some(recheck) => self.deadlock(recheck) + "  The job is left running, since end_deadlock is off.",
+            Some(recheck) => Report { footer: "  The job is left running, for a debugger.", ..self.deadlock(recheck) },
             None => {
                 let timeout = self.timeout?;
                 let seconds = stall.filter(|stall| stall.length >= timeout)?.length.as_secs();
                 let finding = format!("every rank has been waiting for {seconds} s and no message has moved");
-                format!("ferry: {finding}; the job is left running\n{}", self.describe())
+                Report::new(format!("ferry: {finding}; the job is left running"))
             }
         };
         self.has_reported_stall = true;
         Some(Finding::Notice(report))
     }
 
-    /// What each rank is doing, in indented lines.
-    pub fn describe(&self) -> String {
-        diagnosis::describe(&self.proctable())
-    }
-
-    /// Adds to a rank's message the source line at which it aborts.
-    pub fn locate_abort(&mut self, id: RankId, message: String) -> String {
-        let stack = self.failing.remove(&id).filter(|_| !message.is_empty());
-        match stack.and_then(|stack| self.sources.describe(&stack)) {
-            Some(place) => format!("{}\n  {}", message.trim_end(), units::printable(&place)),
-            None => message,
-        }
+    /// Adds to a message about a rank's end where it has crashed or aborted, if it has.
+    pub fn with_last_words(&self, id: RankId, message: &str) -> String {
+        let lines = self.last_words.get(&id).filter(|_| !message.is_empty()).into_iter().flatten();
+        lines.fold(message.trim_end().into(), |text, line| format!("{text}\n  {line}"))
     }
 
     /// Writes the files, and returns what went wrong with each.
@@ -184,13 +181,13 @@ impl Inspector {
         called
     }
 
-    fn deadlock(&self, recheck: &Recheck) -> String {
+    fn deadlock(&self, recheck: &Recheck) -> Report {
         let who = || diagnosis::name(&self.proctable(), &recheck.ranks);
         let finding = match recheck.is_everyone {
             true => "every rank is waiting or has ended, and no message is on its way".into(),
             false => format!("{} can never go on, whatever the others do", who()),
         };
-        format!("ferry: deadlock: {finding}\n{}", self.describe())
+        Report::new(format!("ferry: deadlock: {finding}"))
     }
 
     /// Records a change in what a rank is doing. That voids a recheck that it is part of, and calls for a review.

@@ -7,6 +7,7 @@ use std::fmt::{Display, Formatter, Result};
 use super::profile::{JobProfile, RankProfile, seconds_in_mpi};
 use super::report::{CALL_COLUMNS, FlowsOf, TRAFFIC, calls, headlines};
 use super::units;
+use crate::words::printable;
 
 const MOST_BINS: usize = 64;
 const CALLS_SHOWN: usize = 14;
@@ -200,5 +201,5 @@ fn label(rank: &RankProfile) -> String {
 
 /// For the content of an element.
 fn escape(text: &str) -> String {
-    units::printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

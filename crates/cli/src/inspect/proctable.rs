@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ferry_boot::inspection::{Frames, Profile, Wait};
 
 use super::top::Rates;
-use crate::node::RankId;
+use crate::node::{RankId, Snapshot};
 
 /// A rank reports a wait only once it has lasted about this long.
 const SILENT_START: Duration = Duration::from_millis(500);
@@ -29,12 +29,16 @@ pub struct ProcEntry {
     pub frames: Vec<Frames>,
     pub profile: Option<Profile>,
     pub rates: Option<Rates>,
+    /// Only in the copy that a report is made from.
+    pub snapshot: Option<Snapshot>,
 }
 
 #[derive(Clone, Default)]
 pub enum Activity {
     #[default]
     Running,
+    /// It has not called `MPI_Init`. Only a report lists such a process.
+    Starting,
     /// `heard` is the time of the latest report, which a rank that polls keeps renewing.
     Waiting { wait: Box<Wait>, since: Instant, heard: Instant },
     /// It has called `MPI_Finalize`, and has opened no session since.
@@ -53,6 +57,11 @@ impl ProcTable {
     /// The running processes that have not called `MPI_Init`.
     pub fn unjoined(&self) -> usize {
         self.processes.saturating_sub(self.living().count())
+    }
+
+    pub fn add_snapshot(&mut self, id: RankId, host: &str, snapshot: Snapshot) {
+        let starting = || ProcEntry { host: host.into(), state: Activity::Starting, ..ProcEntry::default() };
+        self.ranks.entry(id).or_insert_with(starting).snapshot = Some(snapshot);
     }
 
     pub fn stall(&self) -> Option<Stall> {
@@ -131,6 +140,7 @@ impl ProcEntry {
             (_, true, true) => "called MPI_Finalize and exited".into(),
             (_, true, false) => "called MPI_Finalize".into(),
             (_, false, true) => "exited without calling MPI_Finalize".into(),
+            _ if matches!(self.state, Activity::Starting) => "has not called MPI_Init".into(),
             (_, false, false) => "running".into(),
         }
     }

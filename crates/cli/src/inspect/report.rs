@@ -11,7 +11,8 @@ use ferry_boot::inspection::{Flow, Profile};
 
 use super::page::HtmlPage;
 use super::profile::{JobProfile, seconds_in_mpi};
-use super::units::{self, printable};
+use super::units;
+use crate::words::printable;
 
 const CALLS_PRINTED: usize = 10;
 

@@ -4,8 +4,9 @@ use ferry_boot::inspection::{Flow, Profile};
 
 use super::proctable::{ProcEntry, ProcTable};
 use super::profile::{flows, seconds_in_mpi};
-use super::units::{self, printable};
+use super::units;
 use crate::node::RankId;
+use crate::words::printable;
 
 const BAR: usize = 10;
 

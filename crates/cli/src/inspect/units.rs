@@ -1,5 +1,7 @@
 //! Figures and names as people read them.
 
+const MOST_RUNS: usize = 6;
+
 pub fn bytes(amount: f64) -> String {
     scaled(amount, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"])
 }
@@ -17,9 +19,18 @@ pub fn rank_label(job: u32, rank: u32) -> String {
     if job == 0 { rank.to_string() } else { format!("{job}.{rank}") }
 }
 
-/// A user's text, unable to steer a terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+/// Such as `0-3, 7`, of ranks in rising order.
+pub fn rank_list(ranks: impl IntoIterator<Item = u32>) -> String {
+    let ranks = Vec::from_iter(ranks);
+    let describe = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let mut runs = Vec::from_iter(ranks.chunk_by(|a, b| a + 1 == *b).take(MOST_RUNS + 1).map(describe));
+    if let Some(one_more) = runs.get_mut(MOST_RUNS) {
+        *one_more = format!("... ({} in all)", ranks.len());
+    }
+    runs.join(", ")
 }
 
 /// With three significant digits, unless it is a whole number.

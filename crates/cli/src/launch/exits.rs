@@ -13,6 +13,8 @@ use ferry_boot::tripwires;
 use super::Head;
 use super::ending::Cause;
 use super::jobs::Phase;
+use super::reports::Sequel;
+use crate::inspect::Report;
 use crate::node::{RankId, Stream};
 use crate::process::Exit;
 
@@ -38,7 +40,7 @@ impl Head {
         let phase = self.jobs[id].phase;
         let cause = if let Exit::Signal(_) = exit { Cause::Crash } else { Cause::Other };
         let how = if phase == Phase::Joined && cause != Cause::Crash { " without calling MPI_Finalize" } else { "" };
-        let message = format!("ferry: {} {exit}{how}", self.describe(id));
+        let message = self.inspector.with_last_words(id, &format!("ferry: {} {exit}{how}", self.describe(id)));
         let is_fatal = cause == Cause::Crash || self.tree.params.abort_on_non_zero_status;
         match phase {
             Phase::Finalized => self.ending.remark(status, message),
@@ -56,14 +58,15 @@ impl Head {
         if self.jobs[id].phase == Phase::Joined {
             self.early_exits.insert(id);
             if !self.tree.params.allowed_exit_without_sync {
-                self.fail_later(1, &format!("ferry: {} ended without calling MPI_Finalize", self.describe(id)));
+                let message = format!("ferry: {} ended without calling MPI_Finalize", self.describe(id));
+                self.fail_later(1, &self.inspector.with_last_words(id, &message));
             }
         }
     }
 
     /// Ends the waits for a rank that has left early, if all the others are waiting. Returns when to call again.
     pub(super) fn end_vain_waits(&mut self) -> Option<Instant> {
-        let first = *self.early_exits.first()?;
+        let first = *self.early_exits.first().filter(|_| !self.jobs.options.debugging.gdb)?;
         let proctable = self.inspector.proctable();
         let others = self.jobs.ids().into_iter().filter(|id| self.jobs[*id].running && !self.early_exits.contains(id));
         let waits: Vec<_> = others.map(|id| proctable.ranks.get(&id)?.wait()).collect::<Option<_>>()?;
@@ -78,12 +81,13 @@ impl Head {
                     self.reply(id, Reply::Excused);
                 }
             }
-        } else if !(self.ending.has_begun() || (may_go_on && self.tree.params.allowed_exit_without_sync)) {
+        } else if !(self.is_ending() || (may_go_on && self.tree.params.allowed_exit_without_sync)) {
             if shortest < STALL_LIMIT {
                 return Some(Instant::now() + (STALL_LIMIT - shortest));
             }
-            let (who, ranks) = (self.describe(first), self.inspector.describe());
-            self.fail(1, format!("every rank that is left has been waiting since {who} ended unfinalized\n{ranks}"));
+            let who = self.describe(first);
+            let heading = format!("ferry: every rank that is left has been waiting since {who} ended unfinalized");
+            self.report(Report::new(heading), Sequel::End(1));
         }
         None
     }

@@ -37,7 +37,8 @@ impl Head {
             Some((status @ 1.., exit)) => (status, exit.to_string()),
             _ => (1, "ended without calling MPI_Finalize".into()),
         };
-        self.output.say(&format!("ferry: {} {what}; the job goes on without it", self.describe(id)));
+        let message = format!("ferry: {} {what}; the job goes on without it", self.describe(id));
+        self.output.say(&self.inspector.with_last_words(id, &message));
         self.announce_death(id, status);
         true
     }

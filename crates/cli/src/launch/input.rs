@@ -38,9 +38,7 @@ impl Forwarder {
     }
 
     pub fn forward(&mut self, tree: &mut Tree) {
-        let mut chunk = Vec::with_capacity(CHUNK);
-        // Any other error ends the input, as its end does.
-        if !in_background() && rustix::io::read(io::stdin(), spare_capacity(&mut chunk)) != Err(Errno::AGAIN) {
+        if let Some(chunk) = read_chunk() {
             self.in_flight = true;
             tree.send(self.host, RankCommand::Input(chunk));
         }
@@ -51,6 +49,13 @@ impl Forwarder {
     }
 }
 
-fn in_background() -> bool {
+/// Empty at the end of the input, and after any error.
+pub fn read_chunk() -> Option<Vec<u8>> {
+    let mut chunk = Vec::with_capacity(CHUNK);
+    let has_read = !in_background() && rustix::io::read(io::stdin(), spare_capacity(&mut chunk)) != Err(Errno::AGAIN);
+    has_read.then_some(chunk)
+}
+
+pub fn in_background() -> bool {
     tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != getpgrp())
 }

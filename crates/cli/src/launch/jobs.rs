@@ -267,11 +267,15 @@ impl Jobs {
     fn start(&mut self, common: Launch, places: &[Placement], input: Input, tree: &mut Tree) -> Result<&mut JobRecord> {
         let layout = &common.description.layout;
         let mut parts = vec![(HostTable::HERE, Vec::new()); layout.host_count() as usize];
+        let debugging = Some(&self.options.debugging).filter(|it| common.job == 0 && (it.gdb || it.xterm.is_some()));
+        let mut wrappers = debugging.map(|it| it.wrappers(layout.size())).transpose()?.into_iter().flatten();
+        let usual_input = if debugging.is_some_and(|it| it.has_console()) { Input::Typed } else { Input::Nothing };
         for (rank, Placement { host, app, pin }) in (0..).zip(places.iter().cloned()) {
-            let input = if self.options.reader == Some(rank) { input } else { Input::Nothing };
+            let input =
+                if self.options.reader == Some(rank) && usual_input != Input::Typed { input } else { usual_input };
             let part = &mut parts[layout.host_of(rank) as usize];
             part.0 = host;
-            part.1.push(Assignment { rank, app, pin, input });
+            part.1.push(Assignment { rank, app, pin, input, wrapper: wrappers.next().unwrap_or_default() });
         }
         let job = JobRecord { id: common.description.id, hosts_starting: parts.len(), ..JobRecord::default() };
         self.record(job, places.iter().map(|rank| rank.host), tree);

@@ -2,14 +2,17 @@
 //! and decides how the job ends.
 
 mod checkpoint;
+mod debuggers;
 mod ending;
 mod exits;
 mod fault_tolerance;
+mod gdb;
 mod guests;
 mod input;
 mod jobs;
 mod kvs;
 mod output;
+mod reports;
 mod restart;
 mod tree;
 
@@ -19,6 +22,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -26,30 +30,37 @@ use ferry_boot::protocol::{self, RankRequest, Reply, abort_status};
 use ferry_boot::wire;
 use ferry_params::Params;
 use ferry_system::topology::Hardware;
-use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGUSR1, SIGUSR2};
+use libc::{SIGCHLD, SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTSTP, SIGUSR1, SIGUSR2};
 
 use self::checkpoint::Checkpoints;
+use self::debuggers::Debuggers;
 use self::ending::{Cause, Ending};
 use self::fault_tolerance::FaultState;
+use self::gdb::Console;
 use self::input::Forwarder;
 use self::jobs::{Jobs, Phase};
 use self::kvs::KeyValueStore;
 use self::output::Output;
+use self::reports::{Reports, Sequel};
 pub use self::restart::restart;
 use self::tree::Tree;
-use crate::inspect::{self, Finding, Inspector};
+use crate::inspect::{self, Finding, Inspector, Report};
 use crate::mpirun::{self, Options};
-use crate::node::{NodeEvent, RankCommand, RankId, StartFailure};
+use crate::node::{Mail, NodeEvent, RankCommand, RankId, StartFailure};
 
 /// The exit status after `--timeout`, as in Open MPI.
 const TIMEOUT_STATUS: u8 = libc::ETIMEDOUT as u8;
 
 /// `mpirun`.
 pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
+    let arguments = debuggers::implied_flags().iter().map(Into::into).chain(arguments).collect();
     let Some((mut options, params)) = mpirun::configure(arguments)? else { return Ok(ExitCode::SUCCESS) };
     Checkpoints::preflight(&mut options.plan, &params)?;
     let mut head = Head::new(options, params, protocol::random()?)?;
     head.input = head.jobs.start_first(&mut head.tree, head.time_limit.map(|(end, _)| end))?;
+    if head.jobs.options.debugging.has_console() && head.jobs.running() > 0 {
+        (head.input, head.console) = (None, Some(Console::new(head.jobs.size_of(0) as u32)));
+    }
     head.serve_control();
     head.supervise()
 }
@@ -77,6 +88,8 @@ struct Head {
     first_to_join: HashMap<(u32, u32), (RankId, bool)>,
     output: Output,
     input: Option<Forwarder>,
+    console: Option<Console>,
+    debuggers: Debuggers,
     ending: Ending,
     faults: FaultState,
     /// The ranks that have left without `MPI_Finalize`, and without ending the job.
@@ -84,6 +97,9 @@ struct Head {
     /// Those that have been printed.
     warnings: BTreeSet<String>,
     inspector: Inspector,
+    reports: Reports,
+    /// The calls of `ferry status`.
+    askers: Option<Receiver<(Report, Sender<String>)>>,
     checkpoints: Checkpoints,
     time_limit: Option<(Instant, Duration)>,
 }
@@ -96,6 +112,8 @@ impl Head {
         Ok(Self {
             ending: Ending::new(&params),
             inspector: Inspector::new(&params)?,
+            reports: Reports::default(),
+            askers: None,
             checkpoints: Checkpoints::new(options.plan.clone()),
             early_exits: BTreeSet::new(),
             warnings: BTreeSet::new(),
@@ -106,14 +124,22 @@ impl Head {
             output: Output::new(options.style.clone(), time_limit.map(|(end, _)| end)),
             faults: FaultState::default(),
             input: None,
+            console: None,
+            debuggers: Debuggers::default(),
             time_limit,
             jobs: Jobs::new(options, secret),
         })
     }
 
     fn serve_control(&mut self) {
-        let on_checkpoint = self.checkpoints.on_checkpoint(self.tree.node.mailbox.sender.clone());
-        inspect::serve(self.inspector.proctable.clone(), Box::new(on_checkpoint));
+        let (mailbox, (queue, askers)) = (self.tree.node.mailbox.sender.clone(), mpsc::channel());
+        let on_checkpoint = Box::new(self.checkpoints.on_checkpoint(mailbox.clone()));
+        let on_status = Box::new(move |report, asker| {
+            let _ = queue.send((report, asker));
+            mailbox.post(Mail::Event(NodeEvent::StatusWanted));
+        });
+        self.askers = Some(askers);
+        inspect::serve(self.inspector.proctable.clone(), inspect::Requests { on_checkpoint, on_status });
     }
 
     fn supervise(mut self) -> Result<ExitCode> {
@@ -121,21 +147,24 @@ impl Head {
         while self.jobs.running() > 0 && !self.ending.has_given_up() {
             let stall_deadline = self.end_vain_waits();
             self.inspect();
-            let (wants_input, retry) = self.input.as_ref().map_or((false, None), Forwarder::interest);
+            let reader = self.input.as_ref().map(Forwarder::interest).or(self.console.as_ref().map(Console::interest));
+            let (wants_input, retry) = reader.unwrap_or_default();
             let limits = [self.ending.deadline(), self.time_limit.map(|(end, _)| end), stall_deadline];
-            let chores = [self.inspector.next_review, self.checkpoints.deadline(), retry];
+            let chores = [self.inspector.next_review, self.checkpoints.deadline(), self.reports.deadline(), retry];
             let deadline = limits.into_iter().chain(chores).flatten().min();
             let wakeup = self.tree.node.progress(deadline, wants_input.then(|| stdin.as_fd()))?;
             wakeup.signals.into_iter().for_each(|signal| self.on_signal(signal));
             wakeup.events.into_iter().for_each(|event| self.on_event(event));
-            if let Some(input) = self.input.as_mut().filter(|_| wakeup.input_ready) {
-                input.forward(&mut self.tree);
+            if wakeup.input_ready {
+                self.input.iter_mut().for_each(|input| input.forward(&mut self.tree));
+                self.console.iter_mut().for_each(Console::read_input);
             }
+            self.drive_console();
             if let Some((_, limit)) = self.time_limit.take_if(|(end, _)| *end <= Instant::now()) {
-                let (limit, ranks) = (limit.as_secs_f64(), self.inspector.describe());
-                self.fail(TIMEOUT_STATUS, format!("the job has run out of its time limit of {limit} s\n{ranks}"));
-                self.ending.hurry();
+                let heading = format!("ferry: the job has run out of its time limit of {} s", limit.as_secs_f64());
+                self.report(Report::new(heading), Sequel::End(TIMEOUT_STATUS));
             }
+            self.deliver_reports();
             self.ending.reminder_due().iter().for_each(|reminder| self.output.say(reminder));
             self.drive_checkpoints();
             if let Some(signal) = self.ending.signal_due() {
@@ -160,14 +189,18 @@ impl Head {
     }
 
     fn inspect(&mut self) {
-        match self.inspector.review(self.jobs.running()).filter(|_| !self.ending.has_begun()) {
+        match self.inspector.review(self.jobs.running()).filter(|_| !self.is_ending()) {
             Some(Finding::Recheck(number, ranks)) => {
                 ranks.into_iter().for_each(|id| self.reply(id, Reply::Recheck(number)))
             }
-            Some(Finding::Deadlock(report)) => self.ending.fail(Cause::Other, 1, report),
-            Some(Finding::Notice(report)) => self.output.say(&report),
+            Some(Finding::Deadlock(report)) => self.report(report, Sequel::End(1)),
+            Some(Finding::Notice(report)) => self.report(report, Sequel::Say),
             None => {}
         }
+    }
+
+    fn is_ending(&self) -> bool {
+        self.ending.has_begun() || self.reports.will_end_job()
     }
 
     fn on_signal(&mut self, signal: i32) {
@@ -175,7 +208,15 @@ impl Head {
             SIGCHLD => {}
             SIGTSTP | SIGCONT if self.checkpoints.is_busy() => {}
             _ if !self.ending.has_begun() && self.checkpoints.takes_signal(signal) => {}
-            SIGUSR1 | SIGUSR2 | SIGCONT => self.tree.broadcast(RankCommand::Signal { job: None, signal }),
+            SIGINT if let Some(mut console) = self.console.take() => {
+                self.interrupt_inferiors(&mut console);
+                self.console = Some(console);
+            }
+            SIGCONT => {
+                self.release_from_init();
+                self.tree.broadcast(RankCommand::Signal { job: None, signal });
+            }
+            SIGUSR1 | SIGUSR2 => self.tree.broadcast(RankCommand::Signal { job: None, signal }),
             SIGTSTP => {
                 self.tree.broadcast(RankCommand::Signal { job: None, signal: SIGSTOP });
                 // The threads that write to the agents stop with us, so they need a moment to send the command first.
@@ -194,7 +235,7 @@ impl Head {
         match event {
             NodeEvent::Started { job, failure } => self.on_started(job, failure),
             NodeEvent::Measured { .. } => {}
-            NodeEvent::Joined { id, run, is_guest } => {
+            NodeEvent::Joined { id, run, is_guest, process } => {
                 self.require_one_mpi(id, run, is_guest);
                 self.require_finalized(id);
                 self.early_exits.remove(&id);
@@ -202,12 +243,16 @@ impl Head {
                 self.replay_notices(id);
                 self.inspector.admit(id, &self.tree.hosts.all[self.jobs[id].host].name);
                 self.require_all_to_join(id.job);
+                self.note_process(id, process);
             }
             NodeEvent::Request(id, request) => self.on_request(id, request),
             NodeEvent::PmiBarrier(id, pairs) => self.on_pmi_barrier(id, pairs),
             NodeEvent::Fetch(asker, block) => {
                 let values = self.kvs.values_of(&block);
                 self.tree.send(self.jobs[asker].host, RankCommand::Values(block, values));
+            }
+            NodeEvent::Output(RankId { job: 0, rank }, _, bytes) if let Some(console) = &mut self.console => {
+                console.hear(rank, &bytes)
             }
             NodeEvent::Output(id, stream, bytes) => {
                 self.look_for_tripping(id, stream, &bytes);
@@ -223,7 +268,10 @@ impl Head {
             NodeEvent::Left(id) => self.require_finalized(id),
             NodeEvent::CannotJoin(id, why) => self.fail(1, format!("{} cannot join the job: {why}", self.describe(id))),
             NodeEvent::Interrupted(signal) => self.ending.interrupt_from_afar(signal),
-            NodeEvent::Exited(id, exit) => self.on_exit(id, exit),
+            NodeEvent::Exited(id, exit) => {
+                self.console.iter_mut().filter(|_| id.job == 0).for_each(|console| console.forget(id.rank));
+                self.on_exit(id, exit);
+            }
             NodeEvent::HostLost(name, reason) => {
                 let (hosts, message) = (self.tree.cut_off(&name), format!("ferry: lost the host {name}: {reason}"));
                 if !self.survives_loss_of(&hosts, &message) {
@@ -232,6 +280,12 @@ impl Head {
                 self.jobs.write_off(&hosts);
             }
             NodeEvent::Checkpoint(report) => self.on_checkpoint_report(report),
+            NodeEvent::Snapshots(number, snapshots) => self.on_snapshots(number, snapshots),
+            NodeEvent::StatusWanted => {
+                while let Some((report, asker)) = self.askers.as_ref().and_then(|askers| askers.try_recv().ok()) {
+                    self.report(report, Sequel::Answer(asker));
+                }
+            }
             NodeEvent::Notice(text) => self.output.say(&format!("ferry: {text}")),
         }
     }
@@ -254,8 +308,7 @@ impl Head {
             RankRequest::Finalized => self.jobs[id].phase = Phase::Finalized,
             RankRequest::Resumed => self.jobs[id].phase = Phase::Joined,
             RankRequest::Abort { code, message } => {
-                let message = if self.ending.has_begun() { message } else { self.inspector.locate_abort(id, message) };
-                self.ending.fail(Cause::Abort, abort_status(code), message);
+                self.ending.fail(Cause::Abort, abort_status(code), self.inspector.with_last_words(id, &message));
                 self.ending.hurry();
             }
             RankRequest::Publish { key, value } => {
@@ -283,7 +336,11 @@ impl Head {
                 let reply = self.kvs.unpublish_name(&service);
                 self.reply(id, reply);
             }
-            RankRequest::RankReport(report) => self.inspector.hear(id, report),
+            RankRequest::RankReport(report) => {
+                let failure = self.failure_in(id, &report);
+                self.inspector.hear(id, report);
+                self.announce_wait_after(id, failure);
+            }
             RankRequest::HasEnded { rank } => {
                 let other = self.jobs.find((self.jobs.member(id).0, rank));
                 match other.is_some_and(|other| !self.jobs[other].running || self.early_exits.contains(&other)) {
@@ -299,7 +356,10 @@ impl Head {
                     self.output.say(&format!("ferry: {}: {text}", self.describe(id)));
                 }
             }
-            RankRequest::Hello { .. } | RankRequest::Adopt { .. } => self.refuse(id, "already joined"),
+            RankRequest::DebuggerAttached => self.release_from_init(),
+            RankRequest::Hello { .. } | RankRequest::Adopt { .. } | RankRequest::Crashed { .. } => {
+                self.refuse(id, "already joined")
+            }
         }
     }
 
@@ -308,7 +368,11 @@ impl Head {
     }
 
     fn reply(&mut self, id: RankId, reply: Reply) {
-        self.tree.send(self.jobs[id].host, RankCommand::Reply(id, reply));
+        self.send_to(id, |id| RankCommand::Reply(id, reply));
+    }
+
+    fn send_to(&mut self, id: RankId, command: impl FnOnce(RankId) -> RankCommand) {
+        self.tree.send(self.jobs[id].host, command(id));
     }
 
     fn refuse(&mut self, id: RankId, reason: impl Into<String>) {

@@ -84,7 +84,7 @@ impl Output {
     }
 
     /// A slow reader is waited for, but one that has stopped reading cannot keep the job from being ended.
-    fn show(&mut self, stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
+    pub fn show(&mut self, stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
         let descriptor = if stream == Stream::Out { rustix::stdio::stdout() } else { rustix::stdio::stderr() };
         while !bytes.is_empty() && !self.abandoned[stream as usize] {
             if !is_ready(descriptor, PollFlags::OUT, STALL) {

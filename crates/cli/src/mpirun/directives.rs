@@ -133,3 +133,10 @@ fn without_qualifiers(mut text: &str) -> (&str, Vec<&'static str>) {
     }
     (text, found)
 }
+
+/// gdb stops a rank at an error, and the user may keep all of them stopped for as long as they like.
+pub fn gdb(options: &mut Options) {
+    (options.debugging.gdb, options.reader) = (true, None);
+    options.set("wait_for_debugger", "error");
+    options.set("hang_notice", "0");
+}

@@ -189,6 +189,12 @@ const ENDINGS: &[Flag] = flags! {
         => |o, v| o.plan.set_signal(&v.text())?;
     "check check-mpi check_mpi" "" "check types and buffers, and list what is left over"
         => |o, _| o.set("check", "true");
+    "gdb" "" "run each rank under gdb, with one prompt for all" => |o, _| directives::gdb(o);
+    "xterm" "RANKS" "give these ranks a window each: 0,2-5 or all; a ! after them keeps it open"
+        => |o, v| o.debugging.xterm = Some(v.text().into());
+    "wait-for-debugger" "WHEN" "hold the ranks at the `start`, or a rank at its first `error`"
+        => |o, v| o.set("wait_for_debugger", v.text());
+    "stop-in-init" "" "--wait-for-debugger start" => |o, _| o.apply("wait-for-debugger", "start")?;
     "profile" "FILE" "record time and traffic, for `ferry report` and `ferry top`"
         => |o, v| o.set("profile", v.file_to_write()?);
     "trace" "FILE" "record a timeline, for Perfetto" => |o, v| o.set("trace", v.file_to_write()?);
@@ -213,7 +219,7 @@ const ACCEPTED: &[Flag] = flags! { Accepted:
     "d debug-devel debug-daemons debug-daemons-file leave-session-attached show-progress" ""
         "the launcher keeps no log; what a lost host said is always shown";
     "p parseable parsable" "" "the map is a plain line for each rank";
-    "report-state-on-timeout get-stack-traces" "" "a timeout always says what each rank does, and where it waits";
+    "report-state-on-timeout get-stack-traces" "" "a timeout always says what each rank does, and where";
     "fwd-environment ordered-output" "" "the environment is always passed on, and lines never mix";
     "soft" "[N]" "a job always gets all of its ranks";
     "tmpdir" "DIR" "a job makes no files";
@@ -232,10 +238,10 @@ const ACCEPTED: &[Flag] = flags! { Accepted:
 };
 
 const IGNORED: &[Flag] = flags! { Ignored:
-    "debug" "" "it starts no debugger and no log";
+    "debug" "" "it starts no log; for a debugger, use --gdb";
     "display-topo" "[all]" "lstopo shows a host's topology, and --report-bindings the ranks' CPUs";
     "display-comm display-comm-finalize prot" "" "ranks do not list their transports";
-    "output-proctable" "" "there is no table of processes for debuggers; see `ferry status`";
+    "output-proctable" "" "`ferry status` lists the processes, and debuggers read MPIR_proctable";
     "spawn-timeout" "SECONDS" "the parameter host_timeout limits the wait for a host";
     "gpu-support" "BOOL" "buffers must be in host memory";
     "cartofile cf use-app-topology" "FILE" "ranks are placed by --map-by or --rankfile";
@@ -249,8 +255,8 @@ const ONE_HOST: &[Flag] = flags! { OneHost:
 };
 
 const REFUSED: &[Flag] = flags! { Refused:
-    "xterm gdb gdb-ia gdb-args gdba idb tv tva debugger stop-on-exec stop-in-init stop-in-app" ""
-        "mpirun starts no debuggers or terminals; run `mpirun -n 2 xterm -e gdb ./a.out`, or attach to a rank";
+    "gdb-ia gdb-args gdba idb tv tva debugger stop-on-exec stop-in-app" ""
+        "use --gdb, --xterm or --wait-for-debugger, or start mpirun from DDT or TotalView";
     "aps mps trace-imbalance trace_imbalance trace-pt2pt trace-collectives" ""
         "Intel's tools are not there; use --profile or --trace";
     "gtool gtoolfile" "" "put the tool before the program, and use colons to give it only some ranks";

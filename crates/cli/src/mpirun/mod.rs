@@ -2,6 +2,7 @@
 
 mod aliases;
 mod allocation;
+mod debugging;
 mod directives;
 mod environment;
 mod flags;
@@ -24,6 +25,7 @@ use anyhow::{Context, Result};
 use ferry_params::{Buffering, Loaded, Params, REGISTRY, Source};
 
 pub use self::allocation::allocation_variables;
+pub use self::debugging::{GDB_PROMPT, ranks_named};
 pub use self::help::definition;
 pub use self::hosts::{HostTable, merged};
 pub use self::options::{AppContext, Options, Style};

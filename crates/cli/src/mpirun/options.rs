@@ -11,6 +11,7 @@ use ferry_params::{Setting, Source, text};
 use serde::{Deserialize, Serialize};
 
 use super::MapOptions;
+use super::debugging::Debugging;
 use super::flags::{Flag, Verdict};
 use super::values::{Values, name_and_value};
 use crate::binding::Binding;
@@ -49,6 +50,7 @@ pub struct Options {
     /// The error for a job that has other hosts.
     pub needs_one_host: Option<String>,
     pub lists_exits: bool,
+    pub debugging: Debugging,
     pub(super) pid_file: Option<PathBuf>,
     pub(super) warnings: Vec<String>,
     pub(super) help: bool,

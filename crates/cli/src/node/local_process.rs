@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 
 use ferry_boot::protocol::{RankRequest, Reply};
 use ferry_boot::wire;
-use rustix::buffer::spare_capacity;
 use rustix::event::PollFlags;
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, recv};
+use rustix::net::RecvFlags;
 use rustix::process::{Pid, getpgid};
 
 use super::pmi::{PmiConnection, PmiFacts, PmiRequest};
-use super::{NodeEvent, RankId, Stream};
+use super::snapshots::Whereabouts;
+use super::{NodeEvent, ProcessInfo, RankId, Stream};
 use crate::process::{Exit, INTERRUPTIONS, Lifeline, ProcessGroup, is_ready, send_signal};
 
 /// How long the rest of a line is waited for. After that it may be a prompt.
@@ -46,6 +45,9 @@ pub struct LocalProcess {
     is_interrupted: bool,
     /// Whether an MPI program here must not run as a job of its own.
     pub must_join: bool,
+    pub whereabouts: Whereabouts,
+    /// The standard input of its debugger.
+    pub keyboard: Option<io::PipeWriter>,
 }
 
 /// An MPI process that has connected to its node.
@@ -54,6 +56,8 @@ pub struct Client {
     pub pid: Option<Pid>,
     pub lifeline: Option<Lifeline>,
     pub received: Vec<u8>,
+    /// The descriptor that has come with a request.
+    pub passed: Option<OwnedFd>,
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +88,11 @@ impl LocalProcess {
         self.group.as_ref().map(|group| group.leader)
     }
 
+    /// That of the MPI program, or else of the process that was started.
+    pub fn pid(&self) -> Option<i32> {
+        self.client.as_ref().and_then(|client| client.pid).or(self.leader()).map(Pid::as_raw_pid)
+    }
+
     pub fn watched(&self) -> impl Iterator<Item = (BorrowedFd<'_>, SlotChannel)> {
         let outputs = self.outputs.iter().zip([Stream::Out, Stream::Err]);
         let pipes =
@@ -106,7 +115,7 @@ impl LocalProcess {
         events.extend(requests.into_iter().map(|request| match request {
             PmiRequest::Join => {
                 self.runs += 1;
-                NodeEvent::Joined { id, run: self.runs - 1, is_guest: true }
+                NodeEvent::Joined { id, run: self.runs - 1, is_guest: true, process: ProcessInfo::of(self.pid()) }
             }
             PmiRequest::Barrier(pairs) => NodeEvent::PmiBarrier(id, pairs),
             PmiRequest::Finalize => NodeEvent::Request(id, RankRequest::Finalized),
@@ -122,7 +131,7 @@ impl LocalProcess {
     }
 
     pub fn admit(&mut self, client: Client) {
-        self.pmi = None;
+        (self.pmi, self.whereabouts) = Default::default();
         self.runs += 1;
         self.client = Some(client);
         self.linger = self.linger.filter(|_| self.exit.is_some());
@@ -211,7 +220,7 @@ impl LocalProcess {
 
 impl Client {
     pub fn new(socket: UnixStream) -> io::Result<Self> {
-        Ok(Self { pid: wire::trusted_peer(&socket)?, socket, lifeline: None, received: Vec::new() })
+        Ok(Self { pid: wire::trusted_peer(&socket)?, socket, lifeline: None, received: Vec::new(), passed: None })
     }
 
     /// Never waits. The end of the connection is an error.
@@ -220,12 +229,15 @@ impl Client {
             if let Some(request) = wire::take(&mut self.received)? {
                 return Ok(Some(request));
             }
-            self.received.reserve(512);
-            match recv(&self.socket, spare_capacity(&mut self.received), RecvFlags::DONTWAIT) {
+            let mut bytes = [0; 8 << 10];
+            match wire::receive_bytes(&self.socket, &mut bytes, RecvFlags::DONTWAIT) {
                 Ok((0, _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Ok(_) => {}
-                Err(Errno::AGAIN) => return Ok(None),
-                Err(error) => return Err(error.into()),
+                Ok((len, mut descriptors)) => {
+                    self.received.extend_from_slice(&bytes[..len]);
+                    self.passed = descriptors.pop().or(self.passed.take());
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+                Err(error) => return Err(error),
             }
         }
     }

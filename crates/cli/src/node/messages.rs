@@ -10,7 +10,7 @@ use ferry_params::Redirection;
 use serde::{Deserialize, Serialize};
 
 use super::values::{Block, Values};
-use super::{CheckpointStep, Pairs, StepReport};
+use super::{CheckpointStep, Pairs, Snapshot, StepReport};
 use crate::binding::{Binding, Pin, Size};
 use crate::process::Exit;
 
@@ -59,10 +59,16 @@ pub enum RankCommand {
     Reply(RankId, Reply),
     /// Standard input, or its end if empty. Answered by `InputTaken`.
     Input(Vec<u8>),
+    /// For the debugger that a rank runs under.
+    Type(RankId, String),
+    /// Has that debugger stop the rank.
+    Interrupt(RankId),
     /// For the ranks of one job, or of all.
     Signal { job: Option<u32>, signal: i32 },
     /// The job has succeeded, so what its ranks have detached may outlive it.
     Release,
+    /// Answered by `Snapshots`, with the same number.
+    Snapshot(u64),
     /// Answers `Fetch`.
     Values(Block, Values),
     /// All of a job's ranks have entered PMI's barrier, with these.
@@ -76,7 +82,7 @@ pub enum NodeEvent {
     /// How many ranks a host has room for.
     Measured { host: usize, size: Result<Size, String> },
     /// A script may run several MPI programs in turn; `run` counts those before this one. A guest has an MPI of its own.
-    Joined { id: RankId, run: u32, is_guest: bool },
+    Joined { id: RankId, run: u32, is_guest: bool, process: ProcessInfo },
     /// A guest has entered PMI's barrier, with what it has put.
     PmiBarrier(RankId, Pairs),
     /// From a rank, to be answered by the head.
@@ -97,6 +103,10 @@ pub enum NodeEvent {
     Exited(RankId, Exit),
     /// The host of this name cannot be reached, for this reason, and so neither can those below it.
     HostLost(String, String),
+    /// Where the ranks of a host are.
+    Snapshots(u64, Vec<(RankId, Snapshot)>),
+    /// `ferry status` has called.
+    StatusWanted,
     /// A line for the user.
     Notice(String),
     /// How a step of a checkpoint or a restart is going.
@@ -130,6 +140,15 @@ pub struct Assignment {
     pub app: u32,
     pub pin: Option<Pin>,
     pub input: Input,
+    /// A debugger or a terminal, with its arguments, that is to run the program.
+    pub wrapper: Vec<OsString>,
+}
+
+/// What a debugger needs to attach to a rank.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ProcessInfo {
+    pub pid: i32,
+    pub executable: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -139,6 +158,8 @@ pub enum Input {
     Inherited,
     /// What [`RankCommand::Input`] brings.
     Forwarded,
+    /// What [`RankCommand::Type`] brings. Both streams of output then go into one pipe, to keep their order.
+    Typed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -152,6 +173,13 @@ pub enum Stream {
 pub struct StartFailure {
     pub status: u8,
     pub message: String,
+}
+
+impl ProcessInfo {
+    pub fn of(pid: Option<i32>) -> Self {
+        let pid = pid.unwrap_or(0);
+        Self { pid, executable: std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default() }
+    }
 }
 
 impl TreePosition {

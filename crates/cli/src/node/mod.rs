@@ -18,6 +18,7 @@ mod pmi;
 mod program;
 mod ranks;
 mod redirection;
+mod snapshots;
 mod values;
 mod wrapped;
 
@@ -42,6 +43,7 @@ pub use self::messages::*;
 pub use self::pmi::Pairs;
 pub use self::program::exec;
 pub use self::ranks::Ranks;
+pub use self::snapshots::Snapshot;
 pub use self::values::{Block, Values};
 use crate::process::Signals;
 

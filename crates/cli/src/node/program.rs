@@ -1,5 +1,6 @@
 //! A program made ready to run on this host: found, and given an environment in which it loads Ferry.
 
+use std::borrow::Cow;
 use std::env;
 use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, ErrorKind};
@@ -54,6 +55,13 @@ impl Executable {
             may_keep_its_mpi: launch.must_join && !is_sure,
             threads: threads.map(Into::into),
         })
+    }
+
+    /// What to run, with all its arguments, for the program to run below a wrapper that may be empty.
+    pub fn below<'a>(&'a self, wrapper: &'a [OsString]) -> io::Result<(&'a OsStr, Cow<'a, [CString]>)> {
+        let Some(name) = wrapper.first() else { return Ok((self.path.as_ref(), Cow::Borrowed(&self.arguments))) };
+        let words = wrapper.iter().map(|word| c_string(word)).chain([c_string(self.path.as_ref())]);
+        Ok((name, words.chain(self.arguments[1..].iter().cloned().map(Ok)).collect::<io::Result<_>>()?))
     }
 }
 

@@ -23,10 +23,11 @@ use super::orphans::Orphans;
 use super::pmi::{PmiConnection, PmiFacts};
 use super::program::Executable;
 use super::values::{Lookup, ValueCache};
-use super::{Assignment, Input, Launch, NodeEvent, RankCommand, RankId, StartFailure};
+use super::{Assignment, Input, Launch, NodeEvent, ProcessInfo, RankCommand, RankId, StartFailure};
 use crate::binding::Workload;
 use crate::prefix::install_prefix;
-use crate::process::{ChildCommand, Exit, Lifeline, ProcessGroup, variable};
+use crate::process::{ChildCommand, Exit, Lifeline, ProcessGroup, send_signal, variable};
+use crate::stacks::StackReader;
 
 pub struct Ranks {
     host: String,
@@ -45,6 +46,7 @@ pub struct Ranks {
     /// What ranks that have ended left running in their groups.
     detached: Vec<ProcessGroup>,
     orphans: Orphans,
+    pub(super) stacks: StackReader,
 }
 
 #[derive(Clone, Copy)]
@@ -90,6 +92,7 @@ impl Ranks {
             lost_ranks,
             detached,
             orphans,
+            stacks: StackReader::default(),
         })
     }
 
@@ -123,6 +126,7 @@ impl Ranks {
             RankCommand::Measure { host, binding } => {
                 events.push(NodeEvent::Measured { host, size: binding.size().map_err(|error| format!("{error:#}")) })
             }
+            RankCommand::Snapshot(number) => events.push(NodeEvent::Snapshots(number, self.snapshots())),
             RankCommand::Reply(id, reply) => self.reply(id, &reply),
             RankCommand::Values(block, values) => {
                 let key = block.key.clone();
@@ -145,6 +149,14 @@ impl Ranks {
                 Some((_, waiting)) if !bytes.is_empty() => *waiting = bytes,
                 _ => self.stdin = None,
             },
+            RankCommand::Type(id, text) => {
+                let keyboards = self.slots.values().filter(|slot| slot.id == id).flat_map(|slot| &slot.keyboard);
+                keyboards.for_each(|mut keyboard| drop(keyboard.write_all(text.as_bytes())));
+            }
+            RankCommand::Interrupt(id) => {
+                let processes = self.slots.values().filter(|slot| slot.id == id).filter_map(LocalProcess::pid);
+                processes.for_each(|pid| send_signal(pid, libc::SIGINT));
+            }
             RankCommand::Signal { job, signal } => {
                 let slots = self.slots.values_mut().filter(|slot| job.is_none_or(|job| slot.id.job == job));
                 slots.for_each(|slot| slot.signal(signal));
@@ -225,7 +237,11 @@ impl Ranks {
     fn serve_slot(&mut self, number: u32, channel: SlotChannel, events: &mut Vec<NodeEvent>) {
         let (Some(slot), mut heard) = (self.slots.get_mut(&number), Vec::new()) else { return };
         slot.serve(channel, &mut heard);
-        for event in heard {
+        for mut event in heard {
+            if let NodeEvent::Request(_, RankRequest::RankReport(report)) = &mut event {
+                let pid = slot.pid();
+                slot.whereabouts.follow(report, &mut self.stacks.symbols, pid);
+            }
             let NodeEvent::Request(asker, RankRequest::Lookup { rank, key }) = event else {
                 events.push(event);
                 continue;
@@ -261,8 +277,9 @@ impl Ranks {
                     share.map_or("not bound".into(), |share| format!("bound to CPUs {:?}", Vec::from_iter(share)));
                 events.push(NodeEvent::Notice(format!("rank {} on {} is {state}", assignment.rank, self.host)));
             }
+            let wrapper = assignment.wrapper.first().map(|name| format!("cannot run {}", name.display()));
             self.start_one(launch, index, &programs[&assignment.app], share)
-                .with_context(|| cannot_run(assignment.app))?;
+                .with_context(|| wrapper.unwrap_or_else(|| cannot_run(assignment.app)))?;
         }
         Ok(())
     }
@@ -292,7 +309,7 @@ impl Ranks {
     }
 
     fn start_one(&mut self, launch: &Launch, index: usize, program: &Executable, cpus: Option<&Cpus>) -> Result<()> {
-        let (&Assignment { rank, app, input, .. }, number) = (&launch.ranks[index], self.new_number());
+        let (&Assignment { rank, app, input, ref wrapper, .. }, number) = (&launch.ranks[index], self.new_number());
         let mut own = vec![variable(ADDRESS_VARIABLE, format!("{}/{number}", self.socket_name))?];
         for (names, value) in [(RANK_VARIABLES, rank as usize), (LOCAL_RANK_VARIABLES, index)] {
             for name in names {
@@ -307,33 +324,37 @@ impl Ranks {
         if let Some(end) = &pmi_end {
             own.push(variable("PMI_FD", format!("{}{}", tripwires::OWN_PMI_MARK, end.as_raw_fd()))?);
         }
-        let stdin = self.open_input(input)?;
-        let (out, stdout) = if launch.terminal { terminal().or_else(|_| pipe())? } else { pipe()? };
+        let (stdin, keyboard) = self.open_input(input)?;
+        let (path, arguments) = program.below(wrapper)?;
+        let (out, stdout) =
+            if launch.terminal && input != Input::Typed { terminal().or_else(|_| pipe())? } else { pipe()? };
         let (err, stderr) = pipe()?;
         let command = ChildCommand {
-            program: program.path.as_os_str(),
-            arguments: &program.arguments,
+            program: path,
+            arguments: &arguments,
             environment: &program.environment.iter().chain(&own).collect::<Vec<_>>(),
             directory: Some(&program.directory),
-            stdio: [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()],
+            stdio: [stdin.as_fd(), stdout.as_fd(), if input == Input::Typed { &stdout } else { &stderr }.as_fd()],
             passed: pmi_end.as_ref().map(AsFd::as_fd),
             cpus: cpus.filter(|_| !hardware.is_synthetic()).map(to_mask),
         };
         let mut slot = LocalProcess::new(RankId { job: launch.job, rank }, app, command.spawn()?, [out, err]);
-        (slot.must_join, slot.pmi) = (launch.must_join, pmi);
+        (slot.must_join, slot.pmi, slot.keyboard) = (launch.must_join, pmi, keyboard);
         self.slots.insert(number, slot);
         Ok(())
     }
 
-    fn open_input(&mut self, input: Input) -> io::Result<OwnedFd> {
+    /// Also returns the other end of a debugger's input.
+    fn open_input(&mut self, input: Input) -> io::Result<(OwnedFd, Option<PipeWriter>)> {
         match input {
-            Input::Nothing => Ok(File::open("/dev/null")?.into()),
-            Input::Inherited => io::stdin().as_fd().try_clone_to_owned(),
+            Input::Nothing => Ok((File::open("/dev/null")?.into(), None)),
+            Input::Inherited => Ok((io::stdin().as_fd().try_clone_to_owned()?, None)),
+            Input::Typed => io::pipe().map(|(reader, writer)| (reader.into(), Some(writer))),
             Input::Forwarded => {
                 let (reader, writer) = io::pipe()?;
                 rustix::io::ioctl_fionbio(&writer, true)?;
                 self.stdin = Some((writer, Vec::new()));
-                Ok(reader.into())
+                Ok((reader.into(), None))
             }
         }
     }
@@ -373,6 +394,7 @@ impl Ranks {
                 Ok(false) => drop(wire::send(&caller.socket, &Reply::Taken, &[])),
                 Err(error) => drop(wire::send(&caller.socket, &Reply::Refused(format!("{error:#}")), &[])),
             },
+            Ok(Some(RankRequest::Crashed { slot, fault })) => events.extend(self.examine_crash(caller, slot, fault)),
             Ok(Some(_)) | Err(_) => {}
         }
     }
@@ -382,8 +404,8 @@ impl Ranks {
         if version != protocol::VERSION {
             bail!("the library speaks version {version} of Ferry's protocol, and mpirun version {}", protocol::VERSION);
         }
+        self.serve_slot(slot, SlotChannel::Requests, events);
         let slot = self.slots.get_mut(&slot).context("the rank that started this process has already ended")?;
-        slot.serve(SlotChannel::Requests, events);
         let (None, Some(job)) = (&slot.client, self.jobs.get_mut(&slot.id.job)) else { return Ok(false) };
 
         let below_script = caller.pid.filter(|&pid| Some(pid) != slot.leader());
@@ -405,7 +427,8 @@ impl Ranks {
         if holders + 1 < job.local_size {
             job.memories.insert(slot.runs, (memory, holders + 1));
         }
-        events.push(NodeEvent::Joined { id: slot.id, run: slot.runs, is_guest: false });
+        let process = ProcessInfo::of(caller.pid.map(Pid::as_raw_pid));
+        events.push(NodeEvent::Joined { id: slot.id, run: slot.runs, is_guest: false, process });
         Ok(true)
     }
 

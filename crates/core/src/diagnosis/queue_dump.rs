@@ -37,7 +37,8 @@ impl Inspection<'_> {
     }
 
     /// The report on a wait. `awaited` is `None` if the rank is not blocked, but polls with `MPI_Test` or the like.
-    pub(super) fn queue_dump(&self, awaited: Option<Awaited>) -> Wait {
+    /// `waiters` are the threads that are blocked in MPI.
+    pub(super) fn queue_dump(&self, awaited: Option<Awaited>, waiters: &[u32]) -> Wait {
         let (engine, frontend) = (self.process.engine(), self.process.tools().frontend);
         let call = frontend.current_call().unwrap_or("a call of MPI");
         let is_probe = awaited == Some(Awaited::Message) || call.ends_with("robe");
@@ -60,15 +61,19 @@ impl Inspection<'_> {
         }
         Wait {
             call: call.into(),
-            stack: frontend.callers(),
+            stack: frontend.call_site().stack(),
             operations: shown.into_iter().map(|(key, is_send)| self.operation(key, is_send)).collect(),
             operations_left_out,
             near_matches: self.near_matches(&receives[..receives.len().min(SEARCHED)]),
             doubt: awaited
-                .map_or(Some("it polls, and may give up"), |_| doubt(self.process, Depth::Wrapper))
+                .map_or(Some("it polls, and may give up"), |_| doubt(self.process, Depth::Wrapper, waiters))
                 .map(Into::into),
             is_polling: awaited.is_none(),
-            wait_for: awaited.map(|awaited| self.wait_for_set(awaited, &messages)).unwrap_or_default(),
+            // With several threads in MPI, any of them may be the one to go on.
+            wait_for: awaited
+                .filter(|_| waiters.len() == 1)
+                .map(|awaited| self.wait_for_set(awaited, &messages))
+                .unwrap_or_default(),
             frames: network_frames(self.process),
         }
     }
@@ -133,14 +138,17 @@ pub fn network_frames(process: &Process) -> Vec<Frames> {
 }
 
 /// Why a wait may be no deadlock: something that could end it without any other rank's doing.
-pub(super) fn doubt(process: &Process, depth: Depth) -> Option<&'static str> {
+pub(super) fn doubt(process: &Process, depth: Depth, waiters: &[u32]) -> Option<&'static str> {
     let reasons = [
         (process.engine().has_generalized_request(), "it has a generalized request"),
         (process.ports.any_open(), "it has an open port"),
         (process.peers.has_met_another_job(), "it has met another job"),
         (process.engine().is_network_held_up(), "the network has yet to take a message"),
     ];
-    reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason)).or_else(|| wakeup_sources::find(depth))
+    reasons
+        .into_iter()
+        .find_map(|(applies, reason)| applies.then_some(reason))
+        .or_else(|| wakeup_sources::find(depth, waiters))
 }
 
 /// Names a collective by its place among the communicator's calls, counted from 1. The tag is its sequence number.

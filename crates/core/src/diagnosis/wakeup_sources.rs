@@ -10,6 +10,8 @@ use std::path::PathBuf;
 use ferry_boot::protocol::ADDRESS_VARIABLE;
 use rustix::process::{Resource, getrlimit};
 
+use super::sleepers;
+
 const F_GETSIG: libc::c_int = 11;
 
 /// Which other processes to look at.
@@ -22,10 +24,11 @@ pub enum Depth {
 }
 
 /// A possible source of a wake-up, as a clause for the report. The cheaper checks come first.
-pub fn find(depth: Depth) -> Option<&'static str> {
+/// `waiting_in_mpi` has the threads whose waits are being watched.
+pub fn find(depth: Depth, waiting_in_mpi: &[u32]) -> Option<&'static str> {
     let me = Pid(std::process::id());
-    if user_threads() != Some(1) {
-        Some("it has other threads")
+    if !sleepers::are_all_asleep(waiting_in_mpi) {
+        Some("another of its threads is at work, or may wake")
     } else if has_timer(me) {
         Some("it has set a timer")
     } else if me.children().is_none_or(|children| !children.into_iter().all(Pid::is_zombie)) {
@@ -37,11 +40,6 @@ pub fn find(depth: Depth) -> Option<&'static str> {
     } else {
         None
     }
-}
-
-fn user_threads() -> Option<usize> {
-    let tasks = fs::read_dir("/proc/self/task").ok()?.flatten();
-    Some(tasks.filter(|task| !ferry_system::is_library_task(&task.path())).count())
 }
 
 /// Whether a timer is armed. Those of CPU time count too, since a waiting rank uses a little.

@@ -4,6 +4,7 @@
 //! Before the launcher declares a deadlock it asks every rank to confirm (a recheck). A rank confirms only after
 //! polling again in vain, so it has seen whatever another rank wrote to shared memory before that one blocked.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -34,6 +35,16 @@ pub struct Watchdog {
     /// Only one waiting thread at a time reports for the rank.
     is_reporting: AtomicBool,
     polling: Mutex<Option<PollingLoop>>,
+    waiters: Mutex<Waiters>,
+}
+
+/// The threads that have waited long.
+#[derive(Default)]
+struct Waiters {
+    /// For each one's id, how often it has found that nothing has moved.
+    checks: BTreeMap<u32, u32>,
+    /// How often one has come or gone.
+    changes: u64,
 }
 
 /// Lasts as long as one thread's wait goes without progress.
@@ -45,8 +56,10 @@ struct LongWait {
     is_reported: bool,
     /// The possible wake-up source that the launcher was last told of, and when to check it again.
     doubt: Option<(String, Instant)>,
-    /// The launcher's recheck to answer, and the checks since it came.
-    recheck: Option<(u64, u32)>,
+    /// The launcher's recheck to answer, and the waiters' checks when it came.
+    recheck: Option<(u64, BTreeMap<u32, u32>)>,
+    /// Its thread's id, once that is among the waiters.
+    thread: Option<u32>,
 }
 
 struct PollingLoop {
@@ -57,7 +70,13 @@ struct PollingLoop {
 
 impl Watchdog {
     pub fn new(process: Arc<Process>, communicators: Communicators) -> Self {
-        Self { process, communicators, is_reporting: false.into(), polling: Mutex::default() }
+        Self {
+            process,
+            communicators,
+            is_reporting: false.into(),
+            polling: Mutex::default(),
+            waiters: Mutex::default(),
+        }
     }
 
     pub fn inspect(&self) -> Inspection<'_> {
@@ -66,8 +85,8 @@ impl Watchdog {
 
     pub fn watch(self: &Arc<Self>, since: Instant) -> Box<dyn Watch> {
         let (watchdog, next_check) = (self.clone(), since + self.at_hosts_pace(LONG_WAIT));
-        let (activity, is_reported, doubt, recheck) = Default::default();
-        Box::new(LongWait { watchdog, since, next_check, activity, is_reported, doubt, recheck })
+        let (activity, is_reported, doubt, recheck, thread) = Default::default();
+        Box::new(LongWait { watchdog, since, next_check, activity, is_reported, doubt, recheck, thread })
     }
 
     /// Called each time that a loop of `MPI_Test` or the like has found nothing for about a thousand polls.
@@ -84,7 +103,7 @@ impl Watchdog {
         }
         let activity = self.process.engine().activity();
         if activity.is_some() && activity == state.activity {
-            self.report(RankReport::Waiting(self.inspect().queue_dump(None).into()));
+            self.report(RankReport::Waiting(self.inspect().queue_dump(None, &[]).into()));
         }
         (state.activity, state.next_report) = (activity, now + REPORT_INTERVAL);
     }
@@ -92,6 +111,19 @@ impl Watchdog {
     /// Where hundreds of ranks share a processor, every wait is long, and reports of them would slow the job further.
     fn at_hosts_pace(&self, interval: Duration) -> Duration {
         interval.max(self.process.engine().patience())
+    }
+
+    /// Counts a thread's check. Returns a number that changes with all that the rank does.
+    fn note_check(&self, thread: u32) -> Option<u64> {
+        let mut waiters = self.waiters.lock().unwrap();
+        let checks = waiters.checks.entry(thread).or_default();
+        *checks += 1;
+        waiters.changes += u64::from(*checks == 1);
+        self.process.engine().activity().map(|activity| activity.wrapping_add(waiters.changes))
+    }
+
+    fn waiters(&self) -> Vec<u32> {
+        self.waiters.lock().unwrap().checks.keys().copied().collect()
     }
 
     fn report(&self, report: RankReport) {
@@ -106,7 +138,8 @@ impl Watch for LongWait {
         }
         self.next_check = now + self.watchdog.at_hosts_pace(CHECK_INTERVAL);
         // The progress thread, or another of the user's, may have moved things that this one has not seen.
-        let activity = self.watchdog.process.engine().activity();
+        let thread = *self.thread.get_or_insert_with(|| rustix::thread::gettid().as_raw_pid() as u32);
+        let activity = self.watchdog.note_check(thread);
         if std::mem::replace(&mut self.activity, activity) != activity || activity.is_none() {
             self.withdraw_report();
         } else if self.is_reported {
@@ -115,7 +148,7 @@ impl Watch for LongWait {
             }
             self.answer_recheck();
         } else if !self.watchdog.is_reporting.swap(true, Relaxed) {
-            let wait = self.watchdog.inspect().queue_dump(Some(awaited));
+            let wait = self.watchdog.inspect().queue_dump(Some(awaited), &self.watchdog.waiters());
             (self.is_reported, self.doubt) = (true, wait.doubt.clone().map(|doubt| (doubt, now + REPORT_INTERVAL)));
             self.watchdog.report(RankReport::Waiting(wait.into()));
         }
@@ -125,7 +158,7 @@ impl Watch for LongWait {
 impl LongWait {
     /// Tells the launcher if the wake-up source has changed: children exit, timers expire, and handlers start new ones.
     fn review_doubt(&mut self) {
-        let doubt = doubt(&self.watchdog.process, Depth::Orphans).map(String::from);
+        let doubt = doubt(&self.watchdog.process, Depth::Orphans, &self.watchdog.waiters()).map(String::from);
         if doubt.as_ref() != self.doubt.as_ref().map(|(told, _)| told) {
             self.watchdog.report(RankReport::Doubt(doubt.clone()));
         }
@@ -134,11 +167,17 @@ impl LongWait {
     }
 
     fn answer_recheck(&mut self) {
-        let earlier = self.recheck.map(|(number, checks)| (number, checks + 1));
-        self.recheck = self.watchdog.process.job().recheck().map(|number| (number, 0)).or(earlier);
-        if let Some((recheck, _)) = self.recheck.take_if(|(_, checks)| *checks >= CHECKS_BEFORE_ANSWER) {
+        let checks = self.watchdog.waiters.lock().unwrap().checks.clone();
+        self.recheck =
+            self.watchdog.process.job().recheck().map(|number| (number, checks.clone())).or(self.recheck.take());
+        let has_polled = |(thread, before): (&u32, &u32)| checks.get(thread) >= Some(&(before + CHECKS_BEFORE_ANSWER));
+        if let Some((recheck, _)) = self.recheck.take_if(|(_, before)| before.iter().all(has_polled)) {
             // A new wake-up source must reach the launcher before the answer, since it rules out a deadlock.
             self.review_doubt();
+            // A thread may have woken another, and left MPI or gone to sleep, while the others were looked at.
+            if self.thread.and_then(|thread| self.watchdog.note_check(thread)) != self.activity {
+                return self.withdraw_report();
+            }
             self.watchdog.report(RankReport::StillWaiting { recheck });
         }
     }
@@ -155,6 +194,11 @@ impl LongWait {
 impl Drop for LongWait {
     fn drop(&mut self) {
         Profiler::add_waiting(self.since.elapsed());
+        if let Some(thread) = self.thread {
+            let mut waiters = self.watchdog.waiters.lock().unwrap();
+            waiters.checks.remove(&thread);
+            waiters.changes += 1;
+        }
         self.withdraw_report();
     }
 }

@@ -7,6 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use ferry_boot::inspection::RankReport;
+use ferry_boot::python;
 use ferry_engine::SendHints;
 use ferry_system::BlockingPool;
 
@@ -17,6 +18,17 @@ use crate::datatype::Buffer;
 use crate::{Comm, Result, diagnosis, error, ulfm};
 
 impl Runtime {
+    /// A Python program that has died of an exception is about to exit with status 1, which ends a job. It would first wait
+    /// in `MPI_Finalize` for ranks that may never come.
+    pub fn end_job_after_exception(&self) {
+        let (process, job) = (&self.process, self.process.job());
+        let is_fatal = process.params().abort_on_non_zero_status && !process.is_resilient();
+        if python::has_uncaught_exception() && is_fatal {
+            process.tools().send_profile(true);
+            job.abort(1, &format!("{} has died of the Python exception above", job.speaker()));
+        }
+    }
+
     /// Collective over the job. Keeps a rank from exiting while another may still need it: to take a message for a freed
     /// receive, to answer a cancellation, or just to accept a connection.
     ///

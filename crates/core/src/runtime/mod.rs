@@ -50,6 +50,7 @@ impl Runtime {
     pub unsafe fn start(params: Params, is_threaded: bool, face: Face) -> Result<Arc<Self>> {
         FastPath::switch_off(&params.fast_paths_off).map_err(|cause| error!(Other, "{cause}"))?;
         let job = Arc::new(Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?);
+        job.prepare_for_trouble(&params);
         let can_hear_of_deaths = !params.mpi_ft_enable || job.has_our_launcher() || job.size() == 1;
         ensure!(can_hear_of_deaths, Other, "mpi_ft_enable is set, but only Ferry's mpirun reports the death of a rank");
         let (host, networks) = (join_host(&job, &params, is_threaded)?, network::open(&job, &params, is_threaded)?);

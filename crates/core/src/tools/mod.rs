@@ -5,16 +5,16 @@
 mod monitor;
 mod prof_file;
 mod profiler;
-mod stack;
 pub mod type_check;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use ferry_boot::Job;
-use ferry_boot::inspection::{CodeAddress, RankReport};
-use ferry_params::Params;
+use ferry_boot::inspection::RankReport;
+use ferry_boot::stack::CallSite;
+use ferry_boot::{Job, debugger};
+use ferry_params::{DebuggerWait, Params};
 
 pub use self::monitor::{CollPattern, CommRecord, Monitor, TrafficClass, TrafficCount};
 pub use self::profiler::Profiler;
@@ -23,6 +23,7 @@ use crate::Context;
 
 pub struct Tools {
     job: Arc<Job>,
+    awaits_debugger: bool,
     /// Two counts of subscribers in one word, one for each [`Interest`], so that a single load tests for any.
     interest: AtomicU64,
     pub monitor: Monitor,
@@ -38,8 +39,8 @@ pub trait Frontend: Sync {
     /// The procedure that this thread is in.
     fn current_call(&self) -> Option<&'static str>;
     /// Where the program made that call.
-    fn callers(&self) -> Vec<CodeAddress> {
-        stack::callers()
+    fn call_site(&self) -> CallSite {
+        CallSite::unwind()
     }
     /// Reports an event on the communicator with this context. Called on the user's thread, with no lock held.
     fn raise(&self, _context: Context, _event: ToolEvent) {}
@@ -64,7 +65,8 @@ impl Tools {
     pub(crate) fn new(job: Arc<Job>, params: &Params, frontend: &'static dyn Frontend) -> Self {
         let (monitor, profiler) = (Monitor::new(params, &job), Profiler::new(params));
         let (interest, types, open_comparisons) = Default::default();
-        let tools = Self { job, interest, monitor, profiler, types, open_comparisons, frontend };
+        let awaits_debugger = params.wait_for_debugger == DebuggerWait::Error;
+        let tools = Self { job, awaits_debugger, interest, monitor, profiler, types, open_comparisons, frontend };
         if params.pml_monitoring_enable > 0 || tools.profiler.is_some() {
             tools.subscribe(Interest::Counts);
         }
@@ -98,11 +100,18 @@ impl Tools {
 
     /// Ends the job, once the launcher knows where this thread is and has the profile.
     pub fn abort(&self, code: i32, reason: &str) -> ! {
+        let message = format!("{}: {reason}", self.job.speaker());
         // A panic may have left the profile's locks held.
         if !std::thread::panicking() {
             self.send_profile(true);
-            self.job.report(RankReport::Failing(self.frontend.callers()));
+            self.job.report(RankReport::Failing(message.clone(), self.frontend.call_site().stack()));
         }
-        self.job.abort(code, &format!("{}: {reason}", self.job.speaker()))
+        if self.awaits_debugger {
+            if !self.job.has_our_launcher() {
+                eprintln!("{message}\n  it waits for a debugger: gdb -p {}", std::process::id());
+            }
+            debugger::break_here();
+        }
+        self.job.abort(code, &message)
     }
 }

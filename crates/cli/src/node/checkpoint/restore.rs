@@ -113,7 +113,7 @@ impl Checkpointer {
         let mut slot = LocalProcess::new(rank.id, rank.app, ProcessGroup::adopt(leader, lifeline), [out, err]);
         slot.runs = rank.runs;
         let (pid, received) = (Pid::from_raw(rank.client), rank.partial_request.clone());
-        slot.client = Some(Client { socket, pid, lifeline: None, received });
+        slot.client = Some(Client { socket, pid, lifeline: None, received, passed: None });
         let stdin_pipe = rank.external_fds.values().any(|&fd| fd == ExternalFd::Input).then_some(stdin_pipe);
         Ok(Restored { number: rank.slot, slot, job: host.job(claims.unwrap_or_default()), stdin_pipe })
     }

@@ -1,0 +1,64 @@
+//! Whether the program's other threads are asleep for good, as the idle workers of OpenMP or a BLAS library are.
+//!
+//! Such a thread waits, with no time limit, for a futex that only this process can wake, or for a signal.
+
+use std::fs;
+use std::path::Path;
+
+use libc::{FUTEX_CMD_MASK, FUTEX_PRIVATE_FLAG, FUTEX_WAIT, FUTEX_WAIT_BITSET};
+
+/// `/proc` gives no snapshot, so two threads that wake each other may both be seen asleep. Two readings with the same counts
+/// of context switches show that none has run in between.
+pub fn are_all_asleep(except: &[u32]) -> bool {
+    sleepers(except).is_some_and(|first| first.is_empty() || Some(first) == sleepers(except))
+}
+
+/// Each thread with its count of voluntary context switches. `None` unless all are asleep.
+fn sleepers(except: &[u32]) -> Option<Vec<(u32, String)>> {
+    let mut sleepers = Vec::new();
+    for task in fs::read_dir("/proc/self/task").ok()?.flatten() {
+        let (id, task) = (task.file_name().to_str()?.parse().ok()?, task.path());
+        if except.contains(&id) || ferry_system::is_library_task(&task) {
+            continue;
+        }
+        let status = String::from_utf8_lossy(&fs::read(task.join("status")).ok()?).into_owned();
+        // The first thread stays in the list after it has ended.
+        if !status.contains("State:\tZ") && !is_asleep(&task)? {
+            return None;
+        }
+        sleepers.push((id, status.lines().find(|line| line.starts_with("voluntary_ctxt_switches"))?.into()));
+    }
+    Some(sleepers)
+}
+
+fn is_asleep(task: &Path) -> Option<bool> {
+    // The call's number, and then its arguments in hexadecimal. A thread that runs has just the word `running`.
+    let call = fs::read_to_string(task.join("syscall")).ok()?;
+    let (number, arguments) = call.split_once(' ')?;
+    let argument = |index| u64::from_str_radix(arguments.split(' ').nth(index)?.strip_prefix("0x")?, 16).ok();
+    Some(match number.parse().ok()? {
+        libc::SYS_futex => {
+            let (operation, has_limit) = (argument(1)? as i32, argument(3)? != 0);
+            let is_wait = matches!(operation & FUTEX_CMD_MASK, FUTEX_WAIT | FUTEX_WAIT_BITSET);
+            is_wait && !has_limit && (operation & FUTEX_PRIVATE_FLAG != 0 || is_private(argument(0)?)?)
+        }
+        libc::SYS_rt_sigtimedwait => argument(2)? == 0,
+        libc::SYS_rt_sigsuspend => true,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_pause => true,
+        // This is `pause` where there is no such call.
+        libc::SYS_ppoll => argument(1)? as u32 == 0 && argument(2)? == 0,
+        _ => false,
+    })
+}
+
+/// Whether no other process shares the memory at an address. `pthread_join` waits for a futex that could be shared.
+fn is_private(address: u64) -> Option<bool> {
+    let holds_it_privately = |line: &str| {
+        let (start, rest) = line.split_once('-')?;
+        let (end, permissions) = rest.split_once(' ')?;
+        let [start, end] = [start, end].map(|it| u64::from_str_radix(it, 16).ok());
+        (start?..end?).contains(&address).then(|| permissions.as_bytes().get(3) == Some(&b'p'))
+    };
+    String::from_utf8_lossy(&fs::read("/proc/self/maps").ok()?).lines().find_map(holds_it_privately)
+}
