@@ -2,7 +2,9 @@
 #include "check.h"
 #include <fcntl.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -18,6 +20,48 @@ static void receive(int from, int tag) {
 static void *idle(void *unused) {
     for (;;) pause();
     return unused;
+}
+
+static void *doze(void *unused) {
+    for (;;) sleep(1000);
+    return unused;
+}
+
+static void *read_in_vain(void *unused) {
+    int ends[2];
+    CHECK(!pipe(ends) && read(ends[0], ints, 1));
+    return unused;
+}
+
+static void *await_semaphore(void *semaphore) {
+    for (;;) sem_wait(semaphore);
+    return NULL;
+}
+
+static pthread_t run(void *(*work)(void *), void *argument) {
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, work, argument));
+    return thread;
+}
+
+static void *await_thread(void *semaphore) {
+    pthread_join(run(await_semaphore, semaphore), NULL);
+    return NULL;
+}
+
+static void *receive_from_next(void *unused) {
+    receive((rank + 1) % size, 43);
+    return unused;
+}
+
+/* Two threads are each asleep half of the time, with no time limit. In the end one sends what all ranks wait for. */
+static sem_t turns[2];
+
+static void *take_turns(void *own) {
+    for (double end = MPI_Wtime() + 3; MPI_Wtime() < end; sem_wait(own)) sem_post(&turns[own == turns]);
+    sem_post(&turns[own == turns]);
+    for (int to = 0; to < size && own == turns; to++) MPI_Send(&size, 1, MPI_INT, to, 42, WORLD);
+    return NULL;
 }
 
 static volatile sig_atomic_t is_signalled;
@@ -37,8 +81,9 @@ static void mistype(int earlier) {
 }
 
 int main(int argc, char **argv) {
-    start();
     CHECK(argc == 2);
+    MPI_Init_thread(NULL, NULL, strstr(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &(int){0});
+    MPI_Comm_rank(WORLD, &rank), MPI_Comm_size(WORLD, &size);
     int next = (rank + 1) % size, before = (rank + size - 1) % size;
     WAY("first") mistype(0);
     WAY("queued") mistype(10000);
@@ -67,10 +112,18 @@ int main(int argc, char **argv) {
         if (rank == 1) CHECK(!pipe(ends) && !fcntl(ends[0], F_SETOWN, getpid()) && !fcntl(ends[0], F_SETFL, O_ASYNC));
         receive(next, 42);
     }
-    WAY("ring-with-thread") {
-        pthread_t thread;
-        if (rank == 1) pthread_create(&thread, NULL, idle, NULL);
-        receive(next, 42);
+    sem_t *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    sem_init(shared, 1, 0), sem_init(&turns[0], 0, 0), sem_init(&turns[1], 0, 0);
+    WAY("ring-with-dozing-thread") run(doze, NULL), receive(next, 42);
+    WAY("ring-with-reading-thread") run(read_in_vain, NULL), receive(next, 42);
+    WAY("ring-with-shared-semaphore") run(await_semaphore, shared), receive(next, 42);
+    WAY("ring-with-idle-threads") run(idle, NULL), run(await_thread, turns), receive(next, 42);
+    WAY("ring-of-threads") run(receive_from_next, NULL), receive(next, 42);
+    WAY("rescued-by-threads") {
+        pthread_t threads[2];
+        for (int i = 0; i < 2 && rank == 1; i++) threads[i] = run(take_turns, &turns[i]);
+        receive(1, 42);
+        for (int i = 0; i < 2 && rank == 1; i++) pthread_join(threads[i], NULL);
     }
     WAY("polling") {
         MPI_Irecv(ints, 1, MPI_INT, next, 42, WORLD, &request);

@@ -13,5 +13,11 @@ int main(void) {
         MPI_Comm_free(&part);
         if (rank == 0) printf("%d ", members);
     }
+    /* No two ranks are confined to one hardware thread, though the two groups number theirs alike. */
+    MPI_Comm half, both, part;
+    MPI_Comm_split(WORLD, rank % 2, 0, &half);
+    MPI_Intercomm_create(half, 0, WORLD, !(rank % 2), 0, &both);
+    MPI_Comm_split_type(both, OMPI_COMM_TYPE_HWTHREAD, 0, MPI_INFO_NULL, &part);
+    CHECK(part == MPI_COMM_NULL);
     MPI_Finalize();
 }

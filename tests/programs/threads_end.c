@@ -40,7 +40,7 @@ int main(void) {
     MPI_Session session;
     MPI_Group group;
     MPI_Comm comm;
-    foreign_threads = threads() - 1;
+    if (getenv("QEMU_LD_PREFIX")) foreign_threads = threads() - 1;
     start();
     MPI_Open_port(MPI_INFO_NULL, port);
     work(WORLD, 1);

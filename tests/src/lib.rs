@@ -10,6 +10,7 @@
 
 mod build;
 mod cluster;
+mod places;
 mod run;
 pub mod stack;
 
@@ -20,6 +21,7 @@ use std::sync::LazyLock;
 pub use build::{build, build_with, our_wrapper, wrapper};
 pub use cluster::Cluster;
 pub use ferry_api::Abi;
+pub use places::marked;
 pub use run::{Checked, Outcome, Run, Running, eventually, is_alive};
 pub use tempfile::TempDir;
 

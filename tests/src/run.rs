@@ -82,9 +82,21 @@ impl Run {
     }
 
     #[track_caller]
-    pub fn start(mut self) -> Running {
+    pub fn start(self) -> Running {
+        self.start_with(false)
+    }
+
+    /// The same with its messages on standard output, where they can be awaited.
+    #[track_caller]
+    pub fn start_heard(self) -> Running {
+        self.start_with(true)
+    }
+
+    #[track_caller]
+    fn start_with(mut self, is_merged: bool) -> Running {
         let (description, streams) = (format!("{:?}", self.0), [(); 2].map(|()| NamedTempFile::new().unwrap()));
-        let child = self.0.stdout(streams[0].reopen().unwrap()).stderr(streams[1].reopen().unwrap()).spawn();
+        let [stdout, stderr] = streams.each_ref().map(|stream| stream.reopen().unwrap());
+        let child = self.0.stderr(if is_merged { stdout.try_clone().unwrap() } else { stderr }).stdout(stdout).spawn();
         Running {
             child: child.unwrap_or_else(|error| panic!("cannot run {description}: {error}")),
             description,

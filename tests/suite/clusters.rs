@@ -146,7 +146,7 @@ fn files_and_batch_systems_place_the_ranks() {
 #[test]
 fn failures_end_the_job_on_every_host() {
     let cluster = Cluster::with_ssh();
-    cluster.mpirun("-H h1,h2,h3").arg(ending()).arg("crash").run().fails(139, &["rank 1 on h2", "SIGSEGV"]);
+    cluster.mpirun("-H h1,h2,h3").arg(ending()).arg("crash").run().fails(139, &["rank 1 on h2", "SIGSEGV", " in main"]);
     cluster.mpirun("-H h1,h7 sleep 1000").run().fails(1, &["lost the host h7", "Could not resolve"]);
     cluster.mpirun("-H h1 --prefix /nowhere true").run().fails(1, &["lost the host h1", "/nowhere/bin/ferry"]);
     for (signal, status) in [("TERM", 143), ("KILL", -9)] {

@@ -41,5 +41,9 @@ fn what_other_mpis_let_pass_gives_the_right_result() {
 
 #[test]
 fn what_other_mpis_let_pass_is_refused_under_check() {
-    mpirun("--check -n 3").arg(build("loose_collectives", Abi::Standard)).arg("strict").run().succeeds();
+    mpirun("--check-errors all --check-ignore buffering,leftovers -n 3")
+        .arg(build("loose_collectives", Abi::Standard))
+        .arg("strict")
+        .run()
+        .succeeds();
 }

@@ -1,26 +1,20 @@
-//! What a user is told of a job that is stuck, and of mistakes that `--check` finds.
+//! What a user is told of a job that is stuck.
 
 use std::fs;
 
-use ferry_tests::{
-    Abi, Run, Running, TCP, build, check_with, eventually, mpirun, prefix, repository, rust_example, scratch, tool,
-};
+use ferry_tests::{Abi, Run, Running, TCP, build, eventually, marked, mpirun, rust_example, scratch, tool};
 
-fn hang(flags: &str, way: &str) -> Run {
+pub fn hang(flags: &str, way: &str) -> Run {
     mpirun(flags).arg(build("hangs", Abi::Standard)).arg(way)
 }
 
-/// Starts `mpirun` with its messages on standard output, where they can be awaited.
 fn start_heard(flags: &str, command: &[&str], way: &str) -> Running {
-    let job = Run::new("sh").args(["-c", r#"exec "$0" "$@" 2>&1"#]).arg(prefix().join("bin/mpirun")).words(flags);
-    job.args(command).arg(build("hangs", Abi::Standard)).arg(way).start()
+    mpirun(flags).args(command).arg(build("hangs", Abi::Standard)).arg(way).start_heard()
 }
 
 #[test]
 fn a_cycle_is_folded_and_has_its_source_line() {
-    let source = fs::read_to_string(repository().join("tests/programs/hangs.c")).unwrap();
-    let line = 1 + source.lines().position(|line| line.contains("the line in reports")).unwrap();
-    let place = format!("at hangs.c:{line} in receive, from hangs.c:");
+    let place = format!("at {} in receive, from hangs.c:", marked("hangs.c", "the line in reports"));
     let jobs = [("", Abi::Standard), ("", Abi::OpenMpi), (TCP, Abi::Mpich)];
     for job in jobs.map(|(flags, abi)| mpirun(flags).words("-n 3").arg(build("hangs", abi)).arg("ring").start()) {
         let receive = "receive from its rank + 1 with tag 42 on MPI_COMM_WORLD";
@@ -90,7 +84,9 @@ fn roots_that_differ_show_at_finalize() {
 #[test]
 fn what_is_not_certain_is_reported_once_and_left_running() {
     let cases: [(&[&str], _, _); _] = [
-        (&[], "ring-with-thread", "it has other threads"),
+        (&[], "ring-with-dozing-thread", "another of its threads"),
+        (&[], "ring-with-reading-thread", "another of its threads"),
+        (&[], "ring-with-shared-semaphore", "another of its threads"),
         (&[], "ring-with-child", "it has a child process"),
         (&[], "ring-with-orphan", "is still at work"),
         (&[], "ring-with-timer", "it has set a timer"),
@@ -118,6 +114,18 @@ fn processes_that_cannot_wake_a_rank_do_not_keep_its_job_alive() {
 }
 
 #[test]
+fn threads_that_cannot_wake_a_rank_do_not_keep_its_job_alive() {
+    for job in ["ring-with-idle-threads", "ring-of-threads"].map(|way| hang("-n 3", way).start()) {
+        job.wait().fails(1, &["deadlock: every rank is waiting"]);
+    }
+}
+
+#[test]
+fn threads_that_wake_each_other_may_yet_end_a_wait() {
+    assert_eq!(hang("-n 3", "rescued-by-threads").run().fails(0, &[]).stderr, "");
+}
+
+#[test]
 fn long_waits_for_a_lock_raise_no_alarm() {
     assert_eq!(hang("-n 3", "relay").run().fails(0, &[]).stderr, "");
 }
@@ -135,66 +143,4 @@ fn status_and_top_show_a_slow_job_which_goes_on() {
     job.signal("TERM");
     assert!(!job.wait().fails(143, &[]).stderr.contains("waiting"));
     tool("ferry").words("status 1").run().fails(1, &["process 1 is not an mpirun"]);
-}
-
-#[test]
-fn checks_compare_type_signatures() {
-    hang("-n 2", "types").run().succeeds();
-    hang("-n 2 --check", "prefix").run().succeeds();
-    let complaint = "rank 0 (tag 5) has MPI_INT as element 0, where MPI_FLOAT is expected";
-    hang("-n 2 --check", "types").run().fails(1, &["rank 1", "MPI_Irecv", complaint]);
-    let calls = [
-        ("persistent", "MPI_Recv_init"),
-        ("matched", "MPI_Mrecv"),
-        ("bcast", "MPI_Bcast"),
-        ("igather", "MPI_Igather"),
-        ("alltoallw", "MPI_Alltoallw"),
-        ("put", "MPI_Put"),
-    ];
-    for (way, call) in calls {
-        hang("-n 2 --check", way).run().fails(1, &[call, "MPI_INT", "MPI_FLOAT", "as element 1"]);
-    }
-    hang("-n 3 --check", "reduction").run().fails(1, &["MPI_Allreduce_init", "MPI_INT", "MPI_FLOAT"]);
-}
-
-#[test]
-fn checks_cover_a_message_that_cannot_leave_at_once() {
-    for transport in ["", TCP] {
-        for way in ["first", "queued"] {
-            let complaint = "has MPI_FLOAT as element 0, where MPI_INT is expected";
-            hang(&format!("{transport} -n 3 --check"), way).run().fails(1, &[complaint]);
-        }
-        hang(&format!("{transport} -n 3 --check --mca unexpected_limit 100000"), "flooded").run().succeeds();
-    }
-}
-
-#[test]
-fn checks_follow_any_number_of_requests() {
-    let many = || mpirun("-n 3 --check").arg(build("many_watched", Abi::Standard)).arg("3000");
-    assert_eq!(many().run().fails(0, &[]).stderr, "");
-    many().arg("overlap").run().fails(1, &["overlaps that of an MPI_Irecv"]);
-}
-
-#[test]
-fn checks_find_mistakes() {
-    hang("-n 3", "misordered").run().succeeds();
-    hang("-n 3 --check", "misordered").run().fails(1, &["blocking form of MPI_"]);
-    hang("-n 3 --check", "restarted").run().fails(1, &["MPI_Wait", "MPI_Ssend_init was changed"]);
-    hang("-n 3 --check", "overlap").run().fails(1, &["overlaps that of an MPI_Irecv"]);
-    hang("-n 3 --check", "modified").run().fails(1, &["MPI_Wait", "MPI_Issend was changed"]);
-    let leaks = [
-        "MPI_Irecv never completed: 1",
-        "MPI_Recv_init never freed: 1",
-        "communicators never freed: 1",
-        "never received: rank 0 sent a message with tag 6",
-    ];
-    hang("-n 3 --check", "leaks").run().fails(0, &leaks);
-}
-
-#[test]
-fn checks_pass_sound_programs() {
-    for program in ["messages", "collectives", "communicators", "windows"] {
-        check_with(program, Abi::Standard, 3, "--check");
-    }
-    assert_eq!(mpirun("-n 3 --check").arg(build("traffic", Abi::Mpich)).run().fails(0, &[]).stderr, "");
 }

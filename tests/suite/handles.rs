@@ -8,7 +8,7 @@ fn what_other_mpis_let_pass_is_an_error_only_under_check() {
         let run =
             |flags| mpirun("-n 3 --initial-errhandler mpi_errors_return").words(flags).arg(build("arguments", abi));
         run("").run().succeeds();
-        run("--check").arg("strict").run().succeeds();
+        run("--check-errors all").arg("strict").run().succeeds();
     }
 }
 

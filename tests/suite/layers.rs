@@ -14,6 +14,7 @@ const CRATES: &[(&str, &str)] = &[
     ("derive", ""),
     ("error", ""),
     ("fuzz", ""),
+    ("heap", ""),
     ("params", ""),
     ("system", ""),
     ("boot", "params system"),

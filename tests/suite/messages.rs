@@ -61,8 +61,8 @@ fn what_other_mpis_let_pass_gives_the_right_result() {
 
 #[test]
 fn what_other_mpis_let_pass_is_refused_or_listed_under_check() {
-    let job = mpirun("--check -n 3").arg(build("loose_messages", Abi::Standard)).arg("strict");
-    job.run().fails(0, &["MPI_Issend never completed", "never received"]);
+    let job = mpirun("--check-errors arguments -n 3").arg(build("loose_messages", Abi::Standard)).arg("strict");
+    job.run().fails(1, &["MPI_Issend fails the check of leftovers", "never received"]);
 }
 
 #[test]

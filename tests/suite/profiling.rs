@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use ferry_tests::{Abi, Run, build, check_with, eventually, mpirun, repository, scratch, tool, wrapper};
+use ferry_tests::{
+    Abi, Run, TCP, build, check_with, eventually, marked, mpirun, prefix, repository, scratch, tool, wrapper,
+};
 use serde_json::{Value, json};
 
 fn traffic(flags: &str, directory: &Path) -> Run {
@@ -84,6 +86,37 @@ fn a_profile_and_a_trace_agree_with_the_program() {
 }
 
 #[test]
+fn a_profile_says_how_the_job_was_set_up_and_what_its_files_took() {
+    let directory = scratch();
+    let job =
+        Run::new("taskset").words("-c 0").arg(prefix().join("bin/mpirun")).words("-n 3 --profile run.json").words(TCP);
+    job.arg(build("tidy", Abi::Mpich)).directory(directory.path()).run().succeeds();
+    let path = directory.path().join("run.json");
+    let file = &read_json(&path)["ranks"][1]["profile"]["files"][0];
+    assert_eq!([&file["read"]["bytes"], &file["written"]["bytes"]], [24000; 2]);
+    let summary = report(&path).run().succeeds();
+    assert!(summary.starts_with("* 3 ranks share 1 core on"), "{summary}");
+    for phrase in
+        ["talk over TCP", "ranks 0-2 on 0\n", "mpirun -n 3 --profile run.json", "tidy.bin", "70.3 KiB", " in exchange"]
+    {
+        assert!(summary.contains(phrase), "no {phrase:?} in {summary}");
+    }
+}
+
+#[test]
+fn short_calls_are_all_counted_and_their_time_is_sampled_to_their_sites() {
+    let directory = scratch();
+    let job = mpirun("-n 1 --profile run.json").arg(build("call_sites", Abi::Standard)).directory(directory.path());
+    job.run().succeeds();
+    let profile = read_json(&directory.path().join("run.json"));
+    let (sites, rank) = (profile["sites"].to_string(), &profile["ranks"][0]["profile"]);
+    assert!(["often", "seldom"].iter().all(|mark| sites.contains(&marked("call_sites.c", mark))), "{sites}");
+    let call = rank["calls"].as_array().unwrap().iter().find(|call| call["name"] == "MPI_Sendrecv").unwrap();
+    let at_sites: f64 = rank["sites"].as_array().unwrap().iter().map(|site| site["seconds"].as_f64().unwrap()).sum();
+    assert!(call["count"] == 3_000_000 && at_sites > call["seconds"].as_f64().unwrap() - 0.001, "{rank}");
+}
+
+#[test]
 fn a_job_that_is_killed_leaves_its_profile() {
     let directory = scratch();
     let job = traffic("--profile run.json", directory.path()).arg("stay").start();
@@ -131,6 +164,7 @@ fn a_browser_shows_the_page_with_names_as_text() {
     }
 }
 
+/// Of version 1.
 fn ring_profile(size: u32, host: &str) -> Value {
     let rank = |rank: u32| {
         let profile = json!({

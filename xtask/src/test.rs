@@ -29,8 +29,8 @@ const PACKAGES: &[&str] = &[
     "nfs-kernel-server",
     // UCX, and the headers for the stand-in provider.
     "libfabric-dev libucx0",
-    // Source lines in reports of hangs, and a browser for the page of a profile.
-    "binutils chromium",
+    // Debuggers' tools, a terminal with a display for it, and a browser for the page of a profile.
+    "binutils chromium gdb xauth xterm xvfb",
     // Linters.
     "mypy pyflakes3 shellcheck",
 ];
@@ -40,7 +40,7 @@ const PACKAGES_FOR_ALL: &str = "git lammps lammps-examples libclang-dev python3-
 
 /// The suite's modules that try the launcher and the packaging, and not the library's entry points, or that need the
 /// switches of a quick build.
-const NOT_ON_RELEASE: &str = "batch_systems build_systems checkpoints clusters containers doctor endings fast_paths launcher manual other_launchers parameters providers vendor_abis";
+const NOT_ON_RELEASE: &str = "batch_systems build_systems checkpoints checks clusters containers doctor endings fast_paths launcher manual other_launchers parameters providers vendor_abis";
 
 /// The arguments go to the test binaries: a name picks the tests that contain it.
 pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::abi::{Caller, ConstantFamily, LanguageBinding, ObjectKind};
 use crate::convert::fit::Checked;
 use crate::convert::{GlueParam, ToArg};
 use crate::generated::NAMES;
-use crate::{Outcome, handlers, strict, watch};
+use crate::{Outcome, handlers, watch};
 
 /// An address, or a number as wide as one.
 pub type Word = usize;
@@ -176,22 +176,14 @@ pub unsafe fn enter_inline(
     words: *const Word,
     body: impl FnOnce(&Call) -> Outcome,
 ) -> i32 {
-    let Some(active) = watch::enter(procedure) else { return enter_checked(procedure, Call { words, params, caller }) };
+    let Some(active) = watch::enter(procedure) else {
+        return watch::checked(procedure, Call { words, params, caller });
+    };
     let outcome = body(&Call { words, params, caller });
-    active.leave(procedure);
+    active.leave();
     match outcome {
         Ok(()) => 0,
         Err(failure) => handlers::raise(procedure, Call { words, params, caller }, failure),
-    }
-}
-
-/// Runs a procedure under `--check`.
-#[cold]
-#[inline(never)]
-fn enter_checked(procedure: &'static Procedure, call: Call) -> i32 {
-    match strict::check_arguments(call) {
-        Ok(()) => watch::checked(procedure, call),
-        Err(error) => handlers::raise(procedure, call, error.into()),
     }
 }
 

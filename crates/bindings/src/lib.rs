@@ -5,6 +5,7 @@
 //! `cargo xtask install` links it three times, under the names that each ABI exports.
 
 mod abi;
+mod allocator;
 mod attributes;
 mod call;
 mod callback;
@@ -21,29 +22,21 @@ mod keyvals;
 mod loaded;
 mod mixing;
 mod objects;
-mod strict;
 mod watch;
 mod world;
 
 use abi::{Abi, Caller};
 use callback::Callback;
+use check::Checks;
 use convert::{Address, Array, Freed, InOut, Lazy, Out, Statuses};
 use failure::{Failure, Outcome};
+use ferry_core::coll::CallForm as Form;
 use handles::{Entry, Handle, Object};
-use strict::Checks;
 
 /// The standard ABI's constants without their `MPI_`. Glue sees these values whatever the caller's ABI.
 #[allow(dead_code, reason = "it holds them all")]
 mod constants {
     include!(concat!(env!("OUT_DIR"), "/constants.rs"));
-}
-
-/// Which form of a collective was called.
-#[derive(Clone, Copy, PartialEq)]
-enum Form {
-    Blocking,
-    Nonblocking,
-    Persistent,
 }
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, unsafe_op_in_unsafe_fn, unused)]

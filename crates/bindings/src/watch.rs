@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicU8};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 
 use ferry_core::runtime::Face;
-use ferry_core::tools::{Frontend, Profiler, ToolEvent};
-use ferry_core::{Comm, Context, Process, Runtime};
+use ferry_core::tools::check::memory::has_memory_checker;
+use ferry_core::tools::{Frontend, ToolEvent};
+use ferry_core::{Comm, Context, Process, Runtime, sanitizers};
 use ferry_params::DIAGNOSES;
 
 use crate::abi::ObjectKind;
@@ -37,23 +38,26 @@ pub fn enter(procedure: &'static Procedure) -> Option<ActiveCall> {
     Some(ActiveCall { hooked: level > BY_THREAD })
 }
 
-/// Runs a procedure between the checks of `--check`, and returns its error code.
+/// Runs a procedure between the checks of `--check` or a memory checker, and returns its error code.
 #[cold]
 #[inline(never)]
 pub fn checked(procedure: &'static Procedure, call: Call) -> i32 {
     let process = world::running().expect("checks are turned on by a process");
-    let given = check::before_call(process, procedure, call);
     enter_hooks(procedure);
-    let outcome = call.require(procedure.required).map_err(Failure::from).and_then(|()| (procedure.body)(&call));
-    check::after_call(process, procedure, call, &given, outcome.is_ok());
-    leave_hooks(procedure);
+    let run = |given: Vec<_>| {
+        let outcome = call.require(procedure.required).map_err(Failure::from).and_then(|()| (procedure.body)(&call));
+        let verdict = check::after_call(process, procedure, call, &given, outcome.is_ok());
+        outcome.and(verdict.map_err(Failure::from))
+    };
+    let outcome = check::before_call(process, procedure, call).map_err(Failure::from).and_then(run);
+    leave_hooks();
     outcome.map_or_else(|failure| handlers::raise(procedure, call, failure), |()| 0)
 }
 
 impl ActiveCall {
-    pub fn leave(self, procedure: &'static Procedure) {
+    pub fn leave(self) {
         if self.hooked {
-            leave_hooks(procedure);
+            leave_hooks();
         }
     }
 }
@@ -82,7 +86,8 @@ pub const FACE: Face = Face {
 };
 
 pub fn attach(process: &Process) {
-    if process.params().check || process.tools().profiler.is_some() {
+    IS_CHECKING.store(process.is_checking() || has_memory_checker(), Relaxed);
+    if IS_CHECKING.load(Relaxed) || process.tools().profiler.is_some() {
         enable_hooks();
     }
 }
@@ -96,7 +101,7 @@ pub fn at_finalize(runtime: &Runtime) {
         let code = Failure::from(error).code();
         handlers::invoke(object.handler.id(), ObjectKind::Comm, object.id, code, &|| report.clone());
     }
-    if runtime.process().params().check {
+    if runtime.process().is_checking() {
         check::at_finalize(runtime);
     }
 }
@@ -118,6 +123,8 @@ const BY_THREAD: u8 = 1;
 const HOOKED: u8 = 2;
 
 static LEVEL: AtomicU8 = AtomicU8::new(PLAIN);
+/// Whether `--check`, valgrind or a sanitizer is at work.
+static IS_CHECKING: AtomicBool = AtomicBool::new(false);
 static LATEST: AtomicPtr<Procedure> = AtomicPtr::new(ptr::null_mut());
 
 thread_local! {
@@ -135,7 +142,7 @@ fn enter_on_thread(procedure: &'static Procedure) {
 #[cold]
 #[inline(never)]
 fn enter_unless_checking(procedure: &'static Procedure) -> bool {
-    if world::running().is_some_and(|process| process.params().check) && check::concerns(procedure) {
+    if IS_CHECKING.load(Relaxed) && world::running().is_some() && check::concerns(procedure) {
         if DEPTH.get() == 0 {
             return false;
         }
@@ -146,23 +153,25 @@ fn enter_unless_checking(procedure: &'static Procedure) -> bool {
 }
 
 fn enter_hooks(procedure: &'static Procedure) {
+    if IS_CHECKING.load(Relaxed) {
+        sanitizers::enter_library();
+    }
     CURRENT.set(Some(procedure));
     sections::before_call(procedure);
-    if let (0, Some(profiler)) = (DEPTH.replace(DEPTH.get() + 1), profiler()) {
-        profiler.enter(procedure.name);
+    if let (0, Some(process)) = (DEPTH.replace(DEPTH.get() + 1), world::running()) {
+        process.tools().enter_call(procedure.name);
     }
 }
 
 #[cold]
 #[inline(never)]
-fn leave_hooks(procedure: &'static Procedure) {
-    if let (1, Some(profiler)) = (DEPTH.replace(DEPTH.get() - 1), profiler()) {
-        profiler.leave(procedure.name);
+fn leave_hooks() {
+    if let (1, Some(process)) = (DEPTH.replace(DEPTH.get() - 1), world::running()) {
+        process.tools().leave_call(1);
     }
     sections::after_call();
     CURRENT.set(None);
-}
-
-fn profiler() -> Option<&'static Profiler> {
-    world::running()?.tools().profiler.as_ref()
+    if IS_CHECKING.load(Relaxed) {
+        sanitizers::leave_library();
+    }
 }

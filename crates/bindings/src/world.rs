@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::mem;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::thread::{self, ThreadId};
+use std::thread::{self, Thread};
 
 use ferry_core::io::File;
 use ferry_core::rma::Window;
@@ -13,7 +13,7 @@ use ferry_params::Params;
 
 use crate::constants::{COMM_SELF, COMM_WORLD, THREAD_MULTIPLE};
 use crate::handles::{self, Entry, Object, lock};
-use crate::{Outcome, calls, watch};
+use crate::{Outcome, calls, check, watch};
 
 /// How far the world model has come.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -26,7 +26,8 @@ pub enum WorldStage {
 /// An `MPI_Session`, or the world model's implicit one. The process stays in its job while any is open.
 pub struct Session {
     pub thread_level: i32,
-    pub main_thread: ThreadId,
+    /// The handle, and not only the id, so that valgrind finds the memory behind it.
+    pub main_thread: Thread,
     /// The kinds of memory that `MPI_Session_init` was asked to support.
     pub requested_memory: Option<String>,
     pub send_buffer: Arc<ferry_core::process::SendBuffer>,
@@ -77,16 +78,16 @@ pub fn finalize() -> Outcome {
     for comm in [COMM_SELF, COMM_WORLD].into_iter().filter_map(Entry::<Arc<Comm>>::find) {
         comm.object.delete_attributes()?;
     }
-    calls::windows::end_leftover_epochs();
+    let epochs = calls::windows::end_leftover_epochs();
     let has_sessions = *lock(&OPEN_SESSIONS) > 1;
     runtime.finalize_barrier(has_sessions, || watch::at_finalize(runtime))?;
     Session::close()?;
-    if has_sessions && !runtime.process().is_strict() {
+    if has_sessions {
         close_sessions_at_exit();
     }
     STAGE.store(WorldStage::Finalized as u8, Ordering::Release);
     retire_objects(0);
-    Ok(())
+    Ok(epochs.and(runtime.process().tools().checker.take_deferred())?)
 }
 
 /// Makes later calls fail on whatever could still communicate for a finalized session, or with 0 for the world model.
@@ -133,7 +134,7 @@ impl Session {
             }
         }
         *open += 1;
-        let main_thread = thread::current().id();
+        let main_thread = thread::current();
         Ok(Self { thread_level, main_thread, requested_memory: None, send_buffer: Arc::default() })
     }
 
@@ -161,8 +162,13 @@ static OPEN_SESSIONS: Mutex<usize> = Mutex::new(0);
 fn close_sessions_at_exit() {
     extern "C" fn close() {
         // A forked child inherits the handler.
-        if STARTER.load(Ordering::Relaxed) == std::process::id() && mem::take(&mut *lock(&OPEN_SESSIONS)) > 0 {
-            RUNTIME.get().into_iter().for_each(|runtime| runtime.finalize());
+        if STARTER.load(Ordering::Relaxed) == std::process::id()
+            && mem::take(&mut *lock(&OPEN_SESSIONS)) > 0
+            && let Some(runtime) = RUNTIME.get()
+        {
+            let mistake = || error!(Session, "a session is still open when the program exits");
+            runtime.process().tolerate(mistake).unwrap_or_else(|error| abort(1, error.detail()));
+            runtime.finalize();
         }
     }
     // SAFETY: this library is never unloaded.
@@ -196,6 +202,6 @@ fn start(threads: bool) -> Result<()> {
     watch::attach(runtime.process());
     STARTER.store(std::process::id(), Ordering::Relaxed);
     calls::dynamic::meet_parent(&runtime)?;
-    PROCESS.get_or_init(|| RUNTIME.get_or_init(|| runtime).process().clone());
+    check::judge_early_mistakes(PROCESS.get_or_init(|| RUNTIME.get_or_init(|| runtime).process().clone()));
     Ok(())
 }

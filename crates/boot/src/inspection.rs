@@ -1,9 +1,11 @@
-//! What a rank tells its launcher about itself: what it waits for, and where its time and messages go.
+//! What a rank tells its launcher about itself: what it waits for, and what has gone wrong.
 
 use std::ops::Range;
 
+use ferry_params::CheckKind;
 use serde::{Deserialize, Serialize};
 
+use crate::profile::{Profile, Span, Timeline};
 use crate::python::PythonThread;
 use crate::stack::Stack;
 
@@ -14,17 +16,24 @@ pub enum RankReport {
     /// The wait that was last reported is over.
     Awake,
     /// Answers the recheck of this number: the rank has polled again since it got it, and nothing has moved.
-    StillWaiting { recheck: u64 },
+    StillWaiting {
+        recheck: u64,
+    },
     /// The last frame counts of a rank that finalizes.
     Leaving(Vec<Frames>),
     /// Why a thread is about to abort the job, and where it is.
     Failing(String, Stack),
     /// The same of one that has got a fatal signal. Its node says this for it.
     Crashed(String, Stack),
+    /// Of `--check`.
+    Finding(Finding),
     /// The thread with this id has started MPI from Python.
     Python(i32, PythonThread),
     /// The rank's profile since it started.
     Profile(Box<Profile>),
+    /// The call and the stack that the rank's next number for a site stands for.
+    Site(String, Stack),
+    Timeline(Timeline),
     /// The calls since the last batch.
     Trace(Vec<Span>),
     /// Replaces [`Wait::doubt`] in the wait that was last reported.
@@ -46,6 +55,42 @@ pub struct Wait {
     pub is_polling: bool,
     pub wait_for: WaitForSet,
     pub frames: Vec<Frames>,
+    /// Present if `--check` is holding any of the rank's calls.
+    pub leeway: Option<Leeway>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Leeway {
+    /// The rank's number for the hold.
+    pub number: u64,
+    /// Present if the rank is waiting for just that hold to end.
+    pub awaited: Option<Hold>,
+}
+
+/// A wait that MPI allows, and that only `--check` brings about.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Hold {
+    /// Of a standard send, until its receive is posted.
+    Send { to: u32, tag: i32 },
+    /// Of a rank that a collective would let go before the others have come.
+    EarlyReturn,
+    /// Of one that would have to wait anyway, unless the others have skipped the call.
+    Comparison,
+}
+
+/// Asks a rank to end its holds, or only the one that is to blame for a deadlock.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Relent {
+    pub number: u64,
+    pub is_to_blame: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: CheckKind,
+    pub call: String,
+    pub detail: String,
+    pub stack: Stack,
 }
 
 /// Whom a waiting rank depends on. The ranks are those of its job.
@@ -81,44 +126,4 @@ pub struct Frames {
     pub peer: u32,
     pub sent: u64,
     pub received: u64,
-}
-
-/// One rank's part of a profile. The field names are those of the stored format.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Profile {
-    pub seconds: f64,
-    /// The call that it was in.
-    pub inside: Option<String>,
-    pub calls: Vec<CallTime>,
-    pub point_to_point: Vec<Flow>,
-    /// The messages that collectives and the like were made of.
-    pub internal: Vec<Flow>,
-    pub one_sided: Vec<Flow>,
-    /// Element `k` counts the point-to-point messages whose size has `k` binary digits.
-    pub sizes: Vec<u64>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct CallTime {
-    pub name: String,
-    pub count: u64,
-    pub seconds: f64,
-    /// The part of `seconds` in which nothing moved.
-    pub waiting: f64,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Flow {
-    pub to: u32,
-    pub messages: u64,
-    pub bytes: u64,
-}
-
-/// One call, in nanoseconds of the Unix epoch.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Span {
-    pub name: std::borrow::Cow<'static, str>,
-    pub thread: u32,
-    pub start: u64,
-    pub length: u64,
 }

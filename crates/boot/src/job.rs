@@ -15,7 +15,7 @@ use rustix::process::{PTracer, Pid, set_ptracer};
 
 use crate::crash::{self, Reader};
 use crate::foreign::Foreign;
-use crate::inspection::RankReport;
+use crate::inspection::{RankReport, Relent};
 use crate::launcher::{Launcher, split_address};
 use crate::notices::{Notice, ProcessName};
 use crate::protocol::{ADDRESS_VARIABLE, CLAIM_VARIABLE, Description, Identity, RankRequest, Reply, abort_status};
@@ -308,6 +308,13 @@ impl Job {
     /// The number of the launcher's latest request to confirm a wait, if one has come since the last call.
     pub fn recheck(&self) -> Option<u64> {
         self.present_launcher()?.recheck()
+    }
+
+    /// The launcher's latest request to relent, if one has come since the last call.
+    pub fn take_relent(&self) -> Option<Relent> {
+        let launcher = self.present_launcher()?;
+        launcher.poll();
+        locked(&launcher.relent).take()
     }
 
     /// The notice with this number, if it has come.

@@ -13,9 +13,10 @@ use ferry_system::locked;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, getppid};
 
+use crate::inspection::Relent;
 use crate::notices::Notices;
 use crate::protocol::{ADDRESS_VARIABLE, Identity, RankRequest, Reply, VERSION, lost_rank_socket};
-use crate::stack::OWN_FILE;
+use crate::stack::OWN_CODE;
 use crate::{Error, Result, wire};
 
 pub struct Launcher {
@@ -27,7 +28,7 @@ pub struct Launcher {
     recheck: Mutex<Option<u64>>,
     pub is_excused: AtomicBool,
     pub may_proceed: AtomicBool,
-    pub must_relent: AtomicBool,
+    pub relent: Mutex<Option<Relent>>,
     pub notices: Notices,
 }
 
@@ -145,15 +146,15 @@ impl Launcher {
             Reply::Notice(notice) => self.notices.add(notice),
             Reply::Excused => self.is_excused.store(true, Relaxed),
             Reply::Proceed => self.may_proceed.store(true, Relaxed),
-            Reply::Relent => self.must_relent.store(true, Relaxed),
+            Reply::Relent(relent) => *locked(&self.relent) = Some(relent),
             reply => return Ok(Some(reply)),
         }
         Ok(None)
     }
 
     fn new(socket: UnixStream) -> Self {
-        let (sending, asking, recheck, is_excused, may_proceed, must_relent, notices) = Default::default();
-        Self { socket, sending, asking, recheck, is_excused, may_proceed, must_relent, notices }
+        let (sending, asking, recheck, is_excused, may_proceed, relent, notices) = Default::default();
+        Self { socket, sending, asking, recheck, is_excused, may_proceed, relent, notices }
     }
 }
 
@@ -178,7 +179,7 @@ fn is_launcher(pid: Pid) -> bool {
 
 /// The `ferry` of the prefix that this library lies in, or else the one in `PATH`.
 pub fn ferry_command() -> PathBuf {
-    let library = OWN_FILE.as_ref().and_then(|file| file.canonicalize().ok());
+    let library = OWN_CODE.as_ref().and_then(|own| own.file.canonicalize().ok());
     let mut candidates = library.iter().flat_map(|path| path.ancestors()).map(|prefix| prefix.join("bin/ferry"));
     candidates.find(|path| path.exists()).unwrap_or_else(|| "ferry".into())
 }

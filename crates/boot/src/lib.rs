@@ -9,6 +9,7 @@ mod job;
 mod launcher;
 pub mod notices;
 pub mod procfs;
+pub mod profile;
 pub mod protocol;
 pub mod python;
 mod rank_map;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::RankMap;
 use crate::crash::Fault;
-use crate::inspection::RankReport;
+use crate::inspection::{RankReport, Relent};
 use crate::notices::{Notice, ProcessName};
 
 pub const VERSION: u32 = 8;
@@ -81,8 +81,8 @@ pub enum Reply {
     Excused,
     /// Comes unasked, to ranks that are held in `MPI_Init` for a debugger.
     Proceed,
-    /// Comes unasked, under `--check`: the rank is to stop waiting where MPI allows it to, and without `--check` it would not wait.
-    Relent,
+    /// Comes unasked, under `--check`.
+    Relent(Relent),
 }
 
 /// A rank's place in its job.

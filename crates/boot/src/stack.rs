@@ -1,6 +1,7 @@
 //! Where in the program a thread is. The launcher turns addresses into source lines if it ever needs them.
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::Location;
 use std::path::PathBuf;
@@ -14,8 +15,10 @@ use crate::python::{self, Activation, PythonThread};
 /// Frames, innermost first.
 pub type Stack = Vec<StackFrame>;
 
-/// Enough for the library's own frames, another library's, and a few of the program's.
-const DEPTH: usize = 40;
+/// The library's own frames are no more than this.
+const OWN_DEPTH: usize = 32;
+/// Enough for another library's frames, and a few of the program's.
+const DEPTH: usize = 16;
 const PYTHON_DEPTH: usize = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -39,17 +42,20 @@ pub enum Position {
 pub enum CallSite {
     Unknown,
     Source(&'static Location<'static>),
-    /// Return addresses, from within this library outwards, and the Python functions that led there.
+    /// Return addresses, from the first outside this library, and the Python functions that led there.
     Unwound(Vec<usize>, Vec<Activation>),
 }
 
 impl CallSite {
     pub fn unwind() -> Self {
-        let mut returns = [ptr::null_mut(); DEPTH];
+        let mut returns = [ptr::null_mut(); OWN_DEPTH + DEPTH];
         // SAFETY: it writes at most that many addresses.
-        let depth = unsafe { libc::backtrace(returns.as_mut_ptr(), DEPTH as i32) };
+        let depth = unsafe { libc::backtrace(returns.as_mut_ptr(), returns.len() as i32) };
         let python = PythonThread::current().map(|thread| thread.activations(&python::OwnMemory, PYTHON_DEPTH));
-        Self::Unwound(returns[..depth as usize].iter().map(|it| it.addr()).collect(), python.unwrap_or_default())
+        let returns = returns[..depth as usize].iter().map(|address| address.addr());
+        let outside =
+            returns.skip_while(|address| OWN_CODE.as_ref().is_some_and(|own| own.addresses.contains(address)));
+        Self::Unwound(outside.take(DEPTH).collect(), python.unwrap_or_default())
     }
 
     /// The calls that led into this library. Ask the thread that made them, before they return.
@@ -60,10 +66,9 @@ impl CallSite {
             Self::Unwound(returns, activations) => (returns, activations),
         };
         // A return address belongs to the line after the call.
-        let frames = returns.iter().filter_map(|address| locate(address - 1));
-        let native = frames.skip_while(|frame| Some(&frame.file) == OWN_FILE.as_ref()).collect();
+        let native = returns.iter().filter_map(|address| Segment::frame_at(address - 1)).collect();
         let Some(thread) = PythonThread::current() else { return native };
-        let interpreter = locate(thread.interpreter as usize).map(|frame| frame.file);
+        let interpreter = Segment::holding(thread.interpreter as usize).map(|segment| segment.file);
         python::splice(native, interpreter.as_deref(), thread.frames(&python::OwnMemory, activations))
     }
 }
@@ -78,29 +83,50 @@ impl StackFrame {
     }
 }
 
-/// The library or the program that holds this code.
-pub(crate) static OWN_FILE: LazyLock<Option<PathBuf>> =
-    LazyLock::new(|| locate((locate as *const ()).addr()).map(|frame| frame.file));
+/// A part of a program or a library that the loader has mapped.
+pub(crate) struct Segment {
+    pub file: PathBuf,
+    addresses: Range<usize>,
+    /// What the loader has added to the linker's addresses.
+    bias: usize,
+}
 
-/// `dladdr` would search the file's symbols too, which takes a thousand times as long.
-fn locate(address: usize) -> Option<StackFrame> {
-    type Search = (u64, Option<(PathBuf, u64)>);
-    unsafe extern "C" fn visit(module: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
-        // SAFETY: the loader describes a file that it keeps loaded meanwhile, and hands back what `locate` gave it.
-        unsafe {
-            let (module, (address, found)) = (&*module, &mut *search.cast::<Search>());
-            let offset = address.wrapping_sub(module.dlpi_addr);
-            let mut segments = slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()).iter();
-            if segments.any(|it| it.p_type == libc::PT_LOAD && offset.wrapping_sub(it.p_vaddr) < it.p_memsz) {
-                *found = Some((OsStr::from_bytes(CStr::from_ptr(module.dlpi_name).to_bytes()).into(), offset));
-            }
-            found.is_some().into()
-        }
+pub(crate) static OWN_CODE: LazyLock<Option<Segment>> =
+    LazyLock::new(|| Segment::holding((CallSite::unwind as *const ()).addr()));
+
+impl Segment {
+    fn frame_at(address: usize) -> Option<StackFrame> {
+        Self::holding(address)
+            .map(|it| StackFrame::new(it.file, Position::Offset(address.wrapping_sub(it.bias) as u64)))
     }
-    let mut search: Search = (address as u64, None);
-    // SAFETY: `visit` takes the argument for a `Search`.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-    let (name, offset) = search.1?;
-    let file = if name.as_os_str().is_empty() { env::current_exe() } else { std::path::absolute(name) };
-    Some(StackFrame::new(file.ok()?, Position::Offset(offset)))
+
+    /// `dladdr` would search the file's symbols too, which takes a thousand times as long.
+    fn holding(address: usize) -> Option<Self> {
+        type Search = (usize, Option<Segment>);
+        unsafe extern "C" fn visit(module: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
+            // SAFETY: the loader describes a file that it keeps loaded meanwhile, and hands back what it was given.
+            unsafe {
+                let (module, (address, found)) = (&*module, &mut *search.cast::<Search>());
+                let (bias, headers) =
+                    (module.dlpi_addr as usize, slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()));
+                let loaded = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+                let mut ranges = loaded
+                    .map(|it| (bias.wrapping_add(it.p_vaddr as usize), it.p_memsz as usize))
+                    .map(|(start, len)| start..start + len);
+                *found = ranges.find(|addresses| addresses.contains(address)).map(|addresses| Segment {
+                    file: OsStr::from_bytes(CStr::from_ptr(module.dlpi_name).to_bytes()).into(),
+                    addresses,
+                    bias,
+                });
+                found.is_some().into()
+            }
+        }
+        let mut search: Search = (address, None);
+        // SAFETY: `visit` takes the argument for a `Search`.
+        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+        let segment = search.1?;
+        let file =
+            if segment.file.as_os_str().is_empty() { env::current_exe() } else { std::path::absolute(&segment.file) };
+        Some(Self { file: file.ok()?, ..segment })
+    }
 }

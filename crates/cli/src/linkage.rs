@@ -32,6 +32,10 @@ impl Linkage {
         Some(Self { soname: texts(DT_SONAME).next(), needed: texts(DT_NEEDED).collect(), has_rpath, has_runpath })
     }
 
+    pub fn is_sanitized(&self) -> bool {
+        self.needed.iter().any(|name| name.contains("san.so"))
+    }
+
     /// The MPI libraries that it needs, with their names.
     pub fn mpi_libraries(&self) -> impl Iterator<Item = (&str, MpiLibrary)> {
         self.needed.iter().filter_map(|name| Some((&**name, MpiLibrary::named(name)?)))

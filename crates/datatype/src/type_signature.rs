@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::named::Scalar;
 use crate::{Datatype, Named};
 
 const MOST_RUNS: usize = 64;
@@ -37,6 +38,14 @@ struct Run {
 }
 
 impl TypeSignature {
+    /// Whether every byte is part of a number. Characters often stand for raw bytes, and a `long double` has padding.
+    pub fn is_all_numbers(&self) -> bool {
+        let is_number = |run: &Run| {
+            Named::from_value(run.basic).is_some_and(|it| it.size() > 1 && it.scalar() != Scalar::LongDouble)
+        };
+        self.repeats == 1 && self.runs[..self.len as usize].iter().all(is_number)
+    }
+
     /// The signature ends at the first `MPI_BYTE` or `MPI_PACKED`, which programs commonly use for anything.
     pub fn of(datatype: &Datatype) -> Self {
         let (mut signature, mut steps) = (Self::default(), 0..MOST_STEPS);

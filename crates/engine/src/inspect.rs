@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use ferry_transport::Peer;
+
 use crate::lane::{RequestKind, RequestRecord};
 use crate::request::active_round;
-use crate::{Engine, Envelope, FrameCount, Key, Request};
+use crate::{ANY_PEER, Engine, Envelope, FrameCount, Key, Request};
 
 /// A send or a receive that has not completed.
 pub struct PendingMessage {
@@ -50,6 +52,13 @@ impl Engine {
     /// The request itself, or the round under way of a persistent one.
     pub fn round_of(&self, request: Request) -> Option<Request> {
         active_round(self.lane(request.lane()).requests(), request).ok().flatten().map(|(round, _)| round)
+    }
+
+    /// The other end of a pending send or receive, unless that is a wildcard.
+    pub fn peer_of(&self, request: Request) -> Option<Peer> {
+        let mut lane = self.lane(request.lane());
+        let (_, record) = active_round(lane.requests(), request).ok()??;
+        Some(record.envelope.key.peer).filter(|&peer| record.is_message() && peer != ANY_PEER)
     }
 
     /// Changes whenever any thread sends a frame or completes a request. `None` while a task is being run.

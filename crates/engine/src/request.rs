@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use ferry_datatype::Buffer;
-use ferry_error::{Result, ensure, error};
+use ferry_error::{Error, Result, ensure, error};
 use ferry_params::FastPath;
 
 use crate::lane::{RequestKind, RequestRecord, RequestTable, State, no_such_request};
@@ -150,14 +150,14 @@ impl Engine {
     }
 
     /// Starts a persistent request. Programs leave out the wait for a round that they know to be over, or for a send, and
-    /// Open MPI lets them. Unless `is_strict`, so does this.
-    pub fn start_request(&self, request: Request, is_strict: bool) -> Result<()> {
+    /// Open MPI lets them. So does this, unless `tolerate` objects.
+    pub fn start_request(&self, request: Request, tolerate: &dyn Fn(Error) -> Result<()>) -> Result<()> {
         let claim = |it: &mut Persistent| {
             let was_inactive = it.round.is_none();
             it.round.get_or_insert(Request::DONE);
             was_inactive.then_some(&raw mut *it.start)
         };
-        let Some(start) = self.with_persistent(request, claim)? else { return self.restart(request, is_strict) };
+        let Some(start) = self.with_persistent(request, claim)? else { return self.restart(request, tolerate) };
         // SAFETY: the box stays where it is, and no other thread uses the request meanwhile.
         match unsafe { (*start)() } {
             Ok(Request::DONE) => Ok(()),
@@ -241,19 +241,21 @@ impl Engine {
     }
 
     #[cold]
-    fn restart(&self, request: Request, is_strict: bool) -> Result<()> {
+    fn restart(&self, request: Request, tolerate: &dyn Fn(Error) -> Result<()>) -> Result<()> {
         let mut lane = self.lane(request.lane());
         let needs_no_wait = |(round, record): &(Request, &RequestRecord)| match &record.kind {
             RequestKind::Send(_) | RequestKind::Done => true,
             RequestKind::Finished(status) => status.error.is_none(),
             _ => record.plain_receipt(*round).is_some(),
         };
-        let round = active_round(lane.requests(), request)?.filter(|round| !is_strict && needs_no_wait(round));
-        let (round, _) = round.ok_or_else(|| error!(Request, "the request is already active"))?;
+        let round = active_round(lane.requests(), request)?.filter(needs_no_wait);
+        let is_active = || error!(Request, "the request is already active");
+        let (round, _) = round.ok_or_else(is_active)?;
         drop(lane);
+        tolerate(is_active())?;
         self.with_persistent(request, |persistent| persistent.round = None)?;
         self.free_request(round)?;
-        self.start_request(request, is_strict)
+        self.start_request(request, tolerate)
     }
 
     fn new_request(&self, lane: usize, owner: u32, kind: RequestKind) -> Result<Request> {

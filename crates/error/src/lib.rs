@@ -26,12 +26,14 @@ macro_rules! ensure {
     };
 }
 
-/// The same for a mistake that Open MPI or MPICH lets pass, which is an error only under `--check`:
+/// The same for a mistake that Open MPI or MPICH lets pass, which only `--check` objects to:
 /// `ensure_strict!(process, is_locked, RmaSync, "the window is not locked")`.
 #[macro_export]
 macro_rules! ensure_strict {
     ($process:expr, $condition:expr, $class:ident, $($detail:tt)+) => {
-        $crate::ensure!($condition || !$process.is_strict(), $class, $($detail)+)
+        if !$condition {
+            $process.tolerate(|| $crate::error!($class, $($detail)+))?;
+        }
     };
 }
 

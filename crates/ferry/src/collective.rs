@@ -2,8 +2,8 @@
 
 use std::slice;
 
+use ferry_core::coll::CallForm;
 use ferry_core::coll::{Blocks, Collective, Reduction};
-use ferry_core::comm::Sequence;
 use ferry_core::datatype::Buffer;
 use ferry_core::{Class, PROC_NULL, ROOT, coll, ensure};
 use ferry_derive::watched;
@@ -205,12 +205,12 @@ impl Comm {
 impl Comm {
     #[inline]
     pub(crate) fn run(&self, collective: &Collective) -> Result<()> {
-        coll::observe(&self.raw, collective, Sequence::Blocking);
+        coll::observe(&self.raw, collective, CallForm::Blocking)?;
         coll::run(&self.raw, collective)
     }
 
     pub(crate) fn prepare(&self, collective: Collective) -> Result<ferry_core::Request> {
-        coll::check_call(&self.raw, &collective, Sequence::Nonblocking);
+        coll::check_call(&self.raw, &collective, CallForm::Persistent)?;
         coll::prepare(&self.raw, collective)
     }
 

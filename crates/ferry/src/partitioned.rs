@@ -222,7 +222,7 @@ impl<T: Data> Partitioned<T> {
     }
 
     fn run<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
-        self.process().engine().start_request(self.operation.request, false)?;
+        self.process().engine().start_request(self.operation.request, &|_| Ok(()))?;
         let outcome = without_unwinding(self.process(), || watch::aside(body));
         Status::of::<T>(self.process().engine().wait(self.operation.request)).and(outcome)
     }

@@ -95,5 +95,6 @@ fn finalize(core: &ferry_core::Runtime) -> Result<()> {
     let (call, mut stray) = (watch::enter(watch::EXIT), None);
     core.finalize_barrier(false, || stray = core.inspect().unmatched_collective())?;
     drop(call);
+    core.process().tools().checker.take_deferred()?;
     stray.map_or(Ok(()), |(_, error)| Err(error)).map(|()| core.finalize())
 }

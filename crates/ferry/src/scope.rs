@@ -7,8 +7,8 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ptr;
 
+use ferry_core::coll::CallForm;
 use ferry_core::coll::Collective;
-use ferry_core::comm::Sequence;
 use ferry_core::p2p::Mode;
 use ferry_core::{Process, coll, p2p};
 use ferry_derive::watched;
@@ -194,7 +194,7 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     fn launch<T>(&'scope self, collective: Collective, output: *mut [T]) -> Result<Request<'scope, T>> {
-        coll::observe(&self.comm.raw, &collective, Sequence::Nonblocking);
+        coll::observe(&self.comm.raw, &collective, CallForm::Nonblocking)?;
         Ok(self.enter(coll::start(&self.comm.raw, collective)?, output, false))
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use ferry_boot::stack::CallSite;
 use ferry_core::runtime::Face;
-use ferry_core::tools::{Frontend, Profiler};
+use ferry_core::tools::{Frontend, Tools};
 use ferry_core::{Comm, Process};
 
 /// A call in progress, until it is dropped. The calls that it makes itself count as part of it.
@@ -29,10 +29,11 @@ pub fn enter(name: &'static str) -> ActiveCall {
 /// Runs the user's code in the middle of a call.
 #[inline]
 pub fn aside<R>(body: impl FnOnce() -> R) -> R {
-    let call = CURRENT.take();
-    if let (Some(profiler), Some((name, _))) = (profiler(), call) {
-        profiler.pause(name);
+    let call = CURRENT.get();
+    if let Some(tools) = profiled().filter(|_| call.is_some()) {
+        tools.leave_call(0);
     }
+    CURRENT.set(None);
     let outcome = body();
     call.into_iter().for_each(resume);
     outcome
@@ -65,10 +66,9 @@ pub fn listed(comm: Arc<Comm>) -> Arc<Comm> {
 impl Drop for ActiveCall {
     #[inline]
     fn drop(&mut self) {
-        if self.is_outermost
-            && let (Some((name, _)), Some(profiler)) = (CURRENT.take(), profiler())
-        {
-            profiler.leave(name);
+        if self.is_outermost {
+            profiled().into_iter().for_each(|tools| tools.leave_call(1));
+            CURRENT.set(None);
         }
     }
 }
@@ -102,12 +102,12 @@ thread_local! {
 #[inline]
 fn resume(call: NamedCall) {
     CURRENT.set(Some(call));
-    if let Some(profiler) = profiler() {
-        profiler.enter(call.0);
+    if let Some(tools) = profiled() {
+        tools.enter_call(call.0);
     }
 }
 
 #[inline]
-fn profiler() -> Option<&'static Profiler> {
-    PROFILED.get()?.tools().profiler.as_ref()
+fn profiled() -> Option<&'static Tools> {
+    PROFILED.get().map(|process| process.tools())
 }

@@ -14,8 +14,8 @@ pub use build_options::{DIAGNOSES, FastPath, IS_INSTRUMENTED};
 pub use load::{Error, Loaded, Setting, Source};
 pub use registry::Parameter;
 pub use value::{
-    AlgorithmFamily, Answer, Buffering, DebuggerWait, InitialHandler, Redirection, ReductionOrder, TransportChoice,
-    Value,
+    AlgorithmFamily, Answer, Buffering, CheckKind, DebuggerWait, InitialHandler, Redirection, ReductionOrder,
+    TransportChoice, Value,
 };
 
 registry::parameters! {
@@ -86,8 +86,14 @@ registry::parameters! {
     backtrace: bool = true;
     /// Whether ranks wait for a debugger: at the `start`, in `MPI_Init`, or at an `error`, a crash or a deadlock.
     wait_for_debugger: DebuggerWait = DebuggerWait::Never;
-    /// Whether to check the types and buffers of messages, and to list what is left over at `MPI_Finalize`.
+    /// Whether to look for the program's mistakes, as with `mpirun --check`.
     check: bool = false;
+    /// The kinds of mistake that it leaves out.
+    check_ignore: Vec<CheckKind> = Vec::new();
+    /// The libraries whose mistakes it leaves out, by the start of their files' names, with or without `lib`.
+    check_ignore_libraries: Vec<String> = Vec::new();
+    /// The kinds of mistake that are errors of their call, and not findings.
+    check_errors: Vec<CheckKind> = Vec::new();
     /// The file that `mpirun` writes the job's profile to.
     profile: String = String::new();
     /// The file that `mpirun` writes the job's timeline to.

@@ -14,18 +14,28 @@ pub trait Value: Sized {
 macro_rules! choices {
     ($(#[$doc:meta] $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)+ })+) => {$(
         #[$doc]
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         pub enum $name { $first, $($variant),+ }
+
+        impl $name {
+            pub const ALL: &[Self] = &[Self::$first, $(Self::$variant),+];
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.pad([$first_word, $($word),+][*self as usize])
+            }
+        }
 
         impl Value for $name {
             const ALLOWED: &str = concat!("one of ", $first_word $(, ", ", $word)+);
 
             fn parse(text: &str) -> Option<Self> {
-                [Self::$first, $(Self::$variant),+].into_iter().find(|choice| choice.show() == text.to_lowercase())
+                Self::ALL.iter().copied().find(|choice| choice.show() == text.to_lowercase())
             }
 
             fn show(&self) -> String {
-                [$first_word, $($word),+][*self as usize].into()
+                self.to_string()
             }
         }
     )+};
@@ -40,6 +50,11 @@ choices! {
     InitialHandler { Fatal = "mpi_errors_are_fatal", Abort = "mpi_errors_abort", Return = "mpi_errors_return" }
     /// An answer that Ferry finds for itself unless it is given.
     Answer { Auto = "auto", Yes = "yes", No = "no" }
+    /// What `--check` looks for.
+    CheckKind {
+        Arguments = "arguments", Buffering = "buffering", Collectives = "collectives", Epochs = "epochs", Freed = "freed",
+        Leftovers = "leftovers", Modified = "modified", Overlap = "overlap", Overrun = "overrun", Types = "types"
+    }
     /// When a rank waits for a debugger.
     DebuggerWait { Never = "never", Start = "start", Error = "error" }
     /// How a program comes to load Ferry.
@@ -109,6 +124,21 @@ impl Value for Vec<String> {
 
     fn show(&self) -> String {
         self.join(",")
+    }
+}
+
+impl Value for Vec<CheckKind> {
+    const ALLOWED: &str = "all, or a list of arguments, buffering, collectives, epochs, freed, leftovers, modified, overlap, overrun and types";
+
+    fn parse(text: &str) -> Option<Self> {
+        match text.eq_ignore_ascii_case("all") {
+            true => Some(CheckKind::ALL.into()),
+            false => <Vec<String>>::parse(text)?.iter().map(|word| CheckKind::parse(word)).collect(),
+        }
+    }
+
+    fn show(&self) -> String {
+        Vec::from_iter(self.iter().map(CheckKind::show)).join(",")
     }
 }
 

@@ -12,10 +12,13 @@ pub mod membarrier;
 mod memfd;
 pub mod numa;
 mod pages;
+pub mod sanitizers;
 pub mod sched;
+mod symbols;
 mod thread;
 pub mod topology;
 mod unmaps;
+pub mod valgrind;
 
 pub use cma::RemoteMemory;
 pub use delegate::{Delegate, process_start};
@@ -23,7 +26,9 @@ pub use event::{EventFd, EventQueue, Timer, poll};
 pub use mapping::{SharedMapping, Snapshot};
 pub use memfd::MemoryFile;
 pub use pages::Pages;
+pub use symbols::symbol;
 pub use thread::{
-    BlockingPool, Stop, Worker, adopting_threads, is_library_task, is_library_thread, locked, spawn, without_signals,
+    BlockingPool, Stop, Worker, adopting_threads, is_library_task, is_library_thread, is_own_thread, locked, spawn,
+    without_signals,
 };
 pub use unmaps::UnmapWatch;

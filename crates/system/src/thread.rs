@@ -1,5 +1,6 @@
 //! The only place where the library starts threads.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -13,6 +14,7 @@ use std::{fs, io, mem, ptr};
 use rustix::event::{PollFd, PollFlags};
 
 use crate::event::{EventFd, poll};
+use crate::sanitizers;
 
 /// A thread of the library's. It takes none of the user's signals, and is stopped and joined when this is dropped.
 pub struct Worker<T = ()> {
@@ -89,7 +91,23 @@ impl AsFd for Stop {
 
 /// Starts a thread that takes no signals.
 pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
-    without_signals(|| thread::Builder::new().name(name.into()).spawn(work))
+    let run = || {
+        IS_OWN.set(true);
+        sanitizers::enter_library();
+        let outcome = work();
+        sanitizers::leave_library();
+        outcome
+    };
+    without_signals(|| thread::Builder::new().name(name.into()).spawn(run))
+}
+
+thread_local! {
+    static IS_OWN: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether [`spawn`] has started the calling thread.
+pub fn is_own_thread() -> bool {
+    IS_OWN.get()
 }
 
 /// Whether the calling thread is one of the library's, and not the user's.

@@ -29,7 +29,8 @@ pub fn install(prefix: &Path, quick: bool) -> Result<()> {
 }
 
 pub fn install_with(toolchain: &Toolchain, prefix: &Path, quick: bool) -> Result<()> {
-    let (built, api) = (&toolchain.build(&["ferry-bindings", "ferry-cli", "ferry-audit"], quick)?, &Api::load());
+    let (built, api) =
+        (&toolchain.build(&["ferry-bindings", "ferry-cli", "ferry-audit", "ferry-heap"], quick)?, &Api::load());
     for abi in Abi::ALL {
         let libraries = prefix.join(format!("lib{}", abi.directory()));
         Linker { api, abi, toolchain, built }.install(&libraries)?;
@@ -41,7 +42,9 @@ pub fn install_with(toolchain: &Toolchain, prefix: &Path, quick: bool) -> Result
     }
     // Only the linker is to find it: mpi4py would load a `libmpi.so`, and take it for a vendor's.
     write("INPUT(-lmpi_abi)\n", &prefix.join("lib/libmpi.a"))?;
-    copy(&built.join("libferry_audit.so"), &prefix.join("lib/ferry/libferry_audit.so"))?;
+    for library in ["libferry_audit.so", "libferry_heap.so"] {
+        copy(&built.join(library), &prefix.join("lib/ferry").join(library))?;
+    }
 
     copy(&built.join("ferry"), &prefix.join("bin/ferry"))?;
     COMMANDS.iter().try_for_each(|command| alias_of("ferry", &prefix.join("bin").join(command)))?;

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use ferry_core::coll::{Blocks, Collective, Reduction};
-use ferry_core::comm::Sequence;
 use ferry_core::datatype::{Buffer, Datatype};
 use ferry_core::op::{Op, Reducer};
 use ferry_core::{Class, Comm, Error, PROC_NULL, Request, Result, coll, error};
@@ -194,8 +193,8 @@ fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
         // On a path of its own, so that the compiler still knows the kind of collective on the usual one.
         Form::Blocking if comm.process().tools().is_on() => return run_observed(comm, collective).map(|()| None),
         Form::Blocking => {}
-        Form::Nonblocking => coll::observe(comm, &collective, Sequence::Nonblocking),
-        Form::Persistent => coll::check_call(comm, &collective, Sequence::Nonblocking),
+        Form::Nonblocking => coll::observe(comm, &collective, form)?,
+        Form::Persistent => coll::check_call(comm, &collective, form)?,
     }
     match form {
         Form::Blocking => coll::run(comm, &collective).map(|()| None),
@@ -207,7 +206,7 @@ fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
 #[cold]
 #[inline(never)]
 fn run_observed(comm: &Arc<Comm>, collective: Collective) -> Result<()> {
-    coll::observe(comm, &collective, Sequence::Blocking);
+    coll::observe(comm, &collective, Form::Blocking)?;
     coll::run_any(comm, &collective)
 }
 
@@ -215,7 +214,7 @@ fn run_observed(comm: &Arc<Comm>, collective: Collective) -> Result<()> {
 #[cold]
 fn unused_if_alone(comm: &Comm, error: Error) -> Result<Buffer> {
     let is_unused = error.class() == Class::Buffer && comm.size() == 1 && !comm.is_inter();
-    if is_unused && !comm.process().is_strict() { Ok(Buffer::EMPTY) } else { Err(error) }
+    if is_unused { comm.process().tolerate(|| error).map(|()| Buffer::EMPTY) } else { Err(error) }
 }
 
 fn partners(comm: &Comm) -> usize {
@@ -239,7 +238,8 @@ impl OwnPart {
             return Ok(Some(Buffer::EMPTY));
         }
         match Option::from_arg(self.0)? {
-            None if root as usize != comm.rank() && self.is_empty() && !comm.process().is_strict() => {
+            None if root as usize != comm.rank() && self.is_empty() => {
+                comm.process().tolerate(|| error!(Buffer, "only the root may pass MPI_IN_PLACE"))?;
                 Ok(Some(Buffer::EMPTY))
             }
             part => Ok(part),

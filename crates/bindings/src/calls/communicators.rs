@@ -14,7 +14,7 @@ use crate::constants::{self, UNDEFINED};
 use crate::handlers::{self, Errhandler};
 use crate::handles::lock;
 use crate::world::Session;
-use crate::{Abi, Entry, Freed, Handle, Lazy, Object, Outcome};
+use crate::{Abi, Checks, Entry, Freed, Handle, Lazy, Object, Outcome};
 
 /// `None` for `MPI_COMM_NULL`.
 pub(crate) type NewComm = Option<Arc<Comm>>;
@@ -39,11 +39,8 @@ pub fn comm_test_inter(comm: &Comm) -> Result<bool> {
 }
 
 pub fn comm_remote_size(comm: &Comm) -> Result<usize> {
-    if comm.is_inter() || comm.process().is_strict() {
-        return comm.require_remote().map(Group::size);
-    }
     // For an intra-communicator, MPICH answers with its size and Open MPI with 0.
-    Ok(if crate::abi::linked() == Abi::Mpich { comm.size() } else { 0 })
+    Checks.or(comm.require_remote().map(Group::size), if crate::abi::linked() == Abi::Mpich { comm.size() } else { 0 })
 }
 
 pub fn comm_remote_group(comm: &Comm) -> Result<Group> {
@@ -155,7 +152,7 @@ fn color_by_open_mpi_type(comm: &Comm, split_type: i32) -> u64 {
         constants::COMM_TYPE_NUMA => "NUMANode",
         _ => SHARED_MEMORY,
     };
-    construct::color_by_resource(comm, resource).unwrap_or(comm.rank() as u64)
+    construct::color_by_resource(comm, resource).unwrap_or_else(|| construct::own_color(comm))
 }
 
 pub fn intercomm_create(

@@ -89,7 +89,7 @@ pub fn type_create_resized(oldtype: OldType, lb: i64, extent: i64) -> Result<Dat
 
 pub fn type_dup(oldtype: &Entry<Datatype>) -> Outcome<Handle<Datatype>> {
     let handle = attributes::duplicate(oldtype, oldtype.derive(Constructor::Dup)?)?;
-    if let Some(duplicate) = Entry::<Datatype>::find(handle.id).filter(|_| !Checks.is_strict()) {
+    if let Some(duplicate) = Entry::<Datatype>::find(handle.id) {
         duplicate.object.keep(&oldtype.object);
     }
     Ok(handle)

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ferry_core::dynamic::SpawnCommand;
 use ferry_core::info::Info;
-use ferry_core::{Comm, Process, Result, dynamic, ensure};
+use ferry_core::{Comm, Process, Result, dynamic, ensure, error};
 
 use crate::convert::AnyHandle;
 use crate::handles::{self, Entry, Handle};
@@ -77,7 +77,8 @@ pub fn comm_join(fd: i32) -> Result<Arc<Comm>> {
 /// A predefined communicator stays as it is.
 pub fn comm_disconnect(handle: InOut<AnyHandle>, comm: Lazy<Freed<Arc<Comm>>>) -> Outcome {
     let AnyHandle(id) = handle.get()?;
-    if matches!(id, constants::COMM_WORLD | constants::COMM_SELF) && !Checks.is_strict() {
+    if matches!(id, constants::COMM_WORLD | constants::COMM_SELF) {
+        Checks.tolerate(|| error!(Comm, "a predefined communicator cannot be disconnected"))?;
         let runtime = world::world_model()?;
         dynamic::disconnect(if id == constants::COMM_WORLD { runtime.world() } else { runtime.alone() })?;
         return handle.nullify();

@@ -47,7 +47,7 @@ pub fn query_thread() -> Result<i32> {
 }
 
 pub fn is_thread_main() -> Result<bool> {
-    Ok(world::world_session().is_some_and(|session| session.main_thread == thread::current().id()))
+    Ok(world::world_session().is_some_and(|session| session.main_thread.id() == thread::current().id()))
 }
 
 /// Ends the whole job, as the standard allows, whichever communicator is given.

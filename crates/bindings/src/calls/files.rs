@@ -80,10 +80,12 @@ pub fn file_set_view(
     datarep: &str,
     info: Info,
 ) -> Result<()> {
-    let in_any_case = || Representation::predefined(&datarep.to_ascii_lowercase()).filter(|_| !fh.is_strict());
-    let representation = find(&lock(&REGISTERED), datarep).or_else(in_any_case);
-    let representation =
-        representation.ok_or_else(|| error!(UnsupportedDatarep, "no data representation is named {datarep:?}"));
+    let unknown = || error!(UnsupportedDatarep, "no data representation is named {datarep:?}");
+    let in_any_case = || {
+        let representation = Representation::predefined(&datarep.to_ascii_lowercase()).ok_or_else(unknown)?;
+        fh.tolerate(unknown).map(|()| representation)
+    };
+    let representation = find(&lock(&REGISTERED), datarep).map_or_else(in_any_case, Ok);
     fh.set_view((disp != DISPLACEMENT_CURRENT.into()).then_some(disp as u64), etype, filetype, representation)?;
     file_set_info(fh, info)
 }

@@ -27,7 +27,11 @@ pub fn info_dup(info: Info) -> Result<Info> {
 }
 
 pub fn info_free(handle: InOut<AnyHandle>, info: Lazy<Freed<Mutex<Info>>>) -> Outcome {
-    if handle.get()?.0 == INFO_ENV && !Checks.is_strict() { handle.nullify() } else { info.get()?.release().map(drop) }
+    if handle.get()?.0 == INFO_ENV {
+        Checks.or(info.get().map(drop), ())?;
+        return handle.nullify();
+    }
+    info.get()?.release().map(drop)
 }
 
 pub fn info_set(info: &Mutex<Info>, key: OsString, value: OsString) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use ferry_core::datatype::{Buffer, Datatype, external32};
 use ferry_core::io::UserBuffer;
-use ferry_core::{Comm, Result, ensure, ensure_strict};
+use ferry_core::{Comm, Result, ensure, ensure_strict, error};
 
 use crate::{Address, Checks, InOut};
 
@@ -15,10 +15,8 @@ pub fn pack(inbuf: Buffer, outbuf: Address, outsize: i64, position: PackPosition
 
 pub fn unpack(inbuf: Address, insize: i64, position: PackPosition, outbuf: Buffer, _comm: &Comm) -> Result<()> {
     // Programs unpack from a message that turns out to be empty, and expect that to do nothing.
-    if insize != 0 || Checks.is_strict() {
-        outbuf.copy_from(&advance(inbuf, insize, position, outbuf.len())?);
-    }
-    Ok(())
+    let unpacked = advance(inbuf, insize, position, outbuf.len()).map(|packed| outbuf.copy_from(&packed));
+    if insize == 0 { Checks.or(unpacked, ()) } else { unpacked }
 }
 
 pub fn pack_size(incount: usize, datatype: &Datatype, _comm: &Comm) -> Result<usize> {
@@ -69,8 +67,10 @@ pub fn pack_external_size(datarep: &str, incount: usize, datatype: &Datatype) ->
 fn advance(packed: Address, size: i64, position: PackPosition, len: usize) -> Result<Buffer> {
     let start = position.get()?;
     ensure!(start >= 0 && size >= 0, Arg, "the position is {start} and the size {size}; neither can be negative");
-    let fits = len as i64 <= size - start || len == 0 && !Checks.is_strict();
-    ensure!(fits, Truncate, "{len} bytes from position {start} do not fit in a buffer of {size}");
+    if len as i64 > size - start {
+        let mistake = || error!(Truncate, "{len} bytes from position {start} do not fit in a buffer of {size}");
+        if len == 0 { Checks.tolerate(mistake) } else { Err(mistake()) }?;
+    }
     ensure!(len == 0 || !packed.is_null(), Buffer, "the packed buffer is a null pointer");
     position.set(start + len as i64)?;
     // SAFETY: the user's buffer has `size` bytes.

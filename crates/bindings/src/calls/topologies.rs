@@ -38,8 +38,9 @@ pub fn cart_create(
 }
 
 pub fn cart_map(comm: &Comm, ndims: i32, dims: Lazy<Vec<i32>>, periods: Lazy<Vec<bool>>) -> Result<Option<usize>> {
-    let available = if Checks.is_strict() { comm.size() } else { i32::MAX as usize };
-    construct::map_rank(comm, &Topology::Cartesian(grid(ndims, dims, periods, available)?))
+    let (grid, size) = (grid(ndims, dims, periods, i32::MAX as usize)?, comm.size());
+    ensure_strict!(Checks, grid.size() <= size, Arg, "the grid has {} places, and there are {size} ranks", grid.size());
+    construct::map_rank(comm, &Topology::Cartesian(grid))
 }
 
 pub fn cart_sub(comm: &Comm, remain_dims: Array<bool>) -> Result<Arc<Comm>> {

@@ -130,12 +130,15 @@ pub fn win_sync(win: &Window) -> Result<()> {
 }
 
 /// Completes the operations and releases the locks that the program has left on the world model's windows.
-pub(crate) fn end_leftover_epochs() {
+pub(crate) fn end_leftover_epochs() -> Result<()> {
+    let mut outcome = Ok(());
     let of_world = |window: &Entry<Window>| (window.object.session.load(Relaxed) == 0).then_some(window.object.id);
     for window in handles::collect(of_world).into_iter().filter_map(Entry::<Window>::find) {
-        // There is no call left to report an error from.
+        outcome = outcome.and(window.check_no_epoch());
+        // The failure of an operation has no call left to report it.
         let _ = window.end_access();
     }
+    outcome
 }
 
 /// Gives a window that has just got its handle the predefined attributes.

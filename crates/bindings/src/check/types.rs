@@ -3,35 +3,28 @@
 use std::sync::Arc;
 
 use ferry_core::datatype::{Buffer, Datatype, TypeSignature};
-use ferry_core::tools::type_check::{self, Declaration, Types};
-use ferry_core::{Comm, Message, PROC_NULL, Process, coll};
+use ferry_core::tools::check::types::{self, Declaration, Types};
+use ferry_core::{Comm, Message, PROC_NULL, Process, Result, coll, error};
+use ferry_params::CheckKind;
 
-use crate::call::{Arg, Call};
-use crate::convert::FromArg;
+use super::arguments::Arguments;
 use crate::{Address, Array};
 
 /// A bad argument declares nothing, and is left for the call itself to refuse.
-pub fn declare(process: &Process, name: &'static str, call: Call) {
-    let arguments = Arguments { call, name: name.to_ascii_lowercase() };
-    let (sent, expected) = arguments.of_messages().or_else(|| arguments.of_collective()).unwrap_or_default();
+pub fn declare(process: &Process, arguments: Arguments) -> Result<()> {
+    let of_messages = arguments.of_messages().filter(|_| process.tools().checker.looks_for(CheckKind::Types));
+    let (sent, expected) = of_messages.or_else(|| arguments.of_collective()).unwrap_or_default();
     let is_receive = !expected.is_empty();
-    type_check::declare(Declaration { call: name, sent, expected });
+    types::declare(Declaration { call: arguments.procedure.name, sent, expected });
     if let Some(Some(message)) = is_receive.then(|| arguments.get::<Option<Message>>("message")).flatten() {
         process.tools().check_matched(process.engine(), message);
     }
-    if let Some(complaint) = arguments.one_sided_mismatch() {
-        process.tools().fail_check(name, &complaint);
-    }
-}
-
-struct Arguments {
-    call: Call,
-    /// The procedure's, in lower case.
-    name: String,
+    let complaint = arguments.one_sided_mismatch().filter(|_| process.is_checking());
+    complaint.map_or(Ok(()), |complaint| process.tools().judge_here(CheckKind::Types, error!(Type, "{complaint}")))
 }
 
 impl Arguments {
-    fn of_messages(&self) -> Option<(Types, Types)> {
+    fn of_messages(self) -> Option<(Types, Types)> {
         self.find("buf").or(self.find("sendtag")).filter(|_| self.find("partitions").is_none())?;
         let side = |peer: &str, own_type: &str| match self.get::<i32>(peer) {
             Some(PROC_NULL) | None => Vec::new(),
@@ -43,22 +36,21 @@ impl Arguments {
     }
 
     /// Reads no argument that the standard says is ignored on this rank.
-    fn of_collective(&self) -> Option<(Types, Types)> {
-        self.find("sendbuf").or(self.find("buffer").and(self.find("root")))?;
-        let (comm, root) = (self.get::<&Comm>("comm")?, self.get::<i32>("root"));
+    fn of_collective(self) -> Option<(Types, Types)> {
+        let (comm, root) = (self.get::<&Comm>("comm").filter(|_| self.is_collective())?, self.get::<i32>("root"));
         let is_root =
             root.map_or(Ok(false), |root| coll::is_root(comm, root)).ok().filter(|_| root != Some(PROC_NULL))?;
         let has_own_part = !(is_root && comm.is_inter());
         let (sends, receives) = match root {
             None => (true, true),
-            Some(_) if self.name.contains("bcast") || self.name.contains("scatter") => (is_root, has_own_part),
+            Some(_) if self.is_named("bcast") || self.is_named("scatter") => (is_root, has_own_part),
             Some(_) => (has_own_part, is_root),
         };
-        if self.find("op").is_some() || self.name.contains("bcast") {
+        if self.find("op").is_some() || self.is_named("bcast") {
             let types = |matters| if matters { self.single("datatype") } else { Vec::new() };
             return Some((types(sends), types(receives)));
         }
-        let neighbours = comm.neighbours().ok().filter(|_| self.name.contains("neighbor"));
+        let neighbours = comm.neighbours().ok().filter(|_| self.is_named("neighbor"));
         let all = comm.partners().size();
         let (outgoing, incoming) = neighbours.map_or((all, all), |it| (it.destinations.len(), it.sources.len()));
         let expected = if receives { self.side("recv", incoming)?.unwrap_or_default() } else { Vec::new() };
@@ -67,7 +59,7 @@ impl Arguments {
     }
 
     /// Both sides of a one-sided call are described at its origin.
-    fn one_sided_mismatch(&self) -> Option<String> {
+    fn one_sided_mismatch(self) -> Option<String> {
         self.get::<i32>("target_rank").filter(|&rank| rank != PROC_NULL && self.find("op").is_none())?;
         let [origin, target] = ["origin_datatype", "target_datatype"].map(|name| self.get::<&Datatype>(name));
         let target_len = target?.packed_size(self.get("target_count")?).ok()?;
@@ -77,7 +69,7 @@ impl Arguments {
     }
 
     /// The types of the `send` or `recv` side, which has so many blocks. The inner `None` is `MPI_IN_PLACE`.
-    fn side(&self, side: &str, blocks: usize) -> Option<Option<Types>> {
+    fn side(self, side: &str, blocks: usize) -> Option<Option<Types>> {
         let Some(_) = self.get::<Option<Address>>(&format!("{side}buf"))? else { return Some(None) };
         let Some(types) = self.get::<Array<&Datatype>>(&format!("{side}types")) else {
             return Some(Some(self.single(&format!("{side}type"))));
@@ -88,15 +80,7 @@ impl Arguments {
         Some(Some((0..blocks).map(signature).collect()))
     }
 
-    fn single(&self, name: &str) -> Types {
+    fn single(self, name: &str) -> Types {
         Vec::from_iter(self.get::<&Datatype>(name).map(|datatype| Arc::new(TypeSignature::of(datatype))))
-    }
-
-    fn get<T: FromArg>(&self, name: &str) -> Option<T> {
-        T::from_arg(self.find(name)?).ok()
-    }
-
-    fn find(&self, name: &str) -> Option<Arg> {
-        self.call.args().find(|arg| arg.name() == name)
     }
 }

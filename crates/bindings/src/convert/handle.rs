@@ -10,7 +10,7 @@ use crate::abi::{Abi, ObjectKind, PredefinedHandle};
 use crate::call::{Arg, Call, Rule};
 use crate::handles::{self, Entry, Handle, HandleTarget, Object, PREDEFINED_SLOTS, USER_BITS};
 use crate::world::{self, Session, WorldStage};
-use crate::{Caller, Checks, Outcome, constants, handlers, objects};
+use crate::{Caller, Outcome, constants, handlers, objects};
 
 /// The id of a handle of any kind, unchecked.
 #[derive(Clone, Copy)]
@@ -151,7 +151,7 @@ pub fn encode_new<T: HandleTarget>(value: T, arg: Arg) -> Result<i64> {
 pub fn encode_group(group: Group, arg: Arg) -> Result<i64> {
     let owners = [ObjectKind::Comm, ObjectKind::Win, ObjectKind::File];
     let owner = owners.into_iter().find_map(|kind| inputs(arg.call, kind).next());
-    let Some(owner) = owner.filter(|_| !Checks.is_strict()) else { return encode_new(group, arg) };
+    let Some(owner) = owner else { return encode_new(group, arg) };
     if let Some(kept) = owner.kept_group(&group) {
         kept.object.share();
         return kept.handle().encode(arg);
@@ -170,15 +170,12 @@ fn create<T: HandleTarget>(value: T, call: Call) -> Result<&'static Entry<T>> {
         ObjectKind::Datatype => ObjectKind::Datatype,
         _ => return Ok(entry),
     };
-    // Under `--check`, a handle ends when the user frees it.
-    if !Checks.is_strict() {
-        inputs(call, parts).for_each(|part| entry.object.keep(part));
-    }
+    inputs(call, parts).for_each(|part| entry.object.keep(part));
     Ok(entry)
 }
 
 /// The objects of a kind that a call was given, alone or in an array.
-fn inputs(call: Call, kind: ObjectKind) -> impl Iterator<Item = &'static Object> {
+pub fn inputs(call: Call, kind: ObjectKind) -> impl Iterator<Item = &'static Object> {
     let args = call.args().filter(move |arg| arg.param().rule == Rule::Handle(kind) && !arg.param().result);
     let given = args.flat_map(|arg| {
         let array = arg.link(0).and_then(|_| Vec::<AnyHandle>::from_arg(arg).ok());

@@ -17,7 +17,7 @@ pub use buffer::{Address, ContiguousRma};
 use ferry_core::datatype::Buffer;
 use ferry_core::info::Info;
 use ferry_core::{Process, Result};
-pub use handle::{AnyHandle, Freed};
+pub use handle::{AnyHandle, Freed, inputs};
 pub use status::{RawStatus, Statuses};
 pub use text::IndentedText;
 

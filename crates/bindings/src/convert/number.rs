@@ -17,7 +17,7 @@ fn decode(value: i64, arg: Arg) -> Result<i64> {
 
     match arg.param().rule {
         Rule::NonNegative(class) | Rule::Size(class) if value < 0 => Err(invalid(arg, class, value, "is negative")),
-        Rule::Weight if value < 0 && Checks.is_strict() => Err(invalid(arg, Class::Arg, value, "is negative")),
+        Rule::Weight if value < 0 => Checks.or(Err(invalid(arg, Class::Arg, value, "is negative")), value),
         Rule::Special(family) if value < 0 => special(value, arg, family, class(family)),
         Rule::Root if value < 0 => special(value, arg, ConstantFamily::Rank, Class::Root),
         Rule::OneOf(family) if value != UNDEFINED.into() => special(value, arg, family, class(family)),
@@ -28,8 +28,10 @@ fn decode(value: i64, arg: Arg) -> Result<i64> {
         Rule::Open(family) => Ok(family.decode(abi, value).map_or(value, i64::from)),
         Rule::Bits(family) => match translate_bits(family, abi, Abi::Standard, value) {
             (bits, 0) => Ok(bits),
-            (bits, _) if family == ConstantFamily::Amode && !crate::Checks.is_strict() => Ok(bits),
-            _ => Err(invalid(arg, class(family), value, "has bits that mean nothing here")),
+            (bits, _) => {
+                let mistake = Err(invalid(arg, class(family), value, "has bits that mean nothing here"));
+                if family == ConstantFamily::Amode { Checks.or(mistake, bits) } else { mistake }
+            }
         },
         _ => Ok(value),
     }

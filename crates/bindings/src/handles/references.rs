@@ -31,6 +31,11 @@ impl Object {
         self.retain();
     }
 
+    /// Whether the user has been given its handle, and has yet to free that.
+    pub fn is_held_by_user(&self) -> bool {
+        self.id >= PREDEFINED_SLOTS && self.references.users.load(Relaxed) > 0
+    }
+
     /// Counts one more object that uses this one, and will [`release`] it.
     pub fn retain(&self) {
         self.references.all.fetch_add(1, Relaxed);

@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::symbol;
+use ferry_system::symbol;
 
 type Object = *mut c_void;
 

@@ -14,8 +14,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use ferry_system::RemoteMemory;
-use libloading::os::unix::Library;
+use ferry_system::{RemoteMemory, symbol};
 use serde::{Deserialize, Serialize};
 
 pub use self::exception::{has_uncaught_exception, watch_for_uncaught_exception};
@@ -169,11 +168,4 @@ impl Memory for File {
 fn read_run(memory: &impl Memory, address: u64, len: u64) -> Option<Vec<u8>> {
     let mut bytes = vec![0; len as usize];
     memory.fill(address, &mut bytes).map(|()| bytes)
-}
-
-/// # Safety
-/// `T` is the type of a pointer to the symbol.
-unsafe fn symbol<T: Copy>(name: &CStr) -> Option<T> {
-    // SAFETY: the caller's promise. An interpreter is never unloaded.
-    unsafe { Library::this().get(name.to_bytes_with_nul()).ok().map(|symbol| *symbol) }
 }

@@ -179,14 +179,14 @@ fn describe_operation(operation: &QueuedOperation, origin: Option<(u32, u32)>) -
 }
 
 fn who(members: &[ClassMember]) -> String {
-    let ranks = units::rank_list(members.iter().map(|(id, _)| id.rank));
+    let ranks = units::ranks(&Vec::from_iter(members.iter().map(|(id, _)| id.rank)));
     let (first, rank) = members[0];
     let job = if first.job == 0 { String::new() } else { format!(" of spawned job {}", first.job) };
     let hosts = match members.iter().map(|(_, rank)| &rank.host).collect::<BTreeSet<_>>().len() {
         1 => rank.host.clone(),
         count => format!("{count} hosts"),
     };
-    format!("rank{} {ranks}{job} on {hosts}", if members.len() > 1 { "s" } else { "" })
+    format!("{ranks}{job} on {hosts}")
 }
 
 #[cfg(test)]

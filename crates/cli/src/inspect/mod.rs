@@ -3,12 +3,10 @@
 mod control;
 mod deadlock_set;
 mod diagnosis;
-#[cfg(test)]
-mod fuzz;
-mod page;
+mod findings;
+mod leeway;
 mod proctable;
 mod profile;
-mod report;
 mod top;
 mod trace;
 pub mod units;
@@ -18,17 +16,18 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ferry_boot::inspection::RankReport;
+use ferry_boot::inspection::{RankReport, Relent};
 use ferry_boot::protocol::RankRequest;
 use ferry_params::{DebuggerWait, Params};
 use ferry_system::locked;
 
 pub use self::control::{JobQuery, Requests, call, serve};
 pub use self::diagnosis::Report;
+use self::findings::Findings;
 pub use self::proctable::ProcTable;
-use self::proctable::{Activity, ProcEntry};
-use self::profile::ProfileFile;
-pub use self::report::write_report;
+use self::proctable::{Activity, ProcEntry, Stall};
+use self::profile::Recorder;
+pub use self::profile::write_report;
 use self::trace::TraceFile;
 use crate::node::{NodeEvent, RankId};
 use crate::stacks::text;
@@ -36,6 +35,7 @@ use crate::stacks::text;
 /// Changes that come this close together are reviewed as one.
 const SETTLING: Duration = Duration::from_millis(20);
 const BETWEEN_REVIEWS: Duration = Duration::from_millis(500);
+const UNCERTAIN_HOLD: Duration = Duration::from_secs(2);
 
 /// The part of the launcher's head that follows the ranks' reports.
 #[derive(Default)]
@@ -52,13 +52,15 @@ pub struct Inspector {
     has_reported_deadlock_set: bool,
     /// For each rank that has crashed or aborts, the lines that say where.
     last_words: HashMap<RankId, Vec<String>>,
-    profile: Option<ProfileFile>,
+    pub findings: Findings,
+    profile: Option<Recorder>,
     trace: Option<TraceFile>,
 }
 
 /// What the head is to do.
-pub enum Finding {
+pub enum Action {
     Recheck(u64, Vec<RankId>),
+    Relent(Vec<(RankId, Relent)>),
     Deadlock(Report),
     Notice(Report),
 }
@@ -78,7 +80,7 @@ impl Inspector {
         Ok(Self {
             ends_deadlock: params.end_deadlock && params.wait_for_debugger != DebuggerWait::Error,
             timeout: (params.hang_notice > 0).then(|| Duration::from_secs(params.hang_notice.into())),
-            profile: (!params.profile.is_empty()).then(|| ProfileFile::create(&params.profile)).transpose()?,
+            profile: (!params.profile.is_empty()).then(|| Recorder::create(&params.profile)).transpose()?,
             trace: (!params.trace.is_empty()).then(trace).transpose()?,
             ..Self::default()
         })
@@ -88,6 +90,7 @@ impl Inspector {
         self.proctable().ranks.insert(id, ProcEntry { host: host.into(), ..ProcEntry::default() });
         self.update(id, |_| {});
         self.last_words.remove(&id);
+        self.profile.iter_mut().for_each(|profile| profile.admit(id));
         self.trace.iter_mut().for_each(|trace| trace.introduce(id, host));
     }
 
@@ -116,14 +119,16 @@ impl Inspector {
             RankReport::Crashed(cause, stack) => {
                 drop(self.last_words.insert(id, [vec![cause], text::lines(&stack)].concat()))
             }
-            RankReport::Python(..) => {}
+            RankReport::Python(..) | RankReport::Finding(_) => {}
             RankReport::Profile(profile) => self.record(id, |rank| rank.set_profile(*profile)),
+            RankReport::Site(call, stack) => self.profile.as_mut().map_or((), |it| it.add_site(id, call, &stack)),
+            RankReport::Timeline(timeline) => self.profile.as_mut().map_or((), |it| it.add_timeline(id, timeline)),
             RankReport::Trace(spans) => self.trace.iter_mut().for_each(|trace| trace.add(id, &spans)),
         }
     }
 
     /// `processes` counts all that are running, whether they have joined or not.
-    pub fn review(&mut self, processes: usize) -> Option<Finding> {
+    pub fn review(&mut self, processes: usize) -> Option<Action> {
         self.proctable().processes = processes;
         self.next_review.take_if(|time| *time <= Instant::now())?;
         if self.proctable().ranks.values().all(|rank| rank.wait().is_none()) {
@@ -135,6 +140,10 @@ impl Inspector {
         if let Some(stall) = stall.as_ref().filter(|it| it.is_deadlock && !has_asked_everyone) {
             return Some(self.start_recheck(stall.waiters.clone(), true));
         }
+        if let Some(ranks) = self.ranks_to_relent(stall.as_ref()).filter(|ranks| !ranks.is_empty()) {
+            self.recheck = None;
+            return Some(Action::Relent(ranks));
+        }
         if self.recheck.is_none() && !self.has_reported_deadlock_set {
             let deadlock_set = deadlock_set::find(&self.proctable());
             if let Some(ranks) = deadlock_set {
@@ -145,10 +154,10 @@ impl Inspector {
             // The ranks that still work may finish the job, and end it themselves.
             self.has_reported_deadlock_set = true;
             let footer = "  The job is left running, since the others may go on.";
-            return Some(Finding::Notice(Report { footer, ..self.deadlock(&deadlock_set) }));
+            return Some(Action::Notice(Report { footer, ..self.deadlock(&deadlock_set) }));
         }
         let report = match self.recheck.as_ref().filter(|recheck| recheck.unanswered == 0) {
-            Some(recheck) if self.ends_deadlock => return Some(Finding::Deadlock(self.deadlock(recheck))),
+            Some(recheck) if self.ends_deadlock => return Some(Action::Deadlock(self.deadlock(recheck))),
             _ if self.has_reported_stall => return None,
             Some(recheck) => Report { footer: "  The job is left running, for a debugger.", ..self.deadlock(recheck) },
             None => {
@@ -159,7 +168,7 @@ impl Inspector {
             }
         };
         self.has_reported_stall = true;
-        Some(Finding::Notice(report))
+        Some(Action::Notice(report))
     }
 
     /// Adds to a message about a rank's end where it has crashed or aborted, if it has.
@@ -174,9 +183,19 @@ impl Inspector {
         [profile, self.trace.take().map(TraceFile::finish)].into_iter().flatten().filter_map(Result::err).collect()
     }
 
-    fn start_recheck(&mut self, ranks: BTreeSet<RankId>, is_everyone: bool) -> Finding {
+    /// `--check` must hold up no job for good, even where it is not certain that the job is deadlocked.
+    fn ranks_to_relent(&self, stall: Option<&Stall>) -> Option<Vec<(RankId, Relent)>> {
+        match self.recheck.as_ref().filter(|recheck| recheck.unanswered == 0) {
+            Some(recheck) => Some(leeway::ranks_to_relent(&self.proctable(), &recheck.ranks)),
+            None => stall
+                .filter(|it| !it.is_deadlock && it.length >= UNCERTAIN_HOLD)
+                .map(|it| leeway::without_blame(&self.proctable(), &it.waiters)),
+        }
+    }
+
+    fn start_recheck(&mut self, ranks: BTreeSet<RankId>, is_everyone: bool) -> Action {
         self.rechecks += 1;
-        let called = Finding::Recheck(self.rechecks, ranks.iter().copied().collect());
+        let called = Action::Recheck(self.rechecks, ranks.iter().copied().collect());
         self.recheck = Some(Recheck { unanswered: ranks.len(), ranks, is_everyone });
         called
     }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use ferry_boot::inspection::{Frames, Profile, Wait};
+use ferry_boot::inspection::{Frames, Wait};
+use ferry_boot::profile::Profile;
 
 use super::top::Rates;
 use crate::node::{RankId, Snapshot};

@@ -1,6 +1,6 @@
 //! The table of `ferry top`.
 
-use ferry_boot::inspection::{Flow, Profile};
+use ferry_boot::profile::{Flow, Profile};
 
 use super::proctable::{ProcEntry, ProcTable};
 use super::profile::{flows, seconds_in_mpi};

@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, Write};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use ferry_boot::inspection::Span;
+use ferry_boot::profile::Span;
 use serde_json::json;
 
 use super::units::rank_label;

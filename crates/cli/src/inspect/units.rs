@@ -19,6 +19,19 @@ pub fn rank_label(job: u32, rank: u32) -> String {
     if job == 0 { rank.to_string() } else { format!("{job}.{rank}") }
 }
 
+pub fn plural(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn percent(part: f64, whole: f64) -> String {
+    format!("{:.1}%", if whole > 0.0 && part > 0.0 { 100.0 * part / whole } else { 0.0 })
+}
+
+/// Such as `rank 2`, or `ranks 0-3, 7`.
+pub fn ranks(ranks: &[u32]) -> String {
+    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, rank_list(ranks.iter().copied()))
+}
+
 /// Such as `0-3, 7`, of ranks in rising order.
 pub fn rank_list(ranks: impl IntoIterator<Item = u32>) -> String {
     let ranks = Vec::from_iter(ranks);

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ferry_boot::notices::ProcessName;
 use ferry_boot::protocol::Description;
 use ferry_boot::{App, RankMap, Spawned};
-use ferry_params::Params;
+use ferry_params::{CheckKind, Params};
 
 use super::input::Forwarder;
 use super::tree::Tree;
@@ -252,6 +252,8 @@ impl Jobs {
             job: self.all.len() as u32,
             must_join: (placements.len() > 1 || !self.all.is_empty()) && !params.singleton,
             redirection: params.redirection,
+            lists_heap: params.check
+                && [CheckKind::Overrun, CheckKind::Freed].iter().any(|it| !params.check_ignore.contains(it)),
             description: Description { secret: self.secret, universe_size, ..fresh },
             apps,
             ranks: Vec::new(),

@@ -26,6 +26,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use ferry_boot::inspection::RankReport;
 use ferry_boot::protocol::{self, RankRequest, Reply, abort_status};
 use ferry_boot::wire;
 use ferry_params::Params;
@@ -44,7 +45,7 @@ use self::output::Output;
 use self::reports::{Reports, Sequel};
 pub use self::restart::restart;
 use self::tree::Tree;
-use crate::inspect::{self, Finding, Inspector, Report};
+use crate::inspect::{self, Action, Inspector, Report};
 use crate::mpirun::{self, Options};
 use crate::node::{Mail, NodeEvent, RankCommand, RankId, StartFailure};
 
@@ -182,19 +183,26 @@ impl Head {
         if self.ending.is_well() {
             self.tree.broadcast(RankCommand::Release);
         }
+        let summary = self.inspector.findings.summary();
+        if summary.is_some() {
+            self.ending.remark(1, String::new());
+        }
         let (status, messages) = self.ending.verdict();
-        messages.iter().for_each(|message| self.output.say(message));
+        messages.iter().chain(&summary).for_each(|message| self.output.say(message));
         self.tree.node.close();
         Ok(status.into())
     }
 
     fn inspect(&mut self) {
         match self.inspector.review(self.jobs.running()).filter(|_| !self.is_ending()) {
-            Some(Finding::Recheck(number, ranks)) => {
+            Some(Action::Recheck(number, ranks)) => {
                 ranks.into_iter().for_each(|id| self.reply(id, Reply::Recheck(number)))
             }
-            Some(Finding::Deadlock(report)) => self.report(report, Sequel::End(1)),
-            Some(Finding::Notice(report)) => self.report(report, Sequel::Say),
+            Some(Action::Relent(ranks)) => {
+                ranks.into_iter().for_each(|(id, relent)| self.reply(id, Reply::Relent(relent)))
+            }
+            Some(Action::Deadlock(report)) => self.report(report, Sequel::End(1)),
+            Some(Action::Notice(report)) => self.report(report, Sequel::Say),
             None => {}
         }
     }
@@ -335,6 +343,10 @@ impl Head {
             RankRequest::UnpublishName { service } => {
                 let reply = self.kvs.unpublish_name(&service);
                 self.reply(id, reply);
+            }
+            RankRequest::RankReport(RankReport::Finding(finding)) => {
+                let who = self.describe(id);
+                self.inspector.findings.add(id, &who, finding).iter().for_each(|news| self.output.say(news));
             }
             RankRequest::RankReport(report) => {
                 let failure = self.failure_in(id, &report);

@@ -140,3 +140,11 @@ pub fn gdb(options: &mut Options) {
     options.set("wait_for_debugger", "error");
     options.set("hang_notice", "0");
 }
+
+/// A flag that refines `--check` implies it, and adds to its own earlier lists.
+pub fn check(options: &mut Options, parameter: &str, list: &str) {
+    let earlier = options.parameters.iter().rfind(|setting| setting.name == parameter);
+    let list = earlier.map_or(list.into(), |setting| format!("{},{list}", setting.value));
+    options.set("check", "true");
+    options.set(parameter, list);
+}

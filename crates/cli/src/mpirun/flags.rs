@@ -187,8 +187,13 @@ const ENDINGS: &[Flag] = flags! {
     "checkpoint-every" "TIME" "take a checkpoint this often: 90s, 30m, 2h" => |o, v| o.plan.set_interval(&v.text())?;
     "checkpoint-signal" "SIGNAL" "take one on this signal; with USR1:stop, then end the job"
         => |o, v| o.plan.set_signal(&v.text())?;
-    "check check-mpi check_mpi" "" "check types and buffers, and list what is left over"
+    "check check-mpi check_mpi" "" "look for the program's mistakes, and report each once"
         => |o, _| o.set("check", "true");
+    "check-ignore" "KINDS" "the same, without these kinds" => |o, v| directives::check(o, "check_ignore", &v.text());
+    "check-ignore-library" "NAMES" "the same, without what these libraries do"
+        => |o, v| directives::check(o, "check_ignore_libraries", &v.text());
+    "check-errors" "KINDS" "the same, and these kinds or `all` are errors of their call"
+        => |o, v| directives::check(o, "check_errors", &v.text());
     "gdb" "" "run each rank under gdb, with one prompt for all" => |o, _| directives::gdb(o);
     "xterm" "RANKS" "give these ranks a window each: 0,2-5 or all; a ! after them keeps it open"
         => |o, v| o.debugging.xterm = Some(v.text().into());

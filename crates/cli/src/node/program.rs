@@ -15,7 +15,7 @@ use rustix::fs::{Access, access};
 
 use super::Launch;
 use super::environment::Environment;
-use super::redirection::redirect;
+use super::redirection::{preload_heap_list, redirect};
 use super::wrapped::CommandLine;
 use crate::prefix::install_prefix;
 use crate::process::c_string;
@@ -44,6 +44,9 @@ impl Executable {
         let path = find(app, &[&directory, &launch.directory], environment.get("PATH"))?;
         let command = CommandLine { program: &path, arguments: &app.arguments, directory: &directory };
         let is_sure = redirect(&command, launch.redirection, prefix, &mut environment)?;
+        if launch.lists_heap {
+            preload_heap_list(&command, prefix, &mut environment);
+        }
         let count = |name| environment.get(name)?.to_str()?.split(',').next()?.trim().parse::<u16>().ok();
         let threads = THREAD_VARIABLES.into_iter().filter_map(count).max().filter(|&threads| threads > 0);
         let words = [&app.program].into_iter().chain(&app.arguments);

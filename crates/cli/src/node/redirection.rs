@@ -16,6 +16,7 @@ use super::wrapped::{CommandLine, Wrapped};
 use crate::linkage::Linkage;
 
 const AUDITOR: &str = "lib/ferry/libferry_audit.so";
+const HEAP_LIST: &str = "libferry_heap.so";
 
 enum Way {
     /// `LD_LIBRARY_PATH`, with the directories of these ABIs.
@@ -68,7 +69,7 @@ pub fn redirect(command: &CommandLine, how: Redirection, prefix: &Path, environm
             environment.prepend("LD_AUDIT", prefix.join(AUDITOR).into());
             // With an auditor, glibc sizes static TLS before it has seen the libraries that need it. This is room for
             // jemalloc's, or for a sanitizer's, which is far larger.
-            let is_sanitized = own.iter().flat_map(|it| &it.needed).any(|name| name.contains("san.so"));
+            let is_sanitized = own.as_ref().is_some_and(Linkage::is_sanitized);
             let room = if is_sanitized { 1 << 20 } else { 16 << 10 };
             environment.prepend("GLIBC_TUNABLES", format!("glibc.rtld.optional_static_tls={room}").into());
             if audits_lazy_calls() && !environment.has("LD_BIND_NOW") {
@@ -77,6 +78,20 @@ pub fn redirect(command: &CommandLine, how: Redirection, prefix: &Path, environm
         }
     }
     Ok(abi.is_some())
+}
+
+/// A sanitizer must be the first to see `malloc`, and finds the same mistakes itself.
+pub fn preload_heap_list(command: &CommandLine, prefix: &Path, environment: &mut Environment) {
+    let files = Wrapped::search(command, prefix, environment).files;
+    let is_preloaded = environment.get("LD_PRELOAD").is_some_and(|list| list.to_string_lossy().contains("san.so"));
+    if !is_preloaded && !files.iter().filter_map(|file| Linkage::of(file)).any(|linkage| linkage.is_sanitized()) {
+        // The list cannot have a space, so the library is then left to the search path.
+        let (directory, has_space) = (prefix.join("lib/ferry"), prefix.as_os_str().as_bytes().contains(&b' '));
+        environment.prepend("LD_PRELOAD", if has_space { HEAP_LIST.into() } else { directory.join(HEAP_LIST).into() });
+        if has_space {
+            environment.append("LD_LIBRARY_PATH", directory.into());
+        }
+    }
 }
 
 fn preload<'a>(abi: Abi, programs: impl IntoIterator<Item = &'a Linkage>) -> Way {

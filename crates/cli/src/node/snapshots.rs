@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use ferry_boot::crash::Fault;
-use ferry_boot::inspection::RankReport;
+use ferry_boot::inspection::{Finding, RankReport};
 use ferry_boot::protocol::RankRequest;
 use ferry_boot::python::PythonThread;
 use ferry_boot::stack::Stack;
@@ -41,7 +41,9 @@ impl Whereabouts {
             }
             RankReport::Awake => self.is_blocked = false,
             RankReport::Python(id, thread) => self.python = Some((*id, *thread)),
-            RankReport::Failing(_, stack) => *stack = symbols.resolve(stack, pid),
+            RankReport::Failing(_, stack) | RankReport::Site(_, stack) | RankReport::Finding(Finding { stack, .. }) => {
+                *stack = symbols.resolve(stack, pid)
+            }
             _ => {}
         }
     }

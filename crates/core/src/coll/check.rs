@@ -4,13 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable};
+use ferry_boot::inspection::Hold;
 use ferry_engine::Runner;
+use ferry_params::CheckKind;
 
-use super::{CallSignature, Collective, Exchange};
+use super::{CallSignature, Collective, Exchange, buffers};
 use crate::comm::Sequence;
 use crate::datatype::{Buffer, TypeSignature};
-use crate::tools::type_check::take_declared;
-use crate::{Comm, Status};
+use crate::tools::Site;
+use crate::tools::check::Mistake;
+use crate::tools::check::memory::Usage;
+use crate::tools::check::types::{Declaration, take_declared};
+use crate::{Comm, Result, Status, ensure_strict, error};
 
 /// What a rank tells one partner about its call: the signature of the call, and that of the data for that partner.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -21,31 +26,67 @@ struct CallRecord {
     is_blocking: u32,
 }
 
-/// Ends the job if the ranks' types, or the order of their blocking and other calls, differ.
-#[inline(never)]
-pub fn check_call(comm: &Arc<Comm>, collective: &Collective, sequence: Sequence) {
-    // A call that this rank is about to refuse sends nothing, and the program may make it again.
-    if !comm.process().is_strict() || super::check(comm, collective).is_err() {
-        return;
-    }
-    let (process, comparison) = (comm.process(), compare_calls(comm.clone(), collective, sequence));
-    if matches!(sequence, Sequence::Blocking) {
-        return process.engine().block_on(comm.lane(), comparison);
-    }
-    process.tools().open_comparisons.fetch_add(1, Relaxed);
-    let owner = process.clone();
-    let task = process.engine().spawn(comm.lane(), 0, Runner::ProgressThread, async move {
-        comparison.await;
-        owner.tools().open_comparisons.fetch_sub(1, Relaxed);
-        Ok(Status::EMPTY)
-    });
-    process.engine().free_request(task).expect("the request is our own");
+#[derive(Clone, Copy, PartialEq)]
+pub enum CallForm {
+    Blocking,
+    Nonblocking,
+    Persistent,
 }
 
-fn compare_calls(comm: Arc<Comm>, collective: &Collective, sequence: Sequence) -> impl Future<Output = ()> + use<> {
-    let (declared, number) = (take_declared(), comm.next_number(Sequence::Check));
+/// Examines the call's buffers, and under `--check` compares it with the other ranks' calls.
+#[inline(never)]
+pub fn check_call(comm: &Arc<Comm>, collective: &Collective, form: CallForm) -> Result<()> {
+    let (process, engine) = (comm.process(), comm.engine());
+    if !process.tools().wants_operations() {
+        return Ok(());
+    }
+    // A call that this rank refuses sends nothing, and the program may make it again.
+    super::check(comm, collective)?;
+    ensure_strict!(process, !collective.is_aliased(comm), Buffer, "sendbuf and recvbuf are the same; use MPI_IN_PLACE");
+    let declared = take_declared();
+    match form {
+        CallForm::Persistent => buffers::examine(comm, collective, Usage::Keeps, Usage::Keeps)?,
+        _ => buffers::examine(comm, collective, Usage::of_sent(declared.sent.iter().map(|it| &**it)), Usage::Receives)?,
+    }
+    if !process.is_checking() || comm.has_diverged().load(Relaxed) {
+        return Ok(());
+    }
+    let (site, owner, is_blocking) = (process.tools().site(), process.clone(), form == CallForm::Blocking);
+    let comparison = compare_calls(comm.clone(), collective, declared, site.clone(), is_blocking);
+    process.tools().checker.open_comparisons.fetch_add(1, Relaxed);
+    let work = async move {
+        comparison.await;
+        owner.tools().checker.open_comparisons.fetch_sub(1, Relaxed);
+        Status::EMPTY
+    };
+    if is_blocking && process.may_hold(&site) {
+        let hold = if may_return_early(comm, collective) { Hold::EarlyReturn } else { Hold::Comparison };
+        return engine.wait(process.hold(comm.lane(), 0, hold, site, work)).into_result().map(drop);
+    }
+    engine.free_request(engine.spawn(comm.lane(), 0, Runner::ProgressThread, async { Ok(work.await) }))
+}
+
+/// Whether this rank needs nothing from some of the others.
+fn may_return_early(comm: &Comm, collective: &Collective) -> bool {
+    let is_root = collective.root().is_some_and(|root| super::is_root(comm, root).is_ok_and(|is_root| is_root));
+    match collective {
+        Collective::Broadcast { .. } | Collective::Scatter { .. } => is_root,
+        Collective::Gather { .. } | Collective::Reduce { .. } => !is_root,
+        Collective::Scan { .. } => comm.rank() + 1 < comm.size(),
+        _ => false,
+    }
+}
+
+fn compare_calls(
+    comm: Arc<Comm>,
+    collective: &Collective,
+    declared: Declaration,
+    site: Arc<Site>,
+    is_blocking: bool,
+) -> impl Future<Output = ()> + use<> {
+    let number = comm.next_number(Sequence::Check);
     let signature = if comm.is_inter() { collective.signature().without_root() } else { collective.signature() };
-    let (is_blocking, ranks) = (matches!(sequence, Sequence::Blocking).into(), 0..comm.partners().size());
+    let (is_blocking, ranks) = (is_blocking.into(), 0..comm.partners().size());
     let neighbours = comm.neighbours().ok().filter(|_| matches!(collective, Collective::Neighbours { .. }));
     let record = |rank| {
         let block = neighbours.map_or(Some(rank), |it| only_index(&it.destinations, rank, &declared.sent));
@@ -57,22 +98,25 @@ fn compare_calls(comm: Arc<Comm>, collective: &Collective, sequence: Sequence) -
     };
     let ours: Vec<_> = ranks.clone().map(record).collect();
     let expectations: Vec<_> = ranks.map(expectation).collect();
-    let call = declared.call;
+    let call = comm.process().tools().current_call();
     async move {
-        // The collective itself reports a failed rank, or ranks in different calls, so neither is reported here.
+        // The collective itself reports a failed rank.
         let Ok(theirs) = (Exchange { comm: &comm, number }).alltoall(&ours).await else { return };
-        for (rank, (record, (expected, len))) in theirs.iter().zip(expectations).enumerate() {
-            let complaint = if record.is_blocking != is_blocking {
+        let complaint = |(rank, (record, (expected, len))): (usize, (&CallRecord, (TypeSignature, usize)))| {
+            let (other, their_call) = (format!("rank {rank} of {}", comm.describe()), CallSignature(record.call));
+            if record.call != signature.0 || record.is_blocking != is_blocking {
                 let form = if record.is_blocking == 1 { "blocking" } else { "nonblocking" };
-                Some(format!("called the {form} form of {} at this point", CallSignature(record.call)))
-            } else {
-                let mismatch = record.types.mismatch(&expected, len).filter(|_| record.call == signature.0);
-                mismatch.map(|mismatch| format!("sends data that {mismatch}"))
-            };
-            if let Some(complaint) = complaint {
-                let call = if call.is_empty() { signature.to_string() } else { call.into() };
-                comm.process().tools().fail_check(&call, &format!("rank {rank} of {} {complaint}", comm.describe()));
+                let error = error!(NotSame, "{other} called the {form} form of {their_call} at this point");
+                return Some((CheckKind::Collectives, error));
             }
+            let mismatch = record.types.mismatch(&expected, len)?;
+            Some((CheckKind::Types, error!(Type, "{other} sends data that {mismatch}")))
+        };
+        let complaints = theirs.iter().zip(expectations).enumerate().filter_map(complaint);
+        if let Some((kind, error)) = complaints.min_by_key(|(kind, _)| *kind == CheckKind::Types)
+            && !comm.has_diverged().fetch_or(kind == CheckKind::Collectives, Relaxed)
+        {
+            comm.process().tools().judge_later(Mistake { kind, call, site: &site, error });
         }
     }
 }

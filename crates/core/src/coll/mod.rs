@@ -10,6 +10,7 @@ mod alltoall;
 mod barrier;
 mod blocks;
 mod broadcast;
+mod buffers;
 mod check;
 mod gather;
 mod host;
@@ -34,7 +35,7 @@ use ferry_params::DIAGNOSES;
 
 use self::algorithm::Algorithm;
 pub use self::blocks::Blocks;
-pub use self::check::check_call;
+pub use self::check::{CallForm, check_call};
 pub use self::monitoring::observe;
 use self::participants::Participants;
 use self::schedule::{LengthRule, Schedule};
@@ -136,7 +137,7 @@ macro_rules! with_algorithm {
 /// The blocking form. Where the kind of collective is a constant, this comes down to its checks and one call.
 #[inline(always)]
 pub fn run(comm: &Comm, collective: &Collective) -> Result<()> {
-    if comm.is_inter() || comm.process().is_strict() {
+    if comm.is_inter() {
         return run_any(comm, collective);
     }
     check(comm, collective)?;
@@ -149,7 +150,7 @@ pub fn run(comm: &Comm, collective: &Collective) -> Result<()> {
     if participants == Participants::None { Ok(()) } else { with_algorithm!(collective, sched, block) }
 }
 
-/// The same in one piece of code for all collectives, also on inter-communicators and under `--check`.
+/// The same in one piece of code for all collectives, also on inter-communicators.
 #[inline(never)]
 pub fn run_any(comm: &Comm, collective: &Collective) -> Result<()> {
     check(comm, collective)?;
@@ -229,9 +230,6 @@ fn check(comm: &Comm, collective: &Collective) -> Result<()> {
     }
     if let Some(root) = collective.root() {
         ensure!(is_root(comm, root)? || !collective.is_in_place(), Buffer, "only the root may pass MPI_IN_PLACE");
-    }
-    if comm.process().is_strict() {
-        ensure!(!collective.is_aliased(comm), Buffer, "sendbuf and recvbuf are the same; use MPI_IN_PLACE");
     }
     Ok(())
 }

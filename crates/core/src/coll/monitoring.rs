@@ -2,24 +2,24 @@
 
 use std::sync::Arc;
 
-use super::{Blocks, Collective, check_call};
-use crate::comm::Sequence;
+use super::{Blocks, CallForm, Collective, check_call};
 use crate::datatype::Buffer;
 use crate::tools::{CollPattern, ToolEvent, TrafficClass};
-use crate::{Comm, ROOT};
+use crate::{Comm, ROOT, Result};
 
 /// Counts and checks a blocking or nonblocking collective of the user's, if any tool is on.
 #[inline]
-pub fn observe(comm: &Arc<Comm>, collective: &Collective, sequence: Sequence) {
+pub fn observe(comm: &Arc<Comm>, collective: &Collective, form: CallForm) -> Result<()> {
     let tools = comm.process().tools();
     if tools.is_on() {
         std::hint::cold_path();
         let bytes = record_collective(comm, collective);
         if tools.wants_operations() {
-            check_call(comm, collective, sequence);
+            check_call(comm, collective, form)?;
             tools.frontend.raise(comm.context(), ToolEvent::Collective { bytes });
         }
     }
+    Ok(())
 }
 
 /// Returns the bytes counted. A rooted collective counts only at its root.

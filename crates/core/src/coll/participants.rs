@@ -22,8 +22,7 @@ impl Collective {
     /// Every rank of a correct program gets the same answer.
     #[inline(always)]
     pub(super) fn participants(&self, comm: &Comm) -> Participants {
-        let participants = if comm.is_inter() { self.participants_inter() } else { self.participants_intra(comm) };
-        if participants == Participants::All || comm.process().is_strict() { Participants::All } else { participants }
+        if comm.is_inter() { self.participants_inter() } else { self.participants_intra(comm) }
     }
 
     #[inline(always)]

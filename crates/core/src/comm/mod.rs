@@ -25,7 +25,7 @@ use crate::group::{Group, Likeness};
 use crate::info::Info;
 use crate::peers::Connection;
 use crate::process::{Repeats, SendBuffer};
-use crate::tools::{CommRecord, type_check};
+use crate::tools::{CommRecord, check::types};
 use crate::topology::{Cartesian, DistGraph, Graph, Neighbours, Topology};
 use crate::{Context, Error, Process, Request, Result, ensure, error, network};
 
@@ -235,7 +235,7 @@ impl Comm {
 
     /// An inactive persistent request on this communicator.
     pub(crate) fn persistent(&self, start: Starter) -> Result<Request> {
-        let start = if self.process.is_strict() { type_check::keeping_declaration(start) } else { start };
+        let start = if self.process.is_checking() { types::keeping_declaration(start) } else { start };
         self.engine().persistent(self.lane, self.owner(), start, None)
     }
 

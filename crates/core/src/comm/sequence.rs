@@ -1,7 +1,7 @@
 //! The sequence numbers of a communicator's collective calls, which are the tags of their messages.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU16, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 
 use super::Comm;
 
@@ -36,6 +36,8 @@ pub struct Counters {
     calls: [AtomicU64; 3],
     /// A bit for each kind of collective that has been called without being counted.
     uncounted: AtomicU16,
+    /// Whether `--check` has found the ranks in different calls, and so can compare no further ones.
+    has_diverged: AtomicBool,
 }
 
 impl SequenceNumber {
@@ -84,7 +86,7 @@ impl Comm {
     /// The number that the next call will get too, for a call that some ranks may skip and that must so leave the count as
     /// it is. Messages between two ranks stay in order, which keeps apart calls that do not overlap.
     pub(crate) fn shared_number(&self, sequence: Sequence, call_bit: u16) -> SequenceNumber {
-        let Counters { calls, uncounted } = &self.collectives;
+        let Counters { calls, uncounted, .. } = &self.collectives;
         uncounted.store(uncounted.load(Relaxed) | call_bit, Relaxed);
         SequenceNumber::of_tag(SequenceNumber::new(sequence, calls[sequence as usize].load(Relaxed)).tag)
     }
@@ -94,6 +96,10 @@ impl Comm {
     pub(crate) fn has_missed(&self, number: SequenceNumber, call_bit: u16) -> bool {
         let is_blocking = matches!(number.sequence(), Some(Sequence::Blocking));
         self.has_reached(number) || (is_blocking && self.collectives.uncounted.load(Relaxed) & call_bit != 0)
+    }
+
+    pub(crate) fn has_diverged(&self) -> &AtomicBool {
+        &self.collectives.has_diverged
     }
 
     /// Whether this rank has come as far as that collective.

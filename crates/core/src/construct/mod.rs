@@ -18,7 +18,8 @@ use smallvec::SmallVec;
 pub use self::inter::{intercomm, intercomm_from_groups, merge};
 pub use self::reordering::{map_rank, with_reordered_topology};
 pub use self::resources::{
-    PROCESS_SETS, SHARED_MEMORY, color_by_process_set, color_by_resource, dividing_resource, hardware_info, process_set,
+    PROCESS_SETS, SHARED_MEMORY, color_by_process_set, color_by_resource, dividing_resource, hardware_info, own_color,
+    process_set,
 };
 pub use self::topologies::{distribute_edges, subgrid, with_topology};
 use crate::coll::{self, Collective};

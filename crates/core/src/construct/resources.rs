@@ -42,6 +42,11 @@ pub fn process_set(process: &Process, name: &str) -> Result<Group> {
     }
 }
 
+/// A colour that no other process has, in either group of an inter-communicator.
+pub fn own_color(comm: &Comm) -> u64 {
+    comm.process().peers.identity(comm.process().me())
+}
+
 /// The colour of the members that use the same instance of a resource as this one, if it uses just one.
 pub fn color_by_resource(comm: &Comm, resource: &str) -> Option<u64> {
     let process = comm.process();

@@ -40,7 +40,7 @@ impl Inspection<'_> {
     /// `waiters` are the threads that are blocked in MPI.
     pub(super) fn queue_dump(&self, awaited: Option<Awaited>, waiters: &[u32]) -> Wait {
         let (engine, frontend) = (self.process.engine(), self.process.tools().frontend);
-        let call = frontend.current_call().unwrap_or("a call of MPI");
+        let call = self.process.tools().current_call();
         let is_probe = awaited == Some(Awaited::Message) || call.ends_with("robe");
         let (mut receives, mut sends) = (if is_probe { engine.probed_keys() } else { Vec::new() }, Vec::new());
         let messages = engine.pending_messages();
@@ -59,7 +59,9 @@ impl Inspection<'_> {
                 _ => shown.push(operation),
             }
         }
+        let leeway = self.process.leeway(awaited);
         Wait {
+            leeway,
             call: call.into(),
             stack: frontend.call_site().stack(),
             operations: shown.into_iter().map(|(key, is_send)| self.operation(key, is_send)).collect(),
@@ -72,7 +74,7 @@ impl Inspection<'_> {
             // With several threads in MPI, any of them may be the one to go on.
             wait_for: awaited
                 .filter(|_| waiters.len() == 1)
-                .map(|awaited| self.wait_for_set(awaited, &messages))
+                .map(|awaited| self.wait_for_set(awaited, leeway, &messages))
                 .unwrap_or_default(),
             frames: network_frames(self.process),
         }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use ferry_boot::inspection::{Need, WaitForSet};
+use ferry_boot::inspection::{Hold, Leeway, Need, WaitForSet};
 use ferry_engine::{ANY_PEER, Awaited, PendingMessage};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -15,7 +15,12 @@ use crate::traffic::Traffic;
 use crate::{Key, Request};
 
 impl Inspection<'_> {
-    pub(super) fn wait_for_set(&self, awaited: Awaited, pending: &[PendingMessage]) -> WaitForSet {
+    pub(super) fn wait_for_set(
+        &self,
+        awaited: Awaited,
+        leeway: Option<Leeway>,
+        pending: &[PendingMessage],
+    ) -> WaitForSet {
         let engine = self.process.engine();
         if self.process.is_resilient() {
             // The ranks that work may yet die, or revoke a communicator.
@@ -26,6 +31,9 @@ impl Inspection<'_> {
         let distinct: FxHashSet<_> = pending.iter().map(|it| Key { tag: 0, ..it.key }).collect();
         let need = |key: &Key| self.need(*key);
         let needs = match awaited {
+            _ if let Some(Hold::Send { to, .. }) = leeway.and_then(|it| it.awaited) => {
+                vec![Need { ranks: merged(Some(to..to + 1)), takes_a_call: true }]
+            }
             Awaited::Request(request) => {
                 let round = engine.round_of(request);
                 let own = pending.iter().filter(|it| Some(it.request) == round).map(|it| &it.key);

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use ferry_boot::inspection::RankReport;
 use ferry_engine::{Awaited, Watch};
+use ferry_transport::Peer;
 
 use super::queue_dump::doubt;
 use super::wakeup_sources::Depth;
@@ -60,6 +61,8 @@ struct LongWait {
     recheck: Option<(u64, BTreeMap<u32, u32>)>,
     /// Its thread's id, once that is among the waiters.
     thread: Option<u32>,
+    /// For a profile: whom it waits for, once that has been looked up.
+    peer: Option<Option<Peer>>,
 }
 
 struct PollingLoop {
@@ -85,8 +88,8 @@ impl Watchdog {
 
     pub fn watch(self: &Arc<Self>, since: Instant) -> Box<dyn Watch> {
         let (watchdog, next_check) = (self.clone(), since + self.at_hosts_pace(LONG_WAIT));
-        let (activity, is_reported, doubt, recheck, thread) = Default::default();
-        Box::new(LongWait { watchdog, since, next_check, activity, is_reported, doubt, recheck, thread })
+        let (activity, is_reported, doubt, recheck, thread, peer) = Default::default();
+        Box::new(LongWait { watchdog, since, next_check, activity, is_reported, doubt, recheck, thread, peer })
     }
 
     /// Called each time that a loop of `MPI_Test` or the like has found nothing for about a thousand polls.
@@ -101,6 +104,7 @@ impl Watchdog {
         if now < state.next_report || self.is_reporting.load(Relaxed) {
             return;
         }
+        self.process.relent_if_asked();
         let activity = self.process.engine().activity();
         if activity.is_some() && activity == state.activity {
             self.report(RankReport::Waiting(self.inspect().queue_dump(None, &[]).into()));
@@ -133,10 +137,14 @@ impl Watchdog {
 
 impl Watch for LongWait {
     fn still_waiting(&mut self, awaited: Awaited, now: Instant) {
+        if let (None, Awaited::Request(request)) = (self.peer, awaited) {
+            self.peer = Some(self.watchdog.process.engine().peer_of(request));
+        }
         if now < self.next_check || !self.watchdog.process.job().has_our_launcher() {
             return;
         }
         self.next_check = now + self.watchdog.at_hosts_pace(CHECK_INTERVAL);
+        self.watchdog.process.relent_if_asked();
         // The progress thread, or another of the user's, may have moved things that this one has not seen.
         let thread = *self.thread.get_or_insert_with(|| rustix::thread::gettid().as_raw_pid() as u32);
         let activity = self.watchdog.note_check(thread);
@@ -193,7 +201,10 @@ impl LongWait {
 
 impl Drop for LongWait {
     fn drop(&mut self) {
-        Profiler::add_waiting(self.since.elapsed());
+        Profiler::add_waiting(self.since.elapsed(), self.peer.flatten());
+        if self.is_reported {
+            self.watchdog.process.relent_if_asked();
+        }
         if let Some(thread) = self.thread {
             let mut waiters = self.watchdog.waiters.lock().unwrap();
             waiters.checks.remove(&thread);

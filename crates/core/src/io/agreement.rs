@@ -1,7 +1,7 @@
 //! Collective error handling: a call on a file that fails on one rank fails on all.
 
 use crate::coll::Exchange;
-use crate::{Comm, Error, Result, ensure};
+use crate::{Class, Comm, Error, Result, ensure};
 
 /// The blocking form of [`exchange_outcomes`], with no argument to compare.
 pub(super) fn agree<T>(comm: &Comm, outcome: Result<T>) -> Result<T> {
@@ -28,4 +28,12 @@ pub async fn exchange_outcomes<T>(exchange: Exchange<'_>, outcome: Result<T>, wh
     }
     ensure!(lowest == highest, NotSame, "the ranks disagree on {what}: one has {lowest} and another {highest}");
     outcome
+}
+
+/// Collective under `--check`, for an argument in which other MPIs let the ranks differ.
+pub(super) fn tolerate_difference(comm: &Comm, what: &str, value: i64) -> Result<()> {
+    match comm.process().is_checking().then(|| agree_on(comm, Ok(()), what, value)) {
+        Some(Err(error)) if error.class() == Class::NotSame => comm.process().tolerate(|| error),
+        outcome => outcome.unwrap_or(Ok(())),
+    }
 }

@@ -36,7 +36,7 @@ use crate::coll::{self, Exchange};
 use crate::datatype::Datatype;
 use crate::group::Group;
 use crate::info::Info;
-use crate::{Class, Comm, Result, Status, ensure, ensure_strict, error, ulfm};
+use crate::{Class, Comm, Error, Result, Status, ensure, ensure_strict, error, ulfm};
 
 pub struct File {
     /// A private duplicate of the user's.
@@ -73,7 +73,8 @@ impl File {
         ensure!(!parent.is_inter(), Comm, "a file cannot be opened on an inter-communicator");
         let comm = ulfm::private_comm(parent)?;
         comm.set_name(&format!("the file {name:?}"));
-        agree_on(&comm, mode.check(), "the access mode", mode.common_part(comm.process().is_strict()).into())?;
+        agree_on(&comm, mode.check(), "the access mode", mode.common_part().into())?;
+        agreement::tolerate_difference(&comm, "the access mode", mode.0.into())?;
         let first_mode =
             AccessMode(comm.engine().block_on(comm.lane(), Exchange::new(&comm).broadcast(vec![mode.0], 0))?[0]);
         // One rank creates the file, or MPI_MODE_EXCL would fail on the rest.
@@ -149,7 +150,8 @@ impl File {
 
     /// Collective.
     pub fn set_atomic(&self, atomic: bool) -> Result<()> {
-        agree_on(&self.comm, Ok(()), "atomicity", (atomic && self.is_strict()).into())?;
+        agree(&self.comm, Ok(()))?;
+        agreement::tolerate_difference(&self.comm, "atomicity", atomic.into())?;
         self.state().atomic = atomic;
         Ok(())
     }
@@ -223,9 +225,9 @@ impl File {
         self.move_shared_pointer(|current| self.target(current, offset, whence))
     }
 
-    /// Whether mistakes that other MPIs tolerate are errors.
-    pub fn is_strict(&self) -> bool {
-        self.comm.process().is_strict()
+    /// For a mistake that other MPIs let pass.
+    pub fn tolerate(&self, mistake: impl FnOnce() -> Error) -> Result<()> {
+        self.comm.process().tolerate(mistake)
     }
 
     /// Programs wait for each other in loops of calls on a file, which must advance their other communication.
@@ -249,7 +251,7 @@ impl File {
     /// The same file may be open twice, and the other close may have deleted it.
     fn delete_if_present(&self) -> Result<()> {
         match delete(&self.storage.path) {
-            Err(error) if error.class() == Class::NoSuchFile && !self.is_strict() => Ok(()),
+            Err(error) if error.class() == Class::NoSuchFile => self.tolerate(|| error),
             deleted => deleted,
         }
     }

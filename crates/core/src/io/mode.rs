@@ -23,8 +23,8 @@ impl AccessMode {
     }
 
     /// The flags that all ranks must agree on. Other MPIs let them differ in the rest.
-    pub(super) fn common_part(self, is_strict: bool) -> i32 {
-        if is_strict { self.0 } else { self.0 & Self::APPEND.0 }
+    pub(super) fn common_part(self) -> i32 {
+        self.0 & Self::APPEND.0
     }
 
     pub(super) fn check(self) -> Result<()> {

@@ -1,12 +1,15 @@
 //! The data access calls. They differ in how they are positioned, whether they block, and whether they are collective.
 
+use std::sync::Arc;
+use std::time::Instant;
+
 use ferry_engine::Runner;
 
 use super::access::FileAccess;
 use super::{File, FileView, Representation, UserBuffer, two_phase};
 use crate::coll::Exchange;
 use crate::datatype::Buffer;
-use crate::{Request, Result, Status, ensure, ensure_strict, error};
+use crate::{Process, Request, Result, Status, ensure, ensure_strict, error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IoDirection {
@@ -59,8 +62,11 @@ impl File {
     }
 
     pub fn end(&self, direction: IoDirection) -> Result<Status> {
-        let split = self.state().split.take_if(|(begun, _)| *begun == direction || !self.is_strict());
-        split.map(|(_, status)| status).ok_or_else(|| error!(Io, "no such split collective has begun on this file"))
+        let mistake = || error!(Io, "no such split collective has begun on this file");
+        if self.state().split.as_ref().is_some_and(|(begun, _)| *begun != direction) {
+            self.tolerate(mistake)?;
+        }
+        self.state().split.take().map(|(_, status)| status).ok_or_else(mistake)
     }
 
     /// A rank whose arguments are wrong still takes part, with nothing to move.
@@ -99,9 +105,11 @@ impl File {
 
     /// Checks the memory and, for a write, converts it.
     fn prepare(&self, direction: IoDirection, memory: UserBuffer) -> Result<DataAccess> {
-        if !memory.buffer.is_empty() || self.is_strict() {
-            self.check_allows(direction)?;
+        if let Err(error) = self.check_allows(direction) {
+            if memory.buffer.is_empty() { self.tolerate(|| error) } else { Err(error) }?;
         }
+        let process = self.comm.process();
+        let profiled = process.tools().profiler.is_some().then(|| (process.clone(), Instant::now()));
         let mut access = self.empty_access(direction);
         if access.atomic {
             // The wait for a file lock cannot poll, and the lock's holder may be waiting for this rank.
@@ -126,7 +134,7 @@ impl File {
             ensure!(len == 0 || direction == IoDirection::Read, Type, "{len} bytes cannot be written to an empty view");
             access.data = Buffer::EMPTY;
         }
-        Ok(DataAccess { access, memory, converted })
+        Ok(DataAccess { access, memory, converted, profiled })
     }
 
     /// Also finds where the access starts. A pointer moves past the data now, whatever then becomes of the access.
@@ -135,7 +143,10 @@ impl File {
         let len = transfer.access.data.len() as i64;
         let start = match positioning {
             Positioning::Shared => self.shared_pointer.advance(&self.comm, len)?,
-            Positioning::At(_) if len == 0 && !self.is_strict() => 0,
+            Positioning::At(etypes) if len == 0 => {
+                let offset = self.check_random_access().and(transfer.access.view.offset_of(etypes));
+                offset.map(drop).or_else(|error| self.tolerate(|| error)).map(|()| 0)?
+            }
             Positioning::At(etypes) => self.check_random_access().and(transfer.access.view.offset_of(etypes))?,
             Positioning::Individual => {
                 self.check_random_access()?;
@@ -158,6 +169,8 @@ struct DataAccess {
     memory: UserBuffer,
     /// The access's data, unless the representation is native.
     converted: Vec<u8>,
+    /// When it began, if there is a profile.
+    profiled: Option<(Arc<Process>, Instant)>,
 }
 
 impl DataAccess {
@@ -173,6 +186,12 @@ impl DataAccess {
 
     /// A status counts the bytes in memory, where `moved` counts those in the file.
     fn finish(mut self, moved: usize) -> Result<Status> {
+        if let Some((process, began)) = &self.profiled
+            && let Some(profiler) = &process.tools().profiler
+        {
+            let is_write = self.access.direction == IoDirection::Write;
+            profiler.count_file_access(&self.access.storage.path, is_write, moved, began.elapsed());
+        }
         let representation = &self.access.view.representation;
         let bytes = match self.access.direction {
             _ if representation.is_native() => moved,

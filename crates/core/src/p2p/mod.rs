@@ -4,6 +4,7 @@ mod probe;
 
 use std::sync::Arc;
 
+use ferry_boot::inspection::Hold;
 use ferry_engine::{ANY_PEER, Delivery, Plain, Runner, SHORT, Sink, Starter};
 use ferry_transport::Peer;
 
@@ -16,6 +17,8 @@ use crate::{
 };
 
 pub const TAG_UB: i32 = i32::MAX;
+/// No transport buffers a longer message.
+const LONGEST_HELD: usize = 1 << 20;
 
 /// A ready send is a standard one.
 #[derive(Clone, Copy, PartialEq)]
@@ -80,7 +83,7 @@ pub fn start(process: &Process, request: Request) -> Result<()> {
     if !process.tools().is_on() && process.engine().start_plainly(request) {
         return Ok(());
     }
-    process.engine().start_request(request, process.is_strict())
+    process.engine().start_request(request, &|mistake| process.tolerate(|| mistake))
 }
 
 /// `to` and `from` are each a rank and a tag.
@@ -177,6 +180,12 @@ fn start_send(comm: &Comm, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> 
     let Some(mut envelope) = envelope else { return Ok(Request::DONE) };
     if comm.process().tools().is_on() {
         envelope = envelope.annotated(observe_send(comm, buffer, dest, tag, mode));
+        if mode == Mode::Standard
+            && comm.process().is_checking()
+            && let Some(held) = hold_send(comm, envelope, buffer)?
+        {
+            return Ok(held);
+        }
     }
     if mode == Mode::Buffered {
         return send_buffered(comm, envelope, buffer).map(|()| Request::DONE);
@@ -216,8 +225,8 @@ fn start_receive(comm: &Comm, buffer: &Buffer, source: i32, tag: i32) -> Result<
 #[inline(never)]
 fn start_checked_receive(comm: &Comm, buffer: &Buffer, key: Option<Key>) -> Result<Request> {
     let receive = comm.refusal(key.map(|key| key.peer)).map_or_else(|| post_receive(comm, buffer, key), Ok)?;
-    if comm.process().is_strict() {
-        comm.process().tools().types.expect_declared(receive);
+    if comm.process().is_checking() {
+        comm.process().tools().expect_declared(receive);
     }
     Ok(receive)
 }
@@ -237,7 +246,15 @@ fn send_buffered(comm: &Comm, envelope: Envelope, buffer: &Buffer) -> Result<()>
     let attached = candidates.into_iter().flatten().find_map(|it| Some((it, it.room()?)));
     let (pool, room) = match attached {
         // Open MPI sends a short message without a look at the buffer, and programs attach too little unawares.
-        _ if buffer.len() <= SHORT && !process.is_strict() => {
+        _ if buffer.len() <= SHORT => {
+            let len = buffer.len();
+            let fits = !process.is_checking() || attached.is_some_and(|(pool, room)| pool.used() + len <= room);
+            ensure_strict!(
+                process,
+                fits,
+                Buffer,
+                "too little buffer is attached for {len} bytes; see MPI_Buffer_attach"
+            );
             (attached.map_or(process.send_buffer(), |(pool, _)| pool), usize::MAX)
         }
         Some(attached) => attached,
@@ -251,6 +268,26 @@ fn send_buffered(comm: &Comm, envelope: Envelope, buffer: &Buffer) -> Result<()>
     pool.enqueue(process, comm.lane(), envelope, buffer, room)
 }
 
+/// Under `--check`, has a standard send wait for its receive. It sends a copy, so that it can be released at any time.
+#[cold]
+fn hold_send(comm: &Comm, envelope: Envelope, buffer: &Buffer) -> Result<Option<Request>> {
+    let (process, engine, site) = (comm.process(), comm.engine(), comm.process().tools().site());
+    if buffer.len() > LONGEST_HELD || !process.may_hold(&site) {
+        return Ok(None);
+    }
+    let (copy, owner) = (buffer.to_vec(), process.clone());
+    // SAFETY: the work below keeps the copy until the send is over.
+    let send = engine.start_send(comm.lane(), envelope, &unsafe { Buffer::of(&copy) }, true, comm.owner())?;
+    let hold = Hold::Send { to: envelope.key.peer.0, tag: envelope.key.tag };
+    let held = process.hold(comm.lane(), comm.owner(), hold, site, async move {
+        let status = owner.engine().completion(send).await;
+        drop(copy);
+        status
+    });
+    engine.cancel_with(held, [send, Request::DONE]);
+    Ok(Some(held))
+}
+
 /// Tells the tools of a send that takes the slow path. Returns the annotation for its envelope.
 #[inline(never)]
 fn observe_send(comm: &Comm, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -> u8 {
@@ -262,7 +299,7 @@ fn observe_send(comm: &Comm, buffer: &Buffer, dest: i32, tag: i32, mode: Mode) -
     if !process.tools().wants_operations() {
         return 0;
     }
-    let annotation = process.tools().types.number_declared(process.engine(), comm.lane(), to);
+    let annotation = process.tools().checker.types.number_declared(process.engine(), comm.lane(), to);
     process.tools().frontend.raise(comm.context(), ToolEvent::Send { dest, tag, bytes });
     annotation
 }

@@ -1,5 +1,6 @@
 //! What all of a rank's communicators share.
 
+mod holds;
 mod send_buffer;
 
 use std::sync::{Arc, Mutex, OnceLock};
@@ -11,13 +12,14 @@ use ferry_transport::Peer;
 use ferry_transport::shm::Heap;
 use rustc_hash::FxHashMap;
 
+use self::holds::Holds;
 pub use self::send_buffer::{Attachment, SendBuffer};
 use crate::datatype::Buffer;
 use crate::peers::Peers;
 use crate::port::Ports;
 use crate::tools::{Frontend, Tools, TrafficClass};
 use crate::traffic::Traffic;
-use crate::{Context, Envelope, Request};
+use crate::{Context, Envelope, Error, Request, Result};
 
 pub struct Process {
     engine: Engine,
@@ -25,6 +27,7 @@ pub struct Process {
     params: Params,
     tools: Tools,
     send_buffer: SendBuffer,
+    holds: Mutex<Holds>,
     pub(crate) peers: Peers,
     pub(crate) ports: Ports,
     pub(crate) repeats: Repeats,
@@ -41,8 +44,20 @@ pub struct Repeats(Mutex<FxHashMap<u64, u64>>);
 impl Process {
     pub(crate) fn new(engine: Engine, job: Arc<Job>, params: Params, frontend: &'static dyn Frontend) -> Self {
         let (tools, peers) = (Tools::new(job.clone(), &params, frontend), Peers::new(job.clone(), (&params).into()));
-        let (send_buffer, ports, repeats, private_heap, unrecoverable_calls) = Default::default();
-        Self { engine, job, params, tools, send_buffer, peers, ports, repeats, private_heap, unrecoverable_calls }
+        let (send_buffer, holds, ports, repeats, private_heap, unrecoverable_calls) = Default::default();
+        Self {
+            engine,
+            job,
+            params,
+            tools,
+            send_buffer,
+            holds,
+            peers,
+            ports,
+            repeats,
+            private_heap,
+            unrecoverable_calls,
+        }
     }
 
     pub fn engine(&self) -> &Engine {
@@ -66,9 +81,9 @@ impl Process {
     }
 
     /// Memory for `MPI_Alloc_mem` that the other ranks of this host can map, if there is any use in that. Under `--check`
-    /// there is none, so that memory checkers see all of the program's memory.
+    /// there is none, so that all of the program's memory is on the heap.
     pub fn allocate_block(&self, len: usize, alignment: usize) -> Option<*mut u8> {
-        let is_wanted = self.params.shared_alloc_mem && !self.is_strict();
+        let is_wanted = self.params.shared_alloc_mem && !self.is_checking();
         self.engine.host().shared_heap().filter(|_| is_wanted)?.allocate_block(len, alignment)
     }
 
@@ -76,9 +91,15 @@ impl Process {
         Peer(self.job.rank())
     }
 
-    /// Whether mistakes that other MPIs tolerate are errors. See [`ensure_strict`](crate::ensure_strict).
-    pub fn is_strict(&self) -> bool {
+    /// Whether it runs under `--check`.
+    pub fn is_checking(&self) -> bool {
         self.params.check
+    }
+
+    /// See [`Tools::tolerate`] and [`ensure_strict`](crate::ensure_strict).
+    #[inline]
+    pub fn tolerate(&self, mistake: impl FnOnce() -> Error) -> Result<()> {
+        self.tools.tolerate(mistake)
     }
 
     /// Whether the job goes on when a rank dies.

@@ -75,6 +75,11 @@ impl SendBuffer {
         self.room.load(Relaxed).checked_sub(1)
     }
 
+    /// The bytes of the copies that have not left.
+    pub(crate) fn used(&self) -> usize {
+        self.ledger.get().map_or(0, |ledger| ledger.lock().unwrap().used)
+    }
+
     /// Sends a copy of a message, if that fits in `room` beside the copies that have not left.
     pub(crate) fn enqueue(
         &self,

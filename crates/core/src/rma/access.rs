@@ -13,7 +13,7 @@ use super::{Flavor, Window, WindowSegment, WindowTarget};
 use crate::datatype::{Buffer, Datatype, Layout};
 use crate::tools::TrafficClass;
 use crate::traffic::Traffic;
-use crate::{Error, Request, Result, ensure, error};
+use crate::{Error, Request, Result, error};
 
 /// The target buffer of an operation, as the user names it.
 #[derive(Clone, Copy)]
@@ -64,7 +64,7 @@ impl Window {
             return self.route(operation, at, with_request);
         }
         let (rank, advice) = (at.rank as usize, "call MPI_Win_fence, MPI_Win_start or MPI_Win_lock first");
-        ensure!(!self.is_strict(), RmaSync, "no epoch is open on rank {rank}: {advice}");
+        self.tolerate(|| error!(RmaSync, "no epoch is open on rank {rank}: {advice}"))?;
         // Outside an epoch no later call is sure to complete the operation, so complete it now.
         self.route(operation, at, false)?;
         self.complete_operations(Some(rank)).map(|()| Request::DONE)
@@ -120,10 +120,11 @@ impl Window {
     /// would hold the wrong rank's lock, and so stays an error.
     #[cold]
     fn in_other_segments(&self, op_type: OpType, at: TargetBuffer, layout: &Arc<Layout>) -> Option<Result<Buffer>> {
-        let all = self.all_segments.filter(|_| !op_type.is_atomic() && !self.is_strict())?;
+        let all = self.all_segments.filter(|_| !op_type.is_atomic())?;
         let &WindowSegment { base, unit, .. } = self.targets[at.rank as usize].segment.bounds();
         let offset = at.displacement.checked_mul(unit as isize)?;
-        all.elements(offset.checked_add_unsigned(base - self.targets[0].segment.bounds().base)?, at.count, layout)
+        let offset = offset.checked_add_unsigned(base - self.targets[0].segment.bounds().base)?;
+        all.elements(offset, at.count, layout).map(|memory| self.tolerate(|| self.outside(at)).and(memory))
     }
 
     #[inline(always)]

@@ -30,8 +30,8 @@ impl Window {
 
     pub fn allocate_shared(comm: &Comm, size: usize, unit: isize, hints: Info) -> Result<Self> {
         // Programs that only load and store have no use for a unit.
-        let is_unitless = unit == 0 && !comm.process().is_strict();
-        let segment = WindowSegment::new(0, size, if is_unitless { 1 } else { unit })?;
+        ensure_strict!(comm.process(), unit != 0, Disp, "the displacement unit is 0");
+        let segment = WindowSegment::new(0, size, if unit == 0 { 1 } else { unit })?;
         Self::open(comm, Flavor::Shared, WindowSegment { unit: unit as usize, ..segment }, hints)
     }
 

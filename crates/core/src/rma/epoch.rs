@@ -1,6 +1,6 @@
 //! When a rank may access which targets: what active and passive synchronisation share.
 //!
-//! Outside `--check`, epochs of different kinds may overlap, and an operation may have none. It is then complete when
+//! Though `--check` objects, epochs of different kinds may overlap, and an operation may have none. It is then complete when
 //! it returns, as it would be in another MPI's shared memory.
 
 use std::sync::Mutex;
@@ -54,7 +54,7 @@ impl Window {
         self.poll_now_and_then();
     }
 
-    /// Fails under `--check` if an epoch other than a fence's is open. A death ends every epoch.
+    /// `--check` objects if an epoch other than a fence's is open. A death ends every epoch.
     pub fn check_no_epoch(&self) -> Result<()> {
         if self.check_intact().is_err() {
             return Ok(());
@@ -68,6 +68,11 @@ impl Window {
         let unlocked = if self.is_passive() { self.unlock_every_target() } else { Ok(()) };
         let completed = if self.epochs.started.is_open() { self.complete() } else { Ok(()) };
         unlocked.and(completed).and(self.complete_operations(None))
+    }
+
+    /// Whether this rank has an access epoch on another.
+    pub fn has_epoch_on(&self, rank: i32) -> bool {
+        self.targets.get(rank as usize).is_some_and(|target| self.is_open(target))
     }
 
     pub(super) fn is_open(&self, target: &WindowTarget) -> bool {

@@ -138,8 +138,9 @@ impl Window {
         self.owner.store(owner, Relaxed);
     }
 
-    fn is_strict(&self) -> bool {
-        self.comm.process().is_strict()
+    #[inline]
+    fn tolerate(&self, mistake: impl FnOnce() -> Error) -> Result<()> {
+        self.comm.process().tolerate(mistake)
     }
 
     /// Waits for something in shared memory, unless a member dies first.

@@ -3,7 +3,7 @@
 use super::{TargetBuffer, Window};
 use crate::datatype::{Buffer, Datatype, Family, Named};
 use crate::op::{Builtin, Kernel, Op, Reducer};
-use crate::{Error, Result, ensure, error};
+use crate::{Error, Result, error};
 
 const NOTHING: &Buffer = &Buffer::EMPTY;
 
@@ -146,9 +146,11 @@ impl Window {
         let datatype = at.datatype;
         let is_exact = |named: Named| matches!(named.family(), Family::Integer | Family::Logical | Family::Byte);
         // Any short value can be compared bit for bit. A longer one may hold padding.
-        let is_tolerated = datatype.size() <= size_of::<f64>() && !self.is_strict();
-        let is_allowed = datatype.as_named().is_some_and(is_exact) || is_tolerated;
-        ensure!(is_allowed, Type, "only an integer, a logical or a byte can be compared and swapped, not {datatype}");
+        if !datatype.as_named().is_some_and(is_exact) {
+            let mistake =
+                || error!(Type, "only an integer, a logical or a byte can be compared and swapped, not {datatype}");
+            if datatype.size() <= size_of::<f64>() { self.tolerate(mistake) } else { Err(mistake()) }?;
+        }
         let (mut values, len) = ([0; 2 * WIDEST], new.len().min(WIDEST));
         new.pack(0, &mut values[..len]);
         expected.pack(0, &mut values[len..2 * len]);

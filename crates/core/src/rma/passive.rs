@@ -9,7 +9,7 @@ use super::active_message::AmType;
 use super::assertions::{Assertions, NO_CHECK};
 use super::epoch::AccessState;
 use super::{Flavor, Window, WindowTarget};
-use crate::{Result, ensure, ensure_strict};
+use crate::{Result, ensure, ensure_strict, error};
 
 /// Numbered as in the standard ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,8 +28,8 @@ impl Window {
                 AccessState::NoCheck => assertions.has(NO_CHECK),
                 access => access == AccessState::Exclusive || kind == LockKind::Shared,
             };
-            ensure!(suffices && !self.is_strict(), RmaSync, "rank {rank} is already locked");
-            return Ok(());
+            let mistake = || error!(RmaSync, "rank {rank} is already locked");
+            return if suffices { self.tolerate(mistake) } else { Err(mistake()) };
         }
         self.check_not_started()?;
         self.end_fence()?;
@@ -76,8 +76,10 @@ impl Window {
 
     pub fn unlock_all(&self) -> Result<()> {
         self.check_intact()?;
-        let is_locked = if self.is_strict() { self.epochs.locked_all.load(Relaxed) } else { self.is_passive() };
-        ensure!(is_locked, RmaSync, "the window has not been locked by MPI_Win_lock_all");
+        if !self.epochs.locked_all.load(Relaxed) {
+            let mistake = || error!(RmaSync, "the window has not been locked by MPI_Win_lock_all");
+            if self.is_passive() { self.tolerate(mistake) } else { Err(mistake()) }?;
+        }
         self.unlock_every_target()
     }
 

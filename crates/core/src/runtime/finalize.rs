@@ -4,11 +4,13 @@ use std::future::poll_fn;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::task::Poll;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use ferry_boot::inspection::RankReport;
 use ferry_boot::python;
 use ferry_engine::SendHints;
+use ferry_params::CheckKind;
 use ferry_system::BlockingPool;
 
 use super::Runtime;
@@ -16,6 +18,8 @@ use crate::coll::Exchange;
 use crate::comm::SequenceNumber;
 use crate::datatype::Buffer;
 use crate::{Comm, Result, diagnosis, error, ulfm};
+
+const LONGEST_COMPARISON: Duration = Duration::from_secs(3);
 
 impl Runtime {
     /// A Python program that has died of an exception is about to exit with status 1, which ends a job. It would first wait
@@ -37,10 +41,13 @@ impl Runtime {
     pub fn finalize_barrier(&self, has_sessions: bool, list_leftovers: impl FnOnce()) -> Result<()> {
         let (process, engine) = (&self.process, self.process.engine());
         engine.flush();
-        engine.wait_until(0, || (process.tools().open_comparisons.load(Relaxed) == 0).then_some(()));
         // A context of its own, since the world's may have been revoked.
         let context = self.world.context().derive_from("finalize");
         let everyone = Arc::new(Comm::new(process, context, self.world.group().clone(), None));
+        if process.is_checking() {
+            any_survivor(&everyone, [false])?;
+            self.finish_comparisons();
+        }
         let has_sends = !has_sessions && !engine.is_drained();
         let facts = [has_sends, !engine.unread_notices().is_empty(), has_sessions || engine.has_work_under_way()];
         let [has_anyone_sends, has_anyone_notices, may_anyone_read_on] = any_survivor(&everyone, facts)?;
@@ -62,6 +69,21 @@ impl Runtime {
             any_survivor(&everyone, [false])?;
         }
         Ok(())
+    }
+
+    /// Every rank has made all of its calls, so a comparison that does not end now lacks some rank's part.
+    fn finish_comparisons(&self) {
+        let (tools, engine) = (self.process.tools(), self.process.engine());
+        let (deadline, mut is_open) = (Instant::now() + LONGEST_COMPARISON + engine.patience(), true);
+        while is_open && Instant::now() < deadline {
+            engine.keep_up();
+            is_open = tools.checker.open_comparisons.load(Relaxed) > 0;
+            thread::sleep(Duration::from_millis(is_open.into()));
+        }
+        if is_open {
+            let error = error!(NotSame, "this rank has made a collective call that another has not");
+            tools.judge_here_later(CheckKind::Collectives, error);
+        }
     }
 
     /// Sees all that was sent on its way, and lets the process exit. It has no threads afterwards.

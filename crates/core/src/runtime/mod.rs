@@ -5,6 +5,7 @@ mod finalize;
 mod supervisor;
 
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,14 +13,15 @@ use ferry_boot::Job;
 use ferry_engine::{Engine, EngineSettings, Host, OnFailure};
 use ferry_params::{DIAGNOSES, FastPath, Params};
 use ferry_system::topology::Locality;
-use ferry_system::{MemoryFile, Stop, Worker};
+use ferry_system::{MemoryFile, Stop, Worker, valgrind};
 use ferry_transport::shm::Segment;
 use ferry_transport::{Network, Peer};
 
 use crate::diagnosis::{Communicators, Inspection, LONG_WAIT, Watchdog};
 use crate::group::Group;
 use crate::network::{NetworkKind, Networks};
-use crate::tools::Frontend;
+use crate::tools::check::memory::has_memory_checker;
+use crate::tools::{Frontend, Interest};
 use crate::{Comm, Context, Process, Result, dynamic, ensure, error, network};
 
 /// One rank's instance of MPI. It is a value, so that the simulator can run thousands.
@@ -47,21 +49,26 @@ impl Runtime {
     /// The caller keeps MPI's rules for threads, on which the locks rely. Unless the process `is_threaded`, or its engine
     /// has been told to allow threads, one thread at a time calls into it and the objects made from it. No two threads use
     /// one request, or make collective calls on one communicator, at the same time.
-    pub unsafe fn start(params: Params, is_threaded: bool, face: Face) -> Result<Arc<Self>> {
+    pub unsafe fn start(mut params: Params, is_threaded: bool, face: Face) -> Result<Arc<Self>> {
         FastPath::switch_off(&params.fast_paths_off).map_err(|cause| error!(Other, "{cause}"))?;
+        // Valgrind would not see another process's writes, and no checker knows the bounds of a block in shared memory.
+        params.single_copy &= !valgrind::is_running();
+        params.shared_alloc_mem &= !has_memory_checker();
         let job = Arc::new(Job::join(&params).map_err(|cause| error!(Other, "{cause}"))?);
         job.prepare_for_trouble(&params);
         let can_hear_of_deaths = !params.mpi_ft_enable || job.has_our_launcher() || job.size() == 1;
         ensure!(can_hear_of_deaths, Other, "mpi_ft_enable is set, but only Ferry's mpirun reports the death of a rank");
         let (host, networks) = (join_host(&job, &params, is_threaded)?, network::open(&job, &params, is_threaded)?);
+        let transports = describe_transports(&job, &params, networks.as_ref());
         if params.report_transports {
-            report_transports(&job, &params, networks.as_ref());
+            eprintln!("{} uses {transports}", job.speaker());
         }
         let (network, lanes) = networks.map(|it| (it.kind, it.lanes)).unzip();
         let settings = EngineSettings { is_threaded, ..engine_settings(&job, &params) };
         // SAFETY: the caller's promise.
         let runtime =
             Self::new(unsafe { Engine::new(settings, host, lanes.unwrap_or_default()) }, network, job, params, face);
+        runtime.process.tools().profiler.as_ref().map(|profiler| profiler.transports.set(transports));
         runtime.start_services().map(|()| runtime)
     }
 
@@ -114,9 +121,12 @@ impl Runtime {
         });
         let supervisor = Arc::downgrade(&runtime);
         process.engine().set_supervisor(supervisor);
-        if process.is_resilient() || process.is_strict() {
+        if process.is_resilient() || process.is_checking() {
             process.engine().enter_checked_mode();
+        } else if has_memory_checker() {
+            process.tools().subscribe(Interest::Operations);
         }
+        process.tools().checker.has_rdma.store(network.is_some_and(|kind| kind != NetworkKind::Tcp), Relaxed);
         runtime
     }
 
@@ -189,14 +199,14 @@ fn engine_settings<'a>(job: &Job, params: &'a Params) -> EngineSettings<'a> {
     }
 }
 
-fn report_transports(job: &Job, params: &Params, networks: Option<&Networks>) {
+fn describe_transports(job: &Job, params: &Params, networks: Option<&Networks>) -> String {
     let on_host = (params.btl.shm && job.local_size() > 1).then(|| "shared memory".into());
     let network = networks.map(|Networks { lanes, .. }| match lanes.len() {
         1 => lanes[0].describe(),
         count => format!("{} ({count} lanes)", lanes[0].describe()),
     });
     let transports = Vec::from_iter(on_host.into_iter().chain(network)).join(", and ");
-    eprintln!("{} uses {}", job.speaker(), if transports.is_empty() { "no transport" } else { &transports });
+    if transports.is_empty() { "no transport".into() } else { transports }
 }
 
 fn join_host(job: &Job, params: &Params, is_threaded: bool) -> Result<Host> {

@@ -2,23 +2,26 @@
 //!
 //! While no tool is on, all of this costs an operation one predictable branch.
 
+pub mod check;
 mod monitor;
 mod prof_file;
 mod profiler;
-pub mod type_check;
+mod sites;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use ferry_boot::inspection::RankReport;
 use ferry_boot::stack::CallSite;
 use ferry_boot::{Job, debugger};
 use ferry_params::{DebuggerWait, Params};
 
+use self::check::Checker;
 pub use self::monitor::{CollPattern, CommRecord, Monitor, TrafficClass, TrafficCount};
 pub use self::profiler::Profiler;
-use self::type_check::TypeCheck;
+pub use self::sites::Site;
+use self::sites::Sites;
 use crate::Context;
 
 pub struct Tools {
@@ -28,9 +31,8 @@ pub struct Tools {
     interest: AtomicU64,
     pub monitor: Monitor,
     pub profiler: Option<Profiler>,
-    pub(crate) types: TypeCheck,
-    /// How many nonblocking collectives `--check` is still comparing between ranks.
-    pub(crate) open_comparisons: AtomicU32,
+    pub checker: Checker,
+    sites: Sites,
     pub(crate) frontend: &'static dyn Frontend,
 }
 
@@ -63,10 +65,10 @@ pub enum ToolEvent {
 
 impl Tools {
     pub(crate) fn new(job: Arc<Job>, params: &Params, frontend: &'static dyn Frontend) -> Self {
-        let (monitor, profiler) = (Monitor::new(params, &job), Profiler::new(params));
-        let (interest, types, open_comparisons) = Default::default();
+        let (monitor, profiler) = (Monitor::new(params, &job), Profiler::new(params, &job));
+        let (checker, (interest, sites)) = (Checker::new(params), Default::default());
         let awaits_debugger = params.wait_for_debugger == DebuggerWait::Error;
-        let tools = Self { job, awaits_debugger, interest, monitor, profiler, types, open_comparisons, frontend };
+        let tools = Self { job, awaits_debugger, interest, monitor, profiler, checker, sites, frontend };
         if params.pml_monitoring_enable > 0 || tools.profiler.is_some() {
             tools.subscribe(Interest::Counts);
         }
@@ -93,9 +95,8 @@ impl Tools {
         self.interest.load(Relaxed) >= Interest::Operations as u64
     }
 
-    /// Ends the job over a mistake that `--check` has found.
-    pub fn fail_check(&self, call: &str, complaint: &str) -> ! {
-        self.abort(1, &format!("{call} failed a check\n  {complaint}"))
+    pub fn current_call(&self) -> &'static str {
+        self.frontend.current_call().unwrap_or("a call of MPI")
     }
 
     /// Ends the job, once the launcher knows where this thread is and has the profile.

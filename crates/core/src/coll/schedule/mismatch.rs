@@ -86,9 +86,8 @@ impl Schedule<'_> {
         rule: LengthRule,
     ) {
         self.sent_len = Some(sent);
-        let accepts_less =
-            rule == LengthRule::Any || (rule == LengthRule::UserBuffer && !self.comm.process().is_strict());
-        if theirs == self.signature && sent < expected && accepts_less {
+        let is_only_shorter = theirs == self.signature && sent < expected;
+        if is_only_shorter && rule == LengthRule::Any {
             return;
         } else if theirs == CallSignature::REVOKED {
             return self.fail(self.comm.note_revoked());
@@ -99,6 +98,10 @@ impl Schedule<'_> {
         let other = groups.iter().find_map(|group| group.rank_of(peer)).unwrap_or(from);
         let (me, ours) = (self.comm.rank(), self.signature);
         let sizes = format_args!("in {ours}, rank {other} sends {sent} bytes where rank {me} expects {expected}");
+        if is_only_shorter && rule == LengthRule::UserBuffer {
+            let verdict = self.comm.process().tolerate(|| error!(NotSame, "{sizes}"));
+            return verdict.unwrap_or_else(|error| self.fail(error));
+        }
         self.fail(match theirs {
             CallSignature::TRUNCATED => {
                 error!(Truncate, "in {ours}, rank {other} passes on data that has been truncated")

@@ -4,13 +4,14 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::profile::{JobProfile, RankProfile, seconds_in_mpi};
-use super::report::{CALL_COLUMNS, FlowsOf, TRAFFIC, calls, headlines};
-use super::units;
+use super::findings::findings;
+use super::format::{JobProfile, RankProfile, seconds_in_mpi};
+use super::tables::{FlowsOf, TRAFFIC, Table, headlines, tables};
+use crate::inspect::units;
 use crate::words::printable;
 
 const MOST_BINS: usize = 64;
-const CALLS_SHOWN: usize = 14;
+const ROWS_SHOWN: usize = 10;
 /// A chart's plot, and the room for labels to its left and below it.
 const WIDTH: f64 = 440.0;
 const BARS_HEIGHT: f64 = 230.0;
@@ -29,13 +30,15 @@ impl Display for HtmlPage<'_> {
         writeln!(f, r#"<!doctype html><html lang="en"><meta charset="utf-8">"#)?;
         write!(f, r#"<meta name="viewport" content="width=device-width">"#)?;
         writeln!(f, "<title>{title}</title><style>{style}</style>")?;
-        write!(f, "<h1>MPI profile: {title}</h1><dl>")?;
+        write!(f, "<h1>MPI profile: {title}</h1><ul>")?;
+        findings(self.job).iter().try_for_each(|finding| writeln!(f, "<li>{}", escape(finding)))?;
+        write!(f, "</ul><dl>")?;
         for (label, value) in headlines(self.job) {
-            writeln!(f, "<div><dt>{label}<dd>{value}</div>")?;
+            writeln!(f, "<div><dt>{label}<dd>{}</div>", escape(&value))?;
         }
         writeln!(f, "</dl><main>")?;
         self.time_by_rank(f)?;
-        self.calls(f)?;
+        tables(self.job).try_for_each(|it| table(f, it))?;
         TRAFFIC.into_iter().try_for_each(|(name, flows)| self.heat_map(f, name, flows))?;
         self.sizes(f)?;
         writeln!(f, "</main></html>")
@@ -68,14 +71,6 @@ impl HtmlPage<'_> {
         label_amounts(f, tallest, units::seconds)?;
         self.label_ranks(f, BARS_HEIGHT, "rank")?;
         writeln!(f, "</svg></section>")
-    }
-
-    fn calls(&self, f: &mut Formatter) -> Result {
-        writeln!(f, "<section><h2>Costliest calls</h2><table><tr><th>{}", CALL_COLUMNS.join("<th>"))?;
-        for row in calls(self.job).into_iter().take(CALLS_SHOWN) {
-            writeln!(f, "<tr><td>{}", row.map(|cell| escape(&cell)).join("<td>"))?;
-        }
-        writeln!(f, "</table></section>")
     }
 
     fn heat_map(&self, f: &mut Formatter, name: &str, flows: FlowsOf) -> Result {
@@ -141,7 +136,7 @@ impl HtmlPage<'_> {
     fn rank_ticks(&self) -> impl Iterator<Item = (f64, String)> {
         let count = self.bins().len();
         let ticks = self.bins().enumerate().step_by(count.div_ceil(8));
-        ticks.map(move |(index, bin)| ((index as f64 + 0.5) / count as f64, label(&bin[0])))
+        ticks.map(move |(index, bin)| ((index as f64 + 0.5) / count as f64, bin[0].label()))
     }
 
     fn binning(&self, how: &str) -> String {
@@ -155,6 +150,15 @@ impl HtmlPage<'_> {
     fn bin_size(&self) -> usize {
         self.job.ranks.len().div_ceil(MOST_BINS)
     }
+}
+
+fn table(f: &mut Formatter, Table { title, columns, rows }: Table) -> Result {
+    let class = if columns.contains(&"Place") { r#" class="with-places""# } else { "" };
+    writeln!(f, "<section{class}><h2>{title}</h2><table><tr><th>{}", columns.join("<th>"))?;
+    for row in rows.iter().take(ROWS_SHOWN) {
+        writeln!(f, "<tr><td>{}", Vec::from_iter(row.iter().map(|cell| escape(cell))).join("<td>"))?;
+    }
+    writeln!(f, "</table></section>")
 }
 
 /// The key is HTML.
@@ -190,13 +194,9 @@ fn heat(share: f64) -> String {
 
 fn name_bin(bin: &[RankProfile]) -> String {
     match bin {
-        [first, .., last] => format!("ranks {}-{}", label(first), label(last)),
-        _ => format!("rank {} on {}", label(&bin[0]), bin[0].host),
+        [first, .., last] => format!("ranks {}-{}", first.label(), last.label()),
+        _ => format!("rank {} on {}", bin[0].label(), bin[0].host),
     }
-}
-
-fn label(rank: &RankProfile) -> String {
-    units::rank_label(rank.job, rank.rank)
 }
 
 /// For the content of an element.

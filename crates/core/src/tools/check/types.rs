@@ -8,13 +8,15 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::{bytes_of, pod_read_unaligned};
 use ferry_engine::{Engine, Receipt, SendHints, Starter};
+use ferry_params::CheckKind;
 use ferry_transport::Peer;
 use rustc_hash::FxHashMap;
 
-use super::Tools;
+use super::Mistake;
 use crate::datatype::{Buffer, TypeSignature};
+use crate::tools::{Site, Tools};
 use crate::traffic::Traffic;
-use crate::{Context, Envelope, Key, Message, Request};
+use crate::{Context, Envelope, Key, Message, Request, error};
 
 pub type Types = Vec<Arc<TypeSignature>>;
 
@@ -31,8 +33,14 @@ pub struct TypeCheck {
     /// For each lane and peer. A signature's number is its index plus one.
     sent: Mutex<FxHashMap<(usize, Peer), Types>>,
     received: Mutex<FxHashMap<(usize, Key), RemoteSignature>>,
-    /// The call and the type of each posted receive, keyed by [`Request::to_bits`].
-    expected: Mutex<FxHashMap<u32, (&'static str, Arc<TypeSignature>)>>,
+    /// For each posted receive, keyed by [`Request::to_bits`].
+    expected: Mutex<FxHashMap<u32, Expectation>>,
+}
+
+struct Expectation {
+    call: &'static str,
+    site: Arc<Site>,
+    types: Arc<TypeSignature>,
 }
 
 /// The type signature that a peer has sent for one of its numbers.
@@ -62,33 +70,38 @@ impl Tools {
     /// Checks a message from a matched probe against the declared type.
     pub fn check_matched(&self, engine: &Engine, message: Message) {
         if let Some(receipt) = engine.receipt_of(message) {
-            self.types.expect_declared(receipt.receive);
+            self.expect_declared(receipt.receive);
             self.check_receipt(engine, receipt);
         }
     }
 
     /// Checks the type of a matched message against its receive. A message with no annotation passes unchecked.
     pub(crate) fn check_receipt(&self, engine: &Engine, Receipt { receive, sender, delivery, .. }: Receipt) {
-        let Some((call, expected)) = self.types.expected.lock().unwrap().remove(&receive.to_bits()) else { return };
+        let expectation = self.checker.types.expected.lock().unwrap().remove(&receive.to_bits());
+        let Some(Expectation { call, site, types: expected }) = expectation else { return };
         if delivery.annotation() != 0
-            && let Some(sent) = self.types.defined(engine, receive.lane(), definition(sender, delivery.annotation()))
+            && let Some(sent) =
+                self.checker.types.defined(engine, receive.lane(), definition(sender, delivery.annotation()))
             && let Some(mismatch) = sent.mismatch(&expected, delivery.len)
         {
             let (source, tag) = (delivery.rank(), delivery.tag);
-            self.fail_check(call, &format!("the message from rank {source} (tag {tag}) {mismatch}"));
+            let error = error!(Type, "the message from rank {source} (tag {tag}) {mismatch}");
+            self.judge_later(Mistake { kind: CheckKind::Types, call, site: &site, error });
         }
     }
-}
 
-impl TypeCheck {
-    pub fn expect_declared(&self, receive: Request) {
-        let mut expected = self.expected.lock().unwrap();
-        match with_declared(|declared| Some((declared.call, declared.expected.pop()?))) {
+    pub(crate) fn expect_declared(&self, receive: Request) {
+        let declared = with_declared(|declared| Some((declared.call, declared.expected.pop()?)));
+        let expectation = declared.map(|(call, types)| Expectation { call, site: self.site(), types });
+        let mut expected = self.checker.types.expected.lock().unwrap();
+        match expectation {
             Some(expectation) => expected.insert(receive.to_bits(), expectation),
             None => expected.remove(&receive.to_bits()),
         };
     }
+}
 
+impl TypeCheck {
     /// The annotation for a message of the declared type, or 0 if it must go unchecked.
     pub fn number_declared(&self, engine: &Engine, lane: usize, to: Peer) -> u8 {
         let Some(signature) = with_declared(|declared| declared.sent.pop()) else { return 0 };
