@@ -52,7 +52,7 @@ static void freed_handles_last_while_in_use(void) {
     MPI_Group group, again, stale, reversed;
     MPI_Comm comm, made;
     MPI_Comm_dup(WORLD, &comm), MPI_Comm_group(comm, &group), MPI_Comm_group(comm, &again);
-    CHECK((group == again) == !strict);
+    CHECK(group == again);
     MPI_Group_range_incl(group, 1, (int[][3]){{size - 1, 0, -1}}, &reversed), MPI_Comm_create(comm, reversed, &made);
     stale = group, MPI_Group_free(&group), MPI_Group_free(&again);
     TOLERATED(MPI_Group_size(stale, &number), MPI_ERR_GROUP, number == size);

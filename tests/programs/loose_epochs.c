@@ -176,6 +176,6 @@ int main(int argc, char **argv) {
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
     MPI_Accumulate(&(long){1}, 1, MPI_LONG, 0, cell(0, 0), 1, MPI_LONG, MPI_SUM, win);
     MPI_Get(seen, CELLS, MPI_LONG, 0, cell(0, 0), CELLS, MPI_LONG, win);
-    MPI_Finalize();
+    CHECK_CLASS(MPI_Finalize(), argc > 1 && !strcmp(argv[1], "strict") ? MPI_ERR_RMA_SYNC : MPI_SUCCESS);
     CHECK(seen[0] > 0 && (rank > 0 || cells[0] == size));
 }

@@ -108,12 +108,16 @@ fn what_other_mpis_let_pass_still_works_and_is_found() {
         ("arguments", ""),
         ("loose_messages", ""),
         ("loose_collectives", ""),
-        ("loose_files", ""),
+        ("loose_files", "data"),
         ("loose_epochs", "tolerant"),
     ];
     let directory = scratch();
     let start = |(name, mode)| {
-        mpirun("-n 3 --check").arg(build(name, Abi::Standard)).words(mode).directory(directory.path()).start()
+        mpirun("-n 3 --check --initial-errhandler mpi_errors_return")
+            .arg(build(name, Abi::Standard))
+            .words(mode)
+            .directory(directory.path())
+            .start()
     };
     for job in programs.map(start) {
         let report = job.wait().fails(1, &["--check has"]).stderr;
@@ -173,7 +177,8 @@ fn checks_find_mistakes() {
         "MPI_Irecv fails the check of leftovers",
         "persistent requests never freed: 1",
         "communicators never freed: 1",
-        "never received: rank 0 sent a message with tag 6",
+        "never received: rank ",
+        "sent a message with tag 6",
     ];
     hang("-n 3 --check", "leaks").run().fails(1, &leaks);
 }

@@ -41,9 +41,5 @@ fn what_other_mpis_let_pass_gives_the_right_result() {
 
 #[test]
 fn what_other_mpis_let_pass_is_refused_under_check() {
-    mpirun("--check-errors all --check-ignore buffering,leftovers -n 3")
-        .arg(build("loose_collectives", Abi::Standard))
-        .arg("strict")
-        .run()
-        .succeeds();
+    mpirun("--check-errors all -n 3").arg(build("loose_collectives", Abi::Standard)).arg("strict").run().succeeds();
 }

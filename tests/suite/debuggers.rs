@@ -77,7 +77,7 @@ fn one_prompt_speaks_to_all_ranks_and_merges_their_answers() {
         "[0-1] $2 = 0\n[2] $2 = 1\n",
         "[1-2] chosen\n",
         "the job has no rank 7",
-        "[1] Program received signal SIGSEGV",
+        "received signal SIGSEGV, Segmentation fault.\n[1] 0x0",
         "[0, 2] running",
         "(gdb 0) bt\n[0] #0 ",
     ];

@@ -44,7 +44,6 @@ fn what_other_mpis_let_pass_fails_only_under_check() {
     check_on_file("loose_files", Abi::Standard, "-n 3", "");
     check_on_file("loose_files", Abi::Standard, &format!("{TCP} -n 3"), "");
     let directory = scratch();
-    let strict =
-        mpirun("--check-errors all --check-ignore buffering,leftovers -n 3").arg(build("loose_files", Abi::Standard));
+    let strict = mpirun("--check-errors all -n 3").arg(build("loose_files", Abi::Standard));
     strict.arg(directory.path().join("data")).arg("strict").run().succeeds();
 }

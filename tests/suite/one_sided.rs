@@ -27,7 +27,7 @@ fn loose_epochs_work_on_every_route_and_fail_under_check() {
     }
     run("-n 1", "tolerant");
     run("--mca rma_messages 1 -n 3", "messages");
-    run("--check-errors all --check-ignore buffering,leftovers -n 3", "strict");
+    run("--check-errors all --initial-errhandler mpi_errors_return -n 3", "strict");
 }
 
 #[test]

@@ -77,9 +77,9 @@ pub unsafe extern "C" fn realloc(old: Pointer, len: usize) -> Pointer {
     let new = next!(realloc(old: Pointer, len: usize) -> Pointer, or null_mut());
     match before.filter(|_| new == old || (new.is_null() && len > 0)) {
         Some(block) => {
-            drop(blocks().by_start.insert(block.start, if new == old { Block { len, ..block } } else { block }))
+            blocks().by_start.insert(block.start, if new == old { Block { len, ..block } } else { block });
         }
-        None => drop(add(new, len)),
+        None => _ = add(new, len),
     }
     new
 }

@@ -85,9 +85,10 @@ pub fn leave_library() {
 /// Has a sanitizer report these bytes if they are not the program's, or if another thread is using them.
 pub fn report_access(bytes: Range<usize>, access: Access) {
     if let Some(sanitizer) = &*ADDRESS
-        && (sanitizer.first_poisoned)(bytes.start, bytes.len()) != 0
+        && let first @ 1.. = (sanitizer.first_poisoned)(bytes.start, bytes.len())
     {
-        sanitizer.access[access as usize](bytes.start, bytes.len());
+        // The report's kind is that of the first byte.
+        sanitizer.access[access as usize](first, bytes.end - first);
     }
     if let Some(sanitizer) = THREAD.as_ref().filter(|_| DEPTH.get() > 0) {
         (sanitizer.end_ignoring)(ptr::null(), 0);

@@ -35,7 +35,7 @@ program solver
   cells = rank
   do step = 1, 10
     call exchange(cells, rank, ranks, merge(1, 0, bug == 'deadlock' .and. step == 3))
-    total = cells(merge(2_int64**40, 2_int64, bug == 'crash')) ! crash
+    total = cells(merge(-2_int64**36, 2_int64, bug == 'crash')) ! crash
     residual = merge(1, 0, bug == 'spin')
     do while (residual > 0); end do ! spin
     call usleep(merge(100000, 2000, bug == 'imbalance'))

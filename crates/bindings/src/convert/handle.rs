@@ -179,7 +179,7 @@ pub fn inputs(call: Call, kind: ObjectKind) -> impl Iterator<Item = &'static Obj
     let args = call.args().filter(move |arg| arg.param().rule == Rule::Handle(kind) && !arg.param().result);
     let given = args.flat_map(|arg| {
         let array = arg.link(0).and_then(|_| Vec::<AnyHandle>::from_arg(arg).ok());
-        let single = arg.param().by_value.then(|| AnyHandle::from_arg(arg).ok());
+        let single = arg.link(0).is_none().then(|| AnyHandle::from_arg(arg).ok());
         array.into_iter().flatten().chain(single.flatten())
     });
     given.filter_map(move |AnyHandle(id)| handles::find(kind, id))

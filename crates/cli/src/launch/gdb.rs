@@ -19,6 +19,8 @@ const LONG_WAIT: Duration = Duration::from_secs(2);
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
 /// The commands that go on until a line `end`.
 const BLOCKS: [&str; 5] = ["commands", "define", "document", "if", "while"];
+/// What gdb prints for each further line of those.
+const BLOCK_PROMPT: &str = " >";
 
 pub struct Console {
     size: u32,
@@ -84,7 +86,13 @@ impl Console {
         self.first_unshown = None;
         let labelled = |(answer, ranks): (String, Vec<u32>)| {
             let label = rank_list(ranks);
-            String::from_iter(answer.lines().filter(|line| !line.is_empty()).map(|line| format!("[{label}] {line}\n")))
+            String::from_iter(
+                answer
+                    .lines()
+                    .map(|line| line.trim_start_matches(BLOCK_PROMPT))
+                    .filter(|line| !line.is_empty())
+                    .map(|line| format!("[{label}] {line}\n")),
+            )
         };
         groups.into_iter().map(labelled).collect()
     }
@@ -118,8 +126,8 @@ impl Head {
             self.show(&console.take_answers());
         }
         if has_answered {
-            if !console.busy.is_empty() {
-                let ranks = rank_list(console.busy.iter().copied());
+            if !console.busy.is_disjoint(&console.focus) {
+                let ranks = rank_list(&console.busy & &console.focus);
                 self.show(&format!("[{ranks}] running; `interrupt` or Ctrl-C stops them\n"));
             }
             self.prompt(&mut console);
@@ -136,7 +144,7 @@ impl Head {
     }
 
     pub(super) fn interrupt_inferiors(&mut self, console: &mut Console) {
-        for &rank in &console.busy {
+        for &rank in console.busy.intersection(&console.focus) {
             self.send_to(RankId { job: 0, rank }, RankCommand::Interrupt);
         }
         console.commanded = Some(Instant::now());

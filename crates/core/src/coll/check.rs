@@ -8,6 +8,7 @@ use ferry_boot::inspection::Hold;
 use ferry_engine::Runner;
 use ferry_params::CheckKind;
 
+use super::participants::Participants;
 use super::{CallSignature, Collective, Exchange, buffers};
 use crate::comm::Sequence;
 use crate::datatype::{Buffer, TypeSignature};
@@ -15,7 +16,7 @@ use crate::tools::Site;
 use crate::tools::check::Mistake;
 use crate::tools::check::memory::Usage;
 use crate::tools::check::types::{Declaration, take_declared};
-use crate::{Comm, Result, Status, ensure_strict, error};
+use crate::{Class, Comm, Result, Status, ensure_strict, error};
 
 /// What a rank tells one partner about its call: the signature of the call, and that of the data for that partner.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -23,7 +24,9 @@ use crate::{Comm, Result, Status, ensure_strict, error};
 struct CallRecord {
     types: TypeSignature,
     call: u32,
-    is_blocking: u32,
+    is_blocking: u16,
+    /// Whether it takes the call for one that moves nothing, and so does nothing.
+    is_empty: u16,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,9 +62,12 @@ pub fn check_call(comm: &Arc<Comm>, collective: &Collective, form: CallForm) -> 
         owner.tools().checker.open_comparisons.fetch_sub(1, Relaxed);
         Status::EMPTY
     };
-    if is_blocking && process.may_hold(&site) {
+    let checker = &process.tools().checker;
+    if is_blocking && (process.may_hold(&site) || checker.raises(CheckKind::Collectives)) {
         let hold = if may_return_early(comm, collective) { Hold::EarlyReturn } else { Hold::Comparison };
-        return engine.wait(process.hold(comm.lane(), 0, hold, site, work)).into_result().map(drop);
+        engine.wait(process.hold(comm.lane(), 0, hold, site, work));
+        // After any other mistake the rest of the ranks go on with the call, and need this one to.
+        return checker.take_deferred_if(|error| error.class() == Class::NotSame);
     }
     engine.free_request(engine.spawn(comm.lane(), 0, Runner::ProgressThread, async { Ok(work.await) }))
 }
@@ -87,10 +93,11 @@ fn compare_calls(
     let number = comm.next_number(Sequence::Check);
     let signature = if comm.is_inter() { collective.signature().without_root() } else { collective.signature() };
     let (is_blocking, ranks) = (is_blocking.into(), 0..comm.partners().size());
+    let is_empty = (collective.participants(&comm) == Participants::None).into();
     let neighbours = comm.neighbours().ok().filter(|_| matches!(collective, Collective::Neighbours { .. }));
     let record = |rank| {
         let block = neighbours.map_or(Some(rank), |it| only_index(&it.destinations, rank, &declared.sent));
-        CallRecord { types: pick(&declared.sent, block), call: signature.0, is_blocking }
+        CallRecord { types: pick(&declared.sent, block), call: signature.0, is_blocking, is_empty }
     };
     let expectation = |rank| {
         let block = neighbours.map_or(Some(rank), |it| only_index(&it.sources, rank, &declared.expected));
@@ -109,12 +116,19 @@ fn compare_calls(
                 let error = error!(NotSame, "{other} called the {form} form of {their_call} at this point");
                 return Some((CheckKind::Collectives, error));
             }
+            if record.is_empty > is_empty {
+                return Some((
+                    CheckKind::Collectives,
+                    error!(NotSame, "{other} has no data in this call, and this rank has"),
+                ));
+            }
             let mismatch = record.types.mismatch(&expected, len)?;
             Some((CheckKind::Types, error!(Type, "{other} sends data that {mismatch}")))
         };
+        let have_diverged = theirs.iter().any(|record| record.call != signature.0 || record.is_blocking != is_blocking);
         let complaints = theirs.iter().zip(expectations).enumerate().filter_map(complaint);
         if let Some((kind, error)) = complaints.min_by_key(|(kind, _)| *kind == CheckKind::Types)
-            && !comm.has_diverged().fetch_or(kind == CheckKind::Collectives, Relaxed)
+            && !comm.has_diverged().fetch_or(have_diverged, Relaxed)
         {
             comm.process().tools().judge_later(Mistake { kind, call, site: &site, error });
         }

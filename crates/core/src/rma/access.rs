@@ -13,7 +13,7 @@ use super::{Flavor, Window, WindowSegment, WindowTarget};
 use crate::datatype::{Buffer, Datatype, Layout};
 use crate::tools::TrafficClass;
 use crate::traffic::Traffic;
-use crate::{Error, Request, Result, error};
+use crate::{Error, Request, Result, Status, error};
 
 /// The target buffer of an operation, as the user names it.
 #[derive(Clone, Copy)]
@@ -36,7 +36,13 @@ impl Window {
         let request = self.dispatch(operation, at, true);
         // `MPI_Wait` on a request that is already complete neither fences nor polls, so do both here.
         self.sync_locally();
-        request
+        match request? {
+            // `--check` follows the origin buffer until the request is waited for, and so must tell it from others.
+            Request::DONE if self.comm.process().is_checking() => {
+                Ok(self.comm.engine().finished(self.comm.lane(), self.owner.load(Relaxed), Status::EMPTY))
+            }
+            request => Ok(request),
+        }
     }
 
     /// The fast path of [`Self::issue`], for a short, contiguous target buffer that is as long as the origin's. Returns false,

@@ -59,8 +59,17 @@ impl Checker {
         self.is_on && !self.ignored.contains(&kind)
     }
 
+    /// Whether mistakes of this kind are errors of their call.
+    pub(crate) fn raises(&self, kind: CheckKind) -> bool {
+        self.looks_for(kind) && self.errors.contains(&kind)
+    }
+
     pub fn take_deferred(&self) -> Result<()> {
-        self.deferred.lock().unwrap().take().map_or(Ok(()), Err)
+        self.take_deferred_if(|_| true)
+    }
+
+    pub(crate) fn take_deferred_if(&self, is_wanted: impl FnOnce(&mut Error) -> bool) -> Result<()> {
+        self.deferred.lock().unwrap().take_if(is_wanted).map_or(Ok(()), Err)
     }
 
     pub(crate) fn ignores(&self, kind: CheckKind, site: &Site) -> bool {
@@ -90,7 +99,7 @@ impl Tools {
         let checker = &self.checker;
         if checker.ignores(kind, site) {
             return Ok(());
-        } else if checker.errors.contains(&kind) {
+        } else if checker.raises(kind) {
             return Err(error);
         }
         if checker.reported.lock().unwrap().insert((site.id, kind, error.class())) {
