@@ -34,25 +34,25 @@ unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        if valgrind::is_running() { allocate_listed(layout) } else { unsafe { System.alloc(layout) } }
+        if valgrind::is_memcheck() { allocate_listed(layout) } else { unsafe { System.alloc(layout) } }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        if valgrind::is_running() { allocate_listed(layout) } else { unsafe { System.alloc_zeroed(layout) } }
+        if valgrind::is_memcheck() { allocate_listed(layout) } else { unsafe { System.alloc_zeroed(layout) } }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
-        unsafe { if valgrind::is_running() { free_listed(block, layout) } else { System.dealloc(block, layout) } }
+        unsafe { if valgrind::is_memcheck() { free_listed(block, layout) } else { System.dealloc(block, layout) } }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promise.
         unsafe {
-            if !valgrind::is_running() {
+            if !valgrind::is_memcheck() {
                 return System.realloc(block, layout, size);
             }
             let new = allocate_listed(Layout::from_size_align_unchecked(size, layout.align()));

@@ -14,6 +14,12 @@ pub fn is_running() -> bool {
     request(RUNNING_ON_VALGRIND, 0..0) != 0
 }
 
+/// Other tools, such as callgrind, leave memcheck's requests unanswered.
+#[inline]
+pub fn is_memcheck() -> bool {
+    request(MAKE_MEM_DEFINED_IF_ADDRESSABLE, 0..0) != 0
+}
+
 /// Has memcheck report the first byte that is not the program's. Says whether all are.
 pub fn check_addressable(bytes: Range<usize>) -> bool {
     request(CHECK_MEM_IS_ADDRESSABLE, bytes) == 0

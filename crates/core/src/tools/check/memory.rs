@@ -68,7 +68,7 @@ impl HeapBlock {
 
 /// Whether valgrind or a sanitizer watches the program.
 pub fn has_memory_checker() -> bool {
-    valgrind::is_running() || sanitizers::is_present()
+    valgrind::is_memcheck() || sanitizers::is_present()
 }
 
 impl Tools {
