@@ -49,11 +49,3 @@ fn open_mpis_cxx_header_needs_nothing_that_we_lack() {
     compiler.arg(repository().join("tests/programs/cxx_bindings.cc")).run().succeeds();
     mpirun("-n 3").arg(directory.path().join("a.out")).run().succeeds();
 }
-
-#[test]
-fn gpu_buffers_are_said_to_be_unsupported() {
-    let (source, directory) =
-        (b"#include <mpi.h>\n#include <mpi-ext.h>\nint main() { return MPIX_Query_cuda_support(); }", scratch());
-    wrapper(Abi::Standard, "mpicc").words("-Werror -x c -").input(source).directory(&directory).run().succeeds();
-    mpirun("-n 1 ./a.out").directory(&directory).run().succeeds();
-}

@@ -23,6 +23,7 @@ mod failures;
 mod fast_paths;
 mod files;
 mod fortran;
+mod gpu;
 mod handles;
 mod launcher;
 mod layers;

@@ -1,13 +1,13 @@
 //! Runs every test, after installing what the tests need.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
 use anyhow::Result;
 
 use crate::install::install;
-use crate::{cargo, criu, run, workspace};
+use crate::{cargo, conda, criu, run, workspace};
 
 /// Debian's names.
 const PACKAGES: &[&str] = &[
@@ -29,6 +29,8 @@ const PACKAGES: &[&str] = &[
     "nfs-kernel-server",
     // UCX, and the headers for the stand-in provider.
     "libfabric-dev libucx0",
+    // The headers for a stand-in GPU.
+    "libamdhip64-dev",
     // Debuggers' tools, a terminal with a display for it, and a browser for the page of a profile.
     "binutils chromium gdb xauth xterm xvfb",
     // Linters.
@@ -52,6 +54,7 @@ pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
     install(&quick_prefix, true)?;
     test.args(["test", "--workspace", "--no-fail-fast"]).args(all.then_some("--features=ferry-tests/all"));
     test.arg("--").args(arguments).env("FERRY_TEST_PREFIX", &quick_prefix);
+    test.env("FERRY_TEST_CUDA_HEADERS", cuda_headers()?);
     if is_root() {
         install_packages(criu::PACKAGES)?;
         test.env("FERRY_CRIU", criu::provide()?);
@@ -86,7 +89,13 @@ fn test_release(prefix: &Path, arguments: &[String]) -> Result<()> {
     let skipped = NOT_ON_RELEASE.split(' ').map(|module| format!("--skip={module}::"));
     let mut test = cargo();
     test.args(["test", "--workspace", "--test=suite", "--"]).args(skipped).args(arguments);
-    run(test.env("FERRY_TEST_PREFIX", prefix))
+    run(test.env("FERRY_TEST_PREFIX", prefix).env("FERRY_TEST_CUDA_HEADERS", cuda_headers()?))
+}
+
+fn cuda_headers() -> Result<PathBuf> {
+    let (platform, target) = if cfg!(target_arch = "aarch64") { ("aarch64", "sbsa") } else { ("64", "x86_64") };
+    let root = conda::provide("cuda-headers", &format!("--no-deps cuda-cudart-dev_linux-{platform}"))?;
+    Ok(root.join(format!("targets/{target}-linux/include")))
 }
 
 fn install_packages(packages: &str) -> Result<()> {

@@ -16,6 +16,7 @@ mod cxx;
 mod failure;
 mod ffi;
 mod fortran;
+mod gate;
 mod handlers;
 mod handles;
 mod keyvals;

@@ -4,8 +4,9 @@ use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
+use ferry_core::datatype::{gpu, look_for_gpus};
 use ferry_core::runtime::Face;
 use ferry_core::tools::check::memory::has_memory_checker;
 use ferry_core::tools::{Frontend, ToolEvent};
@@ -13,9 +14,9 @@ use ferry_core::{Comm, Context, Process, Runtime, sanitizers};
 use ferry_params::DIAGNOSES;
 
 use crate::abi::ObjectKind;
-use crate::call::{Call, Procedure};
+use crate::call::{Call, Errors, Param, Procedure, Rule};
 use crate::fortran::sections;
-use crate::{Entry, Failure, calls, check, handlers, handles, world};
+use crate::{Entry, Failure, calls, check, gate, handlers, handles, world};
 
 /// A call in progress.
 #[must_use]
@@ -25,31 +26,33 @@ pub struct ActiveCall {
 
 /// `None` if the call must go through [`checked`] instead, which keeps the arguments of all others in registers.
 pub fn enter(procedure: &'static Procedure) -> Option<ActiveCall> {
-    let level = LEVEL.load(Relaxed);
-    if level == PLAIN {
+    if gate::is_open() {
         if DIAGNOSES {
             LATEST.store(ptr::from_ref(procedure).cast_mut(), Relaxed);
         }
-    } else if level == BY_THREAD {
-        enter_on_thread(procedure);
-    } else if !enter_unless_checking(procedure) {
-        return None;
+        return Some(ActiveCall { hooked: false });
     }
-    Some(ActiveCall { hooked: level > BY_THREAD })
+    enter_slowly(procedure).map(|hooked| ActiveCall { hooked })
 }
 
-/// Runs a procedure between the checks of `--check` or a memory checker, and returns its error code.
+/// Runs a procedure between the checks of `--check` or a memory checker, or with a GPU's driver, and returns its error code.
 #[cold]
 #[inline(never)]
 pub fn checked(procedure: &'static Procedure, call: Call) -> i32 {
-    let process = world::running().expect("checks are turned on by a process");
     enter_hooks(procedure);
-    let run = |given: Vec<_>| {
-        let outcome = call.require(procedure.required).map_err(Failure::from).and_then(|()| (procedure.body)(&call));
-        let verdict = check::after_call(process, procedure, call, &given, outcome.is_ok());
-        outcome.and(verdict.map_err(Failure::from))
+    let owner = HAS_GPU_DRIVER.load(Relaxed).then(|| first_owner(call)).flatten();
+    let run = || call.require(procedure.required).map_err(Failure::from).and_then(|()| (procedure.body)(&call));
+    let outcome = match checking_process(procedure) {
+        Some(process) => check::before_call(process, procedure, call).map_err(Failure::from).and_then(|given| {
+            let outcome = run();
+            let verdict = check::after_call(process, procedure, call, &given, outcome.is_ok());
+            outcome.and(verdict.map_err(Failure::from))
+        }),
+        None => run(),
     };
-    let outcome = check::before_call(process, procedure, call).map_err(Failure::from).and_then(run);
+    // A call that has failed by itself leaves the driver's error to the next.
+    let blame = |error| owner.into_iter().fold(Failure::from(error), Failure::on);
+    let outcome = outcome.and_then(|()| gpu::take_error().map(blame).map_or(Ok(()), Err));
     leave_hooks();
     outcome.map_or_else(|failure| handlers::raise(procedure, call, failure), |()| 0)
 }
@@ -64,18 +67,19 @@ impl ActiveCall {
 
 /// Records later calls per thread, since threads would contend for one shared variable.
 pub fn by_thread() {
-    LEVEL.fetch_max(BY_THREAD, Relaxed);
+    gate::close();
 }
 
 /// Sends every later call through `enter_hooks` and `leave_hooks`.
 pub fn enable_hooks() {
-    LEVEL.store(HOOKED, Relaxed);
+    IS_HOOKED.store(true, Relaxed);
+    gate::close();
 }
 
 /// The name of the procedure that this thread entered last.
 pub fn current() -> Option<&'static str> {
     // SAFETY: only static references are stored.
-    let procedure = CURRENT.get().or_else(|| unsafe { LATEST.load(Relaxed).as_ref() });
+    let procedure = THREAD.with(|thread| thread.current.get()).or_else(|| unsafe { LATEST.load(Relaxed).as_ref() });
     procedure.map(|procedure| procedure.name)
 }
 
@@ -86,6 +90,7 @@ pub const FACE: Face = Face {
 };
 
 pub fn attach(process: &Process) {
+    look_at_libraries();
     IS_CHECKING.store(process.is_checking() || has_memory_checker(), Relaxed);
     if IS_CHECKING.load(Relaxed) || process.tools().profiler.is_some() {
         enable_hooks();
@@ -118,47 +123,97 @@ impl Frontend for Bindings {
     }
 }
 
-const PLAIN: u8 = 0;
-const BY_THREAD: u8 = 1;
-const HOOKED: u8 = 2;
-
-static LEVEL: AtomicU8 = AtomicU8::new(PLAIN);
+static IS_HOOKED: AtomicBool = AtomicBool::new(false);
+static HAS_GPU_DRIVER: AtomicBool = AtomicBool::new(false);
 /// Whether `--check`, valgrind or a sanitizer is at work.
 static IS_CHECKING: AtomicBool = AtomicBool::new(false);
 static LATEST: AtomicPtr<Procedure> = AtomicPtr::new(ptr::null_mut());
 
-thread_local! {
-    static CURRENT: Cell<Option<&'static Procedure>> = const { Cell::new(None) };
+/// In one variable, since a library pays a call for each that it finds.
+struct ThreadState {
+    current: Cell<Option<&'static Procedure>>,
     /// Calls from the user's callbacks count as part of the call that ran them.
-    static DEPTH: Cell<u32> = const { Cell::new(0) };
+    depth: Cell<u32>,
+}
+
+thread_local! {
+    static THREAD: ThreadState = const { ThreadState { current: Cell::new(None), depth: Cell::new(0) } };
+}
+
+/// Says whether the call has gone through `enter_hooks`.
+#[cold]
+#[inline(never)]
+fn enter_slowly(procedure: &'static Procedure) -> Option<bool> {
+    if gate::has_new_library() {
+        return look_and_enter(procedure);
+    } else if IS_HOOKED.load(Relaxed) {
+        return enter_unless_checked(procedure);
+    }
+    THREAD.with(|thread| thread.current.set(Some(procedure)));
+    Some(false)
 }
 
 #[cold]
 #[inline(never)]
-fn enter_on_thread(procedure: &'static Procedure) {
-    CURRENT.set(Some(procedure));
+fn look_and_enter(procedure: &'static Procedure) -> Option<bool> {
+    look_at_libraries();
+    enter_unless_checked(procedure)
 }
 
-#[cold]
 #[inline(never)]
-fn enter_unless_checking(procedure: &'static Procedure) -> bool {
-    if IS_CHECKING.load(Relaxed) && world::running().is_some() && check::concerns(procedure) {
-        if DEPTH.get() == 0 {
-            return false;
+fn enter_unless_checked(procedure: &'static Procedure) -> Option<bool> {
+    let is_checked = checking_process(procedure).is_some();
+    if is_checked || HAS_GPU_DRIVER.load(Relaxed) && procedure.errors != Errors::Returned && can_fail_for_gpu(procedure)
+    {
+        if THREAD.with(|thread| thread.depth.get()) == 0 {
+            return None;
+        } else if is_checked {
+            check::skip_nested(procedure);
         }
-        check::skip_nested(procedure);
     }
     enter_hooks(procedure);
-    true
+    Some(true)
 }
 
+fn checking_process(procedure: &Procedure) -> Option<&'static Arc<Process>> {
+    IS_CHECKING.load(Relaxed).then(world::running).flatten().filter(|_| check::concerns(procedure))
+}
+
+/// Whether it may start or complete a transfer.
+fn can_fail_for_gpu(procedure: &Procedure) -> bool {
+    use ObjectKind::{File, Request, Win};
+    let moves_data = |param: &Param| param.choice || matches!(param.rule, Rule::Handle(Request | Win | File));
+    procedure.params.iter().any(moves_data) || procedure.name == "MPI_Finalize"
+}
+
+/// The object that the call's first request belongs to.
+fn first_owner(call: Call) -> Option<u32> {
+    let engine = world::running()?.engine();
+    check::given_requests(call).into_iter().map(|request| engine.owner_of(request)).find(|&owner| owner != 0)
+}
+
+/// A program loads its GPU's driver when it first uses it, which is often after `MPI_Init`.
+#[cold]
+fn look_at_libraries() {
+    gate::catch_up(|| {
+        if look_for_gpus() {
+            HAS_GPU_DRIVER.store(true, Relaxed);
+            enable_hooks();
+        }
+    });
+}
+
+#[inline(always)]
 fn enter_hooks(procedure: &'static Procedure) {
     if IS_CHECKING.load(Relaxed) {
         sanitizers::enter_library();
     }
-    CURRENT.set(Some(procedure));
+    let depth = THREAD.with(|thread| {
+        thread.current.set(Some(procedure));
+        thread.depth.replace(thread.depth.get() + 1)
+    });
     sections::before_call(procedure);
-    if let (0, Some(process)) = (DEPTH.replace(DEPTH.get() + 1), world::running()) {
+    if let (0, Some(process)) = (depth, world::running()) {
         process.tools().enter_call(procedure.name);
     }
 }
@@ -166,11 +221,14 @@ fn enter_hooks(procedure: &'static Procedure) {
 #[cold]
 #[inline(never)]
 fn leave_hooks() {
-    if let (1, Some(process)) = (DEPTH.replace(DEPTH.get() - 1), world::running()) {
+    let depth = THREAD.with(|thread| {
+        thread.current.set(None);
+        thread.depth.replace(thread.depth.get() - 1)
+    });
+    if let (1, Some(process)) = (depth, world::running()) {
         process.tools().leave_call(1);
     }
     sections::after_call();
-    CURRENT.set(None);
     if IS_CHECKING.load(Relaxed) {
         sanitizers::leave_library();
     }

@@ -10,6 +10,12 @@ use crate::VERSION;
 use crate::prefix::install_prefix;
 use crate::words::near_miss;
 
+/// The lines that build scripts look for.
+const GPU_SUPPORT: &str = "options:mpi_ext:cuda, ftmpi, rocm
+mca:mpi:base:param:mpi_built_with_cuda_support:value:true
+mca:mpi:base:param:mpi_built_with_rocm_support:value:true
+";
+
 /// List the parameters, each with its value, source and meaning
 #[derive(clap::Parser)]
 #[command(name = "Ferry", version)]
@@ -49,6 +55,9 @@ impl Query {
             (_, true) => format!("package:Ferry\nferry:version:full:{VERSION}\npath:prefix:{}\n", prefix.display()),
             _ => format!("Ferry {VERSION} (MPI 5.0), installed in {}\n", prefix.display()),
         };
+        if self.parsable && words.is_empty() {
+            text += GPU_SUPPORT;
+        }
         for (parameter, source) in chosen {
             text += &self.describe(parameter, &loaded.params, source);
         }

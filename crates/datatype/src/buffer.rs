@@ -1,18 +1,25 @@
 //! The user's memory, seen as a stream of packed bytes.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use bytemuck::Pod;
 use ferry_error::{Result, ensure, error};
+use ferry_gpu::Device;
 use ferry_params::{FastPath, copies};
 
 use crate::long_copy::{self, LONG, UNCACHED};
+use crate::staging::{self, Download, Upload};
 use crate::strided::{self, Runs};
 use crate::{Datatype, Layout, Named, Strip};
 
 /// `count` elements of a datatype at an address. Any range of its packed bytes can be read or written, in any order.
+///
+/// It may lie on a GPU. Then it hands out no pointer, and its bytes are reached only by its own methods, which stage them.
 #[derive(Clone, Debug, Default)]
 pub struct Buffer {
     /// An address rather than a pointer, since displacements from `MPI_BOTTOM` reach into many allocations.
@@ -21,7 +28,7 @@ pub struct Buffer {
     layout: Scatter,
 }
 
-/// `None` when the bytes are contiguous.
+/// `None` when the bytes are contiguous, and in the host's memory.
 #[derive(Clone, Debug, Default)]
 struct Scatter(Option<Arc<Layout>>);
 
@@ -43,19 +50,32 @@ const FIRST_PAGE: isize = 4096;
 /// What is unpacked comes from another core. From this length on, that core's distance decides the speed.
 const LONG_PAYLOAD: usize = 8 << 10;
 
-/// By a predefined type's value, its size if that is also its extent, and otherwise 0.
-static DENSE_SIZES: [u8; 768] = {
-    let (mut sizes, mut value) = ([0; 768], 0);
+/// By a predefined type's value, its size if that is also its extent, and otherwise 0. All are 0 once there is a GPU's
+/// driver, so that every buffer is made by the slow path, which asks where it lies.
+static DENSE_SIZES: [AtomicU8; 768] = {
+    let (mut sizes, mut value) = ([const { AtomicU8::new(0) }; 768], 0);
     while value < sizes.len() {
         if let Some(named) = Named::from_value(value as u32)
             && named.size() == named.extent()
         {
-            sizes[value] = named.size() as u8;
+            sizes[value] = AtomicU8::new(named.size() as u8);
         }
         value += 1;
     }
     sizes
 };
+
+static HAS_GPU_DRIVER: AtomicBool = AtomicBool::new(false);
+
+/// Says whether the program has loaded a GPU's driver. If so, the buffers made from now on may lie on a device.
+pub fn look_for_gpus() -> bool {
+    let has_driver = ferry_gpu::find_drivers();
+    if has_driver {
+        HAS_GPU_DRIVER.store(true, Relaxed);
+        DENSE_SIZES.iter().for_each(|size| size.store(0, Relaxed));
+    }
+    has_driver
+}
 
 impl Buffer {
     pub const EMPTY: Self = Self { base: 0, len: 0, layout: Scatter(None) };
@@ -80,12 +100,14 @@ impl Buffer {
     /// # Safety
     /// As for [`Buffer::new`].
     pub unsafe fn dense(address: *const u8, count: usize, value: u32) -> Option<Self> {
-        let size = usize::from(*DENSE_SIZES.get(value as usize)?);
+        let size = usize::from(DENSE_SIZES.get(value as usize)?.load(Relaxed));
         // The limit on the count keeps the largest such type, of 32 bytes, from overflowing.
         let usual = FastPath::DenseTypes.is_on() && size > 0 && count <= isize::MAX as usize / 32 && !address.is_null();
         usual.then(|| Self { base: address.expose_provenance(), len: count * size, layout: Scatter(None) })
     }
 
+    /// Bytes of the host's memory, unless the result is [`located`](Self::located).
+    ///
     /// # Safety
     /// As for [`Buffer::new`].
     pub unsafe fn from_raw(address: *mut u8, len: usize) -> Self {
@@ -124,6 +146,28 @@ impl Buffer {
         })
     }
 
+    /// # Safety
+    /// As for [`Buffer::new`].
+    pub unsafe fn on_device(device: &Arc<Device>, address: usize, len: usize) -> Self {
+        Self { base: address, len, layout: Scatter(None) }.moved_to(device.clone())
+    }
+
+    /// The same memory, after asking whether it is a GPU's. [`Self::new`] does that by itself.
+    #[inline(always)]
+    pub fn located(self) -> Self {
+        if HAS_GPU_DRIVER.load(Relaxed) { self.ask_drivers() } else { self }
+    }
+
+    pub fn device(&self) -> Option<&Arc<Device>> {
+        self.layout.0.as_ref()?.device.as_ref()
+    }
+
+    /// The device and the address of bytes that are all in a row on a GPU.
+    pub fn device_run(&self) -> Option<(&Arc<Device>, usize)> {
+        let layout = self.layout.0.as_ref().filter(|layout| layout.endless.is_single_run())?;
+        Some((layout.device.as_ref()?, self.base))
+    }
+
     /// The number of packed bytes.
     pub fn len(&self) -> usize {
         self.len
@@ -133,7 +177,7 @@ impl Buffer {
         self.len == 0
     }
 
-    /// Where the bytes start, if they are all in a row. An empty buffer's address may be null.
+    /// Where the bytes start, if they are all in a row in the host's memory. An empty buffer's address may be null.
     pub fn contiguous(&self) -> Option<*mut u8> {
         self.layout.0.is_none().then(|| self.at(0))
     }
@@ -146,7 +190,7 @@ impl Buffer {
     }
 
     /// Lets `fill` write to some of the bytes of a contiguous buffer.
-    pub fn fill_with<T>(&self, range: std::ops::Range<usize>, fill: impl FnOnce(&mut [u8]) -> T) -> T {
+    pub fn fill_with<T>(&self, range: Range<usize>, fill: impl FnOnce(&mut [u8]) -> T) -> T {
         let part = self.part(range);
         let start = NonNull::new(part.at(0)).unwrap_or(NonNull::dangling());
         // SAFETY: the promise that made the buffer: nothing else reads what is being unpacked.
@@ -155,14 +199,15 @@ impl Buffer {
 
     /// Whether both have data, and it begins at the same byte.
     pub fn starts_with(&self, other: &Self) -> bool {
-        self.base == other.base
-            && self.len > 0
-            && other.len > 0
-            && self.layout.0.as_ref().map(Arc::as_ptr) == other.layout.0.as_ref().map(Arc::as_ptr)
+        let is_alike = || match (&self.layout.0, &other.layout.0) {
+            (Some(ours), Some(theirs)) => ours.displacement(0) == theirs.displacement(0),
+            (ours, theirs) => ours.is_none() && theirs.is_none(),
+        };
+        self.base == other.base && self.len > 0 && other.len > 0 && is_alike()
     }
 
     /// Some of the bytes of a contiguous buffer.
-    pub fn part(&self, range: std::ops::Range<usize>) -> Self {
+    pub fn part(&self, range: Range<usize>) -> Self {
         assert!(self.layout.0.is_none() && range.start <= range.end && range.end <= self.len);
         Self { base: self.base + range.start, len: range.end - range.start, layout: Scatter(None) }
     }
@@ -217,13 +262,20 @@ impl Buffer {
         target.unpack(offset, &bytes[..bytes.len().min(target.len - offset)]);
     }
 
-    /// Visits, in order, the address and length of each run that holds a part of `offset..offset + len`.
-    pub fn runs(&self, offset: usize, len: usize, mut visit: impl FnMut(*mut u8, usize)) {
-        self.check_range(offset, len);
+    /// Visits, in order, the addresses of each run.
+    pub fn ranges(&self, mut visit: impl FnMut(Range<usize>)) {
+        let mut visit = |displacement, len| visit(self.at(displacement).addr()..self.at(displacement).addr() + len);
         match &self.layout.0 {
-            Some(layout) => layout.runs(offset, len, |displacement, len| visit(self.at(displacement), len)),
-            None if len > 0 => visit(self.at(offset as isize), len),
+            Some(layout) => layout.runs(0, self.len, visit),
+            None if self.len > 0 => visit(0, self.len),
             None => {}
+        }
+    }
+
+    /// The same for the start and length of each run, unless the buffer is on a GPU.
+    pub fn host_runs(&self, mut visit: impl FnMut(*mut u8, usize)) {
+        if self.device().is_none() {
+            self.ranges(|run| visit(with_exposed_provenance_mut(run.start), run.len()));
         }
     }
 
@@ -233,7 +285,46 @@ impl Buffer {
             return Ok(Self::EMPTY);
         }
         // SAFETY: the caller's promise.
-        unsafe { Self::with_layout(address, count, datatype.layout()?) }
+        unsafe { Self::with_layout(address, count, datatype.layout()?) }.map(Self::located)
+    }
+
+    /// A type with absolute addresses may join the host's memory and a device's. The drivers copy both.
+    #[cold]
+    #[inline(never)]
+    fn ask_drivers(self) -> Self {
+        if self.len == 0 {
+            return self;
+        }
+        let locate = |displacement| ferry_gpu::locate(self.base.wrapping_add_signed(displacement));
+        let device = match &self.layout.0 {
+            None => locate(0),
+            Some(layout) if self.base != 0 => {
+                [0, self.len - 1].into_iter().find_map(|at| locate(layout.displacement(at)))
+            }
+            Some(layout) => {
+                let mut found = None;
+                layout.strips(0, self.len.min(layout.size()), |strip| {
+                    found = found.take().or_else(|| locate(strip.displacement))
+                });
+                found
+            }
+        };
+        match device {
+            Some(device) => self.moved_to(device),
+            None => self,
+        }
+    }
+
+    fn moved_to(self, device: Arc<Device>) -> Self {
+        static BYTE: Datatype = Datatype::BYTE;
+        let layout = self.layout.0.as_ref().unwrap_or_else(|| BYTE.layout().expect("it is predefined"));
+        Self { layout: Scatter(Some(Arc::new(Layout { device: Some(device), ..Layout::clone(layout) }))), ..self }
+    }
+
+    /// Visits the base address and each strip of some of the packed bytes of a buffer that is not contiguous.
+    pub(crate) fn strips(&self, range: Range<usize>, mut visit: impl FnMut(usize, Strip)) {
+        let layout = self.layout.0.as_ref().expect("the buffer has a layout");
+        layout.walk::<true>(range.start, range.len(), |strip| visit(self.base, strip));
     }
 
     fn at(&self, displacement: isize) -> *mut u8 {
@@ -262,7 +353,9 @@ impl Buffer {
     #[inline(never)]
     fn copy_scattered(&self, source: &Self, len: usize) {
         const CHUNK: usize = 8 << 10;
-        if let (Some(layout), Some(other)) = (&self.layout.0, &source.layout.0)
+        if self.device().or(source.device()).is_some() {
+            return staging::copy(source, self, len);
+        } else if let (Some(layout), Some(other)) = (&self.layout.0, &source.layout.0)
             && Arc::ptr_eq(layout, other)
             && self.base != source.base
         {
@@ -286,7 +379,17 @@ impl Buffer {
 }
 
 #[inline(never)]
-unsafe fn copy_strips<const PACK: bool>(base: *mut u8, layout: &Layout, offset: usize, packed: *mut u8, len: usize) {
+unsafe fn copy_strips<const PACK: bool>(
+    base: *mut u8,
+    layout: &Arc<Layout>,
+    offset: usize,
+    packed: *mut u8,
+    len: usize,
+) {
+    if layout.device.is_some() {
+        // SAFETY: the caller's promise.
+        return unsafe { stage::<PACK>(base, layout, offset, packed, len) };
+    }
     copies::count(len);
     layout.walk::<true>(offset, len, |strip: Strip| {
         let memory = Runs { first: base.wrapping_offset(strip.displacement), stride: strip.stride };
@@ -295,6 +398,21 @@ unsafe fn copy_strips<const PACK: bool>(base: *mut u8, layout: &Layout, offset: 
         // SAFETY: the walk keeps to the buffer's own bytes and to the `len` bytes at `packed`.
         unsafe { strided::copy(from, to, strip.len, strip.count) }
     });
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn stage<const PACK: bool>(base: *mut u8, layout: &Arc<Layout>, offset: usize, packed: *mut u8, len: usize) {
+    let buffer = Buffer { base: base.addr(), len: offset + len, layout: Scatter(Some(layout.clone())) };
+    // SAFETY: the caller vouches for `len` bytes at `packed`.
+    unsafe {
+        if PACK {
+            let store = |at, bytes: &[u8]| packed.add(at - offset).copy_from(bytes.as_ptr(), bytes.len());
+            Download::new(&buffer, buffer.len).drain(offset, store);
+        } else if len > 0 {
+            Upload::new(&buffer).put(offset, std::slice::from_raw_parts(packed, len));
+        }
+    }
 }
 
 /// `copy_from_slice`, without a call for a word or two.

@@ -36,7 +36,7 @@ pub(super) struct Lists(pub Vec<LayoutPart>);
 impl Lists {
     pub fn finish(mut self, element: LayoutPart, extent: isize, bounds: std::ops::Range<isize>) -> Layout {
         let endless = self.repeat(element, isize::MAX as usize / element.size().max(1), extent);
-        Layout { parts: self.0, element, endless, extent, bounds }
+        Layout { parts: self.0, element, endless, extent, bounds, device: None }
     }
 
     fn named(&mut self, named: Named) -> LayoutPart {

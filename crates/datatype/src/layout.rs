@@ -1,13 +1,15 @@
 //! A compiled datatype, and the one walk over it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+use ferry_gpu::Device;
 use smallvec::SmallVec;
 
 /// Where the bytes of a datatype lie, as nested strides. Its elements repeat without end, an extent apart, so a
 /// layout maps every offset in a packed stream to a displacement.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Layout {
     /// The lists that parts refer to. A list comes before any part that uses it.
     pub(super) parts: Vec<LayoutPart>,
@@ -17,6 +19,9 @@ pub struct Layout {
     pub(super) extent: isize,
     /// The true bounds of one element.
     pub(super) bounds: Range<isize>,
+    /// Set in a buffer's own copy of the layout, if it lies on a GPU. Such a buffer is then never contiguous, and so no fast path
+    /// has to ask.
+    pub(super) device: Option<Arc<Device>>,
 }
 
 /// `count` runs of `len` bytes, evenly spaced both in memory and in the packed stream.

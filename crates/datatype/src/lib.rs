@@ -18,6 +18,7 @@ pub mod op;
 mod pattern;
 mod shape;
 mod signature;
+mod staging;
 mod store_tuner;
 pub mod strided;
 mod type_signature;
@@ -28,14 +29,16 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 pub use arrays::{ArrayOrder, Darray, Distribution, Subarray};
-pub use buffer::{Buffer, copy_bytes};
+pub use buffer::{Buffer, copy_bytes, look_for_gpus};
 pub use constructor::{Combiner, Constructor, Contents, Width};
 use ferry_error::{Result, error};
+pub use ferry_gpu as gpu;
 pub use fortran::TypeClass;
 pub use layout::{Layout, Strip};
 pub use named::{Family, Named, Scalar};
 pub use pattern::{RunPattern, Succession};
 use shape::TypeShape;
+pub use staging::{Download, Upload};
 pub use store_tuner::StoreTuner;
 pub use type_signature::TypeSignature;
 

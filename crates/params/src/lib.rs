@@ -47,6 +47,8 @@ registry::parameters! {
     single_copy_min: usize = 64 << 10;
     /// Whether the other ranks of a host map what `MPI_Alloc_mem` returns, and so copy it once and without the kernel.
     shared_alloc_mem: bool = true;
+    /// Whether a long message between two GPU buffers of one host is copied straight, by IPC, and not through the host's memory.
+    gpu_ipc: bool = false;
 
     /// For tests of Ferry itself, in a build made with `--quick`: the fast paths to do without, or `all`.
     fast_paths_off: Vec<String> = Vec::new();
@@ -73,7 +75,7 @@ registry::parameters! {
 
     /// The error handler that the predefined communicators start with, and that applies where there are none.
     mpi_initial_errhandler: InitialHandler = InitialHandler::Fatal;
-    /// The kinds of memory that the program asks MPI to support. It always supports `mpi` and `system`.
+    /// The kinds of memory that the program asks MPI to support. It takes `mpi`, `system`, `cuda` and `rocm` whether asked or not.
     mpi_memory_alloc_kinds: String = String::new();
 
     /// Whether a job goes on when a rank dies, as with `mpirun --with-ft ulfm`.

@@ -6,6 +6,7 @@ mod cma;
 mod delegate;
 mod event;
 pub mod futex;
+mod libraries;
 pub mod limits;
 mod mapping;
 pub mod membarrier;
@@ -14,7 +15,6 @@ pub mod numa;
 mod pages;
 pub mod sanitizers;
 pub mod sched;
-mod symbols;
 mod thread;
 pub mod topology;
 mod unmaps;
@@ -23,10 +23,10 @@ pub mod valgrind;
 pub use cma::RemoteMemory;
 pub use delegate::{Delegate, process_start};
 pub use event::{EventFd, EventQueue, Timer, poll};
+pub use libraries::{Library, symbol};
 pub use mapping::{SharedMapping, Snapshot};
 pub use memfd::MemoryFile;
 pub use pages::Pages;
-pub use symbols::symbol;
 pub use thread::{
     BlockingPool, Stop, Worker, adopting_threads, is_library_task, is_library_thread, is_own_thread, locked, spawn,
     without_signals,

@@ -1,5 +1,6 @@
 /* Buffers in random places and shapes, each beside a model of what it should hold, gaps and margins included. */
 #pragma once
+#include "../gpu/gpu.h"
 #include "dice.h"
 
 enum { MARGIN = 32, BLANK = 0xa5 };
@@ -11,7 +12,8 @@ static _Thread_local int width;
 typedef struct {
     char *memory, *model, *data;
     size_t bytes;
-    int is_from_mpi, length, block, stride, span, count;
+    enum { MALLOC = GPU_MEMORIES, ALLOC_MEM } source;
+    int length, block, stride, span, count;
     MPI_Datatype type;
 } Buffer;
 
@@ -70,14 +72,28 @@ static void describe(Buffer *b) {
     MPI_Type_commit(&b->type);
 }
 
-static void blank(Buffer *b) { memset(b->memory, BLANK, b->bytes), memset(b->model, BLANK, b->bytes); }
+/* Where there is a GPU, any buffer may be on it. */
+static void copy(void *to, const void *from, size_t bytes) { gpu_library ? gpu_copy(to, from, bytes) : (void)memcpy(to, from, bytes); }
+
+/* The first place at which they differ, or else `bytes`. */
+static size_t difference(const char *memory, const char *model, size_t bytes) {
+    char *fetched = gpu_library ? malloc(bytes) : NULL;
+    size_t at = 0;
+    if (fetched) copy(fetched, memory, bytes), memory = fetched;
+    if (!memcmp(memory, model, bytes)) at = bytes;
+    while (at < bytes && memory[at] == model[at]) at++;
+    return free(fetched), at;
+}
+
+static void blank(Buffer *b) { memset(b->model, BLANK, b->bytes), copy(b->memory, b->model, b->bytes); }
 
 static Buffer allocated(Buffer b, int parts) {
     int lead = MARGIN + width * below(&own, 9);
     b.bytes = lead + (size_t)parts * b.span * width + MARGIN;
-    b.is_from_mpi = one_in(&own, 2);
-    if (b.is_from_mpi) MPI_Alloc_mem(b.bytes, MPI_INFO_NULL, &b.memory);
-    else b.memory = malloc(b.bytes);
+    b.source = one_in(&own, 2) ? ALLOC_MEM : MALLOC;
+    if (gpu_library && !one_in(&own, 3)) b.source = one_in(&own, 2) ? ON_DEVICE : below(&own, GPU_MEMORIES);
+    if (b.source == ALLOC_MEM) MPI_Alloc_mem(b.bytes, MPI_INFO_NULL, &b.memory);
+    else b.memory = b.source == MALLOC ? malloc(b.bytes) : gpu_allocate((GpuMemory)b.source, b.bytes);
     b.model = malloc(b.bytes), b.data = b.memory + lead;
     blank(&b);
     return b;
@@ -107,16 +123,18 @@ static void expect(Buffer *b, int part, int length, Word key) {
 }
 
 /* Makes the buffer what the model says. */
-static void realise(Buffer *b) { memcpy(b->memory, b->model, b->bytes); }
+static void realise(Buffer *b) { copy(b->memory, b->model, b->bytes); }
 static void fill(Buffer *b, Word key) { expect(b, 0, b->length, key), realise(b); }
 
 /* Checks the buffer, and wipes it to expose whoever still reads it. */
 static void verify(Buffer *b) {
-    if (memcmp(b->memory, b->model, b->bytes)) {
-        size_t at = 0;
-        while (at < b->bytes && b->memory[at] == b->model[at]) at++;
+    size_t at = difference(b->memory, b->model, b->bytes);
+    if (at < b->bytes) {
+        const char *sources[] = {"the GPU", "the GPU's pool", "managed memory", "pinned memory", "malloc", "MPI_Alloc_mem"};
+        char found;
+        copy(&found, b->memory + at, 1);
         fprintf(stderr, "byte %td is %#hhx, not %#hhx, with parts of %d x %d bytes in blocks of %d, %d apart, from %s\n", b->memory + at - b->data,
-                b->memory[at], b->model[at], b->length, width, b->block, b->stride, b->is_from_mpi ? "MPI_Alloc_mem" : "malloc");
+                found, b->model[at], b->length, width, b->block, b->stride, sources[b->source]);
         CHECK(!"the buffer matches the model");
     }
     blank(b);
@@ -126,8 +144,8 @@ static void discard(Buffer *b) {
     if (!b->memory) return;
     verify(b);
     if (b->type != element()) MPI_Type_free(&b->type);
-    if (b->is_from_mpi) MPI_Free_mem(b->memory);
-    else free(b->memory);
+    if (b->source == ALLOC_MEM) MPI_Free_mem(b->memory);
+    else b->source == MALLOC ? free(b->memory) : gpu_free((GpuMemory)b->source, b->memory);
     free(b->model), b->memory = NULL;
 }
 

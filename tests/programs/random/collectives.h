@@ -179,7 +179,7 @@ static void conclude(Collective *c) {
     int is_share = c->kind >= REDUCE_SCATTER_BLOCK && c->is_in_place;
     if (is_share || (c->kind == EXSCAN && me == 0)) {
         size_t from = offset(&c->in, 0, is_share ? c->ins.counts[me] : 0);
-        memcpy(c->in.model + from, c->in.memory + from, offset(&c->in, 1, 0) - from);
+        copy(c->in.model + from, c->in.memory + from, offset(&c->in, 1, 0) - from);
     }
     if (c->in.memory) verify(&c->in);
     if (c->out.memory) verify(&c->out);

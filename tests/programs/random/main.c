@@ -1,4 +1,5 @@
-/* Runs a random program and checks it against a model:  random SEED STEPS|SECONDSs [THREADS [FIRST_STEP]] */
+/* Runs a random program and checks it against a model:  random SEED STEPS|SECONDSs [THREADS [FIRST_STEP]]
+ * With GPU_DRIVER set, most of its buffers are a GPU's. */
 #include "windows.h"
 
 #include <pthread.h>
@@ -55,6 +56,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(WORLD, &rank), MPI_Comm_size(WORLD, &size);
     CHECK(steps > 0 && size <= MOST_RANKS && threads >= 1 && threads <= MOST_THREADS);
     if (*unit == 's') deadline = MPI_Wtime() + steps, steps = 0;
+    if (getenv("GPU_DRIVER")) gpu_use();
     MPI_Buffer_attach(buffer, BUFFERED);
     MPI_Op_create(compose_all, 0, &composition);
 

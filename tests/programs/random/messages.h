@@ -262,13 +262,14 @@ static void partitioned(void) {
         for (int k = 0, first = below(&own, sends), backwards = one_in(&own, 2); k < sends; k++) {
             int p = (first + (backwards ? sends - k : k)) % sends, way = below(&own, 3);
             expect(&sent, p, sent.length, out.key + p * sent.length);
-            memcpy(sent.memory + offset(&sent, p, 0), sent.model + offset(&sent, p, 0), (size_t)sent.span * width);
+            copy(sent.memory + offset(&sent, p, 0), sent.model + offset(&sent, p, 0), (size_t)sent.span * width);
             way == 0 ? MPI_Pready(p, requests[0]) : way == 1 ? MPI_Pready_range(p, p, requests[0]) : MPI_Pready_list(1, &p, requests[0]);
             dawdle();
         }
         int p = below(&own, receives), has_arrived = 0;
         while (!has_arrived) MPI_Parrived(requests[1], p, &has_arrived);
-        CHECK(!memcmp(received.memory + offset(&received, p, 0), received.model + offset(&received, p, 0), (size_t)received.span * width));
+        size_t start = offset(&received, p, 0), bytes = (size_t)received.span * width;
+        CHECK(difference(received.memory + start, received.model + start, bytes) == bytes);
         complete(&requests[0], &status), verify(&sent);
         complete(&requests[1], &status), verify(&received);
     }

@@ -104,15 +104,15 @@ static void some_epochs(void) {
         MPI_Allgather(MPI_IN_PLACE, 0, MPI_AINT, w.bases, 1, MPI_AINT, comm);
     }
     w.models = calloc(ranks, bytes);
-    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, me, 0, w.win), memset(memory, 0, bytes), MPI_Win_unlock(me, w.win);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, me, 0, w.win), copy(memory, w.models, bytes), MPI_Win_unlock(me, w.win);
     for (int left = 1 + below(&agreed, 4); left; left--) {
         MPI_Barrier(comm);
         epoch(&w, everyone);
         MPI_Win_lock(MPI_LOCK_SHARED, me, 0, w.win);
-        CHECK(!memcmp(memory, modelled(&w, me, 0), bytes));
+        CHECK(difference(memory, modelled(&w, me, 0), bytes) == bytes);
         MPI_Win_unlock(me, w.win);
     }
     if (flavour == DYNAMIC) MPI_Win_detach(w.win, memory);
     MPI_Win_free(&w.win), MPI_Group_free(&everyone);
-    memset(mine.data, BLANK, bytes), discard(&mine), free(w.models);
+    blank(&mine), discard(&mine), free(w.models);
 }

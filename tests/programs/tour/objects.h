@@ -106,8 +106,8 @@ static void texts_are_bytes(void) {
 
 #if MPI_VERSION >= 4
 static void sessions(void) {
-    const char *kinds = "mpi_memory_alloc_kinds", *supported = "mpi,system,mpi:alloc_mem";
-    MPI_Info info = info_of(kinds, "cuda:device, mpi:alloc_mem,mpi:unheard_of");
+    const char *kinds = "mpi_memory_alloc_kinds", *supported = "mpi,system,cuda:device,mpi:alloc_mem";
+    MPI_Info info = info_of(kinds, "cuda:device, mpi:alloc_mem,mpi:unheard_of,level_zero,rocm:far");
     MPI_Session session;
     MPI_Group group, none;
     MPI_Comm comm;

@@ -150,8 +150,19 @@ pub fn free_mem(base: Address) -> Result<()> {
     Ok(())
 }
 
-pub fn query_gpu_support() -> Result<bool> {
+/// Whether or not the program has loaded the driver yet.
+pub fn query_supported_gpu() -> Result<bool> {
+    Ok(true)
+}
+
+pub fn query_unsupported_gpu() -> Result<bool> {
     Ok(false)
+}
+
+/// MPICH numbers CUDA, Level Zero and HIP from 0.
+pub fn gpu_query_support(gpu_type: i32) -> Result<bool> {
+    ensure!((0..3).contains(&gpu_type), Arg, "gpu_type is {gpu_type}, which is no MPIX_GPU_SUPPORT constant");
+    Ok(gpu_type != 1)
 }
 
 fn thread_level(name: &str) -> Result<i32> {

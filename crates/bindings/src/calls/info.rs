@@ -68,9 +68,17 @@ pub(crate) const MEMORY_KINDS: &str = "mpi_memory_alloc_kinds";
 pub(crate) fn with_memory_kinds(mut info: Info, object: &Object) -> Info {
     let requested = Session::of(object).and_then(|session| session.requested_memory.clone());
     let requested = requested.unwrap_or_else(|| world::params().mpi_memory_alloc_kinds.clone());
-    let is_restrictor = |word| matches!(word, "alloc_mem" | "win_allocate" | "win_allocate_shared");
-    let parts = requested.split(',').map(str::trim);
-    let parts = parts.filter(|kind| kind.strip_prefix("mpi:").is_some_and(|rest| rest.split(':').all(is_restrictor)));
+    let is_supported = |kind: &&str| {
+        let (mut words, of_gpus) = (kind.split(':'), ["host", "device", "managed"]);
+        match words.next() {
+            Some("mpi") if *kind != "mpi" => {
+                words.all(|it| ["alloc_mem", "win_allocate", "win_allocate_shared"].contains(&it))
+            }
+            Some("cuda" | "rocm") => words.all(|it| of_gpus.contains(&it)),
+            _ => false,
+        }
+    };
+    let parts = requested.split(',').map(str::trim).filter(is_supported);
     info.insert(MEMORY_KINDS, ["mpi", "system"].into_iter().chain(parts).collect::<Vec<_>>().join(","));
     info
 }

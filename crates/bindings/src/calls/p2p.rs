@@ -141,6 +141,7 @@ pub fn imrecv(process: &Process, buf: Buffer, message: Matched, handle: Out<AnyH
 }
 
 pub fn buffer_attach(owner: BufferOwner, buffer: Option<Address>, size: usize) -> Result<()> {
+    // Buffered messages wait in the host's memory, so it makes no difference whose memory the buffer is.
     let memory = buffer.map(|address| Attachment::Memory { address: address as usize, len: size });
     owner.buffer.attach(memory.unwrap_or(Attachment::Automatic))
 }

@@ -74,5 +74,5 @@ fn advance(packed: Address, size: i64, position: PackPosition, len: usize) -> Re
     ensure!(len == 0 || !packed.is_null(), Buffer, "the packed buffer is a null pointer");
     position.set(start + len as i64)?;
     // SAFETY: the user's buffer has `size` bytes.
-    Ok(unsafe { Buffer::from_raw(packed.wrapping_add(start as usize), len) })
+    Ok(unsafe { Buffer::from_raw(packed.wrapping_add(start as usize), len) }.located())
 }

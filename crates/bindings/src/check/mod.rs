@@ -20,7 +20,7 @@ use ferry_core::{Comm, Process, Request, Result, Runtime, error};
 use ferry_params::CheckKind;
 
 use self::arguments::Arguments;
-pub use self::requests::skip_nested;
+pub use self::requests::{given_requests, skip_nested};
 pub use self::tolerance::{Checks, judge_early_mistakes};
 use crate::call::{Call, Procedure, Rule};
 use crate::handles::{self, HandleTarget};

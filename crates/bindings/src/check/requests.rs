@@ -199,7 +199,7 @@ fn is_given_request(param: &Param) -> bool {
 }
 
 /// A bad handle, and whatever follows it in an array, is left for the call itself to refuse.
-fn given_requests(call: Call) -> Vec<Request> {
+pub fn given_requests(call: Call) -> Vec<Request> {
     let Some(arg) = call.args().find(|arg| is_given_request(&arg.param())) else { return Vec::new() };
     if arg.link(0).is_none() {
         return Vec::from_iter(Request::from_arg(arg));

@@ -48,7 +48,7 @@ pub fn exposed_memory(arguments: Arguments) -> Option<Buffer> {
     let base = arguments.get::<Address>(is_exposing.then_some("base")?).filter(|base| !base.is_null())?;
     let size = usize::try_from(arguments.find("size")?.value()).ok()?;
     // SAFETY: the standard requires it of the caller.
-    Some(unsafe { Buffer::from_raw(base, size) })
+    Some(unsafe { Buffer::from_raw(base, size) }.located())
 }
 
 pub fn before_call(process: &Process, arguments: Arguments) -> Result<()> {

@@ -73,17 +73,31 @@ pub unsafe fn enter(procedure: &'static Procedure, binding: LanguageBinding, wor
 }
 
 /// Before a call that may start persistent requests: refreshes their copies.
+#[inline]
 pub fn before_call(procedure: &Procedure) {
     if ANY_PENDING.load(Relaxed) && procedure.requests == RequestUse::Starts {
-        for pending in lock(&PENDING).iter_mut().filter(|pending| pending.progress == Progress::Inactive) {
-            pending.copies.iter_mut().for_each(PackedSection::read);
-        }
+        read_inactive();
+    }
+}
+
+#[cold]
+fn read_inactive() {
+    for pending in lock(&PENDING).iter_mut().filter(|pending| pending.progress == Progress::Inactive) {
+        pending.copies.iter_mut().for_each(PackedSection::read);
     }
 }
 
 /// After any call: writes back the copies of the requests that it completed.
+#[inline]
 pub fn after_call() {
-    let (true, Ok(process)) = (ANY_PENDING.load(Relaxed), world::process()) else { return };
+    if ANY_PENDING.load(Relaxed) {
+        write_back_completed();
+    }
+}
+
+#[cold]
+fn write_back_completed() {
+    let Ok(process) = world::process() else { return };
     lock(&PENDING).retain_mut(|pending| {
         let now = process.engine().progress_of(pending.request).ok();
         let before = std::mem::replace(&mut pending.progress, now.unwrap_or(Progress::Inactive));

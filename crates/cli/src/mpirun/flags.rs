@@ -248,7 +248,7 @@ const IGNORED: &[Flag] = flags! { Ignored:
     "display-comm display-comm-finalize prot" "" "ranks do not list their transports";
     "output-proctable" "" "`ferry status` lists the processes, and debuggers read MPIR_proctable";
     "spawn-timeout" "SECONDS" "the parameter host_timeout limits the wait for a host";
-    "gpu-support" "BOOL" "buffers must be in host memory";
+    "gpu-support" "BOOL" "buffers may always lie on a GPU";
     "cartofile cf use-app-topology" "FILE" "ranks are placed by --map-by or --rankfile";
 };
 

@@ -159,7 +159,7 @@ impl Window {
     /// Says whether the next fence will carry out the operation.
     fn defer_to_fence(&self, Operation { op_type, operand, .. }: Operation, rank: usize, start: isize) -> bool {
         let has_slots = self.is_fenced() && self.flavor == Flavor::Create && self.memory.fence_controls().is_some();
-        has_slots && matches!(op_type, OpType::Put) && self.deferred_puts.add(rank, start, operand)
+        has_slots && !self.is_on_gpu && matches!(op_type, OpType::Put) && self.deferred_puts.add(rank, start, operand)
     }
 
     #[inline(always)]

@@ -44,7 +44,7 @@ impl Attached {
             return true;
         }
         let mut covered = true;
-        buffer.runs(0, buffer.len(), |start, len| covered &= self.covers(start.addr()..start.addr() + len));
+        buffer.ranges(|run| covered &= self.covers(run));
         covered
     }
 

@@ -14,6 +14,7 @@ use super::origin::OriginQueue;
 use super::polling::PollCountdown;
 use super::remote_access::RdmaWindow;
 use super::{Flavor, Window, WindowSegment, WindowTarget, handler, hints};
+use crate::datatype::Buffer;
 use crate::info::Info;
 use crate::{Comm, Result, coll, ensure, ensure_strict, error, shared_region, ulfm};
 
@@ -101,7 +102,11 @@ impl Window {
         let maps_blocks = flavor == Flavor::Create && sharers.is_some() && !process.is_resilient();
         let heap = process.engine().host().shared_heap().filter(|_| maps_blocks);
         let in_heap = heap.and_then(|heap| heap.address_of(own.address(0), own.size)).unwrap_or(0) as usize;
-        let all = coll::allgather_values(&comm, &[[own.base, own.size, own.unit, in_heap, may_spread.into()]])?;
+        // SAFETY: the buffer is not used.
+        let own_bytes = (flavor == Flavor::Create).then(|| unsafe { Buffer::from_raw(own.address(0), own.size) });
+        let on_gpu = usize::from(own_bytes.is_some_and(|bytes| bytes.located().device().is_some()));
+        let all = coll::allgather_values(&comm, &[[own.base, own.size, own.unit, on_gpu, in_heap, may_spread.into()]])?;
+        let is_on_gpu = all.iter().any(|&[.., on_gpu, _, _]| on_gpu == 1);
         let mut segments: Vec<_> =
             all.iter().map(|&[base, size, unit, ..]| WindowSegment { base, size, unit }).collect();
         let mut heap_addresses: Vec<_> = all.iter().map(|&[.., in_heap, _]| in_heap as u64).collect();
@@ -127,8 +132,8 @@ impl Window {
             segments[rank].base += region.as_ptr().expose_provenance();
         }
 
-        let rdma =
-            RdmaWindow::join(&comm, flavor, segments[me], hints::wants_native_atomics(&hints, process.params()))?;
+        let wants_atomics = hints::wants_native_atomics(&hints, process.params());
+        let rdma = if is_on_gpu { None } else { RdmaWindow::join(&comm, flavor, segments[me], wants_atomics)? };
         let (is_dynamic, maps_near) = (flavor == Flavor::Dynamic, is_in_blocks || (in_region && shared_locks > 0));
         let all_mapped = maps_near && on_one_host;
         // SAFETY: a segment is called mapped only if it is in this process, where the window holds it or its creator
@@ -142,7 +147,7 @@ impl Window {
         let serve = || handler::serve(comm.clone(), memory.clone());
         let handler = (!all_mapped).then(|| process.engine().spawn(comm.lane(), 0, Runner::ProgressThread, serve()));
         let targets = segments.into_iter().enumerate().map(|(rank, segment)| {
-            let segment = view(segment, (maps_near && is_sharer(rank)) || (rank == me && !is_dynamic));
+            let segment = view(segment, (maps_near && is_sharer(rank)) || (rank == me && !is_dynamic && on_gpu == 0));
             let (access, kernel) = Default::default();
             let is_direct = segment.is_mapped() && !rdma.as_ref().is_some_and(RdmaWindow::has_atomics);
             WindowTarget {
@@ -157,6 +162,7 @@ impl Window {
         let targets = targets.collect();
         Ok(Self {
             flavor,
+            is_on_gpu,
             targets,
             all_segments,
             rdma,

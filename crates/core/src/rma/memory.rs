@@ -156,6 +156,6 @@ impl WindowMemory {
         };
         let at = |displacement| self.own.bounds.address(offset + displacement).addr();
         let holds = |attached: &Mutex<Attached>| attached.lock().unwrap().holds(&buffer, at(span.start)..at(span.end));
-        self.attached.as_ref().is_none_or(holds).then_some(buffer)
+        self.attached.as_ref().is_none_or(holds).then(|| buffer.located())
     }
 }

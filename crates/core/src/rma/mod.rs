@@ -64,6 +64,8 @@ pub struct Window {
     /// A private duplicate of the user's.
     comm: Arc<Comm>,
     flavor: Flavor,
+    /// Whether any rank's segment lies on a GPU. Then only its owner touches a segment.
+    is_on_gpu: bool,
     targets: Box<[WindowTarget]>,
     /// In a shared window, the segments of all ranks as one array of bytes.
     all_segments: Option<TargetSegment>,

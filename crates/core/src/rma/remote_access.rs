@@ -97,7 +97,7 @@ impl Window {
     /// Does a whole operation on the `len` bytes at `start` in a rank's segment. After `None` it must go another way.
     pub(super) fn apply_by_cma(&self, operation: Operation, rank: usize, start: isize, len: usize) -> Option<()> {
         let (process, target) = (self.comm.process(), &self.targets[rank]);
-        let is_private = matches!(self.flavor, Flavor::Create | Flavor::Allocate);
+        let is_private = matches!(self.flavor, Flavor::Create | Flavor::Allocate) && !self.is_on_gpu;
         // In an active epoch the target is about to wait in MPI anyway, and a message costs less than a system call.
         let is_active = self.is_fenced() || target.access.get() == AccessState::Started;
         // After a death the target frees its memory without waiting for us, so only its own handler may touch that.

@@ -225,7 +225,8 @@ fn in_place(inout: &Buffer, input: &Buffer, unit: usize, combine: impl Fn(*mut u
 #[inline(never)]
 fn in_chunks(inout: &Buffer, input: &Buffer, unit: usize, combine: impl Fn(*mut u8, *const u8, usize)) {
     const CHUNK: usize = 8 << 10;
-    let (len, chunk) = (input.len().min(inout.len()), CHUNK.next_multiple_of(unit));
+    let chunk = if inout.device().or(input.device()).is_some() { ferry_gpu::CHUNK } else { CHUNK };
+    let (len, chunk) = (input.len().min(inout.len()), chunk.next_multiple_of(unit));
     let mut packed = smallvec::SmallVec::<[u8; 2048]>::from_elem(0, 2 * chunk.min(len));
     for offset in (0..len).step_by(chunk) {
         let len = chunk.min(len - offset);

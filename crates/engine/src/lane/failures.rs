@@ -202,6 +202,7 @@ impl Lane {
 
     fn fail(&mut self, request: Request, key: Key, error: Error) {
         if self.take_back(request) || self.inbox.failures.dead.contains(&key.peer) {
+            self.inbox.pipelines.abandon(request);
             self.inbox.requests.finish(request, Status::failed(error));
         } else {
             self.request_cancel(request, Some(key.context));

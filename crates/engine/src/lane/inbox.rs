@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::failures::FailureState;
 use super::flow_control::{Budget, Throttles};
 use super::freshness::{Freshness, Probe};
+use super::gpu::Pipelines;
 use super::match_queue::{Cancellable, MatchQueue};
 use super::rendezvous::Action;
 use super::request_table::{Request, RequestKind, RequestTable};
@@ -38,6 +39,7 @@ pub struct Inbox {
     pub budget: Budget,
     pub throttles: Throttles,
     pub freshness: Freshness,
+    pub pipelines: Pipelines,
 }
 
 /// A message that came before its receive.
@@ -72,6 +74,7 @@ impl Inbox {
             budget: Budget::new(unexpected_limit),
             throttles: Throttles::default(),
             freshness: Freshness::default(),
+            pipelines: Pipelines::default(),
         }
     }
 
@@ -151,6 +154,9 @@ impl Inbox {
         let record = &mut self.requests[receive];
         match &mut record.kind {
             RequestKind::Unexpected(collected) => collected.extend_from_slice(bytes),
+            _ if record.sink.buffer.device().is_some() => {
+                self.pipelines.deliver(&self.requests, receive, offset, bytes)
+            }
             _ => record.sink.put(offset, bytes),
         }
         self.requests.advance(receive, bytes.len());

@@ -8,6 +8,7 @@ mod fast_path;
 mod flow_control;
 mod frame_counts;
 mod freshness;
+mod gpu;
 mod inbox;
 mod mapped;
 mod match_queue;
@@ -73,7 +74,8 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(number: usize, transports: Transports, boards: Option<Box<dyn Boards>>, params: &Params) -> Self {
+    pub fn new(number: usize, mut transports: Transports, boards: Option<Box<dyn Boards>>, params: &Params) -> Self {
+        transports.gpu_ipc = params.gpu_ipc;
         Self {
             transports,
             inbox: Inbox::new(number, params.unexpected_limit),

@@ -138,21 +138,28 @@ impl QueuedSend {
             },
             Self::Stream { send, target, unsent, len } => {
                 let (buffer, fragment) = (&requests[*send].sink.buffer, limits(&requests[*send], transports).fragment);
-                for offset in unsent.clone().step_by(fragment).take(FRAGMENTS_PER_POLL) {
-                    let fragment = fragment.min(unsent.end - offset);
-                    if !transports.send_zero_copy(
-                        to,
-                        FrameKind::Data.header(*target, offset as u64),
-                        buffer,
-                        offset,
-                        fragment,
-                    ) {
+                let is_staged = buffer.device().is_some();
+                for _ in 0..FRAGMENTS_PER_POLL {
+                    if unsent.start == unsent.end {
                         break;
                     }
-                    (unsent.start, *moved) = (offset + fragment, true);
+                    let (offset, most) = (unsent.start, fragment.min(unsent.len()));
+                    let header = FrameKind::Data.header(*target, offset as u64);
+                    let sent = match is_staged.then(|| inbox.pipelines.fragment(*send, buffer, offset, most)).flatten()
+                    {
+                        Some(bytes) => transports
+                            .send(to, header, bytes.len(), |room| room.copy_from_slice(bytes))
+                            .then_some(bytes.len()),
+                        None => transports.send_zero_copy(to, header, buffer, offset, most).then_some(most),
+                    };
+                    let Some(sent) = sent else { break };
+                    (unsent.start, *moved) = (offset + sent, true);
                 }
                 let gone = unsent.start == unsent.end && !transports.zero_copy_pending(to);
                 if gone {
+                    if is_staged {
+                        inbox.pipelines.end_send(*send);
+                    }
                     requests.advance(*send, *len);
                 }
                 gone
@@ -202,11 +209,16 @@ fn send_first_frame(
     let in_heap = in_heap.filter(|_| freshness.offers(len));
     if len > limits.fragmented || is_synchronous || is_throttled || in_heap.is_some() {
         let place = in_heap.map(Place::in_heap).or(buffer.contiguous().map(Place::private));
-        let rts = Rts { send: send.word(), len: len as u64, place: place.unwrap_or(Place::NOWHERE) };
+        let mut rts = Rts { send: send.word(), len: len as u64, place: place.unwrap_or(Place::NOWHERE) };
         let is_eager = len <= limits.fragmented && !is_synchronous && !is_throttled;
         let kind = if is_eager { FrameKind::EagerReference } else { FrameKind::Rts };
         let enclosed = if len <= SHORT && !is_throttled && FastPath::DataInRts.is_on() { len } else { 0 };
-        let rkey = if len > limits.fragmented { transports.register(to, send, requests) } else { None };
+        let rkey = if len > limits.fragmented {
+            let export = transports.export(to, buffer).inspect(|_| rts.place = Place::ON_GPU);
+            export.or_else(|| transports.register(to, send, requests))
+        } else {
+            None
+        };
         let enclosed = rkey.as_ref().map_or(enclosed, |rkey| rkey.0.len());
         let fill = |room: &mut [u8]| {
             let (front, rest) = room.split_at_mut(size_of::<Rts>());

@@ -50,6 +50,9 @@ impl Lane {
             match action {
                 Action::SendControl(peer, header) => self.send_control(peer, header),
                 Action::Rendezvous { receive, rts } => self.start_rendezvous(receive, rts),
+                Action::Read { receive, rts, rkey } if rts.place == Place::ON_GPU => {
+                    self.read_by_ipc(receive, rts, rkey)
+                }
                 Action::Read { receive, rts, rkey } => self.read_by_rdma(receive, rts, rkey),
                 Action::EndRdma(peer, label) => self.end_rdma(peer, label),
                 Action::AnswerCts { peer, send, receive, cts } => self.answer_cts(peer, send, receive, cts),

@@ -27,6 +27,7 @@ pub struct Transports {
     pub shm: Option<Shm>,
     pub frame_counts: FrameCounts,
     pub registrations: Registrations,
+    pub gpu_ipc: bool,
     /// A longer message is read in place, if it lies in the host's heap.
     pub longest_copied_twice: usize,
     /// For the peers on this host that have been sent long payloads.
@@ -56,6 +57,7 @@ impl Transports {
             registrations: Registrations::default(),
             // The sender then waits for the receiver, which is dear if that has no processor.
             longest_copied_twice: if is_oversubscribed { LONGEST_FRAGMENTED } else { SHORT },
+            gpu_ipc: false,
             store_tuners: FxHashMap::default(),
             networks: [network, None],
             has_network,
@@ -110,6 +112,7 @@ impl Transports {
             let fineness = if shm.link(peer).is_some_and(|link| !link.is_far()) { 2 } else { 1 };
             let (eager, fragments) = match buffer.contiguous() {
                 _ if is_exchange => (longest, 1),
+                None if buffer.device().is_some() => (longest, 1),
                 Some(_) => (longest.min(8 * SHORT / fineness), (len / (4 * SHORT)).isqrt().max(2) * fineness),
                 None => (2 * SHORT, 4 * fineness),
             };

@@ -132,6 +132,8 @@ impl FrameKind {
 impl Place {
     /// For bytes that are scattered.
     pub const NOWHERE: Self = Self(0);
+    /// For bytes that the receiver may map, by the export that follows the RTS.
+    pub const ON_GPU: Self = Self(2);
 
     pub fn private(start: *mut u8) -> Self {
         Self((start.expose_provenance() as u64) << 1)
@@ -142,7 +144,7 @@ impl Place {
     }
 
     pub fn private_address(self) -> Option<u64> {
-        (self.0 & 1 == 0 && self != Self::NOWHERE).then_some(self.0 >> 1)
+        (self.0 & 1 == 0 && self.0 > Self::ON_GPU.0).then_some(self.0 >> 1)
     }
 
     pub fn heap_address(self) -> Option<u64> {

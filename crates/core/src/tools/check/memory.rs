@@ -77,7 +77,10 @@ impl Tools {
         let (looks_for_overrun, has_checker) = (self.checker.looks_for(CheckKind::Overrun), has_memory_checker());
         let (mut block, mut overrun) = (None::<HeapBlock>, None);
         let (mut is_sound, has_rdma) = (true, self.checker.has_rdma.load(Relaxed));
-        buffer.runs(0, if looks_for_overrun || has_checker { buffer.len() } else { 0 }, |start, len| {
+        if !looks_for_overrun && !has_checker {
+            return Ok(());
+        }
+        buffer.host_runs(|start, len| {
             let bytes = start.addr()..start.addr() + len;
             if has_checker && is_sound {
                 is_sound = show_to_checker(bytes.clone(), usage, has_rdma);
@@ -114,7 +117,7 @@ fn show_to_checker(bytes: Range<usize>, usage: Usage, has_rdma: bool) -> bool {
 /// A hash of a buffer's content. `None` if the program has freed it, and some of its pages are gone.
 pub fn fingerprint(buffer: &Buffer) -> Option<u64> {
     let (mut hasher, page, mut mapped) = (Some(FxHasher::default()), rustix::param::page_size(), 0..0);
-    buffer.runs(0, buffer.len(), |start, len| {
+    buffer.host_runs(|start, len| {
         let pages = start.addr() / page * page..(start.addr() + len).next_multiple_of(page);
         if pages != mapped {
             // SAFETY: an asynchronous flush does nothing but fail for pages that are not mapped.

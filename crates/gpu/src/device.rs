@@ -1,0 +1,47 @@
+//! A context of the program's, and what Ferry keeps in it.
+
+use std::sync::{Arc, Mutex};
+use std::{fmt, ptr};
+
+use ferry_system::locked;
+
+use crate::channel::Resources;
+use crate::driver::{Context, Driver, Result};
+use crate::ipc::Mapping;
+
+pub struct Device {
+    driver: &'static dyn Driver,
+    context: Context,
+    pub(crate) idle_channels: Mutex<Vec<Resources>>,
+    /// The least recently used comes first.
+    pub(crate) mappings: Mutex<Vec<Arc<Mapping>>>,
+}
+
+static DEVICES: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
+
+impl Device {
+    pub(crate) fn of(driver: &'static dyn Driver, context: Context) -> Arc<Self> {
+        let mut devices = locked(&DEVICES);
+        // What was kept in an earlier life of the context has gone with that.
+        let has_handle = |it: &Self| ptr::addr_eq(it.driver, driver) && it.context.handle == context.handle;
+        devices.retain(|device| !has_handle(device) || device.context == context);
+        devices.iter().find(|device| has_handle(device)).cloned().unwrap_or_else(|| {
+            let (idle_channels, mappings) = Default::default();
+            devices.push_mut(Arc::new(Self { driver, context, idle_channels, mappings })).clone()
+        })
+    }
+
+    /// Calls the driver in this context, on any thread, and leaves the thread's own context as it was.
+    pub(crate) fn within<T>(&self, work: impl FnOnce(&dyn Driver) -> Result<T>) -> Result<T> {
+        let former = self.driver.enter(self.context)?;
+        let outcome = work(self.driver);
+        self.driver.leave(former);
+        outcome
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.context.fmt(f)
+    }
+}

@@ -1,0 +1,139 @@
+//! All that Ferry asks of a vendor.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::fmt;
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+
+pub type Result<T> = std::result::Result<T, Refusal>;
+
+/// Apart from `context_of`, `enter` and `leave`, these are called only in the context that their arguments belong to.
+pub trait Driver: Send + Sync {
+    /// `None` for the host's memory.
+    fn context_of(&self, address: usize) -> Option<Context>;
+
+    /// Makes the context the thread's own, and returns what `leave` needs to undo that.
+    fn enter(&self, context: Context) -> Result<usize>;
+    fn leave(&self, former: usize);
+
+    /// A stream that does not wait for the program's.
+    fn new_stream(&self) -> Result<Stream>;
+    /// False if a reset of the device has destroyed the stream, where the context's `life` does not show that.
+    fn is_alive(&self, _: Stream) -> bool {
+        true
+    }
+    fn pin(&self, memory: Range<usize>) -> Result<()>;
+
+    /// # Safety
+    /// The memory on both sides stays valid until the stream has been waited for.
+    unsafe fn start_copy(&self, stream: Stream, block: &Block) -> Result<()>;
+    fn wait(&self, stream: Stream) -> Result<()>;
+
+    /// The allocation that holds this address, with a number that no other in the process ever has.
+    fn allocation(&self, address: usize) -> Result<(Range<usize>, u64)>;
+    fn export(&self, allocation: usize) -> Result<IpcHandle>;
+    fn import(&self, handle: IpcHandle) -> Result<usize>;
+    fn close_import(&self, allocation: usize) -> Result<()>;
+}
+
+/// A CUDA context, or a HIP device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Context {
+    pub handle: usize,
+    /// Changes when the program resets the device, which destroys its streams.
+    pub life: u64,
+}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Stream(pub usize);
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct IpcHandle([u8; 64]);
+
+/// A copy of `planes` times `rows` runs of `width` bytes.
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub from: Pitched,
+    pub to: Pitched,
+    pub width: usize,
+    pub rows: usize,
+    pub planes: usize,
+}
+
+/// One side of a [`Block`].
+#[derive(Clone, Copy)]
+pub struct Pitched {
+    pub start: usize,
+    /// The bytes from one row to the next.
+    pub pitch: usize,
+    /// The pitches from one plane to the next.
+    pub height: usize,
+}
+
+impl Block {
+    /// The greatest pitch that the drivers take.
+    pub const WIDEST_PITCH: usize = i32::MAX as usize;
+
+    pub fn run(from: usize, to: usize, width: usize) -> Self {
+        let [from, to] = [from, to].map(|start| Pitched { start, pitch: width, height: 1 });
+        Self { from, to, width, rows: 1, planes: 1 }
+    }
+
+    pub(crate) fn is_run(&self) -> bool {
+        self.rows == 1 && self.planes == 1
+    }
+}
+
+/// A driver's error.
+pub struct Refusal {
+    function: &'static str,
+    code: c_int,
+    words: String,
+}
+
+impl Refusal {
+    /// # Safety
+    /// `words` is null or a C string.
+    pub unsafe fn new(function: &'static str, code: c_int, words: *const c_char) -> Self {
+        // SAFETY: the caller's promise.
+        let words = if words.is_null() { c"unknown error" } else { unsafe { CStr::from_ptr(words) } };
+        Self { function, code, words: words.to_string_lossy().into() }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "the GPU's driver failed in {}: {} (error {})", self.function, self.words, self.code)
+    }
+}
+
+/// Declares a struct of a library's functions, which return a status, and its constructor `find`.
+macro_rules! functions {
+    ($table:ident { $($name:ident($($parameter:ty),*);)+ }) => {
+        #[expect(non_snake_case)]
+        struct $table {
+            $($name: unsafe extern "C" fn($($parameter),*) -> c_int,)+
+        }
+
+        impl $table {
+            fn find(library: &Library) -> Option<Self> {
+                let name = |bytes: &'static str| std::ffi::CStr::from_bytes_with_nul(bytes.as_bytes()).ok();
+                // SAFETY: the types are those of the vendor's header, and a driver's library is kept loaded.
+                Some(unsafe { Self { $($name: library.symbol(name(concat!(stringify!($name), "\0"))?)?,)+ } })
+            }
+        }
+    };
+}
+
+/// Calls one of `driver.functions`, and has `driver.check` turn its status into a [`Result`].
+macro_rules! call {
+    ($driver:ident.$name:ident($($argument:expr),*)) => {
+        // SAFETY: the arguments are as the vendor's manual asks, and the driver checks the addresses of GPU memory.
+        $driver.check(stringify!($name), unsafe { ($driver.functions.$name)($($argument),*) })
+    };
+}
+
+pub(crate) use {call, functions};

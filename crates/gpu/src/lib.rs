@@ -1,0 +1,55 @@
+//! GPU memory, through the CUDA driver or the HIP runtime that the program has loaded. Ferry never loads one.
+//!
+//! [`locate`] says which [`Device`] an address belongs to. Copies run on a device's [`Channel`]s, and cannot fail: a driver's
+//! error is kept for [`take_error`], since the copy may be the progress thread's.
+
+mod channel;
+mod cuda;
+mod device;
+mod driver;
+mod hip;
+mod ipc;
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+pub use channel::{CHUNK, Channel};
+pub use device::Device;
+use driver::Driver;
+pub use driver::{Block, Pitched};
+use ferry_error::{Class, Error};
+use ferry_system::{Library, locked};
+pub use ipc::{Export, Import};
+
+static DRIVERS: [OnceLock<Box<dyn Driver>>; 2] = [const { OnceLock::new() }; 2];
+static ERROR: Mutex<Option<Error>> = Mutex::new(None);
+
+/// Takes up the drivers that the process has loaded, and says whether there is any.
+pub fn find_drivers() -> bool {
+    fn take_up<D: Driver + 'static>(slot: &OnceLock<Box<dyn Driver>>, name: &str, bind: fn(&Library) -> Option<D>) {
+        if slot.get().is_none()
+            && let Some(library) = Library::loaded(name)
+            && let Some(driver) = bind(&library)
+        {
+            std::mem::forget(library);
+            _ = slot.set(Box::new(driver));
+        }
+    }
+    take_up(&DRIVERS[0], "libcuda.so", cuda::Cuda::bind);
+    take_up(&DRIVERS[1], "libamdhip64", hip::Hip::bind);
+    DRIVERS.iter().any(|slot| slot.get().is_some())
+}
+
+/// The device whose memory this is. Managed memory counts as the device's, and pinned memory as the host's.
+pub fn locate(address: usize) -> Option<Arc<Device>> {
+    let mut drivers = DRIVERS.iter().filter_map(OnceLock::get);
+    drivers.find_map(|driver| Some(Device::of(&**driver, driver.context_of(address)?)))
+}
+
+/// The first error of a driver since the last call.
+pub fn take_error() -> Option<Error> {
+    locked(&ERROR).take()
+}
+
+fn keep_error<T>(outcome: driver::Result<T>) -> Option<T> {
+    outcome.map_err(|refusal| _ = locked(&ERROR).get_or_insert_with(|| Error::new(Class::Other, refusal))).ok()
+}
