@@ -36,7 +36,7 @@ use ferry_params::DIAGNOSES;
 use self::algorithm::Algorithm;
 pub use self::blocks::Blocks;
 pub use self::check::{CallForm, check_call};
-pub use self::monitoring::observe;
+pub use self::monitoring::{count_only, observe};
 use self::participants::Participants;
 use self::schedule::{LengthRule, Schedule};
 use self::signature::CallKind;

@@ -16,8 +16,12 @@ impl Comm {
 
     /// Says whether the bytes have gone. If not, nothing has happened.
     pub(crate) fn send_internal_at_once(&self, rank: usize, tag: i32, bytes: &[u8]) -> bool {
-        let engine = self.process.engine();
-        !self.process.tools().is_on() && engine.send_inline(self.lane, self.internal_envelope(rank, tag), bytes, false)
+        let envelope = self.internal_envelope(rank, tag);
+        let has_gone = self.process.engine().send_inline(self.lane, envelope, bytes, false);
+        if has_gone && self.process.tools().is_on() {
+            self.process.count_internal(envelope.key.peer, bytes.len());
+        }
+        has_gone
     }
 
     /// From one rank, or from any.

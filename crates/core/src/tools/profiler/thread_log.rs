@@ -74,7 +74,9 @@ impl Counter {
     }
 
     pub fn replace(&self, value: u64) -> u64 {
-        self.0.swap(value, Relaxed)
+        let former = self.get();
+        self.set(value);
+        former
     }
 }
 
