@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::ffi::CStr;
 use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
@@ -57,10 +58,15 @@ impl Symbols {
     }
 }
 
-/// The file as the process sees it, which may be in a container.
+/// The file as the process sees it, which may be in a container. A path through the process is used only where it must be,
+/// since it goes when that ends.
 pub fn path_for(file: &Path, process: Option<i32>) -> PathBuf {
     let inside = |pid| Some(Path::new(&format!("/proc/{pid}/root")).join(file.strip_prefix("/").ok()?));
-    process.and_then(inside).filter(|path| path.exists()).unwrap_or_else(|| file.into())
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    process
+        .and_then(inside)
+        .filter(|path| identity(path).is_some_and(|it| Some(it) != identity(file)))
+        .unwrap_or_else(|| file.into())
 }
 
 fn is_in_mpi(frame: &StackFrame) -> bool {
