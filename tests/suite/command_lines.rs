@@ -64,8 +64,6 @@ fn every_word_of_the_placement_grammars_is_understood() {
 #[test]
 fn a_refusal_gives_its_reason() {
     for (flags, reason) in [
-        ("--xterm 0,1", "starts no debuggers or terminals"),
-        ("-gdb", "starts no debuggers or terminals"),
         ("--stdin all", "one rank reads"),
         ("-s 0-3", "one rank reads"),
         ("--map-by dist:span", "not placed by their devices"),

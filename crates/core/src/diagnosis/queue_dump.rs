@@ -22,18 +22,24 @@ impl Inspection<'_> {
     /// different calls. Returns its communicator and the error.
     pub fn unmatched_collective(&self) -> Option<(Arc<Comm>, Error)> {
         self.process.engine().keep_up();
-        self.unexpected(|key| Traffic::within(key.context) == Traffic::Collective).into_iter().find_map(|message| {
-            let (comm, call) = (self.comm_of(message.key)?, CallSignature(message.source).call_bit());
+        self.unexpected(|_| true).into_iter().find_map(|message| {
+            let comm = self.comm_that_missed(message)?;
             let (theirs, me) = (self.describe_unexpected(message), self.process.job().rank());
             let error = error!(NotSame, "{theirs}, where rank {me} made another call or named another root");
-            (comm.has_missed(SequenceNumber::of_tag(message.key.tag), call) && comm.revocation().is_none())
-                .then(|| (comm.clone(), error))
+            comm.revocation().is_none().then(|| (comm.clone(), error))
         })
     }
 
-    /// Sentences about the first few messages that the user never received.
+    fn comm_that_missed(&self, message: Envelope) -> Option<&Arc<Comm>> {
+        let (number, call) = (SequenceNumber::of_tag(message.key.tag), CallSignature(message.source).call_bit());
+        let comm = self.comm_of(message.key).filter(|_| Traffic::within(message.key.context) == Traffic::Collective);
+        comm.filter(|comm| comm.has_missed(number, call))
+    }
+
+    /// Sentences about the first few messages that the user never received, other than those of a collective that was disputed.
     pub fn unreceived(&self) -> Vec<String> {
-        self.unexpected(|_| true).into_iter().take(MAX_UNEXPECTED).map(|it| self.describe_unexpected(it)).collect()
+        let messages = self.unexpected(|_| true).into_iter().filter(|&it| self.comm_that_missed(it).is_none());
+        messages.take(MAX_UNEXPECTED).map(|it| self.describe_unexpected(it)).collect()
     }
 
     /// The report on a wait. `awaited` is `None` if the rank is not blocked, but polls with `MPI_Test` or the like.
