@@ -3,12 +3,16 @@
 The arguments are compare's. `many` and `many-coll`, which has the cases of `coll`, run with one rank to a core against
 peers that are bound and spin; `crowded` runs with four to a core. With no suite named, it runs `many`, `many-coll`,
 `small`, `large` and `coll`, for two rounds.
+
+With the arguments `gpu [DRIVER]` it runs the tests of GPU buffers instead, and times them against the driver's bare copies.
+DRIVER is the library to load: libcuda.so.1 by default, or one such as libamdhip64.so.6.
 """
 
 import os
 import platform
 import runpy
 import shutil
+import subprocess
 import sys
 import tarfile
 import tempfile
@@ -55,10 +59,28 @@ def try_each(compare: dict[str, Any], root: Path) -> None:
             shutil.rmtree(prefix)
 
 
+def try_gpu(root: Path, driver: str = "libcuda.so.1") -> int:
+    """Returns 1 if a test has failed."""
+    ipc, tcp = "--mca gpu_ipc 1", "--mca btl tcp,self"
+    jobs = [("-n 3", "buffers"), ("-n 3", "random 1 200"), (f"-n 3 {tcp}", "random 2 60"), (f"-n 3 {ipc}", "ipc"),
+            (f"-n 3 {ipc}", "random 3 200"), (f"-n 2 {ipc}", "random 4 40 3"), ("-n 2", "gpu"), (f"-n 2 {ipc}", "gpu")]
+    failures = 0
+    for flags, command in jobs:
+        name, *arguments = command.split()
+        print(f"# {command} with {flags}", flush=True)
+        mpirun = [f"{root}/ferry/bin/mpirun", "--timeout", "300", "-x", f"GPU_DRIVER={driver}", *flags.split()]
+        failures += subprocess.run([*mpirun, f"{root}/programs/{name}.gpu", *arguments], check=False).returncode != 0
+    print(f"# {failures} of {len(jobs)} have failed")
+    return min(failures, 1)
+
+
 def main(root: Path, arguments: list[str]) -> int:
     unpack(root)
     if not os.access(root / "ferry/bin/mpirun", os.X_OK):
         sys.exit(f"programs cannot run from {root.parent}; set TMPDIR to another folder")
+    if arguments[:1] == ["gpu"]:
+        os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(root / "lib")]))
+        return try_gpu(root, *arguments[1:2])
     os.environ["LD_LIBRARY_PATH"] = str(root / "lib")
     os.environ.update({f"{part}_PREFIX": str(root / "peers/openmpi") for part in ("OPAL", "PMIX", "PRTE")})
 

@@ -3,10 +3,14 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use ferry_tests::{Abi, OFI, Run, TCP, UCX, build, check_with, mpirun, repository, scratch, tool, wrapper};
+use ferry_tests::{
+    Abi, OFI, Run, TCP, UCX, build, check_with, mpirun, repository, rust_example, scratch, tool, wrapper,
+};
 
+use crate::providers::on;
 use crate::strain::random;
 
+const DIRECT: &str = "--mca gpu_direct 1";
 const IPC: &str = "--mca gpu_ipc 1";
 
 /// The flags that give the programs each driver.
@@ -66,6 +70,20 @@ fn gpu_mappings_are_shared_fresh_and_few() {
 }
 
 #[test]
+fn gpu_memory_goes_to_an_adapter_only_if_asked_for_and_taken() {
+    let [cuda, hip] = &*DRIVERS;
+    let job = |flags: String| mpirun(&flags).words("-n 3").arg(build("gpu/direct", Abi::Standard));
+    for (seed, flags) in [(330, format!("{cuda} {}", on("efa"))), (331, format!("{hip} {}", on("cxi")))] {
+        job(format!("{flags} {DIRECT}")).arg("direct").run().succeeds();
+        random(seed, 3, &format!("{flags} {DIRECT}"), 30, 1);
+        job(flags).run().succeeds();
+    }
+    for unable in [&on("strictest"), UCX] {
+        job(format!("{cuda} {unable} {DIRECT}")).run().succeeds();
+    }
+}
+
+#[test]
 fn gpu_errors_reach_the_handler_in_the_drivers_words() {
     for (driver, function) in DRIVERS.iter().zip(["cuStreamSynchronize", "hipStreamSynchronize"]) {
         for count in ["1", "1000000"] {
@@ -91,6 +109,14 @@ fn gpu_arrays_of_fortran_and_python() {
             .run()
             .succeeds();
     }
+}
+
+#[test]
+fn gpu_slices_of_rust() {
+    let preload = format!("-n 3 -x LD_PRELOAD={}", FOR_OTHERS.display());
+    let job = || mpirun(&DRIVERS[0]).words(&preload).arg(rust_example("gpu_slices"));
+    job().run().succeeds();
+    job().arg("fail").run().fails_saying(&["all_reduce_in_place failed", "uncorrectable ECC error", "slices.rs"]);
 }
 
 #[test]

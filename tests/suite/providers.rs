@@ -14,7 +14,7 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     library
 });
 
-fn on(personality: &str) -> String {
+pub fn on(personality: &str) -> String {
     format!("--mca btl ofi,self --mca ofi_library {} -x STAND_IN={personality}", LIBRARY.display())
 }
 

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::install::install;
-use crate::{cargo, conda, criu, run, workspace};
+use crate::{cargo, criu, run, workspace};
 
 /// Debian's names.
 const PACKAGES: &[&str] = &[
@@ -29,8 +29,8 @@ const PACKAGES: &[&str] = &[
     "nfs-kernel-server",
     // UCX, and the headers for the stand-in provider.
     "libfabric-dev libucx0",
-    // The headers for a stand-in GPU.
-    "libamdhip64-dev",
+    // The headers for the stand-in GPUs.
+    "libamdhip64-dev python3-pip",
     // Debuggers' tools, a terminal with a display for it, and a browser for the page of a profile.
     "binutils chromium gdb xauth xterm xvfb",
     // Linters.
@@ -92,10 +92,17 @@ fn test_release(prefix: &Path, arguments: &[String]) -> Result<()> {
     run(test.env("FERRY_TEST_PREFIX", prefix).env("FERRY_TEST_CUDA_HEADERS", cuda_headers()?))
 }
 
+/// Debian has them only in `non-free`, so they come from NVIDIA's package for Python.
 fn cuda_headers() -> Result<PathBuf> {
-    let (platform, target) = if cfg!(target_arch = "aarch64") { ("aarch64", "sbsa") } else { ("64", "x86_64") };
-    let root = conda::provide("cuda-headers", &format!("--no-deps cuda-cudart-dev_linux-{platform}"))?;
-    Ok(root.join(format!("targets/{target}-linux/include")))
+    let root = env::home_dir().context("there is no home directory")?.join(".cache/ferry/cuda");
+    let headers = root.join("nvidia/cuda_runtime/include");
+    if !headers.exists() {
+        let mut pip = Command::new("/usr/bin/python3");
+        run(pip
+            .args(["-m", "pip", "install", "--quiet", "--no-deps", "nvidia-cuda-runtime-cu12", "--target"])
+            .arg(root))?;
+    }
+    Ok(headers)
 }
 
 fn install_packages(packages: &str) -> Result<()> {

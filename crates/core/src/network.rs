@@ -159,6 +159,7 @@ fn fabric_settings(job: &Arc<Job>, params: &Params, library: &str) -> fabric::Se
         interfaces: if include.is_empty() && !spans_hosts { vec!["lo".into()] } else { include },
         spans_hosts,
         peers_may_die: params.mpi_ft_enable,
+        gpu_direct: params.gpu_direct,
         ranks: job.size() as usize,
         timeout,
         warn: Arc::new(move |text| listener.warn(text)),

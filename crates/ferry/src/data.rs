@@ -49,6 +49,8 @@ use rustc_hash::FxHashMap;
 pub unsafe trait Data: Copy + Send + Sync + 'static {
     /// Where the type's numbers lie.
     const SHAPE: Shape;
+    #[doc(hidden)]
+    const MAY_BE_ON_GPU: bool = false;
 }
 
 /// A type with arithmetic that [`Sum`](crate::op::Sum) and its kin can use. Arrays combine element by element.
@@ -112,7 +114,7 @@ pub(crate) unsafe fn source<T: Data>(values: &[T]) -> Buffer {
 pub(crate) unsafe fn sink<T: Data>(values: *mut [T]) -> Buffer {
     // SAFETY: the caller's promise.
     unsafe {
-        if const { T::SHAPE.is_dense() } {
+        if const { T::SHAPE.is_dense() && !T::MAY_BE_ON_GPU } {
             Buffer::from_raw(values.cast(), values.len() * packed_size::<T>())
         } else {
             Buffer::new(values.cast(), values.len(), &datatype::<T>()).expect("a slice fits in memory")

@@ -5,6 +5,7 @@ use std::panic::Location;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use ferry_boot::stack::CallSite;
+use ferry_core::datatype::gpu;
 use ferry_core::runtime::Face;
 use ferry_core::tools::{Frontend, Tools};
 use ferry_core::{Comm, Process};
@@ -30,7 +31,7 @@ pub fn enter(name: &'static str) -> ActiveCall {
 #[inline]
 pub fn aside<R>(body: impl FnOnce() -> R) -> R {
     let call = CURRENT.get();
-    if let Some(tools) = profiled().filter(|_| call.is_some()) {
+    if let Some(tools) = observer().filter(|_| call.is_some()) {
         tools.leave_call(0);
     }
     CURRENT.set(None);
@@ -47,8 +48,13 @@ pub const FACE: Face = Face {
 
 pub fn attach(process: &Arc<Process>) {
     if process.tools().profiler.is_some() {
-        PROFILED.get_or_init(|| process.clone());
+        observe(process);
     }
+}
+
+/// From now on each call is shown to the profiler, if there is one, and ends with a look for a GPU's error.
+pub fn observe(process: &Arc<Process>) {
+    OBSERVED.get_or_init(|| process.clone());
 }
 
 /// Makes a communicator known to reports.
@@ -67,7 +73,7 @@ impl Drop for ActiveCall {
     #[inline]
     fn drop(&mut self) {
         if self.is_outermost {
-            profiled().into_iter().for_each(|tools| tools.leave_call(1));
+            observer().into_iter().for_each(leave);
             CURRENT.set(None);
         }
     }
@@ -92,22 +98,30 @@ impl Frontend for RustFrontend {
 /// What a rank that leaves the job is in.
 pub const EXIT: &str = "process::exit";
 
-static PROFILED: OnceLock<Arc<Process>> = OnceLock::new();
+static OBSERVED: OnceLock<Arc<Process>> = OnceLock::new();
 static COMMUNICATORS: Mutex<Vec<Weak<Comm>>> = Mutex::new(Vec::new());
 
 thread_local! {
     static CURRENT: Cell<Option<NamedCall>> = const { Cell::new(None) };
 }
 
+#[inline(never)]
+fn leave(tools: &Tools) {
+    if let Some(error) = gpu::take_error() {
+        tools.abort(error.class() as i32, &format!("{} failed with {error}", tools.current_call()));
+    }
+    tools.leave_call(1);
+}
+
 #[inline]
 fn resume(call: NamedCall) {
     CURRENT.set(Some(call));
-    if let Some(tools) = profiled() {
+    if let Some(tools) = observer() {
         tools.enter_call(call.0);
     }
 }
 
 #[inline]
-fn profiled() -> Option<&'static Tools> {
-    PROFILED.get().map(|process| process.tools())
+fn observer() -> Option<&'static Tools> {
+    OBSERVED.get().map(|process| process.tools())
 }

@@ -6,7 +6,7 @@ use std::ptr;
 
 use ferry_system::Library;
 
-use crate::driver::{Block, Context, Driver, IpcHandle, Pitched, Refusal, Result, Stream, call, functions};
+use crate::driver::{Block, Context, Driver, IpcHandle, Pitched, Place, Refusal, Result, Stream, call, functions};
 
 const POINTER_CONTEXT: c_int = 1;
 const POINTER_MEMORY_TYPE: c_int = 2;
@@ -130,6 +130,11 @@ impl Driver for Cuda {
             _ = call!(self.cuPointerSetAttribute(&1, POINTER_SYNC_MEMOPS, address));
         }
         Some(context)
+    }
+
+    fn place_of(&self, address: usize) -> Option<Place> {
+        let [is_managed, ordinal] = self.attributes(address, [POINTER_IS_MANAGED, POINTER_DEVICE_ORDINAL]).ok()?;
+        (is_managed == 0).then_some(Place::Cuda(ordinal as i32))
     }
 
     fn enter(&self, context: Context) -> Result<usize> {

@@ -6,7 +6,7 @@ use std::{fmt, ptr};
 use ferry_system::locked;
 
 use crate::channel::Resources;
-use crate::driver::{Context, Driver, Result};
+use crate::driver::{Context, Driver, Place, Result};
 use crate::ipc::Mapping;
 
 pub struct Device {
@@ -29,6 +29,11 @@ impl Device {
             let (idle_channels, mappings) = Default::default();
             devices.push_mut(Arc::new(Self { driver, context, idle_channels, mappings })).clone()
         })
+    }
+
+    /// What an adapter must be told of this memory. `None` if it cannot be given it.
+    pub fn place_of(&self, address: usize) -> Option<Place> {
+        self.driver.place_of(address)
     }
 
     /// Calls the driver in this context, on any thread, and leaves the thread's own context as it was.

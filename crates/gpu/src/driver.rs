@@ -8,10 +8,13 @@ use bytemuck::{Pod, Zeroable};
 
 pub type Result<T> = std::result::Result<T, Refusal>;
 
-/// Apart from `context_of`, `enter` and `leave`, these are called only in the context that their arguments belong to.
+/// Apart from `context_of`, `place_of`, `enter` and `leave`, these are called only in the context that their arguments belong to.
 pub trait Driver: Send + Sync {
     /// `None` for the host's memory.
     fn context_of(&self, address: usize) -> Option<Context>;
+
+    /// `None` for managed memory, which an adapter cannot be given.
+    fn place_of(&self, address: usize) -> Option<Place>;
 
     /// Makes the context the thread's own, and returns what `leave` needs to undo that.
     fn enter(&self, context: Context) -> Result<usize>;
@@ -35,6 +38,12 @@ pub trait Driver: Send + Sync {
     fn export(&self, allocation: usize) -> Result<IpcHandle>;
     fn import(&self, handle: IpcHandle) -> Result<usize>;
     fn close_import(&self, allocation: usize) -> Result<()>;
+}
+
+/// A device, by its number among its vendor's.
+pub enum Place {
+    Cuda(i32),
+    Hip(i32),
 }
 
 /// A CUDA context, or a HIP device.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ferry_system::Library;
 
-use crate::driver::{Block, Context, Driver, IpcHandle, Pitched, Refusal, Result, Stream, call, functions};
+use crate::driver::{Block, Context, Driver, IpcHandle, Pitched, Place, Refusal, Result, Stream, call, functions};
 
 const POINTER_BUFFER_ID: c_int = 7;
 const COPY_BY_ADDRESS: c_int = 4;
@@ -82,6 +82,11 @@ impl Hip {
         if status == 0 { Ok(()) } else { Err(unsafe { Refusal::new(function, status, (self.describe)(status)) }) }
     }
 
+    fn attributes(&self, address: usize) -> Option<Attributes> {
+        let mut found = Attributes::default();
+        self.tentatively(|| call!(self.hipPointerGetAttributes(&mut found, address))).ok().map(|()| found)
+    }
+
     /// For a call that may well be refused, which the program's next `hipGetLastError` must not hear of.
     fn tentatively<T>(&self, attempt: impl FnOnce() -> Result<T>) -> Result<T> {
         let had_no_error = call!(self.hipPeekAtLastError()).is_ok();
@@ -91,10 +96,13 @@ impl Hip {
 
 impl Driver for Hip {
     fn context_of(&self, address: usize) -> Option<Context> {
-        let mut found = Attributes::default();
-        self.tentatively(|| call!(self.hipPointerGetAttributes(&mut found, address))).ok()?;
+        let found = self.attributes(address)?;
         let is_on_device = found.is_managed != 0 || (found.on_device != 0 && found.on_host == 0);
         is_on_device.then_some(Context { handle: found.device as usize, life: 0 })
+    }
+
+    fn place_of(&self, address: usize) -> Option<Place> {
+        self.attributes(address).filter(|found| found.is_managed == 0).map(|found| Place::Hip(found.device))
     }
 
     fn enter(&self, context: Context) -> Result<usize> {

@@ -10,17 +10,21 @@ mod driver;
 mod hip;
 mod ipc;
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use channel::{CHUNK, Channel};
 pub use device::Device;
 use driver::Driver;
-pub use driver::{Block, Pitched};
+pub use driver::{Block, Pitched, Place};
 use ferry_error::{Class, Error};
 use ferry_system::{Library, locked};
 pub use ipc::{Export, Import};
 
 static DRIVERS: [OnceLock<Box<dyn Driver>>; 2] = [const { OnceLock::new() }; 2];
+/// Spares each call the lock.
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 static ERROR: Mutex<Option<Error>> = Mutex::new(None);
 
 /// Takes up the drivers that the process has loaded, and says whether there is any.
@@ -47,9 +51,13 @@ pub fn locate(address: usize) -> Option<Arc<Device>> {
 
 /// The first error of a driver since the last call.
 pub fn take_error() -> Option<Error> {
-    locked(&ERROR).take()
+    HAS_FAILED.load(Acquire).then(|| locked(&ERROR).take())?
 }
 
 fn keep_error<T>(outcome: driver::Result<T>) -> Option<T> {
-    outcome.map_err(|refusal| _ = locked(&ERROR).get_or_insert_with(|| Error::new(Class::Other, refusal))).ok()
+    let keep = |refusal| {
+        locked(&ERROR).get_or_insert_with(|| Error::new(Class::Other, refusal));
+        HAS_FAILED.store(true, Release);
+    };
+    outcome.map_err(keep).ok()
 }

@@ -49,6 +49,8 @@ registry::parameters! {
     shared_alloc_mem: bool = true;
     /// Whether a long message between two GPU buffers of one host is copied straight, by IPC, and not through the host's memory.
     gpu_ipc: bool = false;
+    /// Whether the adapter reads and writes long messages in GPU buffers itself, where UCX or libfabric can have it do so.
+    gpu_direct: bool = false;
 
     /// For tests of Ferry itself, in a build made with `--quick`: the fast paths to do without, or `all`.
     fast_paths_off: Vec<String> = Vec::new();

@@ -345,6 +345,7 @@ fn fabric_settings(library: &str) -> fabric::Settings {
         interfaces: vec!["lo".into()],
         spans_hosts: false,
         peers_may_die: false,
+        gpu_direct: false,
         ranks: 7,
         timeout: PATIENCE,
         warn: Arc::new(|text| panic!("{text}")),

@@ -24,4 +24,4 @@ mod wire;
 pub use boards::{Boards, NOTICE_SLOTS, Notice, NoticeId, Room};
 pub use directory::{AuthKey, Contact, Directory, Lookup, Name};
 pub use frame::{Closable, Frame, Header, Network, Peer, Receiver};
-pub use remote::{MemoryRegion, RemoteAccess, RemoteKey, Transfer, TransferKind};
+pub use remote::{Gpu, MemoryRegion, RemoteAccess, RemoteKey, Transfer, TransferKind};

@@ -33,6 +33,25 @@ pub trait RemoteAccess {
     /// # Safety
     /// The local memory must stay valid until then.
     unsafe fn start(&mut self, transfer: Transfer);
+
+    /// As [`Self::register`], for a GPU's memory that is only to be read. `None` also if the adapter cannot reach it.
+    ///
+    /// # Safety
+    /// The same.
+    unsafe fn register_on_gpu(&mut self, memory: NonNull<[u8]>, gpu: Gpu) -> Option<(MemoryRegion, RemoteKey)>;
+
+    /// As [`Self::start`], where the local memory is a GPU's. Says whether it could.
+    ///
+    /// # Safety
+    /// The same.
+    unsafe fn start_on_gpu(&mut self, transfer: Transfer, gpu: Gpu) -> bool;
+}
+
+/// With its number among its vendor's devices.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gpu {
+    Cuda(i32),
+    Rocm(i32),
 }
 
 /// Names registered memory to its owner.

@@ -7,3 +7,5 @@ void *device_array(const void *values, size_t len) {
 }
 
 void fetch(void *values, const void *array, size_t len) { gpu_copy(values, array, len); }
+
+void fail_once(void) { *stand_in("failures") = 1; }

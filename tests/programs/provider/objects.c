@@ -1,6 +1,8 @@
 /* Discovery, and opening and closing objects. */
 #include "provider.h"
 
+#include <dlfcn.h>
+
 #define OPS(type, ...) &(type){.size = sizeof(type), __VA_ARGS__}
 
 const struct personality *self;
@@ -65,7 +67,7 @@ char *reach(struct domain *d, uint64_t key, uint64_t address, size_t len, uint64
     for (struct region *r = d->regions; r; r = r->next) {
         uint64_t offset = address - (self->mr_modes & FI_MR_VIRT_ADDR ? (uintptr_t)r->start : 0);
         bool fits = offset <= r->len && len <= r->len - offset;
-        if (r->key == key && r->is_enabled && (r->access & access) == access && fits) return r->start + offset;
+        if (r->key == key && r->is_enabled && (r->access & access) == access && fits) return r->backing + offset;
     }
     return NULL;
 }
@@ -114,10 +116,21 @@ static int open_region(struct fid *fid, const void *start, size_t len, uint64_t 
     bool is_enabled = !(self->mr_modes & FI_MR_ENDPOINT);
     struct region *r = malloc(sizeof *r);
     *r = (struct region){{{FI_CLASS_MR, context, region_base}, r, is_enabled ? key : FI_KEY_NOTAVAIL}, d, d->regions,
-        (char *)start, len, access, key, .is_enabled = is_enabled};
+        (char *)start, (char *)start, len, access, key, .is_enabled = is_enabled};
     locked_bytes += len;
     d->regions = r, d->children++, *out = &r->mr;
     return 0;
+}
+
+static int open_gpu_region(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **out) {
+    const char *driver = getenv("GPU_DRIVER");
+    DEMAND(self->more_caps & FI_HMEM && attr->iov_count == 1 && attr->iface == (strstr(driver, "amdhip") ? FI_HMEM_ROCR : FI_HMEM_CUDA));
+    char *(*expose)(void *, int) = dlsym(dlopen(driver, RTLD_LAZY | RTLD_NOLOAD), "stand_in_expose");
+    char *backing = expose(attr->mr_iov->iov_base, attr->iface == FI_HMEM_CUDA ? attr->device.cuda : -1);
+    if (!backing) return -FI_EOPNOTSUPP;
+    int code = open_region(fid, attr->mr_iov->iov_base, attr->mr_iov->iov_len, attr->access, attr->offset, attr->requested_key, flags, out, NULL);
+    if (!code) ((struct region *)*out)->backing = backing;
+    return code;
 }
 
 static int close_child(struct fid *fid) {
@@ -209,7 +222,7 @@ static int control_domain(struct fid *fid, int command, void *argument) {
 }
 
 static struct fi_ops *const domain_base = OPS(struct fi_ops, close_domain, .control = control_domain);
-static struct fi_ops_mr *const region_ops = OPS(struct fi_ops_mr, .reg = open_region);
+static struct fi_ops_mr *const region_ops = OPS(struct fi_ops_mr, .reg = open_region, .regattr = open_gpu_region);
 static struct fi_ops_domain *const domain_ops =
     OPS(struct fi_ops_domain, .av_open = open_addresses, .cq_open = open_completions, .endpoint = open_endpoint);
 

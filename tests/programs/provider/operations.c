@@ -206,7 +206,8 @@ static void receive_datagrams(struct domain *d) {
         if (in.g.kind == SEND) put(&d->unexpected, memcpy(malloc(len), &in, len));
         else if (in.g.kind != REPLY) serve(d, &in.g);
         else {
-            memcpy((char *)op->parts->iov_base + op->done, in.g.bytes, in.g.len);
+            ptrdiff_t shift = op->region ? op->region->backing - op->region->start : 0;
+            memcpy((char *)op->parts->iov_base + shift + op->done, in.g.bytes, in.g.len);
             op->done += in.g.asked, op->awaits_reply = false;
             if (in.g.error || op->done == op->len) end(d, op, in.g.error);
         }

@@ -21,10 +21,10 @@ struct personality {
 enum { MR_BASIC = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY };
 
 static const struct personality personalities[] = {
-    {"efa", "efa", "rdmap0s6-rdm", .mr_modes = FI_MR_LOCAL | MR_BASIC, .more_caps = FI_ATOMIC, .key_size = 4,
+    {"efa", "efa", "rdmap0s6-rdm", .mr_modes = FI_MR_LOCAL | MR_BASIC, .more_caps = FI_ATOMIC | FI_HMEM, .key_size = 4,
      .inject_size = 32, .iov_limit = 4, .max_msg_size = SIZE_MAX, .tx_size = 24, .rx_size = 12,
      .least_version = FI_VERSION(1, 18)},
-    {"cxi", "cxi", "cxi0", .mr_modes = FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY, .more_caps = FI_ATOMIC,
+    {"cxi", "cxi", "cxi0", .mr_modes = FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY, .more_caps = FI_ATOMIC | FI_HMEM,
      .key_size = 8, .inject_size = 192, .iov_limit = 1, .max_msg_size = UINT32_MAX, .tx_size = 8, .rx_size = 8},
     {"opx", "opx", "hfi1_0", .modes = FI_CONTEXT2, .unasked_modes = FI_ASYNC_IOV, .more_caps = FI_ATOMIC, .key_size = 2,
      .inject_size = 16, .iov_limit = 1, .max_msg_size = 1 << 30, .tx_size = 16, .rx_size = 16},

@@ -27,7 +27,8 @@ struct region {
     struct fid_mr mr;
     struct domain *domain;
     struct region *next;
-    char *start;
+    /* They differ for a GPU's memory, which only its stand-in can reach. */
+    char *start, *backing;
     size_t len;
     uint64_t access, key;
     bool is_bound, is_enabled;

@@ -1,8 +1,11 @@
-//! Long messages from and to a GPU: a pipeline through the host, or one copy from the sender's memory, mapped by IPC.
+//! Long messages from and to a GPU: a pipeline through the host, or one copy, by IPC or by the adapter.
+
+use std::ptr::{NonNull, without_provenance_mut};
 
 use bytemuck::{bytes_of, try_pod_read_unaligned};
+use ferry_datatype::gpu::Place;
 use ferry_datatype::{Buffer, Download, Upload};
-use ferry_transport::{Peer, RemoteKey};
+use ferry_transport::{Gpu, Peer, RemoteKey};
 
 use super::request_table::{Request, RequestTable};
 use super::wire::Rts;
@@ -57,6 +60,16 @@ fn find_or_add<T>(all: &mut Vec<(Request, T)>, request: Request, new: impl FnOnc
         Some(place) => Some(&mut all[place].1),
         None => (all.len() < MOST_PIPELINES).then(|| &mut all.push_mut((request, new())).1),
     }
+}
+
+/// The first `len` bytes of a buffer, if they are in a row on a GPU and of a kind that an adapter may reach.
+pub fn for_adapter(buffer: &Buffer, len: usize) -> Option<(NonNull<[u8]>, Gpu)> {
+    let (device, start) = buffer.device_run().filter(|_| len <= buffer.len())?;
+    let gpu = match device.place_of(start)? {
+        Place::Cuda(ordinal) => Gpu::Cuda(ordinal),
+        Place::Hip(ordinal) => Gpu::Rocm(ordinal),
+    };
+    Some((NonNull::slice_from_raw_parts(NonNull::new(without_provenance_mut(start))?, len), gpu))
 }
 
 impl Transports {

@@ -8,6 +8,7 @@ use std::ptr::NonNull;
 use ferry_datatype::Buffer;
 use ferry_transport::{MemoryRegion, Peer, RemoteKey, Transfer, TransferKind};
 
+use super::gpu::for_adapter;
 use super::request_table::{Request, RequestKind, RequestTable};
 use super::wire::{FrameKind, Rts};
 use super::{Lane, Transports};
@@ -30,11 +31,15 @@ impl Transports {
         self.remote_access(to)?;
         // An RTS that found the network full comes here again, and an earlier send with this number may still be registered.
         self.deregister_where(|it| it == send);
-        let buffer = &requests[send].sink.buffer;
-        let memory =
-            row(buffer.contiguous()?, buffer.len()).filter(|_| self.registrations.all.len() < MOST_REGISTRATIONS)?;
+        let buffer = Some(&requests[send].sink.buffer).filter(|_| self.registrations.all.len() < MOST_REGISTRATIONS)?;
+        let network = self.remote_access(to)?;
         // SAFETY: only the receiver learns the rkey, and the send stays pending until it has finished reading.
-        let (region, rkey) = unsafe { self.remote_access(to)?.register(memory, false) }?;
+        let (region, rkey) = unsafe {
+            match for_adapter(buffer, buffer.len()) {
+                Some((memory, gpu)) => network.register_on_gpu(memory, gpu),
+                None => network.register(row(buffer.contiguous()?, buffer.len())?, false),
+            }
+        }?;
         self.registrations.all.push((send, region));
         Some(rkey)
     }
@@ -82,16 +87,22 @@ impl Lane {
     /// Reads a matched message whose RTS came with an rkey, if all of it has a place to land.
     pub fn read_by_rdma(&mut self, receive: Request, rts: Rts, key: RemoteKey) {
         let record = &self.inbox.requests[receive];
-        let (peer, local) =
-            (record.envelope.key.peer, record.sink.direct_buffer(0, record.len).and_then(|it| row(it, record.len)));
-        let (Some(local), Some(network)) =
-            (local, self.transports.remote_access(peer).filter(|it| it.is_current(&key)))
-        else {
-            return self.start_rendezvous(receive, rts);
+        let (peer, label) = (record.envelope.key.peer, [receive.word(), rts.send]);
+        let start = || {
+            let network = self.transports.remote_access(peer).filter(|it| it.is_current(&key))?;
+            let read = |local| Transfer { peer, kind: TransferKind::Read, key, offset: 0, local, label };
+            // SAFETY: a buffer is valid until its request completes.
+            unsafe {
+                if let Some((local, gpu)) = for_adapter(&record.sink.buffer, record.len) {
+                    return network.start_on_gpu(read(local), gpu).then_some(());
+                }
+                network.start(read(row(record.sink.direct_buffer(0, record.len)?, record.len)?));
+            }
+            Some(())
         };
-        let label = [receive.word(), rts.send];
-        // SAFETY: a buffer is valid until its request completes.
-        unsafe { network.start(Transfer { peer, kind: TransferKind::Read, key, offset: 0, local, label }) };
+        if start().is_none() {
+            self.start_rendezvous(receive, rts);
+        }
     }
 
     /// The label holds our request, and the peer's send if there is one.

@@ -5,12 +5,14 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 
 use super::driver::{Driver, Posted};
 use super::endpoint::Endpoint;
 use super::inbound::{Inbound, WINDOW};
 use super::packet::{Frames, HEADROOM, PacketHeader, QUERY, RECEIPT, Token, append, credits};
 use super::rails::Link;
+use super::registry::Registration;
 use super::slots::Purpose;
 use super::transfers::Transfers;
 use crate::{Frame, Header, Peer, Receiver, Transfer, wire};
@@ -156,9 +158,14 @@ impl<D: Driver> Channel<D> {
         true
     }
 
-    pub fn transfer(&mut self, endpoint: &mut Endpoint<D>, transfer: Transfer) {
+    pub fn transfer(
+        &mut self,
+        endpoint: &mut Endpoint<D>,
+        transfer: Transfer,
+        registration: Option<Arc<Registration<D>>>,
+    ) {
         if !self.ended {
-            self.transfers.add(endpoint, transfer);
+            self.transfers.add(endpoint, transfer, registration);
             self.start_transfers(endpoint);
         }
     }

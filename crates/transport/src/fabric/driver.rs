@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use std::{env, io};
 
 use super::{Adapter, Settings};
-use crate::{Peer, TransferKind};
+use crate::{Gpu, Peer, TransferKind};
 
 /// Reliable packets in any order, and access to registered memory. No method blocks.
 ///
@@ -76,6 +76,8 @@ pub enum Access {
     Buffer,
     /// The same, and to be changed by peers.
     Window,
+    /// Like a `Buffer`, on a device. A driver that cannot reach it refuses.
+    OnGpu(Gpu),
 }
 
 pub struct Registered<R> {

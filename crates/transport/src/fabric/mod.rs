@@ -35,7 +35,9 @@ use self::driver::{Access, Driver};
 use self::endpoint::Endpoint;
 use self::packet::HEADROOM;
 use self::registry::Registration;
-use crate::{Closable, Directory, Header, MemoryRegion, Network, Peer, Receiver, RemoteAccess, RemoteKey, Transfer};
+use crate::{
+    Closable, Directory, Gpu, Header, MemoryRegion, Network, Peer, Receiver, RemoteAccess, RemoteKey, Transfer,
+};
 
 /// A payload this large is sent from where it lies, unless it would have to be registered for that.
 const ZERO_COPY_MIN: usize = 16 << 10;
@@ -59,6 +61,8 @@ pub struct Settings {
     pub spans_hosts: bool,
     /// Where peers may die, no adapter is given the program's memory, since it cannot be made to let go in time.
     pub peers_may_die: bool,
+    /// Whether to give the adapter a GPU's memory, where it takes that.
+    pub gpu_direct: bool,
     /// How many ranks the job has.
     pub ranks: usize,
     /// How long [`Network::announce_exit`] waits for peers to acknowledge the close frame, if it cannot tell that they are gone.
@@ -250,10 +254,7 @@ impl<D: Driver> RemoteAccess for Fabric<D> {
         let Endpoint { driver, registry, .. } = open(&mut self.endpoint);
         let registration =
             registry.register(driver, memory, if is_writable { Access::Window } else { Access::Source })?;
-        self.regions_made += 1;
-        let (id, key) = (MemoryRegion(self.regions_made), registration.key_for(memory, self.generation));
-        self.registrations.insert(id, registration);
-        Some((id, key))
+        Some(self.keep(registration, memory))
     }
 
     fn deregister(&mut self, id: MemoryRegion) {
@@ -265,7 +266,31 @@ impl<D: Driver> RemoteAccess for Fabric<D> {
     }
 
     unsafe fn start(&mut self, transfer: Transfer) {
-        self.channels.with(transfer.peer, |channel| channel.transfer(open(&mut self.endpoint), transfer));
+        self.channels.with(transfer.peer, |channel| channel.transfer(open(&mut self.endpoint), transfer, None));
+    }
+
+    unsafe fn register_on_gpu(&mut self, memory: NonNull<[u8]>, gpu: Gpu) -> Option<(MemoryRegion, RemoteKey)> {
+        self.registration_on_gpu(memory, gpu).map(|registration| self.keep(registration, memory))
+    }
+
+    unsafe fn start_on_gpu(&mut self, transfer: Transfer, gpu: Gpu) -> bool {
+        let registration @ Some(_) = self.registration_on_gpu(transfer.local, gpu) else { return false };
+        self.channels.with(transfer.peer, |channel| channel.transfer(open(&mut self.endpoint), transfer, registration));
+        true
+    }
+}
+
+impl<D: Driver> Fabric<D> {
+    fn keep(&mut self, registration: Arc<Registration<D>>, memory: NonNull<[u8]>) -> (MemoryRegion, RemoteKey) {
+        self.regions_made += 1;
+        let (id, key) = (MemoryRegion(self.regions_made), registration.key_for(memory, self.generation));
+        self.registrations.insert(id, registration);
+        (id, key)
+    }
+
+    fn registration_on_gpu(&mut self, memory: NonNull<[u8]>, gpu: Gpu) -> Option<Arc<Registration<D>>> {
+        let Endpoint { driver, registry, .. } = open(&mut self.endpoint);
+        self.settings.gpu_direct.then(|| registry.create(driver, memory, Access::OnGpu(gpu)).ok())?
     }
 }
 

@@ -104,7 +104,8 @@ impl<D: Driver> Registry<D> {
         watch.catch_up(|gone| self.cached.retain(|it| it.memory.end <= gone.start || gone.end <= it.memory.start));
     }
 
-    fn create(
+    /// One that is not cached, as a GPU's must be: nothing tells when its memory is freed.
+    pub fn create(
         &mut self,
         driver: &mut Rails<D>,
         memory: NonNull<[u8]>,

@@ -63,10 +63,13 @@ impl<D: Driver> Transfers<D> {
         self.key = None;
     }
 
-    pub fn add(&mut self, Endpoint { driver, properties, registry, .. }: &mut Endpoint<D>, transfer: Transfer) {
+    /// Without a `registration` of the local memory, this makes one where that pays.
+    pub fn add(&mut self, endpoint: &mut Endpoint<D>, transfer: Transfer, registration: Option<Arc<Registration<D>>>) {
+        let Endpoint { driver, properties, registry, .. } = endpoint;
         let access = if transfer.kind == TransferKind::Write { Access::Source } else { Access::Buffer };
         let is_worth_it = properties.pins && transfer.local.len() > properties.max_packet;
-        let registration = is_worth_it.then(|| registry.register(driver, transfer.local, access)).flatten();
+        let registration =
+            registration.or_else(|| is_worth_it.then(|| registry.register(driver, transfer.local, access))?);
         self.queue.push_back(Progress { transfer, registration, key: None, posted: 0, pieces: 0 });
     }
 

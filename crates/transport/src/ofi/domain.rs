@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::object::{Object, call};
 use super::provider::Provider;
 use super::sys;
-use crate::AuthKey;
 use crate::fabric::driver::{Access, Registered};
+use crate::{AuthKey, Gpu};
 
 /// Longer than any provider's name for an endpoint, or its raw key.
 const LONGEST_NAME: usize = 256;
@@ -81,16 +81,37 @@ impl Domain {
         let rights = sys::FI_SEND | sys::FI_WRITE | sys::FI_REMOTE_READ;
         let rights = match access {
             Access::Source => rights,
-            Access::Buffer => rights | sys::FI_RECV | sys::FI_READ,
+            Access::Buffer | Access::OnGpu(_) => rights | sys::FI_RECV | sys::FI_READ,
             Access::Window => rights | sys::FI_RECV | sys::FI_READ | sys::FI_REMOTE_WRITE,
         };
         // A key is all that an outsider would need, so where the choice is ours it is random.
         let bits = 8 * provider.attributes().0.mr_key_size.clamp(1, 8);
         let key = u128::from_le_bytes(AuthKey::random().0) as u64 >> (64 - bits);
         let (start, is_bound) = (memory.as_ptr().cast::<c_void>(), provider.needs(sys::FI_MR_ENDPOINT));
+        let part = sys::iovec { iov_base: start, iov_len: memory.len() };
+        let mut attr = sys::fi_mr_attr {
+            mr_iov: &part,
+            iov_count: 1,
+            access: rights.into(),
+            requested_key: key,
+            ..Default::default()
+        };
+        match access {
+            Access::OnGpu(_) if provider.entry().caps & sys::FI_HMEM == 0 => {
+                return Err(io::ErrorKind::Unsupported.into());
+            }
+            Access::OnGpu(Gpu::Cuda(ordinal)) => (attr.iface, attr.device.cuda) = (sys::FI_HMEM_CUDA, ordinal),
+            Access::OnGpu(Gpu::Rocm(_)) => attr.iface = sys::FI_HMEM_ROCR,
+            _ => {}
+        }
         // SAFETY: the call is that of fi_mr(3). Registering does not touch the memory's contents.
         let region = unsafe {
-            let open = |out| call!(domain, mr.reg(start, memory.len(), rights.into(), 0, key, 0, out, ptr::null_mut()));
+            let open = |out| match attr.iface {
+                sys::FI_HMEM_SYSTEM => {
+                    call!(domain, mr.reg(start, memory.len(), attr.access, 0, key, 0, out, ptr::null_mut()))
+                }
+                _ => call!(domain, mr.regattr(&attr, 0, out)),
+            };
             Region::open(provider, "fi_mr_reg", vec![if is_bound { endpoint.clone() } else { domain.clone() }], open)?
         };
         if is_bound {

@@ -69,10 +69,16 @@ impl Provider {
     pub fn find(settings: &Settings, adapter: Option<&Adapter>) -> io::Result<Self> {
         let library = Library::load(settings, adapter)?;
         let plain = Self::best(&library, settings, adapter, settings.provider.as_deref(), 0)?;
-        // Asked for at once, atomics would rule out providers that are faster than those that have them.
-        let with_atomics = Self::best(&library, settings, adapter, Some(&plain.name()), sys::FI_ATOMIC);
-        let is_same = |it: &Self| it.name() == plain.name() && it.domain_name() == plain.domain_name();
-        let provider = with_atomics.ok().filter(|it| is_same(it) && !it.name().contains("ofi_rxm")).unwrap_or(plain);
+        // Asked for at once, these would rule out providers that are faster than those that have them.
+        let atomics = (!plain.name().contains("ofi_rxm")).then_some(u64::from(sys::FI_ATOMIC));
+        let (mut provider, mut extras) = (plain, 0);
+        for extra in atomics.into_iter().chain(settings.gpu_direct.then_some(sys::FI_HMEM)) {
+            let is_same = |it: &Self| it.name() == provider.name() && it.domain_name() == provider.domain_name();
+            let abler = Self::best(&library, settings, adapter, Some(&provider.name()), extras | extra);
+            if let Some(abler) = abler.ok().filter(is_same) {
+                (provider, extras) = (abler, extras | extra);
+            }
+        }
         match provider.entry().mode & !MODES {
             0 => Ok(provider),
             modes => {
@@ -128,7 +134,7 @@ impl Provider {
         settings: &Settings,
         adapter: Option<&Adapter>,
         name: Option<&str>,
-        more_capabilities: u32,
+        more_capabilities: u64,
     ) -> io::Result<Self> {
         let list = offers(library, settings, name, more_capabilities)?;
         let (mut provider, mut ranked) = (Self { list, info: list.as_ptr(), library: library.clone() }, Vec::new());
@@ -160,7 +166,7 @@ impl Drop for Provider {
     }
 }
 
-fn offers(library: &Library, settings: &Settings, name: Option<&str>, more: u32) -> io::Result<NonNull<sys::fi_info>> {
+fn offers(library: &Library, settings: &Settings, name: Option<&str>, more: u64) -> io::Result<NonNull<sys::fi_info>> {
     let (name, mut list) = (name.map(CString::new).transpose()?, ptr::null_mut());
     let messages = sys::FI_MSG | sys::FI_SEND | sys::FI_RECV;
     let memory = sys::FI_RMA | sys::FI_READ | sys::FI_WRITE | sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE;
@@ -168,12 +174,12 @@ fn offers(library: &Library, settings: &Settings, name: Option<&str>, more: u32)
     let code = unsafe {
         let hints = library.fi_dupinfo(ptr::null()).as_mut().ok_or_else(|| failure!("libfabric is out of memory"))?;
         let reach = if settings.spans_hosts { sys::FI_REMOTE_COMM } else { sys::FI_LOCAL_COMM };
-        (hints.caps, hints.mode) = (u64::from(messages | memory | more) | reach, MODES);
+        (hints.caps, hints.mode) = (u64::from(messages | memory) | more | reach, MODES);
         (*hints.ep_attr).type_ = sys::FI_EP_RDM;
         (*hints.fabric_attr).prov_name = name.map_or(ptr::null_mut(), |name| libc::strdup(name.as_ptr()));
         let domain = &mut *hints.domain_attr;
         (domain.threading, domain.resource_mgmt) = (sys::FI_THREAD_DOMAIN, sys::FI_RM_ENABLED);
-        domain.mr_mode = REGISTRATION_MODES as c_int;
+        domain.mr_mode = (REGISTRATION_MODES | if more & sys::FI_HMEM != 0 { sys::FI_MR_HMEM } else { 0 }) as c_int;
         let version = library.fi_version().clamp(API_VERSIONS[0], API_VERSIONS[1]);
         let code = library.fi_getinfo(version, ptr::null(), ptr::null(), 0, hints, &mut list);
         library.fi_freeinfo(hints);

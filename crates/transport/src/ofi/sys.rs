@@ -12,6 +12,7 @@ pub const FI_REMOTE_READ: u32 = 4096;
 pub const FI_REMOTE_WRITE: u32 = 8192;
 pub const FI_COMPLETION: u32 = 16777216;
 pub const FI_DELIVERY_COMPLETE: u32 = 268435456;
+pub const FI_HMEM: u64 = 140737488355328;
 pub const FI_LOCAL_COMM: u64 = 2251799813685248;
 pub const FI_REMOTE_COMM: u64 = 4503599627370496;
 pub const FI_MR_LOCAL: u32 = 4;
@@ -20,6 +21,7 @@ pub const FI_MR_VIRT_ADDR: u32 = 16;
 pub const FI_MR_ALLOCATED: u32 = 32;
 pub const FI_MR_PROV_KEY: u32 = 64;
 pub const FI_MR_ENDPOINT: u32 = 512;
+pub const FI_MR_HMEM: u32 = 1024;
 pub const FI_CONTEXT: u64 = 576460752303423488;
 pub const FI_ASYNC_IOV: u64 = 144115188075855872;
 pub const FI_CONTEXT2: u64 = 4503599627370496;
@@ -714,19 +716,46 @@ impl Default for fid_mr {
         }
     }
 }
+pub const FI_HMEM_SYSTEM: fi_hmem_iface = 0;
+pub const FI_HMEM_CUDA: fi_hmem_iface = 1;
+pub const FI_HMEM_ROCR: fi_hmem_iface = 2;
+pub const FI_HMEM_ZE: fi_hmem_iface = 3;
+pub const FI_HMEM_NEURON: fi_hmem_iface = 4;
+pub const FI_HMEM_SYNAPSEAI: fi_hmem_iface = 5;
+pub type fi_hmem_iface = c_uint;
 #[repr(C)]
-#[repr(align(8))]
-#[derive(Default, Copy, Clone)]
+#[derive(Copy, Clone)]
 pub struct fi_mr_attr {
-    pub _bindgen_opaque_blob: [u64; 10usize],
+    pub mr_iov: *const iovec,
+    pub iov_count: usize,
+    pub access: u64,
+    pub offset: u64,
+    pub requested_key: u64,
+    pub context: *mut c_void,
+    pub auth_key_size: usize,
+    pub auth_key: *mut u8,
+    pub iface: fi_hmem_iface,
+    pub device: fi_mr_attr__bindgen_ty_1,
 }
 #[repr(C)]
-#[repr(align(8))]
 #[derive(Copy, Clone)]
 pub union fi_mr_attr__bindgen_ty_1 {
-    pub _bindgen_opaque_blob: u64,
+    pub reserved: u64,
+    pub cuda: c_int,
+    pub ze: c_int,
+    pub neuron: c_int,
+    pub synapseai: c_int,
 }
 impl Default for fi_mr_attr__bindgen_ty_1 {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+impl Default for fi_mr_attr {
     fn default() -> Self {
         let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
         unsafe {

@@ -266,8 +266,9 @@ impl Drop for Ucx {
 }
 
 fn parameters(region: Option<&Region>) -> sys::ucp_request_param_t {
-    let (op_attr_mask, memh) = region.map_or((0, ptr::null_mut()), |it| (sys::UCP_OP_ATTR_FIELD_MEMH, it.handle));
-    sys::ucp_request_param_t { op_attr_mask, memh, ..Default::default() }
+    let Some(&Region { handle: memh, memory_type, .. }) = region else { return Default::default() };
+    let op_attr_mask = sys::UCP_OP_ATTR_FIELD_MEMH | sys::UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    sys::ucp_request_param_t { op_attr_mask, memh, memory_type, ..Default::default() }
 }
 
 unsafe extern "C" fn on_packet(

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::{env, io, slice};
 
 use super::sys;
+use crate::Gpu;
 use crate::fabric::driver::{Access, Registered, load_library, text};
 use crate::fabric::{Adapter, Settings};
 
@@ -32,6 +33,7 @@ pub struct Worker {
 }
 
 pub struct Region {
+    pub memory_type: sys::ucs_memory_type_t,
     pub handle: sys::ucp_mem_h,
     worker: Arc<Worker>,
 }
@@ -121,22 +123,37 @@ impl Worker {
         let readable = sys::UCP_MEM_MAP_PROT_LOCAL_READ | sys::UCP_MEM_MAP_PROT_REMOTE_READ;
         let prot = match access {
             Access::Source => readable,
-            Access::Buffer => readable | sys::UCP_MEM_MAP_PROT_LOCAL_WRITE,
+            Access::Buffer | Access::OnGpu(_) => readable | sys::UCP_MEM_MAP_PROT_LOCAL_WRITE,
             Access::Window => readable | sys::UCP_MEM_MAP_PROT_LOCAL_WRITE | sys::UCP_MEM_MAP_PROT_REMOTE_WRITE,
         };
         let fields = sys::UCP_MEM_MAP_PARAM_FIELD_ADDRESS | sys::UCP_MEM_MAP_PARAM_FIELD_LENGTH;
         let (field_mask, address) = ((fields | sys::UCP_MEM_MAP_PARAM_FIELD_PROT).into(), memory.as_ptr().cast());
-        let params = sys::ucp_mem_map_params { field_mask, address, length: memory.len(), prot, ..Default::default() };
+        let mut params =
+            sys::ucp_mem_map_params { field_mask, address, length: memory.len(), prot, ..Default::default() };
+        if let Access::OnGpu(gpu) = access {
+            params.field_mask |= u64::from(sys::UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE);
+            params.memory_type = self.memory_type(gpu)?;
+        }
         let (mut handle, mut packed, mut len) = (ptr::null_mut(), ptr::null_mut(), 0);
         // SAFETY: registering does not touch the memory's contents, and the packed key is valid until it is released.
         unsafe {
             self.check("ucp_mem_map", self.api.ucp_mem_map(self.context, &params, &mut handle))?;
-            let region = Region { handle, worker: self.clone() };
+            let region = Region { handle, memory_type: params.memory_type, worker: self.clone() };
             self.check("ucp_rkey_pack", self.api.ucp_rkey_pack(self.context, handle, &mut packed, &mut len))?;
             let packed_key = slice::from_raw_parts(packed.cast::<u8>(), len).to_vec();
             self.api.ucp_rkey_buffer_release(packed);
             Ok(Registered { region, address: address as u64, packed_key })
         }
+    }
+
+    /// A build of UCX without the vendor's module would register the memory, and then copy it with the processor.
+    fn memory_type(&self, gpu: Gpu) -> io::Result<sys::ucs_memory_type_t> {
+        let wanted = if matches!(gpu, Gpu::Cuda(_)) { sys::UCS_MEMORY_TYPE_CUDA } else { sys::UCS_MEMORY_TYPE_ROCM };
+        let mut attr =
+            sys::ucp_context_attr { field_mask: sys::UCP_ATTR_FIELD_MEMORY_TYPES.into(), ..Default::default() };
+        // SAFETY: the context is open.
+        self.check("ucp_context_query", unsafe { self.api.ucp_context_query(self.context, &mut attr) })?;
+        if attr.memory_types >> wanted & 1 == 1 { Ok(wanted) } else { Err(io::ErrorKind::Unsupported.into()) }
     }
 
     pub fn import(self: &Arc<Self>, endpoint: sys::ucp_ep_h, packed: &[u8]) -> io::Result<Key> {

@@ -54,8 +54,9 @@ static Allocation allocations[MOST_ALLOCATIONS];
 static int allocation_count;
 static unsigned long last_id, lives[DEVICES];
 
-/* What tests read: copies started, the most streams busy at once, imports opened and still open, and bytes pinned. */
-long stand_in_copies, stand_in_most_busy, stand_in_imports, stand_in_open_imports, stand_in_pinned;
+/* What tests read: copies started, the most streams busy at once, imports opened and still open, bytes pinned, and
+ * buffers given to an adapter. */
+long stand_in_copies, stand_in_most_busy, stand_in_imports, stand_in_open_imports, stand_in_pinned, stand_in_exposures;
 /* What they set: the number of waits that are to fail. */
 long stand_in_failures;
 
@@ -122,6 +123,14 @@ static int describe(const void *address, Allocation *found) {
     LOCKED;
     Allocation *it = holding(address);
     return it && (*found = *it, 1);
+}
+
+/* For the stand-in adapter, which knows the device of only one vendor's memory. Pools are refused. */
+char *stand_in_expose(char *start, int device) {
+    LOCKED;
+    Allocation *it = holding(start);
+    REQUIRE(is_on_device(it) && it->kind != MANAGED && (device < 0 || device == it->device));
+    return it->kind == POOLED ? NULL : (stand_in_exposures++, it->backing + (start - it->start));
 }
 
 static char *reached(char *start, size_t len) {
