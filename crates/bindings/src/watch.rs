@@ -192,6 +192,12 @@ fn first_owner(call: Call) -> Option<u32> {
     check::given_requests(call).into_iter().map(|request| engine.owner_of(request)).find(|&owner| owner != 0)
 }
 
+pub fn look_at_new_libraries() {
+    if gate::has_new_library() {
+        look_at_libraries();
+    }
+}
+
 /// A program loads its GPU's driver when it first uses it, which is often after `MPI_Init`.
 #[cold]
 fn look_at_libraries() {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 use bytemuck::Pod;
 use ferry_error::{Result, ensure, error};
@@ -65,13 +65,14 @@ static DENSE_SIZES: [AtomicU8; 768] = {
     sizes
 };
 
-static HAS_GPU_DRIVER: AtomicBool = AtomicBool::new(false);
+/// Up to this count a buffer of any other type leaves the usual path: none but empty ones, or all once there is a driver.
+static COUNTS_SET_ASIDE: AtomicUsize = AtomicUsize::new(0);
 
 /// Says whether the program has loaded a GPU's driver. If so, the buffers made from now on may lie on a device.
 pub fn look_for_gpus() -> bool {
     let has_driver = ferry_gpu::find_drivers();
     if has_driver {
-        HAS_GPU_DRIVER.store(true, Relaxed);
+        COUNTS_SET_ASIDE.store(usize::MAX, Relaxed);
         DENSE_SIZES.iter().for_each(|size| size.store(0, Relaxed));
     }
     has_driver
@@ -155,7 +156,7 @@ impl Buffer {
     /// The same memory, after asking whether it is a GPU's. [`Self::new`] does that by itself.
     #[inline(always)]
     pub fn located(self) -> Self {
-        if HAS_GPU_DRIVER.load(Relaxed) { self.ask_drivers() } else { self }
+        if COUNTS_SET_ASIDE.load(Relaxed) > 0 { self.ask_drivers() } else { self }
     }
 
     pub fn device(&self) -> Option<&Arc<Device>> {
@@ -281,14 +282,25 @@ impl Buffer {
 
     #[inline(never)]
     unsafe fn of_any_type(address: *const u8, count: usize, datatype: &Datatype) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if count <= COUNTS_SET_ASIDE.load(Relaxed) {
+                return Self::empty_or_located(address, count, datatype);
+            }
+            Self::with_layout(address, count, datatype.layout()?)
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn empty_or_located(address: *const u8, count: usize, datatype: &Datatype) -> Result<Self> {
         if count == 0 {
             return Ok(Self::EMPTY);
         }
         // SAFETY: the caller's promise.
-        unsafe { Self::with_layout(address, count, datatype.layout()?) }.map(Self::located)
+        unsafe { Self::with_layout(address, count, datatype.layout()?) }.map(Self::ask_drivers)
     }
 
-    /// A type with absolute addresses may join the host's memory and a device's. The drivers copy both.
+    /// If any part is on a device, the driver copies all of them.
     #[cold]
     #[inline(never)]
     fn ask_drivers(self) -> Self {
@@ -298,14 +310,14 @@ impl Buffer {
         let locate = |displacement| ferry_gpu::locate(self.base.wrapping_add_signed(displacement));
         let device = match &self.layout.0 {
             None => locate(0),
-            Some(layout) if self.base != 0 => {
-                [0, self.len - 1].into_iter().find_map(|at| locate(layout.displacement(at)))
-            }
             Some(layout) => {
-                let mut found = None;
-                layout.strips(0, self.len.min(layout.size()), |strip| {
-                    found = found.take().or_else(|| locate(strip.displacement))
-                });
+                let mut found = [0, self.len - 1].into_iter().find_map(|at| locate(layout.displacement(at)));
+                if found.is_none() && (self.base == 0 || layout.may_join_allocations()) {
+                    layout.strips(0, layout.size(), |strip| {
+                        found =
+                            found.take().or_else(|| locate(strip.at(0))).or_else(|| locate(strip.at(strip.count - 1)));
+                    });
+                }
                 found
             }
         };

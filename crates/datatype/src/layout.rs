@@ -77,6 +77,13 @@ impl Layout {
         self.endless.is_single_run() || count == 0 || count == 1 && self.element.is_single_run()
     }
 
+    /// Whether an element looks like separate variables rather than parts of an array: it has few runs, or they lie far apart.
+    pub(super) fn may_join_allocations(&self) -> bool {
+        const FEW: usize = 16;
+        let is_sparse = self.bounds.len() > (self.size().saturating_mul(64)).max(1 << 30);
+        is_sparse || (self.parts.len() <= FEW && self.pattern().runs <= FEW)
+    }
+
     /// The displacement of the byte at `offset` in the packed stream.
     pub fn displacement(&self, offset: usize) -> isize {
         if self.endless.is_single_run() {

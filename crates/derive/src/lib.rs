@@ -17,12 +17,14 @@ pub fn derive_data(input: TokenStream) -> TokenStream {
     }
     let (parameters, arguments, bounds) = generics.split_for_impl();
     let (members, types) = (data.fields.members(), data.fields.iter().map(|field| &field.ty));
+    let types = Vec::from_iter(types);
     quote! {
         unsafe impl #parameters ::ferry::Data for #ident #arguments #bounds {
             const SHAPE: ::ferry::Shape = ::ferry::Shape::Struct {
                 size: ::core::mem::size_of::<Self>(),
                 fields: &[#((::core::mem::offset_of!(Self, #members), <#types as ::ferry::Data>::SHAPE)),*],
             };
+            const MAY_BE_ON_GPU: bool = #(<#types as ::ferry::Data>::MAY_BE_ON_GPU ||)* false;
         }
     }
     .into()

@@ -98,6 +98,7 @@ const _: () = assert!(size_of::<usize>() == 8, "Ferry needs a 64-bit machine");
 // SAFETY: an array is its elements and nothing else.
 unsafe impl<T: Data, const N: usize> Data for [T; N] {
     const SHAPE: Shape = Shape::Array(&T::SHAPE, N);
+    const MAY_BE_ON_GPU: bool = T::MAY_BE_ON_GPU;
 }
 impl<T: Number, const N: usize> Number for [T; N] {}
 impl<T: Integer, const N: usize> Integer for [T; N] {}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferry_system::{Pages, locked};
 
-use crate::driver::{Block, Stream};
+use crate::driver::{Block, Driver, Pitched, Result, Stream};
 use crate::{Device, keep_error};
 
 /// Long enough to hide the microseconds that starting a copy takes, and short enough to stay in the processor's cache.
@@ -68,7 +68,7 @@ impl Channel {
                 blocks(&mut |block| {
                     if outcome.is_ok() {
                         // SAFETY: the caller's promise.
-                        outcome = unsafe { driver.start_copy(stream, &block) };
+                        outcome = unsafe { start_in_pieces(driver, stream, block) };
                     }
                 });
                 outcome
@@ -98,4 +98,28 @@ impl Drop for Channel {
         self.wait();
         locked(&self.device.idle_channels).extend(self.resources.take());
     }
+}
+
+/// A datatype may join several allocations, and the host's memory too, in what looks like one block. A driver copies within
+/// one allocation only.
+unsafe fn start_in_pieces(driver: &dyn Driver, stream: Stream, block: Block) -> Result<()> {
+    let is_of_one_kind = |side: Pitched| {
+        let last = block.row_start(side, block.rows * block.planes - 1) + block.width - 1;
+        driver.context_of(side.start) == driver.context_of(last)
+    };
+    // SAFETY: the caller's promise, which covers each piece.
+    let start = |block| unsafe { driver.start_copy(stream, &block) };
+    if (block.is_run() || [block.from, block.to].into_iter().all(is_of_one_kind)) && start(block).is_ok() {
+        return Ok(());
+    }
+    for row in 0..block.rows * block.planes {
+        let (from, to, mut done) = (block.row_start(block.from, row), block.row_start(block.to, row), 0);
+        while done < block.width {
+            let room = |address| driver.allocation(address).map_or(usize::MAX, |(all, _)| all.end - address);
+            let len = (block.width - done).min(room(from + done)).min(room(to + done));
+            start(Block::run(from + done, to + done, len))?;
+            done += len;
+        }
+    }
+    Ok(())
 }

@@ -6,7 +6,9 @@ use std::ptr;
 
 use ferry_system::Library;
 
-use crate::driver::{Block, Context, Driver, IpcHandle, Pitched, Place, Refusal, Result, Stream, call, functions};
+use crate::driver::{
+    Block, Context, Driver, IpcHandle, Pitched, Place, Refusal, Result, Stream, ThreadState, call, functions,
+};
 
 const POINTER_CONTEXT: c_int = 1;
 const POINTER_MEMORY_TYPE: c_int = 2;
@@ -14,6 +16,7 @@ const POINTER_SYNC_MEMOPS: c_int = 6;
 const POINTER_BUFFER_ID: c_int = 7;
 const POINTER_IS_MANAGED: c_int = 8;
 const POINTER_DEVICE_ORDINAL: c_int = 9;
+const CONTEXT_SYNC_MEMOPS: c_uint = 0x80;
 const MEMORY_DEVICE: c_uint = 2;
 const MEMORY_UNIFIED: c_uint = 4;
 const STREAM_NON_BLOCKING: c_uint = 1;
@@ -30,6 +33,7 @@ functions!(Functions {
     cuDevicePrimaryCtxGetState(c_int, *mut c_uint, *mut c_int);
     cuCtxPushCurrent_v2(usize);
     cuCtxPopCurrent_v2(*mut usize);
+    cuThreadExchangeStreamCaptureMode(*mut c_int);
     cuStreamCreate(*mut Stream, c_uint);
     cuStreamSynchronize(Stream);
     cuMemHostRegister_v2(usize, usize, c_uint);
@@ -41,9 +45,13 @@ functions!(Functions {
     cuIpcCloseMemHandle(usize);
 });
 
-// New in CUDA 12.
+// New in CUDA 12.0 and 12.1.
 functions!(Identities {
     cuCtxGetId(usize, *mut u64);
+});
+functions!(ContextFlags {
+    cuCtxGetFlags(*mut c_uint);
+    cuCtxSetFlags(c_uint);
 });
 
 /// `CUDA_MEMCPY3D`.
@@ -70,11 +78,13 @@ struct Side {
 pub struct Cuda {
     functions: Functions,
     identities: Option<Identities>,
+    context_flags: Option<ContextFlags>,
 }
 
 impl Cuda {
     pub fn bind(library: &Library) -> Option<Self> {
-        Some(Self { functions: Functions::find(library)?, identities: Identities::find(library) })
+        let (identities, context_flags) = (Identities::find(library), ContextFlags::find(library));
+        Some(Self { functions: Functions::find(library)?, identities, context_flags })
     }
 
     fn check(&self, function: &'static str, status: c_int) -> Result<()> {
@@ -94,6 +104,22 @@ impl Cuda {
         let mut values = [0; N];
         let places = values.each_mut().map(|value| ptr::from_mut(value).cast());
         call!(self.cuPointerGetAttributes(N as c_uint, names.as_ptr(), places.as_ptr(), address)).map(|()| values)
+    }
+
+    /// Otherwise the program's `cudaMemcpy` may return before its data is there for another stream to read. Memory from
+    /// `cuMemCreate` has no such attribute, and takes it from its context.
+    fn make_copies_synchronous(&self, context: Context, address: usize) {
+        if call!(self.cuPointerSetAttribute(&1, POINTER_SYNC_MEMOPS, address)).is_err()
+            && let Some(ContextFlags { cuCtxGetFlags: get, cuCtxSetFlags: set }) = self.context_flags
+            && let Ok(former) = self.enter(context)
+        {
+            let mut flags = 0;
+            // SAFETY: the context is current.
+            _ = unsafe {
+                get(&mut flags) == 0 && flags & CONTEXT_SYNC_MEMOPS == 0 && set(flags | CONTEXT_SYNC_MEMOPS) == 0
+            };
+            self.leave(former);
+        }
     }
 
     /// Memory from a pool, or from `cuMemCreate`, belongs to no context. Ferry then borrows the device's primary one, and
@@ -125,9 +151,8 @@ impl Driver for Cuda {
             // SAFETY: the context is the driver's own.
             unsafe { (identities.cuCtxGetId)(context.handle, &mut context.life) };
         }
-        // Without this, the program's `cudaMemcpy` may return before its data is there for another stream to read.
         if is_synchronous == 0 {
-            _ = call!(self.cuPointerSetAttribute(&1, POINTER_SYNC_MEMOPS, address));
+            self.make_copies_synchronous(context, address);
         }
         Some(context)
     }
@@ -137,11 +162,15 @@ impl Driver for Cuda {
         (is_managed == 0).then_some(Place::Cuda(ordinal as i32))
     }
 
-    fn enter(&self, context: Context) -> Result<usize> {
-        call!(self.cuCtxPushCurrent_v2(context.handle)).map(|()| 0)
+    fn enter(&self, context: Context) -> Result<ThreadState> {
+        let mut former = ThreadState::RELAXED;
+        call!(self.cuCtxPushCurrent_v2(context.handle))?;
+        _ = call!(self.cuThreadExchangeStreamCaptureMode(&mut former.capture_mode));
+        Ok(former)
     }
 
-    fn leave(&self, _: usize) {
+    fn leave(&self, mut former: ThreadState) {
+        _ = call!(self.cuThreadExchangeStreamCaptureMode(&mut former.capture_mode));
         _ = call!(self.cuCtxPopCurrent_v2(&mut 0));
     }
 

@@ -36,6 +36,11 @@ impl Device {
         self.driver.place_of(address)
     }
 
+    /// For another library that calls the driver.
+    pub fn in_context<T>(&self, work: impl FnOnce() -> Option<T>) -> Option<T> {
+        self.within(|_| Ok(work())).ok()?
+    }
+
     /// Calls the driver in this context, on any thread, and leaves the thread's own context as it was.
     pub(crate) fn within<T>(&self, work: impl FnOnce(&dyn Driver) -> Result<T>) -> Result<T> {
         let former = self.driver.enter(self.context)?;

@@ -16,9 +16,9 @@ pub trait Driver: Send + Sync {
     /// `None` for managed memory, which an adapter cannot be given.
     fn place_of(&self, address: usize) -> Option<Place>;
 
-    /// Makes the context the thread's own, and returns what `leave` needs to undo that.
-    fn enter(&self, context: Context) -> Result<usize>;
-    fn leave(&self, former: usize);
+    /// Makes the context the thread's own, and lets the thread use streams while another captures a graph.
+    fn enter(&self, context: Context) -> Result<ThreadState>;
+    fn leave(&self, former: ThreadState);
 
     /// A stream that does not wait for the program's.
     fn new_stream(&self) -> Result<Stream>;
@@ -52,6 +52,17 @@ pub struct Context {
     pub handle: usize,
     /// Changes when the program resets the device, which destroys its streams.
     pub life: u64,
+}
+
+/// What `enter` has changed.
+pub struct ThreadState {
+    /// CUDA keeps a stack of contexts instead.
+    pub device: c_int,
+    pub capture_mode: c_int,
+}
+
+impl ThreadState {
+    pub const RELAXED: Self = Self { device: 0, capture_mode: 2 };
 }
 
 #[derive(Clone, Copy)]
@@ -91,6 +102,11 @@ impl Block {
         Self { from, to, width, rows: 1, planes: 1 }
     }
 
+    /// Rows are counted through all planes.
+    pub(crate) fn row_start(&self, side: Pitched, row: usize) -> usize {
+        side.start + (row / self.rows * side.height + row % self.rows) * side.pitch
+    }
+
     pub(crate) fn is_run(&self) -> bool {
         self.rows == 1 && self.planes == 1
     }
@@ -122,7 +138,7 @@ impl fmt::Display for Refusal {
 /// Declares a struct of a library's functions, which return a status, and its constructor `find`.
 macro_rules! functions {
     ($table:ident { $($name:ident($($parameter:ty),*);)+ }) => {
-        #[expect(non_snake_case)]
+        #[allow(non_snake_case)]
         struct $table {
             $($name: unsafe extern "C" fn($($parameter),*) -> c_int,)+
         }

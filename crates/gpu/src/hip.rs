@@ -1,13 +1,16 @@
-//! HIP's runtime, from ROCm 5 on. Only those calls and fields are used that its versions agree on.
+//! HIP's runtime, from ROCm 5.2 on. Only those calls and fields are used that its versions agree on.
 
 use std::ffi::{c_char, c_int, c_uint};
 use std::ops::Range;
 
 use ferry_system::Library;
 
-use crate::driver::{Block, Context, Driver, IpcHandle, Pitched, Place, Refusal, Result, Stream, call, functions};
+use crate::driver::{
+    Block, Context, Driver, IpcHandle, Pitched, Place, Refusal, Result, Stream, ThreadState, call, functions,
+};
 
 const POINTER_BUFFER_ID: c_int = 7;
+const HSA_VERSION_MAJOR: c_int = 0;
 const COPY_BY_ADDRESS: c_int = 4;
 const STREAM_NON_BLOCKING: c_uint = 1;
 const REGISTER_PORTABLE: c_uint = 1;
@@ -21,6 +24,7 @@ functions!(Functions {
     hipPointerGetAttribute(*mut u64, c_int, usize);
     hipGetDevice(*mut c_int);
     hipSetDevice(c_int);
+    hipThreadExchangeStreamCaptureMode(*mut c_int);
     hipStreamCreateWithFlags(*mut Stream, c_uint);
     hipStreamQuery(Stream);
     hipStreamSynchronize(Stream);
@@ -31,6 +35,11 @@ functions!(Functions {
     hipIpcGetMemHandle(*mut IpcHandle, usize);
     hipIpcOpenMemHandle(*mut usize, IpcHandle, c_uint);
     hipIpcCloseMemHandle(usize);
+});
+
+// The layer under HIP, which tells whether it has been started without starting it.
+functions!(Hsa {
+    hsa_system_get_info(c_int, *mut u16);
 });
 
 /// `hipPointerAttribute_t`.
@@ -68,13 +77,18 @@ struct Side {
 
 pub struct Hip {
     functions: Functions,
+    hsa: Option<Hsa>,
     describe: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 
 impl Hip {
     pub fn bind(library: &Library) -> Option<Self> {
         // SAFETY: the type is that of the vendor's header, and a driver's library is kept loaded.
-        Some(Self { functions: Functions::find(library)?, describe: unsafe { library.symbol(c"hipGetErrorString") }? })
+        Some(Self {
+            functions: Functions::find(library)?,
+            hsa: Hsa::find(library),
+            describe: unsafe { library.symbol(c"hipGetErrorString") }?,
+        })
     }
 
     fn check(&self, function: &'static str, status: c_int) -> Result<()> {
@@ -96,7 +110,11 @@ impl Hip {
 
 impl Driver for Hip {
     fn context_of(&self, address: usize) -> Option<Context> {
-        let found = self.attributes(address)?;
+        // Any call would start the runtime, before the program has set `HIP_VISIBLE_DEVICES` by its rank.
+        // SAFETY: the attribute has 16 bits.
+        let has_started =
+            self.hsa.as_ref().is_none_or(|hsa| unsafe { (hsa.hsa_system_get_info)(HSA_VERSION_MAJOR, &mut 0) } == 0);
+        let found = has_started.then(|| self.attributes(address))??;
         let is_on_device = found.is_managed != 0 || (found.on_device != 0 && found.on_host == 0);
         is_on_device.then_some(Context { handle: found.device as usize, life: 0 })
     }
@@ -105,14 +123,17 @@ impl Driver for Hip {
         self.attributes(address).filter(|found| found.is_managed == 0).map(|found| Place::Hip(found.device))
     }
 
-    fn enter(&self, context: Context) -> Result<usize> {
-        let mut former = 0;
-        call!(self.hipGetDevice(&mut former))?;
-        call!(self.hipSetDevice(context.handle as c_int)).map(|()| former as usize)
+    fn enter(&self, context: Context) -> Result<ThreadState> {
+        let mut former = ThreadState::RELAXED;
+        call!(self.hipGetDevice(&mut former.device))?;
+        call!(self.hipSetDevice(context.handle as c_int))?;
+        _ = call!(self.hipThreadExchangeStreamCaptureMode(&mut former.capture_mode));
+        Ok(former)
     }
 
-    fn leave(&self, former: usize) {
-        _ = call!(self.hipSetDevice(former as c_int));
+    fn leave(&self, mut former: ThreadState) {
+        _ = call!(self.hipThreadExchangeStreamCaptureMode(&mut former.capture_mode));
+        _ = call!(self.hipSetDevice(former.device));
     }
 
     fn new_stream(&self) -> Result<Stream> {
@@ -131,7 +152,8 @@ impl Driver for Hip {
     unsafe fn start_copy(&self, stream: Stream, block: &Block) -> Result<()> {
         let (width, kind) = (block.width, COPY_BY_ADDRESS);
         if block.is_run() {
-            return call!(self.hipMemcpyAsync(block.to.start, block.from.start, width, kind, stream));
+            return self
+                .tentatively(|| call!(self.hipMemcpyAsync(block.to.start, block.from.start, width, kind, stream)));
         }
         let [from, to] = [block.from, block.to].map(|Pitched { start, pitch, height }| Side {
             start,
@@ -140,7 +162,8 @@ impl Driver for Hip {
             height,
             ..Side::default()
         });
-        call!(self.hipMemcpy3DAsync(&Copy3d { from, to, extent: [width, block.rows, block.planes], kind }, stream))
+        let copy = Copy3d { from, to, extent: [width, block.rows, block.planes], kind };
+        self.tentatively(|| call!(self.hipMemcpy3DAsync(&copy, stream)))
     }
 
     fn wait(&self, stream: Stream) -> Result<()> {

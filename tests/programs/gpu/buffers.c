@@ -74,15 +74,31 @@ static void backwards(void) {
     MPI_Type_free(&type), gpu_free(ON_DEVICE, out), gpu_free(ON_DEVICE, in);
 }
 
-static void host_and_device_in_one_type(void) {
-    int head = 1, tail = 12, *body = numbered(ON_DEVICE, 10, 2, 1), *in = numbered(ON_DEVICE, 12, 0, 0);
+/* Joins arrays that are numbered on from 1, by absolute addresses or by their distances from the first. */
+static void join(int count, int *const *arrays, const int *lengths, int is_absolute) {
+    int total = 0;
     MPI_Aint places[3];
     MPI_Datatype type;
-    MPI_Get_address(&head, places), MPI_Get_address(body, places + 1), MPI_Get_address(&tail, places + 2);
-    MPI_Type_create_hindexed(3, (int[]){1, 10, 1}, places, MPI_INT, &type), MPI_Type_commit(&type);
-    pass_on(MPI_BOTTOM, 1, type, in, 12, MPI_INT);
-    CHECK(is_numbered(in, 12, 1, 1));
-    MPI_Type_free(&type), gpu_free(ON_DEVICE, body), gpu_free(ON_DEVICE, in);
+    for (int i = 0; i < count; i++) places[i] = (MPI_Aint)arrays[i] - (is_absolute ? 0 : (MPI_Aint)arrays[0]), total += lengths[i];
+    MPI_Type_create_hindexed(count, lengths, places, MPI_INT, &type), MPI_Type_commit(&type);
+    int *in = numbered(ON_DEVICE, total, 0, 0);
+    pass_on(is_absolute ? MPI_BOTTOM : arrays[0], 1, type, in, total, MPI_INT);
+    CHECK(is_numbered(in, total, 1, 1));
+    MPI_Type_free(&type), gpu_free(ON_DEVICE, in);
+}
+
+/* Two arrays of one length look like the rows of one, or like a single run if they are neighbours. */
+static void several_allocations_in_one_type(int is_absolute) {
+    static int head = 1, tail = 12;
+    int *body = numbered(ON_DEVICE, 10, 2, 1);
+    join(3, (int *[]){&head, body, &tail}, (int[]){1, 10, 1}, is_absolute);
+    join(2, (int *[]){&head, body}, (int[]){1, 1}, is_absolute);
+    for (int len = 1000; len <= 1024; len += 24) {
+        for (GpuMemory memory = ON_DEVICE; memory <= MANAGED; memory++) {
+            int *second = numbered(memory, len, 1 + len, 1), *first = numbered(memory, len, 1, 1);
+            join(2, (int *[]){first, second}, (int[]){len, len}, is_absolute);
+        }
+    }
 }
 
 /* The device is never left idle while the host works on a chunk, and little memory is pinned for that. */
@@ -138,6 +154,7 @@ int main(void) {
     for (GpuMemory memory = 0; memory < GPU_MEMORIES; memory++) packing(memory), files(memory, "native");
     files(ON_DEVICE, "external32");
     part_of_a_cube(1, 60, 60), part_of_a_cube(60, 1, 60), part_of_a_cube(60, 60, 1), part_of_a_cube(61, 59, 57);
-    backwards(), host_and_device_in_one_type(), pipeline(), a_message_too_long(), the_programs_state_is_left_alone(), after_a_reset();
+    backwards(), several_allocations_in_one_type(0), several_allocations_in_one_type(1);
+    pipeline(), a_message_too_long(), the_programs_state_is_left_alone(), after_a_reset();
     return MPI_Finalize();
 }

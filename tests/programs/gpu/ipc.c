@@ -50,6 +50,9 @@ static void few_mappings_are_kept(void) {
 
 int main(void) {
     start();
+    /* A driver that is loaded but not yet in use. */
+    int ranks = 1;
+    CHECK(dlopen(getenv("GPU_DRIVER"), RTLD_NOW)), MPI_Allreduce(MPI_IN_PLACE, &ranks, 1, MPI_INT, MPI_SUM, WORLD), CHECK(ranks == size);
     parts_of_an_allocation_share_a_mapping();
     memory_without_a_handle_is_staged(IN_POOL), memory_without_a_handle_is_staged(MANAGED);
     an_address_is_allocated_again(), few_mappings_are_kept();

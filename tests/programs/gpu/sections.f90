@@ -31,8 +31,9 @@ program sections
   expected(5, :) = expected(1, :)
   address = device_array(host, c_sizeof(host))
   call c_f_pointer(address, device, [8, 6])
-  call MPI_Allreduce(MPI_IN_PLACE, device, 48, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD)
+  ! The first call since the driver came.
   call MPI_Allreduce(MPI_IN_PLACE, device(2, :), 6, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD)
+  call MPI_Allreduce(MPI_IN_PLACE, device, 48, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD)
   call MPI_Irecv(device(5, :), 6, MPI_INTEGER, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, request)
   call MPI_Send(device(1, :), 6, MPI_INTEGER, mod(rank + 1, ranks), 0, MPI_COMM_WORLD)
   call MPI_Wait(request, MPI_STATUS_IGNORE)

@@ -25,7 +25,7 @@ fn main() -> ferry::Result<()> {
     world.all_reduce_in_place(slice, Sum)?;
     match rank {
         0 => world.send(&[-1, -2], 1, 0)?,
-        1 => _ = world.receive(&mut slice[5..7], 0, 0)?,
+        1 => _ = world.receive(slice[5..7].as_chunks_mut::<2>().0, 0, 0)?,
         _ => {}
     }
     function::<extern "C" fn(*mut i32, u64, usize)>(c"fetch")(values.as_mut_ptr(), address, 4 * LEN);

@@ -36,7 +36,7 @@ impl Transports {
         // SAFETY: only the receiver learns the rkey, and the send stays pending until it has finished reading.
         let (region, rkey) = unsafe {
             match for_adapter(buffer, buffer.len()) {
-                Some((memory, gpu)) => network.register_on_gpu(memory, gpu),
+                Some((memory, gpu)) => buffer.device()?.in_context(|| network.register_on_gpu(memory, gpu)),
                 None => network.register(row(buffer.contiguous()?, buffer.len())?, false),
             }
         }?;
@@ -94,7 +94,11 @@ impl Lane {
             // SAFETY: a buffer is valid until its request completes.
             unsafe {
                 if let Some((local, gpu)) = for_adapter(&record.sink.buffer, record.len) {
-                    return network.start_on_gpu(read(local), gpu).then_some(());
+                    return record
+                        .sink
+                        .buffer
+                        .device()?
+                        .in_context(|| network.start_on_gpu(read(local), gpu).then_some(()));
                 }
                 network.start(read(row(record.sink.direct_buffer(0, record.len)?, record.len)?));
             }

@@ -5,11 +5,12 @@
 #include "device.h"
 
 struct CUctx_st {
-    int device, references;
+    int device, references, flags;
 };
 
 static struct CUctx_st contexts[DEVICES] = {{0}, {1}};
 static int is_initialized;
+_Static_assert(RELAXED == (int)CU_STREAM_CAPTURE_MODE_RELAXED, "");
 static _Thread_local CUcontext stack[4];
 static _Thread_local int depth;
 
@@ -25,6 +26,9 @@ CUresult cuCtxSetCurrent(CUcontext context) { return stack[depth] = context, CUD
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = stack[depth], CUDA_SUCCESS; }
 CUresult cuCtxPushCurrent(CUcontext context) { return REQUIRE(context && depth < 3), stack[++depth] = context, CUDA_SUCCESS; }
 CUresult cuCtxPopCurrent(CUcontext *context) { return REQUIRE(depth), *context = stack[depth--], CUDA_SUCCESS; }
+CUresult cuCtxGetFlags(unsigned *flags) { return *flags = contexts[current()].flags, CUDA_SUCCESS; }
+CUresult cuCtxSetFlags(unsigned flags) { return contexts[current()].flags = flags, CUDA_SUCCESS; }
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) { return exchange_capture_mode((int *)mode), CUDA_SUCCESS; }
 CUresult cuCtxSynchronize(void) { return current(), CUDA_SUCCESS; }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
@@ -67,7 +71,9 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *names, void
 }
 
 CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute name, CUdeviceptr address) {
-    return REQUIRE(name == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && *(unsigned *)value == 1), CUDA_SUCCESS;
+    Allocation it;
+    REQUIRE(name == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && *(unsigned *)value == 1 && describe((void *)address, &it));
+    return it.kind == POOLED ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
 }
 
 CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *len, CUdeviceptr address) {
@@ -84,14 +90,17 @@ CUresult cuStreamSynchronize(CUstream stream) { return finish((Stream *)stream, 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t len) { return current(), copy_now(run((void *)to, (void *)from, len)), CUDA_SUCCESS; }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t len, CUstream stream) {
-    return start_copy((Stream *)stream, current(), run((void *)to, (void *)from, len)), CUDA_SUCCESS;
+    Allocation it;
+    /* Or else the program's own copy to this memory might still be under way. */
+    REQUIRE(!describe((void *)from, &it) || it.kind != POOLED || contexts[it.device].flags & CU_CTX_SYNC_MEMOPS);
+    return start_copy((Stream *)stream, current(), run((void *)to, (void *)from, len)) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *c, CUstream stream) {
     REQUIRE(c->srcMemoryType == CU_MEMORYTYPE_UNIFIED && c->dstMemoryType == CU_MEMORYTYPE_UNIFIED && !c->reserved0 && !c->reserved1);
     REQUIRE(!(c->srcXInBytes | c->srcY | c->srcZ | c->srcLOD | c->dstXInBytes | c->dstY | c->dstZ | c->dstLOD));
     Side to = {(char *)c->dstDevice, c->dstPitch, c->dstHeight}, from = {(char *)c->srcDevice, c->srcPitch, c->srcHeight};
-    return start_copy((Stream *)stream, current(), (Copy){to, from, c->WidthInBytes, c->Height, c->Depth}), CUDA_SUCCESS;
+    return start_copy((Stream *)stream, current(), (Copy){to, from, c->WidthInBytes, c->Height, c->Depth}) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr start) {

@@ -62,6 +62,15 @@ long stand_in_failures;
 
 static long busy;
 
+/* Another thread may always be capturing a graph, and then only a relaxed thread may wait. */
+enum { RELAXED = 2 };
+static _Thread_local int capture_mode;
+
+static void exchange_capture_mode(int *mode) {
+    int former = capture_mode;
+    capture_mode = *mode, *mode = former;
+}
+
 static void unlock(pthread_mutex_t **held) { pthread_mutex_unlock(*held); }
 
 static Allocation *holding(const void *address) {
@@ -161,8 +170,17 @@ static Stream *new_stream(int device) {
     return stream;
 }
 
-static void start_copy(Stream *stream, int device, Copy copy) {
+static int stays_inside(Side side, const Copy *c) {
+    char *last = side.start + ((c->planes - 1) * side.height + c->rows - 1) * side.pitch + c->width - 1;
+    /* A real driver would take all of it for the host's memory. */
+    REQUIRE(holding(side.start) || !is_on_device(holding(last)));
+    return holding(side.start) == holding(last);
+}
+
+/* Refuses a copy that leaves its allocation. */
+static int start_copy(Stream *stream, int device, Copy copy) {
     LOCKED;
+    if (!stays_inside(copy.to, &copy) || !stays_inside(copy.from, &copy)) return 0;
     REQUIRE(stream->device == device && stream->life == lives[device] && copy.width && copy.rows && copy.planes);
     REQUIRE(copy.to.pitch >= copy.width && copy.from.pitch >= copy.width);
     REQUIRE(copy.to.height >= copy.rows && copy.from.height >= copy.rows);
@@ -171,12 +189,14 @@ static void start_copy(Stream *stream, int device, Copy copy) {
     if (!stream->first && ++busy > stand_in_most_busy) stand_in_most_busy = busy;
     *stream->end = memcpy(malloc(sizeof copy), &copy, sizeof copy);
     stream->end = &(*stream->end)->next, stand_in_copies++;
+    return 1;
 }
 
 /* Says whether the copies have been made. */
 static int finish(Stream *stream, int device) {
     LOCKED;
     REQUIRE(stream->device == device && stream->life == lives[device]);
+    REQUIRE(capture_mode == RELAXED);
     int fails = stand_in_failures > 0 && stand_in_failures--;
     busy -= stream->first != NULL;
     for (Copy *copy = stream->first, *next; copy; copy = next) {

@@ -2,18 +2,26 @@
 #define _GNU_SOURCE
 #define __HIP_PLATFORM_AMD__
 #include <hip/hip_runtime_api.h>
+#include <hsa/hsa.h>
 
 #include "device.h"
 
+static int has_started;
 static _Thread_local int current;
 static _Thread_local hipError_t last_error;
 
 static hipError_t unless(int has_worked, hipError_t error) { return has_worked ? hipSuccess : (last_error = error); }
 
-hipError_t hipPeekAtLastError(void) { return last_error; }
+hsa_status_t hsa_system_get_info(hsa_system_info_t name, void *value) {
+    return REQUIRE(name == HSA_SYSTEM_INFO_VERSION_MAJOR), has_started ? HSA_STATUS_SUCCESS : HSA_STATUS_ERROR_NOT_INITIALIZED;
+}
+
+/* The real one would start here, before the program has chosen its devices. */
+hipError_t hipPeekAtLastError(void) { return REQUIRE(has_started), last_error; }
+hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode) { return exchange_capture_mode((int *)mode), hipSuccess; }
 hipError_t hipGetLastError(void) { hipError_t error = last_error; return last_error = hipSuccess, error; }
 const char *hipGetErrorString(hipError_t error) { return error == hipErrorECCNotCorrectable ? "uncorrectable ECC error encountered" : "invalid argument"; }
-hipError_t hipGetDeviceCount(int *count) { return *count = DEVICES, hipSuccess; }
+hipError_t hipGetDeviceCount(int *count) { return has_started = 1, *count = DEVICES, hipSuccess; }
 hipError_t hipGetDevice(int *device) { return *device = current, hipSuccess; }
 hipError_t hipSetDevice(int device) { return REQUIRE(device >= 0 && device < DEVICES), current = device, hipSuccess; }
 hipError_t hipDeviceSynchronize(void) { return hipSuccess; }
@@ -58,14 +66,14 @@ hipError_t hipStreamSynchronize(hipStream_t stream) { return unless(finish((Stre
 hipError_t hipMemcpy(void *to, const void *from, size_t len, hipMemcpyKind kind) { return copy_now(run(to, from, len)), hipSuccess; }
 
 hipError_t hipMemcpyAsync(void *to, const void *from, size_t len, hipMemcpyKind kind, hipStream_t stream) {
-    return REQUIRE(kind == hipMemcpyDefault), start_copy((Stream *)stream, current, run(to, from, len)), hipSuccess;
+    return REQUIRE(kind == hipMemcpyDefault), unless(start_copy((Stream *)stream, current, run(to, from, len)), hipErrorInvalidValue);
 }
 
 hipError_t hipMemcpy3DAsync(const hipMemcpy3DParms *c, hipStream_t stream) {
     REQUIRE(c->kind == hipMemcpyDefault && !c->srcArray && !c->dstArray);
     REQUIRE(!(c->srcPos.x | c->srcPos.y | c->srcPos.z | c->dstPos.x | c->dstPos.y | c->dstPos.z));
     Side to = {c->dstPtr.ptr, c->dstPtr.pitch, c->dstPtr.ysize}, from = {c->srcPtr.ptr, c->srcPtr.pitch, c->srcPtr.ysize};
-    return start_copy((Stream *)stream, current, (Copy){to, from, c->extent.width, c->extent.height, c->extent.depth}), hipSuccess;
+    return unless(start_copy((Stream *)stream, current, (Copy){to, from, c->extent.width, c->extent.height, c->extent.depth}), hipErrorInvalidValue);
 }
 
 hipError_t hipIpcGetMemHandle(hipIpcMemHandle_t *handle, void *start) { return unless(export(start, handle), hipErrorInvalidValue); }
