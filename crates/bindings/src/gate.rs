@@ -2,7 +2,7 @@
 
 use std::ptr;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use ferry_core::Library;
@@ -26,6 +26,10 @@ pub fn has_new_library() -> bool {
     read(&NEXT_LIBRARY) != 0
 }
 
+pub fn is_closed() -> bool {
+    IS_CLOSED.load(SeqCst)
+}
+
 /// For good.
 pub fn close() {
     IS_CLOSED.store(true, SeqCst);
@@ -46,7 +50,7 @@ pub fn catch_up(look: impl FnOnce()) {
     let next = last.as_ref().map_or(&ONE, Library::next);
     point(&NEXT_LIBRARY, next);
     point(&GATE, next);
-    if IS_CLOSED.load(SeqCst) {
+    if is_closed() {
         point(&GATE, &ONE);
     }
 }
@@ -59,5 +63,6 @@ fn point(pointer: &AtomicPtr<AtomicUsize>, word: &AtomicUsize) {
 fn read(pointer: &AtomicPtr<AtomicUsize>) -> usize {
     // SAFETY: the word is static, or in the record of a library that `catch_up` holds. A thread that is preempted just here
     // while another catches up reads a block that the loader has freed, and what it finds there at worst makes it look again.
-    unsafe { (*pointer.load(Acquire)).load(Relaxed) }
+    // The loader's own store is a plain one, and unlike an atomic load this folds into the comparison.
+    unsafe { pointer.load(Relaxed).cast::<usize>().read_volatile() }
 }

@@ -20,9 +20,7 @@ use crate::{Entry, Failure, calls, check, gate, handlers, handles, world};
 
 /// A call in progress.
 #[must_use]
-pub struct ActiveCall {
-    hooked: bool,
-}
+pub struct ActiveCall;
 
 /// `None` if the call must go through [`checked`] instead, which keeps the arguments of all others in registers.
 pub fn enter(procedure: &'static Procedure) -> Option<ActiveCall> {
@@ -30,9 +28,9 @@ pub fn enter(procedure: &'static Procedure) -> Option<ActiveCall> {
         if DIAGNOSES {
             LATEST.store(ptr::from_ref(procedure).cast_mut(), Relaxed);
         }
-        return Some(ActiveCall { hooked: false });
+        return Some(ActiveCall);
     }
-    enter_slowly(procedure).map(|hooked| ActiveCall { hooked })
+    enter_slowly(procedure)
 }
 
 /// Runs a procedure between the checks of `--check` or a memory checker, or with a GPU's driver, and returns its error code.
@@ -59,7 +57,7 @@ pub fn checked(procedure: &'static Procedure, call: Call) -> i32 {
 
 impl ActiveCall {
     pub fn leave(self) {
-        if self.hooked {
+        if IS_HOOKED.load(Relaxed) {
             leave_hooks();
         }
     }
@@ -140,28 +138,33 @@ thread_local! {
     static THREAD: ThreadState = const { ThreadState { current: Cell::new(None), depth: Cell::new(0) } };
 }
 
-/// Says whether the call has gone through `enter_hooks`.
 #[cold]
 #[inline(never)]
-fn enter_slowly(procedure: &'static Procedure) -> Option<bool> {
+fn enter_slowly(procedure: &'static Procedure) -> Option<ActiveCall> {
     if gate::has_new_library() {
         return look_and_enter(procedure);
     } else if IS_HOOKED.load(Relaxed) {
         return enter_unless_checked(procedure);
     }
     THREAD.with(|thread| thread.current.set(Some(procedure)));
-    Some(false)
+    Some(ActiveCall)
 }
 
 #[cold]
 #[inline(never)]
-fn look_and_enter(procedure: &'static Procedure) -> Option<bool> {
+fn look_and_enter(procedure: &'static Procedure) -> Option<ActiveCall> {
     look_at_libraries();
-    enter_unless_checked(procedure)
+    if IS_HOOKED.load(Relaxed) {
+        return enter_unless_checked(procedure);
+    }
+    // The next call may find the gate open, and then records itself only in `LATEST`.
+    LATEST.store(ptr::from_ref(procedure).cast_mut(), Relaxed);
+    THREAD.with(|thread| thread.current.set(gate::is_closed().then_some(procedure)));
+    Some(ActiveCall)
 }
 
 #[inline(never)]
-fn enter_unless_checked(procedure: &'static Procedure) -> Option<bool> {
+fn enter_unless_checked(procedure: &'static Procedure) -> Option<ActiveCall> {
     let is_checked = checking_process(procedure).is_some();
     if is_checked || HAS_GPU_DRIVER.load(Relaxed) && procedure.errors != Errors::Returned && can_fail_for_gpu(procedure)
     {
@@ -172,7 +175,7 @@ fn enter_unless_checked(procedure: &'static Procedure) -> Option<bool> {
         }
     }
     enter_hooks(procedure);
-    Some(true)
+    Some(ActiveCall)
 }
 
 fn checking_process(procedure: &Procedure) -> Option<&'static Arc<Process>> {
@@ -229,8 +232,12 @@ fn enter_hooks(procedure: &'static Procedure) {
 fn leave_hooks() {
     let depth = THREAD.with(|thread| {
         thread.current.set(None);
-        thread.depth.replace(thread.depth.get() - 1)
+        thread.depth.replace(thread.depth.get().saturating_sub(1))
     });
+    // The hooks may have been enabled during this call.
+    if depth == 0 {
+        return;
+    }
     if let (1, Some(process)) = (depth, world::running()) {
         process.tools().leave_call(1);
     }

@@ -71,7 +71,9 @@ pub fn rget_accumulate(origin: Origin, result: &Buffer, target: Target, op: &Op,
 pub fn fetch_and_op(origin: Address, result: Address, target: Target, op: &Op, win: &Window) -> Result<()> {
     if let (Some(basic), &Op::Builtin(builtin)) = (target.datatype.as_named(), op)
         // SAFETY: the standard requires it of the caller.
-        && let (Some(origin), Some(result)) = unsafe { (Buffer::dense(origin, 1, basic as u32), Buffer::dense(result, 1, basic as u32)) }
+        && let Some(origin) = unsafe { Buffer::dense(origin, 1, basic as u32) }.filter(|_| !result.is_null())
+        // SAFETY: the same, and there is no GPU's driver.
+        && let result = unsafe { Buffer::from_raw(result, origin.len()) }
         && let Some(operation) = Operation::accumulate_alike(&origin, basic, builtin)
         && win.issue_directly(operation.fetching(&result), target.rank as usize, target.displacement)
     {

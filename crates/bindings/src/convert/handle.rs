@@ -196,7 +196,8 @@ impl Decode for Option<Request> {
     fn decode(value: i64, arg: Arg) -> Result<Self> {
         match arg.caller().handle_id(ObjectKind::Request, value) {
             constants::REQUEST_NULL => Ok(None),
-            id => core_bits(id).map(|bits| Some(Request::from_bits(bits))).ok_or_else(|| invalid(arg, value)),
+            id if let Some(bits) = core_bits(id) => Ok(Some(Request::from_bits(bits))),
+            _ => Err(invalid(arg, value)),
         }
     }
 }
@@ -204,7 +205,9 @@ impl Decode for Option<Request> {
 impl Decode for Request {
     #[inline(always)]
     fn decode(value: i64, arg: Arg) -> Result<Self> {
-        Option::decode(value, arg)?.ok_or_else(|| invalid(arg, value))
+        // A closure that held the argument might not be inlined.
+        let Some(request) = Option::decode(value, arg)? else { return Err(invalid(arg, value)) };
+        Ok(request)
     }
 }
 
@@ -227,7 +230,8 @@ impl Decode for Option<Message> {
     fn decode(value: i64, arg: Arg) -> Result<Self> {
         match arg.caller().handle_id(ObjectKind::Message, value) {
             constants::MESSAGE_NO_PROC => Ok(None),
-            id => core_bits(id).map(|bits| Some(Message::from_bits(bits))).ok_or_else(|| invalid(arg, value)),
+            id if let Some(bits) = core_bits(id) => Ok(Some(Message::from_bits(bits))),
+            _ => Err(invalid(arg, value)),
         }
     }
 }
