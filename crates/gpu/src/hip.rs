@@ -84,11 +84,8 @@ pub struct Hip {
 impl Hip {
     pub fn bind(library: &Library) -> Option<Self> {
         // SAFETY: the type is that of the vendor's header, and a driver's library is kept loaded.
-        Some(Self {
-            functions: Functions::find(library)?,
-            hsa: Hsa::find(library),
-            describe: unsafe { library.symbol(c"hipGetErrorString") }?,
-        })
+        let describe = unsafe { library.symbol(c"hipGetErrorString") }?;
+        Some(Self { functions: Functions::find(library)?, hsa: Hsa::find(library), describe })
     }
 
     fn check(&self, function: &'static str, status: c_int) -> Result<()> {

@@ -191,9 +191,7 @@ impl BlockBuffer {
 fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
     match form {
         // On a path of its own, so that the compiler still knows the kind of collective on the usual one.
-        Form::Blocking if comm.process().tools().is_on() && !coll::count_only(comm, &collective) => {
-            return run_observed(comm, collective).map(|()| None);
-        }
+        Form::Blocking if comm.process().tools().is_on() => return run_observed(comm, collective).map(|()| None),
         Form::Blocking => {}
         Form::Nonblocking => coll::observe(comm, &collective, form)?,
         Form::Persistent => coll::check_call(comm, &collective, form)?,
@@ -209,7 +207,7 @@ fn launch(comm: &Arc<Comm>, form: Form, collective: Collective) -> Started {
 #[inline(never)]
 fn run_observed(comm: &Arc<Comm>, collective: Collective) -> Result<()> {
     coll::observe(comm, &collective, Form::Blocking)?;
-    coll::run_any(comm, &collective)
+    coll::run(comm, &collective)
 }
 
 /// Open MPI does not look at the buffer of a broadcast that has nobody to go to.

@@ -31,8 +31,11 @@ pub struct UnwindTables(HashMap<PathBuf, Option<Arc<UnwindTable>>>);
 struct UnwindTable {
     segments: Vec<ProgramHeader>,
     /// `.eh_frame` and `.eh_frame_hdr`.
-    sections: [Option<(Range<u64>, Arc<[u8]>)>; 2],
+    sections: [Option<Section>; 2],
 }
+
+/// Its addresses and its bytes.
+type Section = (Range<u64>, Arc<[u8]>);
 
 pub struct AddressSpace<'a> {
     pid: i32,

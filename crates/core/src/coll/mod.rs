@@ -36,7 +36,7 @@ use ferry_params::DIAGNOSES;
 use self::algorithm::Algorithm;
 pub use self::blocks::Blocks;
 pub use self::check::{CallForm, check_call};
-pub use self::monitoring::{count_only, observe};
+pub use self::monitoring::observe;
 use self::participants::Participants;
 use self::schedule::{LengthRule, Schedule};
 use self::signature::CallKind;
@@ -152,7 +152,7 @@ pub fn run(comm: &Comm, collective: &Collective) -> Result<()> {
 
 /// The same in one piece of code for all collectives, also on inter-communicators.
 #[inline(never)]
-pub fn run_any(comm: &Comm, collective: &Collective) -> Result<()> {
+fn run_any(comm: &Comm, collective: &Collective) -> Result<()> {
     check(comm, collective)?;
     let participants = collective.participants(comm);
     Schedule::run(comm, collective.signature(), participants, async |sched| {

@@ -13,7 +13,7 @@ pub fn observe(comm: &Arc<Comm>, collective: &Collective, form: CallForm) -> Res
     let tools = comm.process().tools();
     if tools.is_on() {
         std::hint::cold_path();
-        let bytes = record_any(comm, collective);
+        let bytes = record_collective(comm, collective);
         if tools.wants_operations() {
             check_call(comm, collective, form)?;
             tools.frontend.raise(comm.context(), ToolEvent::Collective { bytes });
@@ -22,23 +22,8 @@ pub fn observe(comm: &Arc<Comm>, collective: &Collective, form: CallForm) -> Res
     Ok(())
 }
 
-/// Does the work of [`observe`] if the tools want no more than counts, and says whether it has.
-#[inline(always)]
-pub fn count_only(comm: &Comm, collective: &Collective) -> bool {
-    std::hint::cold_path();
-    !comm.process().tools().wants_operations() && {
-        record_collective(comm, collective);
-        true
-    }
-}
-
-#[inline(never)]
-fn record_any(comm: &Comm, collective: &Collective) -> usize {
-    record_collective(comm, collective)
-}
-
 /// Returns the bytes counted. A rooted collective counts only at its root.
-#[inline(always)]
+#[inline(never)]
 fn record_collective(comm: &Comm, collective: &Collective) -> usize {
     use CollPattern::*;
     let is_root = |root: i32| root == if comm.is_inter() { ROOT } else { comm.rank() as i32 };
@@ -71,7 +56,6 @@ fn record_collective(comm: &Comm, collective: &Collective) -> usize {
     }
 }
 
-#[inline(never)]
 fn count_evenly(comm: &Comm, pattern: CollPattern, len: usize) -> usize {
     comm.process().tools().monitor.count_uniform(comm.record(), pattern, len, comm.engine().is_threaded());
     len * (comm.partners().size() - usize::from(!comm.is_inter()))

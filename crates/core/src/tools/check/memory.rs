@@ -121,9 +121,8 @@ pub fn fingerprint(buffer: &Buffer) -> Option<u64> {
         let pages = start.addr() / page * page..(start.addr() + len).next_multiple_of(page);
         if pages != mapped {
             // SAFETY: an asynchronous flush does nothing but fail for pages that are not mapped.
-            hasher.take_if(|_| {
-                unsafe { msync(start.with_addr(pages.start).cast(), pages.len(), MsyncFlags::ASYNC) }.is_err()
-            });
+            let flushed = unsafe { msync(start.with_addr(pages.start).cast(), pages.len(), MsyncFlags::ASYNC) };
+            hasher.take_if(|_| flushed.is_err());
             mapped = pages;
         }
         // SAFETY: the bytes are mapped.

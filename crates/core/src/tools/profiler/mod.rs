@@ -125,7 +125,7 @@ impl Profiler {
 }
 
 impl Tools {
-    #[inline]
+    #[inline(always)]
     pub fn enter_call(&self, name: &'static str) {
         let Some(profiler) = &self.profiler else { return };
         let log = ThreadLog::own().unwrap_or_else(|| self.begin_thread(profiler));
