@@ -56,9 +56,11 @@ static void *receive_from_next(void *unused) {
 
 /* Two threads are each asleep half of the time, with no time limit. In the end one sends what all ranks wait for. */
 static sem_t turns[2];
+/* One for both, or the later one would wait for a thread that has ended. */
+static double last_turn;
 
 static void *take_turns(void *own) {
-    for (double end = MPI_Wtime() + 3; MPI_Wtime() < end; sem_wait(own)) sem_post(&turns[own == turns]);
+    for (; MPI_Wtime() < last_turn; sem_wait(own)) sem_post(&turns[own == turns]);
     sem_post(&turns[own == turns]);
     for (int to = 0; to < size && own == turns; to++) MPI_Send(&size, 1, MPI_INT, to, 42, WORLD);
     return NULL;
@@ -121,6 +123,7 @@ int main(int argc, char **argv) {
     WAY("ring-of-threads") run(receive_from_next, NULL), receive(next, 42);
     WAY("rescued-by-threads") {
         pthread_t threads[2];
+        last_turn = MPI_Wtime() + 3;
         for (int i = 0; i < 2 && rank == 1; i++) threads[i] = run(take_turns, &turns[i]);
         receive(1, 42);
         for (int i = 0; i < 2 && rank == 1; i++) pthread_join(threads[i], NULL);
