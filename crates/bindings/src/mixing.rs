@@ -1,15 +1,13 @@
 //! Refuses a process whose parts were built for different ABIs. One part's handles would mean nothing to the other.
 
 use ferry_abi::MpiLibrary;
+use ferry_core::loaded::{self, LoadedObject};
 use ferry_core::{Result, error};
 
 use crate::abi;
-use crate::loaded::{self, LoadedObject};
 
 pub fn check() -> Result<()> {
-    let mut complaint = None;
-    loaded::for_each_object(|object| complaint = complaint.take().or_else(|| complaint_about(&object)));
-    complaint.map_or(Ok(()), |complaint| Err(error!(Abi, "{complaint}")))
+    loaded::find_map(|object| complaint_about(&object)).map_or(Ok(()), |complaint| Err(error!(Abi, "{complaint}")))
 }
 
 fn complaint_about(object: &LoadedObject) -> Option<String> {

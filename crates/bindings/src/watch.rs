@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use ferry_core::datatype::{gpu, look_for_gpus};
 use ferry_core::runtime::Face;
 use ferry_core::tools::check::memory::has_memory_checker;
 use ferry_core::tools::{Frontend, ToolEvent};
@@ -14,9 +13,9 @@ use ferry_core::{Comm, Context, Process, Runtime, sanitizers};
 use ferry_params::DIAGNOSES;
 
 use crate::abi::ObjectKind;
-use crate::call::{Call, Errors, Param, Procedure, Rule};
+use crate::call::{Call, Procedure};
 use crate::fortran::sections;
-use crate::{Entry, Failure, calls, check, gate, handlers, handles, world};
+use crate::{Entry, Failure, calls, check, gate, gpu, handlers, handles, world};
 
 /// A call in progress.
 #[must_use]
@@ -24,13 +23,7 @@ pub struct ActiveCall;
 
 /// `None` if the call must go through [`checked`] instead, which keeps the arguments of all others in registers.
 pub fn enter(procedure: &'static Procedure) -> Option<ActiveCall> {
-    if gate::is_open() {
-        if DIAGNOSES {
-            LATEST.store(ptr::from_ref(procedure).cast_mut(), Relaxed);
-        }
-        return Some(ActiveCall);
-    }
-    enter_slowly(procedure)
+    if gate::is_open() { Some(enter_alone(procedure)) } else { enter_slowly(procedure) }
 }
 
 /// Runs a procedure between the checks of `--check` or a memory checker, or with a GPU's driver, and returns its error code.
@@ -38,19 +31,14 @@ pub fn enter(procedure: &'static Procedure) -> Option<ActiveCall> {
 #[inline(never)]
 pub fn checked(procedure: &'static Procedure, call: Call) -> i32 {
     enter_hooks(procedure);
-    let owner = HAS_GPU_DRIVER.load(Relaxed).then(|| first_owner(call)).flatten();
     let run = || call.require(procedure.required).map_err(Failure::from).and_then(|()| (procedure.body)(&call));
-    let outcome = match checking_process(procedure) {
-        Some(process) => check::before_call(process, procedure, call).map_err(Failure::from).and_then(|given| {
-            let outcome = run();
-            let verdict = check::after_call(process, procedure, call, &given, outcome.is_ok());
-            outcome.and(verdict.map_err(Failure::from))
-        }),
-        None => run(),
-    };
-    // A call that has failed by itself leaves the driver's error to the next.
-    let blame = |error| owner.into_iter().fold(Failure::from(error), Failure::on);
-    let outcome = outcome.and_then(|()| gpu::take_error().map(blame).map_or(Ok(()), Err));
+    let outcome = gpu::with_errors(call, || {
+        let Some(process) = checking_process(procedure) else { return run() };
+        let given = check::before_call(process, procedure, call)?;
+        let outcome = run();
+        let verdict = check::after_call(process, procedure, call, &given, outcome.is_ok());
+        outcome.and(verdict.map_err(Failure::from))
+    });
     leave_hooks();
     outcome.map_or_else(|failure| handlers::raise(procedure, call, failure), |()| 0)
 }
@@ -88,7 +76,7 @@ pub const FACE: Face = Face {
 };
 
 pub fn attach(process: &Process) {
-    look_at_libraries();
+    gpu::look_at_libraries();
     IS_CHECKING.store(process.is_checking() || has_memory_checker(), Relaxed);
     if IS_CHECKING.load(Relaxed) || process.tools().profiler.is_some() {
         enable_hooks();
@@ -122,7 +110,6 @@ impl Frontend for Bindings {
 }
 
 static IS_HOOKED: AtomicBool = AtomicBool::new(false);
-static HAS_GPU_DRIVER: AtomicBool = AtomicBool::new(false);
 /// Whether `--check`, valgrind or a sanitizer is at work.
 static IS_CHECKING: AtomicBool = AtomicBool::new(false);
 static LATEST: AtomicPtr<Procedure> = AtomicPtr::new(ptr::null_mut());
@@ -143,31 +130,38 @@ thread_local! {
 fn enter_slowly(procedure: &'static Procedure) -> Option<ActiveCall> {
     if gate::has_new_library() {
         return look_and_enter(procedure);
-    } else if IS_HOOKED.load(Relaxed) {
+    }
+    enter_by_thread(procedure)
+}
+
+#[cold]
+#[inline(never)]
+fn look_and_enter(procedure: &'static Procedure) -> Option<ActiveCall> {
+    gpu::look_at_libraries();
+    if gate::is_closed() { enter_by_thread(procedure) } else { Some(enter_alone(procedure)) }
+}
+
+#[inline(always)]
+fn enter_alone(procedure: &'static Procedure) -> ActiveCall {
+    if DIAGNOSES {
+        LATEST.store(ptr::from_ref(procedure).cast_mut(), Relaxed);
+    }
+    ActiveCall
+}
+
+#[inline(always)]
+fn enter_by_thread(procedure: &'static Procedure) -> Option<ActiveCall> {
+    if IS_HOOKED.load(Relaxed) {
         return enter_unless_checked(procedure);
     }
     THREAD.with(|thread| thread.current.set(Some(procedure)));
     Some(ActiveCall)
 }
 
-#[cold]
-#[inline(never)]
-fn look_and_enter(procedure: &'static Procedure) -> Option<ActiveCall> {
-    look_at_libraries();
-    if IS_HOOKED.load(Relaxed) {
-        return enter_unless_checked(procedure);
-    }
-    // The next call may find the gate open, and then records itself only in `LATEST`.
-    LATEST.store(ptr::from_ref(procedure).cast_mut(), Relaxed);
-    THREAD.with(|thread| thread.current.set(gate::is_closed().then_some(procedure)));
-    Some(ActiveCall)
-}
-
 #[inline(never)]
 fn enter_unless_checked(procedure: &'static Procedure) -> Option<ActiveCall> {
     let is_checked = checking_process(procedure).is_some();
-    if is_checked || HAS_GPU_DRIVER.load(Relaxed) && procedure.errors != Errors::Returned && can_fail_for_gpu(procedure)
-    {
+    if is_checked || gpu::concerns(procedure) {
         if THREAD.with(|thread| thread.depth.get()) == 0 {
             return None;
         } else if is_checked {
@@ -180,36 +174,6 @@ fn enter_unless_checked(procedure: &'static Procedure) -> Option<ActiveCall> {
 
 fn checking_process(procedure: &Procedure) -> Option<&'static Arc<Process>> {
     IS_CHECKING.load(Relaxed).then(world::running).flatten().filter(|_| check::concerns(procedure))
-}
-
-/// Whether it may start or complete a transfer.
-fn can_fail_for_gpu(procedure: &Procedure) -> bool {
-    use ObjectKind::{File, Request, Win};
-    let moves_data = |param: &Param| param.choice || matches!(param.rule, Rule::Handle(Request | Win | File));
-    procedure.params.iter().any(moves_data) || procedure.name == "MPI_Finalize"
-}
-
-/// The object that the call's first request belongs to.
-fn first_owner(call: Call) -> Option<u32> {
-    let engine = world::running()?.engine();
-    check::given_requests(call).into_iter().map(|request| engine.owner_of(request)).find(|&owner| owner != 0)
-}
-
-pub fn look_at_new_libraries() {
-    if gate::has_new_library() {
-        look_at_libraries();
-    }
-}
-
-/// A program loads its GPU's driver when it first uses it, which is often after `MPI_Init`.
-#[cold]
-fn look_at_libraries() {
-    gate::catch_up(|| {
-        if look_for_gpus() {
-            HAS_GPU_DRIVER.store(true, Relaxed);
-            enable_hooks();
-        }
-    });
 }
 
 #[inline(always)]

@@ -1,13 +1,14 @@
 //! Where in the program a thread is. The launcher turns addresses into source lines if it ever needs them.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::Location;
 use std::path::PathBuf;
 use std::sync::LazyLock;
-use std::{env, ptr, slice};
+use std::{env, ptr};
 
+use ferry_system::loaded;
 use serde::{Deserialize, Serialize};
 
 use crate::python::{self, Activation, PythonThread};
@@ -102,29 +103,10 @@ impl Segment {
 
     /// `dladdr` would search the file's symbols too, which takes a thousand times as long.
     fn holding(address: usize) -> Option<Self> {
-        type Search = (usize, Option<Segment>);
-        unsafe extern "C" fn visit(module: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
-            // SAFETY: the loader describes a file that it keeps loaded meanwhile, and hands back what it was given.
-            unsafe {
-                let (module, (address, found)) = (&*module, &mut *search.cast::<Search>());
-                let (bias, headers) =
-                    (module.dlpi_addr as usize, slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()));
-                let loaded = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
-                let mut ranges = loaded
-                    .map(|it| (bias.wrapping_add(it.p_vaddr as usize), it.p_memsz as usize))
-                    .map(|(start, len)| start..start + len);
-                *found = ranges.find(|addresses| addresses.contains(address)).map(|addresses| Segment {
-                    file: OsStr::from_bytes(CStr::from_ptr(module.dlpi_name).to_bytes()).into(),
-                    addresses,
-                    bias,
-                });
-                found.is_some().into()
-            }
-        }
-        let mut search: Search = (address, None);
-        // SAFETY: `visit` takes the argument for a `Search`.
-        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-        let segment = search.1?;
+        let segment = loaded::find_map(|object| {
+            let addresses = object.segment_holding(address)?;
+            Some(Self { file: OsStr::from_bytes(object.name().to_bytes()).into(), addresses, bias: object.bias() })
+        })?;
         let file =
             if segment.file.as_os_str().is_empty() { env::current_exe() } else { std::path::absolute(&segment.file) };
         Some(Self { file: file.ok()?, ..segment })

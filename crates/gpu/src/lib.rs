@@ -40,6 +40,10 @@ pub fn find_drivers() -> bool {
     }
     take_up(&DRIVERS[0], "libcuda.so", cuda::Cuda::bind);
     take_up(&DRIVERS[1], "libamdhip64", hip::Hip::bind);
+    has_driver()
+}
+
+pub fn has_driver() -> bool {
     DRIVERS.iter().any(|slot| slot.get().is_some())
 }
 

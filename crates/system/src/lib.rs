@@ -8,6 +8,7 @@ mod event;
 pub mod futex;
 mod libraries;
 pub mod limits;
+pub mod loaded;
 mod mapping;
 pub mod membarrier;
 mod memfd;

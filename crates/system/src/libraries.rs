@@ -8,6 +8,8 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::loaded;
+
 /// An empty part of glibc, which is loaded only to be last. Any other library might be unloaded, and its link freed.
 const MARKER: &CStr = c"libanl.so.1";
 
@@ -96,13 +98,7 @@ fn forget_error() -> Option<NonNull<c_void>> {
 
 /// In the order of the loader's list.
 fn paths() -> Vec<CString> {
-    unsafe extern "C" fn note(library: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid record, and the vector below.
-        unsafe { (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*library).dlpi_name).into()) };
-        0
-    }
     let mut paths = Vec::new();
-    // SAFETY: the callback takes a vector of this type.
-    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut paths).cast()) };
+    loaded::for_each_object(|object| paths.push(object.name().into()));
     paths
 }

@@ -32,7 +32,7 @@ pub fn skip_nested(procedure: &Procedure) {
 
 /// Objects to a buffer that an operation under way is using. Returns the requests that the call is given.
 pub fn before_call(process: &Process, procedure: &'static Procedure, call: Call) -> Result<Vec<Request>> {
-    let (given, mut log) = (given_requests(call), lock(&LOG));
+    let (given, mut log) = (Vec::from_iter(given_requests(call)), lock(&LOG));
     if MAY_BE_STALE.swap(false, Relaxed) {
         log.forget_ended(process);
     }
@@ -199,13 +199,12 @@ fn is_given_request(param: &Param) -> bool {
 }
 
 /// A bad handle, and whatever follows it in an array, is left for the call itself to refuse.
-pub fn given_requests(call: Call) -> Vec<Request> {
-    let Some(arg) = call.args().find(|arg| is_given_request(&arg.param())) else { return Vec::new() };
-    if arg.link(0).is_none() {
-        return Vec::from_iter(Request::from_arg(arg));
-    }
-    let Ok(array) = Array::<Option<Request>>::from_arg(arg) else { return Vec::new() };
-    (0..array.len()).map_while(|index| array.get(index).ok()).flatten().collect()
+pub fn given_requests(call: Call) -> impl Iterator<Item = Request> {
+    let arg = call.args().find(|arg| is_given_request(&arg.param()));
+    let single = arg.filter(|arg| arg.link(0).is_none()).and_then(|arg| Request::from_arg(arg).ok());
+    let array = arg.filter(|arg| arg.link(0).is_some()).and_then(|arg| Array::<Option<Request>>::from_arg(arg).ok());
+    let listed = array.into_iter().flat_map(|array| (0..array.len()).map_while(move |index| array.get(index).ok()));
+    single.into_iter().chain(listed.flatten())
 }
 
 /// The sends and receives that a call describes: each buffer that is followed by a count, a type, a rank and a tag. The origin

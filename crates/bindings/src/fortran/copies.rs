@@ -17,10 +17,11 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
+use ferry_core::loaded::{self, Generation, LoadedObject, Symbol};
+
 use super::variables::Variable;
 use crate::call::Word;
 use crate::handles::lock;
-use crate::loaded::{self, Generation, LoadedObject, Symbol};
 use crate::world;
 
 /// The same place in the original, if the address is in a copy; otherwise the address itself.

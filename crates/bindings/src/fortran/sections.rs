@@ -49,7 +49,7 @@ pub unsafe fn whole(descriptor: Word) -> Option<Word> {
 #[inline(never)]
 pub unsafe fn enter(procedure: &'static Procedure, binding: LanguageBinding, words: &mut [Word], gaps: Gaps) -> i32 {
     // A section is read before the call has begun, and may lie on a GPU whose driver has just come.
-    watch::look_at_new_libraries();
+    crate::gpu::look_at_new_libraries();
     let given = words.to_vec();
     // SAFETY: the caller's promise. The buffers' words are read only as descriptors.
     let call = unsafe { Call::new(given.as_ptr(), procedure.params, Caller::new(binding)) };

@@ -1,8 +1,8 @@
 //! The executable and the shared libraries in this process, and their symbols.
 
-use std::ffi::{OsStr, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::fs::{self, File};
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::slice;
@@ -16,15 +16,13 @@ use elf::string_table::StringTable;
 use elf::symbol::SymbolTable;
 use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 
-use crate::call::Word;
-
 /// It stays mapped for as long as this is borrowed.
 pub struct LoadedObject<'a>(&'a dl_phdr_info);
 
 pub struct Symbol<'a> {
     pub name: &'a [u8],
     /// An import has one only if it is a function whose address an executable takes from its PLT.
-    pub address: Option<Word>,
+    pub address: Option<usize>,
     pub size: usize,
 }
 
@@ -33,29 +31,48 @@ pub type Generation = (u64, u64);
 
 /// Runs `work` under the loader's lock, so that no object is added or removed meanwhile.
 pub fn while_unchanged<T>(mut work: impl FnMut(Generation) -> T) -> T {
-    let mut result = None;
-    iterate(&mut |LoadedObject(first)| {
-        result = Some(work((first.dlpi_adds, first.dlpi_subs)));
-        ControlFlow::Break(())
-    });
-    result.expect("this library is loaded")
+    find_map(|LoadedObject(first)| Some(work((first.dlpi_adds, first.dlpi_subs)))).expect("this library is loaded")
 }
 
+/// In the order of the loader's list.
 pub fn for_each_object(mut visit: impl FnMut(LoadedObject)) {
-    iterate(&mut |object| {
+    find_map(|object| {
         visit(object);
-        ControlFlow::Continue(())
+        None::<()>
     });
+}
+
+pub fn find_map<T>(mut find: impl FnMut(LoadedObject) -> Option<T>) -> Option<T> {
+    let mut found = None;
+    iterate(&mut |object| {
+        found = find(object);
+        found.is_some()
+    });
+    found
 }
 
 impl LoadedObject<'_> {
-    pub fn is_executable(&self) -> bool {
+    /// What the loader was asked for, or found by its search. The executable's is empty.
+    pub fn name(&self) -> &CStr {
         // SAFETY: the name is a C string.
-        unsafe { *self.0.dlpi_name == 0 }
+        unsafe { CStr::from_ptr(self.0.dlpi_name) }
+    }
+
+    pub fn is_executable(&self) -> bool {
+        self.name().is_empty()
+    }
+
+    /// What the loader has added to the linker's addresses.
+    pub fn bias(&self) -> usize {
+        self.0.dlpi_addr as usize
+    }
+
+    pub fn segment_holding(&self, address: usize) -> Option<Range<usize>> {
+        self.segments(PT_LOAD).map(|segment| self.memory(segment)).find(|memory| memory.contains(&address))
     }
 
     /// The variables that start as zeros, from the first to the last.
-    pub fn bss(&self) -> Range<Word> {
+    pub fn bss(&self) -> Range<usize> {
         let writable = self.segments(PT_LOAD).filter(|segment| segment.p_flags & PF_W != 0);
         let parts = writable.filter(|segment| segment.p_memsz > segment.p_filesz).map(|segment| {
             let memory = self.memory(segment);
@@ -122,10 +139,9 @@ impl LoadedObject<'_> {
     }
 
     /// The loader turns offsets into addresses only where it can write.
-    fn dynamic_address(&self, tag: i64) -> Option<Word> {
+    fn dynamic_address(&self, tag: i64) -> Option<usize> {
         let value = self.dynamic_values(tag).next()?;
-        let is_address = self.segments(PT_LOAD).any(|segment| self.memory(segment).contains(&(value as Word)));
-        Some(if is_address { value as Word } else { self.at(value) })
+        Some(if self.segment_holding(value as usize).is_some() { value as usize } else { self.at(value) })
     }
 
     fn dynamic_values(&self, tag: i64) -> impl Iterator<Item = u64> {
@@ -138,7 +154,7 @@ impl LoadedObject<'_> {
 
     /// # Safety
     /// It is one of the tables that the loader itself reads. Nothing changes those.
-    unsafe fn table(&self, start: Word, len: usize) -> &[u8] {
+    unsafe fn table(&self, start: usize, len: usize) -> &[u8] {
         // SAFETY: the caller's promise.
         unsafe { slice::from_raw_parts(start as *const u8, len) }
     }
@@ -149,23 +165,24 @@ impl LoadedObject<'_> {
         all.iter().filter(move |segment| segment.p_type == kind)
     }
 
-    fn memory(&self, segment: &Elf64_Phdr) -> Range<Word> {
+    fn memory(&self, segment: &Elf64_Phdr) -> Range<usize> {
         self.at(segment.p_vaddr)..self.at(segment.p_vaddr + segment.p_memsz)
     }
 
-    fn at(&self, offset: u64) -> Word {
-        self.0.dlpi_addr.wrapping_add(offset) as Word
+    fn at(&self, offset: u64) -> usize {
+        self.bias().wrapping_add(offset as usize)
     }
 }
 
-type ObjectVisitor<'a> = &'a mut dyn FnMut(LoadedObject) -> ControlFlow<()>;
+/// Returns true to stop.
+type ObjectVisitor<'a> = &'a mut dyn FnMut(LoadedObject) -> bool;
 
 /// The loader holds its lock throughout, and the lock is recursive.
 fn iterate(mut visit: ObjectVisitor) {
     unsafe extern "C" fn step(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader passes an object, and the pointer that it was given below.
         let (info, visit) = unsafe { (&*info, &mut *visit.cast::<ObjectVisitor>()) };
-        visit(LoadedObject(info)).is_break().into()
+        visit(LoadedObject(info)).into()
     }
     // SAFETY: `visit` outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) };

@@ -1,0 +1,45 @@
+//! Noticing a GPU's driver, and handing its errors to the calls that they concern.
+
+use ferry_core::datatype::{gpu, look_for_gpus};
+
+use crate::abi::ObjectKind::{File, Request, Win};
+use crate::call::{Call, Errors, Param, Procedure, Rule};
+use crate::{Failure, Outcome, check, gate, watch, world};
+
+pub fn look_at_new_libraries() {
+    if gate::has_new_library() {
+        look_at_libraries();
+    }
+}
+
+/// A program loads its GPU's driver when it first uses it, which is often after `MPI_Init`.
+#[cold]
+pub fn look_at_libraries() {
+    gate::catch_up(|| {
+        if look_for_gpus() {
+            watch::enable_hooks();
+        }
+    });
+}
+
+/// Whether there is a driver, and the procedure may start or complete a transfer.
+pub fn concerns(procedure: &Procedure) -> bool {
+    let moves_data = |param: &Param| param.choice || matches!(param.rule, Rule::Handle(Request | Win | File));
+    gpu::has_driver()
+        && procedure.errors != Errors::Returned
+        && (procedure.params.iter().any(moves_data) || procedure.name == "MPI_Finalize")
+}
+
+/// Runs a call, and fails it if the driver has failed since the last. One that fails by itself leaves that to the next.
+pub fn with_errors(call: Call, run: impl FnOnce() -> Outcome) -> Outcome {
+    // The call may free its requests.
+    let owner = gpu::has_driver().then(|| first_owner(call)).flatten();
+    run()?;
+    gpu::take_error().map_or(Ok(()), |error| Err(owner.into_iter().fold(Failure::from(error), Failure::on)))
+}
+
+/// The object that the call's first request belongs to.
+fn first_owner(call: Call) -> Option<u32> {
+    let engine = world::running()?.engine();
+    check::given_requests(call).map(|request| engine.owner_of(request)).find(|&owner| owner != 0)
+}
