@@ -1,44 +1,86 @@
-/* Messages between two ranks' GPU buffers, against the driver's bare copies. GPU_DRIVER names the driver's library.
+/* Operations on GPU buffers, against the driver's bare copies. GPU_DRIVER names the driver's library.
  *
- * A staged message is compared with a copy from the device to pinned memory, and one by IPC with a copy on the device. */
+ * Each figure is the best try's microseconds. A staged message is to be compared with the copy to pinned memory, and one by IPC
+ * with the copy on the device. Ranks pair up as rank^1. */
 #include <mpi.h>
 
 #include "../tests/programs/gpu/gpu.h"
 
-enum { LONGEST = 128 << 20, TRIES = 5 };
+enum { LONGEST = 64 << 20, TRIES = 3, WINDOW = 8, ROW = 512 };
+static const double TRY_SECONDS = 0.004;
 
 static int rank;
+static char *out, *in, *pinned;
+static MPI_Datatype rows;
 
-static void copy(char *to, char *from, int len) { gpu_copy(to, from, len); }
+static void to_host(int len) { if (rank == 0) gpu_copy(pinned, out, len); }
+static void on_device(int len) { if (rank == 0) gpu_copy(in, out, len); }
 
-static void there_and_back(char *to, char *from, int len) {
-    if (rank == 0) MPI_Send(from, len, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
-    MPI_Recv(to, len, MPI_BYTE, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    if (rank == 1) MPI_Send(from, len, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+static void there_and_back(int count, MPI_Datatype type) {
+    if (rank % 2 == 0) MPI_Send(out, count, type, rank ^ 1, 0, MPI_COMM_WORLD);
+    MPI_Recv(in, count, type, rank ^ 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (rank % 2 == 1) MPI_Send(out, count, type, rank ^ 1, 0, MPI_COMM_WORLD);
+}
+static void message(int len) { there_and_back(len, MPI_BYTE); }
+static void strided(int len) { there_and_back(1, rows); }
+
+static void stream(int len) {
+    MPI_Request requests[WINDOW];
+    for (long i = 0; i < WINDOW; i++)
+        if (rank % 2 == 0) MPI_Isend(out + i * len, len, MPI_BYTE, rank ^ 1, 0, MPI_COMM_WORLD, &requests[i]);
+        else MPI_Irecv(in + i * len, len, MPI_BYTE, rank ^ 1, 0, MPI_COMM_WORLD, &requests[i]);
+    MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
+    MPI_Barrier(MPI_COMM_WORLD);
 }
 
-/* The best try's microseconds for one step. */
-static double timed(void (*step)(char *, char *, int), char *to, char *from, int len) {
-    int steps = 2 + (16 << 20) / (len + (64 << 10));
-    double best = 1e30;
-    for (int try = 0; try < TRIES; try++) {
-        double start = MPI_Wtime();
-        for (int i = 0; i < steps; i++) step(to, from, len);
-        double time = (MPI_Wtime() - start) / steps * 1e6;
-        if (time < best) best = time;
+static void exchange(int len) {
+    MPI_Sendrecv(out, len, MPI_BYTE, rank ^ 1, 0, in, len, MPI_BYTE, rank ^ 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+static void bcast(int len) { for (int root = 0; root < 2; root++) MPI_Bcast(in, len, MPI_BYTE, root, MPI_COMM_WORLD); }
+static void allreduce(int len) { MPI_Allreduce(out, in, len / sizeof(int), MPI_INT, MPI_MAX, MPI_COMM_WORLD); }
+
+static const struct { const char *name; void (*step)(int); int operations; } CASES[] = {
+    {"to host", to_host, 1},    {"on device", on_device, 1}, {"message", message, 2}, {"stream", stream, WINDOW},
+    {"exchange", exchange, 1}, {"strided", strided, 2},     {"bcast", bcast, 2},     {"allreduce", allreduce, 1},
+};
+
+static double seconds(void (*step)(int), int len, int steps) {
+    MPI_Barrier(MPI_COMM_WORLD);
+    double time = -MPI_Wtime();
+    for (int i = 0; i < steps; i++) step(len);
+    time += MPI_Wtime();
+    MPI_Allreduce(MPI_IN_PLACE, &time, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    return time / steps;
+}
+
+static double best_seconds(void (*step)(int), int len) {
+    seconds(step, len, 1);
+    double best = seconds(step, len, 1);
+    for (int try = 0; try < TRIES && best < 10 * TRY_SECONDS; try++) {
+        double time = seconds(step, len, 1 + TRY_SECONDS / best);
+        if (time < best || try == 0) best = time;
     }
     return best;
 }
 
 int main(void) {
+    gpu_use(); /* Open MPI wants a context before MPI_Init. */
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    char *out = gpu_allocate(ON_DEVICE, LONGEST), *in = gpu_allocate(ON_DEVICE, LONGEST), *pinned = gpu_allocate(PINNED, LONGEST);
-    if (rank == 0) printf("%10s %12s %12s %12s %14s %14s\n", "bytes", "message us", "to host us", "on device us", "of to host", "of on device");
-    for (int len = 8; rank < 2 && len <= LONGEST; len *= len < 1 << 15 ? 16 : 2) {
-        double to_host = rank ? 0 : timed(copy, pinned, out, len), on_device = rank ? 0 : timed(copy, in, out, len);
-        double message = timed(there_and_back, in, out, len) / 2;
-        if (rank == 0) printf("%10d %12.1f %12.1f %12.1f %13.0f%% %13.0f%%\n", len, message, to_host, on_device, 100 * to_host / message, 100 * on_device / message);
+    out = gpu_allocate(ON_DEVICE, WINDOW * LONGEST), in = gpu_allocate(ON_DEVICE, WINDOW * LONGEST), pinned = gpu_allocate(PINNED, LONGEST);
+    if (rank == 0) printf("%9s", "bytes");
+    for (size_t i = 0; rank == 0 && i < sizeof CASES / sizeof *CASES; i++) printf("%10s", CASES[i].name);
+    for (int len = 8; len <= LONGEST; len *= len < 1 << 12 ? 512 : 4) {
+        int width = len < ROW ? len : ROW;
+        MPI_Type_vector(len / width, width, 2 * width, MPI_BYTE, &rows), MPI_Type_commit(&rows);
+        if (rank == 0) printf("\n%9d", len);
+        for (size_t i = 0; i < sizeof CASES / sizeof *CASES; i++) {
+            /* Others take a copy for each row, which would last minutes. */
+            double time = CASES[i].step == strided && len > 1 << 20 && getenv("SHORT") ? 0 : best_seconds(CASES[i].step, len) / CASES[i].operations;
+            if (rank == 0) printf("%10.1f", time * 1e6), fflush(stdout);
+        }
+        MPI_Type_free(&rows);
     }
+    if (rank == 0) puts("");
     return MPI_Finalize();
 }

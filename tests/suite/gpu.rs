@@ -86,11 +86,12 @@ fn gpu_memory_goes_to_an_adapter_only_if_asked_for_and_taken() {
 #[test]
 fn gpu_errors_reach_the_handler_in_the_drivers_words() {
     for (driver, function) in DRIVERS.iter().zip(["cuStreamSynchronize", "hipStreamSynchronize"]) {
-        for count in ["1", "1000000"] {
-            let job =
-                |handler| mpirun(driver).words("-n 2").arg(build("gpu/failure", Abi::Standard)).args([count, handler]);
+        for (count, flags) in [("1", ""), ("3000000", "--mca gpu_ipc 0"), ("50000", TCP)] {
+            let program = build("gpu/failure", Abi::Standard);
+            let job = |handler| mpirun(driver).words(flags).words("-n 5").arg(&program).args([count, handler]);
             job("return").run().succeeds();
             job("fatal").run().fails_saying(&["MPI_Recv failed", function, "uncorrectable ECC error", "failure.c"]);
+            job("pack").run().fails_saying(&["MPI_Pack failed", function, "failure.c"]);
         }
     }
 }
@@ -116,7 +117,7 @@ fn gpu_slices_of_rust() {
     let preload = format!("-n 3 -x LD_PRELOAD={}", FOR_OTHERS.display());
     let job = || mpirun(&DRIVERS[0]).words(&preload).arg(rust_example("gpu_slices"));
     job().run().succeeds();
-    job().arg("fail").run().fails_saying(&["all_reduce_in_place failed", "uncorrectable ECC error", "slices.rs"]);
+    job().arg("fail").run().fails_saying(&["Error: MPI_ERR_OTHER", "uncorrectable ECC error"]);
 }
 
 #[test]

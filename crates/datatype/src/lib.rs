@@ -18,7 +18,6 @@ pub mod op;
 mod pattern;
 mod shape;
 mod signature;
-mod staging;
 mod store_tuner;
 pub mod strided;
 mod type_signature;
@@ -29,7 +28,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 pub use arrays::{ArrayOrder, Darray, Distribution, Subarray};
-pub use buffer::{Buffer, copy_bytes, look_for_gpus};
+pub use buffer::{Buffer, Download, Upload, copy_bytes, look_for_gpus};
 pub use constructor::{Combiner, Constructor, Contents, Width};
 use ferry_error::{Result, error};
 pub use ferry_gpu as gpu;
@@ -38,7 +37,6 @@ pub use layout::{Layout, Strip};
 pub use named::{Family, Named, Scalar};
 pub use pattern::{RunPattern, Succession};
 use shape::TypeShape;
-pub use staging::{Download, Upload};
 pub use store_tuner::StoreTuner;
 pub use type_signature::TypeSignature;
 

@@ -36,7 +36,10 @@ pub use envelope::{ANY_PEER, ANY_TAG, Context, Delivery, Envelope, Key};
 pub use failures::{FailureNotice, OnFailure, sender_failed};
 pub use host::Host;
 pub use inspect::PendingMessage;
-pub use lane::{FrameCount, Lifetime, Members, Request, Reservation, SHORT, SHORTEST_SHARED_COPY, Sighting, Sink};
+pub use lane::{
+    FrameCount, LONGEST_EAGER_FROM_GPU, Lifetime, Members, Request, Reservation, SHORT, SHORTEST_SHARED_COPY, Sighting,
+    Sink,
+};
 pub use messages::{Message, SendHints};
 pub use progress::Awaited;
 pub use request::{Generalized, Partitions, Plain, Starter};

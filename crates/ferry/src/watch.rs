@@ -108,7 +108,7 @@ thread_local! {
 #[inline(never)]
 fn leave(tools: &Tools) {
     if let Some(error) = gpu::take_error() {
-        tools.abort(error.class() as i32, &format!("{} failed with {error}", tools.current_call()));
+        tools.fail_call(&error);
     }
     tools.leave_call(1);
 }

@@ -7,7 +7,7 @@ use std::ptr;
 use ferry_system::Library;
 
 use crate::driver::{
-    Block, Context, Driver, IpcHandle, Pitched, Place, Refusal, Result, Stream, ThreadState, call, functions,
+    Block, Context, Driver, IpcHandle, Pitched, Place, Refusal, Result, StreamHandle, ThreadState, call, functions,
 };
 
 const POINTER_CONTEXT: c_int = 1;
@@ -34,11 +34,11 @@ functions!(Functions {
     cuCtxPushCurrent_v2(usize);
     cuCtxPopCurrent_v2(*mut usize);
     cuThreadExchangeStreamCaptureMode(*mut c_int);
-    cuStreamCreate(*mut Stream, c_uint);
-    cuStreamSynchronize(Stream);
+    cuStreamCreate(*mut StreamHandle, c_uint);
+    cuStreamSynchronize(StreamHandle);
     cuMemHostRegister_v2(usize, usize, c_uint);
-    cuMemcpyAsync(usize, usize, usize, Stream);
-    cuMemcpy3DAsync_v2(*const Copy3d, Stream);
+    cuMemcpyAsync(usize, usize, usize, StreamHandle);
+    cuMemcpy3DAsync_v2(*const Copy3d, StreamHandle);
     cuMemGetAddressRange_v2(*mut usize, *mut usize, usize);
     cuIpcGetMemHandle(*mut IpcHandle, usize);
     cuIpcOpenMemHandle_v2(*mut usize, IpcHandle, c_uint);
@@ -174,8 +174,8 @@ impl Driver for Cuda {
         _ = call!(self.cuCtxPopCurrent_v2(&mut 0));
     }
 
-    fn new_stream(&self) -> Result<Stream> {
-        let mut stream = Stream(0);
+    fn new_stream(&self) -> Result<StreamHandle> {
+        let mut stream = StreamHandle(0);
         call!(self.cuStreamCreate(&mut stream, STREAM_NON_BLOCKING)).map(|()| stream)
     }
 
@@ -183,7 +183,7 @@ impl Driver for Cuda {
         call!(self.cuMemHostRegister_v2(memory.start, memory.len(), REGISTER_PORTABLE))
     }
 
-    unsafe fn start_copy(&self, stream: Stream, block: &Block) -> Result<()> {
+    unsafe fn start_copy(&self, stream: StreamHandle, block: &Block) -> Result<()> {
         if block.is_run() {
             return call!(self.cuMemcpyAsync(block.to.start, block.from.start, block.width, stream));
         }
@@ -197,7 +197,7 @@ impl Driver for Cuda {
         call!(self.cuMemcpy3DAsync_v2(&Copy3d { from, to, extent: [block.width, block.rows, block.planes] }, stream))
     }
 
-    fn wait(&self, stream: Stream) -> Result<()> {
+    fn wait(&self, stream: StreamHandle) -> Result<()> {
         call!(self.cuStreamSynchronize(stream))
     }
 

@@ -5,16 +5,16 @@ use std::{fmt, ptr};
 
 use ferry_system::locked;
 
-use crate::channel::Resources;
-use crate::driver::{Context, Driver, Place, Result};
-use crate::ipc::Mapping;
+use crate::driver::{Context, Driver, Place, Result, StreamHandle};
+use crate::ipc::Mappings;
+use crate::pinned::Pool;
 
 pub struct Device {
     driver: &'static dyn Driver,
     context: Context,
-    pub(crate) idle_channels: Mutex<Vec<Resources>>,
-    /// The least recently used comes first.
-    pub(crate) mappings: Mutex<Vec<Arc<Mapping>>>,
+    pub(crate) idle_streams: Mutex<Vec<StreamHandle>>,
+    pub(crate) pinned: Mutex<Pool>,
+    pub(crate) mappings: Mutex<Mappings>,
 }
 
 static DEVICES: Mutex<Vec<Arc<Device>>> = Mutex::new(Vec::new());
@@ -26,8 +26,8 @@ impl Device {
         let has_handle = |it: &Self| ptr::addr_eq(it.driver, driver) && it.context.handle == context.handle;
         devices.retain(|device| !has_handle(device) || device.context == context);
         devices.iter().find(|device| has_handle(device)).cloned().unwrap_or_else(|| {
-            let (idle_channels, mappings) = Default::default();
-            devices.push_mut(Arc::new(Self { driver, context, idle_channels, mappings })).clone()
+            let (idle_streams, pinned, mappings) = Default::default();
+            devices.push_mut(Arc::new(Self { driver, context, idle_streams, pinned, mappings })).clone()
         })
     }
 

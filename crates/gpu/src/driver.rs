@@ -21,17 +21,17 @@ pub trait Driver: Send + Sync {
     fn leave(&self, former: ThreadState);
 
     /// A stream that does not wait for the program's.
-    fn new_stream(&self) -> Result<Stream>;
+    fn new_stream(&self) -> Result<StreamHandle>;
     /// False if a reset of the device has destroyed the stream, where the context's `life` does not show that.
-    fn is_alive(&self, _: Stream) -> bool {
+    fn is_alive(&self, _: StreamHandle) -> bool {
         true
     }
     fn pin(&self, memory: Range<usize>) -> Result<()>;
 
     /// # Safety
     /// The memory on both sides stays valid until the stream has been waited for.
-    unsafe fn start_copy(&self, stream: Stream, block: &Block) -> Result<()>;
-    fn wait(&self, stream: Stream) -> Result<()>;
+    unsafe fn start_copy(&self, stream: StreamHandle, block: &Block) -> Result<()>;
+    fn wait(&self, stream: StreamHandle) -> Result<()>;
 
     /// The allocation that holds this address, with a number that no other in the process ever has.
     fn allocation(&self, address: usize) -> Result<(Range<usize>, u64)>;
@@ -67,7 +67,7 @@ impl ThreadState {
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Stream(pub usize);
+pub struct StreamHandle(pub usize);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

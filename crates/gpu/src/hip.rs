@@ -6,7 +6,7 @@ use std::ops::Range;
 use ferry_system::Library;
 
 use crate::driver::{
-    Block, Context, Driver, IpcHandle, Pitched, Place, Refusal, Result, Stream, ThreadState, call, functions,
+    Block, Context, Driver, IpcHandle, Pitched, Place, Refusal, Result, StreamHandle, ThreadState, call, functions,
 };
 
 const POINTER_BUFFER_ID: c_int = 7;
@@ -25,12 +25,12 @@ functions!(Functions {
     hipGetDevice(*mut c_int);
     hipSetDevice(c_int);
     hipThreadExchangeStreamCaptureMode(*mut c_int);
-    hipStreamCreateWithFlags(*mut Stream, c_uint);
-    hipStreamQuery(Stream);
-    hipStreamSynchronize(Stream);
+    hipStreamCreateWithFlags(*mut StreamHandle, c_uint);
+    hipStreamQuery(StreamHandle);
+    hipStreamSynchronize(StreamHandle);
     hipHostRegister(usize, usize, c_uint);
-    hipMemcpyAsync(usize, usize, usize, c_int, Stream);
-    hipMemcpy3DAsync(*const Copy3d, Stream);
+    hipMemcpyAsync(usize, usize, usize, c_int, StreamHandle);
+    hipMemcpy3DAsync(*const Copy3d, StreamHandle);
     hipMemGetAddressRange(*mut usize, *mut usize, usize);
     hipIpcGetMemHandle(*mut IpcHandle, usize);
     hipIpcOpenMemHandle(*mut usize, IpcHandle, c_uint);
@@ -133,12 +133,12 @@ impl Driver for Hip {
         _ = call!(self.hipSetDevice(former.device));
     }
 
-    fn new_stream(&self) -> Result<Stream> {
-        let mut stream = Stream(0);
+    fn new_stream(&self) -> Result<StreamHandle> {
+        let mut stream = StreamHandle(0);
         call!(self.hipStreamCreateWithFlags(&mut stream, STREAM_NON_BLOCKING)).map(|()| stream)
     }
 
-    fn is_alive(&self, stream: Stream) -> bool {
+    fn is_alive(&self, stream: StreamHandle) -> bool {
         self.tentatively(|| call!(self.hipStreamQuery(stream))).is_ok()
     }
 
@@ -146,7 +146,7 @@ impl Driver for Hip {
         self.tentatively(|| call!(self.hipHostRegister(memory.start, memory.len(), REGISTER_PORTABLE)))
     }
 
-    unsafe fn start_copy(&self, stream: Stream, block: &Block) -> Result<()> {
+    unsafe fn start_copy(&self, stream: StreamHandle, block: &Block) -> Result<()> {
         let (width, kind) = (block.width, COPY_BY_ADDRESS);
         if block.is_run() {
             return self
@@ -163,7 +163,7 @@ impl Driver for Hip {
         self.tentatively(|| call!(self.hipMemcpy3DAsync(&copy, stream)))
     }
 
-    fn wait(&self, stream: Stream) -> Result<()> {
+    fn wait(&self, stream: StreamHandle) -> Result<()> {
         call!(self.hipStreamSynchronize(stream))
     }
 

@@ -1,8 +1,10 @@
 //! Mapping the device memory of another process on this host.
 //!
-//! A mapping is slow to open, so the latest are kept. But it also keeps its memory from being freed, so they are few.
+//! A mapping is slow to open, so it is kept. But it also keeps its memory from being freed, so few are. Once there is no room,
+//! those in use stay and other messages are staged, since opening one for each message would be slower still.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
 use ferry_system::locked;
@@ -11,7 +13,10 @@ use crate::Device;
 use crate::driver::IpcHandle;
 
 const MOST_MAPPINGS: usize = 64;
-const MOST_MAPPED_BYTES: u64 = 1 << 30;
+/// A mapping that has not been used for this long gives way to another.
+const DISUSE: Duration = Duration::from_secs(1);
+/// A message of this length pays for a mapping of its own.
+const WORTH_A_MAPPING: usize = 32 << 20;
 
 /// Names an address of this process to another.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -26,7 +31,11 @@ pub struct Export {
     offset: u64,
 }
 
-pub(crate) struct Mapping {
+/// Each with its latest use, and the least recently used first.
+#[derive(Default)]
+pub(crate) struct Mappings(Vec<(Arc<Mapping>, Instant)>);
+
+struct Mapping {
     owner: u64,
     export: Export,
     start: usize,
@@ -48,22 +57,28 @@ impl Device {
         (address + len <= allocation.end).then_some(Export { handle, id, start, len: allocation.len() as u64, offset })
     }
 
-    /// `owner` tells the exporting process from others. `None` if this device cannot reach that memory.
-    pub fn import(&self, owner: u64, export: Export) -> Option<Import<'_>> {
-        let mut mappings = locked(&self.mappings);
-        let known = mappings.iter().position(|it| it.owner == owner && it.export.id == export.id);
-        let mapping = known.map(|place| mappings.remove(place)).or_else(|| {
-            // What lay in the same place has been freed, and the driver refuses to map both.
-            let is_stale = |it: &mut Arc<Mapping>| it.owner == owner && it.export.overlaps(&export);
-            mappings.extract_if(.., is_stale).for_each(|stale| self.release(stale));
-            let start = self.within(|driver| driver.import(export.handle)).ok()?;
+    /// Maps `len` bytes, and keeps mappings of no more than `most_kept` bytes. `owner` tells the exporting process from others.
+    /// `None` if this device cannot reach that memory, or it would not pay.
+    pub fn import(&self, owner: u64, export: Export, len: usize, most_kept: usize) -> Option<Import<'_>> {
+        let (Mappings(all), now) = (&mut *locked(&self.mappings), Instant::now());
+        let known = all.iter().position(|(it, _)| it.owner == owner && it.export.id == export.id);
+        let mapping = known.map(|place| all.remove(place).0);
+        // What lay in the same place has been freed, and the driver refuses to map both.
+        all.extract_if(.., |(it, _)| it.owner == owner && it.export.overlaps(&export))
+            .for_each(|it| self.release(it.0));
+        let has_room = |all: &[(Arc<Mapping>, Instant)]| {
+            all.len() < MOST_MAPPINGS
+                && all.iter().fold(export.len, |sum, it| sum + it.0.export.len) <= most_kept as u64
+        };
+        let disused = all.partition_point(|&(_, used)| now - used > DISUSE);
+        let evicted = (0..=disused).find(|&first| has_room(&all[first..]));
+        all.drain(..evicted.unwrap_or(0)).for_each(|it| self.release(it.0));
+        let mapping = mapping.or_else(|| {
+            let open = || self.within(|driver| driver.import(export.handle)).ok();
+            let start = (evicted.is_some() || len >= WORTH_A_MAPPING).then(open)??;
             Some(Arc::new(Mapping { owner, export, start }))
         })?;
-        mappings.push(mapping.clone());
-        while mappings.len() > MOST_MAPPINGS || mappings.iter().map(|it| it.export.len).sum::<u64>() > MOST_MAPPED_BYTES
-        {
-            self.release(mappings.remove(0));
-        }
+        all.extend(evicted.map(|_| (mapping.clone(), now)));
         Some(Import { device: self, address: mapping.start + export.offset as usize, mapping: Some(mapping) })
     }
 

@@ -1,31 +1,34 @@
 //! GPU memory, through the CUDA driver or the HIP runtime that the program has loaded. Ferry never loads one.
 //!
-//! [`locate`] says which [`Device`] an address belongs to. Copies run on a device's [`Channel`]s, and cannot fail: a driver's
-//! error is kept for [`take_error`], since the copy may be the progress thread's.
+//! [`locate`] says which [`Device`] an address belongs to. Copies run on a device's [`Stream`]s. A driver's error is kept for
+//! [`take_error`], since the copy may be the progress thread's.
 
-mod channel;
 mod cuda;
 mod device;
 mod driver;
 mod hip;
 mod ipc;
+mod pinned;
+mod stream;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, OnceLock};
 
-pub use channel::{CHUNK, Channel};
 pub use device::Device;
 use driver::Driver;
 pub use driver::{Block, Pitched, Place};
 use ferry_error::{Class, Error};
 use ferry_system::{Library, locked};
 pub use ipc::{Export, Import};
+pub use pinned::{CHUNK, Pinned};
+pub use stream::Stream;
 
 static DRIVERS: [OnceLock<Box<dyn Driver>>; 2] = [const { OnceLock::new() }; 2];
 /// Spares each call the lock.
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 static ERROR: Mutex<Option<Error>> = Mutex::new(None);
+static ABORT: OnceLock<Box<dyn Fn(&Error) + Send + Sync>> = OnceLock::new();
 
 /// Takes up the drivers that the process has loaded, and says whether there is any.
 pub fn find_drivers() -> bool {
@@ -55,12 +58,38 @@ pub fn locate(address: usize) -> Option<Arc<Device>> {
 
 /// The first error of a driver since the last call.
 pub fn take_error() -> Option<Error> {
-    HAS_FAILED.load(Acquire).then(|| locked(&ERROR).take())?
+    has_error().then(|| {
+        let mut error = locked(&ERROR);
+        HAS_FAILED.store(false, Release);
+        error.take()
+    })?
+}
+
+/// The error of a copy that has failed. Another thread may have taken its words.
+pub fn failure() -> Error {
+    take_error().unwrap_or_else(|| Error::new(Class::Other, "the GPU's driver has failed"))
+}
+
+/// Says how [`abort`] ends the job.
+pub fn set_abort(abort: impl Fn(&Error) + Send + Sync + 'static) {
+    ABORT.get_or_init(|| Box::new(abort));
+}
+
+/// Ends the job with the driver's error, where going on would pass wrong data for right.
+pub fn abort() -> ! {
+    let error = failure();
+    ABORT.get().into_iter().for_each(|abort| abort(&error));
+    panic!("{error}")
+}
+
+fn has_error() -> bool {
+    HAS_FAILED.load(Acquire)
 }
 
 fn keep_error<T>(outcome: driver::Result<T>) -> Option<T> {
     let keep = |refusal| {
-        locked(&ERROR).get_or_insert_with(|| Error::new(Class::Other, refusal));
+        let mut error = locked(&ERROR);
+        error.get_or_insert_with(|| Error::new(Class::Other, refusal));
         HAS_FAILED.store(true, Release);
     };
     outcome.map_err(keep).ok()

@@ -49,6 +49,8 @@ registry::parameters! {
     shared_alloc_mem: bool = true;
     /// Whether a long message between two GPU buffers of one host is copied straight, by IPC, and not through the host's memory.
     gpu_ipc: bool = false;
+    /// The most bytes of other ranks' GPU allocations that a rank keeps mapped. They stay allocated while they are.
+    gpu_ipc_cache: usize = 1 << 30;
     /// Whether the adapter reads and writes long messages in GPU buffers itself, where UCX or libfabric can have it do so.
     gpu_direct: bool = false;
 

@@ -106,11 +106,12 @@ static void pipeline(void) {
     enum { COUNT = 4 << 20 };
     int *array = numbered(IN_POOL, COUNT, rank, 1);
     long *most_busy = stand_in("most_busy");
+    long pinned = most_busy ? *stand_in("pinned") : 0;
     if (most_busy) *most_busy = 0;
     if (rank == 0) MPI_Send(array, COUNT, MPI_INT, 1, 0, WORLD);
     if (rank == 1) MPI_Recv(array, COUNT, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
     CHECK(is_numbered(array, COUNT, rank == 1 ? 0 : rank, 1));
-    CHECK(!most_busy || rank > 1 || (*most_busy == 2 && *stand_in("pinned") <= 8 << 20));
+    CHECK(!most_busy || rank > 1 || (*most_busy >= 2 && *stand_in("pinned") - pinned <= 8 << 20));
     gpu_free(IN_POOL, array);
 }
 

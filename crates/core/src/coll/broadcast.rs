@@ -40,8 +40,12 @@ pub async fn broadcast_any(sched: &mut Schedule<'_>, buffer: &Buffer, root: usiz
         Algorithm::Tree => broadcast_by_messages(sched, buffer, buffer.clone(), root).await,
         Algorithm::Pipeline => broadcast_by_messages(sched, buffer, Buffer::EMPTY, root).await,
         Algorithm::Levels => return broadcast_in_levels(sched, buffer, root).await,
-        Algorithm::BoardTree | Algorithm::BoardDirect => host::broadcast(sched, buffer, root, true).await,
-        Algorithm::BoardPipeline => host::broadcast(sched, buffer, root, false).await,
+        boards @ (Algorithm::BoardTree | Algorithm::BoardDirect | Algorithm::BoardPipeline) => {
+            match host::broadcast(sched, buffer, root, boards != Algorithm::BoardPipeline).await {
+                Some(len) => len,
+                None => broadcast_by_messages(sched, buffer, buffer.clone(), root).await,
+            }
+        }
     };
     sched.check_user_buffer(root, len, buffer);
     len
@@ -99,7 +103,7 @@ async fn broadcast_by_messages(sched: &mut Schedule<'_>, buffer: &Buffer, mut sh
     }
     let len = usize::from_ne_bytes(len);
     if sched.rank() == root {
-        let whole = sched.temp.reading(buffer);
+        let whole = sched.reading(buffer);
         scatter_allgather(sched, &whole, root).await;
     } else {
         let whole = if len == buffer.len() { sched.temp.writing(buffer) } else { sched.temp.alloc(len) };

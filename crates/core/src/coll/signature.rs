@@ -40,6 +40,7 @@ impl CallSignature {
     pub const FAILED: Self = Self(u32::MAX);
     pub const REVOKED: Self = Self(u32::MAX - 1);
     pub const TRUNCATED: Self = Self(u32::MAX - 2);
+    pub const UNREADABLE: Self = Self(u32::MAX - 3);
 
     pub fn new(call: CallKind, operation: u8, root: i32) -> Self {
         debug_assert!(operation >> OPERATION_BITS == 0);
@@ -48,7 +49,7 @@ impl CallSignature {
 
     /// Whether this stands for a failure, and not for a call.
     pub fn is_failure(self) -> bool {
-        self.0 >= Self::TRUNCATED.0
+        self.0 >= Self::UNREADABLE.0
     }
 
     pub fn is_same_call(self, other: Self) -> bool {

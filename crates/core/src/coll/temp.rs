@@ -4,13 +4,20 @@ use smallvec::SmallVec;
 
 use super::Blocks;
 use crate::datatype::Buffer;
+use crate::datatype::gpu::Pinned;
 
 /// The temporary memory of one collective call. None of it is freed before the call ends, so a buffer that an algorithm
 /// has cloned, or posted and not yet waited for, cannot dangle.
 pub struct TempBuffers {
-    blocks: SmallVec<[Vec<u8>; 1]>,
+    blocks: SmallVec<[Block; 1]>,
     /// The blocks before this one are in use.
     next: usize,
+}
+
+enum Block {
+    Plain(Vec<u8>),
+    /// With its length.
+    Pinned(Box<(Pinned, usize)>),
 }
 
 /// How much of a [`TempBuffers`] was in use at some point.
@@ -29,13 +36,13 @@ impl TempBuffers {
         if len == 0 {
             return Buffer::EMPTY;
         }
-        match self.blocks[self.next..].iter().position(|block| block.capacity() >= len) {
+        match self.blocks[self.next..].iter_mut().position(|block| block.memory().1 >= len) {
             Some(spare) => self.blocks.swap(self.next, self.next + spare),
-            None => self.blocks.insert(self.next, Vec::with_capacity(len)),
+            None => self.blocks.insert(self.next, Block::Plain(Vec::with_capacity(len))),
         }
         self.next += 1;
-        // SAFETY: a vector's memory stays where it is, and lasts as `new` requires.
-        unsafe { Buffer::from_raw(self.blocks[self.next - 1].as_mut_ptr(), len) }
+        // SAFETY: a block's memory stays where it is, and lasts as `new` requires.
+        unsafe { Buffer::from_raw(self.blocks[self.next - 1].memory().0, len) }
     }
 
     pub fn zeroed(&mut self, len: usize) -> Buffer {
@@ -60,14 +67,9 @@ impl TempBuffers {
         Blocks::Listed((0..count).map(|index| self.copy_of(&blocks.get(index))).collect())
     }
 
-    /// The buffer itself if it is contiguous, and otherwise a packed copy.
-    pub fn reading(&mut self, buffer: &Buffer) -> Buffer {
-        if buffer.contiguous().is_some() { buffer.clone() } else { self.copy_of(buffer) }
-    }
-
     /// The buffer itself if it is contiguous, and otherwise a temporary one to [`store`] in it at the end.
     pub fn writing(&mut self, buffer: &Buffer) -> Buffer {
-        if buffer.contiguous().is_some() { buffer.clone() } else { self.alloc(buffer.len()) }
+        if buffer.contiguous().is_some() { buffer.clone() } else { self.room_for(buffer) }
     }
 
     pub fn mark(&self) -> Watermark {
@@ -78,6 +80,23 @@ impl TempBuffers {
     /// one.
     pub fn rewind(&mut self, mark: Watermark) {
         self.next = mark.0;
+    }
+
+    #[inline(never)]
+    fn room_for(&mut self, buffer: &Buffer) -> Buffer {
+        if let Some(pinned) = buffer.device().and_then(|device| Pinned::new(device, buffer.len())) {
+            self.blocks.insert(self.next, Block::Pinned(Box::new((pinned, buffer.len()))));
+        }
+        self.alloc(buffer.len())
+    }
+}
+
+impl Block {
+    fn memory(&mut self) -> (*mut u8, usize) {
+        match self {
+            Self::Plain(bytes) => (bytes.as_mut_ptr(), bytes.capacity()),
+            Self::Pinned(block) => (block.0.start(), block.1),
+        }
     }
 }
 

@@ -22,7 +22,7 @@ pub use self::monitor::{CollPattern, CommRecord, Monitor, TrafficClass, TrafficC
 pub use self::profiler::Profiler;
 pub use self::sites::Site;
 use self::sites::Sites;
-use crate::Context;
+use crate::{Context, Error};
 
 pub struct Tools {
     job: Arc<Job>,
@@ -114,5 +114,10 @@ impl Tools {
             debugger::break_here();
         }
         self.job.abort(code, &message)
+    }
+
+    /// Ends the job for an error of the current call that no handler can be given.
+    pub fn fail_call(&self, error: &Error) -> ! {
+        self.abort(error.class() as i32, &format!("{} failed with {error}", self.current_call()))
     }
 }

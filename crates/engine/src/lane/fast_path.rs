@@ -37,10 +37,11 @@ impl Lane {
         }
     }
 
-    /// The same for any data up to the `longest` that fits a frame to that peer.
+    /// The same for any data of the host's up to the `longest` that fits a frame to that peer.
     pub fn pack_inline(&mut self, envelope: Envelope, buffer: &Buffer, longest: usize) -> bool {
         let (to, header) = (envelope.key.peer, envelope.header(FrameKind::Eager));
         self.may_send_inline(to, buffer.len(), longest)
+            && buffer.device().is_none()
             && self.transports.send_packed(to, header, buffer, 0, buffer.len())
     }
 

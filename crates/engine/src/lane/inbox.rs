@@ -10,11 +10,11 @@ use rustc_hash::FxHashMap;
 use super::failures::FailureState;
 use super::flow_control::{Budget, Throttles};
 use super::freshness::{Freshness, Probe};
-use super::gpu::Pipelines;
 use super::match_queue::{Cancellable, MatchQueue};
 use super::rendezvous::Action;
 use super::request_table::{Request, RequestKind, RequestTable};
-use super::wire::{FrameKind, Rts, STARTED};
+use super::staging::{Pipelines, unreadable};
+use super::wire::{FrameKind, LentPiece, Rts, STARTED};
 use crate::{Context, Envelope, Key, Status};
 
 pub const PROTOCOL_ERROR: &str = "it sent a frame that makes no sense";
@@ -113,21 +113,18 @@ impl Inbox {
     }
 
     fn deliver_fragmented(&mut self, receive: Request, envelope: Envelope, len: usize, collector: Request) {
-        let bytes = self.collected(collector);
         self.begin(receive, envelope, len);
+        let Some(bytes) = self.collected(collector) else { return self.requests.finish(receive, unreadable()) };
         if bytes.len() < len {
             self.started.insert(envelope.key.peer, receive);
         }
         self.deliver_fragment(receive, 0, &bytes);
     }
 
-    /// Frees the request that collects a fragmented message, and returns what has come so far.
-    fn collected(&mut self, collector: Request) -> Vec<u8> {
+    /// Frees the request that collects a fragmented message, and returns what has come so far. `None` if it has failed.
+    fn collected(&mut self, collector: Request) -> Option<Vec<u8>> {
         self.requests.set_under_way(collector, false);
-        let RequestKind::Unexpected(bytes) = self.requests.release(collector) else {
-            unreachable!("a fragmented message's reassembly")
-        };
-        bytes
+        if let RequestKind::Unexpected(bytes) = self.requests.release(collector) { Some(bytes) } else { None }
     }
 
     #[inline(always)]
@@ -236,6 +233,15 @@ impl Inbox {
             FrameKind::Data => {
                 let receive = self.target(from, first, payload.len()).filter(|&it| self.takes_data(it))?;
                 self.deliver_fragment(receive, second as usize, payload);
+            }
+            FrameKind::Lent => {
+                let piece: LentPiece = pod_read_unaligned(payload);
+                let receive = self.target(from, first, piece.len as usize).filter(|&it| self.takes_data(it))?;
+                self.actions.push(Action::Borrow { peer: from, receive, send: second, piece });
+            }
+            FrameKind::Unreadable => {
+                let receive = self.target(from, first, 0).filter(|&it| self.takes_data(it))?;
+                self.actions.push(Action::FailUnreadable(from, receive));
             }
             FrameKind::Written | FrameKind::Fin => {
                 let request = self.target(from, first, second as usize)?;

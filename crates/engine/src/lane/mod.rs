@@ -18,6 +18,7 @@ mod rdma;
 mod rendezvous;
 mod request_table;
 mod sink;
+mod staging;
 #[cfg(test)]
 mod tests;
 mod transports;
@@ -41,6 +42,7 @@ use self::outbox::{Outbox, QueuedSend};
 use self::rendezvous::Part;
 pub use self::request_table::{Request, RequestKind, RequestRecord, RequestTable, SendMode, State, no_such_request};
 pub use self::sink::Sink;
+pub use self::staging::LONGEST_EAGER_FROM_GPU;
 use self::transports::LONGEST_FRAGMENTED;
 pub use self::transports::{SHORT, Transports};
 use self::wire::FrameKind;
@@ -75,7 +77,7 @@ pub struct Lane {
 
 impl Lane {
     pub fn new(number: usize, mut transports: Transports, boards: Option<Box<dyn Boards>>, params: &Params) -> Self {
-        transports.gpu_ipc = params.gpu_ipc;
+        (transports.gpu_ipc, transports.gpu_ipc_cache) = (params.gpu_ipc, params.gpu_ipc_cache);
         Self {
             transports,
             inbox: Inbox::new(number, params.unexpected_limit),

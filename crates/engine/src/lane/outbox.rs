@@ -10,6 +10,7 @@ use ferry_transport::{Header, Peer};
 use super::inbox::Inbox;
 use super::match_queue::{Cancellable, MatchQueue};
 use super::request_table::{Request, RequestKind, RequestRecord, SendMode};
+use super::staging::Streaming;
 use super::transports::{Limits, SHORT, Transports};
 use super::wire::{Cts, FrameKind, Place, Rts, STARTED};
 
@@ -138,28 +139,23 @@ impl QueuedSend {
             },
             Self::Stream { send, target, unsent, len } => {
                 let (buffer, fragment) = (&requests[*send].sink.buffer, limits(&requests[*send], transports).fragment);
-                let is_staged = buffer.device().is_some();
+                if buffer.device().is_some() {
+                    let before = unsent.start;
+                    let streaming = Streaming { send: *send, target: *target, unsent, len: *len, fragment };
+                    let gone = streaming.step(to, transports, inbox);
+                    *moved |= gone || unsent.start != before;
+                    return gone;
+                }
                 for _ in 0..FRAGMENTS_PER_POLL {
-                    if unsent.start == unsent.end {
+                    let (offset, len) = (unsent.start, fragment.min(unsent.len()));
+                    let header = FrameKind::Data.header(*target, offset as u64);
+                    if len == 0 || !transports.send_zero_copy(to, header, buffer, offset, len) {
                         break;
                     }
-                    let (offset, most) = (unsent.start, fragment.min(unsent.len()));
-                    let header = FrameKind::Data.header(*target, offset as u64);
-                    let sent = match is_staged.then(|| inbox.pipelines.fragment(*send, buffer, offset, most)).flatten()
-                    {
-                        Some(bytes) => transports
-                            .send(to, header, bytes.len(), |room| room.copy_from_slice(bytes))
-                            .then_some(bytes.len()),
-                        None => transports.send_zero_copy(to, header, buffer, offset, most).then_some(most),
-                    };
-                    let Some(sent) = sent else { break };
-                    (unsent.start, *moved) = (offset + sent, true);
+                    (unsent.start, *moved) = (offset + len, true);
                 }
                 let gone = unsent.start == unsent.end && !transports.zero_copy_pending(to);
                 if gone {
-                    if is_staged {
-                        inbox.pipelines.end_send(*send);
-                    }
                     requests.advance(*send, *len);
                 }
                 gone
@@ -212,7 +208,8 @@ fn send_first_frame(
         let mut rts = Rts { send: send.word(), len: len as u64, place: place.unwrap_or(Place::NOWHERE) };
         let is_eager = len <= limits.fragmented && !is_synchronous && !is_throttled;
         let kind = if is_eager { FrameKind::EagerReference } else { FrameKind::Rts };
-        let enclosed = if len <= SHORT && !is_throttled && FastPath::DataInRts.is_on() { len } else { 0 };
+        let enclosed =
+            if len <= SHORT.min(limits.eager) && !is_throttled && FastPath::DataInRts.is_on() { len } else { 0 };
         let rkey = if len > limits.fragmented {
             let export = transports.export(to, buffer).inspect(|_| rts.place = Place::ON_GPU);
             export.or_else(|| transports.register(to, send, requests))

@@ -15,7 +15,7 @@ use super::copy_method::CopyMethod;
 use super::inbox::PROTOCOL_ERROR;
 use super::outbox::{Control, QueuedSend};
 use super::request_table::{Request, RequestKind, RequestRecord};
-use super::wire::{Cts, FrameKind, HeapCopy, Place, Rts};
+use super::wire::{Cts, FrameKind, HeapCopy, LentPiece, Place, Rts};
 use super::{Lane, Transports};
 
 pub const PAGE: usize = 4096;
@@ -29,6 +29,8 @@ pub enum Action {
     AnswerCts { peer: Peer, send: Request, receive: u64, cts: Cts },
     TakeCopy(Peer, Rts),
     HelpToCopy { peer: Peer, request: u64, ticket: u64, copy: HeapCopy },
+    Borrow { peer: Peer, receive: Request, send: u64, piece: LentPiece },
+    FailUnreadable(Peer, Request),
     LateData(Peer, Vec<Request>),
     ReviewThrottles,
 }
@@ -58,6 +60,8 @@ impl Lane {
                 Action::AnswerCts { peer, send, receive, cts } => self.answer_cts(peer, send, receive, cts),
                 Action::TakeCopy(peer, rts) => self.take_copy(peer, rts),
                 Action::HelpToCopy { peer, request, ticket, copy } => self.help_to_copy(peer, request, ticket, copy),
+                Action::Borrow { peer, receive, send, piece } => self.borrow(peer, receive, send, piece),
+                Action::FailUnreadable(peer, receive) => self.fail_unreadable(peer, receive),
                 Action::LateData(peer, deferred) => self.send_late_data(peer, deferred),
                 Action::ReviewThrottles => self.review_throttles(),
             }

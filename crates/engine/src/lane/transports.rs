@@ -13,6 +13,7 @@ use super::frame_counts::{Counting, FrameCounts};
 use super::inbox::Inbox;
 use super::rdma::Registrations;
 use super::sink::FRAGMENT_ALIGNMENT;
+use super::staging::LONGEST_EAGER_FROM_GPU;
 
 /// The largest message that is eager on every transport.
 pub const SHORT: usize = 4 << 10;
@@ -28,6 +29,7 @@ pub struct Transports {
     pub frame_counts: FrameCounts,
     pub registrations: Registrations,
     pub gpu_ipc: bool,
+    pub gpu_ipc_cache: usize,
     /// A longer message is read in place, if it lies in the host's heap.
     pub longest_copied_twice: usize,
     /// For the peers on this host that have been sent long payloads.
@@ -58,6 +60,7 @@ impl Transports {
             // The sender then waits for the receiver, which is dear if that has no processor.
             longest_copied_twice: if is_oversubscribed { LONGEST_FRAGMENTED } else { SHORT },
             gpu_ipc: false,
+            gpu_ipc_cache: 0,
             store_tuners: FxHashMap::default(),
             networks: [network, None],
             has_network,
@@ -111,8 +114,10 @@ impl Transports {
             let (len, longest) = (buffer.len(), shm.max_payload());
             let fineness = if shm.link(peer).is_some_and(|link| !link.is_far()) { 2 } else { 1 };
             let (eager, fragments) = match buffer.contiguous() {
+                None if buffer.device().is_some() => {
+                    return Limits { eager: 0, fragmented: LONGEST_EAGER_FROM_GPU, fragment: longest };
+                }
                 _ if is_exchange => (longest, 1),
-                None if buffer.device().is_some() => (longest, 1),
                 Some(_) => (longest.min(8 * SHORT / fineness), (len / (4 * SHORT)).isqrt().max(2) * fineness),
                 None => (2 * SHORT, 4 * fineness),
             };
@@ -125,7 +130,7 @@ impl Transports {
         let fragmented = self
             .remote_access(peer)
             .map_or(LONGEST_FRAGMENTED, |network| network.rendezvous_threshold().min(LONGEST_ACCEPTED));
-        Limits { eager: fragment.min(16 << 10), fragmented, fragment }
+        Limits { eager: if buffer.device().is_some() { 0 } else { fragment.min(16 << 10) }, fragmented, fragment }
     }
 
     /// Sends a frame whose payload `fill` writes, or returns false when full.

@@ -52,6 +52,10 @@ pub enum FrameKind {
     Revoke,
     /// Words: a request and its ticket. Payload: a [`HeapCopy`], which the receiver may do if it has nothing else to do.
     OfferCopy,
+    /// Words: the receive and the send. Payload: a [`LentPiece`], which the receiver gives back with a `Fin`.
+    Lent,
+    /// Words: the receive. In place of the rest of its data, which the sender's GPU has failed to deliver.
+    Unreadable,
 }
 
 /// Where a message lies in a process of this host: in its private memory, in the host's heap, or in neither.
@@ -65,6 +69,16 @@ pub struct Place(u64);
 pub struct HeapCopy {
     pub from: u64,
     pub to: u64,
+    pub len: u64,
+}
+
+/// Bytes of a message from `offset` on, which lie at a `place` in an `area` of the host's heap.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct LentPiece {
+    pub area: u64,
+    pub place: u64,
+    pub offset: u64,
     pub len: u64,
 }
 
@@ -97,6 +111,7 @@ impl FrameKind {
             Self::Rts => payload.len() >= size_of::<Rts>(),
             Self::EagerReference => payload.len() == size_of::<Rts>(),
             Self::OfferCopy => payload.len() == size_of::<HeapCopy>(),
+            Self::Lent => payload.len() == size_of::<LentPiece>(),
             Self::Cts => payload.len() == size_of::<Cts>(),
             _ => true,
         }
@@ -119,6 +134,8 @@ impl FrameKind {
             LateData,
             Revoke,
             OfferCopy,
+            Lent,
+            Unreadable,
         ]
         .get(usize::from(header.kind))
         .copied()

@@ -99,7 +99,7 @@ impl Shm {
         self.memory().sizes.queue_payload()
     }
 
-    pub fn heap(&self) -> &Heap {
+    pub fn heap(&self) -> &Arc<Heap> {
         self.segment.heap()
     }
 

@@ -67,7 +67,7 @@ pub async fn reduce_short(sched: &mut Schedule<'_>, vectors: &Vectors<'_>) {
 
 /// Every block has the length that its receivers expect.
 pub async fn allgather_short(sched: &mut Schedule<'_>, own: &Buffer, output: &Blocks) {
-    let (size, own) = (sched.size(), sched.temp.reading(own));
+    let (size, own) = (sched.size(), sched.reading(own));
     let mut phase = BoardPhase::start(sched, TreeShape::for_short_data).await;
     let tree = phase.tree;
     let mut starts = Concatenation(bounds((0..size).map(|position| output.len_of(tree.rank(position)))));

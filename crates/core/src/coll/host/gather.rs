@@ -3,6 +3,7 @@
 
 use super::fan::FIRST;
 use super::phase::{BoardPhase, Part};
+use super::prefers_message;
 use super::shape::TreeShape;
 use crate::coll::{Blocks, Schedule};
 use crate::datatype::Buffer;
@@ -15,7 +16,7 @@ pub async fn gather(sched: &mut Schedule<'_>, input: Option<&Buffer>, output: &B
     let (me, size) = (sched.rank(), sched.size());
     let mut phase = BoardPhase::start(sched, TreeShape::for_short_data).await;
     if let Some(own) = input.filter(|_| me != root) {
-        let len = if own.len() <= LONGEST { own.len() } else { 0 };
+        let len = if prefers_message(own.len(), LONGEST, || own.clone()) { 0 } else { own.len() };
         phase.post_part(FIRST, own, 0..len, [root].into_iter()).await;
         if len == 0 {
             phase.sched.post_send(root, own);
@@ -45,7 +46,8 @@ pub async fn scatter_short(sched: &mut Schedule<'_>, input: &Blocks, output: Opt
     let (me, size) = (sched.rank(), sched.size());
     let mut phase = BoardPhase::start(sched, TreeShape::for_short_data).await;
     let block = if me == root {
-        let len = Some(input.len_of(root)).filter(|len| len * size <= phase.capacity() / 2).unwrap_or(0);
+        let len = Some(input.len_of(root)).filter(|&len| len * size <= phase.capacity() / 2);
+        let len = len.filter(|&len| !prefers_message(len, usize::MAX, || input.get(root))).unwrap_or(0);
         let others = (0..size).filter(|&rank| rank != root).map(|rank| (rank, rank * len..(rank + 1) * len));
         let room = phase.reserve(FIRST, len * size).await;
         others.clone().for_each(|(rank, place)| phase.fill(&room.part(place), &input.get(rank), 0));

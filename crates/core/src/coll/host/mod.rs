@@ -13,9 +13,19 @@ mod reduce;
 mod scan;
 mod shape;
 
+use ferry_engine::LONGEST_EAGER_FROM_GPU;
+
 pub use self::broadcast::broadcast;
 pub use self::exchange::{allgather, alltoall};
 pub use self::fan::{allgather_short, barrier, reduce_short};
 pub use self::gather::{gather, scatter_short};
 pub use self::reduce::{fits_board, reduce_long};
 pub use self::scan::{scan_long, scan_short};
+use crate::datatype::Buffer;
+
+/// Whether a block should go as a message, since a board takes no more than `longest`, or it lies on a GPU. A message from
+/// there passes the processor by.
+#[inline]
+fn prefers_message(len: usize, longest: usize, block: impl FnOnce() -> Buffer) -> bool {
+    len > LONGEST_EAGER_FROM_GPU && (len > longest || block().device().is_some())
+}

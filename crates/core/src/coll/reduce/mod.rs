@@ -93,7 +93,7 @@ pub fn reduction_order(sched: &Schedule, reducer: &Reducer) -> ReductionOrder {
 }
 
 async fn reduce_packed(sched: &mut Schedule<'_>, reduction: &Reduction, recipients: Recipients<'_>) {
-    let (reducer, input) = (&reduction.reducer, sched.temp.reading(reduction.operand()));
+    let (reducer, input) = (&reduction.reducer, sched.reading(reduction.operand()));
     let own = recipients.part_of(sched.rank(), input.len());
     let output = match recipients {
         Recipients::Each(_) if reduction.overwrites_operand() => sched.temp.alloc(own.len()),

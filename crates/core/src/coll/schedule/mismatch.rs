@@ -63,6 +63,7 @@ impl Schedule<'_> {
             Class::ProcFailed => self.signature = CallSignature::FAILED,
             Class::Revoked => self.signature = CallSignature::REVOKED,
             Class::Truncate if !self.signature.is_failure() => self.signature = CallSignature::TRUNCATED,
+            Class::Other if !self.signature.is_failure() => self.signature = CallSignature::UNREADABLE,
             Class::NotSame => self.signature = self.signature.disputed(),
             _ => {}
         }
@@ -105,6 +106,9 @@ impl Schedule<'_> {
         self.fail(match theirs {
             CallSignature::TRUNCATED => {
                 error!(Truncate, "in {ours}, rank {other} passes on data that has been truncated")
+            }
+            CallSignature::UNREADABLE => {
+                error!(Other, "in {ours}, rank {other} lacks data that a GPU has failed to deliver")
             }
             _ if !theirs.is_same_call(ours) => {
                 error!(NotSame, "rank {me} called {ours} where rank {other} called {theirs}")

@@ -279,6 +279,17 @@ impl<'a> Schedule<'a> {
         }
     }
 
+    /// The buffer itself if it is contiguous, and otherwise a packed copy.
+    pub fn reading(&mut self, buffer: &Buffer) -> Buffer {
+        if buffer.contiguous().is_some() { buffer.clone() } else { self.packed(buffer) }
+    }
+
+    /// Fills a contiguous buffer from one on a GPU. If that fails, so does the call, on every rank that the data would reach.
+    #[cold]
+    pub fn download(&mut self, from: &Buffer, offset: usize, into: &Buffer) {
+        from.download(offset, into).unwrap_or_else(|error| self.fail(error));
+    }
+
     /// This rank's message to itself.
     #[inline(always)]
     pub fn copy(&mut self, from: &Buffer, to: &Buffer) {
@@ -345,6 +356,17 @@ impl<'a> Schedule<'a> {
             self.collect(request, from as usize);
         }
         Poll::Ready(())
+    }
+
+    #[inline(never)]
+    fn packed(&mut self, buffer: &Buffer) -> Buffer {
+        let copy = self.temp.writing(buffer);
+        if buffer.device().is_some() {
+            self.download(buffer, 0, &copy)
+        } else {
+            copy.copy_from(buffer)
+        }
+        copy
     }
 
     fn all_done(&self) -> bool {

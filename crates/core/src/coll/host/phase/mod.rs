@@ -112,7 +112,10 @@ impl<'s, 'a> BoardPhase<'s, 'a> {
 
     /// Fills reserved room with the packed bytes of `data` from `offset` on.
     #[inline]
-    pub fn fill(&self, room: &Buffer, data: &Buffer, offset: usize) {
+    pub fn fill(&mut self, room: &Buffer, data: &Buffer, offset: usize) {
+        if data.device().is_some() {
+            return self.sched.download(data, offset, room);
+        }
         self.sched.comm.engine().fill_notice(room, data, offset);
     }
 

@@ -1,19 +1,22 @@
 //! The user's memory, seen as a stream of packed bytes.
 
+mod device;
+mod staging;
+
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 use bytemuck::Pod;
 use ferry_error::{Result, ensure, error};
-use ferry_gpu::Device;
 use ferry_params::{FastPath, copies};
 
+pub use self::device::look_for_gpus;
+pub use self::staging::{Download, Upload};
 use crate::long_copy::{self, LONG, UNCACHED};
-use crate::staging::{self, Download, Upload};
 use crate::strided::{self, Runs};
 use crate::{Datatype, Layout, Named, Strip};
 
@@ -64,19 +67,6 @@ static DENSE_SIZES: [AtomicU8; 768] = {
     }
     sizes
 };
-
-/// Up to this count a buffer of any other type leaves the usual path: none but empty ones, or all once there is a driver.
-static COUNTS_SET_ASIDE: AtomicUsize = AtomicUsize::new(0);
-
-/// Says whether the program has loaded a GPU's driver. If so, the buffers made from now on may lie on a device.
-pub fn look_for_gpus() -> bool {
-    let has_driver = ferry_gpu::find_drivers();
-    if has_driver {
-        COUNTS_SET_ASIDE.store(usize::MAX, Relaxed);
-        DENSE_SIZES.iter().for_each(|size| size.store(0, Relaxed));
-    }
-    has_driver
-}
 
 impl Buffer {
     pub const EMPTY: Self = Self { base: 0, len: 0, layout: Scatter(None) };
@@ -147,28 +137,6 @@ impl Buffer {
         })
     }
 
-    /// # Safety
-    /// As for [`Buffer::new`].
-    pub unsafe fn on_device(device: &Arc<Device>, address: usize, len: usize) -> Self {
-        Self { base: address, len, layout: Scatter(None) }.moved_to(device.clone())
-    }
-
-    /// The same memory, after asking whether it is a GPU's. [`Self::new`] does that by itself.
-    #[inline(always)]
-    pub fn located(self) -> Self {
-        if COUNTS_SET_ASIDE.load(Relaxed) > 0 { self.ask_drivers() } else { self }
-    }
-
-    pub fn device(&self) -> Option<&Arc<Device>> {
-        self.layout.0.as_ref()?.device.as_ref()
-    }
-
-    /// The device and the address of bytes that are all in a row on a GPU.
-    pub fn device_run(&self) -> Option<(&Arc<Device>, usize)> {
-        let layout = self.layout.0.as_ref().filter(|layout| layout.endless.is_single_run())?;
-        Some((layout.device.as_ref()?, self.base))
-    }
-
     /// The number of packed bytes.
     pub fn len(&self) -> usize {
         self.len
@@ -201,7 +169,9 @@ impl Buffer {
     /// Whether both have data, and it begins at the same byte.
     pub fn starts_with(&self, other: &Self) -> bool {
         let is_alike = || match (&self.layout.0, &other.layout.0) {
-            (Some(ours), Some(theirs)) => ours.displacement(0) == theirs.displacement(0),
+            // A buffer on a GPU has its own copy of its layout.
+            (Some(ours), Some(theirs)) if ours.device.is_some() => ours.displacement(0) == theirs.displacement(0),
+            (Some(ours), Some(theirs)) => Arc::ptr_eq(ours, theirs),
             (ours, theirs) => ours.is_none() && theirs.is_none(),
         };
         self.base == other.base && self.len > 0 && other.len > 0 && is_alike()
@@ -280,65 +250,6 @@ impl Buffer {
         }
     }
 
-    #[inline(never)]
-    unsafe fn of_any_type(address: *const u8, count: usize, datatype: &Datatype) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if count <= COUNTS_SET_ASIDE.load(Relaxed) {
-                return Self::empty_or_located(address, count, datatype);
-            }
-            Self::with_layout(address, count, datatype.layout()?)
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn empty_or_located(address: *const u8, count: usize, datatype: &Datatype) -> Result<Self> {
-        if count == 0 {
-            return Ok(Self::EMPTY);
-        }
-        // SAFETY: the caller's promise.
-        unsafe { Self::with_layout(address, count, datatype.layout()?) }.map(Self::ask_drivers)
-    }
-
-    /// If any part is on a device, the driver copies all of them.
-    #[cold]
-    #[inline(never)]
-    fn ask_drivers(self) -> Self {
-        if self.len == 0 {
-            return self;
-        }
-        let locate = |displacement| ferry_gpu::locate(self.base.wrapping_add_signed(displacement));
-        let device = match &self.layout.0 {
-            None => locate(0),
-            Some(layout) => {
-                let mut found = [0, self.len - 1].into_iter().find_map(|at| locate(layout.displacement(at)));
-                if found.is_none() && (self.base == 0 || layout.may_join_allocations()) {
-                    layout.strips(0, layout.size(), |strip| {
-                        found =
-                            found.take().or_else(|| locate(strip.at(0))).or_else(|| locate(strip.at(strip.count - 1)));
-                    });
-                }
-                found
-            }
-        };
-        match device {
-            Some(device) => self.moved_to(device),
-            None => self,
-        }
-    }
-
-    fn moved_to(self, device: Arc<Device>) -> Self {
-        static BYTE: Datatype = Datatype::BYTE;
-        let layout = self.layout.0.as_ref().unwrap_or_else(|| BYTE.layout().expect("it is predefined"));
-        Self { layout: Scatter(Some(Arc::new(Layout { device: Some(device), ..Layout::clone(layout) }))), ..self }
-    }
-
-    /// Visits the base address and each strip of some of the packed bytes of a buffer that is not contiguous.
-    pub(crate) fn strips(&self, range: Range<usize>, mut visit: impl FnMut(usize, Strip)) {
-        let layout = self.layout.0.as_ref().expect("the buffer has a layout");
-        layout.walk::<true>(range.start, range.len(), |strip| visit(self.base, strip));
-    }
-
     fn at(&self, displacement: isize) -> *mut u8 {
         with_exposed_provenance_mut(self.base.wrapping_add_signed(displacement))
     }
@@ -400,7 +311,7 @@ unsafe fn copy_strips<const PACK: bool>(
 ) {
     if layout.device.is_some() {
         // SAFETY: the caller's promise.
-        return unsafe { stage::<PACK>(base, layout, offset, packed, len) };
+        return unsafe { staging::transfer::<PACK>(base, layout, offset, packed, len) };
     }
     copies::count(len);
     layout.walk::<true>(offset, len, |strip: Strip| {
@@ -410,21 +321,6 @@ unsafe fn copy_strips<const PACK: bool>(
         // SAFETY: the walk keeps to the buffer's own bytes and to the `len` bytes at `packed`.
         unsafe { strided::copy(from, to, strip.len, strip.count) }
     });
-}
-
-#[cold]
-#[inline(never)]
-unsafe fn stage<const PACK: bool>(base: *mut u8, layout: &Arc<Layout>, offset: usize, packed: *mut u8, len: usize) {
-    let buffer = Buffer { base: base.addr(), len: offset + len, layout: Scatter(Some(layout.clone())) };
-    // SAFETY: the caller vouches for `len` bytes at `packed`.
-    unsafe {
-        if PACK {
-            let store = |at, bytes: &[u8]| packed.add(at - offset).copy_from(bytes.as_ptr(), bytes.len());
-            Download::new(&buffer, buffer.len).drain(offset, store);
-        } else if len > 0 {
-            Upload::new(&buffer).put(offset, std::slice::from_raw_parts(packed, len));
-        }
-    }
 }
 
 /// `copy_from_slice`, without a call for a word or two.
