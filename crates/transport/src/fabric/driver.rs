@@ -88,14 +88,14 @@ pub struct Registered<R> {
 }
 
 /// Memory of this process, with its region if the driver [pins](Properties::pins).
-pub struct Local<'a, D: Driver> {
+pub struct Local<'a, R> {
     pub bytes: NonNull<[u8]>,
-    pub region: Option<&'a D::Region>,
+    pub region: Option<&'a R>,
 }
 
 pub struct Packet<'a, D: Driver> {
     /// No more than a few headers if there is a tail.
-    pub front: Local<'a, D>,
+    pub front: Local<'a, D::Region>,
     pub tail: &'a [u8],
     /// Whether the driver may send it with no completion, if it is short enough.
     pub may_inject: bool,
@@ -104,7 +104,7 @@ pub struct Packet<'a, D: Driver> {
 /// A part of a transfer. An atomic one's local memory is three words for the driver's use, the first of which gets the result.
 pub struct Piece<'a, D: Driver> {
     pub kind: TransferKind,
-    pub local: Local<'a, D>,
+    pub local: Local<'a, D::Region>,
     pub address: u64,
     pub key: &'a D::Key,
 }

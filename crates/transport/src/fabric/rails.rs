@@ -27,12 +27,6 @@ pub struct Link<L> {
 /// Memory as it is registered on each rail.
 pub struct Region<D: Driver>(Vec<D::Region>);
 
-/// Memory of this process, with its region if the driver [pins](Properties::pins).
-pub struct Memory<'a, D: Driver> {
-    pub bytes: NonNull<[u8]>,
-    pub region: Option<&'a Region<D>>,
-}
-
 /// The methods are those of [`Driver`].
 impl<D: Driver> Rails<D> {
     pub fn open(settings: &Settings, delegate: Option<Delegate>) -> io::Result<(Self, Properties)> {
@@ -77,7 +71,7 @@ impl<D: Driver> Rails<D> {
     pub unsafe fn send(
         &mut self,
         Link { rail, link }: Link<D::Link>,
-        (front, tail): (Memory<D>, &[u8]),
+        (front, tail): (Local<Region<D>>, &[u8]),
         may_inject: bool,
         slot: usize,
     ) -> io::Result<Posted> {
@@ -92,7 +86,7 @@ impl<D: Driver> Rails<D> {
         &mut self,
         Link { rail, link }: Link<D::Link>,
         kind: TransferKind,
-        local: Memory<D>,
+        local: Local<Region<D>>,
         (address, key): (u64, &D::Key),
         slot: usize,
     ) -> io::Result<bool> {
@@ -112,8 +106,8 @@ impl<D: Driver> Drop for Rails<D> {
     }
 }
 
-impl<'a, D: Driver> Memory<'a, D> {
-    fn on(self, rail: usize) -> Local<'a, D> {
+impl<'a, D: Driver> Local<'a, Region<D>> {
+    fn on(self, rail: usize) -> Local<'a, D::Region> {
         Local { bytes: self.bytes, region: self.region.map(|region| &region.0[rail]) }
     }
 }

@@ -5,8 +5,8 @@ use std::ptr::NonNull;
 
 use ferry_system::Pages;
 
-use super::driver::{Access, Driver, Properties};
-use super::rails::{Memory, Rails, Region};
+use super::driver::{Access, Driver, Local, Properties};
+use super::rails::{Rails, Region};
 use crate::Peer;
 
 pub const SMALL_PACKET: usize = 4 << 10;
@@ -62,10 +62,10 @@ impl<D: Driver> Slots<D> {
     }
 
     /// The first bytes of a slot's bounce buffer.
-    pub fn buffer(&self, slot: usize, len: usize) -> Memory<'_, D> {
+    pub fn buffer(&self, slot: usize, len: usize) -> Local<'_, Region<D>> {
         let Slot { bytes, slab, .. } = self.all[slot];
         assert!(len <= bytes.len());
-        Memory { bytes: NonNull::slice_from_raw_parts(bytes.cast(), len), region: self.slabs[slab].0.as_ref() }
+        Local { bytes: NonNull::slice_from_raw_parts(bytes.cast(), len), region: self.slabs[slab].0.as_ref() }
     }
 
     /// The same, of a slot that is free.

@@ -5,9 +5,9 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::driver::{Access, Driver};
+use super::driver::{Access, Driver, Local};
 use super::endpoint::Endpoint;
-use super::rails::{Link, Memory};
+use super::rails::Link;
 use super::registry::Registration;
 use super::slots::Purpose;
 use crate::{Receiver, RemoteKey, Transfer, TransferKind};
@@ -140,7 +140,7 @@ impl<D: Driver> Progress<D> {
             slots.bytes(slot, len).copy_from_slice(unsafe { bytes.as_ref() });
         }
         let region = self.registration.as_ref().map(|it| &it.registered.region);
-        let local = if is_staged { slots.buffer(slot, room) } else { Memory { bytes, region } };
+        let local = if is_staged { slots.buffer(slot, room) } else { Local { bytes, region } };
         let (address, key) =
             (start + (offset + self.posted) as u64, self.key.as_deref().expect("it has been imported"));
         // SAFETY: this keeps the registration and the key until its pieces have ended, and its memory is valid as long.
