@@ -294,6 +294,13 @@ impl<D: Driver> Fabric<D> {
     }
 }
 
+impl<D: Driver> Drop for Fabric<D> {
+    /// UCX wants a key destroyed before its link. Those of unfinished transfers must stay until the driver has closed.
+    fn drop(&mut self) {
+        self.channels.all.values_mut().for_each(|channel| channel.transfers.forget_key());
+    }
+}
+
 fn open<D: Driver>(endpoint: &mut Option<Endpoint<D>>) -> &mut Endpoint<D> {
     endpoint.as_mut().expect("nothing uses a closed network")
 }
