@@ -22,6 +22,14 @@ static void *idle(void *unused) {
     return unused;
 }
 
+static void *await_signal(void *number) {
+    sigset_t set;
+    sigemptyset(&set), sigaddset(&set, *(int *)number);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+    sigwait(&set, &(int){0});
+    return NULL;
+}
+
 static void *doze(void *unused) {
     for (;;) sleep(1000);
     return unused;
@@ -119,7 +127,12 @@ int main(int argc, char **argv) {
     WAY("ring-with-dozing-thread") run(doze, NULL), receive(next, 42);
     WAY("ring-with-reading-thread") run(read_in_vain, NULL), receive(next, 42);
     WAY("ring-with-shared-semaphore") run(await_semaphore, shared), receive(next, 42);
-    WAY("ring-with-idle-threads") run(idle, NULL), run(await_thread, turns), receive(next, 42);
+    WAY("ring-with-pausing-thread") run(idle, NULL), receive(next, 42);
+    WAY("ring-with-sigwait") signal(SIGUSR1, SIG_DFL), run(await_signal, &(int){SIGUSR2}), receive(next, 42);
+    WAY("ring-with-idle-threads") {
+        signal(SIGUSR1, SIG_DFL);
+        run(idle, NULL), run(await_thread, turns), run(await_signal, &(int){SIGHUP}), receive(next, 42);
+    }
     WAY("ring-of-threads") run(receive_from_next, NULL), receive(next, 42);
     WAY("rescued-by-threads") {
         pthread_t threads[2];

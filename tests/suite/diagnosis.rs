@@ -87,6 +87,8 @@ fn what_is_not_certain_is_reported_once_and_left_running() {
         (&[], "ring-with-dozing-thread", "another of its threads"),
         (&[], "ring-with-reading-thread", "another of its threads"),
         (&[], "ring-with-shared-semaphore", "another of its threads"),
+        (&[], "ring-with-pausing-thread", "another of its threads"),
+        (&[], "ring-with-sigwait", "another of its threads"),
         (&[], "ring-with-child", "it has a child process"),
         (&[], "ring-with-orphan", "is still at work"),
         (&[], "ring-with-timer", "it has set a timer"),

@@ -1,11 +1,16 @@
 //! Whether the program's other threads are asleep for good, as the idle workers of OpenMP or a BLAS library are.
 //!
-//! Such a thread waits, with no time limit, for a futex that only this process can wake, or for a signal.
+//! Such a thread waits, with no time limit, for a futex that only this process can wake, or for a signal other than
+//! those that `mpirun` passes on to a job that is to go on.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use libc::{FUTEX_CMD_MASK, FUTEX_PRIVATE_FLAG, FUTEX_WAIT, FUTEX_WAIT_BITSET};
+use libc::{FUTEX_CMD_MASK, FUTEX_PRIVATE_FLAG, FUTEX_WAIT, FUTEX_WAIT_BITSET, SIGUSR1, SIGUSR2};
+
+/// The signals with which a user steers a job, as the kernel writes a set.
+const USER_SIGNALS: u64 = 1 << (SIGUSR1 - 1) | 1 << (SIGUSR2 - 1);
 
 /// `/proc` gives no snapshot, so two threads that wake each other may both be seen asleep. Two readings with the same counts
 /// of context switches show that none has run in between.
@@ -23,7 +28,7 @@ fn sleepers(except: &[u32]) -> Option<Vec<(u32, String)>> {
         }
         let status = String::from_utf8_lossy(&fs::read(task.join("status")).ok()?).into_owned();
         // The first thread stays in the list after it has ended.
-        if !status.contains("State:\tZ") && !is_asleep(&task)? {
+        if !status.contains("State:\tZ") && !is_asleep(&task, &status)? {
             return None;
         }
         sleepers.push((id, status.lines().find(|line| line.starts_with("voluntary_ctxt_switches"))?.into()));
@@ -31,25 +36,36 @@ fn sleepers(except: &[u32]) -> Option<Vec<(u32, String)>> {
     Some(sleepers)
 }
 
-fn is_asleep(task: &Path) -> Option<bool> {
+fn is_asleep(task: &Path, status: &str) -> Option<bool> {
     // The call's number, and then its arguments in hexadecimal. A thread that runs has just the word `running`.
     let call = fs::read_to_string(task.join("syscall")).ok()?;
     let (number, arguments) = call.split_once(' ')?;
     let argument = |index| u64::from_str_radix(arguments.split(' ').nth(index)?.strip_prefix("0x")?, 16).ok();
+    let signals = |key| u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix(key))?.trim(), 16).ok();
+    let handles_user = signals("SigCgt:")? & !signals("SigBlk:")? & USER_SIGNALS != 0;
     Some(match number.parse().ok()? {
         libc::SYS_futex => {
             let (operation, has_limit) = (argument(1)? as i32, argument(3)? != 0);
             let is_wait = matches!(operation & FUTEX_CMD_MASK, FUTEX_WAIT | FUTEX_WAIT_BITSET);
             is_wait && !has_limit && (operation & FUTEX_PRIVATE_FLAG != 0 || is_private(argument(0)?)?)
         }
-        libc::SYS_rt_sigtimedwait => argument(2)? == 0,
-        libc::SYS_rt_sigsuspend => true,
+        libc::SYS_rt_sigtimedwait => {
+            argument(2)? == 0 && !handles_user && word_at(task, argument(0)?)? & USER_SIGNALS == 0
+        }
+        libc::SYS_rt_sigsuspend => !handles_user,
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_pause => true,
+        libc::SYS_pause => !handles_user,
         // This is `pause` where there is no such call.
-        libc::SYS_ppoll => argument(1)? as u32 == 0 && argument(2)? == 0,
+        libc::SYS_ppoll => argument(1)? as u32 == 0 && argument(2)? == 0 && !handles_user,
         _ => false,
     })
+}
+
+/// Read through `/proc`, since the thread may have woken and freed that memory.
+fn word_at(task: &Path, address: u64) -> Option<u64> {
+    let mut bytes = [0; 8];
+    File::open(task.join("mem")).ok()?.read_exact_at(&mut bytes, address).ok()?;
+    Some(u64::from_ne_bytes(bytes))
 }
 
 /// Whether no other process shares the memory at an address. `pthread_join` waits for a futex that could be shared.
