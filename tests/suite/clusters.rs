@@ -60,9 +60,10 @@ fn a_host_without_a_slot_count_is_asked_for_its_cores() {
     fs::write(cluster.directory().join("machines"), "h1\nh2\nh7\n").unwrap();
     let cores = cluster.mpirun("echo").run().succeeds().len();
     let cramped = cluster.command("taskset").words("--cpu-list 0").arg(prefix().join("bin/mpirun"));
-    let printed = cramped.words(&format!("-f machines --map-by slot -n {} hostname", cores.min(2))).run().succeeds();
+    let printed =
+        cramped.words(&format!("--hostfile machines --map-by slot -n {} hostname", cores.min(2))).run().succeeds();
     assert_eq!(printed, "h1\n".repeat(cores.min(2)));
-    cluster.mpirun("-f machines true").run().fails(1, &["lost the host h7"]);
+    cluster.mpirun("--hostfile machines true").run().fails(1, &["lost the host h7"]);
 }
 
 #[test]

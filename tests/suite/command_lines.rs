@@ -149,6 +149,26 @@ fn variables_place_and_end_jobs() {
     lenient.run().fails(7, &["exit statuses: 0,7,0"]);
 }
 
+/// The host of each rank, where the file `hosts` has these lines.
+fn hosts_of(job: Run, lines: &str) -> String {
+    let directory = scratch();
+    fs::write(directory.path().join("hosts"), lines).unwrap();
+    let printed = job.words("-launcher fork --do-not-launch false").directory(&directory).run().succeeds();
+    printed.lines().filter_map(|line| line.split(' ').next_back()).collect()
+}
+
+#[test]
+fn a_host_file_is_read_as_by_the_launcher_whose_flag_names_it() {
+    assert_eq!(hosts_of(mpirun("-f hosts"), "a\nb"), "ab");
+    assert_eq!(hosts_of(mpirun("-f hosts -n 3").env("LSB_MCPU_HOSTS", "a 4 b 4"), "a\nb"), "aba");
+    assert_eq!(hosts_of(mpirun("-n 6").env("HYDRA_HOST_FILE", "hosts"), "a:2\nb:2"), "aabbaa");
+    assert_eq!(hosts_of(mpirun("-H a,b -n 4").env("HYDRA_HOST_FILE", "hosts"), "c"), "aabb");
+    assert_eq!(hosts_of(mpirun("-machinefile hosts"), "a\nb\na\nb"), "aabb");
+    assert_eq!(hosts_of(mpirun("-machinefile hosts -ppn 1"), "a\nb\na\nb"), "abab");
+    let filled = mpirun("-f hosts --mca synthetic_topology core:2").env("I_MPI_PERHOST", "allcores");
+    assert_eq!(hosts_of(filled, "a\nb"), "aabb");
+}
+
 #[test]
 fn variables_set_parameters_that_are_not_set_otherwise() {
     let seen = |flags: &str| {

@@ -72,13 +72,14 @@ pub const ALIASES: &[Alias] = aliases! {
         => Ignored("0 false", "a spawned job takes the free slots, and is not bound");
     "rmaps_rank_file_path orte_rankfile" => Flag("rankfile");
     "rmaps_rank_file_physical" => Ignored("0 false", "a rank file counts the cores that the job may use");
-    "I_MPI_PERHOST" => Custom("as -N; all and allcores fill each host", per_host);
+    "HYDRA_HOST_FILE" => Custom("as -f, for programs that name no hosts", hydra_host_file);
+    "I_MPI_PERHOST" => Custom("as -ppn; all and allcores fill each host", per_host);
     "orte_set_default_slots prte_set_default_slots"
         => Ignored("cores", "a host has a slot for each core; see --use-hwthread-cpus");
     "orte_max_vm_size prte_max_vm_size" => Flag("max-vm-size");
     "MPIEXEC_UNIVERSE_SIZE" => Flag("usize");
 
-    "orte_default_hostfile prte_default_hostfile HYDRA_HOST_FILE I_MPI_HYDRA_HOST_FILE" => Flag("default-hostfile");
+    "orte_default_hostfile prte_default_hostfile I_MPI_HYDRA_HOST_FILE" => Flag("default-hostfile");
     "orte_default_dash_host prte_default_dash_host" => Custom("the hosts of programs that name none", fall_back_on);
     "HYDRA_RMK I_MPI_HYDRA_RMK" => Flag("rmk");
     "HYDRA_LAUNCHER_EXEC HYDRA_BOOTSTRAP_EXEC I_MPI_HYDRA_BOOTSTRAP_EXEC" => Flag("launcher-exec");
@@ -186,11 +187,21 @@ fn pin_domain(options: &mut Options, text: &str) -> Result<()> {
 }
 
 fn per_host(options: &mut Options, text: &str) -> Result<()> {
+    if options.mapping.per_host.is_some() {
+        return Ok(());
+    }
+    options.mapping.is_hydras = false;
     match text {
         "allcores" => Ok(()),
         "all" => options.apply("use-hwthread-cpus", ""),
-        count => options.apply("N", count),
+        count => options.apply("ppn", count),
     }
+}
+
+fn hydra_host_file(options: &mut Options, path: &str) -> Result<()> {
+    let mut programs = options.programs.iter().chain(Some(&options.fallback));
+    options.mapping.is_hydras |= programs.all(|program| program.host_file.is_none() && program.app.hosts.is_none());
+    options.apply("default-hostfile", path)
 }
 
 fn fall_back_on(options: &mut Options, hosts: &str) -> Result<()> {

@@ -67,13 +67,17 @@ pub const TABLES: [(&str, &[Flag]); 10] = [
 
 const HOSTS: &[Flag] = flags! {
     "n np c" "N" "the number of ranks (default: one for each core or slot)" => |o, v| o.next.app.ranks = v.count()?;
-    "N ppn npernode perhost grr" "N" "the number of ranks on each host" => |o, v| o.mapping.per_host = Some(v.count()?);
+    "N npernode" "N" "the number of ranks on each host" => |o, v| o.mapping.per_host = Some(v.count()?);
+    "ppn perhost grr" "N" "the same, and further ranks go round the hosts again" => |o, v| o.apply_as_hydra("N", &v.0[0])?;
     "pernode" "" "one rank on each host" => |o, _| o.apply("N", "1")?;
-    "host H hosts hostlist" "A,B:2" "hosts, each with its number of slots" => |o, v| o.add_hosts(&v.text());
+    "host H" "A,B:2" "hosts, each with its number of slots" => |o, v| o.add_hosts(&v.text());
+    "hosts hostlist" "A,B:2" "the same, and ranks go round the list" => |o, v| o.apply_as_hydra("host", &v.0[0])?;
     "hosts-group" "RANGES" "hosts, as in node[01-08]" => |o, v| o.add_hosts(&slurm_names(&v.text())?.join(","));
-    "hostfile f machinefile machine" "FILE" "hosts, one a line" => |o, v| o.next.host_file = Some(v.path());
+    "hostfile machinefile" "FILE" "hosts, one a line" => |o, v| o.next.host_file = Some(v.path());
+    "f machine" "FILE" "the same, and ranks go round the lines, of one slot by default"
+        => |o, v| o.apply_as_hydra("hostfile", &v.0[0])?;
     "machines machinelist" "HOSTS" "a host file if there is one of this name, else a list"
-        => |o, v| o.apply(if v.path().exists() { "hostfile" } else { "host" }, &v.0[0])?;
+        => |o, v| o.apply(if v.path().exists() { "f" } else { "hosts" }, &v.0[0])?;
     "default-hostfile" "FILE" "the hosts of programs that name none" => |o, v| o.fallback.host_file = Some(v.path());
     "rmk" "SYSTEM" "with `user`, disregard the batch job's hosts" => |o, v| directives::batch_system(o, &v.text())?;
     "nolocal skip-launch-node" "" "no rank on this host" => |o, _| o.mapping.avoid_this_host = true;
@@ -100,7 +104,8 @@ const PLACEMENT: &[Flag] = flags! {
     "bind-to-core" "" "--bind-to core" => |o, _| o.apply("bind-to", "core")?;
     "bind-to-socket" "" "--bind-to package" => |o, _| o.apply("bind-to", "package")?;
     "cpu-bind" "CPUS" "the number of CPUs for each rank, or list:0-3:4-7" => |o, v| policies::cpu_bind(o, &v.text())?;
-    "cpus-per-proc cpus-per-rank" "N" "the cores for each rank" => |o, v| o.binding.cores_each = Some(v.count()?);
+    "cpus-per-proc cpus-per-rank" "N" "the cores for each rank"
+        => |o, v| (o.binding.cores_each, o.mapping.slots_are_cores) = (Some(v.count()?), true);
     "cpu-set cpu-list" "LIST" "use only these cores" => |o, v| o.binding.only_cores = Some(cpu_list(&v.text())?);
     "use-hwthread-cpus" "" "count each hardware thread as a core" => |o, _| o.binding.threads_are_cores = true;
     "membind" "POLICY" "none or firsttouch, which is what Linux does"

@@ -45,6 +45,8 @@ pub struct HostSlots {
     /// By default, a slot for each core.
     pub slots: Option<u32>,
     pub max_slots: Option<u32>,
+    /// The slots as Hydra counts them: the number written at this mention, or one.
+    pub written: u32,
 }
 
 impl HostTable {
@@ -75,7 +77,7 @@ impl HostTable {
             shares = self.choose(&shares, entries, Some(1))?;
         }
         if shares.is_empty() {
-            shares.push(HostSlots { host: Self::HERE, slots: None, max_slots: None });
+            shares.push(HostSlots { host: Self::HERE, slots: None, max_slots: None, written: 1 });
         }
         Ok(shares)
     }
@@ -122,7 +124,7 @@ impl HostTable {
         let known = &mut self.all[host];
         (known.user, known.port) = (user.or(known.user.take()), port.or(known.port));
         known.binding = binding.or(known.binding.take());
-        HostSlots { host, slots, max_slots }
+        HostSlots { host, slots, max_slots, written: slots.unwrap_or(1) }
     }
 }
 

@@ -133,6 +133,12 @@ impl Options {
         self.obey(&format!("--{name}"), Flag::named(name)?, &Values(vec![value.as_ref().into()]))
     }
 
+    /// The same, for a spelling that Open MPI lacks, which shows that the command was written for Hydra.
+    pub(super) fn apply_as_hydra(&mut self, name: &str, value: impl AsRef<OsStr>) -> Result<()> {
+        self.mapping.is_hydras = true;
+        self.apply(name, value)
+    }
+
     /// Counts a flag as given. Returns false if it was settled before, and so must be left as it is.
     pub(super) fn claim(&mut self, flag: &'static str) -> bool {
         self.given.insert(flag);

@@ -1,6 +1,8 @@
 //! Which host each rank runs on.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::iter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -23,6 +25,10 @@ pub struct MapOptions {
     pub most_hosts: Option<u32>,
     /// The direction in which hosts are sorted by their slots, if they are.
     pub is_ascending: Option<bool>,
+    /// Whether the command is spelt as only Hydra and Intel MPI take it, and so expects their order.
+    pub is_hydras: bool,
+    /// Whether a rank's cores were given as `PE=N`, and not as Hydra's `core:N`.
+    pub slots_are_cores: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -64,12 +70,19 @@ pub fn place(programs: &[AppContext], hosts: &mut HostTable, mapping: &MapOption
         ensure!(!shares.is_empty(), "all of its hosts have been lost");
         let mut loads: Vec<u32> = hosts.all.iter().map(|host| host.ranks).collect();
         placements.iter().for_each(|placement| loads[placement.host] += 1);
+        let goes_round = mapping.goes_round(&shares, binding);
+        if goes_round {
+            // No host need then be asked for its cores.
+            shares.iter_mut().for_each(|share| share.slots = share.slots.or(Some(1)));
+        }
         let mut rooms = rooms(&shares, hosts, &loads, mapping, binding)?;
         offered.extend(rooms.iter().map(|room| (room.host, room.slots)));
 
         let wanted = (program.app.ranks > 0).then_some(program.app.ranks);
         let chosen = if mapping.order == MapPolicy::Lines {
             shares.iter().map(|share| share.host).cycle().take(wanted.map_or(shares.len(), |n| n as usize)).collect()
+        } else if goes_round {
+            go_round(shares, &rooms, &loads, wanted, mapping)
         } else {
             share_out(&mut rooms, wanted, mapping.order)?;
             number(rooms, mapping.numbering.unwrap_or(mapping.order))
@@ -79,6 +92,39 @@ pub fn place(programs: &[AppContext], hosts: &mut HostTable, mapping: &MapOption
     offered.sort_unstable();
     offered.dedup_by_key(|(host, _)| *host);
     Ok((placements, offered.iter().fold(0, |sum, (_, slots)| slots.saturating_add(sum))))
+}
+
+impl MapOptions {
+    /// Hydra's order yields to any policy or limit that Hydra lacks.
+    fn goes_round(&self, shares: &[HostSlots], binding: &Binding) -> bool {
+        let has_policy = self.order != MapPolicy::Slot || self.numbering.is_some() || binding.per_object.is_some();
+        let has_limit = self.within_slots || shares.iter().any(|share| share.max_slots.is_some());
+        let counts_cores = self.slots_are_cores && self.per_host.is_none();
+        self.is_hydras && !has_policy && !has_limit && !counts_cores
+    }
+}
+
+/// Hydra's order: each entry of the list takes its count of ranks in turn, round after round. A program goes on where
+/// the one before it stopped.
+fn go_round(
+    mut shares: Vec<HostSlots>,
+    rooms: &[Capacity],
+    loads: &[u32],
+    wanted: Option<u32>,
+    mapping: &MapOptions,
+) -> Vec<usize> {
+    let places: HashMap<_, _> = rooms.iter().enumerate().map(|(place, room)| (room.host, place)).collect();
+    shares.retain(|share| places.contains_key(&share.host));
+    if mapping.is_ascending.is_some() {
+        shares.sort_by_key(|share| places[&share.host]);
+    }
+    if mapping.per_host.is_some() {
+        shares.dedup_by_key(|share| share.host);
+    }
+    let turn = |share: &HostSlots| iter::repeat_n(share.host, mapping.per_host.unwrap_or(share.written) as usize);
+    let round = shares.iter().flat_map(turn);
+    let wanted = wanted.map_or_else(|| round.clone().take(COUNT_LIMIT as usize).count(), |count| count as usize);
+    round.cycle().skip(rooms.iter().map(|room| loads[room.host] as usize).sum()).take(wanted).collect()
 }
 
 /// What one host can take of one program.
@@ -199,7 +245,20 @@ mod tests {
             ("-H a:4,b:4 -n 5 --map-by node x", "ababa"),
             ("-H a:4,b:4 -n 5 --map-by node --rank-by slot x", "aaabb"),
             ("-H a:4,b:4 -n 6 --rank-by node x", "ababaa"),
+            ("-H a,b -n 4 x", "aabb"),
+            ("-H a,b -N 2 -n 8 x", "aaaabbbb"),
             ("-hosts a,b -ppn 2 x", "aabb"),
+            ("-hosts a,b -n 4 x", "abab"),
+            ("-hosts a,b,a -n 5 x", "abaab"),
+            ("-hosts a:2,b:2 -n 6 x", "aabbaa"),
+            ("-H a:3,b -ppn 2 -n 8 x", "aabbaabb"),
+            ("-hosts a,a,b -ppn 1 -n 4 x", "abab"),
+            ("-hosts a:2,b -n 2 x : -n 3 y", "aabaa"),
+            ("-hosts a,b:2 -order-nodes descending -n 5 x", "bbabb"),
+            ("-hosts a,b -map-by socket -n 4 x", "abab"),
+            ("-hosts a:2,b:2 -bind-to core:2 x", "aabb"),
+            ("-hosts a:2,b:2 --map-by slot:PE=2 x", "ab"),
+            ("-hosts a:2,b:2 -rr x", "abab"),
             ("-H a:4,b:4 --map-by ppr:1:node x", "ab"),
             ("-H a:4,b:4 --map-by slot:PE=2 x", "aabb"),
             ("-H b,a,b --map-by seq x", "bab"),
@@ -225,5 +284,6 @@ mod tests {
     fn a_stated_limit_is_kept() {
         let error = hosts_of("-H a:2 -n 3 --map-by :NOOVERSUBSCRIBE x").unwrap_err();
         assert!(error.to_string().contains("allows only 2"), "{error}");
+        assert!(hosts_of("-hosts a:2 -n 3 --nooversubscribe x").is_err());
     }
 }
