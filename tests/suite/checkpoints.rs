@@ -73,6 +73,22 @@ fn an_output_file_begun_after_the_checkpoint_is_kept() {
 }
 
 #[test]
+fn an_overwritten_file_is_put_back_or_refused() {
+    let site = Site::with_marathon(Abi::Standard);
+    site.shell("printf before >short; truncate -s 65M long").succeeds();
+    let job = site.start("mpirun -n 1 sh -c './marathon 3<>short 4<>long'");
+    site.await_rounds();
+    site.checkpoint("saved --stop").succeeds();
+    site.await_end(job).fails(STOPPED, &[]);
+
+    site.shell("printf afterwards >short; printf x 1<>long; echo more >>long").succeeds();
+    site.shell("ferry restart saved").fails_saying(&["long was overwritten", "--force"]);
+    assert_eq!(site.read("short"), "afterwards");
+    site.finish(site.start("ferry restart saved --force"), 1);
+    assert_eq!([site.read("short"), site.read("short.after-checkpoint.1")], ["before", "afterwards"]);
+}
+
+#[test]
 fn a_job_across_hosts_moves_to_others() {
     let site = Site::with_marathon(Abi::Standard);
     let job = site.start("mpirun --host h1:2,h2:1 sh -c './marathon; echo $PMI_RANK is done >&2'");
@@ -120,11 +136,13 @@ fn mpirun_takes_checkpoints_by_the_clock_and_on_a_signal() {
     site.shell("kill -USR1 $(cat pid)").succeeds();
     site.await_end(job).fails(STOPPED, &["saved 1 rank in"]);
     site.shell("mpirun --checkpoint-dir saved --checkpoint-every 1h true").fails_saying(&["another job"]);
+    assert!(!site.path("saved/finished").exists());
 
     site.shell("mv saved moved").succeeds();
     let (before, job) = (site.read("moved/manifest.json"), site.start("ferry restart moved"));
     eventually("the restarted job took one too", || site.read("moved/manifest.json") != before);
     site.finish(job, 1);
+    site.shell("ferry restart moved").fails_saying(&["has finished", "moved/finished"]);
     for (flags, complaint) in
         [("every soon", "such as 90s"), ("every 1h", "need --checkpoint-dir"), ("signal KILL", "USR1")]
     {

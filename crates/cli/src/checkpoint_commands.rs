@@ -38,10 +38,10 @@ pub fn checkpoint(job: u32, directory: &Path, stop: bool) -> Result<ExitCode> {
 }
 
 /// The saved ranks speak the protocol of the Ferry that saved them, so after an upgrade its copy does the work.
-pub fn restart(directory: &Path, host: Option<String>) -> Result<ExitCode> {
+pub fn restart(directory: &Path, host: Option<String>, force: bool) -> Result<ExitCode> {
     let stored = StoredCheckpoint::open(directory)?;
-    let Some(ferry) = stored.other_ferry()? else { return launch::restart(stored, host) };
-    let hosts = host.map(|list| format!("--host={list}"));
-    let failure = Command::new(&ferry).arg("restart").args(hosts).arg("--").arg(directory).exec();
+    let Some(ferry) = stored.other_ferry()? else { return launch::restart(stored, host, force) };
+    let flags = host.map(|list| format!("--host={list}")).into_iter().chain(force.then(|| "--force".into()));
+    let failure = Command::new(&ferry).arg("restart").args(flags).arg("--").arg(directory).exec();
     Err(failure).with_context(|| format!("cannot run {}, the Ferry that wrote this checkpoint", ferry.display()))
 }

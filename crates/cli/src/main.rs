@@ -93,6 +93,9 @@ enum Command {
         /// The hosts to use, as many as the job had; by default the allocation's, or else the same as before
         #[arg(long, value_name = "A,B")]
         host: Option<String>,
+        /// Go on even if a long file that the job was writing has been overwritten since
+        #[arg(long)]
+        force: bool,
     },
     /// Serve an mpirun on another host, over standard input and output or by its invitation
     #[command(hide = true)]
@@ -133,7 +136,7 @@ fn main() -> ExitCode {
             Command::Top(job) => job.top(),
             Command::Report { profile, output } => inspect::write_report(&profile, output),
             Command::Checkpoint { job, directory, stop } => checkpoint_commands::checkpoint(job, &directory, stop),
-            Command::Restart { directory, host } => checkpoint_commands::restart(&directory, host),
+            Command::Restart { directory, host, force } => checkpoint_commands::restart(&directory, host, force),
             Command::Agent { invitation } => node::serve_as_agent(invitation),
             Command::Adopt => launch::adopt(),
             Command::Backtrace { speaker, socket } => stacks::backtrace(&speaker, socket),

@@ -12,9 +12,11 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use self::criu::Criu;
-pub use self::files::WrittenFile;
+pub use self::files::{KeptFile, WrittenFile};
 pub use self::plan::CheckpointPlan;
-pub use self::store::{CheckpointDraft, Checksum, StoredCheckpoint, create_private_file, create_private_folder};
+pub use self::store::{
+    CheckpointDraft, Checksum, StoredCheckpoint, create_private_file, create_private_folder, mark_finished,
+};
 
 /// From `ferry checkpoint` to `mpirun`. Their versions may differ, so this and [`CheckpointReply`] never change.
 #[derive(Serialize, Deserialize)]

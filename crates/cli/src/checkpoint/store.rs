@@ -17,6 +17,8 @@ use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "manifest.json";
+/// An empty file beside the manifest, once the job has run to its end.
+const FINISHED: &str = "finished";
 const MANIFEST_LIMIT: u64 = 1 << 20;
 const IMAGES_PREFIX: &str = "images-";
 const FERRY: &str = "bin/ferry";
@@ -74,6 +76,7 @@ impl CheckpointDraft {
             "{shown} holds a checkpoint of another job; restart that one, remove it, or choose another directory"
         );
         remove_images_but(directory, earlier);
+        let _ = fs::remove_file(directory.join(FINISHED));
         let images = directory.join(format!("{IMAGES_PREFIX}{:016x}", u64::from_ne_bytes(protocol::random()?)));
         create_private_folder(&images).with_context(cannot_write)?;
         Ok(Self { directory: directory.into(), images, job, _lock: lock })
@@ -129,6 +132,12 @@ impl StoredCheckpoint {
         // Restoring runs the checkpoint's code as whichever user its images name, so only its owner may do it.
         let me = rustix::process::geteuid().as_raw();
         ensure!(owner == me, "the checkpoint in {shown} belongs to user {owner}; only that user can restart it");
+        let mark = directory.join(FINISHED);
+        ensure!(
+            !mark.exists(),
+            "the job has finished since this checkpoint; to repeat its end, remove {}",
+            mark.display()
+        );
         let lock = DirectoryLock::take(&directory)?;
         let manifest = Manifest::read(&directory)?.with_context(absent)?;
         let images = directory.join(&manifest.images);
@@ -152,7 +161,11 @@ impl StoredCheckpoint {
 
 impl Checksum {
     pub fn of(path: &Path) -> io::Result<Self> {
-        let (mut file, mut hasher) = (BufReader::with_capacity(256 << 10, File::open(path)?), crc32fast::Hasher::new());
+        Self::of_stream(File::open(path)?)
+    }
+
+    pub fn of_stream(stream: impl Read) -> io::Result<Self> {
+        let (mut file, mut hasher) = (BufReader::with_capacity(256 << 10, stream), crc32fast::Hasher::new());
         let mut bytes = 0;
         while let chunk @ [_, ..] = file.fill_buf()? {
             let length = chunk.len();
@@ -180,6 +193,15 @@ impl Checksum {
             Err(error) => format!("cannot be read ({error})"),
         };
         bail!("the checkpoint is damaged: {} {fault}; {REMEDY}", path.display())
+    }
+}
+
+/// Keeps a batch script that is submitted once too often from running the end of its job again.
+pub fn mark_finished(directory: &Path) -> Result<()> {
+    let mark = directory.join(FINISHED);
+    match create_private_file(&mark) {
+        Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) => Ok(()),
+        created => created.map(drop).with_context(|| format!("cannot write {}", mark.display())),
     }
 }
 

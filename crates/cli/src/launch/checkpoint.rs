@@ -179,7 +179,7 @@ impl Head {
         let hosts = self.jobs.first_hosts();
         let has_network = hosts.len() > 1 || self.kvs.has_addresses();
         let criu = request.criu.unwrap_or_else(|| self.tree.params.criu.clone());
-        let setup = StepSetup { criu, images: draft.images.clone(), has_network, image: None };
+        let setup = StepSetup { criu, images: draft.images.clone(), has_network, ..StepSetup::default() };
         let (stop, began) = (request.stop, Instant::now());
         let saving =
             Saving { draft, stop, has_network, caller, state: None, ranks_saved: 0, bytes: 0, began, last_line: None };

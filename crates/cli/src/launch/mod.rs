@@ -45,6 +45,7 @@ use self::output::Output;
 use self::reports::{Reports, Sequel};
 pub use self::restart::restart;
 use self::tree::Tree;
+use crate::checkpoint::mark_finished;
 use crate::inspect::{self, Action, Inspector, Report};
 use crate::mpirun::{self, Options};
 use crate::node::{Mail, NodeEvent, RankCommand, RankId, StartFailure};
@@ -182,6 +183,10 @@ impl Head {
         }
         if self.ending.is_well() {
             self.tree.broadcast(RankCommand::Release);
+            let directory = self.checkpoints.plan.directory.as_deref().filter(|_| !self.jobs.options.is_dry_run);
+            if let Some(Err(error)) = directory.map(mark_finished) {
+                self.output.say(&format!("ferry: {error:#}"));
+            }
         }
         let summary = self.inspector.findings.summary();
         if summary.is_some() {

@@ -1,6 +1,5 @@
 //! What the head keeps in a checkpoint, and how a new head takes it up.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -42,7 +41,7 @@ pub struct SavedJob {
     faults: FaultState,
 }
 
-pub fn restart(stored: StoredCheckpoint, host_list: Option<String>) -> Result<ExitCode> {
+pub fn restart(stored: StoredCheckpoint, host_list: Option<String>, is_forced: bool) -> Result<ExitCode> {
     let mut state: SavedJob = stored.state()?;
     let place = &state.working_directory;
     env::set_current_dir(place).with_context(|| format!("cannot enter the job's directory {}", place.display()))?;
@@ -74,8 +73,8 @@ pub fn restart(stored: StoredCheckpoint, host_list: Option<String>) -> Result<Ex
     }
 
     let (criu, images) = (head.tree.params.criu.clone(), stored.images.clone());
-    let setup = StepSetup { criu, images, has_network: state.has_network, image: None };
-    let setups = state.shares().map(|image| StepSetup { image, ..setup.clone() });
+    let setup = StepSetup { criu, images, has_network: state.has_network, image: None, is_forced };
+    let setups = state.images.iter().map(|image| StepSetup { image: Some(image.clone()), ..setup.clone() });
     let setups = hosts.into_iter().zip(setups).collect();
     head.begin_round(Purpose::Restart(stored, state.into()), setups);
     head.serve_control();
@@ -86,15 +85,6 @@ impl SavedJob {
     pub fn add(&mut self, image: HostImage) {
         self.images.push(image);
         self.images.sort_by_key(|image| image.ranks[0].id);
-    }
-
-    /// Each host's image. Where several hosts recorded the same written file, only the first rewinds it.
-    fn shares(&self) -> impl Iterator<Item = Option<HostImage>> {
-        let mut seen = HashSet::new();
-        self.images.iter().cloned().map(move |mut image| {
-            image.written.retain(|file| seen.insert(file.clone()));
-            Some(image)
-        })
     }
 
     fn choose_hosts(&self, hosts: &mut HostTable, list: Option<String>) -> Result<Vec<usize>> {

@@ -31,7 +31,7 @@ use super::link::MailSender;
 use super::local_process::LocalProcess;
 use super::ranks::LocalJob;
 use super::{NodeEvent, RankId, Ranks};
-use crate::checkpoint::{Checksum, WrittenFile};
+use crate::checkpoint::{Checksum, KeptFile};
 use crate::process::{Exit, comes_true};
 
 /// The head sends a step once every host has reported the one before.
@@ -45,7 +45,7 @@ pub enum CheckpointStep {
     /// Pass on all that the stopped ranks have said, printed and written.
     Drain,
     Save,
-    /// Take back what was added to the job's files.
+    /// Take back what was written to the job's files.
     Rewind,
     /// Bring the ranks back, stopped.
     Restore,
@@ -60,6 +60,8 @@ pub struct StepSetup {
     pub has_network: bool,
     /// What to restart from.
     pub image: Option<HostImage>,
+    /// Whether to restart even on overwritten files that cannot be put back.
+    pub is_forced: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -82,7 +84,8 @@ pub struct HostImage {
     pub highest_pid: i32,
     /// The files of the checkpoint, by their paths below the folder of images.
     pub stored: BTreeMap<PathBuf, Checksum>,
-    pub written: Vec<WrittenFile>,
+    /// A file that several hosts write is listed by only one.
+    pub written: Vec<KeptFile>,
     /// The programs, libraries and other files that the ranks map and only read.
     mapped: BTreeMap<PathBuf, Checksum>,
     /// The node's socket, which the ranks' environment names.

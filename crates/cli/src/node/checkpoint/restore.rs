@@ -18,7 +18,7 @@ use super::checkpointer::Checkpointer;
 use super::open_files::ExternalFd;
 use super::save::{MEMORY, carried_name};
 use super::{HostImage, RankImage, memory};
-use crate::checkpoint::{Checksum, WrittenFile};
+use crate::checkpoint::Checksum;
 use crate::node::local_process::{Client, LocalProcess};
 use crate::node::ranks::{LocalJob, pipe, terminal};
 use crate::node::{Ranks, Stream};
@@ -55,12 +55,12 @@ impl Checkpointer {
             let found = found.ok().with_context(|| format!("{path} is gone since the checkpoint; {remedy}"))?;
             ensure!(found == sum, "{path} has changed since the checkpoint; {remedy}");
         }
-        image.written.iter().try_for_each(WrittenFile::check)
+        image.written.iter().try_for_each(|file| file.check(&self.setup.images, self.setup.is_forced))
     }
 
     pub fn rewind(&mut self) -> Result<()> {
         for file in &self.image()?.written {
-            file.rewind()?.into_iter().for_each(|remark| self.remark(remark));
+            file.rewind(&self.setup.images)?.into_iter().for_each(|remark| self.remark(remark));
         }
         Ok(())
     }

@@ -34,7 +34,10 @@ impl Checkpointer {
             let sum = Checksum::of(&path).with_context(|| format!("cannot read {}", path.display()))?;
             image.mapped.insert(path, sum);
         }
-        image.written = open_files.written.into_values().collect();
+        for file in open_files.written.values() {
+            let kept = file.keep(&self.setup.images).with_context(|| format!("cannot save {}", file.path.display()))?;
+            image.written.extend(kept);
+        }
         let memory = open_files.memory.context("the ranks have closed their shared memory")?;
         let folder = self.setup.images.join(image.folder());
         self.write(&mut image, &memory, &folder)?;
