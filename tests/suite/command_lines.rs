@@ -170,6 +170,14 @@ fn a_host_file_is_read_as_by_the_launcher_whose_flag_names_it() {
 }
 
 #[test]
+fn a_host_is_the_same_with_and_without_its_domain() {
+    let within = |allocation| mpirun("--hostfile hosts").env("LSB_MCPU_HOSTS", allocation);
+    assert_eq!(hosts_of(within("a 1 b 2"), "b.x\na\n^a.x"), "bb");
+    assert_eq!(hosts_of(within("a.x 1 b.x 2"), "b"), "b.xb.x");
+    mpirun("-H a.y true").env("LSB_MCPU_HOSTS", "a.x 1").run().fails(1, &["a.y is not in the allocation"]);
+}
+
+#[test]
 fn variables_set_parameters_that_are_not_set_otherwise() {
     let seen = |flags: &str| {
         let job = mpirun(flags).words("-n 1 printenv FERRY_BTL_TCP_IF_INCLUDE FERRY_BTL_TCP_PORT_RANGE");

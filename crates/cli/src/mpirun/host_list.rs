@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::options::for_each_line;
 use crate::binding::{Binding, Pin, cpu_list};
+use crate::words::halves;
 
 /// No job has more ranks than this, and no list more hosts.
 pub const COUNT_LIMIT: u32 = 1 << 24;
@@ -37,7 +38,7 @@ pub fn read_host_file(path: &Path) -> Result<Vec<HostEntry>> {
         }
         Ok(())
     })?;
-    entries.retain(|entry| !excluded.contains(&entry.name));
+    entries.retain(|entry| !excluded.iter().any(|name| is_same_host(name, &entry.name)));
     ensure!(!entries.is_empty(), "the host file {} names no host", path.display());
     Ok(entries)
 }
@@ -59,6 +60,16 @@ pub fn read_rank_file(path: &Path) -> Result<Vec<(HostEntry, Option<Pin>)>> {
         bail!("the rank file {} does not place rank {missing}", path.display());
     }
     Ok(ranks.into_values().collect())
+}
+
+/// A name without a domain stands for that name in any domain.
+pub fn is_same_host(one: &str, other: &str) -> bool {
+    one == other || short_name(one) == other || one == short_name(other)
+}
+
+/// A name without its domain. An address stays whole.
+pub fn short_name(name: &str) -> &str {
+    if name.parse::<IpAddr>().is_ok() { name } else { halves(name, '.').0 }
 }
 
 pub fn count(text: &str) -> Result<u32> {

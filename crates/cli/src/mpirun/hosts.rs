@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-use super::host_list::{self, HostEntry};
+use super::host_list::{self, HostEntry, is_same_host, short_name};
 use super::{AppContext, allocation};
 use crate::binding::Size;
 
@@ -15,7 +15,7 @@ use crate::binding::Size;
 pub struct HostTable {
     /// The first is the one that `mpirun` runs on.
     pub all: Vec<HostRecord>,
-    by_name: HashMap<String, usize>,
+    by_short_name: HashMap<String, Vec<usize>>,
     /// Empty outside a batch job.
     pub allocation: Vec<HostSlots>,
     /// Each is read once, since it may be a pipe.
@@ -113,10 +113,12 @@ impl HostTable {
 
     fn add(&mut self, entry: HostEntry) -> HostSlots {
         let HostEntry { name, slots, max_slots, user, port, binding } = entry;
-        let host = if name == self.all[Self::HERE].name || is_this_host(&name) {
+        let host = if is_same_host(&name, &self.all[Self::HERE].name) || is_this_host(&name) {
             Self::HERE
         } else {
-            *self.by_name.entry(name.clone()).or_insert_with(|| {
+            let namesakes = self.by_short_name.entry(short_name(&name).into()).or_default();
+            namesakes.iter().copied().find(|&host| is_same_host(&name, &self.all[host].name)).unwrap_or_else(|| {
+                namesakes.push(self.all.len());
                 self.all.push(HostRecord { name, ..HostRecord::default() });
                 self.all.len() - 1
             })
@@ -143,10 +145,8 @@ pub fn merged(shares: &[HostSlots]) -> Vec<HostSlots> {
 
 /// Judged by the name alone: asking DNS could take longer than the job.
 fn is_this_host(name: &str) -> bool {
-    let own = ferry_boot::host_name();
-    let extends = |long: &str, short: &str| long.split_once('.').is_some_and(|(first, _)| first == short);
     match name.parse::<IpAddr>() {
         Ok(address) => address.is_loopback(),
-        Err(_) => name == "localhost" || name == own || extends(name, &own) || extends(&own, name),
+        Err(_) => name == "localhost" || is_same_host(name, &ferry_boot::host_name()),
     }
 }
