@@ -34,13 +34,14 @@ fn default_integers_may_have_8_bytes() {
 /// Intel's `mpif.h` has MPICH's values and common blocks.
 #[test]
 fn as_they_have_with_intels_ilp64_library() {
-    let library = ferry_tests::prefix().join("lib/ferry/mpich/libmpi_ilp64.so");
+    let libraries = ferry_tests::prefix().join("lib/ferry/mpich");
     let headers = format!("-I/usr/include/{}-linux-gnu/mpich", std::env::consts::ARCH);
-    for search_path in ["", "-Wl,--disable-new-dtags,-rpath,/usr/lib"] {
+    let with_rpath = "-lmpi_ilp64 -Wl,--disable-new-dtags,-rpath,/usr/lib";
+    for (linking, flags) in [("-lmpi_ilp64", ""), (with_rpath, ""), ("", "-ilp64")] {
         let compiler = Run::new("gfortran").words("-fdefault-integer-8 -fallow-argument-mismatch -DILP64 -DUSE_mpif_h");
-        let compiler = compiler.arg(&headers).arg("-Wl,--no-as-needed").arg(&library).words(search_path);
-        let compiler = compiler.arg("-L").arg(library.parent().unwrap()).words("-lmpifort -lmpi");
-        assert_eq!(run(compiler, "fortran_integers.F90"), "Ferry has integers of 8 bytes\n");
+        let compiler = compiler.arg(&headers).arg("-Wl,--no-as-needed").words(linking);
+        let compiler = compiler.arg("-L").arg(&libraries).words("-lmpifort -lmpi");
+        assert_eq!(run_with(flags, compiler, "fortran_integers.F90"), "Ferry has integers of 8 bytes\n");
     }
 }
 
@@ -100,7 +101,11 @@ fn check(program: &str) {
 
 /// The programs stop with a number that tells which of their checks failed.
 fn run(compiler: Run, program: &str) -> String {
+    run_with("", compiler, program)
+}
+
+fn run_with(flags: &str, compiler: Run, program: &str) -> String {
     let directory = scratch();
     compiler.directory(&directory).arg("-w").arg(repository().join("tests/programs").join(program)).run().succeeds();
-    mpirun("-n 3").arg(directory.path().join("a.out")).run().succeeds()
+    mpirun("-n 3").words(flags).arg(directory.path().join("a.out")).run().succeeds()
 }

@@ -252,6 +252,7 @@ impl Jobs {
             job: self.all.len() as u32,
             must_join: (placements.len() > 1 || !self.all.is_empty()) && !params.singleton,
             redirection: params.redirection,
+            is_ilp64: self.options.is_ilp64,
             lists_heap: params.check
                 && [CheckKind::Overrun, CheckKind::Freed].iter().any(|it| !params.check_ignore.contains(it)),
             description: Description { secret: self.secret, universe_size, ..fresh },

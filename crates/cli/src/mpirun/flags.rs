@@ -146,6 +146,7 @@ const PROGRAMS: &[Flag] = flags! {
     "tune am amca" "FILES" "set parameters from files"
         => |o, v| v.text().split(',').try_for_each(|file| o.read_tune_file(file.as_ref()))?;
     "iface" "NAME" "the interface for TCP" => |o, v| o.set("btl_tcp_if_include", v.text());
+    "ilp64" "" "give a program that was built for Intel MPI the library for 8-byte integers" => |o, _| o.is_ilp64 = true;
     "initial-errhandler mpi_initial_errhandler" "NAME" "the first error handler"
         => |o, v| o.set("mpi_initial_errhandler", v.text());
     "memory-alloc-kinds mpi_memory_alloc_kinds" "KINDS" "the kinds of memory to ask for"
@@ -230,7 +231,8 @@ const ACCEPTED: &[Flag] = flags! { Accepted:
         "the launcher keeps no log; what a lost host said is always shown";
     "p parseable parsable" "" "the map is a plain line for each rank";
     "report-state-on-timeout get-stack-traces" "" "a timeout always says what each rank does, and where";
-    "fwd-environment ordered-output" "" "the environment is always passed on, and lines never mix";
+    "fwd-environment" "" "the environment is always passed on";
+    "ordered-output" "" "output is always passed on in whole lines, unless a rank pauses within one";
     "soft" "[N]" "a job always gets all of its ranks";
     "tmpdir" "DIR" "a job makes no files";
     "noconf" "" "Intel MPI's files of options are never read";
@@ -238,9 +240,9 @@ const ACCEPTED: &[Flag] = flags! { Accepted:
     "pmix-prefix app-pmix-prefix" "DIR" "ranks join without PMIx";
     "pmi-port pmi-aggregate pmi-noaggregate enable-instant-on-support" "" "ranks join without PMI";
     "pmi-connect" "MODE" "ranks join without PMI";
-    "localhost" "NAME" "no host connects back to mpirun";
+    "localhost" "NAME" "mpirun finds its own addresses, for hosts that connect back";
     "fwd-mpirun-port do-not-resolve disable-hostname-propagation enable-hostname-propagation" ""
-        "the launcher opens no port, and ranks find their own addresses";
+        "the launcher and the ranks find their own addresses and ports";
     "novm hetero-nodes" "" "only hosts with ranks are started, and each reads its own topology";
     "disable-x" "" "X11 is never forwarded";
     "use-regexp prefork" "" "it tunes the inside of another launcher";
@@ -250,7 +252,7 @@ const ACCEPTED: &[Flag] = flags! { Accepted:
 const IGNORED: &[Flag] = flags! { Ignored:
     "debug" "" "it starts no log; for a debugger, use --gdb";
     "display-topo" "[all]" "lstopo shows a host's topology, and --report-bindings the ranks' CPUs";
-    "display-comm display-comm-finalize prot" "" "ranks do not list their transports";
+    "display-comm display-comm-finalize prot" "" "there is no table of pairs; -v lists each rank's transports";
     "output-proctable" "" "`ferry status` lists the processes, and debuggers read MPIR_proctable";
     "spawn-timeout" "SECONDS" "the parameter host_timeout limits the wait for a host";
     "gpu-support" "BOOL" "buffers may always lie on a GPU";
@@ -270,7 +272,6 @@ const REFUSED: &[Flag] = flags! { Refused:
     "aps mps trace-imbalance trace_imbalance trace-pt2pt trace-collectives" ""
         "Intel's tools are not there; use --profile or --trace";
     "gtool gtoolfile" "" "put the tool before the program, and use colons to give it only some ranks";
-    "ilp64" "" "there is no library for 8-byte default integers";
     "xml xml-file" "" "output is plain text; --tag-output labels it";
     "dvm hnp terminate system-server set-sid singleton keepalive add-host add-hostfile" ""
         "there is no lasting virtual machine";

@@ -44,6 +44,7 @@ pub struct Options {
     pub universe_size: Option<u32>,
     /// Where Ferry is on the other hosts.
     pub prefix: Option<PathBuf>,
+    pub is_ilp64: bool,
     pub display_map: bool,
     pub is_dry_run: bool,
     pub ignores_allocation: bool,

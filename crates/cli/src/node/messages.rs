@@ -132,6 +132,8 @@ pub struct Launch {
     /// Whether it would be wrong for a rank to run as a job of its own.
     pub must_join: bool,
     pub redirection: Redirection,
+    /// Whether to preload Intel's library for 8-byte integers.
+    pub is_ilp64: bool,
     /// Whether `--check` needs the list of each rank's heap blocks.
     pub lists_heap: bool,
 }

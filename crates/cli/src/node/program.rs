@@ -43,7 +43,7 @@ impl Executable {
         environment.set("PWD", &directory);
         let path = find(app, &[&directory, &launch.directory], environment.get("PATH"))?;
         let command = CommandLine { program: &path, arguments: &app.arguments, directory: &directory };
-        let is_sure = redirect(&command, launch.redirection, prefix, &mut environment)?;
+        let is_sure = redirect(&command, launch.redirection, launch.is_ilp64, prefix, &mut environment)?;
         if launch.lists_heap {
             preload_heap_list(&command, prefix, &mut environment);
         }
@@ -75,7 +75,7 @@ pub fn exec(name: OsString, arguments: Vec<OsString>) -> Result<ExitCode> {
     let path = find(&app, &[".".as_ref()], environment.get("PATH")).with_context(cannot_run)?;
     let how = Some(Params::load()?.redirection).filter(|&how| how != Redirection::None).unwrap_or(Redirection::Auto);
     let command = CommandLine { program: &path, arguments: &arguments, directory: ".".as_ref() };
-    redirect(&command, how, &install_prefix()?, &mut environment).with_context(cannot_run)?;
+    redirect(&command, how, false, &install_prefix()?, &mut environment).with_context(cannot_run)?;
     Err(Command::new(path).arg0(&app.program).args(arguments).envs(environment.0).exec()).with_context(cannot_run)
 }
 

@@ -31,7 +31,13 @@ enum Way {
 }
 
 /// Says whether the program itself needs an MPI library, which is then sure to be Ferry's.
-pub fn redirect(command: &CommandLine, how: Redirection, prefix: &Path, environment: &mut Environment) -> Result<bool> {
+pub fn redirect(
+    command: &CommandLine,
+    how: Redirection,
+    is_ilp64: bool,
+    prefix: &Path,
+    environment: &mut Environment,
+) -> Result<bool> {
     let lib = prefix.join("lib").into_os_string();
     // An `mpirun` or a `ferry exec` within a rank starts afresh.
     environment.remove_items("LD_PRELOAD", |item| item.to_string_lossy().contains(PRELOAD_PREFIX));
@@ -48,6 +54,12 @@ pub fn redirect(command: &CommandLine, how: Redirection, prefix: &Path, environm
         (_, Some((_, abi))) => Way::SearchPath(vec![abi]),
         (_, None) => way_for_wrapped(command, prefix, environment),
     };
+    // A program of another ABI was not built for Intel MPI, and its own symbols say how wide its integers are.
+    let may_be_intels = match abi {
+        Some(abi) => abi == Abi::Mpich,
+        None => matches!(way, Way::Auditor | Way::Preload { abi: Abi::Mpich, .. }),
+    };
+    let way = if is_ilp64 && may_be_intels { Way::Preload { abi: Abi::Mpich, has_ilp64: true } } else { way };
     let directory = |abi: Abi| OsString::from_iter([&*lib, abi.directory().as_ref()]);
     match way {
         Way::SearchPath(abis) => {
