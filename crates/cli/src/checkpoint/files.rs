@@ -1,4 +1,4 @@
-//! The files that a job is writing. A restart takes each back to what it was at the checkpoint, and keeps what it removes.
+//! The files that a job is writing. A restart takes each back to the checkpoint, and keeps what it removes.
 
 use std::fs::{self, File, OpenOptions};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};

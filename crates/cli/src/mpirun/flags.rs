@@ -68,7 +68,8 @@ pub const TABLES: [(&str, &[Flag]); 10] = [
 const HOSTS: &[Flag] = flags! {
     "n np c" "N" "the number of ranks (default: one for each core or slot)" => |o, v| o.next.app.ranks = v.count()?;
     "N npernode" "N" "the number of ranks on each host" => |o, v| o.mapping.per_host = Some(v.count()?);
-    "ppn perhost grr" "N" "the same, and further ranks go round the hosts again" => |o, v| o.apply_as_hydra("N", &v.0[0])?;
+    "ppn perhost grr" "N" "the same, and further ranks go round the hosts again"
+        => |o, v| o.apply_as_hydra("N", &v.0[0])?;
     "pernode" "" "one rank on each host" => |o, _| o.apply("N", "1")?;
     "host H" "A,B:2" "hosts, each with its number of slots" => |o, v| o.add_hosts(&v.text());
     "hosts hostlist" "A,B:2" "the same, and ranks go round the list" => |o, v| o.apply_as_hydra("host", &v.0[0])?;
