@@ -39,6 +39,24 @@ fn under_slurm_one_step_has_all_of_the_jobs_cpus_and_memory() {
 }
 
 #[test]
+fn under_slurm_each_rank_sees_all_of_the_jobs_gpus_on_its_host() {
+    let cluster = Cluster::with_slurm();
+    for (request, expected) in [
+        ("--ntasks-per-node=3 --gpus-per-task=1", ["h1 0,1,2", "h2 0,1,2"]),
+        ("--ntasks=8 --gpus=8", ["h1 0,1,2,3", "h2 0,1,2,3"]),
+        ("--ntasks=8 --ntasks-per-gpu=1", ["h1 0,1,2,3", "h2 0,1,2,3"]),
+        ("--ntasks=8 --gpus-per-node=2", ["h1 0,1", "h2 0,1"]),
+        ("--ntasks=8 --gpus=0", ["h1 ", "h2 "]),
+    ] {
+        let job = cluster.command("salloc").words("--nodes=2 --nodelist=h1,h2").words(request);
+        let job = job.arg(prefix().join("bin/mpirun")).shell("echo $(hostname) \"$CUDA_VISIBLE_DEVICES\"");
+        let mut lines = job.run().sorted_lines();
+        lines.dedup();
+        assert_eq!(lines, expected, "{request}");
+    }
+}
+
+#[test]
 fn slurm_numbers_the_programs_of_one_job() {
     let (cluster, program) = (Cluster::with_slurm(), build("launch/appnum", Abi::Standard));
     fs::write(cluster.directory().join("programs"), format!("0 {0}\n1-2 {0} other %t\n", program.display())).unwrap();

@@ -19,12 +19,19 @@ const STEP: &str = "--ntasks-per-node=1 --overlap --whole --mem=0 --mpi=none --c
 /// How the names start of variables that `srun` takes for flags. They describe the ranks, and would cut the step down to one
 /// rank's share, or contradict it. The ranks get them all the same.
 const STEP_VARIABLES: &str = "SLURM_CPUS_PER_ SRUN_CPUS_PER_ SLURM_TRES_PER_TASK SLURM_TRES_BIND SLURM_EXACT SLURM_EXCLUSIVE \
-    SLURM_MEM_PER_ SLURM_MEM_BIND SLURM_NTASKS_PER_ SLURM_GPUS_PER_TASK SLURM_GPU_BIND SLURM_CPU_BIND SLURM_HINT \
+    SLURM_MEM_PER_ SLURM_MEM_BIND SLURM_NTASKS_PER_ SLURM_GPUS SLURM_GPU_BIND SLURM_CPU_BIND SLURM_HINT \
     SLURM_THREADS_PER_CORE SLURM_DISTRIBUTION SLURM_DIST_PLANESIZE SLURM_HOSTFILE SLURM_LABELIO SLURM_STDINMODE \
     SLURM_STDOUTMODE SLURM_STDERRMODE SLURM_OVERCOMMIT";
 
+/// A step that asks for no GPUs inherits the job's request, of which one task on each host gets only a part. Slurm counts no
+/// sockets for a step, so one that asks this gets all that the job has on its hosts.
+const ALL_GPUS: &str = "SLURM_GPUS_PER_SOCKET=1";
+/// The documented way to the same from Slurm 23.11 on. Such a step ends when a host fails, despite `--no-kill`.
+const EXTERNAL_LAUNCHER: &str = "SLURM_EXTERNAL_LAUNCHER=1";
+
 pub struct Starter {
     pub kind: StarterKind,
+    /// Under Slurm they follow `env`, and may start with variables.
     words: Vec<String>,
     ferry: PathBuf,
 }
@@ -63,6 +70,12 @@ impl Starter {
             _ => (StarterKind::Shell, ""),
         };
         words.extend(split(flags.into())?);
+        if kind == StarterKind::Slurm && has_gpus_by_task_or_job() {
+            words.splice(
+                ..0,
+                [ALL_GPUS].into_iter().chain((!params.mpi_ft_enable).then_some(EXTERNAL_LAUNCHER)).map(Into::into),
+            );
+        }
         Ok(Self { kind, words, ferry })
     }
 
@@ -105,6 +118,17 @@ impl Starter {
         }
         Ok(words)
     }
+}
+
+/// Whether the Slurm job has asked for GPUs by its tasks or in all, rather than for each host.
+fn has_gpus_by_task_or_job() -> bool {
+    let requests = ["SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU", "SLURM_TRES_PER_TASK"];
+    requests.into_iter().any(|name| {
+        // Such as `2`, `a100:2` or `cpu=4,gres/gpu=2`.
+        let has_gpus =
+            |item: &str| (name.contains("GPU") || item.contains("gpu")) && item.rsplit([':', '=']).next() != Some("0");
+        env::var(name).is_ok_and(|list| list.split_terminator(',').any(has_gpus))
+    })
 }
 
 /// That of the batch job that this process runs in, if it is installed.
