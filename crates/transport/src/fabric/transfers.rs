@@ -32,8 +32,9 @@ pub struct Transfers<D: Driver> {
 
 struct Progress<D: Driver> {
     transfer: Transfer,
-    /// Where the driver pins and this is `None`, the bytes pass through bounce buffers.
     registration: Option<Arc<Registration<D>>>,
+    /// Whether the bytes pass through bounce buffers.
+    is_staged: bool,
     key: Option<Arc<D::Key>>,
     /// The bytes that have been posted, and the pieces of them that the driver has.
     posted: usize,
@@ -70,7 +71,8 @@ impl<D: Driver> Transfers<D> {
         let is_worth_it = properties.pins && transfer.local.len() > properties.max_packet;
         let registration =
             registration.or_else(|| is_worth_it.then(|| registry.register(driver, transfer.local, access))?);
-        self.queue.push_back(Progress { transfer, registration, key: None, posted: 0, pieces: 0 });
+        let is_staged = transfer.kind.is_atomic() || (properties.pins && registration.is_none());
+        self.queue.push_back(Progress { transfer, registration, is_staged, key: None, posted: 0, pieces: 0 });
     }
 
     /// Gives the driver as many pieces as it takes.
@@ -127,8 +129,7 @@ impl<D: Driver> Progress<D> {
         number: u64,
     ) -> io::Result<bool> {
         let Endpoint { driver, properties, slots, .. } = endpoint;
-        let Transfer { peer, kind, offset, local, .. } = self.transfer;
-        let is_staged = kind.is_atomic() || (properties.pins && self.registration.is_none());
+        let Self { transfer: Transfer { peer, kind, offset, local, .. }, is_staged, .. } = *self;
         let len =
             (local.len() - self.posted).min(if is_staged { properties.max_packet } else { properties.max_transfer });
         let room = if kind.is_atomic() { ATOMIC_ROOM } else { len };
@@ -144,7 +145,14 @@ impl<D: Driver> Progress<D> {
         let (address, key) =
             (start + (offset + self.posted) as u64, self.key.as_deref().expect("it has been imported"));
         // SAFETY: this keeps the registration and the key until its pieces have ended, and its memory is valid as long.
-        let has_started = unsafe { driver.transfer(link, kind, local, (address, key), slot) }?;
+        let has_started = match unsafe { driver.transfer(link, kind, local, (address, key), slot) } {
+            // A driver that registers memory by itself may refuse some, as Slingshot does what is read-only.
+            Err(_) if !is_staged && region.is_none() => {
+                self.is_staged = true;
+                return self.post_piece(endpoint, link, start, number);
+            }
+            outcome => outcome?,
+        };
         if has_started {
             slots.occupy(
                 slot,
