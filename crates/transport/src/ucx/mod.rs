@@ -13,7 +13,7 @@ use std::{env, io, mem, slice};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use self::worker::{Key, Region, Worker, uses_adapter};
+use self::worker::{Key, Region, Worker, allows_adapter};
 use crate::fabric::driver::{Access, Driver, Event, Packet, Piece, Posted, Properties, Registered};
 use crate::fabric::{Adapter, Fabric, Settings};
 use crate::{Directory, Network, Peer, TransferKind};
@@ -72,6 +72,7 @@ impl Driver for Ucx {
     type Key = Key;
 
     fn open(settings: &Settings, adapter: Option<&Adapter>) -> io::Result<(Self, Properties)> {
+        let adapter = adapter.filter(|_| env::var("UCX_TLS").map_or(true, |list| allows_adapter(&list)));
         let (worker, callbacks) = (Worker::open(settings, adapter)?, Box::<Callbacks>::default());
         let fields = sys::UCP_AM_HANDLER_PARAM_FIELD_ID | sys::UCP_AM_HANDLER_PARAM_FIELD_FLAGS;
         let handler = sys::ucp_am_handler_param {
@@ -83,7 +84,7 @@ impl Driver for Ucx {
         };
         // SAFETY: the callbacks outlive the worker's last poll.
         worker.check("its handler", unsafe { worker.api.ucp_worker_set_am_recv_handler(worker.handle, &handler) })?;
-        let ((name, segment), adapter) = (worker.describe()?, adapter.filter(|_| uses_adapter()));
+        let (name, segment) = worker.describe()?;
         let properties = Properties {
             protocol: "UCX".into(),
             device: env::var("UCX_NET_DEVICES").ok().or(adapter.map(Adapter::with_port)),

@@ -1,7 +1,7 @@
 //! UCX's library, a context and its one worker, and the memory and keys that belong to them.
 
 use std::ffi::{CStr, CString};
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::{env, io, slice};
@@ -12,7 +12,7 @@ use crate::fabric::driver::{Access, Registered, load_library, text};
 use crate::fabric::{Adapter, Settings};
 
 /// UCX hooks the allocator for the sake of its caches of registrations and of memory types. Ferry has its own.
-const VARIABLES: [(&str, &str); 8] = [
+const VARIABLES: [(&str, &str); 9] = [
     // Its log would otherwise be mixed into the program's output.
     ("UCX_LOG_FILE", "stderr"),
     ("UCX_MEM_EVENTS", "n"),
@@ -21,6 +21,8 @@ const VARIABLES: [(&str, &str); 8] = [
     ("UCX_MEMTYPE_CACHE", "n"),
     ("UCX_RCACHE_ENABLE", "n"),
     ("UCX_IB_REG_METHODS", "direct"),
+    // Links are made by datagrams, which a stopped rank does not acknowledge.
+    ("UCX_UD_TIMEOUT", "1000000s"),
     // Each version knows only some of these.
     ("UCX_WARN_UNUSED_ENV_VARS", "n"),
 ];
@@ -63,24 +65,32 @@ impl Worker {
         let api = ManuallyDrop::new(api.map_err(io::Error::other)?);
         let mut worker = Self { api, context: ptr::null_mut(), handle: ptr::null_mut() };
         let interfaces = (!settings.interfaces.is_empty()).then(|| settings.interfaces.join(","));
-        let devices = adapter.filter(|_| uses_adapter()).map(Adapter::with_port).or(interfaces);
+        let devices = adapter.map(Adapter::with_port).or(interfaces);
         // Left to itself, UCX goes on with TCP, or with no network at all, where it cannot use the adapter.
         let transports = settings.needs_adapter.then(|| "ib".into());
         // Over sockets it would copy each packet in pieces of 8 KiB, with a system call for each. On an adapter it would copy
         // long transfers too, since it counts the cost of registering memory that is registered already.
-        let has_adapter = adapter.is_some() && uses_adapter();
-        let uncopied = Some(if has_adapter { "16k" } else { "8k" }.into());
+        let uncopied = Some(if adapter.is_some() { "16k" } else { "8k" }.into());
         // Its own rendezvous is never used, and rules out the adapters that cannot invalidate a key.
-        let rendezvous = has_adapter.then(|| "inf".into());
-        worker.open_context(
-            settings.ranks,
-            [
-                (c"NET_DEVICES", devices),
-                (c"TLS", transports),
-                (c"ZCOPY_THRESH", uncopied),
-                (c"RNDV_THRESH", rendezvous),
-            ],
-        )?;
+        let rendezvous = adapter.map(|_| "inf".into());
+        let mut choices = vec![
+            (c"NET_DEVICES", devices),
+            (c"TLS", transports),
+            (c"ZCOPY_THRESH", uncopied),
+            (c"RNDV_THRESH", rendezvous),
+            // Ferry connects by addresses, and a connection manager would keep every adapter open.
+            (c"SOCKADDR_TLS_PRIORITY", Some("tcp".into())),
+        ];
+        worker.open_context(settings.ranks, &choices)?;
+        // UCX knows a GPU's memory only through that vendor's transport, and warns of the vendor that is absent. Either one
+        // would let a context open without the adapter, so the first context has tried the adapter alone.
+        if settings.needs_adapter && settings.gpu_direct {
+            // SAFETY: nothing belongs to the context yet.
+            unsafe { worker.api.ucp_cleanup(mem::take(&mut worker.context)) };
+            choices
+                .extend([(c"TLS", Some("ib,cuda_copy,rocm_copy".into())), (c"WARN_INVALID_CONFIG", Some("n".into()))]);
+            worker.open_context(settings.ranks, &choices)?;
+        }
         let field_mask = sys::UCP_WORKER_PARAM_FIELD_THREAD_MODE.into();
         let params =
             sys::ucp_worker_params { field_mask, thread_mode: sys::UCS_THREAD_MODE_SERIALIZED, ..Default::default() };
@@ -169,23 +179,22 @@ impl Worker {
         if status == sys::UCS_OK { Ok(()) } else { Err(failure!("UCX reports for {what}: {}", reason())) }
     }
 
-    /// Each choice holds unless the user has set its variable.
-    fn open_context(&mut self, ranks: usize, choices: [(&CStr, Option<String>); 4]) -> io::Result<()> {
+    /// Each choice holds unless the user has set its variable, or a later choice has the same name.
+    fn open_context(&mut self, ranks: usize, choices: &[(&CStr, Option<String>)]) -> io::Result<()> {
         let params = sys::ucp_params {
             field_mask: (sys::UCP_PARAM_FIELD_FEATURES | sys::UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
             features: (sys::UCP_FEATURE_AM | sys::UCP_FEATURE_RMA | sys::UCP_FEATURE_AMO64).into(),
             estimated_num_eps: ranks,
             ..Default::default()
         };
-        // Ferry connects by addresses, and a connection manager would keep every adapter open.
-        let choices = choices.into_iter().chain([(c"SOCKADDR_TLS_PRIORITY", Some("tcp".into()))]);
         let is_open = |name: &CStr| env::var_os(format!("UCX_{}", name.to_string_lossy())).is_none();
         let (api, mut config) = (&self.api, ptr::null_mut());
         // SAFETY: the configuration is valid until it is released, and copies the strings.
         let status = unsafe {
             self.check("ucp_config_read", api.ucp_config_read(ptr::null(), ptr::null(), &mut config))?;
-            for (name, value) in choices.filter(|(name, _)| is_open(name)) {
+            for (name, value) in choices.iter().filter(|(name, _)| is_open(name)) {
                 value
+                    .as_deref()
                     .and_then(|it| CString::new(it).ok())
                     .map(|it| api.ucp_config_modify(config, name.as_ptr(), it.as_ptr()));
             }
@@ -198,10 +207,15 @@ impl Worker {
     }
 }
 
-/// False if the user has confined UCX to transports that have no use for one.
-pub fn uses_adapter() -> bool {
-    let is_plain = |name: &str| ["tcp", "self", "sm", "shm", "posix", "sysv", "cma"].contains(&name);
-    env::var("UCX_TLS").map_or(true, |list| !list.split(',').all(is_plain))
+/// Whether a value of `UCX_TLS` leaves UCX a transport that runs on an adapter.
+pub fn allows_adapter(list: &str) -> bool {
+    if let Some(excluded) = list.strip_prefix('^') {
+        let lacks = |name| excluded.split(',').any(|it| it == name);
+        return !(lacks("ib") || (lacks("rc") && lacks("ud")));
+    }
+    // A transport that is marked so only helps others to connect.
+    let mut families = list.split(',').filter(|it| !it.ends_with(":aux")).flat_map(|it| it.split(['\\', '_']));
+    families.any(|it| ["all", "ib", "rc", "ud", "dc", "srd"].contains(&it))
 }
 
 impl Drop for Worker {
@@ -225,5 +239,20 @@ impl Drop for Key {
     fn drop(&mut self) {
         // SAFETY: it is not used again.
         unsafe { self.worker.api.ucp_rkey_destroy(self.handle) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_users_transports_decide_whether_an_adapter_is_used() {
+        for list in ["all", "ib,sm", "rc_x,cuda", "self,\\ud_verbs", "dc", "^tcp", "^ud", "^rc_mlx5,dc"] {
+            assert!(allows_adapter(list), "{list}");
+        }
+        for list in ["tcp", "tcp,sm,self,cuda_copy", "tcp,knem,xpmem", "tcp,ud:aux", "^ib", "^cma,rc,ud,dc"] {
+            assert!(!allows_adapter(list), "{list}");
+        }
     }
 }
