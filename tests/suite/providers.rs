@@ -30,23 +30,44 @@ fn each_providers_rules_are_kept() {
 
 #[test]
 fn the_adapter_carries_out_atomics_where_the_window_allows() {
-    for personality in ["efa", "cxi"] {
-        let job = mpirun(&on(personality)).words("-n 3 -x STAND_IN_COUNTS=1").arg(build("counters", Abi::OpenMpi));
-        job.run().fails(0, &["a hundredth atomic"]);
-    }
+    let job = mpirun(&on("cxi")).words("-n 3 -x STAND_IN_COUNTS=1").arg(build("counters", Abi::OpenMpi));
+    job.run().fails(0, &["a hundredth atomic"]);
+}
+
+#[test]
+fn memory_that_the_adapter_cannot_map_is_copied() {
+    check_with("constants", Abi::Standard, 3, &on("cxi"));
+}
+
+#[test]
+fn an_efa_adapter_without_rdma_carries_only_packets() {
+    check_with("constants", Abi::Standard, 3, &on("first-efa"));
+}
+
+#[test]
+fn an_old_kernel_has_the_provider_guard_against_fork() {
+    let job = Run::new("setarch").arg("--uname-2.6").arg(prefix().join("bin/mpirun")).words(&on("cxi"));
+    job.words("-n 3").arg(build("leaving", Abi::Standard)).run().succeeds();
+}
+
+#[test]
+fn psm_is_not_used_where_ranks_may_die() {
+    let job = mpirun(&on("psm3")).words("-n 3 --with-ft ulfm").arg(build("leaving", Abi::Standard));
+    job.run().fails_saying(&["survives a rank's death"]);
 }
 
 #[test]
 fn a_failed_completion_ends_the_job_with_the_providers_words() {
-    for (operation, program) in [
-        ("send:1", "messages"),
-        ("send:30", "messages"),
-        ("receive:9", "messages"),
-        ("read:1", "messages"),
-        ("write:2", "counters"),
-        ("atomic:50", "counters"),
+    for (operation, program, personalities) in [
+        ("send:1", "messages", "efa cxi"),
+        ("send:30", "messages", "efa cxi"),
+        ("receive:9", "messages", "efa cxi"),
+        ("read:1", "messages", "efa cxi"),
+        ("write:2", "counters", "efa cxi"),
+        ("atomic:50", "counters", "cxi"),
+        ("event:30", "messages", "efa"),
     ] {
-        for personality in ["efa", "cxi"] {
+        for personality in personalities.split(' ') {
             let job = mpirun(&format!("{} -n 3 -x STAND_IN_FAILS={operation}", on(personality)));
             job.arg(build(program, Abi::Standard)).run().fails_saying(&[personality, "the stand-in's own words"]);
         }

@@ -2,6 +2,9 @@
 #include "provider.h"
 
 #include <dlfcn.h>
+#include <rdma/fi_ext.h>
+#include <sys/mman.h>
+#include <sys/utsname.h>
 
 #define OPS(type, ...) &(type){.size = sizeof(type), __VA_ARGS__}
 
@@ -13,7 +16,19 @@ __attribute__((constructor)) static void choose_personality(void) {
         if (!strcmp(getenv("STAND_IN"), personalities[i].name)) self = &personalities[i];
     /* A provider's own cache of registrations hooks the allocator unless it is told otherwise. */
     DEMAND(self && getenv("FI_MR_CACHE_MONITOR"));
+    DEMAND(strcmp(self->provider, "psm3") || atoi(getenv("FI_PSM3_CONN_TIMEOUT") ?: "10") > 86400);
+    /* An old kernel needs registered pages kept from a child, and under any other the child is better off with them. */
+    struct utsname system;
+    int major, minor;
+    uname(&system), sscanf(system.release, "%d.%d", &major, &minor);
+    DEMAND(!getenv("CXI_FORK_SAFE") == (major * 100 + minor >= 512));
     srandom(getpid());
+}
+
+bool is_efa(void) { return !strcmp(self->provider, "efa"); }
+
+bool can_map(const void *start) {
+    return !self->maps_for_writing || madvise((void *)((uintptr_t)start & -(uintptr_t)getpagesize()), 1, MADV_POPULATE_WRITE) == 0;
 }
 
 uint32_t fi_version(void) { return FI_VERSION(2, 1); }
@@ -59,7 +74,7 @@ int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t
     /* No order of messages is on offer. */
     if (hints->ep_attr->type != FI_EP_RDM || hints->tx_attr->msg_order || hints->rx_attr->msg_order) return -FI_ENODATA;
     *list = entry(hints, self->provider, NULL);
-    if (!strcmp(self->provider, "efa")) *list = entry(hints, "efa-direct", *list);
+    if (is_efa()) *list = entry(hints, "efa-direct", *list);
     return 0;
 }
 
@@ -122,6 +137,11 @@ static int open_region(struct fid *fid, const void *start, size_t len, uint64_t 
     return 0;
 }
 
+static int open_host_region(struct fid *fid, const void *start, size_t len, uint64_t access, uint64_t offset, uint64_t key,
+                            uint64_t flags, struct fid_mr **out, void *context) {
+    return can_map(start) ? open_region(fid, start, len, access, offset, key, flags, out, context) : -FI_EFAULT;
+}
+
 static int open_gpu_region(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **out) {
     const char *driver = getenv("GPU_DRIVER");
     DEMAND(self->more_caps & FI_HMEM && attr->iov_count == 1 && attr->iface == (strstr(driver, "amdhip") ? FI_HMEM_ROCR : FI_HMEM_CUDA));
@@ -139,6 +159,7 @@ static int close_child(struct fid *fid) {
         for (struct region *r = d->regions; r; r = r->next) DEMAND(!r->is_bound);
         close_socket(d);
         d->bindings = 0;
+        if (d->events) d->events->is_bound = false;
     }
     DEMAND(d->bindings == 0);
     d->children--;
@@ -147,8 +168,9 @@ static int close_child(struct fid *fid) {
 
 static int bind_endpoint(struct fid *fid, struct fid *other, uint64_t flags) {
     struct domain *d = fid->context;
-    DEMAND(!d->is_enabled && (other == &d->av.fid ? flags == 0 : flags == (FI_TRANSMIT | FI_RECV)));
-    d->bindings++;
+    DEMAND(!d->is_enabled && flags == (other == &d->cq.fid ? FI_TRANSMIT | FI_RECV : 0));
+    if (other->fclass == FI_CLASS_EQ) (d->events = (void *)other)->is_bound = true;
+    else d->bindings++;
     return 0;
 }
 
@@ -167,6 +189,13 @@ static int get_name(fid_t fid, void *name, size_t *len) {
     return 0;
 }
 
+static int get_option(fid_t fid, int level, int option, void *value, size_t *len) {
+    /* The second is FI_OPT_EFA_EMULATED_READ, which old headers lack. */
+    DEMAND(is_efa() && level == FI_OPT_ENDPOINT && option == FI_OPT_EFA_RNR_RETRY + 1 && *len == sizeof(bool));
+    *(bool *)value = self->imitates_reads;
+    return 0;
+}
+
 static int insert(struct fid_av *av, const void *name, size_t count, fi_addr_t *address, uint64_t flags, void *context) {
     struct domain *d = av->fid.context;
     DEMAND(count == 1 && d->is_enabled);
@@ -177,6 +206,7 @@ static int insert(struct fid_av *av, const void *name, size_t count, fi_addr_t *
 
 static struct fi_ops *const child_base = OPS(struct fi_ops, close_child, bind_endpoint, enable_endpoint);
 static struct fi_ops_av *const address_ops = OPS(struct fi_ops_av, .insert = insert);
+static struct fi_ops_ep *const option_ops = OPS(struct fi_ops_ep, .getopt = get_option);
 static struct fi_ops_cm *const name_ops = OPS(struct fi_ops_cm, .getname = get_name);
 
 static struct fid child_of(struct domain *d, size_t class) { return d->children++, (struct fid){class, d, child_base}; }
@@ -199,7 +229,7 @@ static int open_completions(struct fid_domain *fid, struct fi_cq_attr *attr, str
 
 static int open_endpoint(struct fid_domain *fid, struct fi_info *info, struct fid_ep **out, void *context) {
     struct domain *d = (void *)fid;
-    *(*out = &d->ep) = (struct fid_ep){child_of(d, FI_CLASS_EP), .cm = name_ops, .msg = &message_ops, .rma = &rma_ops,
+    *(*out = &d->ep) = (struct fid_ep){child_of(d, FI_CLASS_EP), option_ops, name_ops, .msg = &message_ops, .rma = &rma_ops,
         .atomic = info->caps & FI_ATOMIC ? &atomic_ops : NULL};
     return 0;
 }
@@ -222,7 +252,7 @@ static int control_domain(struct fid *fid, int command, void *argument) {
 }
 
 static struct fi_ops *const domain_base = OPS(struct fi_ops, close_domain, .control = control_domain);
-static struct fi_ops_mr *const region_ops = OPS(struct fi_ops_mr, .reg = open_region, .regattr = open_gpu_region);
+static struct fi_ops_mr *const region_ops = OPS(struct fi_ops_mr, .reg = open_host_region, .regattr = open_gpu_region);
 static struct fi_ops_domain *const domain_ops =
     OPS(struct fi_ops_domain, .av_open = open_addresses, .cq_open = open_completions, .endpoint = open_endpoint);
 
@@ -232,10 +262,33 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
     return 0;
 }
 
+static int close_events(struct fid *fid) {
+    DEMAND(!((struct events *)fid)->is_bound);
+    free(fid);
+    return 0;
+}
+
+static ssize_t read_event_error(struct fid_eq *eq, struct fi_eq_err_entry *entry, uint64_t flags) {
+    struct events *events = (void *)eq;
+    if (!events->has_error) return -FI_EAGAIN;
+    events->has_error = false, entry->err = FI_EIO, entry->prov_errno = OWN_ERROR;
+    return sizeof *entry;
+}
+
+static const struct fid_eq event_queue = {{FI_CLASS_EQ, NULL, OPS(struct fi_ops, close_events)},
+    OPS(struct fi_ops_eq, .readerr = read_event_error)};
+
+static int open_events(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **out, void *context) {
+    /* OPX has no event queue. */
+    if (!strcmp(self->provider, "opx")) return -FI_ENOSYS;
+    *(*out = calloc(1, sizeof(struct events))) = event_queue;
+    return 0;
+}
+
 static int close_fabric(struct fid *fid) { return 0; }
 
 static struct fid_fabric fabric = {{FI_CLASS_FABRIC, NULL, OPS(struct fi_ops, close_fabric)},
-    OPS(struct fi_ops_fabric, .domain = open_domain)};
+    OPS(struct fi_ops_fabric, .domain = open_domain, .eq_open = open_events)};
 
 int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **out, void *context) {
     /* That fabric sends nothing longer than a datagram. */

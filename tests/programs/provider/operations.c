@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-enum { PIECE = 64 << 10, SCRIBBLE = 0xa5, OWN_ERROR = 77 };
+enum { PIECE = 64 << 10, SCRIBBLE = 0xa5 };
 
 static const char *const kind_names[] = {"send", "receive", "write", "read", "atomic"};
 
@@ -75,11 +75,15 @@ static size_t context_size(void) {
     return self->modes & FI_CONTEXT2 ? sizeof(struct fi_context2) : self->modes & FI_CONTEXT ? sizeof(struct fi_context) : 0;
 }
 
-static bool is_doomed(struct domain *d, enum kind kind) {
+static bool is_to_fail(const char *name, size_t count) {
     char this[40];
-    sprintf(this, "%s:%zu", kind_names[kind], ++d->counts[kind]);
-    if (getenv("STAND_IN_COUNTS") && d->counts[kind] == 100) fprintf(stderr, "stand-in: a hundredth %s\n", kind_names[kind]);
+    sprintf(this, "%s:%zu", name, count);
     return getenv("STAND_IN_FAILS") && !strcmp(getenv("STAND_IN_FAILS"), this);
+}
+
+static bool is_doomed(struct domain *d, enum kind kind) {
+    if (++d->counts[kind] == 100 && getenv("STAND_IN_COUNTS")) fprintf(stderr, "stand-in: a hundredth %s\n", kind_names[kind]);
+    return is_to_fail(kind_names[kind], d->counts[kind]);
 }
 
 static void end(struct domain *d, struct operation *op, int error) {
@@ -92,6 +96,9 @@ static ssize_t start(struct fid_ep *ep, struct operation request, fi_addr_t peer
     size_t *queued = request.kind == RECEIVE ? &d->receives : &d->transmits;
     DEMAND(d->is_enabled && d->callers == 0 && request.part_count <= self->iov_limit);
     DEMAND(request.kind == RECEIVE ? peer == FI_ADDR_UNSPEC : peer < d->peer_count);
+    /* What is only imitated is slower than packets. */
+    DEMAND(request.kind < WRITE || !(self->imitates_reads || (request.kind == ATOMIC && is_efa())));
+    if (request.kind == WRITE && !request.region && !can_map(request.parts->iov_base)) return -FI_EFAULT;
     /* A provider may refuse for reasons of its own, such as a connection that is still being made. */
     if (*queued == (request.kind == RECEIVE ? self->rx_size : self->tx_size) || random() % 16 == 0) return -FI_EAGAIN;
     struct operation *op = malloc(sizeof *op);
@@ -110,6 +117,10 @@ static ssize_t start(struct fid_ep *ep, struct operation request, fi_addr_t peer
     ++*queued;
     put(op->kind == RECEIVE ? &d->posted : &d->started, op);
     if (op->kind != RECEIVE && is_doomed(d, op->kind)) end(d, op, FI_EIO);
+    if (op->kind == SEND && is_to_fail("event", d->counts[SEND])) {
+        DEMAND(d->events);
+        d->events->has_error = op->awaits_reply = true;
+    }
     return 0;
 }
 

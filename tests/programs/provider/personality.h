@@ -2,6 +2,7 @@
 #pragma once
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
+#include <stdbool.h>
 
 struct personality {
     const char *name, *provider, *domain;
@@ -16,6 +17,8 @@ struct personality {
     size_t tx_size, rx_size;
     /* Before this version of the interface there is no remote access. */
     uint32_t least_version;
+    /* Whether remote reads need the target's processor, and whether memory must be writable for any use at all. */
+    bool imitates_reads, maps_for_writing;
 };
 
 enum { MR_BASIC = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY };
@@ -24,8 +27,11 @@ static const struct personality personalities[] = {
     {"efa", "efa", "rdmap0s6-rdm", .mr_modes = FI_MR_LOCAL | MR_BASIC, .more_caps = FI_ATOMIC | FI_HMEM, .key_size = 4,
      .inject_size = 32, .iov_limit = 4, .max_msg_size = SIZE_MAX, .tx_size = 24, .rx_size = 12,
      .least_version = FI_VERSION(1, 18)},
+    {"first-efa", "efa", "efa_0-rdm", .mr_modes = FI_MR_LOCAL | MR_BASIC, .more_caps = FI_ATOMIC, .key_size = 4,
+     .inject_size = 32, .iov_limit = 4, .max_msg_size = SIZE_MAX, .tx_size = 24, .rx_size = 12, .imitates_reads = true},
     {"cxi", "cxi", "cxi0", .mr_modes = FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY, .more_caps = FI_ATOMIC | FI_HMEM,
-     .key_size = 8, .inject_size = 192, .iov_limit = 1, .max_msg_size = UINT32_MAX, .tx_size = 8, .rx_size = 8},
+     .key_size = 8, .inject_size = 192, .iov_limit = 1, .max_msg_size = UINT32_MAX, .tx_size = 8, .rx_size = 8,
+     .maps_for_writing = true},
     {"opx", "opx", "hfi1_0", .modes = FI_CONTEXT2, .unasked_modes = FI_ASYNC_IOV, .more_caps = FI_ATOMIC, .key_size = 2,
      .inject_size = 16, .iov_limit = 1, .max_msg_size = 1 << 30, .tx_size = 16, .rx_size = 16},
     {"psm3", "psm3", "mlx5_0", .modes = FI_CONTEXT, .more_caps = FI_ATOMIC, .key_size = 8, .inject_size = 64,

@@ -3,6 +3,7 @@
  *
  *     STAND_IN=efa              the personality
  *     STAND_IN_FAILS=write:5    the fifth send, receive, write, read or atomic fails
+ *     STAND_IN_FAILS=event:5    the fifth send is lost, and only the event queue tells
  *     STAND_IN_LOCKABLE=BYTES   how much can be registered
  *     STAND_IN_COUNTS=1         each endpoint says when it starts its hundredth operation of a kind */
 #pragma once
@@ -21,6 +22,8 @@
 
 #define DEMAND(rule) ((rule) ? (void)0 : (fprintf(stderr, "stand-in: %s: broken rule: %s\n", __func__, #rule), abort()))
 
+enum { OWN_ERROR = 77 };
+
 enum kind { SEND, RECEIVE, WRITE, READ, ATOMIC, KINDS, REPLY = KINDS };
 
 struct region {
@@ -35,6 +38,11 @@ struct region {
     int users;
 };
 
+struct events {
+    struct fid_eq eq;
+    bool is_bound, has_error;
+};
+
 /* One endpoint, with its address vector and its completion queue. */
 struct domain {
     struct fid_domain domain;
@@ -42,6 +50,7 @@ struct domain {
     struct fid_av av;
     struct fid_cq cq;
     int children, bindings, socket, callers, mapped_keys;
+    struct events *events;
     bool is_enabled;
     uint64_t name, *peers;
     size_t peer_count, counts[KINDS], transmits, receives;
@@ -56,6 +65,8 @@ extern struct fi_ops_rma rma_ops;
 extern struct fi_ops_atomic atomic_ops;
 extern struct fi_ops_cq completion_ops;
 
+bool is_efa(void);
+bool can_map(const void *start);
 void open_socket(struct domain *);
 void close_socket(struct domain *);
 /* Where a peer's address lies in this process, or NULL if its key does not allow the access. */

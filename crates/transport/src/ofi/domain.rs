@@ -13,10 +13,14 @@ use crate::{AuthKey, Gpu};
 
 /// Longer than any provider's name for an endpoint, or its raw key.
 const LONGEST_NAME: usize = 256;
+/// From `fi_ext.h` of libfabric 1.18.
+const FI_OPT_EFA_EMULATED_READ: i32 = -(0xefa << 16) + 1;
 
 pub struct Domain {
     pub endpoint: Arc<Object<sys::fid_ep>>,
     pub completions: Arc<Object<sys::fid_cq>>,
+    /// Where EFA reports the errors that belong to no operation. Without it, it aborts.
+    pub events: Option<Arc<Object<sys::fid_eq>>>,
     addresses: Arc<Object<sys::fid_av>>,
     domain: Arc<Object<sys::fid_domain>>,
     pub provider: Arc<Provider>,
@@ -33,8 +37,8 @@ pub struct Key {
 impl Domain {
     pub fn open(provider: Provider, ranks: usize) -> io::Result<Self> {
         let (info, provider, none) = (provider.info, Arc::new(provider), ptr::null_mut());
-        // SAFETY: the calls are those of fi_fabric(3), fi_domain(3), fi_av(3), fi_cq(3) and fi_endpoint(3), each on objects
-        // that the calls before it have opened.
+        // SAFETY: the calls are those of fi_fabric(3), fi_domain(3), fi_av(3), fi_cq(3), fi_eq(3) and fi_endpoint(3), each on
+        // objects that the calls before it have opened.
         unsafe {
             let open = |out| provider.library.fi_fabric((*info).fabric_attr, out, none);
             let fabric = Arc::new(Object::open(&provider, "fi_fabric", vec![provider.clone()], open)?);
@@ -48,12 +52,17 @@ impl Domain {
             let mut attr = sys::fi_cq_attr { format: sys::FI_CQ_FORMAT_MSG, ..Default::default() };
             let open = |out| call!(domain, ops.cq_open(&mut attr, out, none));
             let completions = Arc::new(Object::open(&provider, "fi_cq_open", vec![domain.clone()], open)?);
+            let open = |out| call!(fabric, ops.eq_open(&mut Default::default(), out, none));
+            let events = provider.is_efa().then(|| Object::open(&provider, "fi_eq_open", vec![fabric.clone()], open));
+            let events = events.transpose()?.map(Arc::new);
             let open = |out| call!(domain, ops.endpoint(info, out, none));
-            let endpoint = Object::open(&provider, "fi_endpoint", vec![addresses.clone(), completions.clone()], open)?;
+            let bound = Arc::new((addresses.clone(), completions.clone(), events.clone()));
+            let endpoint = Object::open(&provider, "fi_endpoint", vec![bound], open)?;
             provider.check("fi_ep_bind", endpoint.bind(&addresses, 0))?;
             provider.check("fi_ep_bind", endpoint.bind(&completions, sys::FI_SEND | sys::FI_RECV))?;
+            provider.check("fi_ep_bind", events.as_ref().map_or(0, |events| endpoint.bind(events, 0)))?;
             provider.check("fi_enable", endpoint.enable())?;
-            Ok(Self { endpoint: endpoint.into(), completions, addresses, domain, provider })
+            Ok(Self { endpoint: endpoint.into(), completions, events, addresses, domain, provider })
         }
     }
 
@@ -63,6 +72,18 @@ impl Domain {
         let code = unsafe { call!(self.endpoint, cm.getname(name.as_mut_ptr().cast(), &mut len)) };
         name.truncate(len);
         self.provider.check("fi_getname", code as isize).map(|_| name)
+    }
+
+    /// Whether this is an EFA adapter that leaves remote reads to the target's processor. A library too old to say does so.
+    pub fn imitates_reads(&self) -> bool {
+        let (mut answer, mut len, level) = (true, size_of::<bool>(), sys::FI_OPT_ENDPOINT as i32);
+        self.provider.is_efa() && {
+            // SAFETY: the option is a `bool`.
+            unsafe {
+                call!(self.endpoint, ops.getopt(level, FI_OPT_EFA_EMULATED_READ, (&raw mut answer).cast(), &mut len))
+            };
+            answer
+        }
     }
 
     /// Turns another endpoint's name into an address to send to.

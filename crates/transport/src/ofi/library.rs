@@ -36,10 +36,17 @@ impl Library {
             ("FI_UNIVERSE_SIZE", &ranks),
             // With matching in hardware alone, many senders to one rank can exhaust it.
             ("FI_CXI_RX_MATCH_MODE", "hybrid"),
+            // These providers abort when a rank has not answered in time, though it may only be stopped.
+            ("FI_PSM2_CONN_TIMEOUT", "1000000"),
+            ("FI_PSM3_CONN_TIMEOUT", "1000000"),
         ];
-        // Without this EFA aborts at a `fork` before Linux 5.13, and with it at a request for huge pages.
+        // EFA aborts if it is asked both for huge pages and to be safe for `fork`.
         if env::var_os("FI_EFA_USE_HUGE_PAGE").is_none() {
             variables.push(("FI_EFA_FORK_SAFE", "1"));
+            // These keep registered pages from the child, the program's too, so they are set only where they must be.
+            if !fork_copies_pinned_pages() {
+                variables.extend([("RDMAV_FORK_SAFE", "1"), ("CXI_FORK_SAFE", "1")]);
+            }
         }
         // Without a shared receive queue RxM takes 4 MiB for each peer, and crashes if one exits just after its last packet.
         if adapter.is_some() {
@@ -79,6 +86,13 @@ impl Deref for Library {
     fn deref(&self) -> &sys::Functions {
         &self.functions
     }
+}
+
+/// Before Linux 5.12, a parent that writes to a pinned page after a `fork` may get a copy that the adapter does not know.
+fn fork_copies_pinned_pages() -> bool {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    release.split(['.', '-']).map_while(|number| number.parse::<u32>().ok()).ge([5, 12])
 }
 
 /// The descriptors of RDMA devices and of their queues of events.

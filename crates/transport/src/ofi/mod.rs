@@ -23,6 +23,8 @@ use crate::fabric::{Adapter, Fabric, Settings};
 use crate::{Directory, Network, Peer, TransferKind};
 
 const ANY_SOURCE: sys::fi_addr_t = sys::fi_addr_t::MAX;
+/// Reading the event queue takes a lock, so only one in so many polls that find nothing does it.
+const EVENT_INTERVAL: u32 = 256;
 
 pub fn open(directory: Arc<Directory>, settings: Settings) -> io::Result<Box<dyn Network>> {
     Fabric::<Ofi>::open(directory, settings)
@@ -40,6 +42,7 @@ struct Ofi {
     #[expect(clippy::vec_box, reason = "the provider has their addresses")]
     contexts: Vec<Box<Context>>,
     inject_size: usize,
+    empty_polls: u32,
 }
 
 /// What a provider may use until an operation ends. Under `FI_ASYNC_IOV` that includes the lists of its parts.
@@ -80,7 +83,7 @@ impl Driver for Ofi {
             max_packet: tuning.packet.min(endpoint.max_msg_size),
             max_transfer: endpoint.max_msg_size,
             burst: tuning.burst,
-            rendezvous_threshold: tuning.rendezvous_threshold,
+            rendezvous_threshold: tuning.rendezvous_threshold.filter(|_| !domain.imitates_reads()),
             pins,
             gathers: !pins && transmit.iov_limit >= 2,
             has_atomics: provider.entry().caps & u64::from(sys::FI_ATOMIC) != 0,
@@ -97,6 +100,7 @@ impl Driver for Ofi {
             unposted: (0..receives).collect(),
             contexts: Vec::new(),
             inject_size,
+            empty_polls: 0,
         };
         driver.post_receives().map(|()| (driver, properties))
     }
@@ -212,9 +216,26 @@ impl Ofi {
         if count == -(sys::FI_EAVAIL as isize) {
             return self.read_error(report);
         }
-        let has_any = self.domain.provider.check("fi_cq_read", count)?;
-        entries[..count.max(0) as usize].iter().for_each(|it| self.complete(it.op_context, Ok(it.len), report));
-        Ok(has_any)
+        if !self.domain.provider.check("fi_cq_read", count)? {
+            self.empty_polls = (self.empty_polls + 1) % EVENT_INTERVAL;
+            return if self.empty_polls == 0 { self.read_event() } else { Ok(false) };
+        }
+        entries[..count as usize].iter().for_each(|it| self.complete(it.op_context, Ok(it.len), report));
+        Ok(true)
+    }
+
+    /// Every event is an error.
+    #[cold]
+    fn read_event(&self) -> io::Result<bool> {
+        let (Some(events), mut error) = (&self.domain.events, sys::fi_eq_err_entry::default()) else {
+            return Ok(false);
+        };
+        // SAFETY: it writes one entry.
+        match self.domain.provider.check("fi_eq_readerr", unsafe { call!(events, ops.readerr(&mut error, 0)) })? {
+            // SAFETY: there need be no data.
+            true => Err(unsafe { self.explain(error.err, error.prov_errno, ptr::null()) }),
+            false => Ok(false),
+        }
     }
 
     #[cold]
@@ -224,15 +245,22 @@ impl Ofi {
         if !provider.check("fi_cq_readerr", unsafe { call!(completions, ops.readerr(&mut error, 0)) })? {
             return Ok(false);
         }
-        let mut room = [0; 256];
-        // SAFETY: the data is valid until the next read, and the answer is a string, in `room` or static.
-        let detail = unsafe {
-            text(call!(completions, ops.strerror(error.prov_errno, error.err_data, room.as_mut_ptr(), room.len() - 1)))
-        };
-        let (name, cause, number) = (provider.name(), provider.library.explain(error.err as isize), error.prov_errno);
-        let why = failure!("the {name} provider reports: {cause} (its error {number}: {detail})");
+        // SAFETY: the data is valid until the next read.
+        let why = unsafe { self.explain(error.err, error.prov_errno, error.err_data) };
         self.complete(error.op_context, Err(why), report);
         Ok(true)
+    }
+
+    /// `number` is the provider's own, for which only the completion queue has words.
+    ///
+    /// # Safety
+    /// The data is null, or that of the last error read from that queue.
+    unsafe fn explain(&self, code: i32, number: i32, data: *const c_void) -> io::Error {
+        let (Domain { provider, completions, .. }, mut room) = (&self.domain, [0; 256]);
+        // SAFETY: the caller's promise, and the answer is a string, in `room` or static.
+        let detail = unsafe { text(call!(completions, ops.strerror(number, data, room.as_mut_ptr(), room.len() - 1))) };
+        let (name, cause) = (provider.name(), provider.library.explain(code as isize));
+        failure!("the {name} provider reports: {cause} (its error {number}: {detail})")
     }
 
     fn complete(&mut self, context: *mut c_void, outcome: io::Result<usize>, report: &mut dyn FnMut(Event)) {

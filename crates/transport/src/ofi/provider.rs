@@ -69,9 +69,10 @@ impl Provider {
     pub fn find(settings: &Settings, adapter: Option<&Adapter>) -> io::Result<Self> {
         let library = Library::load(settings, adapter)?;
         let plain = Self::best(&library, settings, adapter, settings.provider.as_deref(), 0)?;
-        // Asked for at once, these would rule out providers that are faster than those that have them.
-        let atomics = (!plain.name().contains("ofi_rxm")).then_some(u64::from(sys::FI_ATOMIC));
+        // RxM and EFA leave atomic operations to the target's processor.
+        let atomics = (!plain.name().contains("ofi_rxm") && !plain.is_efa()).then_some(u64::from(sys::FI_ATOMIC));
         let (mut provider, mut extras) = (plain, 0);
+        // Asked for at once, these would rule out providers that are faster than those that have them.
         for extra in atomics.into_iter().chain(settings.gpu_direct.then_some(sys::FI_HMEM)) {
             let is_same = |it: &Self| it.name() == provider.name() && it.domain_name() == provider.domain_name();
             let abler = Self::best(&library, settings, adapter, Some(&provider.name()), extras | extra);
@@ -101,6 +102,10 @@ impl Provider {
     pub fn name(&self) -> String {
         // SAFETY: every entry has these attributes, and the name is null or a string.
         unsafe { text((*self.entry().fabric_attr).prov_name) }
+    }
+
+    pub fn is_efa(&self) -> bool {
+        self.name() == "efa"
     }
 
     pub fn domain_name(&self) -> String {
@@ -138,13 +143,17 @@ impl Provider {
     ) -> io::Result<Self> {
         let list = offers(library, settings, name, more_capabilities)?;
         let (mut provider, mut ranked) = (Self { list, info: list.as_ptr(), library: library.clone() }, Vec::new());
+        let mut remark = "";
         while !provider.info.is_null() {
             let (place, domain) = (provider.place_among_fast(), provider.domain_name());
             // EFA's domains are named like `rdmap0s6-rdm`.
             let is_on_adapter = adapter.is_some_and(|it| domain.split('-').next() == Some(&it.name));
             // SAFETY: every entry has these attributes, and the name is null or a string.
             let fabric = unsafe { text((*provider.entry().fabric_attr).name) };
-            if (place.is_some() || !settings.needs_adapter) && fabric != SHORT_SENDS {
+            // PSM aborts if it cannot connect.
+            if settings.peers_may_die && provider.name().starts_with("psm") {
+                remark = " that survives a rank's death";
+            } else if (place.is_some() || !settings.needs_adapter) && fabric != SHORT_SENDS {
                 // Verbs serves an Omni-Path adapter too, but slowly.
                 let is_makeshift = provider.name().starts_with("verbs") && domain.starts_with("hfi1");
                 let order =
@@ -154,7 +163,7 @@ impl Provider {
             provider.info = provider.entry().next;
         }
         let best = ranked.into_iter().min_by_key(|(order, _)| *order);
-        provider.info = best.ok_or_else(|| failure!("it has no provider for the adapter{}", restriction()))?.1;
+        provider.info = best.ok_or_else(|| failure!("it has no provider for the adapter{remark}{}", restriction()))?.1;
         Ok(provider)
     }
 }
@@ -173,6 +182,7 @@ fn offers(library: &Library, settings: &Settings, name: Option<&str>, more: u64)
     // SAFETY: a copy of no information is a zeroed one, with every attribute structure allocated. It frees its own name.
     let code = unsafe {
         let hints = library.fi_dupinfo(ptr::null()).as_mut().ok_or_else(|| failure!("libfabric is out of memory"))?;
+        // Providers reach their own host through the adapter. Asked for both, EFA and OPX would set up shared memory too.
         let reach = if settings.spans_hosts { sys::FI_REMOTE_COMM } else { sys::FI_LOCAL_COMM };
         (hints.caps, hints.mode) = (u64::from(messages | memory) | more | reach, MODES);
         (*hints.ep_attr).type_ = sys::FI_EP_RDM;

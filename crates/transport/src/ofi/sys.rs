@@ -453,16 +453,89 @@ pub struct fid_poll {
     pub _bindgen_opaque_blob: [u64; 4usize],
 }
 #[repr(C)]
-#[repr(align(8))]
-#[derive(Default, Copy, Clone)]
+#[derive(Copy, Clone)]
 pub struct fi_eq_attr {
-    pub _bindgen_opaque_blob: [u64; 4usize],
+    pub size: usize,
+    pub flags: u64,
+    pub wait_obj: fi_wait_obj,
+    pub signaling_vector: c_int,
+    pub wait_set: *mut fid_wait,
+}
+impl Default for fi_eq_attr {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
 }
 #[repr(C)]
-#[repr(align(8))]
+#[derive(Copy, Clone)]
+pub struct fi_eq_err_entry {
+    pub fid: fid_t,
+    pub context: *mut c_void,
+    pub data: u64,
+    pub err: c_int,
+    pub prov_errno: c_int,
+    pub err_data: *mut c_void,
+    pub err_data_size: usize,
+}
+impl Default for fi_eq_err_entry {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
 #[derive(Default, Copy, Clone)]
+pub struct fi_ops_eq {
+    pub size: usize,
+    pub read: ::std::option::Option<
+        unsafe extern "C" fn(eq: *mut fid_eq, event: *mut u32, buf: *mut c_void, len: usize, flags: u64) -> isize,
+    >,
+    pub readerr:
+        ::std::option::Option<unsafe extern "C" fn(eq: *mut fid_eq, buf: *mut fi_eq_err_entry, flags: u64) -> isize>,
+    pub write: ::std::option::Option<
+        unsafe extern "C" fn(eq: *mut fid_eq, event: u32, buf: *const c_void, len: usize, flags: u64) -> isize,
+    >,
+    pub sread: ::std::option::Option<
+        unsafe extern "C" fn(
+            eq: *mut fid_eq,
+            event: *mut u32,
+            buf: *mut c_void,
+            len: usize,
+            timeout: c_int,
+            flags: u64,
+        ) -> isize,
+    >,
+    pub strerror: ::std::option::Option<
+        unsafe extern "C" fn(
+            eq: *mut fid_eq,
+            prov_errno: c_int,
+            err_data: *const c_void,
+            buf: *mut c_char,
+            len: usize,
+        ) -> *const c_char,
+    >,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct fid_eq {
-    pub _bindgen_opaque_blob: [u64; 4usize],
+    pub fid: fid,
+    pub ops: *mut fi_ops_eq,
+}
+impl Default for fid_eq {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
 }
 pub const FI_CQ_FORMAT_UNSPEC: fi_cq_format = 0;
 pub const FI_CQ_FORMAT_CONTEXT: fi_cq_format = 1;
@@ -966,11 +1039,45 @@ impl Default for fid_domain {
 pub struct fi_msg {
     pub _bindgen_opaque_blob: [u64; 6usize],
 }
+pub const FI_OPT_ENDPOINT: _bindgen_ty_19 = 0;
+pub type _bindgen_ty_19 = c_uint;
 #[repr(C)]
-#[repr(align(8))]
 #[derive(Default, Copy, Clone)]
 pub struct fi_ops_ep {
-    pub _bindgen_opaque_blob: [u64; 8usize],
+    pub size: usize,
+    pub cancel: ::std::option::Option<unsafe extern "C" fn(fid: fid_t, context: *mut c_void) -> isize>,
+    pub getopt: ::std::option::Option<
+        unsafe extern "C" fn(
+            fid: fid_t,
+            level: c_int,
+            optname: c_int,
+            optval: *mut c_void,
+            optlen: *mut usize,
+        ) -> c_int,
+    >,
+    pub setopt: ::std::option::Option<
+        unsafe extern "C" fn(fid: fid_t, level: c_int, optname: c_int, optval: *const c_void, optlen: usize) -> c_int,
+    >,
+    pub tx_ctx: ::std::option::Option<
+        unsafe extern "C" fn(
+            sep: *mut fid_ep,
+            index: c_int,
+            attr: *mut fi_tx_attr,
+            tx_ep: *mut *mut fid_ep,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub rx_ctx: ::std::option::Option<
+        unsafe extern "C" fn(
+            sep: *mut fid_ep,
+            index: c_int,
+            attr: *mut fi_rx_attr,
+            rx_ep: *mut *mut fid_ep,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub rx_size_left: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep) -> isize>,
+    pub tx_size_left: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep) -> isize>,
 }
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
