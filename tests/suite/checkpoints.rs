@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use ferry_tests::{Abi, Cluster, OFI, Outcome, Running, TCP, UCX, build, eventually, path_with, prefix};
 
 /// The exit status of a job that a checkpoint has stopped.
-const STOPPED: i32 = 75;
+pub const STOPPED: i32 = 75;
 
 #[test]
 fn a_killed_job_goes_on_from_its_checkpoint_again_and_again() {
@@ -272,12 +272,12 @@ fn lammps_ends_with_the_same_figures() {
 }
 
 /// Where one job at a time runs. It leaves the id of its launcher in `pid`, and appends its output to `out`.
-struct Site {
+pub struct Site {
     cluster: Cluster,
 }
 
 impl Site {
-    fn with_marathon(abi: Abi) -> Self {
+    pub fn with_marathon(abi: Abi) -> Self {
         Self::with_marathon_in(Cluster::with_ssh(), abi)
     }
 
@@ -287,16 +287,16 @@ impl Site {
         site
     }
 
-    fn start(&self, command: &str) -> Running {
+    pub fn start(&self, command: &str) -> Running {
         self.in_background(&format!("echo $$ >pid; exec {command} >>out"))
     }
 
-    fn checkpoint(&self, arguments: &str) -> Outcome {
+    pub fn checkpoint(&self, arguments: &str) -> Outcome {
         self.shell(&format!("ferry checkpoint $(cat pid) {arguments}"))
     }
 
     /// Waits until the job has printed more. After a restart its output first shrinks.
-    fn await_rounds(&self) {
+    pub fn await_rounds(&self) {
         let mut shortest = u64::MAX;
         eventually("the job went on", || {
             let length = self.path("out").metadata().map_or(0, |out| out.len());
@@ -310,14 +310,14 @@ impl Site {
         drop(self.await_end(job));
     }
 
-    fn await_end(&self, job: Running) -> Outcome {
+    pub fn await_end(&self, job: Running) -> Outcome {
         let outcome = job.wait();
         self.cluster.await_end_of("ferry|marathon|lmp");
         outcome
     }
 
     /// Lets `marathon` end, checks that every file has every round once, and returns the launcher's remarks.
-    fn finish(&self, job: Running, ranks: usize) -> String {
+    pub fn finish(&self, job: Running, ranks: usize) -> String {
         fs::write(self.path("finish"), "").unwrap();
         let remarks = self.await_end(job).fails(0, &[]).stderr;
         let rounds = 0..self.read("out").lines().count() as u64;
@@ -330,7 +330,7 @@ impl Site {
         remarks
     }
 
-    fn shell(&self, script: &str) -> Outcome {
+    pub fn shell(&self, script: &str) -> Outcome {
         self.in_background(script).wait()
     }
 

@@ -42,4 +42,6 @@ mod providers;
 mod sanitizers;
 mod stacks;
 mod strain;
+#[cfg(feature = "all")]
+mod upgrades;
 mod vendor_abis;

@@ -42,7 +42,7 @@ const PACKAGES_FOR_ALL: &str = "git lammps lammps-examples libclang-dev python3-
 
 /// The suite's modules that try the launcher and the packaging, and not the library's entry points, or that need the
 /// switches of a quick build.
-const NOT_ON_RELEASE: &str = "batch_systems build_systems checkpoints checks clusters containers doctor endings fast_paths launcher manual other_launchers parameters providers vendor_abis";
+const NOT_ON_RELEASE: &str = "batch_systems build_systems checkpoints checks clusters containers doctor endings fast_paths launcher manual other_launchers parameters providers upgrades vendor_abis";
 
 /// The arguments go to the test binaries: a name picks the tests that contain it.
 pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
@@ -60,7 +60,16 @@ pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
         test.env("FERRY_CRIU", criu::provide()?);
     } else {
         eprintln!("Leaving out the tests of clusters and checkpoints, which only root can set up.");
-        test.args(["--skip", "batch_systems::", "--skip", "clusters::", "--skip", "checkpoints::"]);
+        test.args([
+            "--skip",
+            "batch_systems::",
+            "--skip",
+            "clusters::",
+            "--skip",
+            "checkpoints::",
+            "--skip",
+            "upgrades::",
+        ]);
     }
     if quick {
         return run(&mut test);
