@@ -134,6 +134,9 @@ static void given_to_libc(void) {
         CHECK(holds(longer, len, 2));
         free(filled(longer, 2 * len + 9000, 3));
     }
+    long before = shared_kib();
+    EACH(step, 100) free(memset(from_mpi(4 * M), 1, 4 * M));
+    CHECK(shared_kib() < before + 140 * K);
 }
 
 static void footprint(void) {

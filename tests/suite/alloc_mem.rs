@@ -22,7 +22,7 @@ fn messages_and_windows_are_right_however_they_are_copied() {
 fn it_behaves_like_memory_from_malloc() {
     mpirun("-n 2")
         .arg(build("alloc_mem", Abi::Standard))
-        .words("forks given_to_libc footprint aligned")
+        .words("forks footprint aligned given_to_libc")
         .run()
         .succeeds();
 }

@@ -19,6 +19,8 @@ const MOST_BLOCKS: usize = 4096;
 /// Each also takes whole pages, so a short one is made only while there are few.
 const SHORT: usize = 16 << 10;
 const MOST_BLOCKS_IF_SHORT: usize = 256;
+/// There may be more blocks than this, or more bytes, but not both: those that the program gives to `free` are never seen again.
+const MANY: (usize, usize) = (16, 128 << 20);
 /// Freed blocks are kept for reuse, up to so many and so many bytes, since every rank that uses a new one pays page faults.
 const MOST_IDLE: (usize, usize) = (32, 32 << 20);
 
@@ -53,7 +55,9 @@ impl Heap {
         WATCHES_FORKS.call_once(watch_forks);
         let mut blocks = BLOCKS.write().unwrap();
         let most = if len < SHORT { MOST_BLOCKS_IF_SHORT } else { MOST_BLOCKS };
-        if alignment > page_size() || !(1..isize::MAX as usize).contains(&len) || blocks.live.len() >= most {
+        let bytes: usize = blocks.live.values().map(|region| region.mapping.size()).sum();
+        let is_full = blocks.live.len() >= most || (blocks.live.len() >= MANY.0 && bytes >= MANY.1);
+        if alignment > page_size() || !(1..isize::MAX as usize).contains(&len) || is_full {
             return None;
         }
         let size = whole_pages(alignment + len);
