@@ -64,7 +64,7 @@ registry::parameters! {
     /// The CPUs of that topology that a process pretends to be bound to; by default all. `mpirun` sets it for each rank.
     synthetic_cpus: String = String::new();
 
-    /// The family of algorithms that collectives use.
+    /// The family of algorithms that collectives use: `auto`, `direct`, `tree` or `pipeline`.
     coll_algorithm: AlgorithmFamily = AlgorithmFamily::Auto;
     /// With `ranks`, a reduction gives the same bits wherever the ranks run, and is slower across hosts and sockets.
     reduction_order: ReductionOrder = ReductionOrder::Placement;
