@@ -9,7 +9,7 @@ use crate::abi::{Caller, ConstantFamily, LanguageBinding, ObjectKind};
 use crate::convert::fit::Checked;
 use crate::convert::{GlueParam, ToArg};
 use crate::generated::NAMES;
-use crate::{Outcome, handlers, watch};
+use crate::{Failure, Outcome, handlers, watch};
 
 /// An address, or a number as wide as one.
 pub type Word = usize;
@@ -179,12 +179,21 @@ pub unsafe fn enter_inline(
     let Some(active) = watch::enter(procedure) else {
         return watch::checked(procedure, Call { words, params, caller });
     };
-    let outcome = body(&Call { words, params, caller });
-    active.leave();
-    match outcome {
-        Ok(()) => 0,
-        Err(failure) => handlers::raise(procedure, Call { words, params, caller }, failure),
+    // Leaving in each arm spares a call that succeeds a second test of its outcome.
+    match body(&Call { words, params, caller }) {
+        Ok(()) => {
+            active.leave();
+            0
+        }
+        Err(failure) => leave_and_raise(active, procedure, Call { words, params, caller }, failure),
     }
+}
+
+#[cold]
+#[inline(never)]
+fn leave_and_raise(active: watch::ActiveCall, procedure: &Procedure, call: Call, failure: Failure) -> i32 {
+    active.leave();
+    handlers::raise(procedure, call, failure)
 }
 
 impl Call {

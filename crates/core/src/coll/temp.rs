@@ -1,5 +1,7 @@
 //! Temporary memory for an algorithm.
 
+use std::mem::ManuallyDrop;
+
 use smallvec::SmallVec;
 
 use super::Blocks;
@@ -9,7 +11,7 @@ use crate::datatype::gpu::Pinned;
 /// The temporary memory of one collective call. None of it is freed before the call ends, so a buffer that an algorithm
 /// has cloned, or posted and not yet waited for, cannot dangle.
 pub struct TempBuffers {
-    blocks: SmallVec<[Block; 1]>,
+    blocks: ManuallyDrop<SmallVec<[Block; 1]>>,
     /// The blocks before this one are in use.
     next: usize,
 }
@@ -28,7 +30,7 @@ impl TempBuffers {
     /// # Safety
     /// The buffers that it hands out are not used after it is dropped, and by one thread at a time.
     pub unsafe fn new() -> Self {
-        Self { blocks: SmallVec::new(), next: 0 }
+        Self { blocks: ManuallyDrop::default(), next: 0 }
     }
 
     /// A contiguous buffer with arbitrary contents.
@@ -88,6 +90,18 @@ impl TempBuffers {
             self.blocks.insert(self.next, Block::Pinned(Box::new((pinned, buffer.len()))));
         }
         self.alloc(buffer.len())
+    }
+}
+
+/// Most calls have no block, and should not pay for the loop.
+impl Drop for TempBuffers {
+    #[inline]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn free(_: SmallVec<[Block; 1]>) {}
+        if !self.blocks.is_empty() {
+            free(std::mem::take(&mut self.blocks));
+        }
     }
 }
 

@@ -170,7 +170,7 @@ impl Buffer {
     pub fn starts_with(&self, other: &Self) -> bool {
         let is_alike = || match (&self.layout.0, &other.layout.0) {
             // A buffer on a GPU has its own copy of its layout.
-            (Some(ours), Some(theirs)) if ours.device.is_some() => ours.displacement(0) == theirs.displacement(0),
+            (Some(ours), Some(theirs)) if ours.device.is_some() => ours.bounds == theirs.bounds,
             (Some(ours), Some(theirs)) => Arc::ptr_eq(ours, theirs),
             (ours, theirs) => ours.is_none() && theirs.is_none(),
         };
