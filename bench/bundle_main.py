@@ -18,6 +18,7 @@ import tarfile
 import tempfile
 import zipfile
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -64,12 +65,15 @@ def try_gpu(root: Path, driver: str = "libcuda.so.1") -> int:
     ipc, tcp = "--mca gpu_ipc 1", "--mca btl tcp,self"
     jobs = [("-n 3", "buffers"), ("-n 3", "random 1 200"), (f"-n 3 {tcp}", "random 2 60"), (f"-n 3 {ipc}", "ipc"),
             (f"-n 3 {ipc}", "random 3 200"), (f"-n 2 {ipc}", "random 4 40 3"), ("-n 2", "gpu"), (f"-n 2 {ipc}", "gpu")]
+    if find_spec("mpi4py") and (find_spec("cupy") or find_spec("torch")):
+        jobs += [("-n 2", "frameworks"), (f"-n 2 {ipc}", "frameworks")]
     failures = 0
     for flags, command in jobs:
         name, *arguments = command.split()
         print(f"# {command} with {flags}", flush=True)
         mpirun = [f"{root}/ferry/bin/mpirun", "--timeout", "300", "-x", f"GPU_DRIVER={driver}", *flags.split()]
-        failures += subprocess.run([*mpirun, f"{root}/programs/{name}.gpu", *arguments], check=False).returncode != 0
+        program = [sys.executable, f"{root}/programs/{name}.py"] if name == "frameworks" else [f"{root}/programs/{name}.gpu"]
+        failures += subprocess.run([*mpirun, *program, *arguments], check=False).returncode != 0
     print(f"# {failures} of {len(jobs)} have failed")
     return min(failures, 1)
 

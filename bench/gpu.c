@@ -75,8 +75,9 @@ int main(void) {
         MPI_Type_vector(len / width, width, 2 * width, MPI_BYTE, &rows), MPI_Type_commit(&rows);
         if (rank == 0) printf("\n%9d", len);
         for (size_t i = 0; i < sizeof CASES / sizeof *CASES; i++) {
-            /* Others take a copy for each row, which would last minutes. */
-            double time = CASES[i].step == strided && len > 1 << 20 && getenv("SHORT") ? 0 : best_seconds(CASES[i].step, len) / CASES[i].operations;
+            /* An MPI that takes a copy for each row would need minutes for more. */
+            if (CASES[i].step == strided && len > 1 << 20) { if (rank == 0) printf("%10s", "-"); continue; }
+            double time = best_seconds(CASES[i].step, len) / CASES[i].operations;
             if (rank == 0) printf("%10.1f", time * 1e6), fflush(stdout);
         }
         MPI_Type_free(&rows);

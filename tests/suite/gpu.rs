@@ -86,7 +86,7 @@ fn gpu_memory_goes_to_an_adapter_only_if_asked_for_and_taken() {
 #[test]
 fn gpu_errors_reach_the_handler_in_the_drivers_words() {
     for (driver, function) in DRIVERS.iter().zip(["cuStreamSynchronize", "hipStreamSynchronize"]) {
-        for (count, flags) in [("1", ""), ("3000000", "--mca gpu_ipc 0"), ("50000", TCP)] {
+        for (count, flags) in [("1", ""), ("2000000", "--mca gpu_ipc 0"), ("50000", TCP)] {
             let program = build("gpu/failure", Abi::Standard);
             let job = |handler| mpirun(driver).words(flags).words("-n 5").arg(&program).args([count, handler]);
             job("return").run().succeeds();

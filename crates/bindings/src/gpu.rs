@@ -30,12 +30,12 @@ pub fn concerns(procedure: &Procedure) -> bool {
         && (procedure.params.iter().any(moves_data) || procedure.name == "MPI_Finalize")
 }
 
-/// Runs a call, and fails it if the driver has failed since the last. One that fails by itself leaves that to the next.
+/// Runs a call, and fails it if a copy that belongs to no request has failed since the last.
 pub fn with_errors(call: Call, run: impl FnOnce() -> Outcome) -> Outcome {
     // The call may free its requests.
     let owner = gpu::has_driver().then(|| first_owner(call)).flatten();
-    run()?;
-    gpu::take_error().map_or(Ok(()), |error| Err(owner.into_iter().fold(Failure::from(error), Failure::on)))
+    let blame = |error| Err(owner.into_iter().fold(Failure::from(error), Failure::on));
+    run().and(gpu::take_error().map_or(Ok(()), blame))
 }
 
 /// The object that the call's first request belongs to.

@@ -20,8 +20,8 @@ impl<T: Number> Number for OnGpu<T> {}
 impl<T: Integer> Integer for OnGpu<T> {}
 
 impl Comm {
-    /// The `len` values at an address that CUDA or HIP has allocated, as a slice for any communicator's calls. If the
-    /// GPU's driver fails to read it, the call returns the error; a failure to write to it ends the job.
+    /// The `len` values at an address that CUDA or HIP has allocated, as a slice for any communicator's calls. An error
+    /// of the GPU's driver is returned by the operation that it fails, or else ends the job.
     ///
     /// # Safety
     /// The memory stays allocated for `'a`, and no kernel uses it during a call that is given it. The program may cut the

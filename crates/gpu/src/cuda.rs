@@ -7,7 +7,7 @@ use std::ptr;
 use ferry_system::Library;
 
 use crate::driver::{
-    Block, Context, Driver, IpcHandle, Pitched, Place, Refusal, Result, StreamHandle, ThreadState, call, functions,
+    Block, Context, Driver, IpcHandle, Pitched, Place, Result, StreamHandle, ThreadState, call, functions, refusal,
 };
 
 const POINTER_CONTEXT: c_int = 1;
@@ -95,7 +95,7 @@ impl Cuda {
         // SAFETY: it leaves a static string, or null.
         unsafe {
             (self.functions.cuGetErrorString)(status, &mut words);
-            Err(Refusal::new(function, status, words))
+            Err(refusal(function, status, words))
         }
     }
 
@@ -145,7 +145,7 @@ impl Driver for Cuda {
         if kind != u64::from(MEMORY_DEVICE) && is_managed == 0 {
             return None;
         }
-        let primary = || crate::keep_error(self.primary_context(ordinal as c_int)).unwrap_or(0);
+        let primary = || self.primary_context(ordinal as c_int).map_err(crate::keep_error).unwrap_or(0);
         let mut context = Context { handle: if context == 0 { primary() } else { context as usize }, life: 0 };
         if let Some(identities) = &self.identities {
             // SAFETY: the context is the driver's own.

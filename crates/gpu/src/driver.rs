@@ -1,12 +1,11 @@
 //! All that Ferry asks of a vendor.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::fmt;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-
-pub type Result<T> = std::result::Result<T, Refusal>;
+pub use ferry_error::Result;
+use ferry_error::{Error, error};
 
 /// Apart from `context_of`, `place_of`, `enter` and `leave`, these are called only in the context that their arguments belong to.
 pub trait Driver: Send + Sync {
@@ -113,26 +112,13 @@ impl Block {
 }
 
 /// A driver's error.
-pub struct Refusal {
-    function: &'static str,
-    code: c_int,
-    words: String,
-}
-
-impl Refusal {
-    /// # Safety
-    /// `words` is null or a C string.
-    pub unsafe fn new(function: &'static str, code: c_int, words: *const c_char) -> Self {
-        // SAFETY: the caller's promise.
-        let words = if words.is_null() { c"unknown error" } else { unsafe { CStr::from_ptr(words) } };
-        Self { function, code, words: words.to_string_lossy().into() }
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "the GPU's driver failed in {}: {} (error {})", self.function, self.words, self.code)
-    }
+///
+/// # Safety
+/// `words` is null or a C string.
+pub unsafe fn refusal(function: &str, code: c_int, words: *const c_char) -> Error {
+    // SAFETY: the caller's promise.
+    let words = if words.is_null() { c"unknown error" } else { unsafe { CStr::from_ptr(words) } };
+    error!(Other, "the GPU's driver failed in {function}: {} (error {code})", words.to_string_lossy())
 }
 
 /// Declares a struct of a library's functions, which return a status, and its constructor `find`.

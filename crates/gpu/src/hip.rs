@@ -6,7 +6,7 @@ use std::ops::Range;
 use ferry_system::Library;
 
 use crate::driver::{
-    Block, Context, Driver, IpcHandle, Pitched, Place, Refusal, Result, StreamHandle, ThreadState, call, functions,
+    Block, Context, Driver, IpcHandle, Pitched, Place, Result, StreamHandle, ThreadState, call, functions, refusal,
 };
 
 const POINTER_BUFFER_ID: c_int = 7;
@@ -90,7 +90,7 @@ impl Hip {
 
     fn check(&self, function: &'static str, status: c_int) -> Result<()> {
         // SAFETY: the description is a static string.
-        if status == 0 { Ok(()) } else { Err(unsafe { Refusal::new(function, status, (self.describe)(status)) }) }
+        if status == 0 { Ok(()) } else { Err(unsafe { refusal(function, status, (self.describe)(status)) }) }
     }
 
     fn attributes(&self, address: usize) -> Option<Attributes> {

@@ -49,12 +49,13 @@ pub struct Import<'a> {
 }
 
 impl Device {
-    /// `None` for memory that has no handle, such as a pool's or managed memory.
+    /// `None` for memory that has no handle, such as a pool's or managed memory, and while an error awaits its report.
     pub fn export(&self, address: usize, len: usize) -> Option<Export> {
         let (allocation, id) = self.within(|driver| driver.allocation(address)).ok()?;
         let handle = self.within(|driver| driver.export(allocation.start)).ok()?;
         let (start, offset) = (allocation.start as u64, (address - allocation.start) as u64);
-        (address + len <= allocation.end).then_some(Export { handle, id, start, len: allocation.len() as u64, offset })
+        let is_sound = address + len <= allocation.end && crate::pending_error().is_none();
+        is_sound.then_some(Export { handle, id, start, len: allocation.len() as u64, offset })
     }
 
     /// Maps `len` bytes, and keeps mappings of no more than `most_kept` bytes. `owner` tells the exporting process from others.

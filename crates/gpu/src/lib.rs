@@ -1,7 +1,7 @@
 //! GPU memory, through the CUDA driver or the HIP runtime that the program has loaded. Ferry never loads one.
 //!
-//! [`locate`] says which [`Device`] an address belongs to. Copies run on a device's [`Stream`]s. A driver's error is kept for
-//! [`take_error`], since the copy may be the progress thread's.
+//! [`locate`] says which [`Device`] an address belongs to. Copies run on a device's [`Stream`]s. A driver's error that no caller
+//! waits for is kept for [`take_error`].
 
 mod cuda;
 mod device;
@@ -18,10 +18,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 pub use device::Device;
 use driver::Driver;
 pub use driver::{Block, Pitched, Place};
-use ferry_error::{Class, Error};
+use ferry_error::Error;
 use ferry_system::{Library, locked};
 pub use ipc::{Export, Import};
-pub use pinned::{CHUNK, Pinned};
+pub use pinned::{CHUNK, Pinned, SHORTEST_UNSTAGED};
 pub use stream::Stream;
 
 static DRIVERS: [OnceLock<Box<dyn Driver>>; 2] = [const { OnceLock::new() }; 2];
@@ -56,18 +56,13 @@ pub fn locate(address: usize) -> Option<Arc<Device>> {
     drivers.find_map(|driver| Some(Device::of(&**driver, driver.context_of(address)?)))
 }
 
-/// The first error of a driver since the last call.
+/// The first error that has been kept since the last call.
 pub fn take_error() -> Option<Error> {
-    has_error().then(|| {
+    HAS_FAILED.load(Acquire).then(|| {
         let mut error = locked(&ERROR);
         HAS_FAILED.store(false, Release);
         error.take()
     })?
-}
-
-/// The error of a copy that has failed. Another thread may have taken its words.
-pub fn failure() -> Error {
-    take_error().unwrap_or_else(|| Error::new(Class::Other, "the GPU's driver has failed"))
 }
 
 /// Says how [`abort`] ends the job.
@@ -75,22 +70,19 @@ pub fn set_abort(abort: impl Fn(&Error) + Send + Sync + 'static) {
     ABORT.get_or_init(|| Box::new(abort));
 }
 
-/// Ends the job with the driver's error, where going on would pass wrong data for right.
-pub fn abort() -> ! {
-    let error = failure();
+/// Ends the job, where going on would pass wrong data for right.
+pub fn abort(error: Error) -> ! {
     ABORT.get().into_iter().for_each(|abort| abort(&error));
     panic!("{error}")
 }
 
-fn has_error() -> bool {
-    HAS_FAILED.load(Acquire)
+fn pending_error() -> Option<Error> {
+    HAS_FAILED.load(Acquire).then(|| locked(&ERROR).clone())?
 }
 
-fn keep_error<T>(outcome: driver::Result<T>) -> Option<T> {
-    let keep = |refusal| {
-        let mut error = locked(&ERROR);
-        error.get_or_insert_with(|| Error::new(Class::Other, refusal));
-        HAS_FAILED.store(true, Release);
-    };
-    outcome.map_err(keep).ok()
+/// For an error that no request can report.
+pub fn keep_error(error: Error) {
+    let mut kept = locked(&ERROR);
+    kept.get_or_insert(error);
+    HAS_FAILED.store(true, Release);
 }

@@ -11,7 +11,9 @@ use crate::Device;
 
 /// Long enough to hide the microseconds that starting a copy takes, and short enough to stay in the processor's cache.
 pub const CHUNK: usize = 512 << 10;
-/// For each device, of blocks that are longer than a chunk.
+/// From this length on, a run goes to the driver whole and not through a chunk. The driver pipelines pageable memory itself.
+pub const SHORTEST_UNSTAGED: usize = 64 << 10;
+/// For each device. Chunks are few, and do not count.
 const MOST_PINNED: usize = 512 << 20;
 
 /// A block from a device's pool, with arbitrary contents.
@@ -24,34 +26,38 @@ pub struct Pinned {
 #[derive(Default)]
 pub(crate) struct Pool {
     idle: Vec<Pages>,
-    long_bytes: usize,
+    counted: usize,
     /// Where each range starts that [`Device::pin`] has been given.
     others: Vec<usize>,
 }
 
 impl Pinned {
     pub fn chunk(device: &Arc<Device>) -> Self {
-        Self::new(device, CHUNK).expect("there is memory for a chunk")
+        Self::take(device, CHUNK, 0).expect("there is memory for a chunk")
     }
 
-    /// At least `len` bytes, unless too much has been pinned.
+    /// At least `len` bytes, unless too much has been pinned, or they are too few to gain by it.
     pub fn new(device: &Arc<Device>, len: usize) -> Option<Self> {
-        let (len, mut pool) = (len.next_power_of_two().max(CHUNK), locked(&device.pinned));
+        let rounded = len.next_power_of_two();
+        (len >= SHORTEST_UNSTAGED).then(|| Self::take(device, rounded, rounded))?
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.pages.as_ref().expect("the block is alive").bytes().cast().as_ptr()
+    }
+
+    fn take(device: &Arc<Device>, len: usize, counted: usize) -> Option<Self> {
+        let mut pool = locked(&device.pinned);
         let pages = match pool.idle.iter().rposition(|pages| pages.bytes().len() == len) {
             Some(place) => pool.idle.remove(place),
             None => {
-                let long_bytes = pool.long_bytes + if len > CHUNK { len } else { 0 };
-                let pages = (long_bytes <= MOST_PINNED).then(|| Pages::new(len).ok())??;
-                pool.long_bytes = long_bytes;
+                let pages = (pool.counted + counted <= MOST_PINNED).then(|| Pages::new(len).ok())??;
+                pool.counted += counted;
                 device.try_to_pin(pages.addresses());
                 pages
             }
         };
         Some(Self { device: device.clone(), pages: Some(pages) })
-    }
-
-    pub fn start(&self) -> *mut u8 {
-        self.pages.as_ref().expect("the block is alive").bytes().cast().as_ptr()
     }
 }
 

@@ -2,24 +2,26 @@
 
 use std::sync::Arc;
 
+use ferry_error::Error;
 use ferry_system::locked;
 
 use crate::driver::{Block, Driver, Pitched, Result, StreamHandle};
-use crate::{Device, has_error, keep_error};
+use crate::{Device, keep_error, pending_error};
 
-/// Dropping it waits for its copies. It is slow to make, so a device keeps as many as were ever in use at once.
+/// Dropping it waits for its copies, and leaves an error to [`take_error`](crate::take_error). It is slow to make, so a device keeps as many as were ever in use at once.
 pub struct Stream {
     device: Arc<Device>,
     /// `None` if the driver has refused to make one.
     handle: Option<StreamHandle>,
     is_busy: bool,
-    has_failed: bool,
+    /// The first since [`Self::finish`].
+    error: Option<Error>,
 }
 
 impl Stream {
     pub fn new(device: &Arc<Device>) -> Self {
         let idle = locked(&device.idle_streams).pop();
-        Self { device: device.clone(), handle: idle, is_busy: false, has_failed: false }
+        Self { device: device.clone(), handle: idle, is_busy: false, error: None }
     }
 
     /// Starts each block that `blocks` passes on.
@@ -40,22 +42,28 @@ impl Stream {
             outcome
         });
         // Until a failure has been reported, whatever the device holds may be wrong because of it.
-        self.has_failed |= keep_error(started).is_none() || has_error();
+        self.error = self.error.take().or(started.err()).or_else(pending_error);
         self.is_busy = true;
     }
 
-    /// Says whether all copies so far have succeeded.
-    pub fn wait(&mut self) -> bool {
-        if let Some(handle) = self.handle.filter(|_| std::mem::take(&mut self.is_busy)) {
-            self.has_failed |= keep_error(self.device.within(|driver| driver.wait(handle))).is_none();
+    pub fn wait(&mut self) {
+        if let Some(handle) = self.handle.filter(|_| std::mem::take(&mut self.is_busy))
+            && let Err(refusal) = self.device.within(|driver| driver.wait(handle))
+        {
+            self.error.get_or_insert(refusal);
         }
-        !self.has_failed
+    }
+
+    /// Waits, and says whether the copies have succeeded.
+    pub fn finish(&mut self) -> Result<()> {
+        self.wait();
+        self.error.take().map_or(Ok(()), Err)
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.wait();
+        self.finish().unwrap_or_else(keep_error);
         locked(&self.device.idle_streams).extend(self.handle);
     }
 }

@@ -115,6 +115,17 @@ static void pipeline(void) {
     gpu_free(IN_POOL, array);
 }
 
+static void short_reductions_pin_nothing(void) {
+    enum { COUNT = 100 };
+    int *array = numbered(ON_DEVICE, COUNT, 0, 1);
+    long *pinned = stand_in("pinned"), before = pinned ? *pinned : 0;
+    MPI_Request requests[COUNT];
+    for (int i = 0; i < COUNT; i++) MPI_Iallreduce(MPI_IN_PLACE, array + i, 1, MPI_INT, MPI_SUM, WORLD, &requests[i]);
+    MPI_Waitall(COUNT, requests, MPI_STATUSES_IGNORE);
+    CHECK(is_numbered(array, COUNT, 0, size) && (!pinned || *pinned == before));
+    gpu_free(ON_DEVICE, array);
+}
+
 static void a_message_too_long(void) {
     int *out = numbered(ON_DEVICE, LONG, 0, 1), *in = numbered(ON_DEVICE, LONG, -1, 0);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
@@ -156,6 +167,6 @@ int main(void) {
     files(ON_DEVICE, "external32");
     part_of_a_cube(1, 60, 60), part_of_a_cube(60, 1, 60), part_of_a_cube(60, 60, 1), part_of_a_cube(61, 59, 57);
     backwards(), several_allocations_in_one_type(0), several_allocations_in_one_type(1);
-    pipeline(), a_message_too_long(), the_programs_state_is_left_alone(), after_a_reset();
+    pipeline(), short_reductions_pin_nothing(), a_message_too_long(), the_programs_state_is_left_alone(), after_a_reset();
     return MPI_Finalize();
 }

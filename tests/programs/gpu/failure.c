@@ -26,12 +26,53 @@ static void sender_fails(int is_expected, int *into) {
     if (rank == 1) CHECK_CLASS(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_ERR_OTHER);
 }
 
+static void root_fails(int sent) {
+    int *fresh = numbered(ON_DEVICE, count, rank, 1);
+    break_rank(0);
+    int code = MPI_Bcast(fresh, rank == 0 ? sent : count, MPI_INT, 0, comm);
+    CHECK(class_of(code) == MPI_ERR_OTHER || (rank > 0 && code == MPI_SUCCESS && is_numbered(fresh, sent, 0, 1)));
+}
+
 /* No rank takes what one could not read for its data. */
 static void collectives_fail(void) {
-    break_rank(0);
-    CHECK_CLASS(MPI_Bcast(array, count, MPI_INT, 0, comm), MPI_ERR_OTHER);
+    root_fails(count), root_fails(1);
     break_rank(1);
     CHECK_CLASS(MPI_Allreduce(MPI_IN_PLACE, array, count, MPI_INT, MPI_SUM, comm), MPI_ERR_OTHER);
+    break_rank(1);
+    CHECK_CLASS(MPI_Allgather(array, 1, MPI_INT, malloc(size * sizeof(int)), 1, MPI_INT, comm), MPI_ERR_OTHER);
+}
+
+/* A rank that could not store the data passes on no other. */
+static void relay_fails(void) {
+    int *fresh = numbered(ON_DEVICE, count, rank, 1), is_done = 0, code = MPI_SUCCESS;
+    MPI_Request request;
+    break_rank(2);
+    code |= MPI_Ibcast(fresh, count, MPI_INT, 0, comm, &request);
+    while (request != MPI_REQUEST_NULL) code |= MPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
+    CHECK(code != MPI_SUCCESS || (rank != 2 && is_numbered(fresh, count, 0, 1)));
+}
+
+static void both_fail_once(void) {
+    int *in = numbered(ON_DEVICE, count, 0, 0);
+    *stand_in("failures") = rank < 2, MPI_Barrier(WORLD);
+    for (int round = 0; round < 2 && rank < 2; round++)
+        CHECK(!MPI_Sendrecv(array, count, MPI_INT, !rank, 0, in, count, MPI_INT, !rank, 0, comm, MPI_STATUS_IGNORE) == round);
+}
+
+static void one_sided_calls_fail(void) {
+    int *exposed = numbered(ON_DEVICE, count, 0, 0), *former = malloc(count * sizeof(int));
+    MPI_Win win;
+    MPI_Win_create(exposed, count * sizeof(int), 1, MPI_INFO_NULL, WORLD, &win), MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+    break_rank(0);
+    if (rank == 0) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, win);
+        int code = MPI_Get_accumulate(array, count, MPI_INT, former, count, MPI_INT, 1, 0, count, MPI_INT, MPI_SUM, win);
+        CHECK(code | MPI_Win_unlock(1, win));
+    }
+    MPI_Barrier(WORLD), MPI_Win_fence(0, win), break_rank(1);
+    if (rank == 0) MPI_Put(array, count, MPI_INT, 1, 0, count, MPI_INT, win);
+    CHECK(!MPI_Win_fence(0, win) == (rank != 1));
+    MPI_Win_free(&win);
 }
 
 int main(int argc, char **argv) {
@@ -42,6 +83,8 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[2], "pack")) break_rank(0), MPI_Pack(array, 1, MPI_INT, &(int){0}, sizeof(int), &(int){0}, comm);
     receiver_fails(1), receiver_fails(0);
     for (int round = 0; round < 4; round++) sender_fails(round % 2, round < 2 ? array : malloc(count * sizeof(int)));
+    relay_fails(), both_fail_once();
+    if (count > 10000) one_sided_calls_fail();
     collectives_fail(), array = numbered(ON_DEVICE, count, rank, 1);
     CHECK(MPI_Bcast(array, count, MPI_INT, 0, comm) == MPI_SUCCESS && is_numbered(array, count, 0, 1));
     return MPI_Finalize();

@@ -1,4 +1,4 @@
-"""The arrays of CuPy, PyTorch and JAX, as far as those are installed. This needs a GPU."""
+"""The arrays of CuPy and PyTorch, as far as those are installed. This needs a GPU."""
 
 import importlib.util
 

@@ -50,7 +50,7 @@ async fn allgather_bruck(sched: &mut Schedule<'_>, output: &Blocks) {
     let starts = bounds((0..size).map(|distance| output.len_of(sched.after(distance))));
     let rotated = sched.temp.alloc(starts[size]);
     let run = |from: usize, to: usize| rotated.part(starts[from]..starts[to]);
-    run(0, 1).copy_from(&output.get(sched.rank()));
+    sched.pack(&output.get(sched.rank()), &run(0, 1));
     for held in doublings(size) {
         let wanted = held.min(size - held);
         sched.post_send(sched.before(held), &run(0, wanted));

@@ -114,7 +114,7 @@ async fn alltoall_pairwise(sched: &mut Schedule<'_>, blocks: &Blocks) {
         sched.temp.rewind(mark);
         let partner = (round + sched.size() - sched.rank()) % sched.size();
         if partner != sched.rank() {
-            let copy = sched.temp.copy_of(&blocks.get(partner));
+            let copy = sched.copy_of(&blocks.get(partner));
             sched.post_send(partner, &copy);
             sched.receive(partner, blocks.get(partner)).await;
         }

@@ -85,7 +85,12 @@ async fn broadcast_in_levels(sched: &mut Schedule<'_>, buffer: &Buffer, root: us
 async fn broadcast_by_messages(sched: &mut Schedule<'_>, buffer: &Buffer, mut short: Buffer, root: usize) -> usize {
     for edge in edges(sched.rank(), sched.size(), root).rev() {
         match edge {
-            TreeEdge::Parent(parent) => short = receive_data(sched, parent, buffer).await.unwrap_or(short),
+            TreeEdge::Parent(parent) => match receive_data(sched, parent, buffer).await {
+                Some(data) => short = data,
+                // Only a message with data can fail so.
+                None if sched.is_unreadable() => short = buffer.clone(),
+                None => {}
+            },
             TreeEdge::Child(child, _) => sched.post_send(child, &short),
         }
     }
@@ -142,6 +147,6 @@ fn resized(sched: &mut Schedule, buffer: &Buffer, len: usize) -> Buffer {
         return buffer.part(0..len);
     }
     let copy = sched.temp.zeroed(len);
-    copy.copy_from(buffer);
+    sched.pack(buffer, &copy);
     copy
 }

@@ -94,7 +94,7 @@ async fn gather_binomial(
         let header = BlockHeader { rank: me as u32, len: if is_long { LONG } else { own.len() as u32 } };
         records.unpack(0, bytes_of(&header));
         filled = size_of::<BlockHeader>() + if is_long { 0 } else { own.len() };
-        records.part(size_of::<BlockHeader>()..filled).copy_from(own);
+        sched.pack(own, &records.part(size_of::<BlockHeader>()..filled));
     }
     for (level, edge) in tree.edges {
         sched.ranks = level;
@@ -162,7 +162,7 @@ async fn scatter_binomial(
     if me == root {
         ranks
             .clone()
-            .for_each(|position| part(position..position + 1, len).copy_from(&input.get(tree.rank_at(position))));
+            .for_each(|position| sched.pack(&input.get(tree.rank_at(position)), &part(position..position + 1, len)));
     }
     for (level, edge) in tree.edges.into_iter().rev() {
         sched.ranks = level;

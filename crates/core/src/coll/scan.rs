@@ -21,8 +21,7 @@ pub struct Prefixes<'a> {
 
 pub async fn scan(sched: &mut Schedule<'_>, reduction: &Reduction, inclusive: bool) {
     let shifts_in_place = !inclusive && reduction.overwrites_operand();
-    let input =
-        if shifts_in_place { sched.temp.copy_of(reduction.operand()) } else { sched.reading(reduction.operand()) };
+    let input = if shifts_in_place { sched.copy_of(reduction.operand()) } else { sched.reading(reduction.operand()) };
     let output = if inclusive || sched.rank() > 0 { sched.temp.writing(&reduction.output) } else { Buffer::EMPTY };
     let prefixes = Prefixes { reducer: &reduction.reducer, input, output, inclusive };
     match sched.size() {

@@ -53,7 +53,7 @@ impl TempBuffers {
         buffer
     }
 
-    pub fn copy_of(&mut self, buffer: &Buffer) -> Buffer {
+    fn copy_of(&mut self, buffer: &Buffer) -> Buffer {
         let copy = self.alloc(buffer.len());
         copy.copy_from(buffer);
         copy

@@ -13,8 +13,8 @@ use super::active_message::{AmHeader, AmType, CAPACITY, tag};
 use super::memory::WindowMemory;
 use super::operation::OpType;
 use super::origin::{ERROR_TEXT_LEN, unattached};
-use crate::datatype::Layout;
-use crate::{Comm, Error, Request, Result, Status, error};
+use crate::datatype::{Layout, gpu};
+use crate::{Class, Comm, Error, Request, Result, Status, error};
 
 struct AmHandler {
     comm: Arc<Comm>,
@@ -71,11 +71,23 @@ impl AmHandler {
         match op_type {
             OpType::Get => return self.completed(self.comm.send_internal(origin, tag::REPLY, &target)).await,
             OpType::Put if operand_follows => {
-                return self.completed(self.comm.receive_internal(Some(origin), tag::PAYLOAD, target)).await;
+                let is_on_gpu = target.device().is_some();
+                return match self.completed(self.comm.receive_internal(Some(origin), tag::PAYLOAD, target)).await {
+                    // The origin does not hear of it, so this rank must.
+                    Err(error) if is_on_gpu && error.class() == Class::Other => {
+                        gpu::keep_error(error);
+                        Ok(())
+                    }
+                    outcome => outcome,
+                };
             }
             _ => {}
         }
-        let operand = self.inline_or_payload(origin, &rest[..operand_len], header.operand_len).await?;
+        let operand = match self.inline_or_payload(origin, &rest[..operand_len], header.operand_len).await {
+            // An origin whose GPU could not deliver the operand still waits for an answer.
+            Err(_) if header.fetches => return self.comm.send_bytes(origin, tag::REPLY, &[]).await,
+            operand => operand?,
+        };
         let mut former = vec![0_u8; if header.fetches { target.len() } else { 0 }];
         let guard = op_type.is_atomic().then(|| self.memory.locks(self.comm.rank()).update.lock(&self.comm));
         op_type.apply_packed(&target, &operand, &mut former);

@@ -24,12 +24,6 @@ pub fn look_for_gpus() -> bool {
 }
 
 impl Buffer {
-    /// # Safety
-    /// As for [`Buffer::new`].
-    pub unsafe fn on_device(device: &Arc<Device>, address: usize, len: usize) -> Self {
-        Self { base: address, len, layout: Scatter(None) }.moved_to(device.clone())
-    }
-
     /// The same memory, after asking whether it is a GPU's. [`Self::new`] does that by itself.
     #[inline(always)]
     pub fn located(self) -> Self {

@@ -7,13 +7,10 @@ use std::slice;
 use std::sync::Arc;
 
 use ferry_error::Result;
-use ferry_gpu::{Block, CHUNK, Device, Pinned, Pitched, Stream};
+use ferry_gpu::{Block, CHUNK, Device, Pinned, Pitched, SHORTEST_UNSTAGED, Stream};
 
 use super::{Buffer, Scatter};
 use crate::{Layout, Strip};
-
-/// From this length on, a run goes to the driver whole. That pipelines pageable memory itself, and has no need to if it is pinned.
-const SHORTEST_UNSTAGED: usize = 64 << 10;
 
 /// Reads ahead. The buffer must not change while this exists.
 pub struct Download {
@@ -23,7 +20,7 @@ pub struct Download {
     chunks: Vec<(Chunk, Range<usize>)>,
 }
 
-/// Writes behind. The bytes are in the buffer once this is dropped.
+/// Writes behind. The bytes are in the buffer once this is finished or dropped.
 pub struct Upload {
     buffer: Buffer,
     /// The first is the one being filled.
@@ -45,7 +42,7 @@ impl Buffer {
         self.check_range(offset, into.len);
         let to = into.contiguous().expect("the target is contiguous");
         // SAFETY: the promise that made the target.
-        if unsafe { download(self, offset..offset + into.len, to) } { Ok(()) } else { Err(ferry_gpu::failure()) }
+        unsafe { download(self, offset..offset + into.len, to) }
     }
 
     /// Starts to copy some of the packed bytes of a buffer on a device to an address.
@@ -79,9 +76,9 @@ impl Download {
         Self { buffer: buffer.clone(), end, chunks: Vec::new() }
     }
 
-    /// Some of the packed bytes from `offset` on. They end at a multiple of a chunk from where the reading began. `None` if
-    /// the driver has failed.
-    pub fn bytes_from(&mut self, offset: usize) -> Option<&[u8]> {
+    /// Some of the packed bytes from `offset` on. They end at a multiple of a chunk from where the reading began. After an
+    /// error it is of no more use.
+    pub fn bytes_from(&mut self, offset: usize) -> Result<&[u8]> {
         if !self.chunks.first().is_some_and(|(_, held)| held.contains(&offset)) {
             match self.chunks.get(1).is_some_and(|(_, held)| held.contains(&offset)) {
                 true => self.chunks.swap(0, 1),
@@ -90,20 +87,19 @@ impl Download {
             self.fetch(1, self.chunks[0].1.end);
         }
         let (Chunk { stream, memory }, held) = &mut self.chunks[0];
+        stream.finish()?;
         // SAFETY: the stream is idle, and has filled that much of the chunk.
-        stream
-            .wait()
-            .then(|| unsafe { slice::from_raw_parts(memory.start().add(offset - held.start), held.end - offset) })
+        Ok(unsafe { slice::from_raw_parts(memory.start().add(offset - held.start), held.end - offset) })
     }
 
-    /// Hands `take` the offset and the bytes of each piece from `offset` to the end. Returns false if the driver has failed.
-    fn drain(mut self, mut offset: usize, mut take: impl FnMut(usize, &[u8])) -> bool {
+    /// Hands `take` the offset and the bytes of each piece from `offset` to the end.
+    fn drain(mut self, mut offset: usize, mut take: impl FnMut(usize, &[u8])) -> Result<()> {
         while offset < self.end {
-            let Some(bytes) = self.bytes_from(offset) else { return false };
+            let bytes = self.bytes_from(offset)?;
             take(offset, bytes);
             offset += bytes.len();
         }
-        true
+        Ok(())
     }
 
     fn fetch(&mut self, chunk: usize, offset: usize) {
@@ -142,6 +138,10 @@ impl Upload {
             }
             self.used += piece.len();
         }
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.chunks.iter_mut().map(|chunk| chunk.stream.finish()).fold(Ok(()), Result::and)
     }
 
     fn turn(&mut self) {
@@ -209,16 +209,14 @@ pub(super) fn copy(source: &Buffer, target: &Buffer, len: usize) {
     }
 }
 
-/// Returns false if the driver has failed.
-///
 /// # Safety
 /// `to` has room for the range.
-unsafe fn download(buffer: &Buffer, range: Range<usize>, to: *mut u8) -> bool {
+unsafe fn download(buffer: &Buffer, range: Range<usize>, to: *mut u8) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
         if let Some(mut stream) = unstaged(buffer, range.len()) {
             buffer.start_packing(&mut stream, range, to.expose_provenance());
-            return stream.wait();
+            return stream.finish();
         }
         let store = |at, bytes: &[u8]| to.add(at - range.start).copy_from(bytes.as_ptr(), bytes.len());
         Download::new(buffer, range.end).drain(range.start, store)
@@ -231,10 +229,8 @@ fn unstaged(buffer: &Buffer, len: usize) -> Option<Stream> {
 }
 
 /// A caller that cannot hear of a failure would pass on wrong data.
-fn insist(has_read: bool) {
-    if !has_read {
-        ferry_gpu::abort();
-    }
+fn insist(reading: Result<()>) {
+    reading.unwrap_or_else(|error| ferry_gpu::abort(error));
 }
 
 /// Passes on the copies that pack this range of a buffer at the address `packed`. There are as few as the drivers' rows and

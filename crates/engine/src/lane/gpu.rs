@@ -4,7 +4,7 @@ use std::ptr::{NonNull, without_provenance_mut};
 
 use bytemuck::{bytes_of, try_pod_read_unaligned};
 use ferry_datatype::Buffer;
-use ferry_datatype::gpu::Place;
+use ferry_datatype::gpu::{Place, Stream};
 use ferry_transport::{Gpu, Peer, RemoteKey};
 
 use super::request_table::Request;
@@ -42,13 +42,13 @@ impl Lane {
                 len,
                 self.transports.gpu_ipc_cache,
             )?;
+            let mut stream = Stream::new(device);
             // SAFETY: the send stays pending until the FIN, and the import outlasts the copy.
-            target.copy_from(&unsafe { Buffer::on_device(device, import.address, len) });
-            Some(())
+            unsafe { target.start_unpacking(&mut stream, 0..len.min(target.len()), import.address) };
+            Some(stream.finish())
         };
-        if copy().is_none() {
-            return self.start_rendezvous(receive, rts);
-        }
+        let Some(outcome) = copy() else { return self.start_rendezvous(receive, rts) };
+        self.inbox.pipelines.note(receive, outcome);
         self.acknowledge(peer, receive, rts.send, len);
     }
 }

@@ -152,7 +152,7 @@ impl Inbox {
         match &mut record.kind {
             RequestKind::Unexpected(collected) => collected.extend_from_slice(bytes),
             _ if record.sink.buffer.device().is_some() => {
-                self.pipelines.deliver(&self.requests, receive, offset, bytes)
+                return self.pipelines.deliver(&mut self.requests, receive, offset, bytes);
             }
             _ => record.sink.put(offset, bytes),
         }

@@ -226,7 +226,7 @@ fn send_first_frame(
             }
         };
         if transports.send(to, envelope.header(kind), size_of::<Rts>() + enclosed, fill) {
-            if is_throttled && !is_synchronous && len <= limits.eager {
+            if is_throttled && !is_synchronous && len <= limits.eager.max(SHORT) {
                 requests[send].kind = RequestKind::Send(SendMode::Throttled);
                 throttles.defer(to, send, requests);
             }

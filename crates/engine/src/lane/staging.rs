@@ -8,15 +8,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::bytes_of;
-use ferry_datatype::gpu::{Device, Stream};
+use ferry_datatype::gpu::{Device, Stream, keep_error};
 use ferry_datatype::{Buffer, Download, Upload};
-use ferry_error::error;
+use ferry_error::{Error, Result, error};
 use ferry_transport::Peer;
 use ferry_transport::shm::{Heap, HeapRegion};
 use rustc_hash::FxHashMap;
 
 use super::inbox::Inbox;
-use super::request_table::{Request, RequestTable};
+use super::request_table::{Request, RequestTable, State};
 use super::wire::{FrameKind, LentPiece, STARTED};
 use super::{Lane, Transports};
 use crate::Status;
@@ -40,8 +40,8 @@ pub struct Pipelines {
     /// Each with the latest send that has used it.
     own_areas: Vec<(Request, Area)>,
     others_areas: FxHashMap<u64, Area>,
-    /// A send that could not be read, and whose receiver has yet to be told.
-    unreadable: Vec<Request>,
+    /// What will fail, once its peer has nothing more to do with it.
+    failures: Vec<(Request, Failure)>,
 }
 
 /// The state of [`QueuedSend::Stream`](super::outbox::QueuedSend::Stream).
@@ -63,6 +63,12 @@ struct Loan {
     pieces: VecDeque<(Stream, Range<usize>)>,
 }
 
+struct Failure {
+    error: Error,
+    /// Of a send: whether its receiver knows.
+    is_announced: bool,
+}
+
 struct Borrowed {
     stream: Stream,
     send: u64,
@@ -82,51 +88,52 @@ impl Streaming<'_> {
         }
         let (loan, record) = (pipelines.loans.iter_mut().find(|it| it.0 == send), &requests[send]);
         let (is_lent, buffer) = (loan.is_some(), &record.sink.buffer);
-        let mut is_readable = !pipelines.unreadable.contains(&send);
-        if is_readable {
-            is_readable = match loan {
+        if pipelines.failures.iter().all(|it| it.0 != send) {
+            let reading = match loan {
                 Some((_, loan)) => self.lend(to, transports, loan, buffer, record.remaining),
                 None => self.copy(to, transports, &mut pipelines.downloads, buffer),
             };
-            pipelines.unreadable.extend((!is_readable).then_some(send));
+            pipelines.note(send, reading);
         }
-        let refusal = FrameKind::Unreadable.header(self.target, 0);
-        let gone =
-            if is_readable { self.unsent.start == self.unsent.end } else { transports.send(to, refusal, 0, |_| ()) };
-        if gone {
-            pipelines.abandon(send);
-            // What has been lent is counted as the receiver gives it back.
-            let counted = if is_lent { self.unsent.len() } else { self.len };
-            if counted > 0 {
-                requests.advance(send, counted);
+        // What has been lent is counted as the receiver gives it back.
+        let uncounted = if is_lent { self.unsent.len() } else { self.len };
+        let is_over = match pipelines.failures.iter_mut().find(|it| it.0 == send) {
+            None => self.unsent.start == self.unsent.end,
+            Some((_, Failure { is_announced, .. })) => {
+                let header = FrameKind::Unreadable.header(self.target, 0);
+                *is_announced = *is_announced || transports.send(to, header, 0, |_| ());
+                *is_announced && record.remaining == uncounted
             }
+        };
+        if is_over {
+            pipelines.advance(requests, send, uncounted);
+            pipelines.abandon(send);
         }
-        gone
+        is_over
     }
 
-    /// Sends the fragments of one chunk. Returns false if the driver has failed.
+    /// Sends the fragments of one chunk.
     fn copy(
         &mut self,
         to: Peer,
         transports: &mut Transports,
         all: &mut Vec<(Request, Download)>,
         buffer: &Buffer,
-    ) -> bool {
+    ) -> Result<()> {
         let (Range { start, end }, mut single) = (self.unsent.clone(), None);
         let download = find_or_add(all, self.send, || Download::new(buffer, end))
             .unwrap_or_else(|| single.insert(Download::new(buffer, end.min(start + self.fragment))));
-        let Some(bytes) = download.bytes_from(start) else { return false };
-        for bytes in bytes.chunks(self.fragment) {
+        for bytes in download.bytes_from(start)?.chunks(self.fragment) {
             let header = FrameKind::Data.header(self.target, self.unsent.start as u64);
             if !transports.send(to, header, bytes.len(), |room| room.copy_from_slice(bytes)) {
                 break;
             }
             self.unsent.start += bytes.len();
         }
-        true
+        Ok(())
     }
 
-    /// Lends one piece, unless the area is full. The receiver has yet to take `remaining` bytes. Returns false if the driver has failed.
+    /// Lends one piece, unless the area is full. The receiver has yet to take `remaining` bytes.
     fn lend(
         &mut self,
         to: Peer,
@@ -134,7 +141,7 @@ impl Streaming<'_> {
         loan: &mut Loan,
         buffer: &Buffer,
         remaining: usize,
-    ) -> bool {
+    ) -> Result<()> {
         let (device, first) = (buffer.device().expect("it is on a device"), self.unsent.end - self.len);
         let (piece_len, place) = (piece_len(self.len), |offset: usize| (offset - first) % AREA);
         let end = self.unsent.end.min(self.unsent.end.saturating_sub(remaining).max(first) + AREA);
@@ -145,10 +152,8 @@ impl Streaming<'_> {
             unsafe { buffer.start_packing(stream, range.clone(), loan.area.pinned(device) + place(next)) };
             next = range.end;
         }
-        let Some((stream, range)) = loan.pieces.front_mut() else { return true };
-        if !stream.wait() {
-            return false;
-        }
+        let Some((stream, range)) = loan.pieces.front_mut() else { return Ok(()) };
+        stream.finish()?;
         let [place, offset, len] = [place(range.start), range.start, range.len()].map(|it| it as u64);
         let piece = LentPiece { area: loan.area.0.address(), place, offset, len };
         let header = FrameKind::Lent.header(self.target, self.send.word());
@@ -156,7 +161,7 @@ impl Streaming<'_> {
             self.unsent.start = range.end;
             loan.pieces.pop_front();
         }
-        true
+        Ok(())
     }
 }
 
@@ -168,14 +173,35 @@ fn piece_len(len: usize) -> usize {
 impl Pipelines {
     /// Takes a fragment for a receive on a device. With the last, all of them are in place.
     #[cold]
-    pub fn deliver(&mut self, requests: &RequestTable, receive: Request, offset: usize, bytes: &[u8]) {
-        let record = &requests[receive];
-        match find_or_add(&mut self.uploads, receive, || Upload::new(&record.sink.buffer)) {
-            Some(upload) => upload.put(offset, bytes),
-            None => record.sink.put(offset, bytes),
+    pub fn deliver(&mut self, requests: &mut RequestTable, receive: Request, offset: usize, bytes: &[u8]) {
+        let (record, mut single) = (&requests[receive], None);
+        let new = || Upload::new(&record.sink.buffer);
+        find_or_add(&mut self.uploads, receive, new).unwrap_or_else(|| single.insert(new())).put(offset, bytes);
+        let is_last = record.remaining == bytes.len();
+        if let Some(upload) = single.or_else(|| is_last.then(|| take(&mut self.uploads, receive))?) {
+            self.note(receive, upload.finish());
         }
-        if record.remaining == bytes.len() {
-            self.uploads.retain(|it| it.0 != receive);
+        self.advance(requests, receive, bytes.len());
+    }
+
+    /// Has a request fail at its end if a copy for it has.
+    pub fn note(&mut self, request: Request, copy: Result<()>) {
+        if let Err(error) = copy
+            && self.failures.iter().all(|it| it.0 != request)
+        {
+            self.failures.push((request, Failure { error, is_announced: false }));
+        }
+    }
+
+    fn advance(&mut self, requests: &mut RequestTable, request: Request, len: usize) {
+        match (requests[request].remaining == len).then(|| take(&mut self.failures, request)).flatten() {
+            Some(Failure { error, .. }) => {
+                if requests[request].state == State::Abandoned {
+                    keep_error(error.clone());
+                }
+                requests.finish(request, Status::failed(error));
+            }
+            None => requests.advance(request, len),
         }
     }
 
@@ -185,7 +211,7 @@ impl Pipelines {
         self.uploads.retain(|it| it.0 != request);
         self.loans.retain(|it| it.0 != request);
         self.borrowed.retain(|it| it.0 != request);
-        self.unreadable.retain(|&it| it != request);
+        self.failures.retain(|it| it.0 != request);
     }
 
     fn is_streaming(&self, send: Request) -> bool {
@@ -258,21 +284,24 @@ impl Lane {
     }
 
     fn give_back(&mut self, peer: Peer, receive: Request) {
-        let borrowed = self.inbox.pipelines.borrowed.extract_if(.., |it| it.0 == receive).next();
-        if let Some((_, Borrowed { mut stream, send, len })) = borrowed {
-            stream.wait();
+        if let Some(Borrowed { mut stream, send, len }) = take(&mut self.inbox.pipelines.borrowed, receive) {
+            self.inbox.pipelines.note(receive, stream.finish());
             self.acknowledge(peer, receive, send, len);
         }
     }
 
     pub(super) fn acknowledge(&mut self, peer: Peer, receive: Request, send: u64, len: usize) {
         self.send_control(peer, FrameKind::Fin.header(send, len as u64));
-        self.inbox.requests.advance(receive, len);
+        self.inbox.pipelines.advance(&mut self.inbox.requests, receive, len);
     }
 }
 
 pub fn unreadable() -> Status {
     Status::failed(error!(Other, "the sender's GPU has failed, and its message could not be read"))
+}
+
+fn take<T>(all: &mut Vec<(Request, T)>, request: Request) -> Option<T> {
+    Some(all.remove(all.iter().position(|it| it.0 == request)?).1)
 }
 
 fn find_or_add<T>(all: &mut Vec<(Request, T)>, request: Request, new: impl FnOnce() -> T) -> Option<&mut T> {

@@ -50,7 +50,7 @@ CUresult cuMemAllocManaged(CUdeviceptr *start, size_t len, unsigned flags) { ret
 CUresult cuMemHostAlloc(void **start, size_t len, unsigned flags) { return *start = allocate(PINNED, current(), len), CUDA_SUCCESS; }
 CUresult cuMemFree(CUdeviceptr start) { return release((void *)start), CUDA_SUCCESS; }
 CUresult cuMemFreeHost(void *start) { return release(start), CUDA_SUCCESS; }
-CUresult cuMemHostRegister(void *start, size_t len, unsigned flags) { return pin(current(), start, len), CUDA_SUCCESS; }
+CUresult cuMemHostRegister(void *start, size_t len, unsigned flags) { return pin(current(), start, len) ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED; }
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *names, void **values, CUdeviceptr address) {
     Allocation it;

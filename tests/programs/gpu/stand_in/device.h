@@ -113,10 +113,12 @@ static void release(void *start) {
     *it = allocations[--allocation_count];
 }
 
-static void pin(int device, void *start, size_t len) {
+/* Refuses what another device has pinned. */
+static int pin(int device, void *start, size_t len) {
     LOCKED;
-    REQUIRE(!holding(start));
-    add((Allocation){start, start, len, REGISTERED, device, -1}), stand_in_pinned += len;
+    Allocation *known = holding(start);
+    REQUIRE(!known || (known->kind == REGISTERED && known->device != device));
+    return !known && (add((Allocation){start, start, len, REGISTERED, device, -1}), stand_in_pinned += len);
 }
 
 /* The test has freed the device's memory itself. */

@@ -50,6 +50,11 @@ impl Schedule<'_> {
         self.error.as_ref().is_some_and(|error| matches!(error.class(), Class::NotSame | Class::Truncate))
     }
 
+    /// Whether this rank has found, or heard, that a GPU has failed.
+    pub fn is_unreadable(&self) -> bool {
+        self.signature == CallSignature::UNREADABLE
+    }
+
     /// Says whether another chunk of the vector follows the one that the next steps move. All ranks must agree.
     pub fn set_continued(&mut self, is_continued: bool) {
         self.signature = self.signature.continued(is_continued);

@@ -284,6 +284,21 @@ impl<'a> Schedule<'a> {
         if buffer.contiguous().is_some() { buffer.clone() } else { self.packed(buffer) }
     }
 
+    pub fn copy_of(&mut self, buffer: &Buffer) -> Buffer {
+        let copy = self.temp.alloc(buffer.len());
+        self.pack(buffer, &copy);
+        copy
+    }
+
+    /// Copies as many packed bytes as both buffers have, unless they are there already.
+    #[inline(always)]
+    pub fn pack(&mut self, from: &Buffer, to: &Buffer) {
+        if from.device().is_some() && to.contiguous().is_some() {
+            return self.download(from, 0, &to.part(0..to.len().min(from.len())));
+        }
+        store(from, to);
+    }
+
     /// Fills a contiguous buffer from one on a GPU. If that fails, so does the call, on every rank that the data would reach.
     #[cold]
     pub fn download(&mut self, from: &Buffer, offset: usize, into: &Buffer) {
@@ -296,7 +311,7 @@ impl<'a> Schedule<'a> {
         if from.len() > to.len() {
             self.check_mismatch(self.rank(), self.signature, from.len(), to.len(), LengthRule::Exact);
         }
-        store(from, to);
+        self.pack(from, to);
     }
 
     /// Copies this rank's own block into the output, unless the call is in place and so has no input.
@@ -361,11 +376,7 @@ impl<'a> Schedule<'a> {
     #[inline(never)]
     fn packed(&mut self, buffer: &Buffer) -> Buffer {
         let copy = self.temp.writing(buffer);
-        if buffer.device().is_some() {
-            self.download(buffer, 0, &copy)
-        } else {
-            copy.copy_from(buffer)
-        }
+        self.pack(buffer, &copy);
         copy
     }
 
