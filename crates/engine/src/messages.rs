@@ -70,8 +70,11 @@ impl Engine {
         let mut guard = self.lane(lane);
         guard.requests().check_room()?;
         let send = guard.send(envelope, buffer, mode, owner);
+        let has_left = send == Request::DONE && guard.transports.is_host_only();
         drop(guard);
-        self.after_sending();
+        if !has_left {
+            self.after_sending();
+        }
         self.be_fair(lane);
         Ok(send)
     }
