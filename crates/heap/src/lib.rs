@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 type Pointer = *mut c_void;
@@ -168,7 +168,16 @@ static FORK_GUARD: ForkGuard = ForkGuard(UnsafeCell::new(None));
 #[unsafe(link_section = ".init_array")]
 static AT_START: extern "C" fn() = prepare_for_forks;
 
+/// What `pthread_atfork` calls. Others' handlers may allocate, or wait for a thread that does, so ours must be registered
+/// first: it then takes the lock after they have run, and releases it before they run again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn __register_atfork(before: Pointer, parent: Pointer, child: Pointer, owner: Pointer) -> c_int {
+    prepare_for_forks();
+    next!(__register_atfork(before: Pointer, parent: Pointer, child: Pointer, owner: Pointer) -> c_int, or libc::ENOMEM)
+}
+
 extern "C" fn prepare_for_forks() {
+    static IS_PREPARED: AtomicBool = AtomicBool::new(false);
     unsafe extern "C" fn lock() {
         let guard = blocks();
         // SAFETY: this thread has the lock.
@@ -178,6 +187,8 @@ extern "C" fn prepare_for_forks() {
         // SAFETY: this thread has the lock until the guard is dropped.
         drop(unsafe { (*FORK_GUARD.0.get()).take() });
     }
-    // SAFETY: this library is never unloaded.
-    unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock)) };
+    if !IS_PREPARED.swap(true, Relaxed) {
+        // SAFETY: this library is never unloaded.
+        unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock)) };
+    }
 }
