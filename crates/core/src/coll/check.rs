@@ -9,14 +9,14 @@ use ferry_engine::Runner;
 use ferry_params::CheckKind;
 
 use super::participants::Participants;
-use super::{CallSignature, Collective, Exchange, buffers};
+use super::{CallKind, CallSignature, Collective, Exchange, buffers};
 use crate::comm::Sequence;
 use crate::datatype::{Buffer, TypeSignature};
 use crate::tools::Site;
 use crate::tools::check::Mistake;
 use crate::tools::check::memory::Usage;
 use crate::tools::check::types::{Declaration, take_declared};
-use crate::{Class, Comm, Result, Status, ensure_strict, error};
+use crate::{Class, Comm, PROC_NULL, Result, Status, ensure_strict, error};
 
 /// What a rank tells one partner about its call: the signature of the call, and that of the data for that partner.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -26,7 +26,19 @@ struct CallRecord {
     call: u32,
     is_blocking: u16,
     /// Whether it takes the call for one that moves nothing, and so does nothing.
-    is_empty: u16,
+    is_empty: u8,
+    /// A rank whose root is `MPI_PROC_NULL` makes a broadcast of `MPI_Reduce`, since its operation may be anything.
+    may_be_reduce: u8,
+}
+
+impl CallRecord {
+    fn is_same_call(&self, other: &Self) -> bool {
+        let stands_for = |one: &Self, other: &Self| {
+            one.may_be_reduce == 1 && CallSignature(other.call).call_bit() == 1 << CallKind::Reduce as u32
+        };
+        self.is_blocking == other.is_blocking
+            && (self.call == other.call || stands_for(self, other) || stands_for(other, self))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,10 +106,12 @@ fn compare_calls(
     let signature = if comm.is_inter() { collective.signature().without_root() } else { collective.signature() };
     let (is_blocking, ranks) = (is_blocking.into(), 0..comm.partners().size());
     let is_empty = (collective.participants(&comm) == Participants::None).into();
+    let may_be_reduce = matches!(collective, Collective::Broadcast { root: PROC_NULL, .. }).into();
+    let own = CallRecord { types: TypeSignature::default(), call: signature.0, is_blocking, is_empty, may_be_reduce };
     let neighbours = comm.neighbours().ok().filter(|_| matches!(collective, Collective::Neighbours { .. }));
     let record = |rank| {
         let block = neighbours.map_or(Some(rank), |it| only_index(&it.destinations, rank, &declared.sent));
-        CallRecord { types: pick(&declared.sent, block), call: signature.0, is_blocking, is_empty }
+        CallRecord { types: pick(&declared.sent, block), ..own }
     };
     let expectation = |rank| {
         let block = neighbours.map_or(Some(rank), |it| only_index(&it.sources, rank, &declared.expected));
@@ -111,7 +125,7 @@ fn compare_calls(
         let Ok(theirs) = (Exchange { comm: &comm, number }).alltoall(&ours).await else { return };
         let complaint = |(rank, (record, (expected, len))): (usize, (&CallRecord, (TypeSignature, usize)))| {
             let (other, their_call) = (format!("rank {rank} of {}", comm.describe()), CallSignature(record.call));
-            if record.call != signature.0 || record.is_blocking != is_blocking {
+            if !record.is_same_call(&own) {
                 let form = if record.is_blocking == 1 { "blocking" } else { "nonblocking" };
                 let error = error!(NotSame, "{other} called the {form} form of {their_call} at this point");
                 return Some((CheckKind::Collectives, error));
@@ -125,7 +139,7 @@ fn compare_calls(
             let mismatch = record.types.mismatch(&expected, len)?;
             Some((CheckKind::Types, error!(Type, "{other} sends data that {mismatch}")))
         };
-        let have_diverged = theirs.iter().any(|record| record.call != signature.0 || record.is_blocking != is_blocking);
+        let have_diverged = theirs.iter().any(|record| !record.is_same_call(&own));
         let complaints = theirs.iter().zip(expectations).enumerate().filter_map(complaint);
         if let Some((kind, error)) = complaints.min_by_key(|(kind, _)| *kind == CheckKind::Types)
             && !comm.has_diverged().fetch_or(have_diverged, Relaxed)
