@@ -21,6 +21,8 @@ pub struct Monitor {
     /// A record for each rank, allocated as zero pages, so that only those of the peers in use take up memory.
     peers: OnceLock<Box<[PeerRecord]>>,
     pub(super) comms: Mutex<Vec<Arc<CommRecord>>>,
+    /// Whether a `.prof` file may be written, which lists freed communicators too.
+    pub(super) keeps_freed: AtomicBool,
     /// The communicators with uniform calls that the peers' counts do not include yet. Reading a count adds them.
     deferred: Mutex<Vec<Arc<CommRecord>>>,
     /// Whether the library's own messages are shown apart from the user's.
@@ -53,7 +55,7 @@ pub struct TrafficCount {
     pub bytes: u64,
 }
 
-/// The collectives of a communicator, which outlast it.
+/// The collectives of a communicator, which may outlast it.
 pub struct CommRecord {
     pub(super) name: Mutex<String>,
     pub(super) group: Group,
@@ -88,9 +90,10 @@ struct AtomicCount {
 impl Monitor {
     pub(super) fn new(params: &Params, job: &Job) -> Self {
         let output = if params.pml_monitoring_enable > 0 { params.pml_monitoring_enable_output } else { 0 };
+        let keeps_freed = (output > 0 || !params.pml_monitoring_filename.is_empty()).into();
         let output = Mutex::new((output, params.pml_monitoring_filename.clone()));
         let (separates, (peers, comms, deferred)) = (params.pml_monitoring_enable > 1, Default::default());
-        Self { ranks: job.size(), me: Peer(job.rank()), peers, comms, deferred, separates, output }
+        Self { ranks: job.size(), me: Peer(job.rank()), peers, comms, keeps_freed, deferred, separates, output }
     }
 
     /// Counts one message. The adds are atomic only if other threads may count at the same time.
@@ -120,6 +123,7 @@ impl Monitor {
     }
 
     pub(crate) fn new_record(&self, name: String, group: Group, partners: Group) -> Arc<CommRecord> {
+        self.forget_freed();
         let (uniform, uneven, credited, is_deferred) = Default::default();
         let record =
             CommRecord { name: name.into(), group, partners, me: self.me, uniform, uneven, credited, is_deferred };
@@ -170,6 +174,18 @@ impl Monitor {
 
     pub(super) fn bucket(&self, class: TrafficClass, peer: Peer, bucket: usize) -> u64 {
         self.find(peer).map_or(0, |record| record.sizes[class as usize][bucket].load(Relaxed))
+    }
+
+    /// Drops the records of freed communicators whenever the list is full, which costs each a constant time.
+    fn forget_freed(&self) {
+        let is_full = self.comms.lock().unwrap().spare_capacity_mut().is_empty();
+        if is_full && !self.keeps_freed.load(Relaxed) {
+            self.credit_deferred();
+            let mut comms = self.comms.lock().unwrap();
+            comms.retain(|record| Arc::strong_count(record) > 1);
+            let in_use = comms.len();
+            comms.reserve(in_use);
+        }
     }
 
     /// Credits the peers with the uniform calls made since the last reading.

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::CollPattern::{AllToAll, AllToOne, OneToAll};
 use super::TrafficClass::{Collective, External, Internal, OneSidedReceived, OneSidedSent};
@@ -14,10 +15,13 @@ impl Monitor {
     }
 
     pub fn set_file_prefix(&self, prefix: String) {
+        self.keeps_freed.store(true, Relaxed);
         self.output.lock().unwrap().1 = prefix;
     }
 
+    /// For a tool that has the files written when it chooses.
     pub fn cancel_output_at_finalize(&self) {
+        self.keeps_freed.store(true, Relaxed);
         self.output.lock().unwrap().0 = 0;
     }
 
