@@ -5,6 +5,13 @@
 int main(int argc, char **argv) {
     static int out[1000], in[4000];
     (void)argv;
+#if MPI_VERSION >= 4
+    if (argc > 1) {
+        /* The profile goes on after a finalize. */
+        MPI_Session session;
+        MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session), MPI_Session_finalize(&session);
+    }
+#endif
     start();
     int next = (rank + 1) % size, before = (rank + size - 1) % size;
     MPI_Request requests[2];

@@ -45,8 +45,12 @@ impl Runtime {
         let context = self.world.context().derive_from("finalize");
         let everyone = Arc::new(Comm::new(process, context, self.world.group().clone(), None));
         if process.is_checking() {
-            any_survivor(&everyone, [false])?;
-            self.finish_comparisons();
+            let [has_anyone_sessions] = any_survivor(&everyone, [has_sessions])?;
+            // A rank with a session may yet make the call that another has made.
+            if !has_sessions && !self.finish_comparisons() && !has_anyone_sessions {
+                let error = error!(NotSame, "this rank has made a collective call that another has not");
+                process.tools().judge_here_later(CheckKind::Collectives, error);
+            }
         }
         let has_sends = !has_sessions && !engine.is_drained();
         let facts = [has_sends, !engine.unread_notices().is_empty(), has_sessions || engine.has_work_under_way()];
@@ -71,8 +75,8 @@ impl Runtime {
         Ok(())
     }
 
-    /// Every rank has made all of its calls, so a comparison that does not end now lacks some rank's part.
-    fn finish_comparisons(&self) {
+    /// Says whether all have ended. One that has not lacks some rank's part.
+    fn finish_comparisons(&self) -> bool {
         let (tools, engine) = (self.process.tools(), self.process.engine());
         let (deadline, mut is_open) = (Instant::now() + LONGEST_COMPARISON + engine.patience(), true);
         while is_open && Instant::now() < deadline {
@@ -80,10 +84,7 @@ impl Runtime {
             is_open = tools.checker.open_comparisons.load(Relaxed) > 0;
             thread::sleep(Duration::from_millis(is_open.into()));
         }
-        if is_open {
-            let error = error!(NotSame, "this rank has made a collective call that another has not");
-            tools.judge_here_later(CheckKind::Collectives, error);
-        }
+        !is_open
     }
 
     /// Sees all that was sent on its way, and lets the process exit. It has no threads afterwards.
@@ -118,6 +119,7 @@ impl Runtime {
     /// Undoes [`Self::finalize`], for a new session.
     pub fn resume(&self) -> Result<()> {
         self.process.job().set_finalized(false);
+        self.process.tools().resume_profile();
         self.process
             .engine()
             .resume()

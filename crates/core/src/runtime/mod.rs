@@ -140,9 +140,6 @@ impl Runtime {
     fn start_services(&self) -> Result<()> {
         let (process, job) = (&self.process, self.process.job());
         if !job.has_our_launcher() {
-            if process.tools().profiler.is_some() && job.rank() == 0 {
-                eprintln!("ferry: this job gets no profile or trace, since only Ferry's mpirun writes them");
-            }
             return Ok(());
         }
         if process.tools().profiler.is_some() {

@@ -72,7 +72,11 @@ struct Unsent {
 
 impl Profiler {
     pub(super) fn new(params: &Params, job: &Job) -> Option<Self> {
-        (!params.profile.is_empty() || !params.trace.is_empty()).then(|| {
+        let is_wanted = !params.profile.is_empty() || !params.trace.is_empty();
+        if is_wanted && !job.has_our_launcher() && job.rank() == 0 {
+            eprintln!("ferry: this job gets no profile or trace, since only Ferry's mpirun writes them");
+        }
+        (is_wanted && job.has_our_launcher()).then(|| {
             let (start, is_tracing) = (precise_time(), !params.trace.is_empty());
             let least = if job.host_count() > 1 { EPISODE_ACROSS_HOSTS } else { QUANTUM };
             let shortest = least.max(EPISODE_FOR_EACH_RANK * u64::from(job.size()));

@@ -31,6 +31,13 @@ impl Tools {
         }
     }
 
+    /// For a session that follows the last finalize.
+    pub(crate) fn resume_profile(&self) {
+        if let Some(profiler) = &self.profiler {
+            profiler.has_finalized.store(false, Relaxed);
+        }
+    }
+
     pub(crate) fn send_profile(&self, is_last: bool) {
         let Some(profiler) = &self.profiler else { return };
         // The call in progress is the rank's last, and its waits would otherwise be lost.
