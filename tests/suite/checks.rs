@@ -66,6 +66,17 @@ fn what_is_sound_or_not_certain_is_no_finding() {
 }
 
 #[test]
+fn what_only_looks_like_a_mistake_is_no_finding() {
+    let (directory, programs) = (scratch(), repository().join("tests/programs"));
+    let compile = |flags: &str| tool("mpicc").words(flags).directory(directory.path());
+    compile("-shared -fPIC -o liballocator.so").arg(programs.join("allocator.c")).run().succeeds();
+    compile("").arg(programs.join("unusual.c")).words("-L. -lallocator -Wl,-rpath,$ORIGIN").run().succeeds();
+    let job = || mpirun("-n 3 --check ./a.out").directory(directory.path());
+    assert_eq!(job().run().fails(0, &[]).stderr, "");
+    job().arg("overrun").run().fails(1, &["--check has 1 finding:", "4004 bytes past the end"]);
+}
+
+#[test]
 fn findings_are_left_out_or_made_errors_by_kind() {
     assert_eq!(
         mistake("--check-ignore types --check-ignore epochs", Abi::Standard, "types").run().fails(0, &[]).stderr,

@@ -28,7 +28,9 @@ fn the_sanitizers_are_silent() {
 #[test]
 fn valgrind_finds_bad_buffers() {
     for (way, complaint) in [("sent", "naddressable"), ("allocated", "naddressable"), ("unset", "ninitialised")] {
-        let job = mpirun("-n 2").words(VALGRIND).arg(build("bad_buffers", Abi::Standard)).arg(way);
+        // A quick build inlines little, and the program's own frame may lie past the 12 that valgrind shows.
+        let job = mpirun("-n 2").words(VALGRIND).arg("--num-callers=24");
+        let job = job.arg(build("bad_buffers", Abi::Standard)).arg(way);
         job.run().fails(9, &[complaint, &marked("bad_buffers.c", way)]);
     }
 }

@@ -79,7 +79,7 @@ pub fn finalize() -> Outcome {
         comm.object.delete_attributes()?;
     }
     let epochs = calls::windows::end_leftover_epochs();
-    let has_sessions = *lock(&OPEN_SESSIONS) > 1;
+    let has_sessions = has_sessions();
     runtime.finalize_barrier(has_sessions, || watch::at_finalize(runtime))?;
     Session::close()?;
     if has_sessions {
@@ -88,6 +88,11 @@ pub fn finalize() -> Outcome {
     STAGE.store(WorldStage::Finalized as u8, Ordering::Release);
     retire_objects(0);
     Ok(epochs.and(runtime.process().tools().checker.take_deferred())?)
+}
+
+/// Whether a session is open beside that of the running world model.
+pub fn has_sessions() -> bool {
+    *lock(&OPEN_SESSIONS) > 1
 }
 
 /// Makes later calls fail on whatever could still communicate for a finalized session, or with 0 for the world model.

@@ -20,14 +20,21 @@ use ferry_core::{Comm, Process, Request, Result, Runtime, error};
 use ferry_params::CheckKind;
 
 use self::arguments::Arguments;
-pub use self::requests::{given_requests, skip_nested};
+pub use self::requests::given_requests;
 pub use self::tolerance::{Checks, judge_early_mistakes};
 use crate::call::{Call, Procedure, Rule};
 use crate::handles::{self, HandleTarget};
+use crate::world;
 
 /// Only a call with a buffer or a handle has anything to check.
 pub fn concerns(procedure: &Procedure) -> bool {
     procedure.params.iter().any(|param| matches!(param.rule, Rule::Buffer | Rule::Handle(_)))
+}
+
+/// A call from one of the user's callbacks goes unchecked, so whatever it may end is no longer followed.
+pub fn skip_nested(procedure: &Procedure) {
+    requests::skip_nested(procedure);
+    windows::skip_nested(procedure);
 }
 
 /// Returns the requests that the call is given, since it may overwrite them.
@@ -39,6 +46,7 @@ pub fn before_call(process: &Process, procedure: &'static Procedure, call: Call)
         return Ok(Vec::new());
     }
     process.release_overdue_holds();
+    process.tools().forget_ended_receives(process.engine());
     tolerance::check_arguments(call)?;
     windows::before_call(process, arguments)?;
     requests::before_call(process, procedure, call)
@@ -68,6 +76,10 @@ pub fn at_finalize(runtime: &Runtime) {
     fn count<T: HandleTarget>(what: &str) -> Option<String> {
         let count = handles::collect::<T, _>(|entry| entry.object.is_held_by_user().then_some(())).len();
         (count > 0).then(|| format!("\n  {what} never freed: {count}"))
+    }
+    // What is unfinished may be a session's, which can still finish it.
+    if world::has_sessions() {
+        return;
     }
     let (process, tools) = (runtime.process(), runtime.process().tools());
     windows::at_finalize(process);

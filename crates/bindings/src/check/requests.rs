@@ -1,6 +1,6 @@
 //! The buffers of operations that have a request: they must not overlap, nor change while they are being sent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,15 +17,15 @@ use ferry_params::CheckKind;
 use super::arguments::Arguments;
 use super::buffers::buffer_in;
 use super::ranges::Ranges;
+use super::windows;
 use crate::Array;
 use crate::abi::{ConstantFamily, ObjectKind};
 use crate::call::{Arg, Call, Param, Procedure, RequestUse, Rule};
-use crate::convert::FromArg;
+use crate::convert::{AnyHandle, FromArg};
 use crate::handles::lock;
 
-/// A call from one of the user's callbacks goes unchecked, and may end requests unseen.
 pub fn skip_nested(procedure: &Procedure) {
-    if procedure.params.iter().any(is_given_request) {
+    if procedure.params.iter().any(is_given_request) || windows::is_completing(procedure) {
         MAY_BE_STALE.store(true, Relaxed);
     }
 }
@@ -35,6 +35,7 @@ pub fn before_call(process: &Process, procedure: &'static Procedure, call: Call)
     let (given, mut log) = (Vec::from_iter(given_requests(call)), lock(&LOG));
     if MAY_BE_STALE.swap(false, Relaxed) {
         log.forget_ended(process);
+        log.requests.values_mut().flat_map(|it| &mut it.pending).for_each(|pending| pending.fingerprint = None);
     }
     let direct = uses(procedure, call).into_iter().filter(|_| !procedure.is_persistent());
     let mut new = direct.chain(log.restarted(procedure, &given).into_iter().map(|(_, of)| of));
@@ -51,7 +52,13 @@ pub fn after_call(process: &Process, procedure: &'static Procedure, call: Call, 
     let (made, mut log) = (made.map(|request| (request, process.tools().site())), lock(&LOG));
     // With threads, another thread may have completed the request and then reused its buffer.
     let has_seen_them_end = succeeded && !process.engine().is_threaded() && procedure.requests != RequestUse::Frees;
-    for PendingUse { of, site, fingerprint: before } in given.iter().flat_map(|&it| log.close_if_ended(process, it)) {
+    let mut completed = Vec::from_iter(given.iter().flat_map(|&it| log.close_if_ended(process, it)));
+    for bits in log.shown_complete(process, Arguments { procedure, call }, given) {
+        for pending in log.requests.get_mut(&bits).into_iter().flat_map(|it| &mut it.pending) {
+            completed.push(PendingUse { fingerprint: pending.fingerprint.take(), ..pending.clone() });
+        }
+    }
+    for PendingUse { of, site, fingerprint: before } in completed {
         if has_seen_them_end && before.is_some() && before != fingerprint(&of.buffer) {
             let error = error!(Buffer, "its buffer was changed or freed before {} had completed it", procedure.name);
             process.tools().judge_later(Mistake { kind: CheckKind::Modified, call: of.call, site: &site, error });
@@ -86,13 +93,16 @@ struct BufferUse {
     /// False for a receive, and for `MPI_Isendrecv_replace`.
     is_read_only: bool,
     buffer: Buffer,
+    /// The window and the rank of a one-sided call.
+    target: Option<(u32, i32)>,
 }
 
 /// A use that lasts until its request ends.
+#[derive(Clone)]
 struct PendingUse {
     of: BufferUse,
     site: Arc<Site>,
-    /// Of a buffer that is only read.
+    /// Of a buffer that is only read, until the program may change it again.
     fingerprint: Option<u64>,
 }
 
@@ -113,10 +123,16 @@ struct RequestLog {
     /// The address ranges of the pending sends and receives.
     sends: Ranges,
     receives: Ranges,
+    /// The one-sided requests that no synchronisation has completed, after their targets.
+    unflushed: BTreeSet<((u32, i32), u32)>,
 }
 
-static LOG: Mutex<RequestLog> =
-    Mutex::new(RequestLog { requests: BTreeMap::new(), sends: Ranges::new(), receives: Ranges::new() });
+static LOG: Mutex<RequestLog> = Mutex::new(RequestLog {
+    requests: BTreeMap::new(),
+    sends: Ranges::new(),
+    receives: Ranges::new(),
+    unflushed: BTreeSet::new(),
+});
 static MAY_BE_STALE: AtomicBool = AtomicBool::new(false);
 
 impl RequestLog {
@@ -131,6 +147,7 @@ impl RequestLog {
 
     fn add_pending(&mut self, request: Request, of: BufferUse) {
         self.ranges_for(&of).insert(of.range(), request.to_bits());
+        self.unflushed.extend(of.target.map(|target| (target, request.to_bits())));
         let fingerprint = of.is_read_only.then(|| fingerprint(&of.buffer)).flatten();
         if let Some(record) = self.requests.get_mut(&request.to_bits()) {
             record.pending.reserve_exact(1);
@@ -152,6 +169,22 @@ impl RequestLog {
     fn restarted(&self, procedure: &Procedure, given: &[Request]) -> Vec<(Request, BufferUse)> {
         let started = given.iter().filter(|_| procedure.requests == RequestUse::Starts);
         started.filter_map(|&it| Some((it, self.requests.get(&it.to_bits())?.persistent.clone()?))).collect()
+    }
+
+    /// The requests whose buffers a call gives back to the program, though they have yet to be waited for.
+    fn shown_complete(&mut self, process: &Process, arguments: Arguments, given: &[Request]) -> Vec<u32> {
+        if arguments.procedure.name.starts_with("MPI_Request_get_status") {
+            let is_complete = |it: &&Request| matches!(process.engine().progress_of(**it), Ok(Progress::Complete));
+            given.iter().filter(is_complete).map(|it| it.to_bits()).collect()
+        } else if windows::is_completing(arguments.procedure)
+            && let Some(AnyHandle(window)) = arguments.get("win")
+        {
+            let (first, last) = windows::targets(arguments).into_inner();
+            let flushed = ((window, first), 0)..=((window, last), u32::MAX);
+            self.unflushed.extract_if(flushed, |_| true).map(|(_, bits)| bits).collect()
+        } else {
+            Vec::new()
+        }
     }
 
     /// Returns the buffer uses of a request that has been freed or made inactive.
@@ -178,6 +211,9 @@ impl RequestLog {
         let pending = record.map(|record| std::mem::take(&mut record.pending)).unwrap_or_default();
         for PendingUse { of, .. } in &pending {
             self.ranges_for(of).remove(of.range(), request.to_bits());
+            if let Some(target) = of.target {
+                self.unflushed.remove(&(target, request.to_bits()));
+            }
         }
         pending
     }
@@ -217,13 +253,15 @@ fn uses(procedure: &'static Procedure, call: Call) -> Vec<BufferUse> {
         i32::from_arg(arg.later(3)).ok().filter(|&rank| rank != PROC_NULL)?;
         let Param { result, by_value, .. } = arg.param();
         let buffer = Buffer::from_arg(arg).ok()?;
-        Some(BufferUse { call: procedure.name, is_send: !result, is_read_only: by_value, buffer })
+        Some(BufferUse { call: procedure.name, is_send: !result, is_read_only: by_value, buffer, target: None })
     };
     let arguments = Arguments { procedure, call };
     let origin =
         arguments.find("origin_addr").filter(|arg| arg.param().by_value && arguments.find("request").is_some());
     let origin = origin.and_then(|arg| buffer_in(arguments, arg));
-    let origin =
-        origin.map(|(buffer, _)| BufferUse { call: procedure.name, is_send: true, is_read_only: true, buffer });
+    let origin = origin.map(|(buffer, _)| {
+        let target = arguments.get("win").map(|AnyHandle(window)| window).zip(arguments.get("target_rank"));
+        BufferUse { call: procedure.name, is_send: true, is_read_only: true, buffer, target }
+    });
     positions.filter_map(|(_, arg)| read(arg)).chain(origin).collect()
 }

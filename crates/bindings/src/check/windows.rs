@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 use ferry_core::datatype::Buffer;
@@ -14,14 +15,16 @@ use ferry_params::CheckKind;
 
 use super::arguments::Arguments;
 use super::buffers::buffer_in;
+use crate::call::Procedure;
 use crate::convert::AnyHandle;
 use crate::handles::lock;
 use crate::{Address, Entry};
 
 /// Of one window's operations that are not complete, no more than this are followed.
 const MOST_OPERATIONS: usize = 1 << 16;
-/// The calls that complete operations at their origin, by parts of their names.
-const COMPLETING: [&str; 4] = ["win_fence", "win_flush", "win_unlock", "win_complete"];
+/// The calls that complete operations at their origin, by the starts of their names.
+const COMPLETING: [&str; 4] = ["MPI_Win_fence", "MPI_Win_flush", "MPI_Win_unlock", "MPI_Win_complete"];
+const ALL_TARGETS: RangeInclusive<i32> = 0..=i32::MAX;
 
 #[derive(Default)]
 struct WindowLog {
@@ -51,15 +54,32 @@ pub fn exposed_memory(arguments: Arguments) -> Option<Buffer> {
     Some(unsafe { Buffer::from_raw(base, size) }.located())
 }
 
+pub fn is_completing(procedure: &Procedure) -> bool {
+    COMPLETING.into_iter().any(|start| procedure.name.starts_with(start))
+}
+
+/// The ranks on which a completing call completes operations.
+pub fn targets(arguments: Arguments) -> RangeInclusive<i32> {
+    arguments.get("rank").map_or(ALL_TARGETS, |rank| rank..=rank)
+}
+
+/// The call's window is not known, so this goes for all.
+pub fn skip_nested(procedure: &Procedure) {
+    if matches!(procedure.name, "MPI_Win_free" | "MPI_Win_detach") {
+        lock(&LOGS).clear();
+    } else if is_completing(procedure) {
+        lock(&LOGS).values_mut().for_each(|log| drop(log.complete(ALL_TARGETS)));
+    }
+}
+
 pub fn before_call(process: &Process, arguments: Arguments) -> Result<()> {
     let is_given = arguments.find("win").is_some_and(|arg| !arg.param().result);
     let Some(window) = is_given.then(|| arguments.get::<&Entry<Window>>("win")).flatten() else { return Ok(()) };
     let (mut logs, name) = (lock(&LOGS), arguments.procedure.name);
     let Some(log) = logs.get_mut(&window.object.id) else { return Ok(()) };
-    let is_completing = COMPLETING.into_iter().any(|part| arguments.is_named(part));
     let is_changed = |it: &Operation| it.origin.as_ref().is_some_and(|(buffer, before)| fingerprint(buffer) != *before);
-    if is_completing {
-        for Operation { call, site, .. } in log.complete(arguments.get("rank")).into_iter().filter(is_changed) {
+    if is_completing(arguments.procedure) {
+        for Operation { call, site, .. } in log.complete(targets(arguments)).into_iter().filter(is_changed) {
             let error =
                 error!(Buffer, "its origin buffer was changed or freed before {name} had completed the operation");
             process.tools().judge_later(Mistake { kind: CheckKind::Modified, call, site: &site, error });
@@ -108,16 +128,14 @@ pub fn at_finalize(process: &Process) {
 }
 
 impl WindowLog {
-    /// Takes the operations on one target, or on all.
-    fn complete(&mut self, target: Option<i32>) -> Vec<Operation> {
-        let targets = target.map_or(0..=i32::MAX, |target| target..=target);
+    fn complete(&mut self, targets: RangeInclusive<i32>) -> Vec<Operation> {
         let completed = Vec::from_iter(self.operations.extract_if(targets, |_, _| true).flat_map(|(_, it)| it));
         self.count -= completed.len();
         completed
     }
 
     fn report_unfinished(&mut self, process: &Process, end: &str) {
-        for Operation { call, site, .. } in self.complete(None) {
+        for Operation { call, site, .. } in self.complete(ALL_TARGETS) {
             let error = error!(RmaSync, "its epoch is still open at {end}, and no call has completed the operation");
             process.tools().judge_later(Mistake { kind: CheckKind::Epochs, call, site: &site, error });
         }

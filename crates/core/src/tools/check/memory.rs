@@ -1,5 +1,6 @@
 //! Whether a buffer is the program's to use: by the list of heap blocks under `--check`, and by valgrind and the sanitizers.
 
+use std::cell::Cell;
 use std::hash::Hasher;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -64,6 +65,22 @@ impl HeapBlock {
         };
         reaches(1).or_else(|| Self::holding(address)).or_else(|| reaches(rustix::param::page_size()))
     }
+
+    /// The last of the blocks that follow this one with no gap, as far as `end`.
+    fn last_adjacent(mut self, end: usize) -> Self {
+        while self.start + self.len < end
+            && let Some(next) = Self::holding(self.start + self.len).filter(|next| next.len > 0)
+        {
+            self = next;
+        }
+        self
+    }
+}
+
+thread_local! {
+    /// Whether the present call has `MPI_BOTTOM` for a buffer. One run of its datatype may then cover several blocks, since
+    /// allocators such as jemalloc leave no gap between them.
+    pub static USES_ADDRESSES: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Whether valgrind or a sanitizer watches the program.
@@ -87,6 +104,9 @@ impl Tools {
             }
             if looks_for_overrun {
                 block = HeapBlock::meant_by(bytes.start, block);
+                if USES_ADDRESSES.get() {
+                    block = block.map(|block| block.last_adjacent(bytes.end));
+                }
                 if let Some(block) = block.filter(|block| bytes.end > block.start + block.len) {
                     overrun = overrun.max(Some((bytes.end - block.start - block.len, block.len)));
                 }

@@ -4,6 +4,8 @@
 //! each one ahead of its first use, and annotates a message's envelope with that number.
 
 use std::cell::RefCell;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::{bytes_of, pod_read_unaligned};
@@ -17,6 +19,8 @@ use crate::datatype::{Buffer, TypeSignature};
 use crate::tools::{Site, Tools};
 use crate::traffic::Traffic;
 use crate::{Context, Envelope, Key, Message, Request, error};
+
+const FEWEST_TO_SWEEP: usize = 64;
 
 pub type Types = Vec<Arc<TypeSignature>>;
 
@@ -35,6 +39,8 @@ pub struct TypeCheck {
     received: Mutex<FxHashMap<(usize, Key), RemoteSignature>>,
     /// For each posted receive, keyed by [`Request::to_bits`].
     expected: Mutex<FxHashMap<u32, Expectation>>,
+    /// How many of those were left when the ended ones were last dropped.
+    expected_after_sweep: AtomicUsize,
 }
 
 struct Expectation {
@@ -87,6 +93,17 @@ impl Tools {
             let (source, tag) = (delivery.rank(), delivery.tag);
             let error = error!(Type, "the message from rank {source} (tag {tag}) {mismatch}");
             self.judge_later(Mistake { kind: CheckKind::Types, call, site: &site, error });
+        }
+    }
+
+    /// A receive that is cancelled or freed, or whose message has no annotation, ends with no receipt. Its expectation is
+    /// dropped here, each time that their number has doubled.
+    pub fn forget_ended_receives(&self, engine: &Engine) {
+        let TypeCheck { expected, expected_after_sweep, .. } = &self.checker.types;
+        let mut expected = expected.lock().unwrap();
+        if expected.len() > 2 * expected_after_sweep.load(Relaxed) {
+            expected.retain(|&bits, _| engine.progress_of(Request::from_bits(bits)).is_ok());
+            expected_after_sweep.store(expected.len().max(FEWEST_TO_SWEEP / 2), Relaxed);
         }
     }
 
