@@ -68,7 +68,7 @@ fn one_prompt_speaks_to_all_ranks_and_merges_their_answers() {
     let stop = marked("crashes.c", "asleep");
     let commands = format!(
         "break {stop}\nrun\nprint size\nprint rank / 2\nrank 1-2\nif rank\necho chosen\\n\nend\nrank 7\nrank all\ncontinue\n\
-         rank 0\ninterrupt\nbt\n"
+         rank 0\ninterrupt\nbt\ncomm 1\nif(1)\nend\nend\npy\nif 1:\n  print(6 * 7)\nend\n"
     );
     let job = mpirun("--gdb --mca plm_rsh_agent fork -H a:2,b:1").arg(build("crashes", Abi::OpenMpi)).arg("null-call");
     let text = job.input(commands.as_bytes()).run().succeeds();
@@ -79,6 +79,8 @@ fn one_prompt_speaks_to_all_ranks_and_merges_their_answers() {
         "the job has no rank 7",
         "received signal SIGSEGV, Segmentation fault.\n[1] 0x0",
         "[0, 2] running",
+        "(gdb 0) comm 1\nif(1)\nend\nend\n",
+        "[0] 42\n",
         "(gdb 0) bt\n[0] #0 ",
     ];
     assert!(answers.iter().all(|answer| text.contains(answer)), "{text}");

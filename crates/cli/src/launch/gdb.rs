@@ -17,10 +17,6 @@ const GATHERING: Duration = Duration::from_secs(1);
 /// The prompt returns to ranks that have stopped, once the others have waited this long in MPI.
 const LONG_WAIT: Duration = Duration::from_secs(2);
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
-/// The commands that go on until a line `end`.
-const BLOCKS: [&str; 5] = ["commands", "define", "document", "if", "while"];
-/// What gdb prints for each further line of those.
-const BLOCK_PROMPT: &str = " >";
 
 pub struct Console {
     size: u32,
@@ -35,15 +31,36 @@ pub struct Console {
     commanded: Option<Instant>,
     typed: VecDeque<u8>,
     has_input_ended: bool,
-    /// The lines of a command that has yet to end, and how many `end`s it lacks.
-    block: (String, usize),
+    /// The lines of a command that has yet to end, and the blocks that are open in it.
+    block: (String, Vec<Block>),
+    /// Whether the latest command had several lines.
+    was_block: bool,
+}
+
+/// The body of a command that goes on until a line `end`.
+#[derive(PartialEq)]
+enum Block {
+    Commands,
+    /// Python or prose, in which no line opens another block.
+    Text,
+}
+
+impl Block {
+    fn opened_by(line: &str) -> Option<Self> {
+        let word = line.split(|it: char| !it.is_alphanumeric() && !"-_".contains(it)).next()?;
+        let abbreviates = |name: &str, shortest| word.len() >= shortest && name.starts_with(word);
+        if matches!(line, "python" | "py") || abbreviates("document", 3) {
+            return Some(Self::Text);
+        }
+        (matches!(word, "define" | "if" | "while") || abbreviates("commands", 4)).then_some(Self::Commands)
+    }
 }
 
 impl Console {
     pub fn new(size: u32) -> Self {
         let (focus, busy, commanded) = ((0..size).collect(), (0..size).collect(), Some(Instant::now()));
-        let (answers, first_unshown, typed, has_input_ended, block) = Default::default();
-        Self { size, focus, busy, answers, first_unshown, commanded, typed, has_input_ended, block }
+        let (answers, first_unshown, typed, has_input_ended, block, was_block) = Default::default();
+        Self { size, focus, busy, answers, first_unshown, commanded, typed, has_input_ended, block, was_block }
     }
 
     /// Whether to read standard input now, and when to be driven again.
@@ -89,7 +106,7 @@ impl Console {
             String::from_iter(
                 answer
                     .lines()
-                    .map(|line| line.trim_start_matches(BLOCK_PROMPT))
+                    .map(|line| if self.was_block { without_block_prompts(line) } else { line })
                     .filter(|line| !line.is_empty())
                     .map(|line| format!("[{label}] {line}\n")),
             )
@@ -103,14 +120,17 @@ impl Console {
             let end = self.typed.iter().position(|&byte| byte == b'\n').map(|newline| newline + 1);
             let line = match end.or(self.has_input_ended.then_some(self.typed.len()))? {
                 0 => return Some("quit".into()),
-                end => String::from_utf8_lossy(&Vec::from_iter(self.typed.drain(..end))).trim().to_owned(),
+                end => String::from_utf8_lossy(&Vec::from_iter(self.typed.drain(..end))).trim_end().to_owned(),
             };
-            let (command, depth) = &mut self.block;
-            *depth +=
-                usize::from(line == "python" || line.split(' ').next().is_some_and(|word| BLOCKS.contains(&word)));
-            *depth = depth.saturating_sub(usize::from(line == "end"));
+            let (command, open) = &mut self.block;
+            match line.trim_start() {
+                "end" => drop(open.pop()),
+                _ if open.last() == Some(&Block::Text) => {}
+                line => open.extend(Block::opened_by(line)),
+            }
             *command += &(line + "\n");
-            if *depth == 0 {
+            if open.is_empty() {
+                self.was_block = command.lines().count() > 1;
                 return Some(mem::take(command));
             }
         }
@@ -188,6 +208,14 @@ impl Head {
     fn show(&mut self, text: &str) {
         let _ = self.output.show(Stream::Out, text.as_bytes());
     }
+}
+
+/// gdb prints a `>` for each further line of a block, indented by its depth.
+fn without_block_prompts(mut line: &str) -> &str {
+    while let Some(rest) = line.trim_start_matches(' ').strip_prefix('>') {
+        line = rest;
+    }
+    line
 }
 
 /// As in `[Inferior 1 (process 123) exited normally]`, which is all that keeps such lines from being alike.
