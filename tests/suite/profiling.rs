@@ -83,6 +83,14 @@ fn a_profile_and_a_trace_agree_with_the_program() {
     let trace = read_json(&directory.path().join("run.trace"));
     assert_eq!(trace.as_array().unwrap().iter().filter(|event| event["name"] == "MPI_Sendrecv").count(), 15);
     traffic("--profile no/such/folder", directory.path()).run().fails(1, &["cannot write the profile no/such/folder"]);
+    traffic("--profile both --trace ./both", directory.path()).run().fails(1, &["cannot both go to", "both"]);
+}
+
+#[test]
+fn tools_keep_nothing_that_will_not_be_read() {
+    let (directory, program) = (scratch(), build("churn", Abi::Standard));
+    mpirun("-n 1 --check --profile run.json").arg(&program).directory(directory.path()).run().succeeds();
+    Run::new(program).env("FERRY_TRACE", "unwritten").run().fails(0, &["gets no profile or trace"]);
 }
 
 #[test]
@@ -121,13 +129,17 @@ fn a_job_that_is_killed_leaves_its_profile() {
     let directory = scratch();
     let job = traffic("--profile run.json", directory.path()).arg("stay").start();
     let top = || tool("ferry").arg("top").arg(job.id().to_string()).run().stdout;
-    eventually("the others wait for rank 1, and all have spoken", || {
+    eventually("the others wait for rank 1, and all have spoken since their session", || {
         let table = top();
-        table.matches("waiting in MPI_Finalize").count() == 2 && table.matches('%').count() == 4
+        table.matches("waiting in MPI_Finalize").count() == 2
+            && table.matches('%').count() == 4
+            && !table.contains("Session")
     });
     job.signal("TERM");
     job.wait().fails(143, &[]);
-    assert!(report(&directory.path().join("run.json")).run().succeeds().contains("3 of the ranks did not finalize"));
+    let path = directory.path().join("run.json");
+    assert!(report(&path).run().succeeds().contains("3 of the ranks did not finalize"));
+    assert!(read_json(&path)["ranks"][1]["profile"]["calls"].to_string().contains("MPI_Sendrecv"));
 }
 
 #[test]

@@ -12,10 +12,12 @@ mod trace;
 pub mod units;
 
 use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ferry_boot::inspection::{RankReport, Relent};
 use ferry_boot::protocol::RankRequest;
 use ferry_params::{DebuggerWait, Params};
@@ -76,11 +78,15 @@ struct Recheck {
 impl Inspector {
     /// Files are created now, so that a bad path costs no run.
     pub fn new(params: &Params) -> Result<Self> {
+        let profile = (!params.profile.is_empty()).then(|| Recorder::create(&params.profile)).transpose()?;
+        let file = |path| fs::metadata(path).ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
+        let is_shared = file(&params.profile).is_some_and(|profile| Some(profile) == file(&params.trace));
+        ensure!(!is_shared, "the profile and the trace cannot both go to {}", params.trace);
         let trace = || TraceFile::create(&params.trace, params.trace_limit);
         Ok(Self {
             ends_deadlock: params.end_deadlock && params.wait_for_debugger != DebuggerWait::Error,
             timeout: (params.hang_notice > 0).then(|| Duration::from_secs(params.hang_notice.into())),
-            profile: (!params.profile.is_empty()).then(|| Recorder::create(&params.profile)).transpose()?,
+            profile,
             trace: (!params.trace.is_empty()).then(trace).transpose()?,
             ..Self::default()
         })
