@@ -91,7 +91,7 @@ fn gpu_errors_reach_the_handler_in_the_drivers_words() {
             let job = |handler| mpirun(driver).words(flags).words("-n 5").arg(&program).args([count, handler]);
             job("return").run().succeeds();
             job("fatal").run().fails_saying(&["MPI_Recv failed", function, "uncorrectable ECC error", "failure.c"]);
-            job("pack").run().fails_saying(&["MPI_Pack failed", function, "failure.c"]);
+            job("reduce").run().fails_saying(&["MPI_Reduce_local failed", function, "failure.c"]);
         }
     }
 }

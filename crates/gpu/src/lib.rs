@@ -28,7 +28,9 @@ static DRIVERS: [OnceLock<Box<dyn Driver>>; 2] = [const { OnceLock::new() }; 2];
 /// Spares each call the lock.
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 static ERROR: Mutex<Option<Error>> = Mutex::new(None);
-static ABORT: OnceLock<Box<dyn Fn(&Error) + Send + Sync>> = OnceLock::new();
+static ABORT: OnceLock<Abort> = OnceLock::new();
+
+type Abort = Box<dyn Fn(&Error) + Send + Sync>;
 
 /// Takes up the drivers that the process has loaded, and says whether there is any.
 pub fn find_drivers() -> bool {

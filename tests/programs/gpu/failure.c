@@ -1,4 +1,4 @@
-/* A driver fails in the midst of a transfer:  failure COUNT return|fatal|pack */
+/* A driver fails in the midst of a transfer:  failure COUNT return|fatal|reduce */
 #include "numbers.h"
 
 static int count, *array;
@@ -52,6 +52,13 @@ static void relay_fails(void) {
     CHECK(code != MPI_SUCCESS || (rank != 2 && is_numbered(fresh, count, 0, 1)));
 }
 
+/* Nothing is sent. */
+static void copies_fail(void) {
+    *stand_in("failures") = 2;
+    CHECK_CLASS(MPI_Pack(array, 1, MPI_INT, &(int){0}, sizeof(int), &(int){0}, comm), MPI_ERR_OTHER);
+    CHECK_CLASS(MPI_Sendrecv_replace(array, 1, MPI_INT, rank, 0, rank, 0, comm, MPI_STATUS_IGNORE), MPI_ERR_OTHER);
+}
+
 static void both_fail_once(void) {
     int *in = numbered(ON_DEVICE, count, 0, 0);
     *stand_in("failures") = rank < 2, MPI_Barrier(WORLD);
@@ -80,10 +87,10 @@ int main(int argc, char **argv) {
     count = atoi(argv[1]), array = numbered(ON_DEVICE, count, rank, 1);
     MPI_Comm_dup(WORLD, &comm);
     if (strcmp(argv[2], "fatal")) MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
-    if (!strcmp(argv[2], "pack")) break_rank(0), MPI_Pack(array, 1, MPI_INT, &(int){0}, sizeof(int), &(int){0}, comm);
+    if (!strcmp(argv[2], "reduce")) break_rank(0), MPI_Reduce_local(array, &(int){0}, 1, MPI_INT, MPI_SUM);
     receiver_fails(1), receiver_fails(0);
     for (int round = 0; round < 4; round++) sender_fails(round % 2, round < 2 ? array : malloc(count * sizeof(int)));
-    relay_fails(), both_fail_once();
+    copies_fail(), relay_fails(), both_fail_once();
     if (count > 10000) one_sided_calls_fail();
     collectives_fail(), array = numbered(ON_DEVICE, count, rank, 1);
     CHECK(MPI_Bcast(array, count, MPI_INT, 0, comm) == MPI_SUCCESS && is_numbered(array, count, 0, 1));

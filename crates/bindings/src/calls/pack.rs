@@ -9,13 +9,12 @@ use crate::{Address, Checks, InOut};
 type PackPosition = InOut<i64>;
 
 pub fn pack(inbuf: Buffer, outbuf: Address, outsize: i64, position: PackPosition, _comm: &Comm) -> Result<()> {
-    advance(outbuf, outsize, position, inbuf.len())?.copy_from(&inbuf);
-    Ok(())
+    advance(outbuf, outsize, position, inbuf.len())?.try_copy_from(&inbuf)
 }
 
 pub fn unpack(inbuf: Address, insize: i64, position: PackPosition, outbuf: Buffer, _comm: &Comm) -> Result<()> {
     // Programs unpack from a message that turns out to be empty, and expect that to do nothing.
-    let unpacked = advance(inbuf, insize, position, outbuf.len()).map(|packed| outbuf.copy_from(&packed));
+    let unpacked = advance(inbuf, insize, position, outbuf.len()).and_then(|packed| outbuf.try_copy_from(&packed));
     if insize == 0 { Checks.or(unpacked, ()) } else { unpacked }
 }
 
@@ -32,7 +31,7 @@ pub fn pack_external(
 ) -> Result<()> {
     let packed = advance(outbuf, size, position, pack_external_size(datarep, inbuf.count, &inbuf.datatype)?)?;
     let mut external = vec![0; packed.len()];
-    external32::encode(&inbuf.datatype, inbuf.count, &inbuf.buffer.to_vec(), &mut external);
+    external32::encode(&inbuf.datatype, inbuf.count, &inbuf.buffer.try_to_vec()?, &mut external);
     packed.unpack(0, &external);
     Ok(())
 }
@@ -46,7 +45,7 @@ pub fn unpack_external(
 ) -> Result<()> {
     let packed = advance(inbuf, size, position, pack_external_size(datarep, outbuf.count, &outbuf.datatype)?)?;
     let mut native = vec![0; outbuf.buffer.len()];
-    external32::decode(&outbuf.datatype, outbuf.count, &packed.to_vec(), &mut native);
+    external32::decode(&outbuf.datatype, outbuf.count, &packed.try_to_vec()?, &mut native);
     outbuf.buffer.unpack(0, &native);
     Ok(())
 }

@@ -79,7 +79,7 @@ impl Representation {
                 Some(conversion) => self.convert(conversion, memory, stored)?,
                 None => memory.buffer.pack(0, self.unconverted(memory, stored)?),
             },
-            _ => external32::encode(&memory.datatype, memory.count, &memory.buffer.to_vec(), stored),
+            _ => external32::encode(&memory.datatype, memory.count, &memory.buffer.try_to_vec()?, stored),
         }
         Ok(())
     }

@@ -45,6 +45,22 @@ impl Buffer {
         unsafe { download(self, offset..offset + into.len, to) }
     }
 
+    /// [`Self::copy_from`], which returns the error of a GPU that cannot be read.
+    pub fn try_copy_from(&self, source: &Self) -> Result<()> {
+        if source.device().is_some() && self.contiguous().is_some() {
+            return source.download(0, &self.part(0..self.len.min(source.len)));
+        }
+        self.copy_from(source);
+        Ok(())
+    }
+
+    /// The same for [`Self::to_vec`].
+    pub fn try_to_vec(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len];
+        // SAFETY: the vector outlasts the copy.
+        unsafe { Self::of_mut(&mut bytes) }.try_copy_from(self).map(|()| bytes)
+    }
+
     /// Starts to copy some of the packed bytes of a buffer on a device to an address.
     ///
     /// # Safety
