@@ -6,6 +6,7 @@ use crate::abi::ObjectKind::{File, Request, Win};
 use crate::call::{Call, Errors, Param, Procedure, Rule};
 use crate::{Failure, Outcome, check, gate, watch, world};
 
+#[inline(always)]
 pub fn look_at_new_libraries() {
     if gate::has_new_library() {
         look_at_libraries();

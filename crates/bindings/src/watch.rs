@@ -15,7 +15,8 @@ use ferry_params::DIAGNOSES;
 use crate::abi::ObjectKind;
 use crate::call::{Call, Procedure};
 use crate::fortran::sections;
-use crate::{Entry, Failure, calls, check, gate, gpu, handlers, handles, world};
+use crate::gate::{ALONE, UNOBSERVED};
+use crate::{Entry, Failure, calls, check, gpu, handlers, handles, world};
 
 /// A call in progress.
 #[must_use]
@@ -23,7 +24,7 @@ pub struct ActiveCall;
 
 /// `None` if the call must go through [`checked`] instead, which keeps the arguments of all others in registers.
 pub fn enter(procedure: &'static Procedure) -> Option<ActiveCall> {
-    if gate::is_open() { Some(enter_alone(procedure)) } else { enter_slowly(procedure) }
+    if ALONE.is_open() { Some(enter_alone(procedure)) } else { enter_slowly(procedure) }
 }
 
 /// Runs a procedure between the checks of `--check` or a memory checker, or with a GPU's driver, and returns its error code.
@@ -45,7 +46,7 @@ pub fn checked(procedure: &'static Procedure, call: Call) -> i32 {
 
 impl ActiveCall {
     pub fn leave(self) {
-        if IS_HOOKED.load(Relaxed) {
+        if UNOBSERVED.is_closed() {
             leave_hooks();
         }
     }
@@ -53,13 +54,13 @@ impl ActiveCall {
 
 /// Records later calls per thread, since threads would contend for one shared variable.
 pub fn by_thread() {
-    gate::close();
+    ALONE.close();
 }
 
 /// Sends every later call through `enter_hooks` and `leave_hooks`.
 pub fn enable_hooks() {
-    IS_HOOKED.store(true, Relaxed);
-    gate::close();
+    UNOBSERVED.close();
+    ALONE.close();
 }
 
 /// The name of the procedure that this thread entered last.
@@ -109,7 +110,6 @@ impl Frontend for Bindings {
     }
 }
 
-static IS_HOOKED: AtomicBool = AtomicBool::new(false);
 /// Whether `--check`, valgrind or a sanitizer is at work.
 static IS_CHECKING: AtomicBool = AtomicBool::new(false);
 static LATEST: AtomicPtr<Procedure> = AtomicPtr::new(ptr::null_mut());
@@ -128,17 +128,16 @@ thread_local! {
 #[cold]
 #[inline(never)]
 fn enter_slowly(procedure: &'static Procedure) -> Option<ActiveCall> {
-    if gate::has_new_library() {
-        return look_and_enter(procedure);
-    }
-    enter_by_thread(procedure)
+    if UNOBSERVED.is_open() { Some(enter_by_thread(procedure)) } else { look_and_enter(procedure) }
 }
 
-#[cold]
 #[inline(never)]
 fn look_and_enter(procedure: &'static Procedure) -> Option<ActiveCall> {
-    gpu::look_at_libraries();
-    if gate::is_closed() { enter_by_thread(procedure) } else { Some(enter_alone(procedure)) }
+    gpu::look_at_new_libraries();
+    if UNOBSERVED.is_closed() {
+        return enter_unless_checked(procedure);
+    }
+    Some(if ALONE.is_closed() { enter_by_thread(procedure) } else { enter_alone(procedure) })
 }
 
 #[inline(always)]
@@ -150,15 +149,12 @@ fn enter_alone(procedure: &'static Procedure) -> ActiveCall {
 }
 
 #[inline(always)]
-fn enter_by_thread(procedure: &'static Procedure) -> Option<ActiveCall> {
-    if IS_HOOKED.load(Relaxed) {
-        return enter_unless_checked(procedure);
-    }
+fn enter_by_thread(procedure: &'static Procedure) -> ActiveCall {
     THREAD.with(|thread| thread.current.set(Some(procedure)));
-    Some(ActiveCall)
+    ActiveCall
 }
 
-#[inline(never)]
+#[inline(always)]
 fn enter_unless_checked(procedure: &'static Procedure) -> Option<ActiveCall> {
     let is_checked = checking_process(procedure).is_some();
     if is_checked || gpu::concerns(procedure) {
