@@ -42,7 +42,9 @@ const PACKAGES_FOR_ALL: &str = "git lammps lammps-examples libclang-dev python3-
 
 /// The suite's modules that try the launcher and the packaging, and not the library's entry points, or that need the
 /// switches of a quick build.
-const NOT_ON_RELEASE: &str = "batch_systems build_systems checkpoints checks clusters containers doctor endings fast_paths launcher manual other_launchers parameters providers upgrades vendor_abis";
+const NOT_ON_RELEASE: &str = "batch_systems build_systems checkpoints checks clusters command_lines containers doctor endings fast_paths launcher layers manual other_launchers parameters placement providers upgrades vendor_abis";
+/// These only wait for a network's time limits.
+const WAITING: [&str; 2] = ["a_stopped_rank_is_not_lost", "when_one_of_three_hosts_is_cut_off"];
 
 /// The arguments go to the test binaries: a name picks the tests that contain it.
 pub fn test(all: bool, quick: bool, arguments: &[String]) -> Result<()> {
@@ -96,6 +98,7 @@ fn test_fabrics(prefix: &Path) -> Result<()> {
 /// A release build has entry points of its own, with the short paths inline.
 fn test_release(prefix: &Path, arguments: &[String]) -> Result<()> {
     let skipped = NOT_ON_RELEASE.split(' ').map(|module| format!("--skip={module}::"));
+    let skipped = skipped.chain(WAITING.map(|test| format!("--skip={test}")));
     let mut test = cargo();
     test.args(["test", "--workspace", "--test=suite", "--"]).args(skipped).args(arguments);
     run(test.env("FERRY_TEST_PREFIX", prefix).env("FERRY_TEST_CUDA_HEADERS", cuda_headers()?))
