@@ -8,10 +8,11 @@ use ferry_system::locked;
 use crate::driver::{Block, Driver, Pitched, Result, StreamHandle};
 use crate::{Device, keep_error, pending_error};
 
-/// Dropping it waits for its copies, and leaves an error to [`take_error`](crate::take_error). It is slow to make, so a device keeps as many as were ever in use at once.
+/// Dropping it waits for its copies, and leaves an error to [`take_error`](crate::take_error). It is slow to make, so a
+/// device keeps as many as were ever in use at once.
 pub struct Stream {
     device: Arc<Device>,
-    /// `None` if the driver has refused to make one.
+    /// If none was idle, the first copy makes one.
     handle: Option<StreamHandle>,
     is_busy: bool,
     /// The first since [`Self::finish`].

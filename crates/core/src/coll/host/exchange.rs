@@ -80,13 +80,8 @@ pub async fn allgather(sched: &mut Schedule<'_>, own: &Buffer, output: &Blocks, 
 /// An empty first piece says that the blocks are long, and come as messages, which the kernel can copy in one step.
 pub async fn alltoall(sched: &mut Schedule<'_>, input: &Blocks, output: &Blocks) {
     let (me, size, sent) = (sched.rank(), sched.size(), input.len_of(0));
-    let len =
-        if prefers_message(sent, LONGEST_BLOCK, || input.get(me)) && !std::ptr::eq(input, output) && !is_crowded(sched)
-        {
-            0
-        } else {
-            sent
-        };
+    let is_long = prefers_message(sent, LONGEST_BLOCK, || input.get(me));
+    let len = if is_long && !std::ptr::eq(input, output) && !is_crowded(sched) { 0 } else { sent };
     let mut phase = BoardPhase::start(sched, TreeShape::for_short_data).await;
     let (others, piece) = ((me + 1..size).chain(0..me), piece_len(&phase, size));
     let mut sources = Sources::from_iter(others.clone().map(|rank| Source { owner: rank, writer: rank, index: 0 }));

@@ -293,8 +293,9 @@ impl<'a> Schedule<'a> {
     /// Copies as many packed bytes as both buffers have, unless they are there already.
     #[inline(always)]
     pub fn pack(&mut self, from: &Buffer, to: &Buffer) {
-        if from.device().is_some() && to.contiguous().is_some() {
-            return self.download(from, 0, &to.part(0..to.len().min(from.len())));
+        if from.device().is_some() {
+            std::hint::cold_path();
+            return to.try_copy_from(from).unwrap_or_else(|error| self.fail(error));
         }
         store(from, to);
     }
