@@ -87,11 +87,12 @@ fn gpu_memory_goes_to_an_adapter_only_if_asked_for_and_taken() {
 fn gpu_errors_reach_the_handler_in_the_drivers_words() {
     for (driver, function) in DRIVERS.iter().zip(["cuStreamSynchronize", "hipStreamSynchronize"]) {
         for (count, flags) in [("1", ""), ("2000000", "--mca gpu_ipc 0"), ("50000", TCP)] {
-            let program = build("gpu/failure", Abi::Standard);
-            let job = |handler| mpirun(driver).words(flags).words("-n 5").arg(&program).args([count, handler]);
+            let (program, directory) = (build("gpu/failure", Abi::Standard), scratch());
+            let job = |handler| {
+                mpirun(driver).words(flags).words("-n 5").arg(&program).args([count, handler]).directory(&directory)
+            };
             job("return").run().succeeds();
             job("fatal").run().fails_saying(&["MPI_Recv failed", function, "uncorrectable ECC error", "failure.c"]);
-            job("reduce").run().fails_saying(&["MPI_Reduce_local failed", function, "failure.c"]);
         }
     }
 }

@@ -3,7 +3,7 @@
 use ferry_core::datatype::{gpu, look_for_gpus};
 
 use crate::abi::ObjectKind::{File, Request, Win};
-use crate::call::{Call, Errors, Param, Procedure, Rule};
+use crate::call::{Call, Errors, Param, Procedure, RequestUse, Rule};
 use crate::{Failure, Outcome, check, gate, watch, world};
 
 #[inline(always)]
@@ -32,10 +32,14 @@ pub fn concerns(procedure: &Procedure) -> bool {
 }
 
 /// Runs a call, and fails it if a copy that belongs to no request has failed since the last.
-pub fn with_errors(call: Call, run: impl FnOnce() -> Outcome) -> Outcome {
+pub fn with_errors(procedure: &Procedure, call: Call, run: impl FnOnce() -> Outcome) -> Outcome {
     // The call may free its requests.
     let owner = gpu::has_driver().then(|| first_owner(call)).flatten();
     let blame = |error| Err(owner.into_iter().fold(Failure::from(error), Failure::on));
+    // The hooks have just read the Fortran sections that these requests would send.
+    if procedure.requests == RequestUse::Starts {
+        gpu::take_error().map_or(Ok(()), blame)?;
+    }
     run().and(gpu::take_error().map_or(Ok(()), blame))
 }
 

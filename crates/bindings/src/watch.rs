@@ -33,7 +33,7 @@ pub fn enter(procedure: &'static Procedure) -> Option<ActiveCall> {
 pub fn checked(procedure: &'static Procedure, call: Call) -> i32 {
     enter_hooks(procedure);
     let run = || call.require(procedure.required).map_err(Failure::from).and_then(|()| (procedure.body)(&call));
-    let outcome = gpu::with_errors(call, || {
+    let outcome = gpu::with_errors(procedure, call, || {
         let Some(process) = checking_process(procedure) else { return run() };
         let given = check::before_call(process, procedure, call)?;
         let outcome = run();

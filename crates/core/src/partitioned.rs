@@ -2,7 +2,8 @@
 //!
 //! The nth send with some destination and tag pairs with the nth such receive, so both ends can derive a context of
 //! their own. Each run of ready partitions travels on it as a [`RunHeader`] and then the data, in one message if that is
-//! short. A short run waits for its neighbours, but only until the next progress poll.
+//! short. A short run waits for its neighbours, but only until the next progress poll. A run that the sender's GPU fails to
+//! deliver travels without its data, which fails both ends.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -11,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 use ferry_engine::{Partitions, Runner};
 
 use crate::datatype::Buffer;
-use crate::{Comm, PROC_NULL, Process, Request, Result, Status, ensure, error};
+use crate::{Comm, Error, PROC_NULL, Process, Request, Result, Status, ensure, error};
 
 const HEADER: i32 = 0;
 const DATA: i32 = 1;
@@ -49,6 +50,8 @@ struct Round {
     end: Option<Request>,
     /// Whether the next poll will send what is held.
     has_reminder: bool,
+    /// Why a run has gone without its data.
+    failure: Option<Error>,
     /// Each with the packed bytes that it reads, unless it reads the user's buffer.
     sends: Vec<(Request, Vec<u8>)>,
 }
@@ -182,15 +185,15 @@ impl Partitioned {
     fn end_round(&self, process: &Process, mut round: MutexGuard<Round>) {
         self.send_held(&mut round);
         let Some(end) = round.end.take() else { return };
-        let sends = std::mem::take(&mut round.sends);
+        let (sends, mut outcome) = (std::mem::take(&mut round.sends), Status::EMPTY);
+        outcome.error = round.failure.take();
         // Another thread may free this transfer as soon as the round has ended.
         drop(round);
         let Some(pair) = self.pair.as_ref().filter(|_| !sends.is_empty()) else {
-            return process.engine().signal(end, Status::EMPTY);
+            return process.engine().signal(end, outcome);
         };
         let owner = pair.process().clone();
         let task = process.engine().spawn(pair.lane(), 0, Runner::ProgressThread, async move {
-            let mut outcome = Status::EMPTY;
             for (send, _bytes) in sends {
                 outcome.error = outcome.error.or(owner.engine().completion(send).await.error);
             }
@@ -211,62 +214,76 @@ impl Partitioned {
             Request::DONE => {}
             send => round.sends.push((send, packed)),
         };
-        let enclosed = if bytes.len() <= ENCLOSED { bytes.len() } else { 0 };
+        let mut pack = |into: &mut [u8]| match self.buffer.try_pack(bytes.start, into) {
+            Ok(()) => into.len(),
+            Err(error) => {
+                round.failure.get_or_insert(error);
+                0
+            }
+        };
         let mut message = [0; size_of::<RunHeader>() + ENCLOSED];
-        let message = &mut message[..size_of::<RunHeader>() + enclosed];
         let (front, rest) = message.split_at_mut(size_of::<RunHeader>());
         front.copy_from_slice(bytemuck::bytes_of(&header));
-        self.buffer.pack(bytes.start, rest);
+        let enclosed = rest.get_mut(..bytes.len()).map(&mut pack);
+        let message = &mut message[..size_of::<RunHeader>() + enclosed.unwrap_or(0)];
         if !pair.send_internal_at_once(0, HEADER, message) {
             let message = message.to_vec();
             // SAFETY: the round keeps the vector until its send is over.
             send(HEADER, unsafe { Buffer::of(&message) }, message);
         }
-        if enclosed == bytes.len() {
+        if enclosed.is_some() {
             return;
         } else if self.buffer.contiguous().is_some() {
             return send(DATA, self.buffer.part(bytes), Vec::new());
         }
         let mut packed = vec![0; bytes.len()];
-        self.buffer.pack(bytes.start, &mut packed);
+        let len = pack(&mut packed);
         // SAFETY: as above.
-        send(DATA, unsafe { Buffer::of(&packed) }, packed);
+        send(DATA, unsafe { Buffer::of(&packed[..len]) }, packed);
     }
 
     async fn receive(self: Arc<Self>, status: Status) -> Result<Status> {
         let Some(pair) = &self.pair else { return Ok(Status::FROM_NOBODY) };
         let (mut message, mut announced, room) = ([0; size_of::<RunHeader>() + ENCLOSED], 0, self.buffer.len());
+        let mut is_whole = true;
         loop {
-            pair.receive_bytes(Some(0), HEADER, &mut message).await?;
-            let (header, enclosed) = message.split_at(size_of::<RunHeader>());
+            let len = pair.receive_bytes(Some(0), HEADER, &mut message).await?.bytes as usize;
+            let (header, enclosed) = message[..len].split_at(size_of::<RunHeader>());
             let header: RunHeader = bytemuck::pod_read_unaligned(header);
             // Too long a message is reported once all of it has come.
             let (start, end) = (header.bytes().start.min(room), header.bytes().end.min(room));
-            if header.bytes().len() <= ENCLOSED {
-                self.buffer.unpack(start, &enclosed[..end - start]);
+            if header.bytes().len() > ENCLOSED {
+                is_whole &= self.receive_run(pair, start..end).await?;
+            } else if let Some(data) = enclosed.get(..end - start) {
+                self.buffer.unpack(start, data);
             } else {
-                self.receive_run(pair, start..end).await?;
+                is_whole = false;
             }
-            self.note_arrival(start..end);
+            if is_whole {
+                self.note_arrival(start..end);
+            }
             announced += header.count;
             if announced == header.partitions {
                 let (sent, source) = (header.partitions * header.partition_len, status.source);
                 ensure!(sent <= room, Truncate, "rank {source} sends {sent} bytes; the partitions hold {room}");
+                ensure!(is_whole, Other, "rank {source}'s GPU has failed, and a partition could not be read");
                 return Ok(Status { bytes: sent as u64, ..status });
             }
         }
     }
 
-    async fn receive_run(&self, pair: &Comm, bytes: Range<usize>) -> Result<()> {
+    /// Says whether it has come with its data.
+    async fn receive_run(&self, pair: &Comm, bytes: Range<usize>) -> Result<bool> {
         let mut packed = self.buffer.contiguous().is_none().then(|| vec![0; bytes.len()]);
         // SAFETY: the receive is awaited at once.
         let room = packed.as_mut().map_or_else(|| self.buffer.part(bytes.clone()), |it| unsafe { Buffer::of_mut(it) });
         let received = pair.process().engine().completion(pair.receive_internal(Some(0), DATA, room)).await;
         received.error.filter(|error| error.class() != crate::Class::Truncate).map_or(Ok(()), Err)?;
-        if let Some(packed) = packed {
+        let has_data = received.bytes as usize >= bytes.len();
+        if let Some(packed) = packed.filter(|_| has_data) {
             self.buffer.unpack(bytes.start, &packed);
         }
-        Ok(())
+        Ok(has_data)
     }
 
     fn note_arrival(&self, mut bytes: Range<usize>) {

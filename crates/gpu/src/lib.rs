@@ -28,9 +28,6 @@ static DRIVERS: [OnceLock<Box<dyn Driver>>; 2] = [const { OnceLock::new() }; 2];
 /// Spares each call the lock.
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 static ERROR: Mutex<Option<Error>> = Mutex::new(None);
-static ABORT: OnceLock<Abort> = OnceLock::new();
-
-type Abort = Box<dyn Fn(&Error) + Send + Sync>;
 
 /// Takes up the drivers that the process has loaded, and says whether there is any.
 pub fn find_drivers() -> bool {
@@ -65,17 +62,6 @@ pub fn take_error() -> Option<Error> {
         HAS_FAILED.store(false, Release);
         error.take()
     })?
-}
-
-/// Says how [`abort`] ends the job.
-pub fn set_abort(abort: impl Fn(&Error) + Send + Sync + 'static) {
-    ABORT.get_or_init(|| Box::new(abort));
-}
-
-/// Ends the job, where going on would pass wrong data for right.
-pub fn abort(error: Error) -> ! {
-    ABORT.get().into_iter().for_each(|abort| abort(&error));
-    panic!("{error}")
 }
 
 fn pending_error() -> Option<Error> {

@@ -36,6 +36,5 @@ pub fn reduce_local(
     op.check_is_reduction()?;
     let are_distinct = in_address != inout_address || inbuf.is_empty();
     ensure_strict!(Checks, are_distinct, Buffer, "inbuf and inoutbuf are the same buffer");
-    Reducer::new(op, datatype, datatype.object.id)?.accumulate(&inbuf, &inoutbuf);
-    Ok(())
+    Reducer::new(op, datatype, datatype.object.id)?.accumulate(&inbuf, &inoutbuf)
 }

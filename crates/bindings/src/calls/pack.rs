@@ -31,7 +31,7 @@ pub fn pack_external(
 ) -> Result<()> {
     let packed = advance(outbuf, size, position, pack_external_size(datarep, inbuf.count, &inbuf.datatype)?)?;
     let mut external = vec![0; packed.len()];
-    external32::encode(&inbuf.datatype, inbuf.count, &inbuf.buffer.try_to_vec()?, &mut external);
+    external32::encode(&inbuf.datatype, inbuf.count, &inbuf.buffer.to_vec()?, &mut external);
     packed.unpack(0, &external);
     Ok(())
 }
@@ -45,7 +45,7 @@ pub fn unpack_external(
 ) -> Result<()> {
     let packed = advance(inbuf, size, position, pack_external_size(datarep, outbuf.count, &outbuf.datatype)?)?;
     let mut native = vec![0; outbuf.buffer.len()];
-    external32::decode(&outbuf.datatype, outbuf.count, &packed.try_to_vec()?, &mut native);
+    external32::decode(&outbuf.datatype, outbuf.count, &packed.to_vec()?, &mut native);
     outbuf.buffer.unpack(0, &native);
     Ok(())
 }

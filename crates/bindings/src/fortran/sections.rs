@@ -174,7 +174,7 @@ impl Substitutes {
                     // SAFETY: the user keeps the section valid until the operation completes.
                     let section = unsafe { Buffer::new(section.base as *const u8, 1, &bytes) }?;
                     let mut copy =
-                        PackedSection { bytes: section.try_to_vec()?, section, is_written: !arg.param().by_value };
+                        PackedSection { bytes: section.to_vec()?, section, is_written: !arg.param().by_value };
                     words[arg.position()] = copy.bytes.as_mut_ptr() as Word;
                     self.copies.push(copy);
                 }

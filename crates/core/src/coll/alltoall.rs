@@ -10,7 +10,7 @@ use crate::datatype::Buffer;
 const WINDOW: usize = 32;
 
 pub async fn alltoall(sched: &mut Schedule<'_>, input: Option<&Blocks>, output: &Blocks) {
-    let copy = input.and_then(|input| sched.temp.copy_if_aliased(input, sched.size(), output));
+    let copy = input.and_then(|input| sched.copy_if_aliased(input, sched.size(), output));
     let algorithm = output.common_len().map_or(Algorithm::Direct, |len| sched.algorithm(CallKind::Alltoall, len));
     sched.length_rule = LengthRule::UserBuffer;
     match (algorithm, copy.as_ref().or(input)) {

@@ -66,7 +66,7 @@ pub async fn perform(sched: &mut Schedule<'_>, collective: &Collective) {
 
 fn post_exchange(sched: &mut Schedule, input: &Blocks, output: &Blocks) {
     let (start, size) = (sched.comm.rank(), sched.size());
-    let copy = sched.temp.copy_if_aliased(input, size, output);
+    let copy = sched.copy_if_aliased(input, size, output);
     let input = copy.as_ref().unwrap_or(input);
     for rank in (start..start + size).map(|rank| rank % size) {
         sched.post_receive(rank, output.get(rank));

@@ -7,7 +7,7 @@ pub async fn exchange(sched: &mut Schedule<'_>, input: &Blocks, output: &Blocks)
     let comm = sched.comm;
     sched.length_rule = LengthRule::UserBuffer;
     let Ok(Neighbours { sources, destinations }) = comm.neighbours() else { return };
-    let copy = sched.temp.copy_if_aliased(input, destinations.len(), output);
+    let copy = sched.copy_if_aliased(input, destinations.len(), output);
     let input = copy.as_ref().unwrap_or(input);
     for (index, &to) in destinations.iter().enumerate().filter(|(_, to)| **to >= 0) {
         sched.post_send(to as usize, &input.get(index));

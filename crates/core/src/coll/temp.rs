@@ -4,7 +4,6 @@ use std::mem::ManuallyDrop;
 
 use smallvec::SmallVec;
 
-use super::Blocks;
 use crate::datatype::Buffer;
 use crate::datatype::gpu::Pinned;
 
@@ -51,22 +50,6 @@ impl TempBuffers {
         let buffer = self.alloc(len);
         buffer.fill_with(0..len, |bytes| bytes.fill(0));
         buffer
-    }
-
-    fn copy_of(&mut self, buffer: &Buffer) -> Buffer {
-        let copy = self.alloc(buffer.len());
-        copy.copy_from(buffer);
-        copy
-    }
-
-    /// Copies of the first `count` blocks of `input`, if receiving into `output` would overwrite them.
-    pub fn copy_if_aliased(&mut self, input: &Blocks, count: usize, output: &Blocks) -> Option<Blocks> {
-        input.start_with(output).then(|| self.copy_blocks(input, count))
-    }
-
-    #[cold]
-    fn copy_blocks(&mut self, blocks: &Blocks, count: usize) -> Blocks {
-        Blocks::Listed((0..count).map(|index| self.copy_of(&blocks.get(index))).collect())
     }
 
     /// The buffer itself if it is contiguous, and otherwise a temporary one to [`store`] in it at the end.

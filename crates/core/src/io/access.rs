@@ -59,14 +59,13 @@ impl FileAccess {
     }
 
     /// The packed data for some of the offsets: in place if it is contiguous, or else copied to `staging`.
-    pub fn packed<'a>(&'a self, offsets: &Range<usize>, staging: &'a mut PooledBuffer) -> &'a [u8] {
+    pub fn packed<'a>(&'a self, offsets: &Range<usize>, staging: &'a mut PooledBuffer) -> Result<&'a [u8]> {
         let start = offsets.start - self.offsets.start;
         if let Some(data) = self.data.as_bytes() {
-            return &data[start..][..offsets.len()];
+            return Ok(&data[start..][..offsets.len()]);
         }
         let packed = staging.get(offsets.len());
-        self.data.pack(start, packed);
-        packed
+        self.data.try_pack(start, packed).map(|()| &*packed)
     }
 
     fn read(&self) -> Result<usize> {
@@ -136,7 +135,7 @@ impl FileAccess {
 
     fn write_step(&self, step: &AccessStep) -> Result<()> {
         let (storage, origin, mut staging) = (&self.storage, step.span.start, self.storage.buffers.take());
-        let packed = self.packed(&step.offsets, &mut staging);
+        let packed = self.packed(&step.offsets, &mut staging)?;
         if step.blocks.is_empty() {
             storage.write(origin, packed)
         } else if step.ascends {

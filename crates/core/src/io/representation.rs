@@ -77,9 +77,9 @@ impl Representation {
         match self {
             Self::User(user) => match &user.write {
                 Some(conversion) => self.convert(conversion, memory, stored)?,
-                None => memory.buffer.pack(0, self.unconverted(memory, stored)?),
+                None => memory.buffer.try_pack(0, self.unconverted(memory, stored)?)?,
             },
-            _ => external32::encode(&memory.datatype, memory.count, &memory.buffer.try_to_vec()?, stored),
+            _ => external32::encode(&memory.datatype, memory.count, &memory.buffer.to_vec()?, stored),
         }
         Ok(())
     }

@@ -157,7 +157,16 @@ impl TwoPhase<'_> {
         let (access, me, mut outcome) = (self.access, self.exchange.comm.rank(), Ok(()));
         let (mut to_send, mut to_receive) = (access.storage.buffers.take(), access.storage.buffers.take());
         while let Some(round) = self.next().await? {
-            let mut data = access.packed(&round.offsets, &mut to_send);
+            let mut data = match access.packed(&round.offsets, &mut to_send) {
+                Ok(data) => data,
+                // The aggregators count on these bytes, so the rounds go on, and the part that has failed holds zeros.
+                Err(error) => {
+                    outcome = outcome.and(Err(error));
+                    let zeros = to_send.get(round.offsets.len());
+                    zeros.fill(0);
+                    zeros
+                }
+            };
             let sends = round.outgoing.iter().map(|request| (request.rank, data.split_off(..request.len).unwrap()));
             let mut sends = Vec::from_iter(sends);
             let own = sends.iter().position(|&(rank, _)| rank == me).map(|index| sends.remove(index).1);
@@ -166,7 +175,7 @@ impl TwoPhase<'_> {
 
             let mut received = receives.iter().map(|(_, data)| &**data);
             let data = round.incoming.iter().map(|it| if it.rank == me { own } else { received.next() }.unwrap());
-            outcome = outcome.and_then(|()| round.write_domain(&access.storage, data));
+            outcome = outcome.and(round.write_domain(&access.storage, data));
         }
         Ok(outcome.map(|()| access.offsets.len()))
     }

@@ -127,7 +127,7 @@ pub fn isendrecv(
     let (outgoing, copy) = match outgoing {
         Some(outgoing) if !is_aliased => (outgoing, Vec::new()),
         outgoing => {
-            let copy = outgoing.as_ref().unwrap_or(&incoming).try_to_vec()?;
+            let copy = outgoing.as_ref().unwrap_or(&incoming).to_vec()?;
             // SAFETY: the task below keeps the copy until the send is over.
             (unsafe { Buffer::of(&copy) }, copy)
         }
@@ -275,7 +275,7 @@ fn hold_send(comm: &Comm, envelope: Envelope, buffer: &Buffer) -> Result<Option<
     if buffer.len() > LONGEST_HELD || !process.may_hold(&site) {
         return Ok(None);
     }
-    let (copy, owner) = (buffer.try_to_vec()?, process.clone());
+    let (copy, owner) = (buffer.to_vec()?, process.clone());
     // SAFETY: the work below keeps the copy until the send is over.
     let send = engine.start_send(comm.lane(), envelope, &unsafe { Buffer::of(&copy) }, true, comm.owner())?;
     let hold = Hold::Send { to: envelope.key.peer.0, tag: envelope.key.tag };

@@ -93,7 +93,7 @@ impl SendBuffer {
         let ledger = self.ledger.get_or_init(Arc::default).clone();
         // The messages that take up the room may be leaving on any lane.
         while ledger.lock().unwrap().used + len > room && engine.poll_once() {}
-        let copy = buffer.try_to_vec()?;
+        let copy = buffer.to_vec()?;
         let number = ledger.lock().unwrap().enter(len, room)?;
         // SAFETY: the task keeps the copy until the send is over.
         let send = engine.send(lane, envelope, &unsafe { Buffer::of(&copy) }, SendHints::default());

@@ -45,7 +45,7 @@ impl Window {
         }
     }
 
-    /// The fast path of [`Self::issue`], for a short, contiguous target buffer that is as long as the origin's. Returns false,
+    /// The fast path of [`Self::issue`], for short, contiguous buffers of one length in the host's memory. Returns false,
     /// having done nothing, unless the target is mapped, in an epoch and large enough: `issue` then reports any error.
     #[inline(always)]
     pub fn issue_directly(&self, operation: Operation, rank: usize, displacement: isize) -> bool {
@@ -58,8 +58,7 @@ impl Window {
         };
         let Some(memory) = target.segment.bytes(displacement, len) else { return false };
         self.count(operation, target);
-        self.apply(operation, rank, &memory);
-        true
+        self.apply(operation, rank, &memory).is_ok()
     }
 
     fn dispatch(&self, operation: Operation, at: TargetBuffer, with_request: bool) -> Result<Request> {
@@ -92,7 +91,7 @@ impl Window {
             let memory = memory.or_else(|| self.in_other_segments(operation.op_type, at, layout));
             let memory = memory.ok_or_else(|| self.outside(at))??;
             if len < SHORTEST_SHARED_COPY || self.copy_with_target(operation, rank, &memory).is_none() {
-                self.apply(operation, rank, &memory);
+                self.apply(operation, rank, &memory)?;
             }
             return Ok(Request::DONE);
         }
@@ -108,8 +107,8 @@ impl Window {
         }
         self.await_stores(rank)?;
         if let Some(start) = start.filter(|_| !self.queue.has_active_messages(rank)) {
-            if self.apply_by_cma(operation, rank, start, len).is_some() {
-                return Ok(Request::DONE);
+            if let Some(outcome) = self.apply_by_cma(operation, rank, start, len) {
+                return outcome.map(|()| Request::DONE);
             }
             if let Some(copy) = self.rdma.as_ref().and_then(|rdma| rdma.copy(operation, rank, start, len)) {
                 return self.queue.track_rdma(rank, copy, request_owner);
@@ -134,9 +133,9 @@ impl Window {
     }
 
     #[inline(always)]
-    fn apply(&self, Operation { op_type, operand, result }: Operation, rank: usize, memory: &Buffer) {
+    fn apply(&self, Operation { op_type, operand, result }: Operation, rank: usize, memory: &Buffer) -> Result<()> {
         let _guard = if op_type.is_atomic() { Some(self.memory.locks(rank).update.lock(&self.comm)) } else { None };
-        op_type.apply(memory, operand, result);
+        op_type.apply(memory, operand, result)
     }
 
     /// Lets an idle target copy half of a put or get whose origin buffer it can map.
@@ -159,7 +158,8 @@ impl Window {
     /// Says whether the next fence will carry out the operation.
     fn defer_to_fence(&self, Operation { op_type, operand, .. }: Operation, rank: usize, start: isize) -> bool {
         let has_slots = self.is_fenced() && self.flavor == Flavor::Create && self.memory.fence_controls().is_some();
-        has_slots && !self.is_on_gpu && matches!(op_type, OpType::Put) && self.deferred_puts.add(rank, start, operand)
+        let is_on_host = !self.is_on_gpu && operand.device().is_none();
+        has_slots && is_on_host && matches!(op_type, OpType::Put) && self.deferred_puts.add(rank, start, operand)
     }
 
     #[inline(always)]

@@ -38,7 +38,11 @@ impl Window {
             return None;
         }
         let Operation { op_type, operand, result } = operation;
-        let (operands, is_integer) = (operand.to_vec(), at.datatype.basic()?.family() == Family::Integer);
+        let is_integer = at.datatype.basic()?.family() == Family::Integer;
+        let operands = match operand.to_vec() {
+            Ok(operands) => operands,
+            Err(error) => return Some(Err(error)),
+        };
         let word =
             |index: usize| operands.get(index * WORD..(index + 1) * WORD).map(bytemuck::pod_read_unaligned::<u64>);
         let in_one_step = |index| match (op_type, word(index)) {
@@ -75,7 +79,7 @@ impl Window {
         loop {
             let mut new = [expected];
             // SAFETY: the buffer is not kept.
-            op.apply_packed(&unsafe { Buffer::of_mut(&mut new) }, operand, &mut []);
+            op.apply_packed(&unsafe { Buffer::of_mut(&mut new) }, operand, &mut []).ok()?;
             match self.fetch_natively(rdma, TransferKind::CompareSwap { expected, new: new[0] }, rank, place)? {
                 found if found == expected => return Some(found),
                 found => expected = found,

@@ -90,7 +90,10 @@ impl AmHandler {
         };
         let mut former = vec![0_u8; if header.fetches { target.len() } else { 0 }];
         let guard = op_type.is_atomic().then(|| self.memory.locks(self.comm.rank()).update.lock(&self.comm));
-        op_type.apply_packed(&target, &operand, &mut former);
+        if let Err(error) = op_type.apply_packed(&target, &operand, &mut former) {
+            gpu::keep_error(error);
+            former.clear();
+        }
         drop(guard);
         if header.fetches { self.comm.send_bytes(origin, tag::REPLY, &former).await } else { Ok(()) }
     }

@@ -97,24 +97,24 @@ impl OpType {
         !matches!(self, Self::Put | Self::Get)
     }
 
-    /// Copies the target to `result`, and then changes it by `operand`. Either may be empty.
+    /// Copies the target to `result`, and then changes it by `operand`. Either may be empty. Only a GPU can fail it.
     #[inline(always)]
-    pub fn apply(self, target: &Buffer, operand: &Buffer, result: &Buffer) {
+    pub fn apply(self, target: &Buffer, operand: &Buffer, result: &Buffer) -> Result<()> {
         match self {
-            Self::Put => target.copy_from(operand),
-            Self::Get => result.copy_from(target),
+            Self::Put => target.try_copy_from(operand),
+            Self::Get => result.try_copy_from(target),
             Self::Accumulate(kernel, _) => {
                 if !result.is_empty() {
-                    result.copy_from(target);
+                    result.try_copy_from(target)?;
                 }
-                kernel.accumulate(target, operand);
+                kernel.accumulate(target, operand)
             }
             Self::CompareAndSwap => compare_and_swap(target, operand, result),
         }
     }
 
     /// [`Self::apply`] for an operand and a result that are packed in the library's own memory.
-    pub fn apply_packed(self, target: &Buffer, operand: &[u8], result: &mut [u8]) {
+    pub fn apply_packed(self, target: &Buffer, operand: &[u8], result: &mut [u8]) -> Result<()> {
         // SAFETY: `apply` keeps neither buffer, and only reads the operand.
         unsafe { self.apply(target, &Buffer::of(operand), &Buffer::of_mut(result)) }
     }
@@ -152,23 +152,24 @@ impl Window {
             if datatype.size() <= size_of::<f64>() { self.tolerate(mistake) } else { Err(mistake()) }?;
         }
         let (mut values, len) = ([0; 2 * WIDEST], new.len().min(WIDEST));
-        new.pack(0, &mut values[..len]);
-        expected.pack(0, &mut values[len..2 * len]);
+        new.try_pack(0, &mut values[..len])?;
+        expected.try_pack(0, &mut values[len..2 * len])?;
         // SAFETY: an operand this short is copied before `issue` returns.
         let operand = &unsafe { Buffer::of(&values[..2 * len]) };
         self.issue(Operation { op_type: OpType::CompareAndSwap, operand, result }, at)
     }
 }
 
-fn compare_and_swap(target: &Buffer, values: &Buffer, result: &Buffer) {
+fn compare_and_swap(target: &Buffer, values: &Buffer, result: &Buffer) -> Result<()> {
     let ([mut new, mut expected, mut found], len) = ([[0; WIDEST]; 3], target.len());
     values.pack(0, &mut new[..len]);
     values.pack(len, &mut expected[..len]);
-    target.pack(0, &mut found[..len]);
+    target.try_pack(0, &mut found[..len])?;
     if found == expected {
         target.unpack(0, &new[..len]);
     }
     result.unpack(0, &found[..len]);
+    Ok(())
 }
 
 #[cold]

@@ -63,6 +63,7 @@ struct OpMessages {
     reply: Request,
     /// The offset and the length of the data to fetch. A target that refuses the operation sends less.
     fetch: (isize, usize),
+    is_dynamic: bool,
     /// Room for the reply to a flush.
     error_text: Vec<u8>,
     active_message: Vec<u8>,
@@ -90,8 +91,14 @@ impl OriginQueue {
             header.layout_len = messages.layout.len();
         }
         let mut pending = self.busy();
+        let (layout_len, operand_len) = header.inline_lens();
+        assemble(&mut pending.spare, &header, &messages.layout[..layout_len]);
+        let operand_start = pending.spare.len();
+        pending.spare.resize(operand_start + operand_len, 0);
+        operation.operand.try_pack(0, &mut pending.spare[operand_start..])?;
         if header.fetches {
             messages.reply = self.comm.receive_internal(Some(rank), tag::REPLY, operation.result.clone());
+            messages.is_dynamic = self.error_text_len > 0;
             messages.fetch = (header.offset, header.count * layout.map_or(1, Layout::size));
         }
         // The reply to a fetch shows that all earlier operations are done too, but only that to a flush carries their
@@ -105,7 +112,14 @@ impl OriginQueue {
         if !header.fetches && request_owner.is_none() && !self.comm.uses_shm() {
             self.comm.engine().expect_more(self.comm.lane(), self.comm.group().peer(rank));
         }
-        messages.start(&self.comm, header, operation.operand, &mut pending.spare);
+        messages.start(&self.comm, &mut pending.spare);
+        if layout_len < header.layout_len {
+            // SAFETY: `OpMessages` keeps the vector for as long as its send lasts.
+            messages.sends[1] = self.comm.send_internal(rank, tag::PAYLOAD, &unsafe { Buffer::of(&messages.layout) });
+        }
+        if operand_len < header.operand_len {
+            messages.sends[2] = self.comm.send_internal(rank, tag::PAYLOAD, operation.operand);
+        }
         self.track(pending, messages, false, request_owner)
     }
 
@@ -213,7 +227,8 @@ impl OriginQueue {
             }
             _ => {}
         }
-        messages.start(&self.comm, AmHeader::control(kind), &Buffer::EMPTY, &mut pending.spare);
+        assemble(&mut pending.spare, &AmHeader::control(kind), &[]);
+        messages.start(&self.comm, &mut pending.spare);
         pending.track(rank, false, OpTracker::Here(messages));
     }
 
@@ -262,33 +277,25 @@ impl OpTracker {
 
 impl OpMessages {
     fn new(rank: usize) -> Self {
-        let (fetch, error_text, active_message, layout) = Default::default();
-        Self { rank, sends: [Request::DONE; 3], reply: Request::DONE, fetch, error_text, active_message, layout }
+        let (fetch, is_dynamic, error_text, active_message, layout) = Default::default();
+        Self {
+            rank,
+            sends: [Request::DONE; 3],
+            reply: Request::DONE,
+            fetch,
+            is_dynamic,
+            error_text,
+            active_message,
+            layout,
+        }
     }
 
-    /// Assembles the active message in `spare`, and takes that allocation only if the send is not complete at once.
-    fn start(&mut self, comm: &Comm, header: AmHeader, operand: &Buffer, spare: &mut Vec<u8>) {
-        let (layout_len, operand_len) = header.inline_lens();
-        spare.clear();
-        spare.extend_from_slice(bytes_of(&header));
-        spare.extend_from_slice(&self.layout[..layout_len]);
-        let operand_start = spare.len();
-        spare.resize(operand_start + operand_len, 0);
-        operand.pack(0, &mut spare[operand_start..]);
-
-        let send = |tag, bytes: &mut [u8]| {
-            // SAFETY: `OpMessages` keeps both vectors for as long as their sends last.
-            comm.send_internal(self.rank, tag, &unsafe { Buffer::of_mut(bytes) })
-        };
-        self.sends[0] = send(tag::HEADER, spare);
+    /// Sends the active message in `spare`, and takes that allocation only if the send is not complete at once.
+    fn start(&mut self, comm: &Comm, spare: &mut Vec<u8>) {
+        // SAFETY: `OpMessages` keeps the vector for as long as its send lasts.
+        self.sends[0] = comm.send_internal(self.rank, tag::HEADER, &unsafe { Buffer::of(spare) });
         if self.sends[0] != Request::DONE {
             self.active_message = std::mem::take(spare);
-        }
-        if layout_len < header.layout_len {
-            self.sends[1] = send(tag::PAYLOAD, &mut self.layout);
-        }
-        if operand_len < header.operand_len {
-            self.sends[2] = comm.send_internal(self.rank, tag::PAYLOAD, operand);
         }
     }
 
@@ -309,12 +316,19 @@ impl OpMessages {
         let received = process.engine().wait(self.reply).into_result()?.bytes as usize;
         let (offset, len) = self.fetch;
         if received < len {
-            return Err(unattached(self.rank, offset, len));
+            let failed = || error!(Other, "a GPU has failed, and rank {}'s window could not be read", self.rank);
+            return Err(if self.is_dynamic { unattached(self.rank, offset, len) } else { failed() });
         }
         let text = self.error_text.get(..received).unwrap_or_default();
         ensure!(text.is_empty(), RmaRange, "{}", String::from_utf8_lossy(text));
         sent.into_iter().flatten().next().map_or(Ok(()), Err)
     }
+}
+
+fn assemble(message: &mut Vec<u8>, header: &AmHeader, layout: &[u8]) {
+    message.clear();
+    message.extend_from_slice(bytes_of(header));
+    message.extend_from_slice(layout);
 }
 
 pub fn unattached(rank: usize, address: isize, len: usize) -> Error {

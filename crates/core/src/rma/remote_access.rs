@@ -95,7 +95,13 @@ impl Drop for RdmaWindow {
 
 impl Window {
     /// Does a whole operation on the `len` bytes at `start` in a rank's segment. After `None` it must go another way.
-    pub(super) fn apply_by_cma(&self, operation: Operation, rank: usize, start: isize, len: usize) -> Option<()> {
+    pub(super) fn apply_by_cma(
+        &self,
+        operation: Operation,
+        rank: usize,
+        start: isize,
+        len: usize,
+    ) -> Option<Result<()>> {
         let (process, target) = (self.comm.process(), &self.targets[rank]);
         let is_private = matches!(self.flavor, Flavor::Create | Flavor::Allocate) && !self.is_on_gpu;
         // In an active epoch the target is about to wait in MPI anyway, and a message costs less than a system call.
@@ -111,9 +117,9 @@ impl Window {
         let Operation { op_type, operand, result } = operation;
         match op_type {
             // SAFETY: the local buffer has `len` bytes.
-            OpType::Put => unsafe { kernel.write(address, local(operand)?, len) }.ok(),
+            OpType::Put => unsafe { kernel.write(address, local(operand)?, len) }.ok().map(Ok),
             // SAFETY: the local buffer has `len` bytes.
-            OpType::Get => unsafe { kernel.read(address, local(result)?, len) }.ok(),
+            OpType::Get => unsafe { kernel.read(address, local(result)?, len) }.ok().map(Ok),
             _ if len > LARGEST_CMA_UPDATE => None,
             _ => {
                 let _guard = self.memory.shared_locks(rank)?.update.lock(&self.comm);
@@ -122,8 +128,10 @@ impl Window {
                 // SAFETY: `copy` has `len` bytes, and outlives its buffer.
                 unsafe {
                     kernel.read(address, copy, len).ok()?;
-                    op_type.apply(&Buffer::from_raw(copy, len), operand, result);
-                    if operand.is_empty() { Some(()) } else { kernel.write(address, copy, len).ok() }
+                    match op_type.apply(&Buffer::from_raw(copy, len), operand, result) {
+                        Ok(()) if !operand.is_empty() => kernel.write(address, copy, len).ok().map(Ok),
+                        outcome => Some(outcome),
+                    }
                 }
             }
         }

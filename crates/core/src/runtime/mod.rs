@@ -17,7 +17,6 @@ use ferry_system::{MemoryFile, Stop, Worker, valgrind};
 use ferry_transport::shm::Segment;
 use ferry_transport::{Network, Peer};
 
-use crate::datatype::gpu;
 use crate::diagnosis::{Communicators, Inspection, LONG_WAIT, Watchdog};
 use crate::group::Group;
 use crate::network::{NetworkKind, Networks};
@@ -107,12 +106,6 @@ impl Runtime {
 
     fn new(engine: Engine, network: Option<NetworkKind>, job: Arc<Job>, params: Params, face: Face) -> Arc<Self> {
         let process = Arc::new(Process::new(engine, job.clone(), params, face.frontend));
-        let weak = Arc::downgrade(&process);
-        gpu::set_abort(move |error| {
-            if let Some(process) = weak.upgrade() {
-                process.tools().fail_call(error);
-            }
-        });
         let predefined = |number, name, group| {
             let comm = Comm::new(&process, Context(job.id()).derive(number), group, None);
             comm.set_name(name);

@@ -23,6 +23,7 @@ use crate::{Datatype, Layout, Named, Strip};
 /// `count` elements of a datatype at an address. Any range of its packed bytes can be read or written, in any order.
 ///
 /// It may lie on a GPU. Then it hands out no pointer, and its bytes are reached only by its own methods, which stage them.
+/// Those that return no error leave the driver's to [`ferry_gpu::take_error`].
 #[derive(Clone, Debug, Default)]
 pub struct Buffer {
     /// An address rather than a pointer, since displacements from `MPI_BOTTOM` reach into many allocations.
@@ -204,13 +205,6 @@ impl Buffer {
         unsafe { self.transfer::<false>(offset, from.as_ptr().cast_mut(), from.len()) }
     }
 
-    /// All of the packed bytes.
-    pub fn to_vec(&self) -> Vec<u8> {
-        let mut bytes = vec![0; self.len];
-        self.pack(0, &mut bytes);
-        bytes
-    }
-
     /// Copies as many packed bytes as both buffers have.
     #[inline(always)]
     pub fn copy_from(&self, source: &Self) {
@@ -277,7 +271,7 @@ impl Buffer {
     fn copy_scattered(&self, source: &Self, len: usize) {
         const CHUNK: usize = 8 << 10;
         if self.device().or(source.device()).is_some() {
-            return staging::copy(source, self, len);
+            return staging::copy(source, self, len).unwrap_or_else(ferry_gpu::keep_error);
         } else if let (Some(layout), Some(other)) = (&self.layout.0, &source.layout.0)
             && Arc::ptr_eq(layout, other)
             && self.base != source.base

@@ -7,7 +7,7 @@ use std::slice;
 use std::sync::Arc;
 
 use ferry_error::Result;
-use ferry_gpu::{Block, CHUNK, Device, Pinned, Pitched, SHORTEST_UNSTAGED, Stream};
+use ferry_gpu::{Block, CHUNK, Device, Pinned, Pitched, SHORTEST_UNSTAGED, Stream, keep_error};
 
 use super::{Buffer, Scatter};
 use crate::{Layout, Strip};
@@ -35,8 +35,7 @@ struct Chunk {
 }
 
 impl Buffer {
-    /// Fills a contiguous buffer with the packed bytes of one on a device, from `offset` on. Where [`Self::pack`] would end the job,
-    /// this returns the driver's error.
+    /// Fills a contiguous buffer with the packed bytes of one on a device, from `offset` on.
     #[cold]
     pub fn download(&self, offset: usize, into: &Self) -> Result<()> {
         self.check_range(offset, into.len);
@@ -45,20 +44,31 @@ impl Buffer {
         unsafe { download(self, offset..offset + into.len, to) }
     }
 
-    /// [`Self::copy_from`], which returns the error of a GPU that cannot be read.
+    /// [`Self::pack`] for bytes that are passed on, and so must not be wrong: it returns a GPU's error instead of keeping it.
+    #[inline(always)]
+    pub fn try_pack(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        if self.device().is_some() {
+            // SAFETY: the slice outlasts the copy.
+            return self.download(offset, &unsafe { Self::of_mut(into) });
+        }
+        self.pack(offset, into);
+        Ok(())
+    }
+
+    /// The same for [`Self::copy_from`].
+    #[inline(always)]
     pub fn try_copy_from(&self, source: &Self) -> Result<()> {
-        if source.device().is_some() && self.contiguous().is_some() {
-            return source.download(0, &self.part(0..self.len.min(source.len)));
+        if source.device().is_some() {
+            return copy(source, self, self.len.min(source.len));
         }
         self.copy_from(source);
         Ok(())
     }
 
-    /// The same for [`Self::to_vec`].
-    pub fn try_to_vec(&self) -> Result<Vec<u8>> {
+    /// All of the packed bytes.
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.len];
-        // SAFETY: the vector outlasts the copy.
-        unsafe { Self::of_mut(&mut bytes) }.try_copy_from(self).map(|()| bytes)
+        self.try_pack(0, &mut bytes).map(|()| bytes)
     }
 
     /// Starts to copy some of the packed bytes of a buffer on a device to an address.
@@ -190,7 +200,7 @@ pub(super) unsafe fn transfer<const PACK: bool>(
     // SAFETY: the caller vouches for `len` bytes at `packed`.
     unsafe {
         if PACK {
-            insist(download(&buffer, offset..buffer.len, packed));
+            download(&buffer, offset..buffer.len, packed).unwrap_or_else(keep_error);
         } else if let Some(mut stream) = unstaged(&buffer, len) {
             buffer.start_unpacking(&mut stream, offset..buffer.len, packed.expose_provenance());
         } else if len > 0 {
@@ -199,16 +209,24 @@ pub(super) unsafe fn transfer<const PACK: bool>(
     }
 }
 
-/// Copies `len` packed bytes between two buffers, of which at least one is on a device and neither is contiguous.
+/// Copies `len` packed bytes between two buffers, of which at least one is on a device. Only a source on one may go with a
+/// contiguous target.
 #[cold]
-pub(super) fn copy(source: &Buffer, target: &Buffer, len: usize) {
+pub(super) fn copy(source: &Buffer, target: &Buffer, len: usize) -> Result<()> {
     let [from, to] = [source, target].map(|buffer| buffer.device_run().map(|(_, start)| start));
+    let on_device = |device, start: &dyn Fn(&mut Stream)| {
+        let mut stream = Stream::new(device);
+        start(&mut stream);
+        stream.finish()
+    };
     match (source.device(), target.device(), from, to) {
-        _ if len == 0 || from.is_some() && from == to => {}
-        // SAFETY: the promises that made the buffers, and a stream waits as it is dropped.
-        (_, Some(device), Some(from), _) => unsafe { target.start_unpacking(&mut Stream::new(device), 0..len, from) },
+        _ if len == 0 || from.is_some() && from == to => Ok(()),
+        // SAFETY: the promises that made the buffers, and the stream is waited for.
+        (_, Some(device), Some(from), _) => {
+            on_device(device, &|it| unsafe { target.start_unpacking(it, 0..len, from) })
+        }
         // SAFETY: as above.
-        (Some(device), _, _, Some(to)) => unsafe { source.start_packing(&mut Stream::new(device), 0..len, to) },
+        (Some(device), _, _, Some(to)) => on_device(device, &|it| unsafe { source.start_packing(it, 0..len, to) }),
         (None, ..) => {
             let (mut upload, mut piece) = (Upload::new(target), vec![0; len.min(CHUNK)]);
             for offset in (0..len).step_by(CHUNK) {
@@ -216,11 +234,13 @@ pub(super) fn copy(source: &Buffer, target: &Buffer, len: usize) {
                 source.pack(offset, piece);
                 upload.put(offset, piece);
             }
+            upload.finish()
         }
-        (_, None, ..) => insist(Download::new(source, len).drain(0, |offset, bytes| target.unpack(offset, bytes))),
+        _ if target.contiguous().is_some() => source.download(0, &target.part(0..len)),
+        (_, None, ..) => Download::new(source, len).drain(0, |offset, bytes| target.unpack(offset, bytes)),
         _ => {
             let mut upload = Upload::new(target);
-            insist(Download::new(source, len).drain(0, |offset, bytes| upload.put(offset, bytes)));
+            Download::new(source, len).drain(0, |offset, bytes| upload.put(offset, bytes)).and(upload.finish())
         }
     }
 }
@@ -242,11 +262,6 @@ unsafe fn download(buffer: &Buffer, range: Range<usize>, to: *mut u8) -> Result<
 /// A stream to copy `len` bytes on, if they are better given to the driver whole.
 fn unstaged(buffer: &Buffer, len: usize) -> Option<Stream> {
     buffer.device_run().filter(|_| len >= SHORTEST_UNSTAGED).map(|(device, _)| Stream::new(device))
-}
-
-/// A caller that cannot hear of a failure would pass on wrong data.
-fn insist(reading: Result<()>) {
-    reading.unwrap_or_else(|error| ferry_gpu::abort(error));
 }
 
 /// Passes on the copies that pack this range of a buffer at the address `packed`. There are as few as the drivers' rows and

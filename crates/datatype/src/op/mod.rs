@@ -176,9 +176,9 @@ impl Reducer {
 
     /// `MPI_Reduce_local`: sets `inout[i]` to `input[i] op inout[i]`. The buffers hold whole elements, and are either
     /// apart or the same.
-    pub fn accumulate(&self, input: &Buffer, inout: &Buffer) {
+    pub fn accumulate(&self, input: &Buffer, inout: &Buffer) -> Result<()> {
         // SAFETY: `in_place` gives two arrays of `len` bytes.
-        in_place(inout, input, self.unit(), |inout, input, len| unsafe { self.combine(input, inout, inout, len) });
+        in_place(inout, input, self.unit(), |inout, input, len| unsafe { self.combine(input, inout, inout, len) })
     }
 
     /// Which operation this is, in a form that ranks can compare.
@@ -203,27 +203,28 @@ impl Reducer {
 impl Kernel {
     /// `MPI_Accumulate`: sets `target[i]` to `target[i] op origin[i]`, for each element of `origin`.
     #[inline(always)]
-    pub fn accumulate(self, target: &Buffer, origin: &Buffer) {
+    pub fn accumulate(self, target: &Buffer, origin: &Buffer) -> Result<()> {
         // SAFETY: `in_place` gives two arrays of `len` bytes.
         in_place(target, origin, self.unit(), move |target, origin, len| unsafe {
             self.apply(target, origin, target, len)
-        });
+        })
     }
 }
 
 /// Calls `combine(inout, input, len)` on packed arrays of whole elements of `unit` bytes, and keeps what it leaves in `inout`.
 #[inline(always)]
-fn in_place(inout: &Buffer, input: &Buffer, unit: usize, combine: impl Fn(*mut u8, *const u8, usize)) {
+fn in_place(inout: &Buffer, input: &Buffer, unit: usize, combine: impl Fn(*mut u8, *const u8, usize)) -> Result<()> {
     assert!(input.len() <= inout.len());
     match (inout.contiguous(), input.contiguous()) {
         _ if input.is_empty() => {}
         (Some(to), Some(from)) => combine(to, from, input.len()),
-        _ => in_chunks(inout, input, unit, combine),
+        _ => return in_chunks(inout, input, unit, combine),
     }
+    Ok(())
 }
 
 #[inline(never)]
-fn in_chunks(inout: &Buffer, input: &Buffer, unit: usize, combine: impl Fn(*mut u8, *const u8, usize)) {
+fn in_chunks(inout: &Buffer, input: &Buffer, unit: usize, combine: impl Fn(*mut u8, *const u8, usize)) -> Result<()> {
     const CHUNK: usize = 8 << 10;
     let chunk = if inout.device().or(input.device()).is_some() { ferry_gpu::CHUNK } else { CHUNK };
     let (len, chunk) = (input.len().min(inout.len()), chunk.next_multiple_of(unit));
@@ -231,9 +232,10 @@ fn in_chunks(inout: &Buffer, input: &Buffer, unit: usize, combine: impl Fn(*mut 
     for offset in (0..len).step_by(chunk) {
         let len = chunk.min(len - offset);
         let (to, from) = packed[..2 * len].split_at_mut(len);
-        inout.pack(offset, to);
-        input.pack(offset, from);
+        inout.try_pack(offset, to)?;
+        input.try_pack(offset, from)?;
         combine(to.as_mut_ptr(), from.as_ptr(), len);
         inout.unpack(offset, to);
     }
+    Ok(())
 }

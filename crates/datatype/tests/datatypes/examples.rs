@@ -46,7 +46,10 @@ fn absolute_addresses_count_from_the_bottom() {
     let datatype = Datatype::structure([at(&first), at(&second)]).unwrap();
     datatype.commit();
     // SAFETY: the type names the two values, which are only read.
-    assert_eq!(unsafe { Buffer::new(std::ptr::null(), 1, &datatype) }.unwrap().to_vec(), [1, 0, 0, 0, 2, 0, 0, 0]);
+    assert_eq!(
+        unsafe { Buffer::new(std::ptr::null(), 1, &datatype) }.unwrap().to_vec().unwrap(),
+        [1, 0, 0, 0, 2, 0, 0, 0]
+    );
 }
 
 #[test]
@@ -58,7 +61,7 @@ fn deep_nesting_needs_no_stack() {
     datatype.commit();
     let memory = Vec::from_iter((0..4 * DEPTH).map(|i| u8::from(i % 4 == 0 || i % 8 == 5)));
     // SAFETY: the memory covers the type, and is only read.
-    let packed = unsafe { Buffer::new(memory.as_ptr(), 1, &datatype) }.unwrap().to_vec();
+    let packed = unsafe { Buffer::new(memory.as_ptr(), 1, &datatype) }.unwrap().to_vec().unwrap();
     assert_eq!(packed, vec![1; 3 * DEPTH as usize / 2]);
     assert_eq!(datatype.elements_in(1), Some(1));
     external32::encode(&datatype, 1, &packed, &mut packed.clone());

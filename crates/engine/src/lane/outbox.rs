@@ -226,7 +226,9 @@ fn send_first_frame(
             }
         };
         if transports.send(to, envelope.header(kind), size_of::<Rts>() + enclosed, fill) {
-            if is_throttled && !is_synchronous && len <= limits.eager.max(SHORT) {
+            // Late data has no way to say that a GPU could not be read.
+            let is_on_host = requests[send].sink.buffer.device().is_none();
+            if is_throttled && !is_synchronous && len <= limits.eager.max(SHORT) && is_on_host {
                 requests[send].kind = RequestKind::Send(SendMode::Throttled);
                 throttles.defer(to, send, requests);
             }

@@ -4,6 +4,7 @@
 //! return no error. The first error is kept for the end while the algorithm runs on, so that no other rank hangs and no
 //! buffer is freed while a peer may still copy into it.
 
+mod copies;
 mod mismatch;
 
 use std::future::poll_fn;
@@ -279,56 +280,6 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    /// The buffer itself if it is contiguous, and otherwise a packed copy.
-    pub fn reading(&mut self, buffer: &Buffer) -> Buffer {
-        if buffer.contiguous().is_some() { buffer.clone() } else { self.packed(buffer) }
-    }
-
-    pub fn copy_of(&mut self, buffer: &Buffer) -> Buffer {
-        let copy = self.temp.alloc(buffer.len());
-        self.pack(buffer, &copy);
-        copy
-    }
-
-    /// Copies as many packed bytes as both buffers have, unless they are there already.
-    #[inline(always)]
-    pub fn pack(&mut self, from: &Buffer, to: &Buffer) {
-        if from.device().is_some() {
-            std::hint::cold_path();
-            return to.try_copy_from(from).unwrap_or_else(|error| self.fail(error));
-        }
-        store(from, to);
-    }
-
-    /// Fills a contiguous buffer from one on a GPU. If that fails, so does the call, on every rank that the data would reach.
-    #[cold]
-    pub fn download(&mut self, from: &Buffer, offset: usize, into: &Buffer) {
-        from.download(offset, into).unwrap_or_else(|error| self.fail(error));
-    }
-
-    /// This rank's message to itself.
-    #[inline(always)]
-    pub fn copy(&mut self, from: &Buffer, to: &Buffer) {
-        if from.len() > to.len() {
-            self.check_mismatch(self.rank(), self.signature, from.len(), to.len(), LengthRule::Exact);
-        }
-        self.pack(from, to);
-    }
-
-    /// Copies this rank's own block into the output, unless the call is in place and so has no input.
-    #[inline(always)]
-    pub fn copy_own(&mut self, input: Option<&Buffer>, output: &Buffer) {
-        if let Some(input) = input {
-            self.copy(input, output);
-        }
-    }
-
-    /// Stores what `sender` has sent, and this rank has received elsewhere, in the buffer that the user gave for it.
-    pub fn deliver(&mut self, sender: usize, data: &Buffer, buffer: &Buffer) {
-        self.check_user_buffer(sender, data.len(), buffer);
-        store(data, buffer);
-    }
-
     /// Waits for a request that is not among the posted steps, and says whether it has succeeded.
     pub async fn wait(&mut self, request: Request) -> bool {
         self.comm.engine().until_complete(request).await;
@@ -372,13 +323,6 @@ impl<'a> Schedule<'a> {
             self.collect(request, from as usize);
         }
         Poll::Ready(())
-    }
-
-    #[inline(never)]
-    fn packed(&mut self, buffer: &Buffer) -> Buffer {
-        let copy = self.temp.writing(buffer);
-        self.pack(buffer, &copy);
-        copy
     }
 
     fn all_done(&self) -> bool {
