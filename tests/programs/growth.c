@@ -1,34 +1,10 @@
 /* Repeats work, and checks that the process holds no more at the end than early on:  growth operations|sessions COUNT */
 #include "check.h"
+#include "holdings.h"
 
-#include <dirent.h>
-#include <malloc.h>
 #include <unistd.h>
 
 enum { BATCH = 100, LONG = 100000 };
-
-typedef struct {
-    long heap, private_kib, mappings, descriptors, threads;
-} Holdings;
-
-static int entries(const char *path) {
-    DIR *directory = opendir(path);
-    int count = 0;
-    while (readdir(directory)) count++;
-    closedir(directory);
-    return count;
-}
-
-static Holdings holdings(void) {
-    struct mallinfo2 heap = mallinfo2();
-    Holdings now = {.heap = heap.uordblks + heap.hblkhd, .descriptors = entries("/proc/self/fd"), .threads = entries("/proc/self/task")};
-    char line[4096];
-    FILE *status = fopen("/proc/self/status", "r"), *maps = fopen("/proc/self/maps", "r");
-    while (fgets(line, sizeof line, status)) sscanf(line, "RssAnon: %ld", &now.private_kib);
-    while (fgets(line, sizeof line, maps)) now.mappings++;
-    fclose(status), fclose(maps);
-    return now;
-}
 
 /* A round of messages and collectives, with an object of most kinds made and freed. Returns the number of operations. */
 static long work(MPI_Comm parent, long round) {
@@ -44,9 +20,12 @@ static long work(MPI_Comm parent, long round) {
         MPI_Irecv(in, 1, MPI_INT, rank, 0, parent, &requests[0]), CHECK(was_cancelled(&requests[0]));
         MPI_Info_create(&info), MPI_Info_free(&info);
     }
-    if (round % 2) MPI_Comm_dup(parent, &comm);
-    else MPI_Comm_split(parent, 0, rank, &comm);
-    MPI_Comm_set_errhandler(comm, round % 3 ? MPI_ERRORS_ARE_FATAL : MPI_ERRORS_RETURN);
+    MPI_Comm_group(parent, &group);
+    if (round % 3 == 0) MPI_Comm_dup(parent, &comm);
+    else if (round % 3 == 1) MPI_Comm_split(parent, 0, rank, &comm);
+    else MPI_Comm_create_group(parent, group, round, &comm);
+    MPI_Group_free(&group);
+    MPI_Comm_set_errhandler(comm, round % 2 ? MPI_ERRORS_ARE_FATAL : MPI_ERRORS_RETURN);
     MPI_Type_vector(2, 1, 2, MPI_INT, &type), MPI_Type_commit(&type);
     MPI_Comm_group(comm, &group), MPI_Info_create(&info), MPI_Info_set(info, "key", "value");
     out[0] = round;
@@ -90,7 +69,9 @@ static long in_a_session(long round) {
     int total, one = 1;
     MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
     MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
-    MPI_Comm_create_from_group(group, "growth", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    char tag[32];
+    sprintf(tag, "growth %ld", round / 2);
+    MPI_Comm_create_from_group(group, tag, MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
     MPI_Comm_rank(comm, &rank), MPI_Comm_size(comm, &size);
     MPI_Allreduce(&one, &total, 1, MPI_INT, MPI_SUM, comm);
     CHECK(total == size);

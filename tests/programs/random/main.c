@@ -1,10 +1,11 @@
 /* Runs a random program and checks it against a model:  random SEED STEPS|SECONDSs [THREADS [FIRST_STEP]]
- * With GPU_DRIVER set, most of its buffers are a GPU's. */
+ * With GPU_DRIVER set, most of its buffers are a GPU's. A run of some seconds also checks that memory stays flat. */
+#include "holdings.h"
 #include "windows.h"
 
 #include <pthread.h>
 
-enum { MOST_THREADS = 8, STEPS_A_TEAM = 16, BUFFERED = 1 << 30 };
+enum { MOST_THREADS = 8, STEPS_A_TEAM = 16, BUFFERED = 1 << 30, STEPS_A_PHASE = 1 << 24 };
 
 static MPI_Comm worlds[MOST_THREADS];
 static long threads, first_step, steps;
@@ -45,6 +46,32 @@ static void *run(void *number) {
     return NULL;
 }
 
+/* Returns the number of steps that the first thread has made. */
+static long run_all_threads(void) {
+    pthread_t others[MOST_THREADS];
+    for (long t = 1; t < threads; t++) pthread_create(&others[t], NULL, run, (void *)t);
+    run(0);
+    for (long t = 1; t < threads; t++) pthread_join(others[t], NULL);
+    return step - first_step;
+}
+
+/* The first half lets the queues and caches fill. */
+static long run_for(double seconds) {
+    Holdings held[2];
+    long done = 0;
+    for (int half = 0; half < 2; half++, first_step += STEPS_A_PHASE) {
+        deadline = MPI_Wtime() + seconds / 2;
+        done += run_all_threads();
+        held[half] = holdings();
+    }
+    long growth[] = {(held[1].heap - held[0].heap) >> 10, held[1].mappings - held[0].mappings, held[1].descriptors - held[0].descriptors};
+    MPI_Allreduce(MPI_IN_PLACE, growth, 3, MPI_LONG, MPI_MAX, WORLD);
+    if (rank == 0) printf("in the second half no rank grew by more than %ld KiB, %ld mappings and %ld descriptors\n", growth[0], growth[1], growth[2]);
+    /* A peer that is first met late costs a mapping or a socket, and a queue may yet reach a new length. */
+    CHECK(growth[0] < 4096 && growth[1] < 16 + 2 * size && growth[2] < 8 + size * threads);
+    return done;
+}
+
 int main(int argc, char **argv) {
     char *unit, *buffer = malloc(BUFFERED);
     int provided;
@@ -55,18 +82,16 @@ int main(int argc, char **argv) {
     MPI_Init_thread(&argc, &argv, threads > 1 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
     MPI_Comm_rank(WORLD, &rank), MPI_Comm_size(WORLD, &size);
     CHECK(steps > 0 && size <= MOST_RANKS && threads >= 1 && threads <= MOST_THREADS);
-    if (*unit == 's') deadline = MPI_Wtime() + steps, steps = 0;
+    long seconds = *unit == 's' ? steps : 0;
+    if (seconds) steps = 0;
     if (getenv("GPU_DRIVER")) gpu_use();
     MPI_Buffer_attach(buffer, BUFFERED);
     MPI_Op_create(compose_all, 0, &composition);
 
-    pthread_t others[MOST_THREADS];
     for (long t = 0; t < threads; t++) MPI_Comm_dup(WORLD, &worlds[t]);
-    for (long t = 1; t < threads; t++) pthread_create(&others[t], NULL, run, (void *)t);
-    run(0);
-    for (long t = 1; t < threads; t++) pthread_join(others[t], NULL);
+    long done = seconds ? run_for(seconds) : run_all_threads();
 
     MPI_Buffer_detach(&buffer, &bytes);
-    if (rank == 0) printf("%ld steps agree with the model\n", step - first_step);
+    if (rank == 0) printf("%ld steps agree with the model\n", done);
     return MPI_Finalize();
 }

@@ -10,6 +10,7 @@ mod resources;
 mod topologies;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable};
 use ferry_engine::Runner;
@@ -22,8 +23,8 @@ pub use self::resources::{
     process_set,
 };
 pub use self::topologies::{distribute_edges, subgrid, with_topology};
-use crate::coll::{self, Collective};
-use crate::comm::Sequence;
+use crate::coll::{self, Collective, Exchange};
+use crate::comm::{Sequence, SequenceNumber};
 use crate::group::Group;
 use crate::{Class, Comm, Context, Process, Request, Result, Status, ensure, error};
 
@@ -97,9 +98,8 @@ pub fn create_group(comm: &Comm, group: &Group, tag: i32) -> Result<Option<Comm>
     if !group.contains(comm.process().me()) {
         return Ok(None);
     }
-    let context = comm.repeats.next(context_of(comm.process(), comm.context().derive_from(tag), group));
-    let child = comm.child(context.0, group.clone(), None);
-    synchronised(&child, ()).map(|()| Some(child))
+    let child = |context: Context| comm.child(context.0, group.clone(), None);
+    make_among(comm.process(), group, comm.context().derive_from(tag), child).map(Some)
 }
 
 /// Collective over `group`, with no parent.
@@ -107,9 +107,29 @@ pub fn from_group(process: &Arc<Process>, group: &Group, tag: &str) -> Result<Op
     if !group.contains(process.me()) {
         return Ok(None);
     }
-    let context = process.repeats.next(context_of(process, Context::of_name(tag), group));
-    let comm = Comm::new(process, context, group.clone(), None);
-    synchronised(&comm, ()).map(|()| Some(comm))
+    make_among(process, group, Context::of_name(tag), |context| Comm::new(process, context, group.clone(), None))
+        .map(Some)
+}
+
+/// Collective over `group`. Gives `make` a context that differs each time that the group makes this call.
+fn make_among(
+    process: &Arc<Process>,
+    group: &Group,
+    call: Context,
+    make: impl FnOnce(Context) -> Comm,
+) -> Result<Comm> {
+    let call = context_of(process, call, group);
+    // Survivors must agree whatever messages are lost, so they count. Another job's ranks may be such.
+    if process.is_resilient() || !group.iter().all(|peer| process.peers.is_in_job(peer)) {
+        let comm = make(call.derive(process.repeats.count(call)));
+        return synchronised(&comm, ()).map(|()| comm);
+    }
+    // A count for each tag and group would be kept for good, so the first member numbers the occasion.
+    let members = Comm::new(process, call, group.clone(), None);
+    let own = if members.rank() == 0 { process.group_creations.fetch_add(1, Relaxed) } else { i64::MAX };
+    let exchange = Exchange { comm: &members, number: SequenceNumber::of_tag(0) };
+    let occasion = process.engine().block_on(0, exchange.least(vec![own]))?[0];
+    Ok(make(call.derive(occasion as u64)))
 }
 
 /// Collective. An intra-communicator over the local group.

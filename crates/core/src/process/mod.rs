@@ -3,6 +3,7 @@
 mod holds;
 mod send_buffer;
 
+use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ferry_boot::Job;
@@ -31,6 +32,8 @@ pub struct Process {
     pub(crate) peers: Peers,
     pub(crate) ports: Ports,
     pub(crate) repeats: Repeats,
+    /// How many communicators have been made from a group that has this process first.
+    pub(crate) group_creations: AtomicI64,
     /// Holds the shared regions of a process that has no other rank on its host.
     pub(crate) private_heap: OnceLock<Arc<Heap>>,
     /// How many calls this rank is in that cannot recover from its death.
@@ -55,6 +58,7 @@ impl Process {
             peers,
             ports,
             repeats,
+            group_creations: 0.into(),
             private_heap,
             unrecoverable_calls,
         }
@@ -128,11 +132,6 @@ impl Process {
 }
 
 impl Repeats {
-    /// A context for the next occasion of the call that `call` stands for.
-    pub(crate) fn next(&self, call: Context) -> Context {
-        call.derive(self.count(call))
-    }
-
     /// How often the call has been counted before.
     pub(crate) fn count(&self, call: Context) -> u64 {
         let mut counts = self.0.lock().unwrap();
