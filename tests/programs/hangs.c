@@ -145,7 +145,7 @@ int main(int argc, char **argv) {
         MPI_Irecv(ints, 1, MPI_INT, next, 42, WORLD, &request);
         for (int done = 0; !done;) MPI_Test(&request, &done, IGNORE);
     }
-    WAY("knot") {
+    WAY("deadlock-set") {
         /* Ranks 0 to 2 wait for each other, in three ways, though rank 0 would take a message from anyone. The others
          * work until they get a signal. */
         MPI_Comm trio;
@@ -158,7 +158,7 @@ int main(int argc, char **argv) {
         }
         receive(0, 43);
     }
-    WAY("no-knot") {
+    WAY("no-deadlock-set") {
         /* Three pairs seem to wait for each other. The last rank frees them: by a wildcard, by one request of two, and
          * by a broadcast that rank 4 passes on to rank 5 from within its receive. */
         MPI_Comm relay;

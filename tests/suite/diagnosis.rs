@@ -32,7 +32,7 @@ fn a_near_match_and_ranks_that_have_ended_are_named() {
 
 #[test]
 fn a_cycle_beside_ranks_that_work_is_reported_once_and_ended_when_they_wait() {
-    let start = |transport| start_heard(&format!("{transport} --mca coll_algorithm direct -n 5"), &[], "knot");
+    let start = |transport| start_heard(&format!("{transport} --mca coll_algorithm direct -n 5"), &[], "deadlock-set");
     for job in ["", TCP].map(start) {
         let report = job.await_output(|text| text.contains("left running"));
         for phrase in ["deadlock: ranks 0-2 on", "can never go on", "MPI_Probe", "MPI_Barrier", ": running"] {
@@ -46,8 +46,8 @@ fn a_cycle_beside_ranks_that_work_is_reported_once_and_ended_when_they_wait() {
 
 #[test]
 fn what_only_looks_like_a_cycle_is_not_reported() {
-    for job in
-        ["", TCP].map(|transport| hang(&format!("{transport} --mca coll_algorithm tree -n 8"), "no-knot").start())
+    for job in ["", TCP]
+        .map(|transport| hang(&format!("{transport} --mca coll_algorithm tree -n 8"), "no-deadlock-set").start())
     {
         assert_eq!(job.wait().fails(0, &[]).stderr, "");
     }

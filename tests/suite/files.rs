@@ -1,7 +1,7 @@
 use ferry_tests::{Abi, TCP, build, build_with, mpirun, scratch};
 
 /// Runs a program on a file in a fresh directory, which it must leave empty.
-fn check_on_file(program: &str, abi: Abi, flags: &str, prefix: &str) {
+pub fn check_on_file(program: &str, abi: Abi, flags: &str, prefix: &str) {
     let directory = scratch();
     let name = format!("{prefix}{}", directory.path().join("data").display());
     mpirun(flags).arg(build(program, abi)).arg(name).run().succeeds();

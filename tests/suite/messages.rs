@@ -2,7 +2,7 @@
 
 use ferry_tests::{Abi, OFI, TCP, build, check, check_with, mpirun, scratch};
 
-const KERNEL_COPIES: &str = "--mca single_copy_min 0";
+const SINGLE_COPY: &str = "--mca single_copy_min 0";
 
 #[test]
 fn every_mode_on_every_abi() {
@@ -12,15 +12,15 @@ fn every_mode_on_every_abi() {
 #[test]
 fn every_mode_by_every_route() {
     for (ranks, flags) in
-        [(1, ""), (2, KERNEL_COPIES), (2, "--mca single_copy 0"), (3, "--mca unexpected_limit 0"), (3, TCP)]
+        [(1, ""), (2, SINGLE_COPY), (2, "--mca single_copy 0"), (3, "--mca unexpected_limit 0"), (3, TCP)]
     {
         check_with("messages", Abi::Standard, ranks, flags);
     }
 }
 
 #[test]
-fn refused_kernel_copies_fall_back_in_silence() {
-    assert_eq!(strain("refused", 3, KERNEL_COPIES), "");
+fn refused_single_copies_fall_back_in_silence() {
+    assert_eq!(strain("refused", 3, SINGLE_COPY), "");
 }
 
 #[test]

@@ -7,9 +7,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::null_mut;
 use std::sync::Mutex;
 
-use ferry_core::valgrind;
-
-use crate::handles::lock;
+use ferry_core::{locked, valgrind};
 
 struct Heap;
 
@@ -75,7 +73,7 @@ fn allocate_listed(layout: Layout) -> *mut u8 {
         if links.is_null() {
             return null_mut();
         }
-        let mut first = lock(&BLOCKS);
+        let mut first = locked(&BLOCKS);
         links.write(Links { previous: null_mut(), next: first.0 });
         if let Some(next) = first.0.as_mut() {
             next.previous = links;
@@ -92,7 +90,7 @@ unsafe fn free_listed(block: *mut u8, layout: Layout) {
     let Ok((whole, offset)) = Layout::new::<Links>().extend(layout) else { return };
     // SAFETY: the caller's promise, and the list holds only live blocks.
     unsafe {
-        let (start, mut first) = (block.sub(offset), lock(&BLOCKS));
+        let (start, mut first) = (block.sub(offset), locked(&BLOCKS));
         let Links { previous, next } = start.cast::<Links>().read();
         *previous.as_mut().map_or(&mut first.0, |previous| &mut previous.next) = next;
         if let Some(next) = next.as_mut() {

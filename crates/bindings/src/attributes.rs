@@ -4,12 +4,12 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use ferry_core::Result;
 use ferry_core::ordered_map::OrderedMap;
+use ferry_core::{Result, locked};
 
 use crate::abi::ConstantFamily;
 use crate::callback::Pass;
-use crate::handles::{self, Entry, Handle, HandleTarget, Object, lock};
+use crate::handles::{self, Entry, Handle, HandleTarget, Object};
 use crate::keyvals::{Keyval, Registered, is_predefined};
 use crate::{Callback, Caller, Checks, Outcome, constants};
 
@@ -35,12 +35,12 @@ struct Attribute {
 
 impl Attributes {
     fn edit(&self) -> MutexGuard<'_, OrderedMap<i32, Attribute>> {
-        lock(self.0.get_or_init(Box::default))
+        locked(self.0.get_or_init(Box::default))
     }
 
     /// Most objects never have one, and are spared the lock.
     fn read<T: Default>(&self, read: impl FnOnce(&OrderedMap<i32, Attribute>) -> T) -> T {
-        self.0.get().map_or_else(T::default, |all| read(&lock(all)))
+        self.0.get().map_or_else(T::default, |all| read(&locked(all)))
     }
 }
 

@@ -3,7 +3,8 @@
 use ferry_core::datatype::{gpu, look_for_gpus};
 
 use crate::abi::ObjectKind::{File, Request, Win};
-use crate::call::{Call, Errors, Param, Procedure, RequestUse, Rule};
+use crate::call::Call;
+use crate::procedure::{Errors, Param, Procedure, RequestUse, Rule};
 use crate::{Failure, Outcome, check, gate, watch, world};
 
 #[inline(always)]

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use ferry_core::{Class, Error, Process, Result, ensure_strict};
+use ferry_core::{Class, Error, Process, Result, ensure_strict, locked};
 use ferry_params::InitialHandler;
 
 use crate::abi::ObjectKind::{self, Comm, Datatype, File, Session, Win};
-use crate::call::{Arg, Call, Errors, Procedure, Rule};
+use crate::call::{Arg, Call};
 use crate::constants::{COMM_SELF, COMM_WORLD, ERRORS_ABORT, ERRORS_ARE_FATAL, ERRORS_RETURN, FILE_NULL};
 use crate::convert::handle;
-use crate::handles::{self, Entry, Handle, Object, lock};
+use crate::handles::{self, Entry, Handle, Object};
+use crate::procedure::{Errors, Procedure, Rule};
 use crate::{Callback, Checks, Failure, world};
 
 pub enum Errhandler {
@@ -100,7 +101,7 @@ pub fn leave_behind(process: &Process, object: &Object) {
     if object.handler.id() == ERRORS_ARE_FATAL {
         return;
     }
-    let mut left = lock(&LEFT_BEHIND);
+    let mut left = locked(&LEFT_BEHIND);
     if left.handlers.len() >= left.limit {
         let owners = process.engine().owners();
         // This scan drops the handlers that no request needs. The margin grows with its cost, which so stays amortised
@@ -186,7 +187,7 @@ static LEFT_BEHIND: Mutex<LeftBehind> =
 
 /// The handler for a request whose communicator has been freed. An owner of 0 is none.
 fn left_behind(owner: u32) -> Option<(u32, ObjectKind, u32)> {
-    let kept = lock(&LEFT_BEHIND).handlers.get(&owner).map(|(kind, handler)| (handler.id(), *kind));
+    let kept = locked(&LEFT_BEHIND).handlers.get(&owner).map(|(kind, handler)| (handler.id(), *kind));
     let (handler, kind) = kept.unwrap_or((ERRORS_ARE_FATAL, Comm));
     (owner != 0).then(|| (handler, kind, kind.null().id))
 }

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, Range};
 use std::sync::{Arc, Mutex, Weak};
 
-use ferry_core::{Result, ensure, error};
+use ferry_core::{Result, ensure, error, locked};
 
 use crate::abi::{Abi, ConstantFamily, ObjectKind};
-use crate::handles::lock;
 use crate::{Callback, constants};
 
 pub struct Keyval {
@@ -28,7 +27,7 @@ pub struct Registered {
 impl Keyval {
     /// Returns its number.
     pub fn register(self) -> i32 {
-        let mut keyvals = lock(&KEYVALS);
+        let mut keyvals = locked(&KEYVALS);
         let mut numbers = (keyvals.next..NUMBERS.end).chain(NUMBERS);
         let number = numbers.find(|number| !keyvals.known.contains_key(number)).expect("memory ends before they do");
         let registered = Arc::new(Registered { number, keyval: self });
@@ -40,7 +39,7 @@ impl Keyval {
     pub fn free(number: i32, kind: ObjectKind) -> Result<()> {
         // Dropping the last reference takes the lock, so this one outlasts the user's.
         let _keyval = Self::find(number, kind)?;
-        lock(&KEYVALS).known.entry(number).and_modify(|(_, users)| *users = None);
+        locked(&KEYVALS).known.entry(number).and_modify(|(_, users)| *users = None);
         Ok(())
     }
 
@@ -52,7 +51,7 @@ impl Keyval {
     pub fn find_any(number: i32) -> Result<Arc<Registered>> {
         ensure!(number != constants::KEYVAL_INVALID, Keyval, "the keyval is MPI_KEYVAL_INVALID");
         ensure!(!is_predefined(number), Keyval, "a predefined attribute cannot be changed");
-        let found = lock(&KEYVALS).known.get(&number).and_then(|(keyval, _)| keyval.upgrade());
+        let found = locked(&KEYVALS).known.get(&number).and_then(|(keyval, _)| keyval.upgrade());
         found.ok_or_else(|| error!(Keyval, "the keyval {number} was freed or never made"))
     }
 
@@ -76,7 +75,7 @@ impl Deref for Registered {
 
 impl Drop for Registered {
     fn drop(&mut self) {
-        lock(&KEYVALS).known.remove(&self.number);
+        locked(&KEYVALS).known.remove(&self.number);
     }
 }
 

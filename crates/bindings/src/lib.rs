@@ -13,6 +13,7 @@ mod calls;
 mod check;
 mod convert;
 mod cxx;
+mod entry;
 mod failure;
 mod ffi;
 mod fortran;
@@ -23,6 +24,7 @@ mod handles;
 mod keyvals;
 mod mixing;
 mod objects;
+mod procedure;
 mod watch;
 mod world;
 
@@ -47,13 +49,13 @@ mod generated {
     use ferry_core::Class;
 
     use crate::abi::{Abi, Caller, ConstantFamily, LanguageBinding, ObjectKind};
-    use crate::call::{
-        ArgWidth, Call, Errors, NONE, Param, Passed, Procedure, RequestUse, Rule, Word, enter, enter_inline,
-    };
+    use crate::call::{Call, Passed, Word};
     use crate::convert::{FromCall, fit};
+    use crate::entry::{enter, enter_inline};
     use crate::ffi::{self, FunctionPointer};
     use crate::fortran::report;
     use crate::fortran::sections::{self, Gaps};
+    use crate::procedure::{ArgWidth, Errors, NONE, Param, Procedure, RequestUse, Rule};
     use crate::{Form, Outcome, calls};
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));

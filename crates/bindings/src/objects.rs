@@ -8,13 +8,14 @@ use ferry_core::info::Info;
 use ferry_core::io::File;
 use ferry_core::op::{Builtin, Op};
 use ferry_core::rma::Window;
-use ferry_core::{Comm, Result};
+use ferry_core::{Comm, Result, locked};
 
 use crate::abi::ObjectKind;
-use crate::call::{Arg, Rule};
+use crate::call::Arg;
 use crate::convert::{AnyHandle, Decode, Encode, handle};
 use crate::handlers::Errhandler;
-use crate::handles::{self, Entry, HandleTarget, Object, PREDEFINED_SLOTS, lock};
+use crate::handles::{self, Entry, HandleTarget, Object, PREDEFINED_SLOTS};
+use crate::procedure::Rule;
 use crate::world::{self, Session};
 use crate::{calls, constants};
 
@@ -121,7 +122,7 @@ impl Decode for Info {
         if arg.param().rule == Rule::Hints && value == handle::null(arg) {
             return Ok(Self::new());
         }
-        Ok(lock(<&Mutex<Self>>::decode(value, arg)?).clone())
+        Ok(locked(<&Mutex<Self>>::decode(value, arg)?).clone())
     }
 }
 

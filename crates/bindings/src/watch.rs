@@ -13,9 +13,10 @@ use ferry_core::{Comm, Context, Process, Runtime, sanitizers};
 use ferry_params::DIAGNOSES;
 
 use crate::abi::ObjectKind;
-use crate::call::{Call, Procedure};
+use crate::call::Call;
 use crate::fortran::sections;
 use crate::gate::{ALONE, UNOBSERVED};
+use crate::procedure::Procedure;
 use crate::{Entry, Failure, calls, check, gpu, handlers, handles, world};
 
 /// A call in progress.
@@ -30,7 +31,7 @@ pub fn enter(procedure: &'static Procedure) -> Option<ActiveCall> {
 /// Runs a procedure between the checks of `--check` or a memory checker, or with a GPU's driver, and returns its error code.
 #[cold]
 #[inline(never)]
-pub fn checked(procedure: &'static Procedure, call: Call) -> i32 {
+pub fn run_with_hooks(procedure: &'static Procedure, call: Call) -> i32 {
     enter_hooks(procedure);
     let run = || call.require(procedure.required).map_err(Failure::from).and_then(|()| (procedure.body)(&call));
     let outcome = gpu::with_errors(procedure, call, || {
@@ -78,8 +79,8 @@ pub const FACE: Face = Face {
 
 pub fn attach(process: &Process) {
     gpu::look_at_libraries();
-    IS_CHECKING.store(process.is_checking() || has_memory_checker(), Relaxed);
-    if IS_CHECKING.load(Relaxed) || process.tools().profiler.is_some() {
+    HAS_CHECKER.store(process.is_checking() || has_memory_checker(), Relaxed);
+    if HAS_CHECKER.load(Relaxed) || process.tools().profiler.is_some() {
         enable_hooks();
     }
 }
@@ -111,7 +112,7 @@ impl Frontend for Bindings {
 }
 
 /// Whether `--check`, valgrind or a sanitizer is at work.
-static IS_CHECKING: AtomicBool = AtomicBool::new(false);
+static HAS_CHECKER: AtomicBool = AtomicBool::new(false);
 static LATEST: AtomicPtr<Procedure> = AtomicPtr::new(ptr::null_mut());
 
 /// In one variable, since a library pays a call for each that it finds.
@@ -169,12 +170,12 @@ fn enter_unless_checked(procedure: &'static Procedure) -> Option<ActiveCall> {
 }
 
 fn checking_process(procedure: &Procedure) -> Option<&'static Arc<Process>> {
-    IS_CHECKING.load(Relaxed).then(world::running).flatten().filter(|_| check::concerns(procedure))
+    HAS_CHECKER.load(Relaxed).then(world::running).flatten().filter(|_| check::concerns(procedure))
 }
 
 #[inline(always)]
 fn enter_hooks(procedure: &'static Procedure) {
-    if IS_CHECKING.load(Relaxed) {
+    if HAS_CHECKER.load(Relaxed) {
         sanitizers::enter_library();
     }
     let depth = THREAD.with(|thread| {
@@ -202,7 +203,7 @@ fn leave_hooks() {
         process.tools().leave_call(1);
     }
     sections::after_call();
-    if IS_CHECKING.load(Relaxed) {
+    if HAS_CHECKER.load(Relaxed) {
         sanitizers::leave_library();
     }
 }

@@ -8,11 +8,11 @@ use std::thread::{self, Thread};
 
 use ferry_core::io::File;
 use ferry_core::rma::Window;
-use ferry_core::{Comm, Process, Result, Runtime, ensure, error};
+use ferry_core::{Comm, Process, Result, Runtime, ensure, error, locked};
 use ferry_params::Params;
 
 use crate::constants::{COMM_SELF, COMM_WORLD, THREAD_MULTIPLE};
-use crate::handles::{self, Entry, Object, lock};
+use crate::handles::{self, Entry, Object};
 use crate::{Outcome, calls, check, watch};
 
 /// How far the world model has come.
@@ -92,7 +92,7 @@ pub fn finalize() -> Outcome {
 
 /// Whether a session is open beside that of the running world model.
 pub fn has_sessions() -> bool {
-    *lock(&OPEN_SESSIONS) > 1
+    *locked(&OPEN_SESSIONS) > 1
 }
 
 /// Makes later calls fail on whatever could still communicate for a finalized session, or with 0 for the world model.
@@ -122,7 +122,7 @@ pub fn abort(code: i32, report: &str) -> ! {
 
 impl Session {
     pub fn open(thread_level: i32) -> Result<Self> {
-        let mut open = lock(&OPEN_SESSIONS);
+        let mut open = locked(&OPEN_SESSIONS);
         let threads = thread_level == THREAD_MULTIPLE;
         if threads {
             watch::by_thread();
@@ -150,7 +150,7 @@ impl Session {
 
     /// Closing the last session lets the process exit.
     pub fn close() -> Result<()> {
-        let mut open = lock(&OPEN_SESSIONS);
+        let mut open = locked(&OPEN_SESSIONS);
         *open -= 1;
         if *open == 0 { runtime().map(|runtime| runtime.finalize()) } else { Ok(()) }
     }
@@ -168,7 +168,7 @@ fn close_sessions_at_exit() {
     extern "C" fn close() {
         // A forked child inherits the handler.
         if STARTER.load(Ordering::Relaxed) == std::process::id()
-            && mem::take(&mut *lock(&OPEN_SESSIONS)) > 0
+            && mem::take(&mut *locked(&OPEN_SESSIONS)) > 0
             && let Some(runtime) = RUNTIME.get()
         {
             let mistake = || error!(Session, "a session is still open when the program exits");

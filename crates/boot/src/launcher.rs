@@ -59,7 +59,8 @@ impl Launcher {
 
     /// Fails if this process was meant to be a rank, and has lost the variables that say so, as after `env -i`.
     pub fn ensure_none_waits() -> Result<()> {
-        let ancestors = iter::successors(getppid(), |&pid| crate::procfs::parent_of(pid));
+        let ancestors =
+            iter::successors(getppid(), |pid| Pid::from_raw(ferry_system::procfs::parent_of(pid.as_raw_pid())?));
         let nearest = ancestors.filter(|&pid| is_launcher(pid)).find_map(|pid| {
             let socket = wire::connect(&lost_rank_socket(pid.as_raw_pid())).ok()?;
             wire::trusted_peer(&socket).is_ok_and(|peer| peer == Some(pid)).then_some(socket)

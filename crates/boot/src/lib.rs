@@ -8,7 +8,6 @@ pub mod inspection;
 mod job;
 mod launcher;
 pub mod notices;
-pub mod procfs;
 pub mod profile;
 pub mod protocol;
 pub mod python;
@@ -19,7 +18,7 @@ pub mod tripwires;
 pub mod wire;
 
 pub use foreign::CONTACT_VARIABLES;
-pub use job::{Job, host_name};
+pub use job::Job;
 pub use protocol::{App, Spawned};
 pub use rank_map::RankMap;
 

@@ -133,9 +133,9 @@ pub struct Spawned {
 
 impl Description {
     /// A job with a new id and secret.
-    pub fn new(layout: RankMap) -> std::io::Result<Self> {
-        let id = u64::from_ne_bytes(random()?);
-        Ok(Self { id, secret: random()?, universe_size: layout.size(), layout, parent: None })
+    pub fn new(layout: RankMap) -> Self {
+        let id = u64::from_ne_bytes(ferry_system::random());
+        Self { id, secret: ferry_system::random(), universe_size: layout.size(), layout, parent: None }
     }
 }
 
@@ -143,12 +143,6 @@ impl Description {
 /// `Refused` to one that it is waiting for as a rank, and `Taken` to any other.
 pub fn lost_rank_socket(launcher: i32) -> String {
     format!("ferry-lookout-{launcher}")
-}
-
-pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-    Ok(bytes)
 }
 
 /// The exit status that stands for the code of an abort. A code that is not 0 never reads as success.

@@ -6,8 +6,7 @@ pub use ferry_datatype::{self as datatype, op};
 pub use ferry_engine as engine;
 pub use ferry_engine::{ANY_SOURCE, ANY_TAG, Context, Envelope, Key, Message, PROC_NULL, Request, Status};
 pub use ferry_error::{Class, Error, Result, ensure, ensure_strict, error};
-pub use ferry_system::{Library, clock, loaded, sanitizers, valgrind};
-pub use ferry_transport::shm::free_block;
+pub use ferry_system::{Library, clock, host_name, loaded, locked, sanitizers, valgrind};
 
 // Values that need no process.
 pub mod group;
@@ -30,6 +29,7 @@ pub mod comm;
 
 // Communication.
 pub mod coll;
+pub mod memory;
 mod owned_messages;
 pub mod p2p;
 pub mod partitioned;

@@ -1,5 +1,7 @@
 //! Copies of more than a few cache lines, steered round the places where `memcpy` is slow.
 
+use ferry_params::FastPath;
+
 /// Above this, glibc copies with `rep movsb`.
 pub(crate) const LONG: usize = 2 << 10;
 /// glibc leaves `rep movsb` for a loop once a copy outgrows a core's own cache, and that is a quarter slower until the copy
@@ -18,7 +20,7 @@ pub(crate) const UNCACHED: usize = 4 << 20;
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize, misses: bool) {
     // SAFETY: the caller's promise.
     unsafe {
-        if len > LONGEST_IN_BLOCKS || from.addr().abs_diff(to.addr()) < len {
+        if len > LONGEST_IN_BLOCKS || from.addr().abs_diff(to.addr()) < len || !FastPath::TunedCopies.is_on() {
             return to.copy_from(from, len);
         }
         #[cfg(target_arch = "x86_64")]

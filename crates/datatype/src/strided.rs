@@ -1,5 +1,6 @@
 //! The copy loop under packing and unpacking, specialised by the length of a run.
 
+use ferry_params::FastPath;
 use ferry_system::cache::prefetch_for_read;
 
 use crate::long_copy::{self, LONG};
@@ -32,6 +33,7 @@ pub fn copy_slices((from, from_stride): (&[u8], usize), (to, to_stride): (&mut [
 pub(crate) unsafe fn copy(from: Runs, to: Runs, len: usize, count: usize) {
     #[cfg(target_arch = "x86_64")]
     if len < 8
+        && FastPath::TunedCopies.is_on()
         && count >= 64
         && [from, to].iter().all(|side| (len as isize..=16).contains(&side.stride))
         && is_x86_feature_detected!("avx512vbmi2")
@@ -83,7 +85,7 @@ unsafe fn shuffle(from: Runs, to: Runs, len: usize, count: usize) {
 #[inline(always)]
 fn each(from: Runs, to: Runs, count: usize, copy_run: impl Fn(*const u8, *mut u8)) {
     let (mut source, mut target) = (from.first, to.first);
-    if from.stride.unsigned_abs() >= SPARSE && count > READ_AHEAD {
+    if from.stride.unsigned_abs() >= SPARSE && count > READ_AHEAD && FastPath::TunedCopies.is_on() {
         return (0..count as isize).for_each(|run| {
             prefetch_for_read(source.wrapping_offset(from.stride.wrapping_mul(run + READ_AHEAD as isize)));
             copy_run(source.wrapping_offset(run * from.stride), target.wrapping_offset(run * to.stride));

@@ -24,7 +24,7 @@ impl Host {
         self.segment.as_ref().map(|segment| segment.heap())
     }
 
-    /// The same, if messages go through it to any other rank.
+    /// The host's heap, if messages go through shared memory to any other rank.
     pub fn shared_heap(&self) -> Option<&Arc<Heap>> {
         self.segment.as_ref().filter(|segment| self.carries_messages && segment.ranks() > 1).map(|it| it.heap())
     }

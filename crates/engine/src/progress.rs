@@ -1,6 +1,6 @@
 //! Progress, and the one wait loop with its backoff: poll, spin for about the cost of a wake-up, yield, and then sleep.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -8,9 +8,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ferry_params::{DIAGNOSES, FastPath};
-use ferry_system::Worker;
+use ferry_system::{EventSet, Worker};
 use ferry_transport::shm::{LANES, Shm, WaitToken};
-use rustix::event::epoll;
 
 use crate::lane::Lane;
 use crate::oversubscription::SPINS;
@@ -37,7 +36,7 @@ pub enum Awaited {
 
 /// How many calls or polls may go well on one lane before everything else gets a poll.
 const FAIRNESS_PERIOD: u32 = 1024;
-/// The same after such a poll has found work.
+/// The period once such a poll has found work.
 const FAIRNESS_PERIOD_IF_NEEDED: u32 = 16;
 
 /// For each lane, the calls and polls that are left of its period.
@@ -49,7 +48,7 @@ pub(crate) struct Fairness([Countdown; LANES]);
 struct Countdown(AtomicU32);
 
 /// The thread that [`Engine::watch_network`] starts, and what it waits for.
-pub(crate) type NetworkWatcher = Mutex<Option<(Worker, Arc<OwnedFd>)>>;
+pub(crate) type NetworkWatcher = Mutex<Option<(Worker, Arc<EventSet>)>>;
 
 /// How long one wait has gone without anything moving.
 #[derive(Default)]
@@ -57,7 +56,7 @@ pub(crate) struct Backoff {
     polls: u32,
     since: Option<Instant>,
     wait_token: Option<WaitToken>,
-    /// That of the latest sleep. A different one shows that a wake-up has had to be asked for again.
+    /// The token of the latest sleep. A different one shows that a wake-up has had to be asked for again.
     last_token: Option<WaitToken>,
     sleeps: usize,
     watch: Option<Box<dyn Watch>>,
@@ -313,7 +312,7 @@ impl Engine {
     fn watch_network(&self, network: BorrowedFd) {
         let mut watcher = self.network_watcher.lock().unwrap();
         let (watcher, watched) = watcher.get_or_insert_with(|| {
-            let watched = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC).expect("a spare descriptor"));
+            let watched = Arc::new(EventSet::new().expect("a spare descriptor"));
             let (networks, supervisor) = (watched.clone(), self.weak_supervisor().clone());
             let watcher = Worker::start("ferry-network", move |stop| {
                 thread::park();
@@ -327,8 +326,7 @@ impl Engine {
             });
             (watcher.expect("a thread to watch the network"), watched)
         });
-        // This fails for a network that is there already.
-        let _ = epoll::add(&*watched, network, epoll::EventData::new_u64(0), epoll::EventFlags::IN);
+        watched.add(network);
         watcher.unpark();
     }
 }

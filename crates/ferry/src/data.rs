@@ -192,6 +192,8 @@ impl Shape {
                     .and_then(|fields| fields.resized(0, size as i64))
             }
         };
-        datatype.inspect(Datatype::commit).expect("a Rust type fits in memory")
+        let datatype = datatype.expect("a Rust type fits in memory");
+        datatype.commit();
+        datatype
     }
 }

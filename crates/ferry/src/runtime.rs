@@ -22,6 +22,13 @@ pub fn init() -> Result<Comm> {
 
 /// Like [`init`], for ranks that will use [`Comm::for_thread`]. If all start this way, their threads get separate
 /// queues and seldom wait for each other.
+///
+/// ```
+/// let world = ferry::init_threaded().unwrap();
+/// let own = world.for_thread();
+/// let ranks = std::thread::spawn(move || own.open().all_reduce_value(1, ferry::op::Sum));
+/// assert_eq!(ranks.join().unwrap().unwrap(), world.size());
+/// ```
 pub fn init_threaded() -> Result<Comm> {
     start(true)
 }

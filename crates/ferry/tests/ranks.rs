@@ -383,6 +383,8 @@ fn ranks_write_their_blocks_of_one_file() {
         file.sync()?;
         assert_eq!(fs::read(&path).unwrap(), [1, 2, 2, 10, 11, 12, 20, 21, 22]);
         assert_eq!((file.read_all_at(&mut column, 0)?, column, file.size()?), (2, [10 + rank, 20 + rank, 0], 9));
+        file.write_at(&[30 + rank], 1)?;
+        assert_eq!((file.read_at(&mut column, 0)?, column), (2, [10 + rank, 30 + rank, 0]));
         file.close()
     });
 }

@@ -60,6 +60,20 @@ fast_paths! {
     DenseTypes = "dense_types",
     /// On a mapped window, a contiguous operation needs no layout, and a flush is only a memory fence.
     PlainRma = "plain_rma",
+    /// A fence on one host is a flag in shared memory, which carries the epoch's short puts.
+    SharedFence = "shared_fence",
+    /// Two ranks reduce contiguous buffers with no look at the table of algorithms.
+    PairReduction = "pair_reduction",
+    /// Long and strided copies use loops made for the processor, where those beat `memcpy`.
+    TunedCopies = "tuned_copies",
+    /// A rendezvous on a host takes the way of copying that has been fastest. Without, it takes each in turn.
+    CopyTuner = "copy_tuner",
+    /// A message in the host's heap is read in place only while that hits the reader's cache. Without, it always is.
+    Freshness = "freshness",
+    /// An adapter's registration of a buffer is kept for the next message.
+    RegistrationCache = "registration_cache",
+    /// Many short runs are written to a file through a mapping.
+    MappedWrites = "mapped_writes",
 }
 
 /// A bit for each [`FastPath`].

@@ -25,7 +25,7 @@ impl RemoteMemory {
     ///
     /// # Safety
     /// The caller may overwrite every part of `into`.
-    pub unsafe fn read_vectored(self, address: u64, into: &[libc::iovec], len: usize) -> bool {
+    pub(crate) unsafe fn read_vectored(self, address: u64, into: &[libc::iovec], len: usize) -> bool {
         let source = libc::iovec { iov_base: address as *mut _, iov_len: len };
         // SAFETY: the caller's promise.
         unsafe { libc::process_vm_readv(self.0, into.as_ptr(), into.len() as _, &source, 1, 0) == len as isize }

@@ -1,4 +1,4 @@
-//! Descriptors that a thread can sleep on: eventfd and timerfd.
+//! Descriptors that a thread can sleep on: eventfd, timerfd and epoll.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{io, mem};
 
-use rustix::event::{EventfdFlags, PollFd};
+use rustix::event::{EventfdFlags, PollFd, epoll};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use crate::locked;
@@ -15,6 +15,26 @@ use crate::locked;
 pub fn poll(fds: &mut [PollFd], limit: Duration) -> Vec<bool> {
     _ = rustix::event::poll(fds, Timespec::try_from(limit).ok().as_ref());
     fds.iter().map(|fd| !fd.revents().is_empty()).collect()
+}
+
+/// A descriptor that is readable while any of those added to it is.
+pub struct EventSet(OwnedFd);
+
+impl EventSet {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(epoll::create(epoll::CreateFlags::CLOEXEC)?))
+    }
+
+    /// Does nothing for one that is there already.
+    pub fn add(&self, fd: BorrowedFd) {
+        _ = epoll::add(&self.0, fd, epoll::EventData::new_u64(0), epoll::EventFlags::IN);
+    }
+}
+
+impl AsFd for EventSet {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
 }
 
 /// A descriptor that is readable from when it is set until it is cleared.

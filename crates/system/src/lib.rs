@@ -14,16 +14,18 @@ pub mod membarrier;
 mod memfd;
 pub mod numa;
 mod pages;
+pub mod procfs;
 pub mod sanitizers;
 pub mod sched;
 mod thread;
 pub mod topology;
 mod unmaps;
 pub mod valgrind;
+pub mod wakeups;
 
 pub use cma::RemoteMemory;
 pub use delegate::{Delegate, process_start};
-pub use event::{EventFd, EventQueue, Timer, poll};
+pub use event::{EventFd, EventQueue, EventSet, Timer, poll};
 pub use libraries::{Library, symbol};
 pub use mapping::{SharedMapping, Snapshot};
 pub use memfd::MemoryFile;
@@ -33,3 +35,14 @@ pub use thread::{
     without_signals,
 };
 pub use unmaps::UnmapWatch;
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// At most 256 bytes, which the kernel delivers whole.
+pub fn random<const N: usize>() -> [u8; N] {
+    let (mut bytes, flags) = ([0; N], rustix::rand::GetRandomFlags::empty());
+    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, flags)).expect("Linux has getrandom");
+    bytes
+}

@@ -1,9 +1,8 @@
 //! The executable and the shared libraries in this process, and their symbols.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::fs::{self, File};
+use std::ffi::{CStr, c_int, c_void};
+use std::fs::File;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::slice;
 
@@ -106,9 +105,8 @@ impl LoadedObject<'_> {
     /// The kernel's name for the file. The loader's may be relative, or name a newer file by now.
     pub fn path(&self) -> Option<PathBuf> {
         let start = self.memory(self.segments(PT_LOAD).next()?).start & !(rustix::param::page_size() - 1);
-        let (maps, start) = (fs::read("/proc/self/maps").ok()?, format!("{start:08x}-"));
-        let line = maps.split(|&byte| byte == b'\n').find(|line| line.starts_with(start.as_bytes()))?;
-        Some(OsStr::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]).into())
+        let mapping = crate::procfs::mappings("self").ok()?.into_iter().find(|it| it.addresses.start == start)?;
+        Some(mapping.name).filter(|name| name.is_absolute())
     }
 
     fn visit_table(&self, symbols: SymbolTable<NativeEndian>, names: StringTable, mut visit: impl FnMut(Symbol)) {

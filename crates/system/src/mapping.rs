@@ -22,6 +22,26 @@ unsafe impl Send for SharedMapping {}
 unsafe impl Sync for SharedMapping {}
 
 impl SharedMapping {
+    /// Has the kernel copy `packed` to these runs of the mapping, which raises no signal. Says whether all was stored.
+    pub fn store(&self, mut runs: impl Iterator<Item = std::ops::Range<usize>>, mut packed: &[u8]) -> bool {
+        let (process, mut targets) = (crate::RemoteMemory::of(std::process::id() as i32), Vec::new());
+        let target = |run: std::ops::Range<usize>| {
+            assert!(run.end <= self.size());
+            libc::iovec { iov_base: self.start().as_ptr().wrapping_add(run.start).cast(), iov_len: run.len() }
+        };
+        while !packed.is_empty() {
+            targets.clear();
+            targets.extend(runs.by_ref().take(libc::UIO_MAXIOV as usize).map(target));
+            let len = targets.iter().map(|target| target.iov_len).sum();
+            let bytes = packed.split_off(..len).filter(|_| len > 0).expect("the runs add up");
+            // SAFETY: the targets lie in the mapping.
+            if !unsafe { process.read_vectored(bytes.as_ptr() as u64, &targets, len) } {
+                return false;
+            }
+        }
+        true
+    }
+
     /// `offset` is a multiple of the page size.
     pub fn of_file(file: impl AsFd, offset: u64, len: usize) -> io::Result<Self> {
         let access = ProtFlags::READ | ProtFlags::WRITE;

@@ -9,7 +9,7 @@ use std::os::fd::{BorrowedFd, IntoRawFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicUsize};
 use std::sync::{Arc, Barrier, Mutex, Once, Weak};
-use std::{fs, io, mem};
+use std::{io, mem};
 
 use linux_raw_sys::general::{
     self as kernel, uffd_msg, uffdio_api, uffdio_range, uffdio_register, uffdio_writeprotect,
@@ -17,6 +17,7 @@ use linux_raw_sys::general::{
 use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_REGISTER, UFFDIO_WRITEPROTECT};
 use rustix::mm::{UserfaultfdFlags, userfaultfd};
 
+use crate::procfs::{Mapping, mappings};
 use crate::{Pages, Stop, Worker, locked};
 
 const EVERYTHING: Range<usize> = 0..usize::MAX;
@@ -173,13 +174,10 @@ fn range_of(pages: &Range<usize>) -> uffdio_range {
 
 /// The span of the mappings that hold these pages. `None` for System V memory too, whose `shmdt` is not reported.
 fn writable_mappings_around(pages: &Range<usize>) -> Option<Range<usize>> {
-    let (maps, mut span) = (fs::read("/proc/self/maps").ok()?, pages.clone());
-    for line in String::from_utf8_lossy(&maps).lines() {
-        let (addresses, rest) = line.split_once(' ')?;
-        let (start, end) = addresses.split_once('-')?;
-        let (start, end) = (usize::from_str_radix(start, 16).ok()?, usize::from_str_radix(end, 16).ok()?);
+    let mut span = pages.clone();
+    for Mapping { addresses: Range { start, end }, permissions, name, .. } in mappings("self").ok()? {
         if start < pages.end && pages.start < end {
-            if !rest.starts_with("rw") || rest.contains("/SYSV") {
+            if !permissions.starts_with(b"rw") || name.to_string_lossy().starts_with("/SYSV") {
                 return None;
             }
             span = span.start.min(start)..span.end.max(end);

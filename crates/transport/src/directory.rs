@@ -118,10 +118,7 @@ impl AuthKey {
     pub(crate) const PROOF_BYTES: usize = 32;
 
     pub fn random() -> Self {
-        let mut key = [0; 16];
-        let flags = rustix::rand::GetRandomFlags::empty();
-        rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut key, flags)).expect("Linux has getrandom");
-        Self(key)
+        Self(ferry_system::random())
     }
 
     pub fn derive(secret: &[u8], purpose: &[u8]) -> Self {

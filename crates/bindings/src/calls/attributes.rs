@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ferry_core::{Comm, Result};
+use ferry_core::{Comm, Result, locked};
 
 use super::errors;
 use crate::abi::{ConstantFamily, ObjectKind, PredefinedHandle};
 use crate::attributes::AttributeValue;
 use crate::constants::{self, KEYVAL_INVALID};
 use crate::convert::{AnyHandle, IndentedText};
-use crate::handles::lock;
 use crate::keyvals::Keyval;
 use crate::{Callback, Caller, Entry, InOut, Object, Out, Outcome, world};
 
@@ -73,11 +72,11 @@ pub fn comm_set_name(comm: &Entry<Arc<Comm>>, comm_name: IndentedText) -> Result
 
 pub fn comm_get_name(comm: Option<&Entry<Arc<Comm>>>) -> Result<OsString> {
     let Some(comm) = comm else { return Ok(ObjectKind::Comm.null().name.into()) };
-    Ok(lock(&comm.object.name).clone().unwrap_or_else(|| comm.name().into()))
+    Ok(locked(&comm.object.name).clone().unwrap_or_else(|| comm.name().into()))
 }
 
 pub fn set_name(object: &Object, name: IndentedText) -> Result<()> {
-    *lock(&object.name) = Some(OsStr::from_bytes(name.0.as_bytes().trim_ascii_end()).into());
+    *locked(&object.name) = Some(OsStr::from_bytes(name.0.as_bytes().trim_ascii_end()).into());
     Ok(())
 }
 
@@ -85,7 +84,7 @@ pub fn set_name(object: &Object, name: IndentedText) -> Result<()> {
 pub fn get_name(object: (AnyHandle, Option<&Object>)) -> Result<OsString> {
     let (AnyHandle(id), object) = object;
     let predefined = || PredefinedHandle::with_id(id).map(|predefined| predefined.name.into());
-    Ok(object.and_then(|object| lock(&object.name).clone()).or_else(predefined).unwrap_or_default())
+    Ok(object.and_then(|object| locked(&object.name).clone()).or_else(predefined).unwrap_or_default())
 }
 
 fn free_keyval(keyval: InOut<i32>, kind: ObjectKind) -> Result<()> {

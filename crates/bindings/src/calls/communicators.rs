@@ -5,14 +5,13 @@ use std::sync::{Arc, Mutex};
 use ferry_core::construct::SHARED_MEMORY;
 use ferry_core::group::Group;
 use ferry_core::info::Info;
-use ferry_core::{Comm, Process, Request, Result, construct, ensure_strict};
+use ferry_core::{Comm, Process, Request, Result, construct, ensure_strict, locked};
 
 use super::info::with_memory_kinds;
 use crate::abi::ObjectKind;
 use crate::attributes::duplicate;
 use crate::constants::{self, UNDEFINED};
 use crate::handlers::{self, Errhandler};
-use crate::handles::lock;
 use crate::world::Session;
 use crate::{Abi, Checks, Entry, Freed, Handle, Lazy, Object, Outcome};
 
@@ -112,13 +111,13 @@ pub fn comm_split_type(
     key: i32,
     info: Option<&Mutex<Info>>,
 ) -> Result<NewComm> {
-    let mut hints = info.map(|info| lock(info).clone()).unwrap_or_default();
+    let mut hints = info.map(|info| locked(info).clone()).unwrap_or_default();
     // A rank that passes `MPI_UNDEFINED` cannot tell whether the others look for a resource, so all always do.
     let is_unguided = split_type == constants::COMM_TYPE_HW_UNGUIDED;
     if let Some(resource) = construct::dividing_resource(comm, is_unguided)?.filter(|_| is_unguided) {
         hints.insert(HARDWARE_KEY, resource);
         if let Some(info) = info {
-            lock(info).insert(HARDWARE_KEY, resource);
+            locked(info).insert(HARDWARE_KEY, resource);
         }
     } else if is_unguided {
         hints = Info::new();

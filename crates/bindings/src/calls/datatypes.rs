@@ -7,12 +7,12 @@ use ferry_core::datatype::{
     ArrayOrder as Order, Combiner, Constructor, Contents, Darray, Datatype, Distribution, Subarray, TypeClass, Width,
 };
 use ferry_core::io::Whence;
-use ferry_core::{Result, ensure, ensure_strict, error};
+use ferry_core::{Result, ensure, ensure_strict, error, locked};
 
 use crate::abi::{ConstantFamily, ObjectKind};
 use crate::call::Arg;
 use crate::convert::{AnyHandle, Decode, FromArg, fit};
-use crate::handles::{self, lock};
+use crate::handles::{self};
 use crate::{Address, Array, Caller, Checks, Entry, Freed, Handle, InOut, Outcome, attributes, constants};
 
 pub fn type_contiguous(count: i64, oldtype: OldType) -> Result<Datatype> {
@@ -295,7 +295,7 @@ fn width(caller: Caller) -> Width {
 fn f90_handle(constructor: Constructor) -> Result<Handle<Datatype>> {
     static KNOWN: Mutex<BTreeMap<(i32, Vec<i32>), u32>> = Mutex::new(BTreeMap::new());
     let datatype = Datatype::new(constructor, Vec::new(), Width::Int)?;
-    let (mut known, kind) = (lock(&KNOWN), (datatype.combiner() as i32, datatype.contents().integers));
+    let (mut known, kind) = (locked(&KNOWN), (datatype.combiner() as i32, datatype.contents().integers));
     if let Some(&id) = known.get(&kind) {
         return Ok(Handle::new(id));
     }

@@ -5,7 +5,7 @@ use std::thread;
 use ferry_core::construct::PROCESS_SETS;
 use ferry_core::group::Group;
 use ferry_core::info::Info;
-use ferry_core::{Process, Result, construct, ensure, ensure_strict, error};
+use ferry_core::{Process, Result, construct, ensure, ensure_strict, error, memory};
 
 use super::info::{MEMORY_KINDS, with_memory_kinds};
 use crate::abi::ObjectKind;
@@ -102,7 +102,7 @@ pub fn get_library_version(caller: Caller) -> Result<String> {
 }
 
 pub fn get_processor_name() -> Result<String> {
-    Ok(world::process().map_or_else(|_| ferry_boot::host_name(), |process| process.job().host_name().into()))
+    Ok(world::process().map_or_else(|_| ferry_core::host_name(), |process| process.job().host_name().into()))
 }
 
 /// Says, for each kind of resource that `MPI_Comm_split_type` knows, whether the process is confined to one of them.
@@ -125,28 +125,15 @@ pub fn pcontrol() -> Result<()> {
 }
 
 pub fn alloc_mem(size: usize, info: Info) -> Result<Address> {
-    const CACHE_LINE: usize = 64;
-    let alignment = info.hint("mpi_minimum_memory_alignment").unwrap_or(CACHE_LINE);
+    let alignment = info.hint("mpi_minimum_memory_alignment").unwrap_or(1_usize);
     let is_valid = alignment.is_power_of_two();
     ensure_strict!(Checks, is_valid, InfoValue, "mpi_minimum_memory_alignment is {alignment}, no power of two");
-    let alignment = if is_valid { alignment.max(CACHE_LINE) } else { CACHE_LINE };
-    if let Some(shared) = world::running().and_then(|process| process.allocate_block(size, alignment)) {
-        return Ok(shared.cast());
-    }
-    let mut memory = std::ptr::null_mut();
-    // SAFETY: the alignment is a power of two, and a multiple of a pointer's size.
-    let failed = unsafe { libc::posix_memalign(&mut memory, alignment, size) } != 0;
-    ensure!(!failed, NoMem, "{size} bytes could not be allocated");
-    Ok(memory.cast())
+    Ok(memory::allocate(world::running().map(AsRef::as_ref), size, if is_valid { alignment } else { 1 })?.cast())
 }
 
 pub fn free_mem(base: Address) -> Result<()> {
     // SAFETY: the standard requires that it came from `MPI_Alloc_mem`, and is no longer in use.
-    unsafe {
-        if !ferry_core::free_block(base.cast()) {
-            libc::free(base.cast());
-        }
-    }
+    unsafe { memory::free(base.cast()) };
     Ok(())
 }
 

@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::sync::Mutex;
 
-use ferry_core::{Class, Result, ensure, ensure_strict, error};
+use ferry_core::{Class, Result, ensure, ensure_strict, error, locked};
 
 use crate::abi::{ConstantFamily, ObjectKind};
 use crate::constants::{ERR_LASTCODE, ERR_UNKNOWN, SUCCESS};
 use crate::convert::{AnyHandle, IndentedText};
 use crate::handlers::{self, Errhandler, HandlerSlot};
-use crate::handles::lock;
 use crate::{Callback, Checks, Entry, Freed, Handle, InOut, Lazy, Object, Outcome, failure};
 
 pub fn comm_create_errhandler(comm_errhandler_fn: Callback) -> Result<Errhandler> {
@@ -94,7 +93,7 @@ pub fn add_error_code(errorclass: i32) -> Result<i32> {
     let is_class = error_class(errorclass)? == errorclass;
     ensure_strict!(Checks, is_class, Arg, "errorclass is {errorclass}, which is a code and no class");
     let code = add(Some(errorclass));
-    lock(&MEMBERS).insert((errorclass, code));
+    locked(&MEMBERS).insert((errorclass, code));
     Ok(code)
 }
 
@@ -111,12 +110,12 @@ pub fn remove_error_code(errorcode: i32) -> Result<()> {
     let class = class_of(errorcode)?;
     ensure!(class != errorcode, Arg, "errorcode is {errorcode}, which is a class");
     remove(errorcode)?;
-    lock(&MEMBERS).remove(&(class, errorcode));
+    locked(&MEMBERS).remove(&(class, errorcode));
     Ok(())
 }
 
 pub fn remove_error_class(errorclass: i32) -> Result<()> {
-    let has_codes = lock(&MEMBERS).range((errorclass, 0)..=(errorclass, i32::MAX)).next().is_some();
+    let has_codes = locked(&MEMBERS).range((errorclass, 0)..=(errorclass, i32::MAX)).next().is_some();
     ensure!(class_of(errorclass)? == errorclass, Arg, "errorclass is {errorclass}, which is a code and no class");
     ensure!(!has_codes, Arg, "the error class {errorclass} still has codes");
     remove(errorclass)
@@ -124,7 +123,7 @@ pub fn remove_error_class(errorclass: i32) -> Result<()> {
 
 /// For `MPI_LASTUSEDCODE`.
 pub(crate) fn last_used_code() -> i32 {
-    lock(&ADDED).last_key_value().map_or_else(last_predefined, |(code, _)| *code)
+    locked(&ADDED).last_key_value().map_or_else(last_predefined, |(code, _)| *code)
 }
 
 /// A class or code of the user's. A class is its own class.
@@ -162,7 +161,7 @@ fn is_predefined(code: i32) -> bool {
 }
 
 fn add(class: Option<i32>) -> i32 {
-    let mut added = lock(&ADDED);
+    let mut added = locked(&ADDED);
     let code = added.last_key_value().map_or_else(last_predefined, |(code, _)| *code) + 1;
     added.insert(code, Added { class: class.unwrap_or(code), string: None });
     code
@@ -170,10 +169,13 @@ fn add(class: Option<i32>) -> i32 {
 
 fn remove(code: i32) -> Result<()> {
     ensure!(with_added(code, |added| added.string.is_none())?, Arg, "the error code {code} still has a string");
-    lock(&ADDED).remove(&code);
+    locked(&ADDED).remove(&code);
     Ok(())
 }
 
 fn with_added<T>(code: i32, action: impl FnOnce(&mut Added) -> T) -> Result<T> {
-    lock(&ADDED).get_mut(&code).map(action).ok_or_else(|| error!(Arg, "{code} is no error code that the program added"))
+    locked(&ADDED)
+        .get_mut(&code)
+        .map(action)
+        .ok_or_else(|| error!(Arg, "{code} is no error code that the program added"))
 }

@@ -8,14 +8,13 @@ use ferry_core::datatype::{Datatype, Named};
 use ferry_core::group::Group;
 use ferry_core::info::Info;
 use ferry_core::io::{self, AccessMode, Conversion, File, Representation, UserRepresentation, Whence};
-use ferry_core::{Comm, Result, ensure, error};
+use ferry_core::{Comm, Result, ensure, error, locked};
 
 use super::datatypes::{new_handle, with_handle};
 use super::info::with_memory_kinds;
 use crate::abi::ObjectKind;
 use crate::callback::Pass;
 use crate::constants::DISPLACEMENT_CURRENT;
-use crate::handles::lock;
 use crate::{Callback, Entry, Freed, Handle, Outcome};
 
 pub fn file_open(comm: &Comm, filename: PathBuf, amode: i32, info: Info) -> Result<File> {
@@ -85,7 +84,7 @@ pub fn file_set_view(
         let representation = Representation::predefined(&datarep.to_ascii_lowercase()).ok_or_else(unknown)?;
         fh.tolerate(unknown).map(|()| representation)
     };
-    let representation = find(&lock(&REGISTERED), datarep).map_or_else(in_any_case, Ok);
+    let representation = find(&locked(&REGISTERED), datarep).map_or_else(in_any_case, Ok);
     fh.set_view((disp != DISPLACEMENT_CURRENT.into()).then_some(disp as u64), etype, filetype, representation)?;
     file_set_info(fh, info)
 }
@@ -128,7 +127,7 @@ pub fn register_datarep(
 ) -> Result<()> {
     let len = datarep.len();
     ensure!((1..=LONGEST_NAME).contains(&len), Arg, "the name has {len} bytes; it must have 1 to {LONGEST_NAME}");
-    let mut registered = lock(&REGISTERED);
+    let mut registered = locked(&REGISTERED);
     ensure!(find(&registered, &datarep).is_none(), DupDatarep, "a data representation is already named {datarep:?}");
     let representation = UserRepresentation {
         name: datarep.clone(),

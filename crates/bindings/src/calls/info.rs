@@ -4,13 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{LazyLock, Mutex};
 
-use ferry_core::Result;
 use ferry_core::info::{self, Info};
+use ferry_core::{Result, locked};
 use ferry_params::Value;
 
 use crate::constants::INFO_ENV;
 use crate::convert::AnyHandle;
-use crate::handles::lock;
 use crate::world::Session;
 use crate::{Checks, Freed, InOut, Lazy, Object, Out, Outcome, world};
 
@@ -35,16 +34,16 @@ pub fn info_free(handle: InOut<AnyHandle>, info: Lazy<Freed<Mutex<Info>>>) -> Ou
 }
 
 pub fn info_set(info: &Mutex<Info>, key: OsString, value: OsString) -> Result<()> {
-    lock(info).set(&key, &value)
+    locked(info).set(&key, &value)
 }
 
 pub fn info_delete(info: &Mutex<Info>, key: OsString) -> Result<()> {
-    lock(info).delete(&key)
+    locked(info).delete(&key)
 }
 
 pub fn info_get_string(info: &Mutex<Info>, key: OsString) -> Result<(Option<OsString>, bool)> {
     info::check_key(&key)?;
-    let value = lock(info).verbatim(key).map(OsString::from);
+    let value = locked(info).verbatim(key).map(OsString::from);
     let found = value.is_some();
     Ok((value, found))
 }
@@ -55,11 +54,11 @@ pub fn info_get_valuelen(info: &Mutex<Info>, key: OsString, valuelen: Out<usize>
 }
 
 pub fn info_get_nkeys(info: &Mutex<Info>) -> Result<usize> {
-    Ok(lock(info).len())
+    Ok(locked(info).len())
 }
 
 pub fn info_get_nthkey(info: &Mutex<Info>, n: i32) -> Result<OsString> {
-    lock(info).nth_key(n).map(OsString::from)
+    locked(info).nth_key(n).map(OsString::from)
 }
 
 pub(crate) const MEMORY_KINDS: &str = "mpi_memory_alloc_kinds";
@@ -103,7 +102,7 @@ fn describe_environment() -> Info {
     if let Some(size) = job.map(|job| job.size().to_string()).or_else(|| std::env::var("OMPI_COMM_WORLD_SIZE").ok()) {
         info.insert("maxprocs", size);
     }
-    info.insert("host", job.map_or_else(ferry_boot::host_name, |job| job.host_name().into()));
+    info.insert("host", job.map_or_else(ferry_core::host_name, |job| job.host_name().into()));
     if let Ok(directory) = std::env::current_dir() {
         info.insert_verbatim("wdir", directory);
     }

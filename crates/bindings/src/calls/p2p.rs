@@ -9,9 +9,10 @@ use ferry_core::process::{Attachment, SendBuffer};
 use ferry_core::{Comm, Message, Process, Request, Result, Status, p2p};
 
 use crate::abi::ObjectKind;
-use crate::call::{Arg, Call, Rule};
+use crate::call::{Arg, Call};
 use crate::constants::MESSAGE_NULL;
 use crate::convert::{AnyHandle, FromArg, FromCall};
+use crate::procedure::Rule;
 use crate::world::{self, Session};
 use crate::{Address, Failure, Form, Out, Outcome, Statuses};
 

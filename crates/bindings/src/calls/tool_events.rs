@@ -11,13 +11,12 @@ use std::time::Instant;
 use ferry_core::datatype::{Datatype, Named};
 use ferry_core::info::Info;
 use ferry_core::tools::{Interest, ToolEvent};
-use ferry_core::{Context, Process};
+use ferry_core::{Context, Process, locked};
 
 use super::tools::{OrCode, bound_comm, item, new_handle, ready, store};
 use crate::abi::ConstantFamily;
 use crate::callback::Pass;
 use crate::constants::*;
-use crate::handles::lock;
 use crate::{Address, Array, Callback, Caller, InOut, Lazy, Outcome, world};
 
 /// Name, elements and description. The elements follow each other without gaps.
@@ -81,25 +80,25 @@ pub fn t_event_handle_alloc(event_index: i32, obj_handle: Address, caller: Calle
     process.tools().subscribe(Interest::Operations);
     let free_notice = Arc::new(FreeNotice { handle, callback: Mutex::new(None) });
     let topic = (event_index as usize, comm.context().0);
-    lock(&REGISTRY).all.insert(handle, EventRegistration { process, topic, callbacks: BTreeMap::new(), free_notice });
+    locked(&REGISTRY).all.insert(handle, EventRegistration { process, topic, callbacks: BTreeMap::new(), free_notice });
     EVER_REGISTERED.store(true, Relaxed);
     Ok(handle)
 }
 
 pub fn t_event_handle_free(event_registration: usize, user_data: isize, free_cb_function: Option<Callback>) -> Outcome {
     ready()?;
-    let mut registry = lock(&REGISTRY);
+    let mut registry = locked(&REGISTRY);
     let registration = registry.all.remove(&event_registration).or_code(T_ERR_INVALID_HANDLE)?;
     registry.listening.remove(&(registration.topic, event_registration));
     // The user's function runs when the registration is dropped.
     drop(registry);
-    *lock(&registration.free_notice.callback) = free_cb_function.map(|function| (function, user_data));
+    *locked(&registration.free_notice.callback) = free_cb_function.map(|function| (function, user_data));
     Ok(())
 }
 
 pub fn t_event_register_callback(handle: usize, safety: i32, user_data: isize, function: Option<Callback>) -> Outcome {
     ready()?;
-    let EventRegistry { all, listening } = &mut *lock(&REGISTRY);
+    let EventRegistry { all, listening } = &mut *locked(&REGISTRY);
     let EventRegistration { topic, callbacks, .. } = all.get_mut(&handle).or_code(T_ERR_INVALID_HANDLE)?;
     match function {
         Some(function) => callbacks.insert(safety, (function, user_data)),
@@ -115,7 +114,7 @@ pub fn t_event_register_callback(handle: usize, safety: i32, user_data: isize, f
 
 pub fn check_registration(event_registration: usize) -> Outcome {
     ready()?;
-    lock(&REGISTRY).all.get(&event_registration).map(drop).or_code(T_ERR_INVALID_HANDLE)
+    locked(&REGISTRY).all.get(&event_registration).map(drop).or_code(T_ERR_INVALID_HANDLE)
 }
 
 /// No hint means anything to a registration or a callback.
@@ -160,7 +159,7 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub(crate) fn free_all() {
-    *lock(&REGISTRY) = EventRegistry::new();
+    *locked(&REGISTRY) = EventRegistry::new();
 }
 
 pub(crate) fn raise(context: Context, event: ToolEvent) {
@@ -229,7 +228,7 @@ impl Drop for EventRegistration {
 
 impl Drop for FreeNotice {
     fn drop(&mut self) {
-        if let Some((function, user_data)) = lock(&self.callback).take() {
+        if let Some((function, user_data)) = locked(&self.callback).take() {
             let args = [self.handle as i64, encode_safety(function, required_safety()), user_data as i64];
             // SAFETY: these are the arguments of an `MPI_T_event_free_cb_function`.
             unsafe { function.call(&args.map(Pass::Value)) };
@@ -245,7 +244,7 @@ fn deliver(context: Context, event: ToolEvent) {
     };
     let data = (bytes as u128 | u128::from(rank) << 64 | u128::from(tag) << 96).to_le_bytes();
     let (instance, safety) = (Instance { handle: new_handle(), event, timestamp: ticks(), data }, required_safety());
-    let listeners = lock(&REGISTRY).listeners((event, context.0), safety);
+    let listeners = locked(&REGISTRY).listeners((event, context.0), safety);
     let outer = DELIVERING.replace(Some(instance));
     for ((function, user_data), free_notice) in listeners {
         let args =

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::sync::{Arc, Mutex};
 
-use ferry_core::Process;
 use ferry_core::datatype::{Datatype, Named};
 use ferry_core::group::Group;
 use ferry_core::tools::{CollPattern, CommRecord, Interest, TrafficClass, TrafficCount};
+use ferry_core::{Process, locked};
 
 use super::tools::{OrCode, bound_comm, item, new_handle, ready, store};
 use crate::constants::*;
-use crate::handles::lock;
 use crate::{Address, Caller, Failure, InOut, Outcome, world};
 
 /// The room that the prefix of a file's name has.
@@ -62,13 +61,13 @@ pub fn t_pvar_get_info(pvar_index: i32) -> Outcome<PvarInfo> {
 pub fn t_pvar_session_create() -> Outcome<usize> {
     ready()?;
     let session = new_handle();
-    lock(&SESSIONS).insert(session, PvarSession::new());
+    locked(&SESSIONS).insert(session, PvarSession::new());
     Ok(session)
 }
 
 pub fn t_pvar_session_free(pe_session: InOut<usize>) -> Outcome {
     ready()?;
-    lock(&SESSIONS).remove(&pe_session.get()?).or_code(T_ERR_INVALID_SESSION)?;
+    locked(&SESSIONS).remove(&pe_session.get()?).or_code(T_ERR_INVALID_SESSION)?;
     Ok(pe_session.set(0)?)
 }
 
@@ -147,7 +146,7 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub(crate) fn free_all() {
-    lock(&SESSIONS).clear();
+    locked(&SESSIONS).clear();
 }
 
 #[derive(Clone, Copy)]
@@ -274,7 +273,7 @@ impl Drop for PvarHandle {
 
 fn in_session<T>(session: usize, work: impl FnOnce(&mut PvarSession) -> Outcome<T>) -> Outcome<T> {
     ready()?;
-    work(lock(&SESSIONS).get_mut(&session).or_code(T_ERR_INVALID_SESSION)?)
+    work(locked(&SESSIONS).get_mut(&session).or_code(T_ERR_INVALID_SESSION)?)
 }
 
 fn with_one(session: usize, handle: usize, work: impl FnOnce(&mut PvarHandle) -> Outcome) -> Outcome {

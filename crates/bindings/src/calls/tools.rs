@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::sync::{Arc, Mutex};
 
-use ferry_core::Comm;
 use ferry_core::datatype::{Datatype, Named};
+use ferry_core::{Comm, locked};
 use ferry_params::{Loaded, Parameter, Params, REGISTRY, Setting, Source, Value};
 
 use super::{tool_events, tool_variables};
 use crate::abi::ObjectKind;
 use crate::constants::*;
-use crate::handles::{Entry, lock};
+use crate::handles::Entry;
 use crate::{Address, Caller, Failure, InOut, Outcome, objects, world};
 
 /// The one enumeration, which is that of parameters that are true or false.
@@ -34,7 +34,7 @@ const WRITABLE: [&str; 7] = ["btl", "single_copy", "unexpected", "rma", "coll", 
 const TEXT_ROOM: usize = 256;
 
 pub fn t_init_thread(required: i32) -> Outcome<i32> {
-    let mut state = lock(&INTERFACE);
+    let mut state = locked(&INTERFACE);
     if state.params.is_none() {
         state.came_before_mpi = world::running().is_none();
         state.params = Some(Params::load().map_err(|cause| {
@@ -47,7 +47,7 @@ pub fn t_init_thread(required: i32) -> Outcome<i32> {
 }
 
 pub fn t_finalize() -> Outcome {
-    let mut state = lock(&INTERFACE);
+    let mut state = locked(&INTERFACE);
     state.users = state.users.checked_sub(1).or_code(T_ERR_NOT_INITIALIZED)?;
     if state.users == 0 {
         state.cvars.clear();
@@ -82,13 +82,13 @@ pub fn t_cvar_get_info(cvar_index: i32) -> Outcome<(&'static str, i32, Datatype,
     let enumtype = if parameter.allowed == bool::ALLOWED { BOOLEAN } else { 0 };
     let (datatype, meaning) = (Datatype::named(type_of(parameter)), parameter.meaning());
     let scope =
-        if is_writable(parameter) && lock(&INTERFACE).came_before_mpi { T_SCOPE_ALL_EQ } else { T_SCOPE_READONLY };
+        if is_writable(parameter) && locked(&INTERFACE).came_before_mpi { T_SCOPE_ALL_EQ } else { T_SCOPE_READONLY };
     Ok((parameter.name, T_VERBOSITY_TUNER_BASIC, datatype, enumtype, meaning, T_BIND_NO_OBJECT, scope))
 }
 
 pub fn t_cvar_handle_alloc(cvar_index: i32) -> Outcome<(usize, usize)> {
     let (parameter, handle) = (item(REGISTRY, cvar_index)?, new_handle());
-    let mut state = lock(&INTERFACE);
+    let mut state = locked(&INTERFACE);
     let count = if type_of(parameter) == Named::Char { state.value_of(parameter)?.len().max(TEXT_ROOM) } else { 1 };
     state.cvars.insert(handle, parameter);
     Ok((handle, count))
@@ -96,19 +96,19 @@ pub fn t_cvar_handle_alloc(cvar_index: i32) -> Outcome<(usize, usize)> {
 
 pub fn t_cvar_handle_free(handle: InOut<usize>) -> Outcome {
     ready()?;
-    lock(&INTERFACE).cvars.remove(&handle.get()?).or_code(T_ERR_INVALID_HANDLE)?;
+    locked(&INTERFACE).cvars.remove(&handle.get()?).or_code(T_ERR_INVALID_HANDLE)?;
     Ok(handle.set(0)?)
 }
 
 pub fn t_cvar_read(handle: usize, buf: Address) -> Outcome {
     ready()?;
-    let state = lock(&INTERFACE);
+    let state = locked(&INTERFACE);
     store(&state.value_of(state.cvars.get(&handle).or_code(T_ERR_INVALID_HANDLE)?)?, buf)
 }
 
 pub fn t_cvar_write(handle: usize, buf: Address) -> Outcome {
     ready()?;
-    let mut state = lock(&INTERFACE);
+    let mut state = locked(&INTERFACE);
     let parameter = *state.cvars.get(&handle).or_code(T_ERR_INVALID_HANDLE)?;
     require(is_writable(parameter) && world::running().is_none(), T_ERR_CVAR_SET_NEVER)?;
     let value = decode(parameter, buf).or_code(T_ERR_INVALID)?;
@@ -178,11 +178,11 @@ impl<T> OrCode<T> for Option<T> {
 
 /// The parameters for MPI to start with. What a tool has written has the command line's precedence.
 pub(crate) fn load_params() -> Result<Params, ferry_params::Error> {
-    Ok(Loaded::new(lock(&INTERFACE).written.clone(), Vec::new())?.params)
+    Ok(Loaded::new(locked(&INTERFACE).written.clone(), Vec::new())?.params)
 }
 
 pub(crate) fn ready() -> Outcome {
-    require(lock(&INTERFACE).users > 0, T_ERR_NOT_INITIALIZED)
+    require(locked(&INTERFACE).users > 0, T_ERR_NOT_INITIALIZED)
 }
 
 pub(crate) fn item<T>(table: &[T], index: i32) -> Outcome<&T> {
@@ -191,7 +191,7 @@ pub(crate) fn item<T>(table: &[T], index: i32) -> Outcome<&T> {
 }
 
 pub(crate) fn new_handle() -> usize {
-    let mut state = lock(&INTERFACE);
+    let mut state = locked(&INTERFACE);
     state.last_handle += 1;
     state.last_handle
 }

@@ -2,8 +2,9 @@
 
 use ferry_core::PROC_NULL;
 
-use crate::call::{Arg, Call, Procedure};
+use crate::call::{Arg, Call};
 use crate::convert::FromArg;
+use crate::procedure::Procedure;
 
 #[derive(Clone, Copy)]
 pub struct Arguments {

@@ -8,8 +8,9 @@ use ferry_core::{Message, Process, Result};
 use super::arguments::Arguments;
 use super::windows::exposed_memory;
 use crate::Address;
-use crate::call::{Arg, Rule};
+use crate::call::Arg;
 use crate::convert::FromArg;
+use crate::procedure::Rule;
 
 pub fn examine(process: &Process, arguments: Arguments) -> Result<()> {
     let is_bottom = |arg: Arg| arg.param().rule == Rule::Buffer && Address::from_arg(arg).is_ok_and(|it| it.is_null());

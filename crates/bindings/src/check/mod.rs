@@ -22,8 +22,9 @@ use ferry_params::CheckKind;
 use self::arguments::Arguments;
 pub use self::requests::given_requests;
 pub use self::tolerance::{Checks, judge_early_mistakes};
-use crate::call::{Call, Procedure, Rule};
+use crate::call::Call;
 use crate::handles::{self, HandleTarget};
+use crate::procedure::{Procedure, Rule};
 use crate::world;
 
 /// Only a call with a buffer or a handle has anything to check.

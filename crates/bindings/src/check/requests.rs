@@ -11,7 +11,7 @@ use ferry_core::engine::Progress;
 use ferry_core::tools::Site;
 use ferry_core::tools::check::Mistake;
 use ferry_core::tools::check::memory::fingerprint;
-use ferry_core::{PROC_NULL, Process, Request, Result, error};
+use ferry_core::{PROC_NULL, Process, Request, Result, error, locked};
 use ferry_params::CheckKind;
 
 use super::arguments::Arguments;
@@ -20,9 +20,9 @@ use super::ranges::Ranges;
 use super::windows;
 use crate::Array;
 use crate::abi::{ConstantFamily, ObjectKind};
-use crate::call::{Arg, Call, Param, Procedure, RequestUse, Rule};
+use crate::call::{Arg, Call};
 use crate::convert::{AnyHandle, FromArg};
-use crate::handles::lock;
+use crate::procedure::{Param, Procedure, RequestUse, Rule};
 
 pub fn skip_nested(procedure: &Procedure) {
     if procedure.params.iter().any(is_given_request) || windows::is_completing(procedure) {
@@ -32,7 +32,7 @@ pub fn skip_nested(procedure: &Procedure) {
 
 /// Objects to a buffer that an operation under way is using. Returns the requests that the call is given.
 pub fn before_call(process: &Process, procedure: &'static Procedure, call: Call) -> Result<Vec<Request>> {
-    let (given, mut log) = (Vec::from_iter(given_requests(call)), lock(&LOG));
+    let (given, mut log) = (Vec::from_iter(given_requests(call)), locked(&LOG));
     if MAY_BE_STALE.swap(false, Relaxed) {
         log.forget_ended(process);
         log.requests.values_mut().flat_map(|it| &mut it.pending).for_each(|pending| pending.fingerprint = None);
@@ -49,7 +49,7 @@ pub fn before_call(process: &Process, procedure: &'static Procedure, call: Call)
 pub fn after_call(process: &Process, procedure: &'static Procedure, call: Call, given: &[Request], succeeded: bool) {
     let made = call.args().find(|arg| arg.param().rule == Rule::Handle(ObjectKind::Request) && arg.param().result);
     let made = made.filter(|_| succeeded).and_then(|arg| Request::from_arg(arg).ok()).filter(|&it| it != Request::DONE);
-    let (made, mut log) = (made.map(|request| (request, process.tools().site())), lock(&LOG));
+    let (made, mut log) = (made.map(|request| (request, process.tools().site())), locked(&LOG));
     // With threads, another thread may have completed the request and then reused its buffer.
     let has_seen_them_end = succeeded && !process.engine().is_threaded() && procedure.requests != RequestUse::Frees;
     let mut completed = Vec::from_iter(given.iter().flat_map(|&it| log.close_if_ended(process, it)));
@@ -74,7 +74,7 @@ pub fn after_call(process: &Process, procedure: &'static Procedure, call: Call, 
 
 /// Objects to the requests that were never completed, and counts the persistent ones that were never freed.
 pub fn at_finalize(process: &Process) -> usize {
-    let mut log = std::mem::take(&mut *lock(&LOG));
+    let mut log = std::mem::take(&mut *locked(&LOG));
     log.forget_ended(process);
     for TrackedRequest { call, site, .. } in
         log.requests.values().filter(|it| !it.is_persistent || !it.pending.is_empty())

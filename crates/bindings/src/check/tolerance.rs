@@ -6,12 +6,13 @@ use std::sync::Mutex;
 use ferry_core::datatype::Datatype;
 use ferry_core::op::Op;
 use ferry_core::tools::check::kind_of_tolerated;
-use ferry_core::{Error, Process, Result, ensure_strict};
+use ferry_core::{Error, Process, Result, ensure_strict, locked};
 
 use crate::abi::ObjectKind;
-use crate::call::{Arg, Call, Rule};
+use crate::call::{Arg, Call};
 use crate::convert::{Address, FromArg, inputs};
-use crate::handles::{Object, PREDEFINED_SLOTS, lock};
+use crate::handles::{Object, PREDEFINED_SLOTS};
+use crate::procedure::Rule;
 use crate::world;
 
 /// Stands for the process in [`ferry_core::ensure_strict`], and serves before there is one too.
@@ -40,12 +41,12 @@ fn tolerate_early(mistake: Error) -> Result<()> {
     if params.check && params.check_errors.contains(&kind_of_tolerated(&mistake)) {
         return Err(mistake);
     }
-    lock(&EARLY_MISTAKES).extend(params.check.then_some(mistake));
+    locked(&EARLY_MISTAKES).extend(params.check.then_some(mistake));
     Ok(())
 }
 
 pub fn judge_early_mistakes(process: &Process) {
-    for mistake in mem::take(&mut *lock(&EARLY_MISTAKES)) {
+    for mistake in mem::take(&mut *locked(&EARLY_MISTAKES)) {
         process.tools().judge_here_later(kind_of_tolerated(&mistake), mistake);
     }
 }

@@ -10,14 +10,13 @@ use ferry_core::rma::Window;
 use ferry_core::tools::Site;
 use ferry_core::tools::check::Mistake;
 use ferry_core::tools::check::memory::{HeapBlock, fingerprint};
-use ferry_core::{Process, Result, error};
+use ferry_core::{Process, Result, error, locked};
 use ferry_params::CheckKind;
 
 use super::arguments::Arguments;
 use super::buffers::buffer_in;
-use crate::call::Procedure;
 use crate::convert::AnyHandle;
-use crate::handles::lock;
+use crate::procedure::Procedure;
 use crate::{Address, Entry};
 
 /// Of one window's operations that are not complete, no more than this are followed.
@@ -66,16 +65,16 @@ pub fn targets(arguments: Arguments) -> RangeInclusive<i32> {
 /// The call's window is not known, so this goes for all.
 pub fn skip_nested(procedure: &Procedure) {
     if matches!(procedure.name, "MPI_Win_free" | "MPI_Win_detach") {
-        lock(&LOGS).clear();
+        locked(&LOGS).clear();
     } else if is_completing(procedure) {
-        lock(&LOGS).values_mut().for_each(|log| drop(log.complete(ALL_TARGETS)));
+        locked(&LOGS).values_mut().for_each(|log| drop(log.complete(ALL_TARGETS)));
     }
 }
 
 pub fn before_call(process: &Process, arguments: Arguments) -> Result<()> {
     let is_given = arguments.find("win").is_some_and(|arg| !arg.param().result);
     let Some(window) = is_given.then(|| arguments.get::<&Entry<Window>>("win")).flatten() else { return Ok(()) };
-    let (mut logs, name) = (lock(&LOGS), arguments.procedure.name);
+    let (mut logs, name) = (locked(&LOGS), arguments.procedure.name);
     let Some(log) = logs.get_mut(&window.object.id) else { return Ok(()) };
     let is_changed = |it: &Operation| it.origin.as_ref().is_some_and(|(buffer, before)| fingerprint(buffer) != *before);
     if is_completing(arguments.procedure) {
@@ -106,13 +105,13 @@ pub fn after_call(process: &Process, arguments: Arguments) {
     let Some(AnyHandle(window)) = arguments.get("win") else { return };
     if let Some(start) = exposed_memory(arguments).filter(|memory| !memory.is_empty()).and_then(|it| it.contiguous()) {
         let block = HeapBlock::holding(start.addr()).map(|block| (start.addr(), block.serial));
-        lock(&LOGS).entry(window).or_default().blocks.extend(block);
+        locked(&LOGS).entry(window).or_default().blocks.extend(block);
     } else if let Some(target @ 0..) = arguments.get("target_rank").filter(|_| arguments.find("request").is_none()) {
         let origin =
             arguments.find("origin_addr").filter(|arg| arg.param().by_value).and_then(|arg| buffer_in(arguments, arg));
         let origin = origin.map(|(buffer, _)| (buffer.clone(), fingerprint(&buffer)));
         let (operation, mut logs) =
-            (Operation { call: arguments.procedure.name, site: process.tools().site(), origin }, lock(&LOGS));
+            (Operation { call: arguments.procedure.name, site: process.tools().site(), origin }, locked(&LOGS));
         // Outside an epoch, an operation is complete when it returns.
         let is_pending = Entry::<Window>::find(window).is_some_and(|window| window.has_epoch_on(target));
         let log = logs.entry(window).or_default();
@@ -124,7 +123,7 @@ pub fn after_call(process: &Process, arguments: Arguments) {
 }
 
 pub fn at_finalize(process: &Process) {
-    mem::take(&mut *lock(&LOGS)).values_mut().for_each(|log| log.report_unfinished(process, "MPI_Finalize"));
+    mem::take(&mut *locked(&LOGS)).values_mut().for_each(|log| log.report_unfinished(process, "MPI_Finalize"));
 }
 
 impl WindowLog {

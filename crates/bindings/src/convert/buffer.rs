@@ -6,7 +6,8 @@ use ferry_core::{Class, Result};
 
 use super::sentinels::Sentinel;
 use super::{AnyHandle, FromArg, ToArg};
-use crate::call::{Arg, Rule};
+use crate::call::Arg;
+use crate::procedure::Rule;
 
 /// An address as C would have it: `MPI_BOTTOM` is null.
 pub type Address = *mut u8;

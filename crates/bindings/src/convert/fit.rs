@@ -18,8 +18,8 @@ use ferry_core::{Comm, Message, Request, Status};
 
 use super::{Address, AnyHandle, Array, ContiguousRma, Freed, InOut, IndentedText, Lazy, Out, RawStatus, Statuses};
 use crate::abi::{ConstantFamily, ObjectKind};
-use crate::call::{NONE, Param, Rule};
 use crate::handlers::Errhandler;
+use crate::procedure::{NONE, Param, Rule};
 use crate::world::Session;
 use crate::{Callback, Entry, Handle, Object};
 

@@ -7,8 +7,9 @@ use ferry_core::{Class, Error, Message, Request, Result};
 
 use super::{Decode, Encode, FromArg, InOut};
 use crate::abi::{Abi, ObjectKind, PredefinedHandle};
-use crate::call::{Arg, Call, Rule};
+use crate::call::{Arg, Call};
 use crate::handles::{self, Entry, Handle, HandleTarget, Object, PREDEFINED_SLOTS, USER_BITS};
+use crate::procedure::Rule;
 use crate::world::{self, Session, WorldStage};
 use crate::{Caller, Outcome, constants, handlers, objects};
 

@@ -6,8 +6,9 @@ use ferry_core::{Class, Error, Result};
 
 use super::{Decode, Encode};
 use crate::abi::{Abi, ConstantFamily};
-use crate::call::{Arg, Rule};
+use crate::call::Arg;
 use crate::constants::UNDEFINED;
+use crate::procedure::Rule;
 use crate::{Checks, failure};
 
 /// Checks a value by its rule, and gives it the standard ABI's numbering.

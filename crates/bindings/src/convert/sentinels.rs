@@ -6,8 +6,9 @@
 use std::arch::global_asm;
 
 use crate::abi::{Abi, ConstantFamily};
-use crate::call::{Arg, Rule, Word};
+use crate::call::{Arg, Word};
 use crate::fortran::variables::*;
+use crate::procedure::Rule;
 use crate::{Caller, constants};
 
 #[derive(Clone, Copy, PartialEq)]

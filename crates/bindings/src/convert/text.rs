@@ -9,7 +9,8 @@ use ferry_core::Result;
 
 use super::sentinels::Sentinel;
 use super::{FromArg, ToArg};
-use crate::call::{Arg, Rule, Word};
+use crate::call::{Arg, Word};
+use crate::procedure::Rule;
 
 /// A name or a message, whose leading blanks count in Fortran too.
 pub struct IndentedText(pub OsString);

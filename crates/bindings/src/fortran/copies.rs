@@ -18,10 +18,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use ferry_core::loaded::{self, Generation, LoadedObject, Symbol};
+use ferry_core::locked;
 
 use super::variables::Variable;
 use crate::call::Word;
-use crate::handles::lock;
 use crate::world;
 
 /// The same place in the original, if the address is in a copy; otherwise the address itself.
@@ -104,7 +104,7 @@ fn refresh() -> &'static SentinelCopies {
     static LATEST: Mutex<Option<(Generation, &SentinelCopies)>> = Mutex::new(None);
     // Under the loader's lock, an object that this search misses runs its resolvers after the store.
     loaded::while_unchanged(|generation| {
-        let mut latest = lock(&LATEST);
+        let mut latest = locked(&LATEST);
         let copies = match *latest {
             Some((searched, copies)) if searched == generation => copies,
             _ => latest.insert((generation, SentinelCopies::search().intern())).1,
@@ -150,7 +150,7 @@ impl SentinelCopies {
     /// Readers take no lock, so none is ever freed. A plug-in that is loaded over and over gives the same few.
     fn intern(self) -> &'static Self {
         static ALL: Mutex<BTreeSet<&SentinelCopies>> = Mutex::new(BTreeSet::new());
-        let mut all = lock(&ALL);
+        let mut all = locked(&ALL);
         let copies = all.get(&self).copied().unwrap_or_else(|| Box::leak(Box::new(self)));
         all.insert(copies);
         copies

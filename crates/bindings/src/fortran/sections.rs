@@ -9,16 +9,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ferry_core::datatype::{Buffer, Constructor, Datatype, Width};
 use ferry_core::engine::Progress;
-use ferry_core::{Class, Request, Result, ensure};
+use ferry_core::{Class, Request, Result, ensure, locked};
 
 use super::copies::original;
 pub use super::descriptor::Descriptor;
 use super::descriptor::Section;
 use crate::abi::{LanguageBinding, ObjectKind};
-use crate::call::{self, Arg, Call, Procedure, RequestUse, Rule, Word};
+use crate::call::{Arg, Call, Word};
 use crate::convert::FromArg;
-use crate::handles::{self, lock};
-use crate::{Caller, handlers, watch, world};
+use crate::handles::{self};
+use crate::procedure::{Procedure, RequestUse, Rule};
+use crate::{Caller, entry, handlers, watch, world};
 
 /// How a procedure takes a section that has gaps.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,10 +43,10 @@ pub unsafe fn whole(descriptor: Word) -> Option<Word> {
     section.is_contiguous().then_some(section.base)
 }
 
-/// As [`call::enter`], with a descriptor for each choice buffer.
+/// As [`entry::enter`], with a descriptor for each choice buffer.
 ///
 /// # Safety
-/// As for that.
+/// As for [`entry::enter`].
 #[inline(never)]
 pub unsafe fn enter(procedure: &'static Procedure, binding: LanguageBinding, words: &mut [Word], gaps: Gaps) -> i32 {
     // A section is read before the call has begun, and may lie on a GPU whose driver has just come.
@@ -59,13 +60,13 @@ pub unsafe fn enter(procedure: &'static Procedure, binding: LanguageBinding, wor
         return handlers::raise(procedure, call, error.into());
     }
     // SAFETY: the substitutes live until the end of this function.
-    let code = unsafe { call::enter(procedure, binding, words.as_ptr()) };
+    let code = unsafe { entry::enter(procedure, binding, words.as_ptr()) };
     let copies = std::mem::take(&mut substitutes.copies);
     let request = call.args().last().filter(|last| last.param().rule == Rule::Handle(ObjectKind::Request));
     match request.filter(|_| code == 0 && !copies.is_empty()).and_then(|arg| Request::from_arg(arg).ok()) {
         Some(request) if request != Request::DONE => {
             let progress = if procedure.is_persistent() { Progress::Inactive } else { Progress::Pending };
-            lock(&PENDING).push(PendingCopies { request, progress, copies });
+            locked(&PENDING).push(PendingCopies { request, progress, copies });
             ANY_PENDING.store(true, Relaxed);
             watch::enable_hooks();
         }
@@ -84,7 +85,7 @@ pub fn before_call(procedure: &Procedure) {
 
 #[cold]
 fn read_inactive() {
-    for pending in lock(&PENDING).iter_mut().filter(|pending| pending.progress == Progress::Inactive) {
+    for pending in locked(&PENDING).iter_mut().filter(|pending| pending.progress == Progress::Inactive) {
         pending.copies.iter_mut().for_each(PackedSection::read);
     }
 }
@@ -100,7 +101,7 @@ pub fn after_call() {
 #[cold]
 fn write_back_completed() {
     let Ok(process) = world::process() else { return };
-    lock(&PENDING).retain_mut(|pending| {
+    locked(&PENDING).retain_mut(|pending| {
         let now = process.engine().progress_of(pending.request).ok();
         let before = std::mem::replace(&mut pending.progress, now.unwrap_or(Progress::Inactive));
         if pending.progress != before && before != Progress::Complete && pending.progress != Progress::Pending {

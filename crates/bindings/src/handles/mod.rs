@@ -14,10 +14,10 @@ use std::ffi::OsString;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ferry_core::Result;
+use ferry_core::{Result, locked};
 
 use self::references::References;
 pub use self::references::{free, release};
@@ -82,19 +82,19 @@ pub fn find_any(id: u32) -> Option<&'static Object> {
 
 /// What `pick` takes from each object of a kind. No other thread can drop one meanwhile.
 pub fn collect<T: HandleTarget, U>(pick: impl Fn(&Entry<T>) -> Option<U>) -> Vec<U> {
-    let ids = lock(&IDS);
+    let ids = locked(&IDS);
     ids.slots().filter_map(|slot| Entry::find(slot.tag.load(Ordering::Relaxed) as u32)).filter_map(pick).collect()
 }
 
 /// Gives a value a new handle.
 pub fn insert<T: HandleTarget>(value: T) -> Result<&'static Entry<T>> {
-    let id = lock(&IDS).take()?;
+    let id = locked(&IDS).take()?;
     Ok(fill(id, value))
 }
 
 /// Puts a value behind a predefined handle, unless another thread just did.
 pub fn define<T: HandleTarget>(id: u32, value: T) -> &'static Entry<T> {
-    let _one_at_a_time = lock(&IDS);
+    let _one_at_a_time = locked(&IDS);
     Entry::find(id).unwrap_or_else(|| fill(id, value))
 }
 
@@ -118,11 +118,11 @@ pub unsafe fn take<T: HandleTarget>(id: u32) -> Option<T> {
     slot.tag.compare_exchange(tag(T::KIND, id), 0, Ordering::Acquire, Ordering::Relaxed).ok()?;
     let entry = slot.object.load(Ordering::Relaxed).cast::<Entry<T>>();
     // Taking the lock also waits for a `collect` that has seen the tag.
-    lock(&IDS).give_back(id);
+    locked(&IDS).give_back(id);
     // SAFETY: the tag says that `fill` boxed an `Entry<T>`, only one thread can clear it, and nothing else refers to it.
     let Entry { object, value } = *unsafe { Box::from_raw(entry) };
     if let session @ 1.. = object.session.load(Ordering::Relaxed) {
-        lock(&DERIVED).remove(&(session, T::KIND as u8, id));
+        locked(&DERIVED).remove(&(session, T::KIND as u8, id));
     }
     Some(value)
 }
@@ -136,15 +136,10 @@ pub unsafe fn take_derived<T: HandleTarget>(session: u32) -> impl Iterator<Item 
     let ids = if session == 0 {
         collect(|Entry::<T> { object, .. }| (object.session.load(Ordering::Relaxed) == 0).then_some(object.id))
     } else {
-        lock(&DERIVED).range((session, kind, 0)..=(session, kind, u32::MAX)).map(|&(.., id)| id).collect()
+        locked(&DERIVED).range((session, kind, 0)..=(session, kind, u32::MAX)).map(|&(.., id)| id).collect()
     };
     // SAFETY: the caller's promise.
     ids.into_iter().filter_map(|id| unsafe { take(id) })
-}
-
-/// A panic ends the job, so no lock is ever left poisoned.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Object {
@@ -152,7 +147,7 @@ impl Object {
     pub fn derive_from(&self, session: u32) {
         self.session.store(session, Ordering::Relaxed);
         if session != 0 {
-            lock(&DERIVED).insert((session, self.kind as u8, self.id));
+            locked(&DERIVED).insert((session, self.kind as u8, self.id));
         }
     }
 }

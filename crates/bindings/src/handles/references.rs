@@ -10,8 +10,9 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use ferry_core::datatype::Datatype;
 use ferry_core::group::Group;
+use ferry_core::locked;
 
-use super::{Entry, Object, PREDEFINED_SLOTS, find, lock, take};
+use super::{Entry, Object, PREDEFINED_SLOTS, find, take};
 use crate::abi::ObjectKind;
 use crate::handlers::Errhandler;
 
@@ -45,13 +46,13 @@ impl Object {
     pub fn keep(&self, part: &Self) {
         if part.id >= PREDEFINED_SLOTS {
             part.retain();
-            lock(&self.references.parts).push((part.kind, part.id));
+            locked(&self.references.parts).push((part.kind, part.id));
         }
     }
 
     /// The entry of a group that this object keeps, if one is equal to `group`.
     pub fn kept_group(&self, group: &Group) -> Option<&Entry<Group>> {
-        let parts = lock(&self.references.parts);
+        let parts = locked(&self.references.parts);
         parts.iter().filter_map(|&(_, id)| Entry::<Group>::find(id)).find(|kept| kept.value == *group)
     }
 }
@@ -80,7 +81,7 @@ pub unsafe fn release(kind: ObjectKind, id: u32) {
             && let Some(Object { references, .. }) = find(kind, id)
             && references.all.fetch_sub(1, AcqRel) == 1
         {
-            parts.append(&mut lock(&references.parts));
+            parts.append(&mut locked(&references.parts));
             // SAFETY: that was the last reference.
             unsafe {
                 match kind {
@@ -103,7 +104,7 @@ impl Default for References {
 
 impl Drop for References {
     fn drop(&mut self) {
-        for (kind, id) in mem::take(&mut *lock(&self.parts)) {
+        for (kind, id) in mem::take(&mut *locked(&self.parts)) {
             // SAFETY: `keep` took the reference for this object, which is gone.
             unsafe { release(kind, id) };
         }

@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 
+use ferry_system::procfs::{has_variable, parent_of};
 use ferry_system::topology::{Cpus, Hardware, affinity, format_list, is_oversubscribed, quota};
 use rustix::process::{Pid, getppid};
 
-use crate::procfs::{has_variable, parent_of};
 use crate::protocol::Description;
 use crate::{Error, Result, wire};
 
@@ -54,6 +54,10 @@ pub fn exchange(
 /// The launcher's process on this host: the nearest ancestor that was not itself started as a rank, as a script is.
 pub fn launching_ancestor() -> i32 {
     let is_rank = |pid: Pid| has_variable(pid.as_raw_pid(), &["PMI_RANK=", "PMIX_RANK="]);
-    let ancestors = std::iter::successors(getppid(), |&pid| if is_rank(pid) { parent_of(pid) } else { None });
+    let ancestors =
+        std::iter::successors(
+            getppid(),
+            |&pid| if is_rank(pid) { Pid::from_raw(parent_of(pid.as_raw_pid())?) } else { None },
+        );
     Pid::as_raw(ancestors.last())
 }

@@ -14,9 +14,10 @@ use std::{env, process};
 
 use ferry_params::Params;
 use ferry_system::topology::Hardware;
+use ferry_system::{host_name, random};
 
-use crate::protocol::{Description, Identity, random};
-use crate::{Error, RankMap, Result, host_name, tripwires};
+use crate::protocol::{Description, Identity};
+use crate::{Error, RankMap, Result, tripwires};
 
 /// Where launchers say how many processes they started, whether or not they offer a way to join them.
 const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "MV2_COMM_WORLD_SIZE"];
@@ -69,7 +70,7 @@ impl Foreign {
     pub fn join(params: &Params, hardware: &Hardware) -> Result<Option<(Arc<Self>, Identity, OwnedFd)>> {
         let Some((server, info)) = connect(params)? else { return Ok(None) };
         if info.rank == 0 {
-            server.put("ferry-job", &random::<40>()?)?;
+            server.put("ferry-job", &random::<40>())?;
         }
         if is_slurm() {
             server.put(PROGRAM_KEY, &program_digest())?;

@@ -11,7 +11,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use ferry_boot::{protocol, wire};
+use ferry_boot::wire;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -77,7 +77,7 @@ impl CheckpointDraft {
         );
         remove_images_but(directory, earlier);
         let _ = fs::remove_file(directory.join(FINISHED));
-        let images = directory.join(format!("{IMAGES_PREFIX}{:016x}", u64::from_ne_bytes(protocol::random()?)));
+        let images = directory.join(format!("{IMAGES_PREFIX}{:016x}", u64::from_ne_bytes(ferry_system::random())));
         create_private_folder(&images).with_context(cannot_write)?;
         Ok(Self { directory: directory.into(), images, job, _lock: lock })
     }

@@ -35,7 +35,7 @@ pub fn examine_host() -> Result<ExitCode> {
         )),
         (up, _) => findings.extend([Finding::new(ADAPTERS, Verdict::Ok, format!("up: {up}")), locked_memory()]),
     }
-    println!("{}", serde_json::to_string(&(ferry_boot::host_name(), findings))?);
+    println!("{}", serde_json::to_string(&(ferry_system::host_name(), findings))?);
     Ok(ExitCode::SUCCESS)
 }
 

@@ -246,7 +246,7 @@ impl Jobs {
 
     /// What every host is told of a new job.
     fn plan(&self, apps: Vec<App>, placements: &[Placement], binding: Binding, params: &Params) -> Result<Launch> {
-        let fresh = Description::new(RankMap::from_names(placements.iter().map(|rank| rank.host)))?;
+        let fresh = Description::new(RankMap::from_names(placements.iter().map(|rank| rank.host)));
         let universe_size = self.universe_size.max(self.running as u32 + fresh.universe_size);
         Ok(Launch {
             job: self.all.len() as u32,

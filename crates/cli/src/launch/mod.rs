@@ -4,6 +4,7 @@
 mod checkpoint;
 mod debuggers;
 mod ending;
+mod events;
 mod exits;
 mod fault_tolerance;
 mod gdb;
@@ -26,12 +27,10 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use ferry_boot::inspection::RankReport;
-use ferry_boot::protocol::{self, RankRequest, Reply, abort_status};
+use ferry_boot::protocol::{self, RankRequest, Reply};
 use ferry_boot::wire;
 use ferry_params::Params;
 use ferry_system::topology::Hardware;
-use libc::{SIGCHLD, SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTSTP, SIGUSR1, SIGUSR2};
 
 use self::checkpoint::Checkpoints;
 use self::debuggers::Debuggers;
@@ -39,7 +38,7 @@ use self::ending::{Cause, Ending};
 use self::fault_tolerance::FaultState;
 use self::gdb::Console;
 use self::input::Forwarder;
-use self::jobs::{Jobs, Phase};
+use self::jobs::Jobs;
 use self::kvs::KeyValueStore;
 use self::output::Output;
 use self::reports::{Reports, Sequel};
@@ -48,7 +47,7 @@ use self::tree::Tree;
 use crate::checkpoint::mark_finished;
 use crate::inspect::{self, Action, Inspector, Report};
 use crate::mpirun::{self, Options};
-use crate::node::{Mail, NodeEvent, RankCommand, RankId, StartFailure};
+use crate::node::{Mail, NodeEvent, RankCommand, RankId};
 
 /// The exit status after `--timeout`, as in Open MPI.
 const TIMEOUT_STATUS: u8 = libc::ETIMEDOUT as u8;
@@ -58,7 +57,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<ExitCode> {
     let arguments = debuggers::implied_flags().iter().map(Into::into).chain(arguments).collect();
     let Some((mut options, params)) = mpirun::configure(arguments)? else { return Ok(ExitCode::SUCCESS) };
     Checkpoints::preflight(&mut options.plan, &params)?;
-    let mut head = Head::new(options, params, protocol::random()?)?;
+    let mut head = Head::new(options, params, ferry_system::random())?;
     head.input = head.jobs.start_first(&mut head.tree, head.time_limit.map(|(end, _)| end))?;
     if head.jobs.options.debugging.has_console() && head.jobs.running() > 0 {
         (head.input, head.console) = (None, Some(Console::new(head.jobs.size_of(0) as u32)));
@@ -96,7 +95,7 @@ struct Head {
     faults: FaultState,
     /// The ranks that have left without `MPI_Finalize`, and without ending the job.
     early_exits: BTreeSet<RankId>,
-    /// Those that have been printed.
+    /// The warnings that have been printed.
     warnings: BTreeSet<String>,
     inspector: Inspector,
     reports: Reports,
@@ -214,170 +213,6 @@ impl Head {
 
     fn is_ending(&self) -> bool {
         self.ending.has_begun() || self.reports.will_end_job()
-    }
-
-    fn on_signal(&mut self, signal: i32) {
-        match signal {
-            SIGCHLD => {}
-            SIGTSTP | SIGCONT if self.checkpoints.is_busy() => {}
-            _ if !self.ending.has_begun() && self.checkpoints.takes_signal(signal) => {}
-            SIGINT if let Some(mut console) = self.console.take() => {
-                self.interrupt_inferiors(&mut console);
-                self.console = Some(console);
-            }
-            SIGCONT => {
-                self.release_from_init();
-                self.tree.broadcast(RankCommand::Signal { job: None, signal });
-            }
-            SIGUSR1 | SIGUSR2 => self.tree.broadcast(RankCommand::Signal { job: None, signal }),
-            SIGTSTP => {
-                self.tree.broadcast(RankCommand::Signal { job: None, signal: SIGSTOP });
-                // The threads that write to the agents stop with us, so they need a moment to send the command first.
-                std::thread::sleep(Duration::from_millis(100));
-                let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);
-            }
-            _ => {
-                self.ending.interrupt(signal);
-                self.output.deadline = Some(Instant::now());
-            }
-        }
-    }
-
-    fn on_event(&mut self, event: NodeEvent) {
-        self.inspector.follow(&event);
-        match event {
-            NodeEvent::Started { job, failure } => self.on_started(job, failure),
-            NodeEvent::Measured { .. } => {}
-            NodeEvent::Joined { id, run, is_guest, process } => {
-                self.require_one_mpi(id, run, is_guest);
-                self.require_finalized(id);
-                self.early_exits.remove(&id);
-                self.jobs.joined(id, run);
-                self.replay_notices(id);
-                self.inspector.admit(id, &self.tree.hosts.all[self.jobs[id].host].name);
-                self.require_all_to_join(id.job);
-                self.note_process(id, process);
-            }
-            NodeEvent::Request(id, request) => self.on_request(id, request),
-            NodeEvent::PmiBarrier(id, pairs) => self.on_pmi_barrier(id, pairs),
-            NodeEvent::Fetch(asker, block) => {
-                let values = self.kvs.values_of(&block);
-                self.tree.send(self.jobs[asker].host, RankCommand::Values(block, values));
-            }
-            NodeEvent::Output(RankId { job: 0, rank }, _, bytes) if let Some(console) = &mut self.console => {
-                console.hear(rank, &bytes)
-            }
-            NodeEvent::Output(id, stream, bytes) => {
-                self.look_for_tripping(id, stream, &bytes);
-                let host = &self.tree.hosts.all[self.jobs[id].host].name;
-                match self.output.write(id, host, stream, &bytes) {
-                    Ok(()) => self.ending.keep_waiting(),
-                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.ending.lose_reader(),
-                    Err(error) => self.fail(1, format!("cannot write the job's output: {error}")),
-                }
-            }
-            NodeEvent::InputTaken => self.input.iter_mut().for_each(Forwarder::taken),
-            NodeEvent::Left(id) if self.survives(id, None) => {}
-            NodeEvent::Left(id) => self.require_finalized(id),
-            NodeEvent::CannotJoin(id, why) => self.fail(1, format!("{} cannot join the job: {why}", self.describe(id))),
-            NodeEvent::Interrupted(signal) => self.ending.interrupt_from_afar(signal),
-            NodeEvent::Exited(id, exit) => {
-                self.console.iter_mut().filter(|_| id.job == 0).for_each(|console| console.forget(id.rank));
-                self.on_exit(id, exit);
-            }
-            NodeEvent::HostLost(name, reason) => {
-                let (hosts, message) = (self.tree.cut_off(&name), format!("ferry: lost the host {name}: {reason}"));
-                if !self.survives_loss_of(&hosts, &message) {
-                    self.ending.fail(Cause::Crash, 1, message);
-                }
-                self.jobs.write_off(&hosts);
-            }
-            NodeEvent::Checkpoint(report) => self.on_checkpoint_report(report),
-            NodeEvent::Snapshots(number, snapshots) => self.on_snapshots(number, snapshots),
-            NodeEvent::StatusWanted => {
-                while let Some((report, asker)) = self.askers.as_ref().and_then(|askers| askers.try_recv().ok()) {
-                    self.report(report, Sequel::Answer(asker));
-                }
-            }
-            NodeEvent::Notice(text) => self.output.say(&format!("ferry: {text}")),
-        }
-    }
-
-    fn on_started(&mut self, job: u32, failure: Option<StartFailure>) {
-        match (self.jobs.started(job, failure.is_some()), failure) {
-            (Some((spawner, _)), Some(failure)) => {
-                self.tree.broadcast(RankCommand::Signal { job: Some(job), signal: SIGKILL });
-                self.refuse(spawner, failure.message);
-            }
-            (Some((spawner, spawned)), None) => self.reply(spawner, Reply::Spawned(spawned)),
-            (None, Some(StartFailure { status, message })) if job == 0 => self.fail(status, message),
-            (None, _) => {}
-        }
-    }
-
-    fn on_request(&mut self, id: RankId, request: RankRequest) {
-        let run = self.jobs[id].run;
-        match request {
-            RankRequest::Finalized => self.jobs[id].phase = Phase::Finalized,
-            RankRequest::Resumed => self.jobs[id].phase = Phase::Joined,
-            RankRequest::Abort { code, message } => {
-                self.ending.fail(Cause::Abort, abort_status(code), self.inspector.with_last_words(id, &message));
-                self.ending.hurry();
-            }
-            RankRequest::Publish { key, value } => {
-                for waiter in self.kvs.publish((id, run, key), value.clone()) {
-                    self.reply(waiter, Reply::Value(value.clone()));
-                }
-            }
-            RankRequest::Lookup { rank, key } => {
-                if let Some(value) = self.kvs.lookup((RankId { rank, ..id }, run, key), id) {
-                    self.reply(id, Reply::Value(value));
-                }
-            }
-            RankRequest::Spawn { .. } if self.ending.has_begun() => self.refuse(id, "the job is ending"),
-            RankRequest::Spawn { apps, parent } => {
-                if let Err(error) = self.jobs.spawn(id, apps, parent, &mut self.tree) {
-                    self.refuse(id, format!("{error:#}"));
-                }
-            }
-            RankRequest::PublishName { service, port } => {
-                let reply = self.kvs.publish_name(service, port);
-                self.reply(id, reply);
-            }
-            RankRequest::LookupName { service } => self.reply(id, self.kvs.lookup_name(&service)),
-            RankRequest::UnpublishName { service } => {
-                let reply = self.kvs.unpublish_name(&service);
-                self.reply(id, reply);
-            }
-            RankRequest::RankReport(RankReport::Finding(finding)) => {
-                let who = self.describe(id);
-                self.inspector.findings.add(id, &who, finding).iter().for_each(|news| self.output.say(news));
-            }
-            RankRequest::RankReport(report) => {
-                let failure = self.failure_in(id, &report);
-                self.inspector.hear(id, report);
-                self.announce_wait_after(id, failure);
-            }
-            RankRequest::HasEnded { rank } => {
-                let other = self.jobs.find((self.jobs.member(id).0, rank));
-                match other.is_some_and(|other| !self.jobs[other].running || self.early_exits.contains(&other)) {
-                    true => self.reply(id, Reply::Done),
-                    false => self.refuse(id, "it is running"),
-                }
-            }
-            RankRequest::Dispensable(true) => drop(self.faults.dispensable.insert(id)),
-            RankRequest::Dispensable(false) => drop(self.faults.dispensable.remove(&id)),
-            RankRequest::Revoke { context, members } => self.revoke(id, context, &members),
-            RankRequest::Warning(text) => {
-                if self.warnings.insert(text.clone()) {
-                    self.output.say(&format!("ferry: {}: {text}", self.describe(id)));
-                }
-            }
-            RankRequest::DebuggerAttached => self.release_from_init(),
-            RankRequest::Hello { .. } | RankRequest::Adopt { .. } | RankRequest::Crashed { .. } => {
-                self.refuse(id, "already joined")
-            }
-        }
     }
 
     fn fail(&mut self, status: u8, message: String) {

@@ -53,7 +53,7 @@ impl HostTable {
     pub const HERE: usize = 0;
 
     pub fn new() -> Result<Self> {
-        let name = env::var("SLURMD_NODENAME").unwrap_or_else(|_| ferry_boot::host_name());
+        let name = env::var("SLURMD_NODENAME").unwrap_or_else(|_| ferry_system::host_name());
         let mut hosts = Self::only(name);
         hosts.allocation = allocation::find()?.into_iter().map(|entry| hosts.add(entry)).collect();
         Ok(hosts)
@@ -147,6 +147,6 @@ pub fn merged(shares: &[HostSlots]) -> Vec<HostSlots> {
 fn is_this_host(name: &str) -> bool {
     match name.parse::<IpAddr>() {
         Ok(address) => address.is_loopback(),
-        Err(_) => name == "localhost" || is_same_host(name, &ferry_boot::host_name()),
+        Err(_) => name == "localhost" || is_same_host(name, &ferry_system::host_name()),
     }
 }

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use std::{env, mem};
 
 use anyhow::{Context, Result};
-use ferry_boot::{protocol, wire};
+use ferry_boot::wire;
 use ferry_params::Params;
 use ferry_system::locked;
 use ferry_transport::tcp::{AcceptHandler, Dialer, Listener, Settings};
@@ -112,7 +112,7 @@ impl Reception {
 
     /// The home directory is the one place that hosts are sure to share.
     fn write_file(&mut self, invitation: &[u8]) -> Result<PathBuf> {
-        let name = format!(".ferry-agent-{:016x}", u64::from_ne_bytes(protocol::random()?));
+        let name = format!(".ferry-agent-{:016x}", u64::from_ne_bytes(ferry_system::random()));
         let path = env::home_dir().context("there is no home directory")?.join(name);
         let file = File::options().write(true).create_new(true).mode(0o600).open(self.files.push_mut(path.clone()));
         file.and_then(|mut file| file.write_all(invitation))
@@ -131,7 +131,11 @@ impl Drop for Reception {
 pub fn accept(place: &Path) -> Result<TcpStream> {
     let invitation = match place == STANDARD_INPUT {
         true => wire::read(&mut io::stdin()),
-        false => File::open(place).and_then(|mut file| wire::read(&mut file)).inspect(|_| _ = fs::remove_file(place)),
+        false => File::open(place).and_then(|mut file| {
+            let invitation = wire::read(&mut file)?;
+            _ = fs::remove_file(place);
+            Ok(invitation)
+        }),
     };
     let Invitation { address, key, timeout, hosts } =
         invitation.with_context(|| format!("cannot read mpirun's invitation from {}", place.display()))?;

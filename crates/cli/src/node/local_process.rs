@@ -285,7 +285,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_seat_that_has_lingered_still_gives_all_of_its_output() {
+    fn a_slot_that_has_lingered_still_gives_all_of_its_output() {
         let (reader, mut leftover) = io::pipe().unwrap();
         let (id, mut events) = (RankId { job: 0, rank: 0 }, Vec::new());
         let mut slot = LocalProcess::adopted(id, Client::new(UnixStream::pair().unwrap().0).unwrap());

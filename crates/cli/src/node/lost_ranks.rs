@@ -3,14 +3,14 @@
 //! Ferry's own library connects here before it runs alone. Another MPI does not, and has lost its
 //! [tripwires](ferry_boot::tripwires) too, so the processes of ranks that have yet to join are searched for one.
 
+use std::iter;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
-use std::{fs, iter};
 
 use ferry_abi::MpiLibrary;
-use ferry_boot::procfs::{family, has_variable, parent_of};
 use ferry_boot::protocol::{ADDRESS_VARIABLE, Reply, lost_rank_socket};
 use ferry_boot::{CONTACT_VARIABLES, wire};
+use ferry_system::procfs::{family, has_variable, mappings, parent_of};
 use rustix::process::{Pid, getpid};
 
 use super::{NodeEvent, RankId};
@@ -43,7 +43,9 @@ impl LostRanks {
     /// `awaited` has the first process of each rank that must join and has not.
     pub fn answer(&self, awaited: &[(RankId, Pid)], events: &mut Vec<NodeEvent>) {
         while let Some(Ok((socket, _))) = self.listener.as_ref().map(UnixListener::accept) {
-            let mut lineage = iter::successors(wire::trusted_peer(&socket).ok().flatten(), |&pid| parent_of(pid));
+            let mut lineage = iter::successors(wire::trusted_peer(&socket).ok().flatten(), |pid| {
+                Pid::from_raw(parent_of(pid.as_raw_pid())?)
+            });
             let reply = match lineage.find_map(|pid| awaited.iter().find(|(_, leader)| *leader == pid)) {
                 Some(&(id, _)) => {
                     events.push(NodeEvent::CannotJoin(id, format!("it has lost its environment; {REMEDY}")));
@@ -75,10 +77,7 @@ fn unlaunched_library(pid: i32) -> Option<String> {
     if has_variable(pid, &[&CONTACT_VARIABLES[..], &["FERRY_SINGLETON"]].concat()) {
         return None;
     }
-    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).ok()?;
-    let mut paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
+    let mut paths = mappings(pid).ok()?.into_iter().map(|mapping| mapping.name.to_string_lossy().into_owned());
     let may_be_ours = |path: &str| path.contains("/lib/ferry/") || path.contains("libmpi_abi.");
-    paths
-        .find(|path| path.rsplit('/').next().and_then(MpiLibrary::named).is_some() && !may_be_ours(path))
-        .map(Into::into)
+    paths.find(|path| path.rsplit('/').next().and_then(MpiLibrary::named).is_some() && !may_be_ours(path))
 }

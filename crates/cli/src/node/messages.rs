@@ -108,7 +108,7 @@ pub enum NodeEvent {
     /// `ferry status` has called.
     StatusWanted,
     /// A line for the user.
-    Notice(String),
+    Remark(String),
     /// How a step of a checkpoint or a restart is going.
     Checkpoint(StepReport),
 }

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
 
-use ferry_boot::procfs::{children, family, has_variable, numbers_in};
 use ferry_boot::protocol::ADDRESS_VARIABLE;
 use ferry_boot::wire;
+use ferry_system::procfs::{children, family, has_variable, numbers_in};
 use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, setsid, waitpid};
 
 use crate::process::send_signal;
@@ -42,7 +42,9 @@ impl Drop for Orphans {
     fn drop(&mut self) {
         let _ = self.pipe.write(b".");
         if !self.are_spared {
-            let others = || children(getpid().as_raw_pid()).into_iter().filter(|&pid| pid != self.sweeper.as_raw_pid());
+            let others = || {
+                children(getpid().as_raw_pid()).into_iter().flatten().filter(|&pid| pid != self.sweeper.as_raw_pid())
+            };
             kill_marked(&self.mark, || others().flat_map(family).collect());
         }
         let _ = waitpid(Some(self.sweeper), WaitOptions::empty());

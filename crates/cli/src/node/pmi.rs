@@ -136,7 +136,7 @@ mod tests {
 
     #[test]
     fn hosts_with_as_many_ranks_share_a_block() {
-        let mapping = |hosts: &[u32]| process_mapping(&Description::new(RankMap::from_names(hosts)).unwrap());
+        let mapping = |hosts: &[u32]| process_mapping(&Description::new(RankMap::from_names(hosts)));
         assert_eq!(mapping(&[0, 0, 1, 1, 2]).unwrap(), "(vector,(0,2,2),(2,1,1))");
         assert_eq!(mapping(&[0, 1, 0, 1]).unwrap(), "(vector,(0,2,1),(0,2,1))");
         assert_eq!(mapping(&[0, 1].repeat(500)), None);
@@ -146,7 +146,7 @@ mod tests {
     fn fuzz_a_ranks_commands() {
         let sample = "cmd=init pmi_version=1\ncmd=put kvsname=a key=b value=c\ncmd=barrier_in\ncmd=get key=b\ncmd=abort exitcode=3\n";
         ferry_fuzz::fuzz(&[sample], |commands| {
-            let job = &Description::new(RankMap::from_names([0, 0])).unwrap();
+            let job = &Description::new(RankMap::from_names([0, 0]));
             let ((mut connection, theirs), mut requests) = (PmiConnection::new().unwrap(), Vec::new());
             rustix::io::ioctl_fionbio(&theirs, true).unwrap();
             let _as_much_as_fits = File::from(theirs).write(commands);

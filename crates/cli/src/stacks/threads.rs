@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, mem, ptr, thread};
 
 use ferry_boot::crash::Registers;
-use ferry_boot::procfs::numbers_in;
+use ferry_system::procfs::numbers_in;
 
 use super::Subject;
 use crate::process::comes_true;

@@ -1,11 +1,9 @@
 //! Walks the stack of another process, by the call frame information of its program and libraries.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,6 +14,7 @@ use elf::segment::ProgramHeader;
 use ferry_boot::crash::Registers;
 use ferry_boot::python::Memory;
 use ferry_boot::stack::{Position, Stack, StackFrame};
+use ferry_system::procfs::{Mapping, mappings};
 use framehop::{CacheNative, ExplicitModuleSectionInfo, FrameAddress, Module, UnwindRegsNative, UnwinderNative};
 
 use super::symbols::path_for;
@@ -40,22 +39,19 @@ type Section = (Range<u64>, Arc<[u8]>);
 pub struct AddressSpace<'a> {
     pid: i32,
     pub memory: &'a File,
+    /// The executable pages.
     code: Vec<Mapping>,
     tables: &'a mut UnwindTables,
     unwinder: UnwinderNative<Arc<[u8]>>,
 }
 
-/// Executable pages of a file.
-struct Mapping {
-    addresses: Range<u64>,
-    file_offset: u64,
-    file: PathBuf,
-}
-
 impl<'a> AddressSpace<'a> {
     pub fn of(pid: i32, memory: &'a File, tables: &'a mut UnwindTables) -> io::Result<Self> {
-        let maps = fs::read(format!("/proc/{pid}/maps"))?;
-        let code = maps.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect();
+        let mut code = mappings(pid)?;
+        code.retain(|mapping| mapping.permissions[2] == b'x');
+        for mapping in code.iter_mut().filter(|mapping| mapping.name.as_os_str().is_empty()) {
+            mapping.name = "[generated code]".into();
+        }
         Ok(Self { pid, memory, code, tables, unwinder: UnwinderNative::new() })
     }
 
@@ -75,51 +71,36 @@ impl<'a> AddressSpace<'a> {
 
     /// Also gives the unwinder the file's table.
     pub fn locate(&mut self, address: u64) -> Option<StackFrame> {
-        let mapping = self.code.iter().find(|mapping| mapping.addresses.contains(&address))?;
+        let mapping = self.code.iter().find(|mapping| mapping.addresses.contains(&(address as usize)))?;
+        let addresses = mapping.addresses.start as u64..mapping.addresses.end as u64;
         let table =
-            self.tables.0.entry(mapping.file.clone()).or_insert_with(|| match mapping.file == Path::new(VDSO) {
+            self.tables.0.entry(mapping.name.clone()).or_insert_with(|| match mapping.name == Path::new(VDSO) {
                 true => {
-                    let mut image = vec![0; mapping.addresses.clone().count()];
-                    self.memory
-                        .fill(mapping.addresses.start, &mut image)
-                        .and_then(|()| UnwindTable::read(Cursor::new(image)))
+                    let mut image = vec![0; mapping.addresses.len()];
+                    self.memory.fill(addresses.start, &mut image).and_then(|()| UnwindTable::read(Cursor::new(image)))
                 }
-                false => UnwindTable::read(File::open(path_for(&mapping.file, Some(self.pid))).ok()?),
+                false => UnwindTable::read(File::open(path_for(&mapping.name, Some(self.pid))).ok()?),
             });
-        let in_file = address - mapping.addresses.start + mapping.file_offset;
+        let in_file = address - addresses.start + mapping.offset;
         let offset = table.as_ref().and_then(|table| table.link_address(in_file));
         if let Some((table, offset)) =
             table.as_ref().zip(offset).filter(|_| !self.unwinder.is_address_in_module(address))
         {
-            self.unwinder.add_module(table.module(mapping.addresses.clone(), address.wrapping_sub(offset)));
+            self.unwinder.add_module(table.module(addresses, address.wrapping_sub(offset)));
         }
-        Some(StackFrame::new(mapping.file.clone(), Position::Offset(offset.unwrap_or(in_file))))
+        Some(StackFrame::new(mapping.name.clone(), Position::Offset(offset.unwrap_or(in_file))))
     }
 
     /// After a call through a bad pointer, the first frame is the caller's.
     fn first_frame(&self, Registers { pc, sp, fp, lr }: Registers) -> (Option<FrameAddress>, UnwindRegsNative) {
         let is_x86 = cfg!(target_arch = "x86_64");
-        if self.memory.word(pc).is_some() && self.code.iter().any(|mapping| mapping.addresses.contains(&pc)) {
+        if self.memory.word(pc).is_some() && self.code.iter().any(|mapping| mapping.addresses.contains(&(pc as usize)))
+        {
             let registers = UnwindRegsNative::new(if is_x86 { pc } else { lr }, sp, fp);
             return (Some(FrameAddress::from_instruction_pointer(pc)), registers);
         }
         let (caller, sp) = if is_x86 { (self.memory.word(sp).unwrap_or(0), sp.wrapping_add(8)) } else { (lr, sp) };
         (FrameAddress::from_return_address(caller), UnwindRegsNative::new(caller, sp, fp))
-    }
-}
-
-impl Mapping {
-    /// A line of `/proc/PID/maps`: addresses, permissions, offset, device, inode and name.
-    fn parse(line: &[u8]) -> Option<Self> {
-        let [addresses, [_, _, b'x', _], offset, _, _, name] = Vec::from_iter(line.splitn(6, |&byte| byte == b' '))[..]
-        else {
-            return None;
-        };
-        let (start, end) = str::from_utf8(addresses).ok()?.split_once('-')?;
-        let [start, end, offset] =
-            [start, end, str::from_utf8(offset).ok()?].map(|it| u64::from_str_radix(it, 16).ok());
-        let name = Some(name.trim_ascii_start()).filter(|name| !name.is_empty()).unwrap_or(b"[generated code]");
-        Some(Self { addresses: start?..end?, file_offset: offset?, file: OsStr::from_bytes(name).into() })
     }
 }
 

@@ -39,7 +39,7 @@ enum Span {
     /// One host, where each has a core and a board.
     Cores,
     /// The same with more ranks than processors, so that each round waits for every rank to be scheduled.
-    Crowded,
+    Oversubscribed,
     /// Only messages.
     Network,
 }
@@ -60,15 +60,15 @@ fn choose(call: CallKind, span: Span, ranks: usize, bytes: usize) -> Algorithm {
         (Hosts, Scan) if each >= 4 * KIB                                                   => Pipeline,
         (Hosts, _)                                                                         => Levels,
 
-        (Cores | Crowded, Barrier)                                                         => BoardTree,
-        (Cores | Crowded, Gather | Scatter | Alltoall)                                     => BoardDirect,
-        (Cores | Crowded, Allgather) if ranks > 16 && each <= 64                           => BoardTree,
-        (Cores | Crowded, Allgather) if each <= 2 * KIB                                    => BoardDirect,
-        (Cores | Crowded, Bcast) if bytes <= 8 * KIB                                       => BoardTree,
-        (Cores | Crowded, Scan) if each <= KIB                                             => BoardTree,
+        (Cores | Oversubscribed, Barrier)                                                  => BoardTree,
+        (Cores | Oversubscribed, Gather | Scatter | Alltoall)                              => BoardDirect,
+        (Cores | Oversubscribed, Allgather) if ranks > 16 && each <= 64                    => BoardTree,
+        (Cores | Oversubscribed, Allgather) if each <= 2 * KIB                             => BoardDirect,
+        (Cores | Oversubscribed, Bcast) if bytes <= 8 * KIB                                => BoardTree,
+        (Cores | Oversubscribed, Scan) if each <= KIB                                      => BoardTree,
         (Cores, Reduce | Allreduce | ReduceScatter) if bytes * ranks.min(16) <= 12 * KIB   => BoardTree,
-        (Crowded, Reduce | Allreduce | ReduceScatter) if bytes <= 32 * KIB                 => BoardTree,
-        (Cores | Crowded, _)                                                               => BoardPipeline,
+        (Oversubscribed, Reduce | Allreduce | ReduceScatter) if bytes <= 32 * KIB          => BoardTree,
+        (Cores | Oversubscribed, _)                                                        => BoardPipeline,
 
         (Network, Barrier) if ranks <= 4                                                   => Direct,
         (Network, Gather | Scatter) if ranks <= 32                                         => Direct,
@@ -133,7 +133,7 @@ impl Schedule<'_> {
             Level::Leaders => false,
         };
         match is_on_one_host && self.has_boards() {
-            true if self.comm.process().job().is_oversubscribed() => Span::Crowded,
+            true if self.comm.process().job().is_oversubscribed() => Span::Oversubscribed,
             true => Span::Cores,
             false => Span::Network,
         }

@@ -1,9 +1,7 @@
 //! A rank's part in finding out why a job is stuck.
 
 mod queue_dump;
-mod sleepers;
 mod wait_for;
-mod wakeup_sources;
 mod watchdog;
 
 use std::sync::Arc;

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use ferry_boot::inspection::{Frames, QueuedOperation, Wait};
+use ferry_boot::protocol::ADDRESS_VARIABLE;
 use ferry_engine::{ANY_PEER, Awaited, FrameCount};
+use ferry_system::wakeups::{self, Depth};
 
-use super::wakeup_sources::Depth;
-use super::{Inspection, wakeup_sources};
+use super::Inspection;
 use crate::coll::CallSignature;
 use crate::comm::{Sequence, SequenceNumber};
 use crate::traffic::Traffic;
@@ -156,7 +157,7 @@ pub(super) fn doubt(process: &Process, depth: Depth, waiters: &[u32]) -> Option<
     reasons
         .into_iter()
         .find_map(|(applies, reason)| applies.then_some(reason))
-        .or_else(|| wakeup_sources::find(depth, waiters))
+        .or_else(|| wakeups::find(depth, waiters, ADDRESS_VARIABLE))
 }
 
 /// Names a collective by its place among the communicator's calls, counted from 1. The tag is its sequence number.

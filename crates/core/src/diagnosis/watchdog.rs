@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 
 use ferry_boot::inspection::RankReport;
 use ferry_engine::{Awaited, Watch};
+use ferry_system::wakeups::Depth;
 use ferry_transport::Peer;
 
 use super::queue_dump::doubt;
-use super::wakeup_sources::Depth;
 use super::{Communicators, Inspection};
 use crate::Process;
 use crate::tools::Profiler;

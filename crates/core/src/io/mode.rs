@@ -14,7 +14,6 @@ impl AccessMode {
     pub const RDONLY: Self = Self(16);
     pub const RDWR: Self = Self(32);
     pub const SEQUENTIAL: Self = Self(64);
-    pub const UNIQUE_OPEN: Self = Self(128);
     pub const WRONLY: Self = Self(256);
 
     /// Whether any of `flags` is set.

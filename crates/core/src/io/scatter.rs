@@ -7,7 +7,8 @@
 
 use std::ops::Range;
 
-use ferry_system::{RemoteMemory, SharedMapping};
+use ferry_params::FastPath;
+use ferry_system::SharedMapping;
 
 use super::storage::Storage;
 use crate::Result;
@@ -23,14 +24,14 @@ impl Storage {
         let (count, last) = runs.clone().fold((0, 0..0), |(count, _), run| (count + 1, run));
         let first = runs.clone().next().map_or(0, |run| run.start);
         let is_dense = count >= FEWEST_RUNS && (last.end - first) / count < WIDEST_PITCH;
-        if let Some(file) = self.mappable().filter(|_| is_dense) {
+        if let Some(file) = self.mappable().filter(|_| is_dense && FastPath::MappedWrites.is_on()) {
             // A mapping cannot extend a file, but this write does.
             self.write(origin + last.start as u64, &packed[packed.len() - last.len()..])?;
             let position = origin + first as u64 - (origin + first as u64) % rustix::param::page_size() as u64;
             let in_mapping = |offset: usize| (origin + offset as u64 - position) as usize;
             let mapping = SharedMapping::of_file(file, position, in_mapping(last.end));
             let runs = runs.clone().map(|run| in_mapping(run.start)..in_mapping(run.end));
-            if mapping.is_ok_and(|mapping| store(&mapping, runs, packed)) {
+            if mapping.is_ok_and(|mapping| mapping.store(runs, packed)) {
                 return Ok(());
             }
         }
@@ -45,24 +46,4 @@ impl Storage {
         }
         Ok(())
     }
-}
-
-/// Has the kernel copy `packed` to these runs of the mapping, and says whether all was stored.
-fn store(mapping: &SharedMapping, mut runs: impl Iterator<Item = Range<usize>>, mut packed: &[u8]) -> bool {
-    let (process, mut targets) = (RemoteMemory::of(std::process::id() as i32), Vec::new());
-    let target = |run: Range<usize>| {
-        assert!(run.end <= mapping.size());
-        libc::iovec { iov_base: mapping.start().as_ptr().wrapping_add(run.start).cast(), iov_len: run.len() }
-    };
-    while !packed.is_empty() {
-        targets.clear();
-        targets.extend(runs.by_ref().take(libc::UIO_MAXIOV as usize).map(target));
-        let len = targets.iter().map(|target| target.iov_len).sum();
-        let bytes = packed.split_off(..len).filter(|_| len > 0).expect("the runs add up");
-        // SAFETY: the targets lie in the mapping.
-        if !unsafe { process.read_vectored(bytes.as_ptr() as u64, &targets, len) } {
-            return false;
-        }
-    }
-    true
 }

@@ -84,13 +84,6 @@ impl Process {
         &self.send_buffer
     }
 
-    /// Memory for `MPI_Alloc_mem` that the other ranks of this host can map, if there is any use in that. Under `--check`
-    /// there is none, so that all of the program's memory is on the heap.
-    pub fn allocate_block(&self, len: usize, alignment: usize) -> Option<*mut u8> {
-        let is_wanted = self.params.shared_alloc_mem && !self.is_checking();
-        self.engine.host().shared_heap().filter(|_| is_wanted)?.allocate_block(len, alignment)
-    }
-
     pub fn me(&self) -> Peer {
         Peer(self.job.rank())
     }

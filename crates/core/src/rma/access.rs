@@ -158,8 +158,8 @@ impl Window {
     /// Says whether the next fence will carry out the operation.
     fn defer_to_fence(&self, Operation { op_type, operand, .. }: Operation, rank: usize, start: isize) -> bool {
         let has_slots = self.is_fenced() && self.flavor == Flavor::Create && self.memory.fence_controls().is_some();
-        let is_on_host = !self.is_on_gpu && operand.device().is_none();
-        has_slots && is_on_host && matches!(op_type, OpType::Put) && self.deferred_puts.add(rank, start, operand)
+        let is_in_host_memory = !self.is_on_gpu && operand.device().is_none();
+        has_slots && is_in_host_memory && matches!(op_type, OpType::Put) && self.deferred_puts.add(rank, start, operand)
     }
 
     #[inline(always)]

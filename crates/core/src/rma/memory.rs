@@ -5,6 +5,8 @@ use std::ptr::with_exposed_provenance_mut;
 use std::slice;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use ferry_params::FastPath;
+
 use super::attached::Attached;
 use super::fence::{FenceControl, MOST_RANKS};
 use super::locks::{EpochLock, Locks};
@@ -135,8 +137,9 @@ impl WindowMemory {
 
     /// One for each rank, if the ranks fence in shared memory.
     pub fn fence_controls(&self) -> Option<&[FenceControl]> {
-        let region =
-            self.region.as_ref().filter(|_| self.is_on_one_host && (1..=MOST_RANKS).contains(&self.shared_locks))?;
+        let is_shared =
+            FastPath::SharedFence.is_on() && self.is_on_one_host && (1..=MOST_RANKS).contains(&self.shared_locks);
+        let region = self.region.as_ref().filter(|_| is_shared)?;
         let first = region.as_ptr().cast::<Locks>().wrapping_add(self.shared_locks).cast();
         // SAFETY: they follow the locks, with the same alignment, and zeros are valid for them.
         Some(unsafe { slice::from_raw_parts(first, self.shared_locks) })

@@ -7,6 +7,7 @@
 
 use std::time::Instant;
 
+use ferry_params::FastPath;
 use smallvec::SmallVec;
 
 use super::request_table::{Request, RequestTable};
@@ -42,6 +43,8 @@ pub struct CopyTuner {
     /// By the logarithm of the length, and by whether this rank is sending too.
     records: Vec<Record>,
     trial: Option<Trial>,
+    /// The transfers that have taken the methods in turn.
+    turns: usize,
 }
 
 #[derive(Clone)]
@@ -68,6 +71,10 @@ impl CopyTuner {
     /// In an exchange both sides are busy already, and a split would only seem to gain: a core that reads the
     /// other's buffer takes the lines away from it, which its program pays for when it writes them again.
     pub fn choose(&mut self, receive: Request, len: usize, is_exchange: bool) -> CopyMethod {
+        if !FastPath::CopyTuner.is_on() {
+            self.turns += 1;
+            return METHODS[self.turns % METHODS.len()];
+        }
         let trial = self.trial.get_or_insert_with(|| {
             let class = 2 * len.ilog2() as usize + usize::from(is_exchange);
             self.records.resize(self.records.len().max(class + 1), Record::new());

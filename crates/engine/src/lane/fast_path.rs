@@ -13,7 +13,7 @@ use super::{Lane, Request, RequestKind, Sink};
 use crate::{ANY_PEER, Delivery, Envelope, Key, Message};
 
 /// A pause can take as long as a near peer's answer does, so the first looks for that make none.
-const EAGER_LOOKS: u32 = 16;
+const LOOKS_WITHOUT_PAUSE: u32 = 16;
 
 impl Lane {
     /// Sends a short message, if there is room for it. `low_latency` hints that the caller will block for an answer.
@@ -175,7 +175,7 @@ fn spin(spins: u32, is_far: bool, mut look: impl FnMut() -> bool) {
         if is_far {
             spin_loop();
             spin_loop();
-        } else if turn > EAGER_LOOKS {
+        } else if turn > LOOKS_WITHOUT_PAUSE {
             spin_loop();
         }
     }

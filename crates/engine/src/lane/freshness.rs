@@ -2,10 +2,12 @@
 //!
 //! They are if the data has not changed since the last time, and so is still in the reader's cache. Otherwise the sender's
 //! program must win every line back from the reader before it can write there again, and that costs more than two copies
-//! do. So the reader times a few loads, and the sender stops offering references for a while if those keep missing.
+//! do. So the reader times a few loads, and the sender sends no references for a while if those keep missing.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
+
+use ferry_params::FastPath;
 
 use super::rendezvous::PAGE;
 
@@ -52,15 +54,19 @@ pub enum Probe {
 
 impl Freshness {
     /// Says whether this message should go by reference.
-    pub fn offers(&mut self, len: usize) -> bool {
-        let Some(record) = self.of(len).filter(|record| record.to_skip > 0) else { return true };
+    pub fn sends_by_reference(&mut self, len: usize) -> bool {
+        let Some(record) = self.of(len).filter(|record| record.to_skip > 0 && FastPath::Freshness.is_on()) else {
+            return true;
+        };
         record.to_skip -= 1;
         false
     }
 
     /// Call this before the bytes are read.
     pub fn probe(&mut self, bytes: &[u8]) -> Option<Probe> {
-        if let Some(fewer) = self.reads_until_probe.checked_sub(1) {
+        if !FastPath::Freshness.is_on() {
+            return None;
+        } else if let Some(fewer) = self.reads_until_probe.checked_sub(1) {
             self.reads_until_probe = fewer;
             return None;
         }
@@ -112,7 +118,8 @@ mod tests {
     fn fresh_data_is_seldom_read_in_place_and_unchanged_data_soon_is_again() {
         let mut freshness = Freshness::default();
         let mut offered = |probe, messages, buffers: usize| {
-            let mut send = |at| freshness.offers(50_000).then(|| freshness.note(at, 50_000, probe)).is_some();
+            let mut send =
+                |at| freshness.sends_by_reference(50_000).then(|| freshness.note(at, 50_000, probe)).is_some();
             (0..messages).filter(|message: &usize| send(message % buffers)).count()
         };
         assert!(offered(Probe::Miss, 10_000, 1) < 30);

@@ -1,7 +1,7 @@
 //! Single copies with no system call, where a buffer lies in the host's heap, as those of `MPI_Alloc_mem` do.
 //!
-//! The receiver reads what the sender [offers](super::freshness), and leaves half to a sender that has nothing else to
-//! copy. In an exchange of data that is not on offer, each rank writes its own.
+//! The receiver reads what comes [by reference](super::freshness), and leaves half to a sender that has nothing else to
+//! copy. In an exchange of other data, each rank writes its own.
 
 use bytemuck::bytes_of;
 use ferry_datatype::Buffer;

@@ -45,7 +45,7 @@ impl Outbox {
         self.0.is_empty()
     }
 
-    /// Those that something waits for.
+    /// The peers that have frames queued.
     pub fn peers(&self) -> impl Iterator<Item = Peer> {
         self.0.iter().map(|backlog| backlog.to)
     }
@@ -202,7 +202,7 @@ fn send_first_frame(
     let (is_synchronous, is_throttled) =
         (matches!(record.kind, RequestKind::Send(SendMode::Synchronous)), throttles.is_throttled_by(to));
     let in_heap = if len > transports.longest_copied_twice { transports.heap_address(to, buffer) } else { None };
-    let in_heap = in_heap.filter(|_| freshness.offers(len));
+    let in_heap = in_heap.filter(|_| freshness.sends_by_reference(len));
     if len > limits.fragmented || is_synchronous || is_throttled || in_heap.is_some() {
         let place = in_heap.map(Place::in_heap).or(buffer.contiguous().map(Place::private));
         let mut rts = Rts { send: send.word(), len: len as u64, place: place.unwrap_or(Place::NOWHERE) };
@@ -210,11 +210,13 @@ fn send_first_frame(
         let kind = if is_eager { FrameKind::EagerReference } else { FrameKind::Rts };
         let enclosed =
             if len <= SHORT.min(limits.eager) && !is_throttled && FastPath::DataInRts.is_on() { len } else { 0 };
-        let rkey = if len > limits.fragmented {
-            let export = transports.export(to, buffer).inspect(|_| rts.place = Place::ON_GPU);
-            export.or_else(|| transports.register(to, send, requests))
-        } else {
+        let rkey = if len <= limits.fragmented {
             None
+        } else if let Some(export) = transports.export(to, buffer) {
+            rts.place = Place::ON_GPU;
+            Some(export)
+        } else {
+            transports.register(to, send, requests)
         };
         let enclosed = rkey.as_ref().map_or(enclosed, |rkey| rkey.0.len());
         let fill = |room: &mut [u8]| {
@@ -227,8 +229,8 @@ fn send_first_frame(
         };
         if transports.send(to, envelope.header(kind), size_of::<Rts>() + enclosed, fill) {
             // Late data has no way to say that a GPU could not be read.
-            let is_on_host = requests[send].sink.buffer.device().is_none();
-            if is_throttled && !is_synchronous && len <= limits.eager.max(SHORT) && is_on_host {
+            let is_in_host_memory = requests[send].sink.buffer.device().is_none();
+            if is_throttled && !is_synchronous && len <= limits.eager.max(SHORT) && is_in_host_memory {
                 requests[send].kind = RequestKind::Send(SendMode::Throttled);
                 throttles.defer(to, send, requests);
             }

@@ -52,7 +52,7 @@ impl Sink {
 
     pub fn received_directly(&self, offset: usize, len: usize) {
         if let Some((fold, place)) = self.fold.zip(self.direct_buffer(offset, len)) {
-            // SAFETY: a landing is the output itself, and fits.
+            // SAFETY: the direct buffer is the output itself, and fits.
             unsafe { self.combine(fold, offset, place, len) }
         }
     }

@@ -34,7 +34,7 @@ const PIECES_AHEAD: usize = 3;
 pub struct Pipelines {
     downloads: Vec<(Request, Download)>,
     uploads: Vec<(Request, Upload)>,
-    loans: Vec<(Request, Loan)>,
+    loans: Vec<(Request, LentMessage)>,
     /// For each receive of a lent message, the latest piece, whose copy may be under way.
     borrowed: Vec<(Request, Borrowed)>,
     /// Each with the latest send that has used it.
@@ -57,7 +57,7 @@ pub struct Streaming<'a> {
 #[derive(Clone, Copy)]
 struct Area(&'static HeapRegion);
 
-struct Loan {
+struct LentMessage {
     area: Area,
     /// The pieces that the device has been asked for, and the receiver not yet told of.
     pieces: VecDeque<(Stream, Range<usize>)>,
@@ -84,7 +84,7 @@ impl Streaming<'_> {
         if let Some(shm) = transports.on_host(to).filter(|_| is_first && !pipelines.is_streaming(send))
             && let Some(area) = pipelines.free_area(send, shm.heap(), requests)
         {
-            pipelines.loans.push((send, Loan { area, pieces: VecDeque::new() }));
+            pipelines.loans.push((send, LentMessage { area, pieces: VecDeque::new() }));
         }
         let (loan, record) = (pipelines.loans.iter_mut().find(|it| it.0 == send), &requests[send]);
         let (is_lent, buffer) = (loan.is_some(), &record.sink.buffer);
@@ -138,7 +138,7 @@ impl Streaming<'_> {
         &mut self,
         to: Peer,
         transports: &mut Transports,
-        loan: &mut Loan,
+        loan: &mut LentMessage,
         buffer: &Buffer,
         remaining: usize,
     ) -> Result<()> {

@@ -14,7 +14,7 @@ proptest! {
 
     #[test]
     fn frames_that_make_no_sense_do_no_harm(
-        frame_counts in prop::collection::vec((0..15_u8, [word(), word()], prop::collection::vec(word(), 0..7), 0..3_usize), 0..40),
+        frames in prop::collection::vec((0..=FrameKind::Unreadable as u8 + 1, [word(), word()], prop::collection::vec(word(), 0..7), 0..3_usize), 0..40),
     ) {
         let me = Peer(0);
         let mut lane = Lane::new(0, Transports::new(me, None, None, false), None, &Params::default());
@@ -28,7 +28,7 @@ proptest! {
                 _ => lane.receive(key, buffer.into(), 0),
             };
         }
-        for (kind, words, payload, cut) in frame_counts {
+        for (kind, words, payload, cut) in frames {
             let payload: &[u8] = bytemuck::cast_slice(&payload);
             let payload = &payload[..payload.len().saturating_sub(cut / 2)];
             lane.inbox.accept(Frame { from: me, header: Header { kind, words }, payload });

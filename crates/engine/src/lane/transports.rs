@@ -271,7 +271,7 @@ impl Transports {
         self.networks[0].as_mut()?.remote_access()
     }
 
-    /// The same, if that is the way to `peer`.
+    /// RDMA on the network that reaches `peer`.
     pub fn remote_access(&mut self, peer: Peer) -> Option<&mut dyn RemoteAccess> {
         if self.on_host(peer).is_some() { None } else { self.network(peer)?.remote_access() }
     }

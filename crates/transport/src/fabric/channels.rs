@@ -116,7 +116,7 @@ impl<D: Driver> Channels<D> {
 }
 
 pub fn address_of(properties: &Properties) -> String {
-    format!("{}/{}/{}", properties.protocol, hex::encode(&properties.name), crate::tcp::this_host())
+    format!("{}/{}/{}", properties.protocol, hex::encode(&properties.name), ferry_system::host_name())
 }
 
 fn parse_address(address: &str) -> io::Result<(&str, Vec<u8>, &str)> {

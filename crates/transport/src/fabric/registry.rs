@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ferry_params::FastPath;
 use ferry_system::{UnmapWatch, limits};
 
 use super::Warn;
@@ -39,7 +40,13 @@ pub struct Registration<D: Driver> {
 impl<D: Driver> Registry<D> {
     pub fn new(pins: bool, warn: Warn) -> Self {
         let limit = limits::lockable_memory().filter(|_| pins);
-        Self { cached: Vec::new(), watch: (!pins).then_some(None), pins, limit, warn: Some(warn) }
+        Self {
+            cached: Vec::new(),
+            watch: (!pins || !FastPath::RegistrationCache.is_on()).then_some(None),
+            pins,
+            limit,
+            warn: Some(warn),
+        }
     }
 
     /// A registration that covers the memory. Without one the caller must copy through memory that has one.
@@ -88,7 +95,9 @@ impl<D: Driver> Registry<D> {
                 let page = rustix::param::page_size();
                 let pages = start / page * page..end.next_multiple_of(page);
                 let first = memory.cast::<u8>().with_addr(pages.start.try_into().ok()?);
-                self.watch.as_mut()?.as_mut()?.add(pages.clone()).then_some(())?;
+                if !self.watch.as_mut()?.as_mut()?.add(pages.clone()) {
+                    return None;
+                }
                 // Pinned for reading only, a page that was never written would be replaced unnoticed when it is.
                 self.create(driver, NonNull::slice_from_raw_parts(first, pages.len()), Access::Buffer).ok()?
             }

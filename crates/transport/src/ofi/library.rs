@@ -97,9 +97,10 @@ fn fork_copies_pinned_pages() -> bool {
 
 /// The descriptors of RDMA devices and of their queues of events.
 fn open_devices() -> Vec<RawFd> {
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let devices = entries.filter(|it| it.path().read_link().is_ok_and(|it| is_device(&it.to_string_lossy())));
-    devices.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    let target = |fd| fs::read_link(format!("/proc/self/fd/{fd}"));
+    let mut all = ferry_system::procfs::numbers_in("/proc/self/fd");
+    all.retain(|&fd| target(fd).is_ok_and(|it| is_device(&it.to_string_lossy())));
+    all
 }
 
 fn is_device(target: &str) -> bool {

@@ -104,7 +104,7 @@ pub(super) fn listen(settings: &Settings) -> io::Result<(TcpListener, TcpAddress
         match bind((scope, port).into()) {
             Ok(listener) => {
                 let port = listener.local_addr()?.port();
-                return Ok((listener, TcpAddress { host: this_host(), stack: this_stack()?, port, ips }));
+                return Ok((listener, TcpAddress { host: ferry_system::host_name(), stack: this_stack()?, port, ips }));
             }
             Err(error) => refusal = error,
         }
@@ -113,10 +113,6 @@ pub(super) fn listen(settings: &Settings) -> io::Result<(TcpListener, TcpAddress
         Some(_) => failure!("no port from {} to {} is free: {refusal}", ports.start(), ports.end()),
         None => refusal,
     })
-}
-
-pub(crate) fn this_host() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 pub(super) fn socket_for(place: SocketAddr) -> io::Result<std::os::fd::OwnedFd> {

@@ -15,7 +15,6 @@ use std::net::TcpStream;
 
 use rustix::net::SendFlags;
 
-use super::address::this_host;
 use crate::{AuthKey, Name};
 
 const VERSION: &[u8; 8] = b"ferry/t1";
@@ -42,7 +41,8 @@ impl Handshake {
     }
 
     pub fn send_hello(&mut self, me: Name) -> io::Result<()> {
-        let mut hello = [&VERSION[..], &AuthKey::random().0, &me.to_bytes(), this_host().as_bytes()].concat();
+        let mut hello =
+            [&VERSION[..], &AuthKey::random().0, &me.to_bytes(), ferry_system::host_name().as_bytes()].concat();
         hello.resize(HELLO, 0);
         self.send(&hello)
     }

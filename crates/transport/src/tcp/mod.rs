@@ -26,8 +26,8 @@ use ferry_params::FastPath;
 use rustc_hash::FxHashMap;
 use rustix::event::{Timespec, epoll};
 
+pub(crate) use self::address::subnet_of;
 pub use self::address::{Settings, TcpAddress};
-pub(crate) use self::address::{subnet_of, this_host};
 use self::connection::{ConnectionState, TcpConnection};
 pub use self::dial::Dialer;
 use self::flush_timer::FlushTimer;

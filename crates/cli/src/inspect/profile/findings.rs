@@ -16,7 +16,7 @@ const SMALL_ACCESS: f64 = 64.0 * 1024.0;
 
 /// The likeliest causes come first. There is always at least one sentence.
 pub fn findings(job: &JobProfile) -> Vec<String> {
-    let kinds = [cut_short, crowding, lateness, transports, costly_sites, slow_files];
+    let kinds = [cut_short, oversubscription, lateness, transports, costly_sites, slow_files];
     let mut findings = Vec::from_iter(kinds.into_iter().flat_map(|kind| kind(job).into_iter().take(MOST_OF_A_KIND)));
     if findings.is_empty() {
         let share = percent(job.profiles().map(seconds_in_mpi).sum(), job.total_seconds());
@@ -32,26 +32,26 @@ fn cut_short(job: &JobProfile) -> Vec<String> {
     )
 }
 
-fn crowding(job: &JobProfile) -> Vec<String> {
+fn oversubscription(job: &JobProfile) -> Vec<String> {
     let mut sharers = BTreeMap::<_, Vec<&RankProfile>>::new();
     for rank in job.ranks.iter().filter(|rank| !rank.profile.cpus.is_empty()) {
         sharers.entry((&rank.host, &rank.profile.cpus)).or_default().push(rank);
     }
-    // Ranks that are bound to single CPUs in turn crowd a host together, and not just each CPU.
-    let mut crowded = BTreeMap::<_, (usize, BTreeSet<usize>)>::new();
+    // Ranks that are bound to single CPUs in turn oversubscribe a host together, and not just each CPU.
+    let mut oversubscribed = BTreeMap::<_, (usize, BTreeSet<usize>)>::new();
     for ((host, list), ranks) in sharers {
         if let Some(cpus) = parse_list(list).filter(|cpus| ranks.len() > cpus.len()) {
-            let (count, all) = crowded.entry(host).or_default();
+            let (count, all) = oversubscribed.entry(host).or_default();
             *count += ranks.len();
             all.extend(cpus);
         }
     }
     let awaiting: f64 = job.profiles().map(|profile| profile.awaiting_cpu).sum();
     let wait = format!("ranks wait for a core during {} of the run", percent(awaiting, job.total_seconds()));
-    let finding = match crowded.iter().max_by_key(|(_, (ranks, cpus))| 100 * ranks / cpus.len().max(1)) {
+    let finding = match oversubscribed.iter().max_by_key(|(_, (ranks, cpus))| 100 * ranks / cpus.len().max(1)) {
         Some((host, (ranks, cpus))) => {
-            let others = if crowded.len() > 1 {
-                format!(", and likewise on {}", plural(crowded.len() - 1, "other host"))
+            let others = if oversubscribed.len() > 1 {
+                format!(", and likewise on {}", plural(oversubscribed.len() - 1, "other host"))
             } else {
                 String::new()
             };

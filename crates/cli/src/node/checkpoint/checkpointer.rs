@@ -96,7 +96,7 @@ impl Checkpointer {
     }
 
     pub fn remark(&self, text: String) {
-        self.sender.post(Mail::Event(NodeEvent::Notice(text)));
+        self.sender.post(Mail::Event(NodeEvent::Remark(text)));
     }
 }
 

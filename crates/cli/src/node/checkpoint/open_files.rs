@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ferry_boot::procfs::numbers_in;
 use ferry_boot::wire;
+use ferry_system::procfs::{mappings, numbers_in};
 use rustix::event::PollFlags;
 use rustix::fs::{AtFlags, OFlags, StatxFlags, fcntl_getfl, statx};
 use rustix::io::ioctl_fionread;
@@ -70,16 +70,11 @@ pub fn known_ends(ranks: &Ranks) -> HashMap<PathBuf, ExternalFd> {
 impl OpenFiles {
     pub fn add(&mut self, pid: i32, rank: &mut RankImage) -> Result<()> {
         let process = pidfd_open(Pid::from_raw(pid).context("a process has an id")?, PidfdFlags::empty())?;
-        for number in numbers_in(&format!("/proc/{pid}/fd")) {
+        for number in numbers_in(format!("/proc/{pid}/fd")) {
             let file = File::from(pidfd_getfd(&process, number, PidfdGetfdFlags::empty())?);
             self.add_descriptor(fs::read_link(format!("/proc/{pid}/fd/{number}"))?, file, rank)?;
         }
-        for line in fs::read(format!("/proc/{pid}/maps"))?.split(|&byte| byte == b'\n') {
-            if let [_, access, _, _, _, name] = line.splitn(6, |&byte| byte == b' ').collect::<Vec<_>>()[..] {
-                self.add_mapping(OsStr::from_bytes(name.trim_ascii_start()).as_ref(), access)?;
-            }
-        }
-        Ok(())
+        mappings(pid)?.iter().try_for_each(|mapping| self.add_mapping(&mapping.name, &mapping.permissions))
     }
 
     fn add_descriptor(&mut self, target: PathBuf, file: File, rank: &mut RankImage) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use ferry_boot::procfs::{children, numbers_in};
+use ferry_system::procfs::{children, numbers_in};
 use libc::{SIGCONT, SIGKILL, SIGSTOP};
 
 use crate::process::{comes_true, send_signal};
@@ -22,7 +22,7 @@ impl ProcessTree {
         self.0.push(root);
         send_signal(root, SIGSTOP);
         ensure!(comes_true(TIMEOUT, || is_stopped(root)), "process {root} has not stopped in {TIMEOUT:?}");
-        children(root).into_iter().try_for_each(|child| self.stop(child))
+        children(root).into_iter().flatten().try_for_each(|child| self.stop(child))
     }
 
     /// CRIU leaves a thread runnable for a moment, on its way back to being stopped.
@@ -53,5 +53,5 @@ fn is_stopped(pid: i32) -> bool {
 }
 
 fn threads(pid: i32) -> impl Iterator<Item = i32> {
-    numbers_in(&format!("/proc/{pid}/task")).into_iter()
+    numbers_in(format!("/proc/{pid}/task")).into_iter()
 }

@@ -5,14 +5,14 @@
 use super::fan::{FIRST, fan_out};
 use super::phase::{BoardPhase, Part};
 use super::prefers_message;
-use super::shape::{TreeShape, is_crowded};
+use super::shape::{TreeShape, is_oversubscribed};
 use crate::coll::Schedule;
 use crate::datatype::Buffer;
 
 /// The readers start on one chunk while the root writes the next.
 const CHUNK: usize = 32 << 10;
 /// With more ranks than processors they cannot, and each chunk that they have to wait for costs them a turn.
-const CHUNK_IF_CROWDED: usize = 112 << 10;
+const CHUNK_IF_OVERSUBSCRIBED: usize = 112 << 10;
 
 /// Returns the length that the root has sent, or `None` if messages are to follow. Only the root's `is_short` matters.
 pub async fn broadcast(sched: &mut Schedule<'_>, buffer: &Buffer, root: usize, is_short: bool) -> Option<usize> {
@@ -37,7 +37,7 @@ async fn broadcast_chunks(phase: &mut BoardPhase<'_, '_>, buffer: &Buffer, root:
     let relays = tree.sockets.iter().filter(|socket| me == root && **socket != home).map(|socket| socket.start);
     let readers = home.clone().filter(|&position| position != me).chain(relays).map(|position| tree.rank(position));
     let is_relay = me == home.start && !home.contains(&root) && home.len() > 1;
-    let chunk_len = if is_crowded(phase.sched) { CHUNK_IF_CROWDED } else { CHUNK };
+    let chunk_len = if is_oversubscribed(phase.sched) { CHUNK_IF_OVERSUBSCRIBED } else { CHUNK };
     let (mut len, mut step) = (0, FIRST);
     loop {
         step += 1;

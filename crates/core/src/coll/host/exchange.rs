@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::phase::{BoardPhase, Part};
 use super::prefers_message;
-use super::shape::{TreeShape, is_crowded};
+use super::shape::{TreeShape, is_oversubscribed};
 use crate::coll::{Blocks, Schedule};
 use crate::datatype::Buffer;
 
@@ -81,7 +81,7 @@ pub async fn allgather(sched: &mut Schedule<'_>, own: &Buffer, output: &Blocks, 
 pub async fn alltoall(sched: &mut Schedule<'_>, input: &Blocks, output: &Blocks) {
     let (me, size, sent) = (sched.rank(), sched.size(), input.len_of(0));
     let is_long = prefers_message(sent, LONGEST_BLOCK, || input.get(me));
-    let len = if is_long && !std::ptr::eq(input, output) && !is_crowded(sched) { 0 } else { sent };
+    let len = if is_long && !std::ptr::eq(input, output) && !is_oversubscribed(sched) { 0 } else { sent };
     let mut phase = BoardPhase::start(sched, TreeShape::for_short_data).await;
     let (others, piece) = ((me + 1..size).chain(0..me), piece_len(&phase, size));
     let mut sources = Sources::from_iter(others.clone().map(|rank| Source { owner: rank, writer: rank, index: 0 }));

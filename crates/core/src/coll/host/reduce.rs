@@ -11,7 +11,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::phase::{BoardPhase, Part};
-use super::shape::{TreeShape, is_crowded};
+use super::shape::{TreeShape, is_oversubscribed};
 use crate::coll::Schedule;
 use crate::coll::reduce::{Recipients, Vectors};
 use crate::coll::slices::{Overlap, Slicing, within};
@@ -82,7 +82,7 @@ fn finishers(phase: &BoardPhase, recipients: Recipients, chunk: &Range<usize>) -
     let near = first.and_then(|(rank, _)| top.children().find(|child| child.contains(&phase.tree.position(rank))));
     let all = near.filter(|near| near.len() >= FEWEST_FINISHERS).unwrap_or(top.members());
     // Ranks that share processors gain nothing by thin slices, and each finisher must look at every operand.
-    let wants_few = matches!(recipients, Recipients::Root(_)) && is_crowded(phase.sched);
+    let wants_few = matches!(recipients, Recipients::Root(_)) && is_oversubscribed(phase.sched);
     if wants_few { all.start..all.end.min(all.start + FEWEST_FINISHERS) } else { all }
 }
 

@@ -9,7 +9,7 @@ use crate::comm::DomainTree;
 /// The most flags that a rank reads at one level. Their cache misses overlap, so that costs less than another level.
 const WIDEST: usize = 16;
 /// The same with more ranks than processors, where another level costs each of them a turn on the processor.
-const WIDEST_IF_CROWDED: usize = 64;
+const WIDEST_IF_OVERSUBSCRIBED: usize = 64;
 
 /// The last two combine operands in the same order.
 #[derive(Clone, Copy)]
@@ -26,12 +26,12 @@ impl TreeShape {
     /// Ranks that outnumber the processors are not bound to any, and should take as few turns as they can.
     #[inline]
     pub fn for_short_data(sched: &Schedule) -> Self {
-        if is_crowded(sched) { Self::Flat } else { Self::for_long_data(sched) }
+        if is_oversubscribed(sched) { Self::Flat } else { Self::for_long_data(sched) }
     }
 
     #[inline]
     pub fn for_long_data(sched: &Schedule) -> Self {
-        if is_crowded(sched) || sched.order == ReductionOrder::Ranks { Self::Blocks } else { Self::Hardware }
+        if is_oversubscribed(sched) || sched.order == ReductionOrder::Ranks { Self::Blocks } else { Self::Hardware }
     }
 
     pub async fn build(self, sched: &mut Schedule<'_>) -> Box<DomainTree> {
@@ -47,7 +47,7 @@ impl TreeShape {
         }
         let widest = match self {
             Self::Flat => usize::MAX,
-            _ if is_crowded(sched) => WIDEST_IF_CROWDED,
+            _ if is_oversubscribed(sched) => WIDEST_IF_OVERSUBSCRIBED,
             _ => WIDEST,
         };
         Box::new(DomainTree::of_host(&localities, sched.rank(), widest))
@@ -55,6 +55,6 @@ impl TreeShape {
 }
 
 #[inline]
-pub fn is_crowded(sched: &Schedule) -> bool {
+pub fn is_oversubscribed(sched: &Schedule) -> bool {
     sched.comm.process().job().is_oversubscribed()
 }

@@ -12,7 +12,7 @@ mod rabenseifner;
 
 use std::ops::Range;
 
-use ferry_params::ReductionOrder;
+use ferry_params::{FastPath, ReductionOrder};
 
 pub use self::rabenseifner::allgather_slices;
 use super::signature::CallKind;
@@ -112,7 +112,8 @@ async fn reduce_packed(sched: &mut Schedule<'_>, reduction: &Reduction, recipien
 /// must send what the table's choice for two ranks does.
 fn is_short_among_two(sched: &Schedule, reduction: &Reduction) -> bool {
     let operand = reduction.operand();
-    sched.chooses_for_pair()
+    FastPath::PairReduction.is_on()
+        && sched.chooses_for_pair()
         && operand.len() <= SEGMENT
         && operand.contiguous().is_some()
         && reduction.output.contiguous().is_some()

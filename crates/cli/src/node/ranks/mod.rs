@@ -1,32 +1,29 @@
-//! The ranks of one host: starting them, and letting them join their job.
+//! The ranks of one host, and what the node watches for them.
+
+mod admission;
+mod start;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
 use std::io::{self, ErrorKind, PipeWriter, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
-use ferry_boot::protocol::{self, ADDRESS_VARIABLE, Description, Identity, RankRequest, Reply};
-use ferry_boot::{tripwires, wire};
-use ferry_system::topology::{Claims, Cpus, affinity, format_list, is_oversubscribed, quota, to_mask};
+use ferry_boot::protocol::{Description, RankRequest, Reply};
+use ferry_boot::wire;
+use ferry_system::topology::Claims;
 use rustix::event::PollFlags;
-use rustix::process::{Pid, getpid};
-use rustix::{pty, termios};
+use rustix::process::Pid;
 
-use super::environment::{LOCAL_RANK_VARIABLES, RANK_VARIABLES, SYNTHETIC_CPUS_VARIABLE};
+pub(super) use self::start::{pipe, terminal};
 use super::local_process::{Client, LocalProcess, SlotChannel};
 use super::lost_ranks::LostRanks;
 use super::orphans::Orphans;
 use super::pmi::{PmiConnection, PmiFacts};
-use super::program::Executable;
 use super::values::{Lookup, ValueCache};
-use super::{Assignment, Input, Launch, NodeEvent, ProcessInfo, RankCommand, RankId, StartFailure};
-use crate::binding::Workload;
-use crate::prefix::install_prefix;
-use crate::process::{ChildCommand, Exit, Lifeline, ProcessGroup, send_signal, variable};
+use super::{Assignment, NodeEvent, RankCommand, RankId, StartFailure};
+use crate::process::{Exit, ProcessGroup, send_signal};
 use crate::stacks::StackReader;
 
 pub struct Ranks {
@@ -74,7 +71,7 @@ pub(super) struct LocalJob {
 
 impl Ranks {
     pub fn new(host: String) -> io::Result<Self> {
-        let socket_name = format!("ferry-{:016x}", u64::from_ne_bytes(protocol::random()?));
+        let socket_name = format!("ferry-{:016x}", u64::from_ne_bytes(ferry_system::random()));
         let listener = wire::listen(&socket_name)?;
         listener.set_nonblocking(true)?;
         let (counter, slots, callers, jobs, stdin, values, detached) = Default::default();
@@ -114,7 +111,7 @@ impl Ranks {
             RankCommand::Start(launch) => {
                 let before = self.slots.len();
                 let failure = self.start(&launch, events).err().map(|error| StartFailure {
-                    status: shell_status(&error),
+                    status: start::shell_status(&error),
                     message: format!("on {}, {error:#}", self.host),
                 });
                 self.lost_ranks.begin();
@@ -260,105 +257,6 @@ impl Ranks {
         slots.filter_map(|slot| Some((slot.id, slot.leader()?))).collect()
     }
 
-    fn start(&mut self, launch: &Launch, events: &mut Vec<NodeEvent>) -> Result<()> {
-        let cannot_run = |app: u32| format!("cannot run {}", launch.apps[app as usize].program.display());
-        let (prefix, mut programs) = (install_prefix()?, BTreeMap::new());
-        for run in launch.ranks.chunk_by(|a, b| a.app == b.app) {
-            let program = Executable::prepare(&launch.apps[run[0].app as usize], launch, &prefix);
-            programs.insert(run[0].app, program.with_context(|| cannot_run(run[0].app))?);
-        }
-
-        let threads = Vec::from_iter(launch.ranks.iter().map(|assignment| programs[&assignment.app].threads));
-        let shares = self.add_job(launch, &threads)?;
-        for (index, assignment) in launch.ranks.iter().enumerate() {
-            let share = shares.as_ref().map(|shares| &shares[index]);
-            if launch.binding.report {
-                let state =
-                    share.map_or("not bound".into(), |share| format!("bound to CPUs {:?}", Vec::from_iter(share)));
-                events.push(NodeEvent::Notice(format!("rank {} on {} is {state}", assignment.rank, self.host)));
-            }
-            let wrapper = assignment.wrapper.first().map(|name| format!("cannot run {}", name.display()));
-            self.start_one(launch, index, &programs[&assignment.app], share)
-                .with_context(|| wrapper.unwrap_or_else(|| cannot_run(assignment.app)))?;
-        }
-        Ok(())
-    }
-
-    /// Records a job, and returns the CPUs of each of its ranks if they are to be bound.
-    fn add_job(&mut self, launch: &Launch, threads: &[Option<usize>]) -> Result<Option<Vec<Cpus>>> {
-        let Launch { binding, description, ranks, .. } = launch;
-        let (cpus, quota, is_synthetic) = (&binding.cpus()?, quota(), binding.hardware.is_synthetic());
-        let real_cpus = if is_synthetic { &affinity(None)? } else { cpus };
-        let oversubscribed = is_oversubscribed(self.slots.len() + ranks.len(), real_cpus, quota);
-
-        let pinned = |rank: &Assignment| rank.pin.as_ref().map(|pin| binding.pinned(cpus, pin)).transpose();
-        let pins = &ranks.iter().map(pinned).collect::<Result<Vec<_>>>()?;
-        let (quota, job_size) = (quota.filter(|_| !is_synthetic), description.layout.size());
-        let (shares, claims) = binding.assign(&Workload { cpus, quota, threads, pins, job_size });
-        let job = LocalJob {
-            description: description.clone(),
-            oversubscribed,
-            bindings: shares.iter().flatten().map(|share| format_list(share) + "\n").collect(),
-            _claims: claims.into(),
-            local_size: ranks.len(),
-            memories: HashMap::new(),
-            pmi_values: HashMap::new(),
-        };
-        self.jobs.insert(launch.job, job);
-        Ok(shares)
-    }
-
-    fn start_one(&mut self, launch: &Launch, index: usize, program: &Executable, cpus: Option<&Cpus>) -> Result<()> {
-        let (&Assignment { rank, app, input, ref wrapper, .. }, number) = (&launch.ranks[index], self.new_number());
-        let mut own = vec![variable(ADDRESS_VARIABLE, format!("{}/{number}", self.socket_name))?];
-        for (names, value) in [(RANK_VARIABLES, rank as usize), (LOCAL_RANK_VARIABLES, index)] {
-            for name in names {
-                own.push(variable(name, value.to_string())?);
-            }
-        }
-        let hardware = &launch.binding.hardware;
-        if hardware.is_synthetic() {
-            own.push(variable(SYNTHETIC_CPUS_VARIABLE, format_list(cpus.unwrap_or(&hardware.affinity()?)))?);
-        }
-        let (pmi, pmi_end) = program.may_keep_its_mpi.then(PmiConnection::new).transpose()?.unzip();
-        if let Some(end) = &pmi_end {
-            own.push(variable("PMI_FD", format!("{}{}", tripwires::OWN_PMI_MARK, end.as_raw_fd()))?);
-        }
-        let (stdin, keyboard) = self.open_input(input)?;
-        let (path, arguments) = program.below(wrapper)?;
-        let (out, stdout) =
-            if launch.terminal && input != Input::Typed { terminal().or_else(|_| pipe())? } else { pipe()? };
-        let (err, stderr) = pipe()?;
-        let command = ChildCommand {
-            program: path,
-            arguments: &arguments,
-            environment: &program.environment.iter().chain(&own).collect::<Vec<_>>(),
-            directory: Some(&program.directory),
-            stdio: [stdin.as_fd(), stdout.as_fd(), if input == Input::Typed { &stdout } else { &stderr }.as_fd()],
-            passed: pmi_end.as_ref().map(AsFd::as_fd),
-            cpus: cpus.filter(|_| !hardware.is_synthetic()).map(to_mask),
-        };
-        let mut slot = LocalProcess::new(RankId { job: launch.job, rank }, app, command.spawn()?, [out, err]);
-        (slot.must_join, slot.pmi, slot.keyboard) = (launch.must_join, pmi, keyboard);
-        self.slots.insert(number, slot);
-        Ok(())
-    }
-
-    /// Also returns the other end of a debugger's input.
-    fn open_input(&mut self, input: Input) -> io::Result<(OwnedFd, Option<PipeWriter>)> {
-        match input {
-            Input::Nothing => Ok((File::open("/dev/null")?.into(), None)),
-            Input::Inherited => Ok((io::stdin().as_fd().try_clone_to_owned()?, None)),
-            Input::Typed => io::pipe().map(|(reader, writer)| (reader.into(), Some(writer))),
-            Input::Forwarded => {
-                let (reader, writer) = io::pipe()?;
-                rustix::io::ioctl_fionbio(&writer, true)?;
-                self.stdin = Some((writer, Vec::new()));
-                Ok((reader.into(), None))
-            }
-        }
-    }
-
     fn feed_stdin(&mut self, events: &mut Vec<NodeEvent>) {
         let Some((pipe, waiting)) = &mut self.stdin else { return };
         match pipe.write(waiting) {
@@ -372,93 +270,8 @@ impl Ranks {
         }
     }
 
-    fn admit_callers(&mut self, events: &mut Vec<NodeEvent>) -> io::Result<()> {
-        loop {
-            let (socket, _) = match self.listener.accept() {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
-                accepted => accepted?,
-            };
-            let number = self.new_number();
-            self.callers.extend(Client::new(socket).map(|caller| (number, caller)));
-            self.hear(number, events);
-        }
-    }
-
-    /// Answers a caller, once it has said hello.
-    fn hear(&mut self, number: u32, events: &mut Vec<NodeEvent>) {
-        let Some(mut caller) = self.callers.remove(&number) else { return };
-        match caller.next_request() {
-            Ok(None) => drop(self.callers.insert(number, caller)),
-            Ok(Some(RankRequest::Hello { version, slot })) => match self.welcome(&mut caller, version, slot, events) {
-                Ok(true) => self.slots.get_mut(&slot).expect("it was welcomed there").admit(caller),
-                Ok(false) => drop(wire::send(&caller.socket, &Reply::Taken, &[])),
-                Err(error) => drop(wire::send(&caller.socket, &Reply::Refused(format!("{error:#}")), &[])),
-            },
-            Ok(Some(RankRequest::Crashed { slot, fault })) => events.extend(self.examine_crash(caller, slot, fault)),
-            Ok(Some(_)) | Err(_) => {}
-        }
-    }
-
-    /// Returns false if another process has the caller's slot.
-    fn welcome(&mut self, caller: &mut Client, version: u32, slot: u32, events: &mut Vec<NodeEvent>) -> Result<bool> {
-        if version != protocol::VERSION {
-            bail!("the library speaks version {version} of Ferry's protocol, and mpirun version {}", protocol::VERSION);
-        }
-        self.serve_slot(slot, SlotChannel::Requests, events);
-        let slot = self.slots.get_mut(&slot).context("the rank that started this process has already ended")?;
-        let (None, Some(job)) = (&slot.client, self.jobs.get_mut(&slot.id.job)) else { return Ok(false) };
-
-        let below_script = caller.pid.filter(|&pid| Some(pid) != slot.leader());
-        let (our_end, lifeline) = below_script.map(Lifeline::to).transpose()?.unzip();
-        caller.lifeline = our_end;
-        let (memory, holders) =
-            job.memories.remove(&slot.runs).map_or_else(|| wire::new_shared_memory().map(|new| (new, 0)), Ok)?;
-        let identity = Identity {
-            job: Description { id: job.description.id.wrapping_add(slot.runs.into()), ..job.description.clone() },
-            rank: slot.id.rank,
-            app_number: slot.app,
-            oversubscribed: job.oversubscribed,
-            bindings: job.bindings.clone(),
-            ancestor: Some(getpid().as_raw_pid()),
-        };
-        let descriptors: Vec<_> = [memory.as_fd()].into_iter().chain(lifeline.as_ref().map(AsFd::as_fd)).collect();
-        // If the caller has died, that is noticed when its socket is next read.
-        let _ = wire::send(&caller.socket, &Reply::Welcome(identity), &descriptors);
-        if holders + 1 < job.local_size {
-            job.memories.insert(slot.runs, (memory, holders + 1));
-        }
-        let process = ProcessInfo::of(caller.pid.map(Pid::as_raw_pid));
-        events.push(NodeEvent::Joined { id: slot.id, run: slot.runs, is_guest: false, process });
-        Ok(true)
-    }
-
     fn new_number(&mut self) -> u32 {
         self.counter += 1;
         self.counter
     }
-}
-
-/// The status that a shell gives when it cannot run a command.
-fn shell_status(error: &anyhow::Error) -> u8 {
-    match error.downcast_ref().map(io::Error::kind) {
-        Some(ErrorKind::NotFound) => 127,
-        Some(ErrorKind::PermissionDenied) => 126,
-        _ => 1,
-    }
-}
-
-pub(super) fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
-    io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
-}
-
-/// Like a pipe, but any language's runtime writes to it line by line.
-pub(super) fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
-    let flags = pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC;
-    let reader = pty::openpt(flags)?;
-    pty::unlockpt(&reader)?;
-    let writer = pty::ioctl_tiocgptpeer(&reader, flags)?;
-    let mut settings = termios::tcgetattr(&writer)?;
-    settings.make_raw();
-    termios::tcsetattr(&writer, termios::OptionalActions::Now, &settings)?;
-    Ok((reader, writer))
 }

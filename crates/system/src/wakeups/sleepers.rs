@@ -9,40 +9,36 @@ use std::path::Path;
 
 use libc::{FUTEX_CMD_MASK, FUTEX_PRIVATE_FLAG, FUTEX_WAIT, FUTEX_WAIT_BITSET, SIGUSR1, SIGUSR2};
 
+use crate::procfs::{Status, mappings};
+use crate::thread::is_library_task;
+
 /// The signals with which a user steers a job, as the kernel writes a set.
 const USER_SIGNALS: u64 = 1 << (SIGUSR1 - 1) | 1 << (SIGUSR2 - 1);
 
-/// `/proc` gives no snapshot, so two threads that wake each other may both be seen asleep. Two readings with the same counts
-/// of context switches show that none has run in between.
-pub fn are_all_asleep(except: &[u32]) -> bool {
-    sleepers(except).is_some_and(|first| first.is_empty() || Some(first) == sleepers(except))
-}
-
-/// Each thread with its count of voluntary context switches. `None` unless all are asleep.
-fn sleepers(except: &[u32]) -> Option<Vec<(u32, String)>> {
+/// A reading for [`is_steady`](super::is_steady). `None` unless all are asleep.
+pub fn sleeping_threads(except: &[u32]) -> Option<Vec<(i32, String)>> {
     let mut sleepers = Vec::new();
     for task in fs::read_dir("/proc/self/task").ok()?.flatten() {
-        let (id, task) = (task.file_name().to_str()?.parse().ok()?, task.path());
-        if except.contains(&id) || ferry_system::is_library_task(&task) {
+        let (id, task): (i32, _) = (task.file_name().to_str()?.parse().ok()?, task.path());
+        if except.contains(&(id as u32)) || is_library_task(&task) {
             continue;
         }
-        let status = String::from_utf8_lossy(&fs::read(task.join("status")).ok()?).into_owned();
+        let status = Status::of(id)?;
         // The first thread stays in the list after it has ended.
-        if !status.contains("State:\tZ") && !is_asleep(&task, &status)? {
+        if !status.field("State")?.starts_with('Z') && !is_asleep(&task, &status)? {
             return None;
         }
-        sleepers.push((id, status.lines().find(|line| line.starts_with("voluntary_ctxt_switches"))?.into()));
+        sleepers.push((id, status.field("voluntary_ctxt_switches")?.into()));
     }
     Some(sleepers)
 }
 
-fn is_asleep(task: &Path, status: &str) -> Option<bool> {
+fn is_asleep(task: &Path, status: &Status) -> Option<bool> {
     // The call's number, and then its arguments in hexadecimal. A thread that runs has just the word `running`.
     let call = fs::read_to_string(task.join("syscall")).ok()?;
     let (number, arguments) = call.split_once(' ')?;
     let argument = |index| u64::from_str_radix(arguments.split(' ').nth(index)?.strip_prefix("0x")?, 16).ok();
-    let signals = |key| u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix(key))?.trim(), 16).ok();
-    let handles_user = signals("SigCgt:")? & !signals("SigBlk:")? & USER_SIGNALS != 0;
+    let handles_user = status.signals("SigCgt")? & !status.signals("SigBlk")? & USER_SIGNALS != 0;
     Some(match number.parse().ok()? {
         libc::SYS_futex => {
             let (operation, has_limit) = (argument(1)? as i32, argument(3)? != 0);
@@ -70,11 +66,6 @@ fn word_at(task: &Path, address: u64) -> Option<u64> {
 
 /// Whether no other process shares the memory at an address. `pthread_join` waits for a futex that could be shared.
 fn is_private(address: u64) -> Option<bool> {
-    let holds_it_privately = |line: &str| {
-        let (start, rest) = line.split_once('-')?;
-        let (end, permissions) = rest.split_once(' ')?;
-        let [start, end] = [start, end].map(|it| u64::from_str_radix(it, 16).ok());
-        (start?..end?).contains(&address).then(|| permissions.as_bytes().get(3) == Some(&b'p'))
-    };
-    String::from_utf8_lossy(&fs::read("/proc/self/maps").ok()?).lines().find_map(holds_it_privately)
+    let mapping = mappings("self").ok()?.into_iter().find(|it| it.addresses.contains(&(address as usize)))?;
+    Some(mapping.permissions[3] == b'p')
 }
