@@ -18,6 +18,8 @@ const HEADER: i32 = 0;
 const DATA: i32 = 1;
 /// Adjacent ready partitions are sent once they reach this many bytes, without waiting for more.
 const LONG_RUN: usize = 128 << 10;
+/// With this many runs that could not leave at once, a round starts to forget those that have.
+const MANY_SENDS: usize = 1024;
 /// The most data that shares a message with its header.
 const ENCLOSED: usize = 512;
 
@@ -54,6 +56,8 @@ struct Round {
     failure: Option<Error>,
     /// Each with the packed bytes that it reads, unless it reads the user's buffer.
     sends: Vec<(Request, Vec<u8>)>,
+    /// How many of them were left when the complete ones were last freed.
+    sends_left_pending: usize,
 }
 
 /// Announces some of the sender's partitions.
@@ -110,6 +114,9 @@ pub fn ready(process: &Process, request: Request, partitions: Range<i64>) -> Res
         if let Some(again) = partitions.clone().find(|&partition| round.missing[partition] == 0) {
             return Err(error!(Arg, "partition {again} is already marked ready"));
         }
+        if round.sends.len() >= MANY_SENDS {
+            end.retire_sends(&mut round)?;
+        }
         end.mark_ready(&mut round, partitions);
         if round.unready == 0 {
             end.end_round(process, round);
@@ -163,7 +170,7 @@ impl Partitioned {
         let missing = if self.side == Side::Send { 1 } else { self.partition_len.max(1) };
         round.missing.clear();
         round.missing.resize(self.partitions, missing);
-        (round.unready, round.has_reminder) = (self.partitions, false);
+        (round.unready, round.has_reminder, round.sends_left_pending) = (self.partitions, false, 0);
         round
     }
 
@@ -179,6 +186,19 @@ impl Partitioned {
         if round.held.len() * self.partition_len >= LONG_RUN {
             self.send_held(round);
         }
+    }
+
+    /// Frees the complete sends, each time that the list has doubled. Fails if there is no room for more.
+    #[cold]
+    fn retire_sends(&self, round: &mut Round) -> Result<()> {
+        let Some(pair) = &self.pair else { return Ok(()) };
+        if round.sends.len() >= 2 * round.sends_left_pending {
+            for (send, _bytes) in round.sends.extract_if(.., |(send, _)| !pair.engine().is_pending(*send)) {
+                round.failure = round.failure.take().or(pair.engine().collect(send).err());
+            }
+            round.sends_left_pending = round.sends.len();
+        }
+        pair.engine().check_room(pair.lane())
     }
 
     /// Sends what is left. The round ends once all has gone, which takes a task only if some of it must wait.

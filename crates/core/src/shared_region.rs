@@ -38,7 +38,7 @@ pub fn allocate(comm: &Comm, len: usize) -> Result<SharedRegion> {
         Ok(true) => Ok(SharedRegion { region, process: process.clone(), users: comm.group().clone(), rank, words }),
         Ok(false) => {
             region.into_iter().filter(|_| rank == 0).for_each(HeapRegion::free);
-            Err(error!(NoMem, "cannot map {len} bytes of shared memory"))
+            Err(error!(NoMem, "cannot map {len} bytes of shared memory; see `ulimit -v` and `sysctl vm.max_map_count`"))
         }
         // Other ranks may have heard of no failure, and use the region.
         Err(error) => Err(error),

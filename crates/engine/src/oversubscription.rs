@@ -15,7 +15,7 @@ const CONTEXT_SWITCH: Duration = Duration::from_nanos(1500);
 const TIME_SLICE: Duration = Duration::from_millis(1);
 /// Unless many ranks share the processor. Each of those may take this long for its turn in a collective.
 const TURN: Duration = Duration::from_micros(400);
-/// After such a yield, this many waits sleep instead of yielding.
+/// After such a yield, this many are skipped: a wait sleeps instead, and a loop of tests polls on.
 const YIELDS_SKIPPED: u32 = 64;
 /// A rank moves to its own processor at one yield in so many. One that mostly computes stays where the kernel has put it.
 const MIGRATION_PERIOD: u32 = 64;
@@ -63,7 +63,7 @@ impl Oversubscription {
         self.yields_to_skip.load(Relaxed) == 0
     }
 
-    /// Says whether this wait had better sleep than yield.
+    /// Counts a yield that is due, and says whether it had better be skipped.
     pub fn skip_yield(&self) -> bool {
         let Some(left) = self.yields_to_skip.load(Relaxed).checked_sub(1) else { return false };
         self.yields_to_skip.store(left, Relaxed);

@@ -120,7 +120,7 @@ impl Engine {
             self.report_polling();
         }
         let period = if self.spins() == 0 { 4 } else { 1024 };
-        if idle_polls.is_multiple_of(period) && self.oversubscription.is_yielding_worthwhile() {
+        if idle_polls.is_multiple_of(period) && !self.oversubscription.skip_yield() {
             self.oversubscription.yield_processor();
         }
         self.is_threaded() && idle_polls.is_multiple_of(4) && self.poll_all(Runner::User)

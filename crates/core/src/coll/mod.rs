@@ -162,6 +162,7 @@ fn run_any(comm: &Comm, collective: &Collective) -> Result<()> {
 
 /// The nonblocking form.
 pub fn start(comm: &Arc<Comm>, collective: Collective) -> Result<Request> {
+    comm.engine().check_room(comm.lane())?;
     check(comm, &collective)?;
     let number = nonblocking_number(comm, &collective);
     Ok(spawn_collective(comm, collective, number))

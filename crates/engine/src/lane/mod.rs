@@ -102,7 +102,13 @@ impl Lane {
     pub fn send(&mut self, envelope: Envelope, buffer: &Buffer, mode: SendMode, owner: u32) -> Request {
         if mode != SendMode::Synchronous && buffer.contiguous().is_none() && self.pack_inline(envelope, buffer, SHORT) {
             return Request::DONE;
-        } else if !self.inbox.throttles.allows(buffer.len().min(LONGEST_FRAGMENTED)) {
+        }
+        // A poll takes only so many answers, so the more sends await one, the sooner the next poll is due.
+        if !self
+            .inbox
+            .throttles
+            .allows(buffer.len().min(LONGEST_FRAGMENTED) + 64 * self.inbox.requests.sending as usize)
+        {
             self.poll();
         }
         let mode = match mode {

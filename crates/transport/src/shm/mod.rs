@@ -44,6 +44,8 @@ pub const LANES: usize = 4;
 
 /// Frames taken from one channel, or from the queue, before the others get their turn.
 const BURST: usize = 64;
+/// Of the senders that sleep on a full queue, each time that it has more room.
+const WOKEN_AT_ONCE: usize = 2;
 /// How long frames are held back for a rank that has yet to start, and so to put its queue on its own NUMA node.
 const ARRIVAL_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -59,6 +61,8 @@ pub struct Shm {
     /// The ranks that have one.
     linked: Vec<usize>,
     neighbours: Box<[Neighbour]>,
+    /// How far the queue was freed when senders were last woken, and the rank whose turn is next.
+    last_wake: (u64, usize),
     frames_to_review: u32,
     idle_limit: Duration,
     /// Set on a host with several NUMA nodes.
@@ -88,6 +92,7 @@ impl Shm {
             links: (0..ranks).map(|_| None).collect(),
             linked: Vec::new(),
             neighbours: vec![Neighbour::default(); ranks].into(),
+            last_wake: (0, 0),
             frames_to_review: link::REVIEW_PERIOD,
             idle_limit: link::IDLE,
             awaits_arrivals_until: segment.control_block(me).node().map(|_| Instant::now() + ARRIVAL_PATIENCE),
@@ -180,7 +185,9 @@ impl Shm {
             if self.inbox.next_sender().is_none() {
                 self.inbox.rewind();
             }
-            self.segment.wake_waiters(Deed::MakeRoom);
+            if self.segment.has_waiters(Deed::MakeRoom) {
+                self.wake_senders();
+            }
             match seen {
                 (header, _) if header.kind >= link::RESUME => self.accept_own(rank, header),
                 _ if is_dead => {}
@@ -260,6 +267,18 @@ impl Shm {
             self.segment.wake_waiters(Deed::MakeRoom);
         }
         skipped
+    }
+
+    /// Room comes a few frames at a time, and senders that find none only take the processor from this rank. So they are
+    /// woken a few at a time, and all only once the queue is empty.
+    #[cold]
+    fn wake_senders(&mut self) {
+        let (freed, (freed_before, next)) = (self.inbox.freed(), self.last_wake);
+        if self.inbox.next_sender().is_none() {
+            self.segment.wake_all_waiters(Deed::MakeRoom);
+        } else if freed != freed_before {
+            self.last_wake = (freed, self.segment.wake_some_waiters(Deed::MakeRoom, next, WOKEN_AT_ONCE));
+        }
     }
 
     #[inline(never)]

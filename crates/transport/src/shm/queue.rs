@@ -175,6 +175,11 @@ impl QueueReader {
         }
     }
 
+    /// Changes whenever the senders are told of more room.
+    pub fn freed(&self) -> u64 {
+        self.queue.header().freed.0.load(Ordering::Relaxed)
+    }
+
     pub fn prefetch_next(&self) {
         prefetch_for_read(self.queue.rings.slot_at(self.head.slot.into()));
     }

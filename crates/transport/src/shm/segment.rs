@@ -184,9 +184,26 @@ impl Segment {
 
     #[inline]
     pub(super) fn wake_waiters(&self, deed: Deed) {
-        if self.control_block(self.me).has_waiters(deed) {
+        if self.has_waiters(deed) {
             self.wake_all_waiters(deed);
         }
+    }
+
+    #[inline]
+    pub(super) fn has_waiters(&self, deed: Deed) -> bool {
+        self.control_block(self.me).has_waiters(deed)
+    }
+
+    /// Wakes up to `most` of the waiters, from rank `first` on and round. Returns the rank to go on from.
+    pub(super) fn wake_some_waiters(&self, deed: Deed, first: usize, most: usize) -> usize {
+        let (words, mut next) = (self.waiters(self.me, deed), first);
+        let is_waiting = |&rank: &usize| words[rank / 64].load(Relaxed) & 1 << (rank % 64) != 0;
+        for rank in (first..self.ranks()).chain(0..first).filter(is_waiting).take(most) {
+            words[rank / 64].fetch_and(!(1 << (rank % 64)), Relaxed);
+            self.control_block(rank).wakeup.notify();
+            next = rank + 1;
+        }
+        next
     }
 
     #[cold]
