@@ -64,10 +64,26 @@ static void after_another_request(void) {
     MPI_Request_free(&requests[0]), MPI_Request_free(&requests[1]);
 }
 
+/* No two partitions join, so each is a message, and most of those must wait for room. */
+static void backwards(void) {
+    enum { MANY = 50000 };
+    static int out[MANY], in[MANY];
+    int previous = (rank + size - 1) % size;
+    MPI_Request requests[2];
+    for (int i = 0; i < MANY; i++) out[i] = i + rank;
+    MPI_Psend_init(out, MANY, 1, MPI_INT, (rank + 1) % size, 7, WORLD, MPI_INFO_NULL, &requests[0]);
+    MPI_Precv_init(in, 1, MANY, MPI_INT, previous, 7, WORLD, MPI_INFO_NULL, &requests[1]);
+    MPI_Startall(2, requests);
+    for (int i = MANY; i--;) CHECK(MPI_Pready(i, requests[0]) == MPI_SUCCESS);
+    CHECK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE) == MPI_SUCCESS);
+    for (int i = 0; i < MANY; i++) CHECK(in[i] == i + previous);
+    MPI_Request_free(&requests[0]), MPI_Request_free(&requests[1]);
+}
+
 int main(void) {
     start();
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
-    ring(0), ring(12), ring(1200000), after_another_request();
+    ring(0), ring(12), ring(1200000), after_another_request(), backwards();
     return MPI_Finalize();
 }

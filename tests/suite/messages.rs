@@ -1,6 +1,6 @@
 //! Point-to-point communication and progress.
 
-use ferry_tests::{Abi, OFI, TCP, build, check, check_with, mpirun, scratch};
+use ferry_tests::{Abi, OFI, TCP, build, build_with, check, check_with, mpirun, scratch};
 
 const SINGLE_COPY: &str = "--mca single_copy_min 0";
 
@@ -44,6 +44,12 @@ fn nothing_starves_beside_a_busy_loop_or_after_a_flood() {
     for flags in ["", "-x THREADS=1", TCP] {
         check_with("progress", Abi::Standard, 3, &format!("--mca unexpected_limit 2000000 {flags}"));
     }
+}
+
+#[test]
+fn a_loop_of_tests_yields_again_after_a_slow_yield() {
+    let program = build_with("yielding", Abi::Standard, &["-rdynamic"]);
+    mpirun("-n 1 --mca oversubscribed yes").arg(program).run().succeeds();
 }
 
 #[test]

@@ -106,12 +106,15 @@ fn transports(job: &JobProfile) -> Vec<String> {
 }
 
 fn costly_sites(job: &JobProfile) -> Vec<String> {
+    const POLLS: [&str; 5] = ["MPI_Iprobe", "MPI_Improbe", "MPI_Parrived", "MPI_Win_test", "MPI_Request_get_status"];
     let costly =
         site_totals(job).into_iter().take_while(|(_, sum)| sum.seconds >= 2.0 * SIGNIFICANT * job.total_seconds());
     let sentences = costly.map(|(site, sum)| {
         let (site, share, waiting) =
             (&job.sites[site as usize], percent(sum.seconds, job.total_seconds()), percent(sum.waiting, sum.seconds));
-        format!("{} at {} takes {share} of the run, and {waiting} of that is waiting.", site.call, site.line())
+        let polls = site.call.starts_with("MPI_Test") || POLLS.contains(&&*site.call);
+        let cause = if polls { "which the program spends polling".into() } else { format!("and {waiting} of that is waiting") };
+        format!("{} at {} takes {share} of the run, {cause}.", site.call, site.line())
     });
     sentences.collect()
 }
