@@ -3,7 +3,7 @@
  *   shorts      1 rank   packs every other short of 64 KiB
  *   aliased     1 rank   packs 64 KiB to a place 16 bytes further into its page
  *   runs        1 rank   writes 4,096 runs of 64 bytes to a file
- *   self        1 rank   two threads send to their own rank, each on its own communicator
+ *   self        2 ranks  two threads of rank 0 send to their own rank, each on its own communicator
  *   unchanged   2 ranks  bounces 64 KiB of MPI_Alloc_mem's memory, which nothing rewrites
  *
  * Prints for each "CASE <tab> nanoseconds", the least of several batches. */
@@ -32,6 +32,7 @@ static void *converse(void *comm) {
 
 static void self(void) {
     pthread_t other;
+    if (rank > 0) return;
     pthread_create(&other, NULL, converse, &comms[1]);
     converse(&comms[0]);
     pthread_join(other, NULL);

@@ -13,11 +13,19 @@ pub struct Host {
     /// Whether messages go through the segment too. Without that it serves only shared regions and wake-ups.
     carries_messages: bool,
     private_wakeup: EventCount,
+    /// Where the ranks outnumber their processors, how many those are. All ranks have the same figure.
+    pub shared_processors: Option<usize>,
 }
 
 impl Host {
-    pub fn new(segment: Segment, carries_messages: bool) -> Self {
-        Self { segment: Some(Arc::new(segment)), carries_messages, private_wakeup: EventCount::default() }
+    pub fn new(segment: Segment, carries_messages: bool, shared_processors: Option<usize>) -> Self {
+        let shared_processors = shared_processors.map(|own| segment.heap().agree_on_processors(own));
+        Self {
+            segment: Some(Arc::new(segment)),
+            carries_messages,
+            private_wakeup: EventCount::default(),
+            shared_processors,
+        }
     }
 
     pub fn heap(&self) -> Option<&Arc<Heap>> {
@@ -71,7 +79,7 @@ impl Host {
     }
 
     /// Runs `leave`, which gives up the processor, and tells the other ranks not to spin for this one meanwhile.
-    pub(crate) fn while_yielding(&self, leave: impl FnOnce()) {
+    pub fn while_yielding(&self, leave: impl FnOnce()) {
         match &self.segment {
             Some(segment) => segment.control_block(segment.me()).while_yielding(leave),
             None => leave(),

@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ferry_system::locked;
-use ferry_system::topology::{Hardware, Locality, parse_list};
+use ferry_system::topology::{Cpus, Hardware, Locality, affinity, parse_list};
 use rustix::process::{PTracer, Pid, set_ptracer};
 
 use crate::foreign::Foreign;
@@ -114,6 +114,12 @@ impl Job {
     /// Whether this host's ranks outnumber the CPUs that the job may use.
     pub fn is_oversubscribed(&self) -> bool {
         self.me.oversubscribed
+    }
+
+    /// How many CPUs this host's ranks have between them. Where they are not bound, each rank counts its own.
+    pub fn processors(&self) -> usize {
+        let bound = Cpus::from_iter(self.me.bindings.lines().filter_map(parse_list).flatten());
+        if bound.is_empty() { affinity(None).map_or(1, |own| own.len()) } else { bound.len() }
     }
 
     /// Whether this rank has CPUs for more than one thread.

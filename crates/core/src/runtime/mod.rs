@@ -216,5 +216,5 @@ fn join_host(job: &Job, params: &Params, is_threaded: bool) -> Result<Host> {
     let locality = if job.local_size() > 2 && !job.is_oversubscribed() { job.locality() } else { Locality::ANYWHERE };
     let segment = Segment::open(file, Peer(job.rank()), peers, is_threaded, locality)
         .map_err(|cause| error!(Other, "cannot set up the memory shared by this host's ranks: {cause}"))?;
-    Ok(Host::new(segment, params.btl.shm))
+    Ok(Host::new(segment, params.btl.shm, job.is_oversubscribed().then(|| job.processors())))
 }

@@ -15,11 +15,13 @@ use super::request_table::{Request, RequestTable};
 /// Trials of a method in a row, since the first still finds the caches as another method has left them.
 const TRIALS_PER_METHOD: u32 = 3;
 /// A method that takes twice as long as the best is tried again after this many trials, and others in proportion.
-const PATIENCE: f32 = 128.0;
+const PATIENCE: f32 = 512.0;
 /// The least and the most trials between two tries of a method.
-const INTERVALS: [u32; 2] = [32, 2048];
+const INTERVALS: [u32; 2] = [32, 8192];
 /// The most transfers that one trial covers.
 const LONGEST_TRIAL: u32 = 32;
+/// A method that takes this many times as long as the best is given up after two trials.
+const HOPELESS: f32 = 2.0;
 /// How fast an estimate may grow. Interruptions only ever add time, so a fast transfer is believed at once.
 const DRIFT: f32 = 1.1;
 
@@ -118,11 +120,13 @@ impl Record {
         let best =
             methods.clone().min_by(|&a, &b| costs[a as usize].total_cmp(&costs[b as usize])).unwrap_or(METHODS[0]);
         match self.trying.take() {
-            Some((method, left @ 1..)) => {
+            Some((method, left @ 1..))
+                if left + 1 >= TRIALS_PER_METHOD || costs[method as usize] < HOPELESS * costs[best as usize] =>
+            {
                 self.trying = Some((method, left - 1));
                 return method;
             }
-            Some((method, 0)) => {
+            Some((method, _)) => {
                 let loss = costs[method as usize] / costs[best as usize] - 1.0;
                 self.due_in[method as usize] = ((PATIENCE * loss) as u32).clamp(INTERVALS[0], INTERVALS[1]);
             }
@@ -163,8 +167,8 @@ mod tests {
         let mut record = Record::new();
         assert_eq!(run(&mut record, [1.0, 4.0, 3.0], 30), 1.0);
         for costs in [[1.0, 4.0, 3.0], [2.0, 3.0, 1.0], [1.5, 1.0, 8.0], [1.0, 1.1, 1.2]] {
-            run(&mut record, costs, 1000);
-            assert!(run(&mut record, costs, 5000) < 1.06, "{costs:?}");
+            run(&mut record, costs, 4000);
+            assert!(run(&mut record, costs, 5000) < 1.02, "{costs:?}");
         }
     }
 }

@@ -24,6 +24,8 @@ mod tests;
 mod transports;
 mod wire;
 
+use std::time::Instant;
+
 use ferry_datatype::Buffer;
 use ferry_error::{Result, error};
 use ferry_params::Params;
@@ -59,6 +61,8 @@ pub struct Lane {
     notices: Notices,
     /// Parts that senders have been asked for, and may not have started on.
     delegated: Vec<(Ticket, Part)>,
+    /// When none of their senders was last found running.
+    no_sender_ran: Option<Instant>,
     /// `None` if single copies (CMA) are not to be used.
     single_copy_min: Option<usize>,
     copy_tuner: CopyTuner,
@@ -84,6 +88,7 @@ impl Lane {
             outbox: Outbox::default(),
             notices: Notices::new(boards),
             delegated: Vec::new(),
+            no_sender_ran: None,
             single_copy_min: params.single_copy.then_some(params.single_copy_min),
             copy_tuner: CopyTuner::default(),
             offer_backoff: OfferBackoff::default(),

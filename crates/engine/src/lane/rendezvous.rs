@@ -5,19 +5,22 @@
 //! Whatever the kernel refuses to copy is streamed. A buffer in the host's heap needs none of this: see [`super::mapped`].
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use ferry_datatype::Buffer;
 use ferry_system::RemoteMemory;
 use ferry_transport::shm::Ticket;
 use ferry_transport::{Header, Peer, Receiver, RemoteKey};
 
+use super::Lane;
 use super::copy_method::CopyMethod;
 use super::inbox::PROTOCOL_ERROR;
 use super::outbox::{Control, QueuedSend};
 use super::request_table::{Request, RequestKind, RequestRecord};
 use super::wire::{Cts, FrameKind, HeapCopy, LentPiece, Place, Rts};
-use super::{Lane, Transports};
 
+/// How long a sender that runs again gets to start on its part.
+const TIME_TO_RESUME: Duration = Duration::from_micros(50);
 pub const PAGE: usize = 4096;
 
 /// Work that a frame calls for, and that needs the transports.
@@ -71,13 +74,17 @@ impl Lane {
         self.inbox.actions = actions;
     }
 
-    /// Reads a part whose sender has not started on it, and says whether there was one.
+    /// Reads a part whose sender has not started on it, and says whether there was one. A sender that only waits for a
+    /// processor will do its part, and faster than the kernel would.
     #[cold]
     pub fn take_over(&mut self) -> bool {
-        // A sender that only waits for a processor will do its part, and faster than the kernel would.
-        let is_busy =
-            |transports: &mut Transports, peer| transports.on_host(peer).is_none_or(|shm| shm.is_running(peer));
-        while let Some(place) = self.delegated.iter().rposition(|(_, part)| is_busy(&mut self.transports, part.peer)) {
+        if self.delegated.iter().all(|(_, part)| !self.transports.is_running(part.peer)) {
+            self.no_sender_ran = Some(Instant::now());
+        }
+        if self.no_sender_ran.is_some_and(|then| then.elapsed() < TIME_TO_RESUME) {
+            return false;
+        }
+        while let Some(place) = self.delegated.iter().rposition(|(_, part)| self.transports.is_running(part.peer)) {
             let (ticket, part) = self.delegated.remove(place);
             if self.transports.redeem_own(ticket) {
                 self.read(part);

@@ -192,6 +192,11 @@ impl Transports {
         self.send(to, header, len, |room| buffer.pack(offset, room))
     }
 
+    /// False only for a rank of this host that has given up its processor, or is busy within MPI.
+    pub fn is_running(&self, peer: Peer) -> bool {
+        self.shm.as_ref().filter(|shm| shm.reaches(peer)).is_none_or(|shm| shm.is_running(peer))
+    }
+
     pub fn zero_copy_pending(&mut self, peer: Peer) -> bool {
         self.on_host(peer).is_none() && self.network(peer).is_some_and(|network| network.zero_copy_pending(peer))
     }

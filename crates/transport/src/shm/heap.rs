@@ -45,6 +45,7 @@ struct HeapHeader {
     used: AtomicU64,
     well_known: [AtomicU64; 1 + LANES],
     allocated: EventCount,
+    processors: AtomicU64,
 }
 
 impl Heap {
@@ -83,6 +84,14 @@ impl Heap {
         });
         // SAFETY: the address lies in the view.
         Some(unsafe { view.as_ref()?.start().add(address as usize) })
+    }
+
+    /// The number of the host's processors as the first rank to say so has counted them, so that all ranks have the same.
+    pub fn agree_on_processors(&self, own: usize) -> usize {
+        self.header()
+            .processors
+            .compare_exchange(0, own as u64, Relaxed, Relaxed)
+            .map_or_else(|first| first as usize, |_| own)
     }
 
     /// Maps a region that all ranks know by its number, and that the first of them allocates.

@@ -113,7 +113,8 @@ fn costly_sites(job: &JobProfile) -> Vec<String> {
         let (site, share, waiting) =
             (&job.sites[site as usize], percent(sum.seconds, job.total_seconds()), percent(sum.waiting, sum.seconds));
         let polls = site.call.starts_with("MPI_Test") || POLLS.contains(&&*site.call);
-        let cause = if polls { "which the program spends polling".into() } else { format!("and {waiting} of that is waiting") };
+        let cause =
+            if polls { "which the program spends polling".into() } else { format!("and {waiting} of that is waiting") };
         format!("{} at {} takes {share} of the run, {cause}.", site.call, site.line())
     });
     sentences.collect()

@@ -11,7 +11,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::phase::{BoardPhase, Part};
-use super::shape::{TreeShape, is_oversubscribed};
+use super::shape::TreeShape;
 use crate::coll::Schedule;
 use crate::coll::reduce::{Recipients, Vectors};
 use crate::coll::slices::{Overlap, Slicing, within};
@@ -47,7 +47,8 @@ pub async fn reduce_long(sched: &mut Schedule<'_>, vectors: &Vectors<'_>) {
     let mut phase = BoardPhase::start(sched, TreeShape::for_long_data).await;
     let (path, height) = (&phase.tree.path[..], phase.tree.height);
     // A board holds two beats, each of a chunk and its slices on the way up and down. A tenth is left for rounding.
-    let longest = (phase.capacity() as f64 * 0.45 / (1.0 + 2.0 * phase.tree.load)) as usize;
+    let thickening = 1.0 / most_finishers(phase.sched) as f64 - 1.0 / phase.sched.size() as f64;
+    let longest = (phase.capacity() as f64 * 0.45 / (1.0 + 2.0 * phase.tree.load + thickening)) as usize;
     let chunk_len = longest.min(LONGEST_CHUNK).next_multiple_of(Slicing::grain(unit));
     let (chunks, stages) = (len.div_ceil(chunk_len), 2 * height + 1);
     // The whole tree's top is at stage `height`, so a shorter path starts later and ends sooner.
@@ -81,9 +82,12 @@ fn finishers(phase: &BoardPhase, recipients: Recipients, chunk: &Range<usize>) -
         recipients.of(chunk.clone(), phase.sched.size()).next().filter(|_| !matches!(recipients, Recipients::All));
     let near = first.and_then(|(rank, _)| top.children().find(|child| child.contains(&phase.tree.position(rank))));
     let all = near.filter(|near| near.len() >= FEWEST_FINISHERS).unwrap_or(top.members());
-    // Ranks that share processors gain nothing by thin slices, and each finisher must look at every operand.
-    let wants_few = matches!(recipients, Recipients::Root(_)) && is_oversubscribed(phase.sched);
-    if wants_few { all.start..all.end.min(all.start + FEWEST_FINISHERS) } else { all }
+    all.start..all.end.min(all.start + most_finishers(phase.sched))
+}
+
+/// Each finisher looks at every operand, and each rank at every finisher's slice, so more than can run at once only cost.
+fn most_finishers(sched: &Schedule) -> usize {
+    sched.comm.engine().host().shared_processors.map_or(sched.size(), |processors| processors.min(sched.size()))
 }
 
 impl Stage<'_> {

@@ -44,7 +44,7 @@ impl Schedule<'_> {
         if from.len() > to.len() {
             self.check_mismatch(self.rank(), self.signature, from.len(), to.len(), LengthRule::Exact);
         }
-        self.pack(from, to);
+        if self.pending.is_empty() { self.pack(from, to) } else { self.copy_while_sending(from, to) }
     }
 
     /// Copies this rank's own block into the output, unless the call is in place and so has no input.
@@ -59,6 +59,12 @@ impl Schedule<'_> {
     pub fn deliver(&mut self, sender: usize, data: &Buffer, buffer: &Buffer) {
         self.check_user_buffer(sender, data.len(), buffer);
         store(data, buffer);
+    }
+
+    /// A receiver that took this rank to be away computing would have the kernel fetch its message, which is slower than waiting.
+    #[inline(never)]
+    fn copy_while_sending(&mut self, from: &Buffer, to: &Buffer) {
+        self.comm.engine().host().while_yielding(|| self.pack(from, to));
     }
 
     #[inline(never)]
