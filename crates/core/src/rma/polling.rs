@@ -40,14 +40,19 @@ impl Window {
     #[inline(never)]
     fn poll_if_due(&self) {
         let process = self.comm.process();
-        // Every call polls if others may be waiting for our handler or our processor, or if a death may end the epoch.
-        let is_always_due = self.handler.is_some() || process.engine().spins() == 0 || process.is_resilient();
-        match () {
-            _ if is_always_due => {}
-            _ if !process.engine().is_threaded() => self.calls_until_poll.0.store(CALLS_PER_POLL - 1, Relaxed),
-            _ if THREAD_CALLS.replace((THREAD_CALLS.get() + 1) % CALLS_PER_POLL) > 0 => return,
-            _ => {}
+        let engine = process.engine();
+        // Every call polls if others may be waiting for our handler, or if a death may end the epoch.
+        if self.handler.is_some() || process.is_resilient() {
+            engine.progress(self.comm.lane());
+            return;
+        } else if !engine.is_threaded() {
+            self.calls_until_poll.0.store(CALLS_PER_POLL - 1, Relaxed);
+        } else if THREAD_CALLS.replace((THREAD_CALLS.get() + 1) % CALLS_PER_POLL) > 0 {
+            return;
         }
-        process.engine().progress(self.comm.lane());
+        // So many calls take about as long as a context switch, so neither a wait nor a loop at work loses much.
+        if !engine.progress(self.comm.lane()) {
+            engine.give_way();
+        }
     }
 }
