@@ -75,6 +75,9 @@ fn choose(call: CallKind, span: Span, ranks: usize, bytes: usize) -> Algorithm {
         (Network, Alltoall) if ranks <= 32 || bytes > 256                                  => Direct,
         (Network, Allgather) if ranks <= 4 || each >= 8 * KIB                              => Direct,
         (Network, Allreduce | ReduceScatter) if ranks <= 4 && each < 8 * KIB               => Direct,
+        // A tree of few ranks is low, so the bytes that a pipeline saves pay later for its further rounds.
+        (Network, Bcast) if ranks <= 16 && bytes < 192 * KIB                               => Tree,
+        (Network, Reduce | Allreduce) if ranks <= 16 && bytes < 96 * KIB                   => Tree,
         (Network, Bcast | Reduce | Allreduce | ReduceScatter) if bytes >= 32 * KIB         => Pipeline,
         (Network, Scan) if each >= 4 * KIB                                                 => Pipeline,
         (Network, _)                                                                       => Tree,
