@@ -6,7 +6,7 @@ pub use ferry_datatype::{self as datatype, op};
 pub use ferry_engine as engine;
 pub use ferry_engine::{ANY_SOURCE, ANY_TAG, Context, Envelope, Key, Message, PROC_NULL, Request, Status};
 pub use ferry_error::{Class, Error, Result, ensure, ensure_strict, error};
-pub use ferry_system::{Library, clock, host_name, loaded, locked, sanitizers, valgrind};
+pub use ferry_system::{Library, clock, host_name, loaded, locked, push_pruning, sanitizers, valgrind};
 
 // Values that need no process.
 pub mod group;

@@ -86,13 +86,9 @@ impl Peers {
     pub fn connect(&self, group: &Group, remote: Option<&Group>) -> Option<Arc<Connection>> {
         self.listener.get()?;
         let connection = Arc::new(Connection([group.clone(), remote.cloned().unwrap_or(Group::EMPTY)]));
-        let mut all = self.connections.lock().unwrap();
-        if all.len() == all.capacity() {
-            all.retain(|connection| connection.strong_count() > 0);
-            let living = all.len();
-            all.reserve(living);
-        }
-        all.push(Arc::downgrade(&connection));
+        crate::push_pruning(&mut self.connections.lock().unwrap(), Arc::downgrade(&connection), |it| {
+            it.strong_count() > 0
+        });
         Some(connection)
     }
 

@@ -59,13 +59,7 @@ pub fn observe(process: &Arc<Process>) {
 
 /// Makes a communicator known to reports.
 pub fn listed(comm: Arc<Comm>) -> Arc<Comm> {
-    let mut comms = COMMUNICATORS.lock().unwrap();
-    if comms.len() == comms.capacity() {
-        comms.retain(|comm| comm.strong_count() > 0);
-        let living = comms.len();
-        comms.reserve(living);
-    }
-    comms.push(Arc::downgrade(&comm));
+    ferry_core::push_pruning(&mut COMMUNICATORS.lock().unwrap(), Arc::downgrade(&comm), |it| it.strong_count() > 0);
     comm
 }
 

@@ -46,3 +46,12 @@ pub fn random<const N: usize>() -> [u8; N] {
     rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, flags)).expect("Linux has getrandom");
     bytes
 }
+
+/// Adds to a list whose entries go stale. It drops those only when it is full, which costs each push a constant.
+pub fn push_pruning<T>(list: &mut Vec<T>, entry: T, is_wanted: impl FnMut(&T) -> bool) {
+    if list.len() == list.capacity() {
+        list.retain(is_wanted);
+        list.reserve(list.len());
+    }
+    list.push(entry);
+}

@@ -221,8 +221,8 @@ pub(super) fn copy(source: &Buffer, target: &Buffer, len: usize) -> Result<()> {
     };
     match (source.device(), target.device(), from, to) {
         _ if len == 0 || from.is_some() && from == to => Ok(()),
-        // SAFETY: the promises that made the buffers, and the stream is waited for.
         (_, Some(device), Some(from), _) => {
+            // SAFETY: the promises that made the buffers, and the stream is waited for.
             on_device(device, &|it| unsafe { target.start_unpacking(it, 0..len, from) })
         }
         // SAFETY: as above.

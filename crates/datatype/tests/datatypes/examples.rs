@@ -46,10 +46,8 @@ fn absolute_addresses_count_from_the_bottom() {
     let datatype = Datatype::structure([at(&first), at(&second)]).unwrap();
     datatype.commit();
     // SAFETY: the type names the two values, which are only read.
-    assert_eq!(
-        unsafe { Buffer::new(std::ptr::null(), 1, &datatype) }.unwrap().to_vec().unwrap(),
-        [1, 0, 0, 0, 2, 0, 0, 0]
-    );
+    let buffer = unsafe { Buffer::new(std::ptr::null(), 1, &datatype) }.unwrap();
+    assert_eq!(buffer.to_vec().unwrap(), [1, 0, 0, 0, 2, 0, 0, 0]);
 }
 
 #[test]

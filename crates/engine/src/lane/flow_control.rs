@@ -90,12 +90,7 @@ impl Throttles {
     }
 
     pub fn defer(&mut self, to: Peer, send: Request, requests: &mut RequestTable) {
-        let deferred = self.deferred.entry(to).or_default();
-        if deferred.len() == deferred.capacity() {
-            deferred.retain(|&send| requests.is_throttled(send, to));
-            deferred.reserve(deferred.len());
-        }
-        deferred.push(send);
+        ferry_system::push_pruning(self.deferred.entry(to).or_default(), send, |&it| requests.is_throttled(it, to));
     }
 }
 

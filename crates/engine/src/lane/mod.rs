@@ -109,11 +109,7 @@ impl Lane {
             return Request::DONE;
         }
         // A poll takes only so many answers, so the more sends await one, the sooner the next poll is due.
-        if !self
-            .inbox
-            .throttles
-            .allows(buffer.len().min(LONGEST_FRAGMENTED) + 64 * self.inbox.requests.sending as usize)
-        {
+        if !self.inbox.throttles.allows(buffer.len().min(LONGEST_FRAGMENTED) + 64 * self.inbox.requests.sending) {
             self.poll();
         }
         let mode = match mode {
