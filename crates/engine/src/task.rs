@@ -9,7 +9,7 @@ use std::task::{Context, Poll, RawWakerVTable, Waker};
 
 use ferry_error::Result;
 
-use crate::lane::{RequestKind, State};
+use crate::lane::{RequestKind, RequestTable, State};
 use crate::{Engine, Request, Status};
 
 pub struct Task {
@@ -52,16 +52,24 @@ impl Engine {
         runner: Runner,
         future: impl Future<Output = Result<Status>> + Send + 'static,
     ) -> Request {
+        let task = new_task(self.lane(lane).requests(), owner, runner);
+        self.launch(task, Box::pin(future))
+    }
+
+    /// The same for a task of the user's, which is not made if the user has too many requests.
+    #[inline]
+    pub fn try_spawn<F: Future<Output = Result<Status>> + Send + 'static>(
+        &self,
+        lane: usize,
+        owner: u32,
+        runner: Runner,
+        make: impl FnOnce() -> F,
+    ) -> Result<Request> {
         let mut guard = self.lane(lane);
-        let (task, record) = guard.requests().allocate(owner);
-        record.kind =
-            RequestKind::Task(Task { future: None, woken_meanwhile: false, runner, parts: [Request::DONE; 2] });
-        guard.requests().set_under_way(task, true);
+        guard.requests().check_room()?;
+        let task = new_task(guard.requests(), owner, runner);
         drop(guard);
-        if !self.poll_task(task, Box::pin(future)) {
-            self.ensure_progress();
-        }
-        task
+        Ok(self.launch(task, Box::pin(make())))
     }
 
     /// Has the cancellation of a task cancel these requests.
@@ -120,6 +128,14 @@ impl Engine {
         ran
     }
 
+    #[inline(always)]
+    fn launch(&self, task: Request, future: Pin<Box<dyn Future<Output = Result<Status>> + Send>>) -> Request {
+        if !self.poll_task(task, future) {
+            self.ensure_progress();
+        }
+        task
+    }
+
     /// Says whether the task has finished.
     fn poll_task(&self, task: Request, mut future: Pin<Box<dyn Future<Output = Result<Status>> + Send>>) -> bool {
         // SAFETY: the data is a number, and the functions do nothing with it.
@@ -140,6 +156,14 @@ impl Engine {
             }
         }
     }
+}
+
+#[inline(always)]
+fn new_task(requests: &mut RequestTable, owner: u32, runner: Runner) -> Request {
+    let (task, record) = requests.allocate(owner);
+    record.kind = RequestKind::Task(Task { future: None, woken_meanwhile: false, runner, parts: [Request::DONE; 2] });
+    requests.set_under_way(task, true);
+    task
 }
 
 static TASK_WAKER: RawWakerVTable =

@@ -162,10 +162,8 @@ fn run_any(comm: &Comm, collective: &Collective) -> Result<()> {
 
 /// The nonblocking form.
 pub fn start(comm: &Arc<Comm>, collective: Collective) -> Result<Request> {
-    comm.engine().check_room(comm.lane())?;
     check(comm, &collective)?;
-    let number = nonblocking_number(comm, &collective);
-    Ok(spawn_collective(comm, collective, number))
+    spawn_collective(comm, collective, |collective| nonblocking_number(comm, collective))
 }
 
 /// The persistent form. All rounds share one tag, since messages between two ranks stay in order.
@@ -173,8 +171,10 @@ pub fn prepare(comm: &Arc<Comm>, collective: Collective) -> Result<Request> {
     check(comm, &collective)?;
     let (owner, mut number, collective) = (comm.clone(), nonblocking_number(comm, &collective), Arc::new(collective));
     let start = move || {
-        number = number.next_round();
-        Ok(spawn_collective(&owner, collective.clone(), number))
+        spawn_collective(&owner, collective.clone(), |_| {
+            number = number.next_round();
+            number
+        })
     };
     comm.persistent(Box::new(start))
 }
@@ -211,15 +211,17 @@ fn nonblocking_number(comm: &Comm, collective: &Collective) -> SequenceNumber {
     number_for(comm, collective.signature(), collective.participants(comm), Sequence::Nonblocking)
 }
 
+/// A call that is refused takes no number.
 fn spawn_collective(
     comm: &Arc<Comm>,
     collective: impl std::borrow::Borrow<Collective> + Send + 'static,
-    number: SequenceNumber,
-) -> Request {
+    take_number: impl FnOnce(&Collective) -> SequenceNumber,
+) -> Result<Request> {
     let has_user_op = collective.borrow().reduction().is_some_and(|it| it.reducer.kernel().is_none());
-    let (owner, runner) = (comm.clone(), if has_user_op { Runner::User } else { Runner::ProgressThread });
-    comm.engine().spawn(comm.lane(), comm.owner(), runner, async move {
-        perform(&owner, collective.borrow(), number).await.map(|()| Status::EMPTY)
+    let runner = if has_user_op { Runner::User } else { Runner::ProgressThread };
+    comm.engine().try_spawn(comm.lane(), comm.owner(), runner, || {
+        let (owner, number) = (comm.clone(), take_number(collective.borrow()));
+        async move { perform(&owner, collective.borrow(), number).await.map(|()| Status::EMPTY) }
     })
 }
 
