@@ -69,7 +69,8 @@ __attribute__((noipa)) void counted(void (*operation)(void)) {
 
 #define NAMED(operation) {#operation, operation}
 
-int main(void) {
+/* With an argument, it runs under MPI_THREAD_MULTIPLE. */
+int main(int argc, char **argv) {
     const struct { const char *name; void (*run)(void); } operations[] = {
         NAMED(exchange), NAMED(exchange_256), NAMED(ssend), NAMED(sendrecv), NAMED(strided), NAMED(nonblocking),
         NAMED(burst), NAMED(restart), NAMED(mprobe), NAMED(iprobe), NAMED(barrier), NAMED(bcast), NAMED(reduce),
@@ -77,7 +78,7 @@ int main(void) {
         NAMED(put), NAMED(get), NAMED(fetch_add), NAMED(test), NAMED(testany)};
     double *cell;
     int rank;
-    MPI_Init(NULL, NULL);
+    MPI_Init_thread(&argc, &argv, argc > 1 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &flag);
     MPI_Comm_rank(WORLD, &rank);
     peer = !rank;
     MPI_Win_allocate(sizeof *cell, sizeof *cell, MPI_INFO_NULL, WORLD, &cell, &win);

@@ -25,7 +25,13 @@ pub struct ActiveCall;
 
 /// `None` if the call must go through [`checked`] instead, which keeps the arguments of all others in registers.
 pub fn enter(procedure: &'static Procedure) -> Option<ActiveCall> {
-    if ALONE.is_open() { Some(enter_alone(procedure)) } else { enter_slowly(procedure) }
+    if ALONE.is_open() {
+        Some(enter_alone(procedure))
+    } else if UNOBSERVED.is_open() {
+        Some(enter_by_thread(procedure))
+    } else {
+        look_and_enter(procedure)
+    }
 }
 
 /// Runs a procedure between the checks of `--check` or a memory checker, or with a GPU's driver, and returns its error code.
@@ -128,11 +134,6 @@ thread_local! {
 
 #[cold]
 #[inline(never)]
-fn enter_slowly(procedure: &'static Procedure) -> Option<ActiveCall> {
-    if UNOBSERVED.is_open() { Some(enter_by_thread(procedure)) } else { look_and_enter(procedure) }
-}
-
-#[inline(never)]
 fn look_and_enter(procedure: &'static Procedure) -> Option<ActiveCall> {
     gpu::look_at_new_libraries();
     if UNOBSERVED.is_closed() {
@@ -149,7 +150,8 @@ fn enter_alone(procedure: &'static Procedure) -> ActiveCall {
     ActiveCall
 }
 
-#[inline(always)]
+#[cold]
+#[inline(never)]
 fn enter_by_thread(procedure: &'static Procedure) -> ActiveCall {
     THREAD.with(|thread| thread.current.set(Some(procedure)));
     ActiveCall

@@ -58,7 +58,8 @@ impl Window {
         };
         let Some(memory) = target.segment.bytes(displacement, len) else { return false };
         self.count(operation, target);
-        self.apply(operation, rank, &memory).is_ok()
+        self.apply(operation, rank, &memory).expect("only a GPU's memory can fail");
+        true
     }
 
     fn dispatch(&self, operation: Operation, at: TargetBuffer, with_request: bool) -> Result<Request> {

@@ -50,7 +50,13 @@ impl Window {
         } else if THREAD_CALLS.replace((THREAD_CALLS.get() + 1) % CALLS_PER_POLL) > 0 {
             return;
         }
-        // So many calls take about as long as a context switch, so neither a wait nor a loop at work loses much.
+        self.poll_or_give_way();
+    }
+
+    /// So many calls take about as long as a context switch, so neither a wait nor a loop at work loses much.
+    #[inline(never)]
+    fn poll_or_give_way(&self) {
+        let engine = self.comm.engine();
         if !engine.progress(self.comm.lane()) {
             engine.give_way();
         }

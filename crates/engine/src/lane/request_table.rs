@@ -156,7 +156,7 @@ impl RequestTable {
     #[inline]
     pub fn check_room(&self) -> Result<()> {
         ensure!(
-            self.requests.len() < USER_LIMIT + QUARANTINE || !self.free.is_empty(),
+            !self.free.is_empty() || self.requests.len() < USER_LIMIT + QUARANTINE,
             NoMem,
             "{USER_LIMIT} requests are outstanding"
         );
