@@ -314,6 +314,7 @@ impl OpMessages {
     fn collect(&self, process: &Process) -> Result<()> {
         let sent = self.sends.map(|send| process.engine().wait(send).error);
         let received = process.engine().wait(self.reply).into_result()?.bytes as usize;
+        sent.into_iter().flatten().next().map_or(Ok(()), Err)?;
         let (offset, len) = self.fetch;
         if received < len {
             let failed = || error!(Other, "a GPU has failed, and rank {}'s window could not be read", self.rank);
@@ -321,7 +322,7 @@ impl OpMessages {
         }
         let text = self.error_text.get(..received).unwrap_or_default();
         ensure!(text.is_empty(), RmaRange, "{}", String::from_utf8_lossy(text));
-        sent.into_iter().flatten().next().map_or(Ok(()), Err)
+        Ok(())
     }
 }
 
