@@ -78,16 +78,16 @@ impl Host {
         self.segment.as_ref().map_or(&self.private_wakeup, |segment| &segment.control_block(segment.me()).wakeup)
     }
 
-    /// Runs `leave`, which gives up the processor, and tells the other ranks not to spin for this one meanwhile.
-    pub fn while_yielding(&self, leave: impl FnOnce()) {
+    /// Runs `pause`, which yields, sleeps or copies at length, and tells the other ranks not to spin for this one meanwhile.
+    pub fn while_paused(&self, pause: impl FnOnce()) {
         match &self.segment {
-            Some(segment) => segment.control_block(segment.me()).while_yielding(leave),
-            None => leave(),
+            Some(segment) => segment.control_block(segment.me()).while_paused(pause),
+            None => pause(),
         }
     }
 
-    /// Whether a thread of this process is inside [`Self::while_yielding`].
-    pub(crate) fn is_yielding(&self) -> bool {
+    /// Whether a thread of this process is inside [`Self::while_paused`].
+    pub(crate) fn is_paused(&self) -> bool {
         self.segment.as_ref().is_some_and(|segment| !segment.control_block(segment.me()).is_running())
     }
 

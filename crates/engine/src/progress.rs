@@ -174,7 +174,7 @@ impl Engine {
     pub fn give_way(&self) -> bool {
         let is_worthwhile = self.spins() == 0 && self.oversubscription.is_yielding_worthwhile();
         if is_worthwhile {
-            self.host().while_yielding(|| self.oversubscription.yield_processor());
+            self.host().while_paused(|| self.oversubscription.yield_processor());
         }
         is_worthwhile
     }
@@ -203,7 +203,7 @@ impl Engine {
             if backoff.last_token.replace(wait_token) != Some(wait_token) {
                 backoff.sleeps = 0;
             }
-            self.host().while_yielding(|| wakeup.wait(wait_token, SLEEPS[backoff.sleeps.min(1)]));
+            self.host().while_paused(|| wakeup.wait(wait_token, SLEEPS[backoff.sleeps.min(1)]));
             backoff.sleeps += 1;
             return;
         }
@@ -303,7 +303,7 @@ impl Engine {
         {
             self.sleep(backoff, Runner::User);
         } else if waited > BRIEF_SPIN || !self.lane(lane).awaits_running_rank() {
-            self.host().while_yielding(|| self.oversubscription.yield_processor());
+            self.host().while_paused(|| self.oversubscription.yield_processor());
             self.lane(lane).transports.shm.iter().for_each(Shm::prefetch_next);
         }
     }

@@ -144,7 +144,7 @@ fn run(supervisor: &Weak<dyn Supervisor>, stop: &Stop) {
         && let Some(supervisor) = supervisor.upgrade()
     {
         let engine = supervisor.engine();
-        if engine.progress_thread.user_has_polled.swap(false, Relaxed) || engine.host().is_yielding() {
+        if engine.progress_thread.user_has_polled.swap(false, Relaxed) || engine.host().is_paused() {
             interval = (2 * interval).min(engine.oversubscription.round().max(*INTERVAL.end()));
             continue;
         }

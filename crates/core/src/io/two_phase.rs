@@ -175,6 +175,7 @@ impl TwoPhase<'_> {
 
             let mut received = receives.iter().map(|(_, data)| &**data);
             let data = round.incoming.iter().map(|it| if it.rank == me { own } else { received.next() }.unwrap());
+            // Even after an error, since the other ranks' bytes are sound.
             outcome = outcome.and(round.write_domain(&access.storage, data));
         }
         Ok(outcome.map(|()| access.offsets.len()))

@@ -61,7 +61,7 @@ impl Runtime {
         let (host, networks) = (join_host(&job, &params, is_threaded)?, network::open(&job, &params, is_threaded)?);
         let transports = describe_transports(&job, &params, networks.as_ref());
         if params.report_transports {
-            eprintln!("{} uses {transports}", job.speaker());
+            eprintln!("{} uses {}", job.speaker(), if transports.is_empty() { "no transport" } else { &transports });
         }
         let (network, lanes) = networks.map(|it| (it.kind, it.lanes)).unzip();
         let settings = EngineSettings { is_threaded, ..engine_settings(&job, &params) };
@@ -202,8 +202,7 @@ fn describe_transports(job: &Job, params: &Params, networks: Option<&Networks>) 
         1 => lanes[0].describe(),
         count => format!("{} ({count} lanes)", lanes[0].describe()),
     });
-    let transports = Vec::from_iter(on_host.into_iter().chain(network)).join(", and ");
-    if transports.is_empty() { "no transport".into() } else { transports }
+    Vec::from_iter(on_host.into_iter().chain(network)).join(", and ")
 }
 
 fn join_host(job: &Job, params: &Params, is_threaded: bool) -> Result<Host> {

@@ -55,9 +55,7 @@ pub enum Probe {
 impl Freshness {
     /// Says whether this message should go by reference.
     pub fn sends_by_reference(&mut self, len: usize) -> bool {
-        let Some(record) = self.of(len).filter(|record| record.to_skip > 0 && FastPath::Freshness.is_on()) else {
-            return true;
-        };
+        let Some(record) = self.of(len).filter(|record| record.to_skip > 0) else { return true };
         record.to_skip -= 1;
         false
     }

@@ -52,20 +52,20 @@ pub struct ControlBlock {
     locality: [AtomicU32; 3],
     /// One more than the NUMA node where the rank wants what it reads, or 0.
     node: AtomicU32,
-    is_yielding: CachePadded<AtomicBool>,
+    is_paused: CachePadded<AtomicBool>,
 }
 
 impl ControlBlock {
-    /// Runs `wait`, and tells the other ranks not to spin for this one meanwhile.
-    pub fn while_yielding(&self, wait: impl FnOnce()) {
-        self.is_yielding.0.store(true, Relaxed);
-        wait();
-        self.is_yielding.0.store(false, Relaxed);
+    /// Runs `pause`, and tells the other ranks not to spin for this one meanwhile.
+    pub fn while_paused(&self, pause: impl FnOnce()) {
+        self.is_paused.0.store(true, Relaxed);
+        pause();
+        self.is_paused.0.store(false, Relaxed);
     }
 
-    /// False if the rank has given up its processor to wait.
+    /// False if the rank is within MPI but does not poll.
     pub fn is_running(&self) -> bool {
-        !self.is_yielding.0.load(Relaxed)
+        !self.is_paused.0.load(Relaxed)
     }
 
     pub fn has_arrived(&self) -> bool {

@@ -71,11 +71,7 @@ pub fn headlines(job: &JobProfile) -> Vec<(&'static str, String)> {
             lines.push((name, format!("{} in {} messages", units::bytes(bytes), units::count(messages))));
         }
     }
-    let mut transports = BTreeSet::from_iter(job.profiles().map(|it| &*it.transports).filter(|it| !it.is_empty()));
-    // A lone rank starts with none, and may then spawn others.
-    if transports.len() > 1 {
-        transports.remove("no transport");
-    }
+    let transports = BTreeSet::from_iter(job.profiles().map(|it| &*it.transports).filter(|it| !it.is_empty()));
     let command = shlex::try_join(job.command.iter().map(|word| &**word)).unwrap_or_default();
     let setup = [("Transports", Vec::from_iter(transports).join("; ")), ("CPUs", bindings(job)), ("Command", command)];
     lines.extend(setup.into_iter().filter(|(_, text)| !text.is_empty()));

@@ -64,7 +64,7 @@ impl Schedule<'_> {
     /// A receiver that took this rank to be away computing would have the kernel fetch its message, which is slower than waiting.
     #[inline(never)]
     fn copy_while_sending(&mut self, from: &Buffer, to: &Buffer) {
-        self.comm.engine().host().while_yielding(|| self.pack(from, to));
+        self.comm.engine().host().while_paused(|| self.pack(from, to));
     }
 
     #[inline(never)]
