@@ -23,7 +23,7 @@ use crate::{Entry, Failure, calls, check, gpu, handlers, handles, world};
 #[must_use]
 pub struct ActiveCall;
 
-/// `None` if the call must go through [`checked`] instead, which keeps the arguments of all others in registers.
+/// `None` if the call must go through [`run_with_hooks`], which keeps the arguments of all others in registers.
 pub fn enter(procedure: &'static Procedure) -> Option<ActiveCall> {
     if ALONE.is_open() {
         Some(enter_alone(procedure))
