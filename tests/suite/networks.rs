@@ -32,6 +32,13 @@ fn finalizing_neither_loses_a_rank_nor_closes_the_network() {
 }
 
 #[test]
+fn a_backlog_fits_in_the_buffers_that_a_rank_starts_with() {
+    for network in [TCP, OFI, UCX] {
+        check_with("backlog", Abi::Standard, 3, network);
+    }
+}
+
+#[test]
 fn a_stopped_rank_is_not_lost() {
     let program = build("stopped", Abi::Standard);
     for network in [TCP, OFI, UCX] {

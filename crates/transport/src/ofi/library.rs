@@ -34,6 +34,10 @@ impl Library {
         let mut variables = vec![
             ("FI_MR_CACHE_MONITOR", if registers_itself { "userfaultfd" } else { "disabled" }),
             ("FI_UNIVERSE_SIZE", &ranks),
+            // Without a shared receive queue RxM takes 4 MiB for each peer, and crashes if one exits just after its last packet.
+            ("FI_OFI_RXM_USE_SRX", "1"),
+            // RxM's buffers come 1,024 at a time, in 16 MiB. Those outside the queue hold packets that come early.
+            ("FI_OFI_RXM_MSG_RX_SIZE", "768"),
             // With matching in hardware alone, many senders to one rank can exhaust it.
             ("FI_CXI_RX_MATCH_MODE", "hybrid"),
             // These providers abort when a rank has not answered in time, though it may only be stopped.
@@ -47,10 +51,6 @@ impl Library {
             if !fork_copies_pinned_pages() {
                 variables.extend([("RDMAV_FORK_SAFE", "1"), ("CXI_FORK_SAFE", "1")]);
             }
-        }
-        // Without a shared receive queue RxM takes 4 MiB for each peer, and crashes if one exits just after its last packet.
-        if adapter.is_some() {
-            variables.extend([("FI_OFI_RXM_USE_SRX", "1"), ("FI_OFI_RXM_MSG_RX_SIZE", "1024")]);
         }
         let foreign_devices = open_devices();
         // SAFETY: the functions' types are those of libfabric's headers.
