@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-enum { MOST_THREADS = 8, STEPS_A_TEAM = 16, BUFFERED = 1 << 30, STEPS_A_PHASE = 1 << 24 };
+enum { MOST_THREADS = 8, STEPS_A_TEAM = 16, BUFFERED = 1 << 30, LONG_BLOCK = 1 << 19, STEPS_A_PHASE = 1 << 24 };
 
 static MPI_Comm worlds[MOST_THREADS];
 static long threads, first_step, steps;
@@ -55,10 +55,23 @@ static long run_all_threads(void) {
     return step - first_step;
 }
 
+/* A network's library keeps a buffer for each peer that it has heard from at one time. */
+static void exchange_with_all_at_once(void) {
+    char *out = calloc(1, LONG_BLOCK), *in = calloc(size, LONG_BLOCK);
+    MPI_Request requests[2 * MOST_RANKS];
+    for (int peer = 0; peer < size; peer++) {
+        MPI_Irecv(in + peer * LONG_BLOCK, LONG_BLOCK, MPI_BYTE, peer, 0, WORLD, &requests[peer]);
+        MPI_Isend(out, LONG_BLOCK, MPI_BYTE, peer, 0, WORLD, &requests[size + peer]);
+    }
+    MPI_Waitall(2 * size, requests, MPI_STATUSES_IGNORE);
+    free(out), free(in);
+}
+
 /* The first half lets the queues and caches fill. */
 static long run_for(double seconds) {
     Holdings held[2];
     long done = 0;
+    exchange_with_all_at_once();
     for (int half = 0; half < 2; half++, first_step += STEPS_A_PHASE) {
         deadline = MPI_Wtime() + seconds / 2;
         done += run_all_threads();
@@ -67,7 +80,7 @@ static long run_for(double seconds) {
     long growth[] = {(held[1].heap - held[0].heap) >> 10, held[1].mappings - held[0].mappings, held[1].descriptors - held[0].descriptors};
     MPI_Allreduce(MPI_IN_PLACE, growth, 3, MPI_LONG, MPI_MAX, WORLD);
     if (rank == 0) printf("in the second half no rank grew by more than %ld KiB, %ld mappings and %ld descriptors\n", growth[0], growth[1], growth[2]);
-    /* A peer that is first met late costs a mapping or a socket, and a queue may yet reach a new length. */
+    /* A peer may yet cost a mapping or a socket, and a queue reach a new length. */
     CHECK(growth[0] < 4096 && growth[1] < 16 + 2 * size && growth[2] < 8 + size * threads);
     return done;
 }
